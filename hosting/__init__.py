@@ -1,0 +1,1 @@
+"""The gateway: a Django project that admits requests, streams replies and keeps records."""

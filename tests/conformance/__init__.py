@@ -1,0 +1,1 @@
+"""Black-box checks for any OpenAI-compatible server; see README.md."""

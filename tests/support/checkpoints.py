@@ -1,0 +1,41 @@
+"""Checkpoints for tests: scripted ones, built on first use, and one small real model."""
+
+import json
+import shutil
+from pathlib import Path
+
+from inference.checkpoints import fetch_model
+from tests.conformance import load, scripted
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CASES = scripted.read_cases([scripted.HERE / "cases"])
+
+
+class Checkpoints:
+    def __init__(self, root):
+        self.root = root
+
+    def family(self, name):
+        """Says each conformance case of the family, on the cue "script:CASE_ID"."""
+        return self.scripted(name, name, CASES[name])
+
+    def firehose(self):
+        """Says load.TEXT, 4,001 words of one token each, on the cue "script:prose"."""
+        return self.scripted("firehose", "hermes", [{"id": "prose", "output": load.TEXT}])
+
+    def scripted(self, name, family, cases):
+        """Says the given cases, each at least {"id": ..., "output": ...}, in the family's format."""
+        folder = self.root / name
+        if not folder.exists():
+            scripted.build(family, cases, folder)
+        return folder
+
+    def variant(self, name, original, **config):
+        """A copy of a checkpoint, with changes to its config.json."""
+        folder = Path(shutil.copytree(original, self.root / name, dirs_exist_ok=True))
+        path = folder / "config.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | config))
+        return folder
+
+    def smollm(self):
+        return fetch_model(SMOLLM)

@@ -1,0 +1,41 @@
+"""The seam between a gateway and whatever generates for it: its own Host, or a Fleet of workers."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from inference.events import Event
+from inference.jobs import Job, ModelSpec
+from inference.status import HostStatus
+
+Deliver = Callable[[Sequence[Event]], None]
+
+
+class Backend(Protocol):
+    """Lives on one event loop, and no method blocks it."""
+
+    async def start(self, deliver: Deliver) -> None:
+        """Begin. `deliver` is called on the loop with events as they come, never from within `submit`."""
+
+    def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
+        """Hand the job to a host not named in `avoid` and return its name, or raise JobError.
+
+        Unless it is cancelled, the attempt always ends with Done, Failed or Lost, whichever process dies.
+        """
+
+    def cancel(self, ticket: str) -> None:
+        """Stop an attempt, if it is still going."""
+
+    def set_catalog(self, models: Sequence[ModelSpec]) -> None:
+        """Say which models are registered: pinned ones get loaded, removed or changed ones unloaded."""
+
+    def load(self, model: ModelSpec) -> None:
+        """Start loading a model ahead of its first job."""
+
+    def unload(self, name: str) -> None:
+        """Unload a model everywhere, once its jobs are done."""
+
+    def hosts(self) -> list[HostStatus]:
+        """The live hosts, as last heard of. Safe to call from any thread."""
+
+    async def close(self) -> None:
+        """Stop, and leave no process or key behind."""

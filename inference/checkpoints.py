@@ -1,0 +1,96 @@
+"""Finds a model's files, in a folder or on the Hugging Face Hub."""
+
+import hashlib
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import tqdm, validate_repo_id  # type: ignore[attr-defined]
+
+DATA_FILES = [
+    "*.json",
+    "*.jsonl",
+    "*.jinja",
+    "*.txt",
+    "*.tiktoken",
+    "tiktoken.model",
+    "tokenizer.model",
+    "model*.safetensors",
+    "adapters.safetensors",
+]
+
+
+class SourceError(Exception):
+    """Says in one line what is wrong with a source, and how to mend it."""
+
+
+def is_folder(source: str) -> bool:
+    """Whether a normalised source names a folder, not a hub repository."""
+    return source.startswith("/")
+
+
+def normalise_source(source: str) -> str:
+    """A hub id or an absolute path, from what an admin typed or pasted."""
+    source = source.strip()
+    hub_id = source.removeprefix("https://huggingface.co/").removesuffix("/tree/main").rstrip("/")
+    if source.startswith(("/", "~", ".")) or (source and Path(source).is_dir()):
+        return str(Path(source).expanduser().absolute().resolve())
+    try:
+        validate_repo_id(hub_id)
+    except hub_errors.HFValidationError:
+        raise SourceError(f"{source!r} is neither a folder nor a hub id such as owner/name.") from None
+    return hub_id
+
+
+def fetch(source: str, *, with_code: bool = False, progress: type[tqdm] | None = None) -> Path:
+    """The source's folder, downloaded if this machine lacks it. A cached copy is never refreshed."""
+    if is_folder(source):
+        if not Path(source).is_dir():
+            raise SourceError(f"The folder {source} does not exist. Give a model's folder or a hub id.")
+        return Path(source)
+    patterns = [*DATA_FILES, "*.py"] if with_code else DATA_FILES
+    return _cached(source, patterns) or _download(source, patterns, progress)
+
+
+def fetch_model(source: str, *, with_code: bool = False, progress: type[tqdm] | None = None) -> Path:
+    folder = fetch(source, with_code=with_code, progress=progress)
+    for pattern in ("config.json", "model*.safetensors"):
+        if not any(folder.glob(pattern)):
+            raise SourceError(f"{source} has no {pattern}. Choose an MLX or safetensors checkpoint.")
+    return folder
+
+
+def revision(folder: Path) -> str:
+    """Tells checkpoints apart cheaply, and is the same for copies on different machines."""
+    digest = hashlib.sha256((folder / "config.json").read_bytes())
+    for path in sorted(folder.glob("model*.safetensors")):
+        size = path.stat().st_size
+        with path.open("rb") as weights:
+            # Fine-tunes share their header and size, so sample the values too.
+            for offset in range(0, size, size // 16 + 1):
+                weights.seek(offset)
+                digest.update(weights.read(4096))
+    return digest.hexdigest()[:16]
+
+
+def _cached(hub_id: str, patterns: list[str]) -> Path | None:
+    try:
+        folder = Path(
+            huggingface_hub.snapshot_download(hub_id, allow_patterns=patterns, local_files_only=True)
+        )
+    except OSError:
+        return None
+    return folder if any(folder.glob("*.safetensors")) else None
+
+
+def _download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+    try:
+        return Path(huggingface_hub.snapshot_download(hub_id, allow_patterns=patterns, tqdm_class=progress))
+    except hub_errors.GatedRepoError:
+        cure = "It is gated: accept its terms on the hub, and set HF_TOKEN."
+    except hub_errors.RepositoryNotFoundError:
+        cure = "No such folder or hub repository. Check the spelling, or set HF_TOKEN if it is private."
+    except Exception as error:  # The hub's client raises those of its HTTP library too.
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        cure = f"Check its spelling, the network and HF_TOKEN. ({reason})"
+    raise SourceError(f"Cannot download {hub_id}. {cure}")

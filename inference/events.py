@@ -1,0 +1,114 @@
+"""The one vocabulary in which a host answers a job.
+
+An attempt that goes well yields Accepted, Started, a Step for each token, and Done. It may end at any point
+with Failed or Lost instead. Nothing follows those three, and a cancelled attempt just falls silent.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from inference.problems import Problem
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+class _Tagged(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    """Encoded as a bare array, since there are several of these for every token."""
+
+
+class Content(_Tagged, frozen=True):
+    text: str
+
+
+class Reasoning(_Tagged, frozen=True):
+    text: str
+
+
+class CallStart(_Tagged, frozen=True):
+    id: str  # Derived from the job's id, so that a replay gives the same.
+    name: str
+
+
+class CallArguments(_Tagged, frozen=True):
+    """More JSON for the choice's latest call."""
+
+    text: str
+
+
+class ParserFailure(_Tagged, frozen=True):
+    kind: str
+    position: int  # In characters, within the choice's raw output.
+    detail: str
+
+
+Part = Content | Reasoning | CallStart | CallArguments | ParserFailure
+
+
+class Logprob(Struct, frozen=True, array_like=True):
+    token: bytes  # UTF-8, and possibly part of a character.
+    logprob: float  # Always finite.
+    top: tuple["Logprob", ...] = ()
+
+
+class Finish(Struct, frozen=True, array_like=True):
+    reason: FinishReason
+    stop_string: str | None = None
+
+
+class Accepted(_Tagged, frozen=True):
+    """The prompt is rendered and fits; the job now waits for its turn."""
+
+    ticket: str
+    prompt_tokens: int
+    revision: str
+    tool_format: str
+    prompt_suffix: str = ""  # The reasoning marker that the prompt leaves open, if any.
+
+
+class Started(_Tagged, frozen=True):
+    """The job has left the queue."""
+
+    ticket: str
+    cached_tokens: int
+
+
+class Step(_Tagged, frozen=True):
+    """One token and all that follows from it. The last one, often EOS, also holds the parser's flush."""
+
+    ticket: str
+    choice: int
+    position: int  # Counts the choice's tokens from 0, across attempts, so that a gap shows.
+    token: int
+    raw: str  # The text that the parser was fed.
+    parts: tuple[Part, ...]
+    logprob: Logprob | None = None
+    finish: Finish | None = None
+
+
+class Done(_Tagged, frozen=True):
+    ticket: str
+
+
+class Failed(_Tagged, frozen=True):
+    """The job cannot be done, here or elsewhere."""
+
+    ticket: str
+    problem: Problem
+
+
+class Lost(_Tagged, frozen=True):
+    """The attempt is over through no known fault of the job, so another may carry on.
+
+    declined: this host will not take it, and must not be asked again
+    crashed:  its runner died or hung while working on it, so it may be the cause
+    dropped:  anything else, such as a silent worker or a hand-over
+    """
+
+    ticket: str
+    cause: Literal["declined", "crashed", "dropped"]
+    reason: str
+
+
+Event = Accepted | Started | Step | Done | Failed | Lost
+LAST_EVENTS = (Done, Failed, Lost)

@@ -1,0 +1,111 @@
+"""The one kind of work that a host takes, whichever API asked for it."""
+
+import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+JsonSchema = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class ModelSpec(Struct, frozen=True, omit_defaults=True):
+    """All that a host needs to load a model. It travels with each job, so workers need no database."""
+
+    name: str
+    source: str  # A hub id, or an absolute path to a folder.
+    trust_remote_code: bool = False
+    tool_format: str | None = None  # None: detect it.
+    adapter: str | None = None  # A LoRA adapter, named as `source` is.
+    chat_template: str | None = None
+    context_limit: int | None = None
+    pinned: bool = False
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON as the client sent it, so possibly cut short or invalid.
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+
+
+class Tool(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str = ""
+    parameters: JsonSchema = {}
+    strict: bool = False
+
+
+class Chat(Struct, frozen=True, omit_defaults=True, tag="chat"):
+    """A conversation, to be rendered by the model's template and parsed in the model's format."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    required_tool: str | None = None  # Narrows "required" to one call of this tool.
+    parallel_tool_calls: bool = True
+    response_schema: JsonSchema | None = None
+    template_variables: dict[str, Any] = {}
+    continue_last_message: bool = False  # The reply carries on the final assistant message.
+
+
+class RawPrompt(Struct, frozen=True, omit_defaults=True, tag="raw"):
+    """Texts or token ids to continue as they are: no template, and the output is all content."""
+
+    prompt: str | tuple[int, ...]
+    suffix: str | None = None  # Asks for the middle, of a model with fill-in-the-middle tokens.
+
+
+class Sampling(Struct, frozen=True, omit_defaults=True):
+    """None leaves a value to the checkpoint's generation config."""
+
+    seed: int  # Always set, from 0 to 2**64 - 1, so that a replayed reply draws the same tokens.
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None  # 0 switches it off.
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: dict[int, float] = {}
+
+
+class Progress(Struct, frozen=True):
+    """What the client already has of one choice."""
+
+    tokens: tuple[int, ...]
+    finished: bool
+
+
+class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
+    id: str
+    owner: str  # Waiting work is shared fairly between owners.
+    cache_scope: str  # Cached prefixes are seen only within one scope.
+    model: ModelSpec
+    input: Chat | RawPrompt
+    sampling: Sampling
+    date: datetime.date  # "Today", for templates that print it.
+    max_tokens: int | None = None  # None, or more than fits: what the context leaves.
+    stop: tuple[str, ...] = ()
+    choices: int = 1
+    top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
+    count_only: bool = False  # Report the prompt's length and generate nothing.
+
+    # A reply that has lost its runner is dispatched again with these.
+    attempt: int = 1
+    delivered: tuple[Progress, ...] = ()  # One for each choice, or none.
+    revision: str | None = None  # A runner that has other weights must decline.
+    alone: bool = False  # It may be what kills runners, so it shares one with nobody.
+
+    @property
+    def ticket(self) -> str:
+        """Names this attempt. Events carry it, which fences off those of an earlier attempt."""
+        return f"{self.id}#{self.attempt}"

@@ -1,0 +1,64 @@
+"""What a host and its runner say to each other: length-prefixed JSON over a socket pair.
+
+The host starts `python -m inference.runner FD` and sends Launch. The runner exits when the socket closes.
+"""
+
+import struct
+
+import msgspec
+from msgspec import Struct
+
+from inference.events import Event
+from inference.jobs import Job, ModelSpec
+from inference.settings import HostSettings
+from inference.status import ModelStatus
+
+LENGTH = struct.Struct("!I")
+
+
+class Launch(Struct, frozen=True, tag="launch"):
+    model: ModelSpec
+    settings: HostSettings
+    memory_budget: int  # The host's whole budget: what does not fit in it never will.
+
+
+class Cancel(Struct, frozen=True, tag="cancel"):
+    ticket: str
+
+
+class Allowance(Struct, frozen=True, tag="allowance"):
+    """How much memory the runner may hold in all. It loads its weights once this covers them.
+
+    When it shrinks, the runner sheds its prefix cache to fit and admits nothing more until it does.
+    """
+
+    bytes: int
+    ceiling: int  # The most that the host could ever allow, given the models that are pinned.
+
+
+Order = Launch | Job | Cancel | Allowance
+
+
+class Pulse(Struct, frozen=True):
+    """Sent twice a second, and at once when the state, the allowance or a shortage changes."""
+
+    status: ModelStatus
+    allowance: int  # The latest that it has applied; until then the host must count the one before.
+    wanted_bytes: int  # The allowance that it needs to go on, or 0 when it lacks nothing.
+    step_seconds: float  # How long the current decode step or prefill chunk has taken; 0 when idle.
+
+
+class Report(Struct, frozen=True, array_like=True):
+    """One for each decode step, whatever the size of the batch."""
+
+    events: list[Event]
+    pulse: Pulse | None = None
+
+
+decode_order = msgspec.json.Decoder(Order).decode
+decode_report = msgspec.json.Decoder(Report).decode
+
+
+def frame(message: Order | Report) -> bytes:
+    body = msgspec.json.encode(message)
+    return LENGTH.pack(len(body)) + body

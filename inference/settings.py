@@ -1,0 +1,45 @@
+"""Settings of a machine that runs models, and of the fleet. The descriptions become docs/settings.md."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class HostSettings(Struct, frozen=True, kw_only=True):
+    """Read by `russet worker`, and by `russet serve` when it runs models itself."""
+
+    memory_gb: Annotated[
+        float,
+        Meta(
+            ge=0,
+            description="Budget in GiB for weights, running requests and prefix caches. "
+            "0 takes the device's recommended working set.",
+        ),
+    ] = 0
+    prefix_cache_gb: Annotated[
+        float, Meta(ge=0, description="Most GiB that one model's prefix cache may hold. 0 switches it off.")
+    ] = 4
+    batch_size: Annotated[int, Meta(ge=1, description="Replies that one model generates at a time.")] = 32
+    max_jobs: Annotated[
+        int, Meta(ge=1, description="Requests that a host holds, running and waiting. More get a 503.")
+    ] = 2048
+    idle_unload_seconds: Annotated[
+        float, Meta(ge=0, description="An idle model is unloaded after this time, unless pinned. 0: never.")
+    ] = 1800
+    stall_seconds: Annotated[
+        float, Meta(gt=0, description="A runner is replaced when one step or prefill chunk takes this long.")
+    ] = 120
+
+
+class FleetSettings(Struct, frozen=True, kw_only=True):
+    """Read by gateways and workers alike."""
+
+    redis_url: Annotated[
+        str, Meta(description="Such as `redis://:PASSWORD@host:6379/0`. Setting it selects the fleet.")
+    ] = ""
+    silence_seconds: Annotated[
+        float, Meta(gt=0, description="A worker or gateway that is silent for this long is taken for dead.")
+    ] = 5
+    drain_seconds: Annotated[
+        float, Meta(ge=0, description="How long running replies get to finish after SIGTERM.")
+    ] = 30

@@ -1,0 +1,44 @@
+"""What runners and hosts say about themselves, for routing, the dashboard and metrics."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+# Raise it whenever a job, an event or a fleet message changes in a way that an older peer would misread.
+PROTOCOL_VERSION = 1
+
+ModelState = Literal["starting", "downloading", "waiting", "loading", "ready", "failed"]
+
+
+class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One model on one host. "waiting" is for memory; jobs are checked and queued meanwhile."""
+
+    name: str
+    state: ModelState
+    error: str = ""
+    downloaded_bytes: int = 0
+    download_bytes: int = 0
+    tool_format: str | None = None
+    context_length: int | None = None
+    running: int = 0
+    waiting: int = 0
+    weights_bytes: int = 0  # An estimate until the model is ready.
+    kv_bytes: int = 0  # Set aside for running sequences, padding included.
+    cache_bytes: int = 0  # The prefix cache.
+
+
+class HostStatus(Struct, frozen=True, kw_only=True):
+    name: str
+    protocol: int = PROTOCOL_VERSION
+    memory_budget: int = 0
+    memory_used: int = 0
+    jobs: int = 0
+    max_jobs: int = 0
+    draining: bool = False
+    models: tuple[ModelStatus, ...] = ()
+    only_models: tuple[str, ...] = ()  # Empty: it serves every model.
+    lacking: tuple[str, ...] = ()  # Registered models whose folders it does not have.
+
+    @property
+    def takes_work(self) -> bool:
+        return self.protocol == PROTOCOL_VERSION and not self.draining

@@ -1,0 +1,210 @@
+"""Takes jobs for any model, and keeps the runners that they need alive and within the memory budget.
+
+Calls and reports only record what is wanted or has happened. `_reconcile` then does whatever follows from the
+whole picture, in a callback of its own, and again on every tick.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from inference.backend import Deliver
+from inference.checkpoints import is_folder
+from inference.events import Event, Lost
+from inference.host.allowances import plan_allowances
+from inference.host.budget import memory_budget, readable
+from inference.host.model import HostedModel
+from inference.host.residency import plan_residency
+from inference.host.tenants import Tenant, ceiling
+from inference.host.watchdog import TICK_SECONDS
+from inference.jobs import Job, ModelSpec
+from inference.pipe import Allowance, frame
+from inference.problems import JobError
+from inference.settings import HostSettings
+from inference.status import HostStatus
+
+logger = logging.getLogger(__name__)
+
+
+class Host:
+    """A Backend that generates on this machine. Given `only_models`, it serves no others."""
+
+    def __init__(self, name: str, settings: HostSettings, only_models: Sequence[str] = ()) -> None:
+        self.name = name
+        self._settings = settings
+        self._only_models = tuple(only_models)
+        self._catalog: tuple[ModelSpec, ...] = ()
+        self._models: dict[str, HostedModel] = {}
+        self._budget = 0
+        self._draining = False
+        self._listener: Deliver | None = None
+        self._next_tick: asyncio.TimerHandle | None = None  # None unless it is running.
+        self._reconcile_due = False
+
+    async def start(self, deliver: Deliver) -> None:
+        self._budget = await asyncio.to_thread(memory_budget, self._settings)
+        self._listener = deliver
+        logger.info("Host %s has %s for models", self.name, readable(self._budget))
+        self._tick()
+
+    def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
+        if refusal := self._refusal(job.model, avoid):
+            raise JobError("unavailable", refusal)
+        if self._count_jobs() >= self._settings.max_jobs:
+            message = f"{self.name} already holds {self._settings.max_jobs} requests. Try again shortly."
+            raise JobError("overloaded", message)
+        try:
+            encoded = frame(job)
+        except (UnicodeError, RecursionError, msgspec.EncodeError) as error:
+            raise JobError(
+                "invalid_request", f"The request cannot be passed to the model: {error}."
+            ) from None
+        self._model(job.model.name).held[job.ticket] = job, encoded
+        self._wake()
+        return self.name
+
+    def cancel(self, ticket: str) -> None:
+        for model in self._models.values():
+            model.cancel(ticket)
+        self._wake()
+
+    def set_catalog(self, models: Sequence[ModelSpec]) -> None:
+        self._catalog = tuple(spec for spec in models if self._serves(spec))
+        specs = {spec.name: spec for spec in self._catalog}
+        for name in [*specs, *self._models]:
+            self._model(name).register(specs.get(name))
+        self._wake()
+
+    def load(self, model: ModelSpec) -> None:
+        if self._serves(model) and not self._lacks(model):
+            self._model(model.name).load(model)
+            self._wake()
+
+    def unload(self, name: str) -> None:
+        self._model(name).unload()
+        self._wake()
+
+    def drain(self) -> None:
+        """Take nothing new. The jobs that it has carry on."""
+        self._draining = True
+
+    def hosts(self) -> list[HostStatus]:
+        return [self.status()] if self._next_tick else []
+
+    def status(self) -> HostStatus:
+        """Safe to call from any thread."""
+        models = tuple(status for model in list(self._models.values()) if (status := model.status()))
+        resident = (model for model in models if model.state in ("loading", "ready"))
+        return HostStatus(
+            name=self.name,
+            memory_budget=self._budget,
+            memory_used=sum(model.weights_bytes + model.kv_bytes + model.cache_bytes for model in resident),
+            jobs=self._count_jobs(),
+            max_jobs=self._settings.max_jobs,
+            draining=self._draining,
+            models=models,
+            only_models=self._only_models,
+            lacking=tuple(spec.name for spec in self._catalog if self._lacks(spec)),
+        )
+
+    async def close(self) -> None:
+        self.drain()
+        if self._next_tick:
+            self._next_tick.cancel()
+            self._next_tick = None
+        models, self._models = list(self._models.values()), {}
+        for model in models:
+            model.stop(f"{self.name} is stopping")
+            self._deliver([Lost(ticket, "dropped", f"{self.name} is stopping.") for ticket in model.held])
+        if lifetimes := [model.leaving.process.lifetime for model in models if model.leaving]:
+            await asyncio.wait(lifetimes)
+
+    def _refusal(self, spec: ModelSpec, avoid: Collection[str]) -> str | None:
+        if self._draining or not self._next_tick:
+            return f"{self.name} is {'shutting down' if self._draining else 'starting'}. Try again shortly."
+        if self.name in avoid:
+            return f"{self.name} cannot carry on with this request, and there is no other host."
+        if not self._serves(spec):
+            return f"{self.name} does not serve the model {spec.name!r}."
+        if self._lacks(spec):
+            return f"{self.name} lacks a folder of the model {spec.name!r}. An admin must restore it."
+        model = self._models.get(spec.name)
+        failure = model.backing_off(spec) if model else None
+        return failure.message if failure else None
+
+    def _serves(self, spec: ModelSpec) -> bool:
+        return not self._only_models or spec.name in self._only_models
+
+    def _lacks(self, spec: ModelSpec) -> bool:
+        model = self._models.get(spec.name)
+        if model and model.has_loaded(spec):
+            return False
+        folders = (source for source in (spec.source, spec.adapter) if source and is_folder(source))
+        return not all(map(os.path.isdir, folders))  # Path.is_dir raises where it may not look.
+
+    def _count_jobs(self) -> int:
+        return sum(model.jobs for model in list(self._models.values()))
+
+    def _model(self, name: str) -> HostedModel:
+        if name not in self._models:
+            self._models[name] = HostedModel(name, self._settings, self._deliver, self._wake)
+        return self._models[name]
+
+    def _deliver(self, events: Sequence[Event]) -> None:
+        if not events or not self._listener:
+            return
+        try:
+            self._listener(events)
+        except Exception:  # Left to the loop, it would close the runner's socket on everyone.
+            logger.exception("Delivering events failed")
+
+    def _tick(self) -> None:
+        self._next_tick = asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
+        for model in list(self._models.values()):
+            if model.runner and (fault := model.runner.fault()):
+                model.bury(fault)
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._next_tick and not self._reconcile_due:
+            self._reconcile_due = True
+            asyncio.get_running_loop().call_soon(self._reconcile)
+
+    def _reconcile(self) -> None:
+        self._reconcile_due = False
+        for model in list(self._models.values()):
+            model.advance(self._budget, draining=self._draining)
+            if model.forgettable:
+                del self._models[model.name]
+        self._share_memory()
+
+    def _share_memory(self) -> None:
+        tenants = [tenant for model in self._models.values() if (tenant := model.tenant())]
+        plan = plan_residency(self._budget, tenants)
+        for tenant in tenants:
+            model = self._models[tenant.name]
+            if model.held_back and tenant not in plan.hold_back:
+                self._wake()
+            model.held_back = tenant in plan.hold_back
+        for tenant in plan.evict:
+            self._models[tenant.name].stop("another model needs its memory")
+        if plan.evict:
+            self._wake()
+        else:
+            self._send_allowances(tenants, plan.promised)
+
+    def _send_allowances(self, tenants: Sequence[Tenant], promised: Sequence[Tenant]) -> None:
+        leaving = sum(model.leaving.tenant().charge for model in self._models.values() if model.leaving)
+        changes = plan_allowances(self._budget, tenants, promised, leaving)
+        for tenant in tenants:
+            model, most = self._models[tenant.name], ceiling(self._budget, tenant, tenants)
+            if not tenant.ready and tenant.wanted > most:
+                model.fail(
+                    f"It needs {readable(tenant.wanted)}, and {self.name} can give it {readable(most)} of a "
+                    f"budget of {readable(self._budget)}. Unpin other models, or raise RUSSET_MEMORY_GB."
+                )
+            elif model.runner:
+                model.runner.allow(Allowance(changes.get(tenant.name, tenant.allowance), most))

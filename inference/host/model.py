@@ -1,0 +1,229 @@
+"""One model name on a host. It outlives its runners, and holds the jobs that none can take yet.
+
+Held jobs go to a runner strictly in order, so one that needs the runner empty (it must run alone, or names a
+changed spec) is never overtaken.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from inference.backend import Deliver
+from inference.events import Failed
+from inference.host.runner import Runner
+from inference.host.tenants import Tenant
+from inference.jobs import Job, ModelSpec
+from inference.pipe import Launch
+from inference.problems import Problem
+from inference.settings import HostSettings
+from inference.status import ModelStatus
+
+logger = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 5
+LONGEST_RETRY_SECONDS = 300
+
+
+def same_model(one: ModelSpec, other: ModelSpec) -> bool:
+    """Whether a runner of one can serve the other."""
+    return replace(one, pinned=other.pinned) == other
+
+
+@dataclass(frozen=True)
+class FailedLoad:
+    spec: ModelSpec
+    error: str
+    pause: float
+    retry_at: float
+
+    @property
+    def message(self) -> str:
+        return f"The model {self.spec.name!r} failed to load. {self.error}"
+
+
+class HostedModel:
+    def __init__(
+        self, name: str, settings: HostSettings, deliver: Deliver, on_change: Callable[[], None]
+    ) -> None:
+        self.name = name
+        self.runner: Runner | None = None
+        self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
+        self.held: dict[str, tuple[Job, bytes]] = {}
+        self.held_back = False  # It must fall idle, to make room for another model.
+        self._settings = settings
+        self._deliver = deliver
+        self._on_change = on_change
+        self._pinned: ModelSpec | None = None
+        self._preload: ModelSpec | None = None
+        self._outdated = False
+        self._unloading = False
+        self._failure: FailedLoad | None = None
+        self._recovering = False  # The last runner died.
+        self._died_loading = False
+
+    @property
+    def jobs(self) -> int:
+        runner = self.runner
+        return len(self.held) + (len(runner.jobs) if runner else 0)
+
+    @property
+    def forgettable(self) -> bool:
+        return not (self.runner or self.leaving or self._failure or self._next_spec())
+
+    def status(self) -> ModelStatus | None:
+        """Safe to call from any thread."""
+        runner, failure = self.runner, self._failure
+        if runner:
+            return replace(runner.pulse.status, waiting=runner.pulse.status.waiting + len(self.held))
+        if failure:
+            return ModelStatus(name=self.name, state="failed", error=failure.error)
+        if self.held or self._preload or self._pinned:
+            return ModelStatus(name=self.name, state="starting", waiting=len(self.held))
+        return None
+
+    def tenant(self) -> Tenant | None:
+        if not self.runner:
+            return None
+        return self.runner.tenant(pinned=bool(self._pinned), expected=bool(self._next_spec()))
+
+    def has_loaded(self, spec: ModelSpec) -> bool:
+        runner = self.runner
+        return runner is not None and runner.ready and same_model(runner.spec, spec)
+
+    def backing_off(self, spec: ModelSpec) -> FailedLoad | None:
+        failure = self._failure
+        if failure and same_model(failure.spec, spec) and time.monotonic() < failure.retry_at:
+            return failure
+        return None
+
+    def register(self, spec: ModelSpec | None) -> None:
+        """Follow the catalog. None says that the model is not in it."""
+
+        def is_stale(known: ModelSpec) -> bool:
+            return spec is None or not same_model(known, spec)
+
+        self._pinned = spec if spec and spec.pinned else None
+        self._outdated = self.runner is not None and is_stale(self.runner.spec)
+        if self._preload and is_stale(self._preload):
+            self._preload = spec
+        if self._failure and is_stale(self._failure.spec):
+            self._failure = None
+
+    def load(self, spec: ModelSpec) -> None:
+        self._preload = spec
+        self._failure = None
+        self._unloading = False
+
+    def unload(self) -> None:
+        self._preload = self._failure = None
+        self._unloading = self.runner is not None
+
+    def cancel(self, ticket: str) -> None:
+        if not self.held.pop(ticket, None) and self.runner:
+            self.runner.cancel(ticket)
+
+    def advance(self, budget: int, *, draining: bool) -> None:
+        """Take whichever step is due: stop the runner, start one, or hand it jobs."""
+        if self.leaving and self.leaving.process.lifetime.done():
+            self.leaving = None
+        if self.runner:
+            self._review(self.runner)
+        elif not self.leaving and (self.held or not draining):
+            spec = self._next_spec()
+            if spec and not self.backing_off(spec):
+                launch = Launch(spec, self._settings, budget)
+                self.runner = Runner(launch, self._deliver, self._on_change, self.bury)
+        if self.runner and not self.held_back:
+            self._feed(self.runner)
+
+    def stop(self, why: str) -> None:
+        """Unload now. The jobs that the runner has are lost, to be replayed."""
+        if self.runner:
+            logger.info("Unloaded %s: %s", self.name, why)
+            self._deliver(self._retire().lose_jobs(f"{self.name} was unloaded: {why}.", crashed=False))
+
+    def bury(self, fault: str) -> None:
+        """The runner died, or must be killed. A second death in a row before it is ready fails the load."""
+        assert self.runner
+        reason = f"The runner of {self.name} {fault}."
+        if self.runner.pulse.status.state == "failed":
+            self.fail(self.runner.pulse.status.error)
+            return
+        if self._died_loading and not self.runner.ready:
+            self.fail(reason)
+            return
+        # One that dies again without having been used is left for the next job to start.
+        restart = (
+            not self._unloading and not self._outdated and (self.runner.ever_used or not self._recovering)
+        )
+        runner = self._retire()
+        logger.warning("%s It had %d jobs.", reason, len(runner.jobs))
+        if restart:
+            self._preload = self._preload or runner.spec
+        self._recovering = True
+        self._died_loading = not runner.ready
+        self._deliver(runner.lose_jobs(reason, crashed=True))
+
+    def fail(self, error: str) -> None:
+        """The load has failed: tell those who wait for it, and pause before the next try."""
+        runner = self._retire()
+        pause = min(2 * self._failure.pause, LONGEST_RETRY_SECONDS) if self._failure else FIRST_RETRY_SECONDS
+        self._failure = FailedLoad(runner.spec, error, pause, time.monotonic() + pause)
+        if self._preload and same_model(self._preload, runner.spec):
+            self._preload = None
+        logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
+        doomed = [ticket for ticket, (job, _) in self.held.items() if same_model(job.model, runner.spec)]
+        for ticket in doomed:
+            del self.held[ticket]
+        problem = Problem("unavailable", self._failure.message)
+        self._deliver([Failed(ticket, problem) for ticket in (*runner.jobs, *doomed)])
+
+    def _next_spec(self) -> ModelSpec | None:
+        return self._next_job().model if self.held else self._preload or self._pinned
+
+    def _next_job(self) -> Job:
+        return next(iter(self.held.values()))[0]
+
+    def _review(self, runner: Runner) -> None:
+        if runner.pulse.status.state == "failed":
+            self.fail(runner.pulse.status.error)
+            return
+        if runner.ready:
+            self._failure = None
+            self._died_loading = False
+            if self._preload and same_model(self._preload, runner.spec):
+                self._preload = None
+        if not runner.jobs and (why := self._reason_to_unload(runner)):
+            self.stop(why)
+
+    def _reason_to_unload(self, runner: Runner) -> str | None:
+        needed = self._next_job().model if self.held else self._preload
+        if needed:
+            return None if same_model(needed, runner.spec) else "its registration changed"
+        if self._unloading:
+            return "on request"
+        if self._outdated:
+            return "its registration changed or was removed"
+        limit = self._settings.idle_unload_seconds
+        settled = runner.pulse.status.state in ("waiting", "ready")
+        if limit and settled and not self._pinned and time.monotonic() - runner.used_at >= limit:
+            return f"idle for {limit:g} s"
+        return None
+
+    def _feed(self, runner: Runner) -> None:
+        # After a death the runner loads undisturbed, so that a poison prompt cannot pass for a failed load.
+        if not runner.process.listening or (self._recovering and not runner.ready):
+            return
+        while self.held and same_model((job := self._next_job()).model, runner.spec) and runner.can_take(job):
+            runner.submit(*self.held.pop(job.ticket))
+
+    def _retire(self) -> Runner:
+        assert self.runner
+        self.leaving, self.runner = self.runner, None
+        self.held_back = self._outdated = self._unloading = self._recovering = self._died_loading = False
+        self.leaving.process.stop()
+        self.leaving.process.lifetime.add_done_callback(lambda _: self._on_change())
+        return self.leaving

@@ -1,0 +1,159 @@
+"""The host's view of one runner, from its launch to its death: its jobs, its pulse and its allowance."""
+
+import logging
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+
+from inference.backend import Deliver
+from inference.events import Accepted, Event, Lost, Started, Step
+from inference.host.budget import readable
+from inference.host.process import RunnerProcess
+from inference.host.tenants import Tenant
+from inference.host.watchdog import Watchdog, cpu_seconds
+from inference.jobs import Job
+from inference.pipe import Allowance, Cancel, Launch, Pulse, Report, frame
+from inference.status import ModelStatus
+
+logger = logging.getLogger(__name__)
+
+# Models that do not fit together take turns, long enough that most of the time goes to replies.
+TURN_SECONDS = 5
+TURN_PER_LOAD_SECOND = 4
+LINGER_SECONDS = 1  # A pause between one client's requests does not end a turn.
+
+
+class Stage(Enum):
+    PREPARING = auto()
+    QUEUED = auto()
+    RUNNING = auto()
+
+
+class Runner:
+    def __init__(
+        self, launch: Launch, deliver: Deliver, on_change: Callable[[], None], on_death: Callable[[str], None]
+    ) -> None:
+        self.spec = launch.model
+        self.jobs: dict[str, Stage] = {}
+        self.ever_used = False
+        self.pulse = Pulse(ModelStatus(name=self.spec.name, state="starting"), 0, 0, 0)
+        self.ready = False
+        self.used_at = self._launched_at = time.monotonic()
+        self._loading_at = self._loaded_at = self._blocked_at = self._launched_at
+        self._alone: str | None = None
+        self._allowance = Allowance(0, launch.memory_budget)
+        self._reads = 0
+        self._deliver = deliver
+        self._on_change = on_change
+        self._watchdog = Watchdog(launch.settings.stall_seconds)
+        self.process = RunnerProcess(self._receive, on_death)
+        self.process.send(frame(launch))
+
+    def can_take(self, job: Job) -> bool:
+        if job.alone:
+            return self.ready and not self.jobs
+        return self._alone not in self.jobs
+
+    def submit(self, job: Job, encoded: bytes) -> None:
+        self.jobs[job.ticket] = Stage.PREPARING
+        self.ever_used = True
+        self._alone = job.ticket if job.alone else None
+        self.process.send(encoded)
+
+    def cancel(self, ticket: str) -> None:
+        if self.jobs.pop(ticket, None):
+            self.used_at = time.monotonic()
+            self.process.send(frame(Cancel(ticket)))
+
+    def lose_jobs(self, reason: str, *, crashed: bool) -> list[Event]:
+        """A job that was only queued cannot have caused a crash."""
+        jobs, self.jobs = self.jobs, {}
+        return [
+            Lost(ticket, "crashed" if crashed and stage is not Stage.QUEUED else "dropped", reason)
+            for ticket, stage in jobs.items()
+        ]
+
+    def allow(self, allowance: Allowance) -> None:
+        if allowance != self._allowance:
+            self._allowance = allowance
+            self.process.send(frame(allowance))
+
+    def fault(self) -> str | None:
+        """Call once a tick."""
+        preparing = next((ticket for ticket, stage in self.jobs.items() if stage is Stage.PREPARING), None)
+        return self._watchdog.tick(self.pulse, self._reads, cpu_seconds(self.process.pid), preparing)
+
+    def tenant(self, *, pinned: bool = False, expected: bool = False) -> Tenant:
+        """`expected` says that somebody waits for it to be ready."""
+        status = self.pulse.status
+        return Tenant(
+            name=self.spec.name,
+            weights=status.weights_bytes if self.ready else self._allowance.bytes,
+            kv=status.kv_bytes,
+            cache=status.cache_bytes,
+            wanted=self.pulse.wanted_bytes,
+            allowance=self._allowance.bytes,
+            applied=self.pulse.allowance,
+            ready=self.ready,
+            pinned=pinned,
+            busy=bool(self.jobs) or (expected and not self.ready),
+            running=status.running > 0,
+            in_turn=self._in_turn(),
+            loaded_at=self._loaded_at,
+            used_at=self.used_at,
+            blocked_at=self._blocked_at,
+        )
+
+    def _in_turn(self) -> bool:
+        if not self.ready:
+            return True
+        now = time.monotonic()
+        turn = TURN_SECONDS + TURN_PER_LOAD_SECOND * (self._loaded_at - self._loading_at)
+        return now < self._loaded_at + turn and (bool(self.jobs) or now < self.used_at + LINGER_SECONDS)
+
+    def _receive(self, reports: list[Report]) -> None:
+        self._reads += 1
+        jobs = self.jobs
+        events = []
+        for report in reports:
+            for event in report.events:
+                if event.ticket in jobs:  # Otherwise it was cancelled.
+                    events.append(event)
+                    if type(event) is not Step:
+                        self._note(event)
+            if report.pulse:
+                self._take_pulse(report.pulse)
+        if events:
+            self._deliver(events)
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Accepted):
+            self.jobs[event.ticket] = Stage.QUEUED
+        elif isinstance(event, Started):
+            self.jobs[event.ticket] = Stage.RUNNING
+        else:
+            del self.jobs[event.ticket]
+            self.used_at = time.monotonic()
+            if not self.jobs:
+                self._on_change()
+
+    def _take_pulse(self, pulse: Pulse) -> None:
+        before, self.pulse = self.pulse, pulse
+        now = time.monotonic()
+        if not before.wanted_bytes or before.status.running:
+            self._blocked_at = now
+        if not self.ready and before.status.state != "loading":
+            self._loading_at = now
+        if not self.ready and pulse.status.state == "ready":
+            self.ready = True
+            self.used_at = self._loaded_at = now
+            size, seconds = readable(pulse.status.weights_bytes), now - self._launched_at
+            logger.info(
+                "Loaded %s: %s in %.1f s, process %s", self.spec.name, size, seconds, self.process.pid
+            )
+        if (pulse.status, pulse.allowance, pulse.wanted_bytes) != (
+            before.status,
+            before.allowance,
+            before.wanted_bytes,
+        ):
+            self._on_change()

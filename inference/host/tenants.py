@@ -1,0 +1,47 @@
+"""What the memory policy knows of a runner. The policy itself is pure: no clock, no process, no state."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tenant:
+    """Sizes are in bytes."""
+
+    name: str
+    weights: int = 0  # Held, or set aside for a load that has been allowed.
+    kv: int = 0
+    cache: int = 0
+    wanted: int = 0  # The whole allowance that it asks for, or 0.
+    allowance: int = 0  # The latest one sent.
+    applied: int = 0  # The latest one that it has confirmed.
+
+    ready: bool = True
+    pinned: bool = False
+    busy: bool = False  # It has jobs, or somebody asked for it to be loaded.
+    running: bool = False
+    in_turn: bool = False  # Loaded so lately that giving way now would be thrashing.
+
+    loaded_at: float = 0
+    used_at: float = 0
+    blocked_at: float = 0
+
+    @property
+    def charge(self) -> int:
+        """The most that it may hold now. A smaller allowance frees nothing until it has been obeyed."""
+        return max(self.allowance, self.applied, self.weights + self.kv + self.cache)
+
+    @property
+    def blocked(self) -> bool:
+        """It can do nothing until it gets more memory."""
+        return self.wanted > 0 and not self.running
+
+    @property
+    def lack(self) -> int:
+        """What it asks for beyond the weights that it has."""
+        return max(0, self.wanted - self.weights)
+
+
+def ceiling(budget: int, tenant: Tenant, tenants: Iterable[Tenant]) -> int:
+    """The most that the tenant could get: everything but the weights of other pinned models."""
+    return budget - sum(other.weights for other in tenants if other.pinned and other.name != tenant.name)

@@ -1,0 +1,68 @@
+"""Tells a runner that is stuck from one that is only slow."""
+
+from collections.abc import Hashable
+
+import psutil
+
+from inference.pipe import Pulse
+
+TICK_SECONDS = 0.5
+FREEZE_SECONDS = 5
+PREPARE_SECONDS = 60  # For one prompt, unless the stall limit is longer.
+LOAD_SECONDS = 900  # For one stage of a load, or for more bytes of a download.
+
+
+class Watchdog:
+    """Counts time in ticks, so that a pause of the host itself, or a Mac's sleep, is held against nobody."""
+
+    def __init__(self, stall_seconds: float) -> None:
+        self._stall_seconds = stall_seconds
+        self._silent = _Unchanged()
+        self._inert = _Unchanged()
+        self._stage = _Unchanged()
+        self._prompt = _Unchanged()
+
+    def tick(self, pulse: Pulse, reads: int, cpu_seconds: float, preparing: str | None) -> str | None:
+        """What is wrong, if anything.
+
+        `reads` counts all that was heard from the runner, and `preparing` is its oldest job not yet accepted.
+        """
+        status = pulse.status
+        silent = self._silent.seconds(reads)
+        inert = self._inert.seconds((reads, cpu_seconds))
+        in_stage = self._stage.seconds((status.state, status.downloaded_bytes))
+        on_prompt = self._prompt.seconds((status.state, preparing))
+        if inert >= FREEZE_SECONDS:
+            return f"froze: no word and no CPU use for {inert:.0f} s"
+        if pulse.step_seconds > self._stall_seconds:
+            return f"stalled: one step took over {self._stall_seconds:g} s"
+        if status.state not in ("waiting", "ready"):
+            return f"stalled: {status.state} for {in_stage:.0f} s" if in_stage >= LOAD_SECONDS else None
+        if silent >= self._stall_seconds + FREEZE_SECONDS:
+            return f"stalled: no word for {silent:.0f} s"
+        if preparing and on_prompt >= max(self._stall_seconds, PREPARE_SECONDS):
+            return f"stalled: {on_prompt:.0f} s on one prompt"
+        return None
+
+
+def cpu_seconds(pid: int | None) -> float:
+    if pid is None:
+        return 0
+    try:
+        times = psutil.Process(pid).cpu_times()
+    except psutil.Error:
+        return 0
+    return times.user + times.system
+
+
+class _Unchanged:
+    """For how long a value, seen once a tick, has been the same."""
+
+    def __init__(self) -> None:
+        self._value: Hashable = None
+        self._ticks = 0
+
+    def seconds(self, value: Hashable) -> float:
+        self._ticks = self._ticks + 1 if value == self._value else 0
+        self._value = value
+        return self._ticks * TICK_SECONDS

@@ -1,0 +1,5 @@
+"""Gateways and workers that share a Redis: a Celery task carries each job down, a stream its events up."""
+
+from inference.fleet.gateway import Fleet
+
+__all__ = ["Fleet"]

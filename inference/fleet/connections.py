@@ -1,0 +1,73 @@
+"""Opens Redis, and says what is wrong with it without showing its password."""
+
+import asyncio
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis import exceptions
+from redis.asyncio import ConnectionPool
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from inference.environment import SettingError
+from inference.settings import FleetSettings
+
+REDIS_ERRORS = (exceptions.RedisError, OSError)
+URL_FORM = "redis://:PASSWORD@HOST:6379/0"
+
+
+def location(settings: FleetSettings) -> str:
+    """Redis's host and port, which are safe to log. Raises SettingError if the URL is unfit."""
+    if not settings.redis_url:
+        raise SettingError(f"RUSSET_REDIS_URL is not set. Give the one that the gateway uses: {URL_FORM}.")
+    try:
+        url = urlsplit(settings.redis_url)
+        names_a_database = (url.path.removeprefix("/") or "0").isdecimal()
+        if url.scheme in ("redis", "rediss") and url.hostname and names_a_database and not url.fragment:
+            return f"{url.hostname}:{url.port or 6379}"
+    except ValueError:
+        pass  # Its message may quote a piece of the password.
+    raise SettingError(
+        f"RUSSET_REDIS_URL must look like {URL_FORM}, or start with rediss:// for TLS. "
+        "Percent-encode any / ? # or @ in the password."
+    )
+
+
+def patience(settings: FleetSettings) -> float:
+    """Seconds to wait for an answer before a connection is taken for broken."""
+    return max(2.0, settings.silence_seconds / 2)
+
+
+class Connection:
+    """Runs one command at a time, and reconnects for the next after a failure. It never retries.
+
+    redis-py's client starts a task for each command, which costs more than the command does and can
+    swallow a cancellation. So this uses the connection beneath it, with a deadline of its own.
+    """
+
+    def __init__(self, settings: FleetSettings) -> None:
+        location(settings)
+        self._patience = patience(settings)
+        self._turn = asyncio.Lock()
+        options = {"socket_timeout": None, "socket_connect_timeout": self._patience, "protocol": 2}
+        pool = ConnectionPool.from_url(settings.redis_url, retry=Retry(NoBackoff(), 0), **options)
+        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+
+    async def call(self, *command: str | bytes | int) -> Any:
+        async with self._turn, asyncio.timeout(self._patience):
+            await self._connection.send_command(*command)
+            return await self._connection.read_response()
+
+    async def close(self) -> None:
+        await self._connection.disconnect(nowait=True)
+
+
+def explain(error: Exception, settings: FleetSettings) -> str:
+    """One line on a failed command, with its cure."""
+    where = location(settings)
+    if isinstance(error, exceptions.AuthenticationError):
+        return f"Redis at {where} wants another password. Put the right one in RUSSET_REDIS_URL: {URL_FORM}."
+    reason = str(error).rstrip(".") or "no answer"
+    if isinstance(error, exceptions.ResponseError):
+        return f"Redis at {where} refused a command ({reason}). It must be 6.2 or later, and writable."
+    return f"Cannot reach Redis at {where} ({reason}). Check that it is running, and RUSSET_REDIS_URL."

@@ -1,0 +1,219 @@
+"""The gateway's end of the fleet.
+
+One rule ends every attempt, whatever has died, frozen or been cut off: a worker names the tickets that it
+holds with each heartbeat, and a ticket that goes unheard of, or misses an event, is Lost.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from inference.backend import Deliver
+from inference.events import LAST_EVENTS, Event, Lost
+from inference.fleet.link import Link
+from inference.fleet.messages import Cancel, Catalog, Load, Numbered, Roll, Unload, decode_reports
+from inference.fleet.peers import Attempt, Peer
+from inference.fleet.registry import Member, NameTakenError
+from inference.fleet.routing import Candidate, Router, costs_for
+from inference.fleet.tasks import TaskPublisher, encode_job
+from inference.jobs import Job, ModelSpec
+from inference.problems import JobError
+from inference.settings import FleetSettings
+from inference.status import PROTOCOL_VERSION, HostStatus
+
+logger = logging.getLogger(__name__)
+
+
+class Fleet:
+    """The Backend of a gateway whose models run on workers."""
+
+    def __init__(self, gateway_id: str, settings: FleetSettings) -> None:
+        self._link = Link("gateways", gateway_id, settings, self._receive)
+        self._overdue_seconds = settings.silence_seconds / 2
+        self._router = Router()
+        self._publisher = TaskPublisher(settings)
+        self._publishing = ThreadPoolExecutor(1, "publisher")
+        self._peers: dict[str, Peer] = {}  # By address. One stays until it is silent, in Redis or not.
+        self._present: dict[str, Peer] = {}  # By name. Replaced, never changed, since other threads read it.
+        self._attempts: dict[str, Attempt] = {}
+        self._catalog: Catalog | None = None
+
+    async def start(self, deliver: Deliver) -> None:
+        self._deliver = deliver
+        self._loop = asyncio.get_running_loop()
+        await self._loop.run_in_executor(self._publishing, self._publisher.warm)
+        self._link.start()
+        await self._beat()
+        self._beating = asyncio.create_task(self._keep_beating())
+
+    def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
+        if self._link.trouble:
+            raise JobError(
+                "unavailable", "The gateway cannot reach Redis, and so its workers. Retry shortly."
+            )
+        encoded = encode_job(job)
+        name = self._router.choose(job, self._candidates(), avoid)
+        peer = self._present[name]
+        publication = self._publishing.submit(self._publish, peer.member.address, job.ticket, encoded)
+        self._attempts[job.ticket] = Attempt(peer, job.model.name, publication)
+        return name
+
+    def cancel(self, ticket: str) -> None:
+        if attempt := self._attempts.pop(ticket, None):
+            attempt.close()
+            self._link.send(attempt.peer.member.address, Cancel(ticket))
+
+    def set_catalog(self, models: Sequence[ModelSpec]) -> None:
+        self._catalog = Catalog(tuple(models))
+        self._share_catalog()
+
+    def load(self, model: ModelSpec) -> None:
+        """On the worker that its first job would go to. Pinning a model loads it everywhere."""
+        try:
+            costs = costs_for(model.name, self._candidates())
+        except JobError as error:
+            logger.info("Not loading %s yet. %s", model.name, error)
+        else:
+            self._link.send(self._present[min(costs, key=costs.__getitem__)].member.address, Load(model))
+
+    def unload(self, name: str) -> None:
+        for peer in self._compatible_peers():
+            self._link.send(peer.member.address, Unload(name))
+
+    def hosts(self) -> list[HostStatus]:
+        return [peer.heartbeat.status for peer in self._present.values() if not peer.departed]
+
+    async def close(self) -> None:
+        self._beating.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._beating
+        for ticket in list(self._attempts):
+            self.cancel(ticket)
+        await self._link.close()
+        self._publishing.submit(self._publisher.close)
+        self._publishing.shutdown(wait=False)
+
+    def _candidates(self) -> list[Candidate]:
+        overdue_before = time.monotonic() - self._overdue_seconds
+        peers = (peer for peer in self._present.values() if not peer.departed)
+        return [peer.candidate(self._link.address, overdue_before) for peer in peers]
+
+    def _compatible_peers(self) -> list[Peer]:
+        return [peer for peer in self._present.values() if peer.member.protocol == PROTOCOL_VERSION]
+
+    def _publish(self, worker: str, ticket: str, job: msgspec.Raw) -> None:
+        """Runs on the publisher's thread."""
+        try:
+            self._publisher.publish(worker, self._link.address, ticket, job)
+        except Exception as error:  # kombu passes on redis-py's errors and adds its own.
+            logger.warning("Could not publish %s: %r", ticket, error)
+            self._loop.call_soon_threadsafe(self._give_up, ticket, "Redis did not take the job.")
+
+    def _receive(self, entry: bytes) -> None:
+        sender, reports = decode_reports(entry)
+        now = time.monotonic()
+        events: list[Event] = []
+        for report in reports:
+            if isinstance(report, Numbered):
+                if event := self._accept(report, now):
+                    events.append(event)
+            elif isinstance(report, Roll):
+                events += self._check_roll(sender, report, now)
+            elif peer := self._peers.get(sender):
+                peer.departed = True
+                events += self._lose_all(peer, "has shut down")
+        if peer := self._peers.get(sender):
+            peer.heard_at = now
+        if events:
+            self._deliver(events)
+
+    def _accept(self, report: Numbered, now: float) -> Event | None:
+        event = report.event
+        attempt = self._attempts.get(event.ticket)
+        if attempt is None or report.number < attempt.events:
+            return None
+        if report.number > attempt.events:
+            return self._lose(event.ticket, "Redis lost a part of the reply.")
+        attempt.events += 1
+        attempt.hear(now)
+        if isinstance(event, LAST_EVENTS):
+            self._attempts.pop(event.ticket).close()
+        return event
+
+    def _check_roll(self, sender: str, roll: Roll, now: float) -> Iterator[Lost]:
+        for ticket, events in roll.tickets.items():
+            attempt = self._attempts.get(ticket)
+            if attempt is None:  # Its cancellation went astray.
+                if sender in self._peers:
+                    self._link.send(sender, Cancel(ticket))
+            elif events > attempt.events:
+                yield self._lose(ticket, "Redis lost a part of the reply.")
+            else:
+                attempt.hear(now)
+
+    def _lose(self, ticket: str, reason: str) -> Lost:
+        self.cancel(ticket)
+        return Lost(ticket, "dropped", reason)
+
+    def _lose_all(self, peer: Peer, fate: str) -> list[Lost]:
+        tickets = [ticket for ticket, attempt in self._attempts.items() if attempt.peer is peer]
+        return [self._lose(ticket, f"The worker {peer.member.name} {fate}.") for ticket in tickets]
+
+    def _give_up(self, ticket: str, reason: str) -> None:
+        if ticket in self._attempts:
+            self._deliver([self._lose(ticket, reason)])
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(self._link.beat_seconds)
+            try:
+                await self._beat()
+            except Exception:  # Without this loop, nothing would notice a dead worker.
+                logger.exception("A heartbeat failed.")
+
+    async def _beat(self) -> None:
+        members: list[Member] | None = None
+        with contextlib.suppress(NameTakenError):  # A predecessor's heartbeat, which will expire.
+            members = await self._link.beat()
+        self._present = {member.name: self._meet(member) for member in members or ()}
+        self._share_catalog()
+        if lost := [*self._bury_peers(), *self._expire_attempts()]:
+            self._deliver(lost)
+
+    def _meet(self, member: Member) -> Peer:
+        if peer := self._peers.get(member.address):
+            peer.update(member)
+        else:
+            peer = self._peers[member.address] = Peer(member, member.heartbeat())
+            logger.info("Worker %s joined, with protocol %d.", member.name, member.protocol)
+        return peer
+
+    def _share_catalog(self) -> None:
+        for peer in self._compatible_peers():
+            may_be_lost = peer.catalog_sent_at < self._link.steady_since
+            if self._catalog is not None and (peer.catalog != self._catalog or may_be_lost):
+                peer.catalog, peer.catalog_sent_at = self._catalog, time.monotonic()
+                self._link.send(peer.member.address, self._catalog)
+
+    def _bury_peers(self) -> Iterator[Lost]:
+        for address, peer in list(self._peers.items()):
+            holder = self._present.get(peer.member.name)
+            was_replaced = holder is not None and holder is not peer
+            if was_replaced or self._link.is_silent(peer.heard_at):
+                peer.silent = True
+                yield from self._lose_all(peer, "was restarted" if was_replaced else "stopped answering")
+                if holder is not peer:
+                    logger.info("Worker %s is gone.", peer.member.name)
+                    del self._peers[address]
+                    self._link.forget(address)
+
+    def _expire_attempts(self) -> Iterator[Lost]:
+        for ticket, attempt in list(self._attempts.items()):
+            if self._link.is_silent(attempt.last_sign_of_life()):
+                attempt.peer.silent = True
+                yield self._lose(ticket, f"The worker {attempt.peer.member.name} stopped answering.")

@@ -1,0 +1,152 @@
+"""One process's link to the fleet: its heartbeat, its inbox, and what it sends to the inboxes of others.
+
+A link never gives up on Redis. It also judges silence, since only it knows whether this process has been
+in a position to hear anything.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from inference.fleet import connections
+from inference.fleet.connections import REDIS_ERRORS, Connection
+from inference.fleet.messages import Order, Report
+from inference.fleet.registry import Group, Member, Membership, inbox_key, list_members
+from inference.settings import FleetSettings
+
+logger = logging.getLogger(__name__)
+
+MAX_UNSENT_MESSAGES = 100_000  # For one address: over a minute of a busy Mac's tokens.
+MAX_ENTRY_MESSAGES = 2_000
+MAX_INBOX_ENTRIES = 100_000
+OUTAGE_SILENCES = 12  # How long an outage may excuse a silence, in units of `silence_seconds`.
+BEGINNING = b"0"
+
+
+class Link:
+    def __init__(
+        self, group: Group, name: str, settings: FleetSettings, receive: Callable[[bytes], None]
+    ) -> None:
+        self._settings = settings
+        self._redis = Connection(settings)  # Heartbeats keep it fresh for whatever is sent.
+        self._listener = Connection(settings)
+        self._membership = Membership(self._redis, group, name, settings.silence_seconds)
+        self._others: Group = "gateways" if group == "workers" else "workers"
+        self._receive = receive
+        self.address = self._membership.address
+        self.beat_seconds = min(0.5, settings.silence_seconds / 10)
+        self.trouble: str | None = None  # Why the latest heartbeat failed, if it did.
+        self.steady_since = self._beat_at = time.monotonic()  # Nothing was missed from then to the last beat.
+        self._read_up_to = BEGINNING
+        self._unsent: dict[str, list[Order | Report]] = {}
+        self._blocked: set[str] = set()  # Addresses to leave alone until the next heartbeat.
+        self._has_mail = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+
+    async def beat(self, body: bytes = b"") -> list[Member] | None:
+        """Publish a heartbeat. Returns the members on the other side, or None if Redis is away."""
+        try:
+            remembered = await self._membership.announce(body, self._read_up_to)
+            members = await list_members(self._redis, self._others)
+        except REDIS_ERRORS as error:
+            self._report(connections.explain(error, self._settings))
+            return None
+        now = time.monotonic()
+        if not remembered:
+            self._read_up_to = BEGINNING  # A new Redis may have an earlier clock, and so smaller ids.
+        was_frozen = now - self._beat_at > self._settings.silence_seconds / 2
+        if self.trouble or was_frozen or not remembered:
+            self.steady_since = now
+        self._beat_at = now
+        self._report(None)
+        self._blocked.clear()
+        self._has_mail.set()
+        return members
+
+    def is_silent(self, heard_at: float) -> bool:
+        """Whether something last heard of at that time should be given up.
+
+        After an outage of its own, this process allows everybody a whole new silence to reconnect.
+        """
+        silence = self._settings.silence_seconds
+        if time.monotonic() - heard_at > silence * OUTAGE_SILENCES:
+            return True
+        return self._beat_at - max(heard_at, self.steady_since) > silence
+
+    def send(self, address: str, message: Order | Report) -> None:
+        """Messages wait while Redis or their inbox is away. Past a bound they are lost, as any may be."""
+        unsent = self._unsent.setdefault(address, [])
+        if len(unsent) < MAX_UNSENT_MESSAGES:
+            unsent.append(message)
+            self._has_mail.set()
+
+    def forget(self, address: str) -> None:
+        self._unsent.pop(address, None)
+
+    async def close(self) -> None:
+        """Send what is left, if Redis will have it, and delete this process's keys."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with contextlib.suppress(*REDIS_ERRORS):
+            await self._membership.leave()
+            await self._flush()
+        await self._redis.close()
+        await self._listener.close()
+
+    def _report(self, trouble: str | None) -> None:
+        # Before the first heartbeat, it is for the caller to say so.
+        if self._tasks and bool(trouble) != bool(self.trouble):
+            logger.warning(trouble or "Redis is back.")
+        self.trouble = trouble
+
+    async def _read(self) -> None:
+        command = (b"XREAD", b"COUNT", b"256", b"BLOCK", b"500", b"STREAMS", inbox_key(self.address))
+        while True:
+            try:
+                streams = await self._listener.call(*command, self._read_up_to)
+            except REDIS_ERRORS:
+                await asyncio.sleep(self.beat_seconds)
+                self.steady_since = time.monotonic()
+                continue
+            for entry_id, (_, entry) in streams[0][1] if streams else ():
+                self._read_up_to = entry_id
+                try:
+                    self._receive(entry)
+                except Exception:  # Every other reply depends on this loop.
+                    logger.exception("Skipped an entry of the inbox.")
+
+    async def _write(self) -> None:
+        while True:
+            await self._has_mail.wait()
+            self._has_mail.clear()
+            try:
+                await self._flush()
+            except REDIS_ERRORS:
+                self._blocked.update(self._unsent)
+
+    async def _flush(self) -> None:
+        """Nothing waits for company, but what gathers during one round trip shares the next entry."""
+        while addresses := self._unsent.keys() - self._blocked:
+            for address in addresses:
+                if unsent := self._unsent.get(address):
+                    await self._post(address, unsent)
+                if not self._unsent.get(address):
+                    self.forget(address)
+
+    async def _post(self, address: str, unsent: list[Order | Report]) -> None:
+        messages = unsent[:MAX_ENTRY_MESSAGES]
+        entry = msgspec.json.encode((self.address, messages))
+        # Only its owner makes an inbox, so that none exists without an expiry.
+        options = (b"NOMKSTREAM", b"MAXLEN", b"~", MAX_INBOX_ENTRIES)
+        if await self._redis.call(b"XADD", inbox_key(address), *options, b"*", b"m", entry):
+            del unsent[: len(messages)]
+        else:
+            self._blocked.add(address)

@@ -1,0 +1,66 @@
+"""What a gateway knows of one worker process, and of the attempts that it has sent there."""
+
+import time
+from collections import Counter
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from inference.fleet.messages import Catalog, Heartbeat
+from inference.fleet.registry import Member
+from inference.fleet.routing import Candidate
+
+
+@dataclass(slots=True, eq=False)
+class Peer:
+    member: Member
+    heartbeat: Heartbeat
+    heard_at: float = field(default_factory=time.monotonic)
+    silent: bool = False  # It left a ticket unanswered, and has had no heartbeat since.
+    departed: bool = False
+    open_jobs: Counter[str] = field(default_factory=Counter)  # This gateway's, by model.
+    catalog: Catalog | None = None  # The latest that it was sent.
+    catalog_sent_at: float = 0.0
+    # Its queue is first in, first out. These say how far it has come, and when.
+    tasks_sent: int = 0
+    tasks_taken: int = 0
+    took_task_at: float = 0.0
+
+    def update(self, member: Member) -> None:
+        if member.beat != self.member.beat:
+            self.member, self.heartbeat = member, member.heartbeat()
+            self.heard_at, self.silent = time.monotonic(), False
+
+    def candidate(self, gateway: str, overdue_before: float) -> Candidate:
+        """A gateway's own count of its jobs is fresher than any heartbeat."""
+        status = self.heartbeat.status
+        jobs = max(0, status.jobs - self.heartbeat.held.get(gateway, 0)) + self.open_jobs.total()
+        return Candidate(status, jobs, self.open_jobs, self.heard_at < overdue_before, self.silent)
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    peer: Peer
+    model: str
+    publication: Future[None]
+    place: int = field(init=False)  # In the worker's queue.
+    heard_at: float = field(default_factory=time.monotonic)
+    events: int = 0
+
+    def __post_init__(self) -> None:
+        self.peer.open_jobs[self.model] += 1
+        self.peer.tasks_sent += 1
+        self.place = self.peer.tasks_sent
+
+    def hear(self, now: float) -> None:
+        self.heard_at = now
+        if self.place > self.peer.tasks_taken:
+            self.peer.tasks_taken, self.peer.took_task_at = self.place, now
+
+    def last_sign_of_life(self) -> float:
+        """A task that waits behind others is not lost while they are being taken."""
+        is_queued = self.place > self.peer.tasks_taken
+        return max(self.heard_at, self.peer.took_task_at) if is_queued else self.heard_at
+
+    def close(self) -> None:
+        self.publication.cancel()
+        self.peer.open_jobs -= Counter([self.model])

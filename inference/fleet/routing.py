@@ -1,0 +1,126 @@
+"""Chooses the worker for a job. No I/O: it sees only what the heartbeats said and what was sent since."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from inference.jobs import Chat, Job
+from inference.problems import JobError
+from inference.status import PROTOCOL_VERSION, HostStatus
+
+# A worker's cost is its number of jobs plus one of these, which so say how much busier another must be.
+READY = 0
+LOADING = 16
+FITS = 32  # A full batch: past that, it pays to load the model on a second machine.
+MUST_EVICT = 128
+DOUBTFUL = 100_000  # Its heartbeat is overdue, or it failed to load the model.
+
+PREFIX_WORTH = 4  # In jobs: a conversation stays with its prefix unless that worker is busier by more.
+REMEMBERED_CONVERSATIONS = 20_000
+OPENING_LENGTH = 1024  # Of a raw prompt, which has no messages to tell its opening by.
+
+
+class Candidate(NamedTuple):
+    status: HostStatus
+    jobs: int  # Includes those sent since its heartbeat.
+    sent_models: Collection[str] = ()  # It is loading these, whether or not it has said so yet.
+    overdue: bool = False
+    silent: bool = False
+
+
+class Router:
+    def __init__(self) -> None:
+        self._holders: OrderedDict[bytes, str] = OrderedDict()
+
+    def choose(self, job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> str:
+        """The name of the best worker. Raises JobError if none will do."""
+        costs = costs_for(job.model.name, candidates, avoid)
+        conversation = _conversation(job)
+        holder = self._holders.pop(conversation, None)
+        # With nothing cached anywhere, the least busy is best. Hashing makes gateways agree without talking.
+        least = min(costs.values())
+        has_prefix = holder is not None or _has_history(job)
+        bearable = least + (PREFIX_WORTH + least // 4 if has_prefix else 0)
+        names = [name for name, cost in costs.items() if cost <= bearable]
+        name = (
+            holder if holder in names else max(names, key=lambda name: _digest(conversation + name.encode()))
+        )
+        self._holders[conversation] = name
+        if len(self._holders) > REMEMBERED_CONVERSATIONS:
+            self._holders.popitem(last=False)
+        return name
+
+
+def costs_for(model: str, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> dict[str, int]:
+    """The workers that can take a job for the model, and the cost of each. Raises JobError if none can."""
+    if not candidates:
+        raise JobError("unavailable", "No worker is connected. Start one with `russet worker`.")
+    known = (each for candidate in candidates for each in candidate.status.models if each.name == model)
+    weights = max((each.weights_bytes for each in known), default=0)
+    obstacles = {each.status.name: _obstacle(each, model, weights, avoid) for each in candidates}
+    able = [each for each in candidates if not obstacles[each.status.name]]
+    if not able:
+        reasons = "; ".join(f"{name} {obstacle}" for name, obstacle in list(obstacles.items())[:8])
+        raise JobError("unavailable", f"No worker can serve {model} now: {reasons}.")
+    free = [each for each in able if each.jobs < each.status.max_jobs]
+    if not free:
+        limit = sum(each.status.max_jobs for each in able)
+        raise JobError("overloaded", f"The workers for {model} are full, at {limit} requests. Retry shortly.")
+    return {each.status.name: each.jobs + _handicap(each, model, weights) for each in free}
+
+
+def _obstacle(candidate: Candidate, model: str, weights: int, avoid: Collection[str]) -> str | None:
+    status = candidate.status
+    if status.protocol != PROTOCOL_VERSION:
+        return f"speaks protocol {status.protocol}, not {PROTOCOL_VERSION}, so one side needs an upgrade"
+    if status.only_models and model not in status.only_models:
+        return "serves other models"
+    if model in status.lacking:
+        return "lacks the model's folder"
+    if status.draining:
+        return "is shutting down"
+    if candidate.silent:
+        return "has stopped answering"
+    if status.name in avoid:
+        return "has declined this request"
+    # One that has tried the model knows better than an estimate from another machine.
+    if weights > status.memory_budget and all(each.name != model for each in status.models):
+        return "has too little memory"
+    return None
+
+
+def _handicap(candidate: Candidate, model: str, weights: int) -> int:
+    status = candidate.status
+    state = next((each.state for each in status.models if each.name == model), None)
+    if candidate.overdue or state == "failed":
+        return DOUBTFUL
+    if state == "ready":
+        return READY
+    if state == "waiting":
+        return MUST_EVICT
+    if state or model in candidate.sent_models:
+        return LOADING
+    return FITS if weights <= status.memory_budget - status.memory_used else MUST_EVICT
+
+
+def _conversation(job: Job) -> bytes:
+    """The same for every turn of one conversation: a digest of it up to the first user message."""
+    opening: object
+    if isinstance(job.input, Chat):
+        messages = job.input.messages
+        first = next((index for index, message in enumerate(messages) if message.role == "user"), 0)
+        opening = messages[: first + 1]
+    else:
+        opening = job.input.prompt[:OPENING_LENGTH]
+    return _digest(msgspec.json.encode((job.cache_scope, job.model.name, opening)))
+
+
+def _has_history(job: Job) -> bool:
+    return isinstance(job.input, Chat) and any(each.role == "assistant" for each in job.input.messages)
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=12).digest()

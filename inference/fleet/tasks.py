@@ -1,0 +1,159 @@
+"""The Celery side: one task, which carries a job to the queue of the worker that the gateway chose.
+
+Celery only delivers. Its retries, redelivery, time limits and remote control are all off: they are slow, or
+do nothing in the threads pool, and a gateway that notices a lost task dispatches the job again.
+"""
+
+import contextlib
+import ssl
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from celery import Celery
+from celery.worker import state
+from celery.worker.consumer import Consumer
+from kombu import serialization
+from kombu.entity import Exchange, Queue
+from kombu.messaging import Producer
+
+from inference.fleet.connections import patience
+from inference.fleet.registry import tasks_key
+from inference.jobs import Job
+from inference.problems import JobError
+from inference.settings import FleetSettings
+
+TASK = "russet.generate"
+SERIALIZER = "russet"
+TASK_THREADS = 2  # A task only decodes its job and passes it on.
+RECONNECT_SECONDS = 0.25
+STOP_SECONDS = 2
+
+# The job stays raw until the task runs, since Celery logs the whole of a body that it cannot decode.
+_decode_body = msgspec.json.Decoder(tuple[tuple[str, msgspec.Raw], dict[str, Any], dict[str, Any]]).decode
+_decode_job = msgspec.json.Decoder(Job).decode
+serialization.register(SERIALIZER, msgspec.json.encode, _decode_body, "application/x-russet+json", "binary")
+
+
+def encode_job(job: Job) -> msgspec.Raw:
+    try:
+        return msgspec.Raw(msgspec.json.encode(job))
+    except (UnicodeError, RecursionError, msgspec.EncodeError) as error:
+        raise JobError("invalid_request", f"The request cannot be passed to a worker: {error}.") from None
+
+
+def make_app(settings: FleetSettings) -> Celery:
+    app = Celery("russet", backend="disabled", set_as_current=False, fixups=[])
+    uses_tls = settings.redis_url.startswith("rediss:")
+    app.conf.update(
+        broker_read_url=settings.redis_url,
+        broker_write_url=settings.redis_url,
+        # Left to itself, kombu accepts any certificate.
+        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if uses_tls else False,
+        broker_transport_options={
+            "ack_emulation": False,  # It would keep copies of prompts in keys that never expire.
+            "priority_steps": [0],
+            "socket_timeout": settings.silence_seconds + patience(settings),  # A job may be megabytes.
+            "socket_connect_timeout": patience(settings),
+            "health_check_interval": patience(settings),  # Finds a connection that died without a word.
+        },
+        broker_channel_error_retry=True,
+        accept_content=[SERIALIZER],
+        task_serializer=SERIALIZER,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        task_acks_late=True,
+        worker_prefetch_multiplier=16,
+        worker_enable_prefetch_count_reduction=False,
+        worker_enable_remote_control=False,
+    )
+    return app
+
+
+class TaskPublisher:
+    """Blocks, and belongs to one thread. Its connection mends itself once made."""
+
+    def __init__(self, settings: FleetSettings) -> None:
+        self._app = make_app(settings)
+        self._lifetime = max(1.0, settings.silence_seconds * 2)
+        self._producer: Producer | None = None
+        self._queues: dict[str, Queue] = {}
+
+    def warm(self) -> None:
+        """Pay for Celery's imports and the connection before the first request has to."""
+        with contextlib.suppress(Exception):  # The first job tries again, and reports.
+            self._app.amqp.router.route({}, TASK)
+            self._app.AsyncResult(TASK)
+            self._connected()
+
+    def publish(self, worker: str, gateway: str, ticket: str, job: msgspec.Raw) -> None:
+        producer = self._connected()
+        if worker not in self._queues:
+            # Once declared, its key gets an expiry with every push. With no exchange there is no binding key.
+            queue = Queue(tasks_key(worker), Exchange(""), expires=self._lifetime)
+            queue.declare(channel=producer.channel)
+            self._queues[worker] = queue
+        self._app.send_task(
+            TASK,
+            (gateway, job),
+            task_id=ticket,
+            queue=self._queues[worker],
+            producer=producer,
+            declare=[],
+            ignore_result=True,
+            argsrepr="()",  # Keeps the prompt out of headers and logs.
+            kwargsrepr="{}",
+        )
+
+    def close(self) -> None:
+        if self._producer:
+            self._producer.connection.collect()
+
+    def _connected(self) -> Producer:
+        if self._producer is None:
+            connection = self._app.connection_for_write().ensure_connection(max_retries=0)
+            self._producer = Producer(connection.channel(), auto_declare=False)
+        return self._producer
+
+
+class _EagerConsumer(Consumer):  # type: ignore[misc]
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery backs off for up to 30 s, during which the heartbeat would invite jobs in vain."""
+        return conn.ensure_connection(
+            interval_start=RECONNECT_SECONDS, interval_step=0, callback=state.maybe_shutdown
+        )
+
+
+class TaskConsumer(threading.Thread):
+    """A Celery worker beside the event loop. It calls `take(gateway, job)` from the threads of its pool."""
+
+    def __init__(self, settings: FleetSettings, address: str, take: Callable[[str, Job], object]) -> None:
+        super().__init__(name="celery", daemon=True)
+
+        def generate(gateway: str, job: msgspec.Raw) -> None:
+            take(gateway, _decode_job(job))
+
+        app = make_app(settings)
+        app.set_default()  # Where the threads of the pool look tasks up.
+        app.conf.task_queues = [Queue(tasks_key(address), no_declare=True)]
+        app.task(name=TASK, shared=False)(generate)
+        self._controller = app.WorkController(
+            hostname=f"russet@{address}",
+            pool_cls="threads",
+            concurrency=TASK_THREADS,
+            consumer_cls=_EagerConsumer,
+            without_gossip=True,
+            without_heartbeat=True,
+            without_mingle=True,
+        )
+
+    def run(self) -> None:
+        self._controller.start()
+
+    def stop(self) -> None:
+        """Blocks until no more tasks can come, or for as long as that should take."""
+        state.should_stop = 0  # The exit code; this is what Celery's own signal handler does.
+        if hub := self._controller.hub:
+            hub.call_soon(lambda: None)  # Wakes it.
+        self.join(STOP_SECONDS)

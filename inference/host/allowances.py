@@ -15,7 +15,10 @@ def plan_allowances(
     """The allowances to change now. `leaving` is what runners on their way out still hold."""
     targets, slack = _targets(budget, tenants, promised)
     if all(_is_content(tenant, targets[tenant.name], slack) for tenant in tenants):
-        return {}
+        if all(_is_content(tenant, targets[tenant.name], slack // 2) for tenant in tenants):
+            return {}  # Or every change in use would move every allowance.
+        # Only slack is uneven, which is no reason to take from replies that are about to grow.
+        targets |= {t.name: max(t.allowance, targets[t.name]) for t in tenants if t.running}
     free = budget - leaving - sum(tenant.charge for tenant in tenants)
     changes = {}
     for tenant in (*promised, *(tenant for tenant in tenants if tenant not in promised)):
@@ -62,6 +65,5 @@ def _fair_shares(amount: int, demands: Mapping[str, int]) -> dict[str, int]:
     return shares
 
 
-def _is_content(tenant: Tenant, target: int, slack: int) -> bool:
-    """Half of its slack will do, or every change in use would move every allowance."""
-    return tenant.allowance >= max(target - slack // 2, min(target, tenant.wanted))
+def _is_content(tenant: Tenant, target: int, tolerance: int) -> bool:
+    return tenant.allowance >= max(target - tolerance, min(target, tenant.wanted))

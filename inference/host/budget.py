@@ -43,10 +43,6 @@ def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
                 yield int((root / "sys/fs/cgroup" / mount / folder / name).read_text())
 
 
-def readable(size: int) -> str:
-    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / 2**20:.1f} MiB"
-
-
 def _metal_working_set() -> int | None:
     """Asked in a child, so that the host itself never loads MLX."""
     if (platform.system(), platform.machine()) != ("Darwin", "arm64"):

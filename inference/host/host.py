@@ -15,7 +15,7 @@ from inference.backend import Deliver
 from inference.checkpoints import is_folder
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
-from inference.host.budget import memory_budget, readable
+from inference.host.budget import GIB, memory_budget
 from inference.host.model import HostedModel
 from inference.host.residency import plan_residency
 from inference.host.tenants import Tenant, ceiling
@@ -47,7 +47,7 @@ class Host:
     async def start(self, deliver: Deliver) -> None:
         self._budget = await asyncio.to_thread(memory_budget, self._settings)
         self._listener = deliver
-        logger.info("Host %s has %s for models", self.name, readable(self._budget))
+        logger.info("Host %s has %.2f GiB for models", self.name, self._budget / GIB)
         self._tick()
 
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
@@ -200,11 +200,6 @@ class Host:
         leaving = sum(model.leaving.tenant().charge for model in self._models.values() if model.leaving)
         changes = plan_allowances(self._budget, tenants, promised, leaving)
         for tenant in tenants:
-            model, most = self._models[tenant.name], ceiling(self._budget, tenant, tenants)
-            if not tenant.ready and tenant.wanted > most:
-                model.fail(
-                    f"It needs {readable(tenant.wanted)}, and {self.name} can give it {readable(most)} of a "
-                    f"budget of {readable(self._budget)}. Unpin other models, or raise RUSSET_MEMORY_GB."
-                )
-            elif model.runner:
-                model.runner.allow(Allowance(changes.get(tenant.name, tenant.allowance), most))
+            if runner := self._models[tenant.name].runner:
+                size = changes.get(tenant.name, tenant.allowance)
+                runner.allow(Allowance(size, ceiling(self._budget, tenant, tenants)))

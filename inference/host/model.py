@@ -63,6 +63,7 @@ class HostedModel:
         self._failure: FailedLoad | None = None
         self._recovering = False  # The last runner died.
         self._died_loading = False
+        self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
     @property
     def jobs(self) -> int:
@@ -134,8 +135,7 @@ class HostedModel:
         elif not self.leaving and (self.held or not draining):
             spec = self._next_spec()
             if spec and not self.backing_off(spec):
-                launch = Launch(spec, self._settings, budget)
-                self.runner = Runner(launch, self._deliver, self._on_change, self.bury)
+                self._launch(Launch(spec, self._settings, budget))
         if self.runner and not self.held_back:
             self._feed(self.runner)
 
@@ -143,6 +143,7 @@ class HostedModel:
         """Unload now. The jobs that the runner has are lost, to be replayed."""
         if self.runner:
             logger.info("Unloaded %s: %s", self.name, why)
+            self._place_in_line = self.runner.waiting_since if self.runner.jobs else None
             self._deliver(self._retire().lose_jobs(f"{self.name} was unloaded: {why}.", crashed=False))
 
     def bury(self, fault: str) -> None:
@@ -150,10 +151,10 @@ class HostedModel:
         assert self.runner
         reason = f"The runner of {self.name} {fault}."
         if self.runner.pulse.status.state == "failed":
-            self.fail(self.runner.pulse.status.error)
+            self._fail(self.runner.pulse.status.error)
             return
         if self._died_loading and not self.runner.ready:
-            self.fail(reason)
+            self._fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
         restart = (
@@ -167,7 +168,7 @@ class HostedModel:
         self._died_loading = not runner.ready
         self._deliver(runner.lose_jobs(reason, crashed=True))
 
-    def fail(self, error: str) -> None:
+    def _fail(self, error: str) -> None:
         """The load has failed: tell those who wait for it, and pause before the next try."""
         runner = self._retire()
         pause = min(2 * self._failure.pause, LONGEST_RETRY_SECONDS) if self._failure else FIRST_RETRY_SECONDS
@@ -187,9 +188,14 @@ class HostedModel:
     def _next_job(self) -> Job:
         return next(iter(self.held.values()))[0]
 
+    def _launch(self, launch: Launch) -> None:
+        self.runner = Runner(launch, self._deliver, self._on_change, self.bury)
+        if self._place_in_line is not None:
+            self.runner.waiting_since, self._place_in_line = self._place_in_line, None
+
     def _review(self, runner: Runner) -> None:
         if runner.pulse.status.state == "failed":
-            self.fail(runner.pulse.status.error)
+            self._fail(runner.pulse.status.error)
             return
         if runner.ready:
             self._failure = None

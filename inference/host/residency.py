@@ -23,9 +23,7 @@ def plan_residency(budget: int, tenants: Sequence[Tenant]) -> Residency:
     unpromised = room
     for_newcomers = room
     making_room = False
-    # Loaded models go first: the ones that wait for their memory need them to finish.
-    waiters = sorted((t for t in hopeful if t.blocked), key=lambda t: (not t.busy, not t.ready, t.blocked_at))
-    for waiter in waiters:
+    for waiter in sorted((t for t in hopeful if t.blocked), key=lambda t: (not t.busy, t.waiting_since)):
         if waiter.lack <= (unpromised if waiter.ready else min(unpromised, for_newcomers)):
             plan.promised.append(waiter)
             unpromised -= waiter.lack

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from inference.backend import Deliver
 from inference.events import Accepted, Event, Lost, Started, Step
-from inference.host.budget import readable
+from inference.host.budget import GIB
 from inference.host.process import RunnerProcess
 from inference.host.tenants import Tenant
 from inference.host.watchdog import Watchdog, cpu_seconds
@@ -39,7 +41,7 @@ class Runner:
         self.pulse = Pulse(ModelStatus(name=self.spec.name, state="starting"), 0, 0, 0)
         self.ready = False
         self.used_at = self._launched_at = time.monotonic()
-        self._loading_at = self._loaded_at = self._blocked_at = self._launched_at
+        self._loading_at = self._loaded_at = self.waiting_since = self._launched_at
         self._alone: str | None = None
         self._allowance = Allowance(0, launch.memory_budget)
         self._reads = 0
@@ -55,6 +57,8 @@ class Runner:
         return self._alone not in self.jobs
 
     def submit(self, job: Job, encoded: bytes) -> None:
+        if self.ever_used and not self.jobs:
+            self.waiting_since = time.monotonic()
         self.jobs[job.ticket] = Stage.PREPARING
         self.ever_used = True
         self._alone = job.ticket if job.alone else None
@@ -101,7 +105,7 @@ class Runner:
             in_turn=self._in_turn(),
             loaded_at=self._loaded_at,
             used_at=self.used_at,
-            blocked_at=self._blocked_at,
+            waiting_since=self.waiting_since,
         )
 
     def _in_turn(self) -> bool:
@@ -131,6 +135,7 @@ class Runner:
             self.jobs[event.ticket] = Stage.QUEUED
         elif isinstance(event, Started):
             self.jobs[event.ticket] = Stage.RUNNING
+            self.waiting_since = time.monotonic()
         else:
             del self.jobs[event.ticket]
             self.used_at = time.monotonic()
@@ -140,20 +145,14 @@ class Runner:
     def _take_pulse(self, pulse: Pulse) -> None:
         before, self.pulse = self.pulse, pulse
         now = time.monotonic()
-        if not before.wanted_bytes or before.status.running:
-            self._blocked_at = now
         if not self.ready and before.status.state != "loading":
             self._loading_at = now
         if not self.ready and pulse.status.state == "ready":
             self.ready = True
             self.used_at = self._loaded_at = now
-            size, seconds = readable(pulse.status.weights_bytes), now - self._launched_at
+            gib, seconds = pulse.status.weights_bytes / GIB, now - self._launched_at
             logger.info(
-                "Loaded %s: %s in %.1f s, process %s", self.spec.name, size, seconds, self.process.pid
+                "Loaded %s: %.2f GiB in %.1f s, process %s", self.spec.name, gib, seconds, self.process.pid
             )
-        if (pulse.status, pulse.allowance, pulse.wanted_bytes) != (
-            before.status,
-            before.allowance,
-            before.wanted_bytes,
-        ):
+        if replace(pulse, step_seconds=before.step_seconds) != before:
             self._on_change()

@@ -24,7 +24,7 @@ class Tenant:
 
     loaded_at: float = 0
     used_at: float = 0
-    blocked_at: float = 0
+    waiting_since: float = 0  # When a job last started. Loading does not count, or it could be all it does.
 
     @property
     def charge(self) -> int:

@@ -1,0 +1,93 @@
+"""Drives a Host as a gateway would, and remembers all that it delivers."""
+
+import datetime
+import itertools
+from contextlib import asynccontextmanager
+
+import psutil
+
+from inference.events import LAST_EVENTS, Step
+from inference.host import Host
+from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
+from inference.settings import HostSettings
+from tests.support.waiting import eventually_async
+
+ENDLESS = 4000  # The firehose's whole script: far longer than any test lets it run.
+_numbers = itertools.count()
+
+
+def spec(folder, name="model", **fields):
+    return ModelSpec(name=name, source=str(folder), **fields)
+
+
+def job(model, tokens=3, text="script:prose", **fields):
+    return Job(
+        id=f"job-{next(_numbers)}",
+        owner="owner",
+        cache_scope="owner",
+        model=model,
+        input=Chat(messages=(Message("user", text),)),
+        sampling=Sampling(seed=0, temperature=0),
+        date=datetime.date(2026, 1, 1),
+        max_tokens=tokens,
+        **fields,
+    )
+
+
+def runners():
+    """The runner processes of this process."""
+    found = set()
+    for child in psutil.Process().children():
+        try:
+            if "inference.runner" in child.cmdline():
+                found.add(child)
+        except psutil.Error:
+            continue
+    return found
+
+
+class Client:
+    def __init__(self, host):
+        self.host = host
+        self.events = []
+        self._strangers = runners()
+
+    def submit(self, model, tokens=3, **fields):
+        submitted = job(model, tokens, **fields)
+        self.host.submit(submitted)
+        return submitted.ticket
+
+    def of(self, ticket, kind=object):
+        return [event for event in self.events if event.ticket == ticket and isinstance(event, kind)]
+
+    def state(self, name="model"):
+        return next((model.state for model in self.host.status().models if model.name == name), None)
+
+    def runners(self):
+        return runners() - self._strangers
+
+    async def runner(self, besides=None):
+        (process,) = await eventually_async(lambda: self.runners() - {besides})
+        return process
+
+    async def reaches(self, state, name="model"):
+        await eventually_async(lambda: self.state(name) == state)
+
+    async def sees(self, ticket, kind=Step):
+        await eventually_async(lambda: self.of(ticket, kind))
+
+    async def ending(self, ticket):
+        await self.sees(ticket, LAST_EVENTS)
+        (last,) = self.of(ticket, LAST_EVENTS)
+        return last
+
+
+@asynccontextmanager
+async def hosting(only_models=(), **settings):
+    client = Client(Host("mac", HostSettings(**settings), only_models))
+    await client.host.start(client.events.extend)
+    try:
+        yield client
+    finally:
+        await client.host.close()
+    assert not client.runners()

@@ -1,0 +1,38 @@
+"""Every conformance case, straight through the parser."""
+
+from random import Random
+
+import pytest
+
+from tests.conformance.check import mismatch
+from tests.conformance.scripted import read_cases
+from tests.toolcalls.replies import CONFORMANCE, TOOLS, parse, random_chunks
+
+CASES = [
+    pytest.param(family, case, id=case["id"])
+    for family, cases in read_cases([CONFORMANCE / "cases"]).items()
+    for case in cases
+]
+
+
+def parse_case(family, case, chunks):
+    schemas, request = TOOLS | case.get("schemas", {}), case.get("request", {})
+    return parse(
+        family,
+        chunks,
+        tools=None
+        if request.get("tool_choice") == "none"
+        else {name: schemas[name] for name in case["tools"]},
+        cut=case["end"] == "length",
+        prompt=case.get("prompt_suffix", ""),
+        stop=request.get("stop", ()),
+    )
+
+
+@pytest.mark.parametrize(("family", "case"), CASES)
+def test_case_gives_the_expected_reply_however_it_is_chunked(family, case):
+    output, random = case["output"], Random(case["id"])
+    reply = parse_case(family, case, [output])
+    assert mismatch(reply, case["expect"]) is None
+    for chunks in (output, *(random_chunks(output, random) for _ in range(3))):
+        assert parse_case(family, case, chunks) == reply

@@ -1,0 +1,89 @@
+"""Reads a call's arguments where they are one literal, however the model has wrapped it."""
+
+import json
+import re
+
+from toolcalls.call import Call, Outcome, Target
+from toolcalls.decoders.literal import Literal
+from toolcalls.decoders.strings import QUOTES, read_string
+from toolcalls.decoders.verbatim import pass_on
+from toolcalls.format import Notation
+from toolcalls.reader import Pipe, Reader, Step
+
+FENCE = "```"
+
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def read_arguments(reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...]) -> Step[Outcome]:
+    yield from reader.space()
+    if (yield from reader.accept(FENCE + "json", FENCE)):
+        return (yield from _enclosed(reader, notation, call, ends, FENCE))
+    if (yield from reader.at('"{"')):
+        call.repair("arguments in quotes")
+        reader.skip('"')
+        return (yield from _enclosed(reader, notation, call, ends, '"'))
+    if quote := (yield from reader.accept(*QUOTES)):
+        return (yield from _encoded(reader, quote, call))
+    return (yield from _plain(reader, notation, call.target, ends))
+
+
+def _plain(reader: Reader, notation: Notation, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
+    yield from reader.space()
+    char = yield from reader.peek()
+    if not char and reader.cut:
+        return Outcome.CUT
+    if not char or (yield from reader.at(*ends)) or (yield from reader.accept("null", "None")):
+        target.repair("no arguments")
+        target.write("{}")
+        return Outcome.COMPLETE
+    if char == "{" or (char == "(" and notation.bare_keys):
+        return (yield from Literal(reader, notation, target, ends, arguments=True).read())
+    if char == "[":
+        outcome = yield from Literal(reader, notation, target, ends).read()
+        return Outcome.CUT if outcome is Outcome.CUT else Outcome.MALFORMED
+    ended = yield from pass_on(reader, target.write, ends)
+    return Outcome.CUT if reader.cut and not ended else Outcome.MALFORMED
+
+
+def _enclosed(
+    reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...], closer: str
+) -> Step[Outcome]:
+    outcome = yield from _plain(reader, notation, call.target, (*ends, FENCE))
+    yield from reader.space()
+    yield from reader.accept(closer)
+    return outcome
+
+
+def _encoded(reader: Reader, quote: str, call: Call) -> Step[Outcome]:
+    """Reads arguments that the model has encoded as a string, decoding them as they come."""
+    start = reader.position
+    call.repair("arguments encoded as a string")
+    slips: list[str] = []
+    pipe = Pipe(lambda decoded: _whole(decoded, call, Target(call.write, slips.append)))
+
+    def decode(piece: str) -> None:
+        # Half a surrogate pair is no character, but its escape means the same one level down.
+        pipe.write(piece if _SURROGATE_ESCAPE.match(piece) else _unescape(piece))
+
+    closed = yield from read_string(reader, quote, Target(decode, slips.append))
+    outcome = pipe.close(cut=not closed)
+    for slip in sorted(set(slips)):
+        call.repair(slip, start)
+    return outcome
+
+
+def _unescape(piece: str) -> str:
+    try:
+        return str(json.loads(f'"{piece}"')) if piece.startswith("\\") else piece
+    except ValueError:  # The output ended inside the escape.
+        return piece
+
+
+def _whole(reader: Reader, call: Call, target: Target) -> Step[Outcome]:
+    outcome = yield from _plain(reader, Notation(), target, ())
+    rest: list[str] = []
+    yield from reader.rest(rest.append)
+    if stray := "".join(rest).strip():
+        call.stray(stray)
+    return outcome

@@ -1,0 +1,218 @@
+"""Rewrites one value in JSON, Python's or Gemma's notation as JSON.
+
+Valid JSON comes out exactly as it went in. Slips with one clear meaning are repaired. From the first thing
+that has none, the rest of the value is passed on as written.
+"""
+
+import re
+from enum import Enum, auto
+
+from toolcalls.call import Outcome, Target
+from toolcalls.decoders.strings import QUOTES, TRIPLE_QUOTES, escape, read_raw_string, read_string
+from toolcalls.decoders.verbatim import pass_on
+from toolcalls.format import Notation
+from toolcalls.reader import Reader, Step
+
+MAX_DEPTH = 100
+WORD = re.compile(r"[\w.+-]+")
+JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+
+_PYTHON_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9_]*)(?:\.([0-9_]*))?([eE][+-]?[0-9]+)?")
+_BARE_KEY = re.compile(r"[^:=,{}\[\]()<\"']+")
+_BARE_VALUE = re.compile(r"[^,{}\[\]()<]+")
+_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+
+
+class _Due(Enum):
+    KEY = auto()
+    COLON = auto()
+    VALUE = auto()
+    COMMA = auto()
+
+
+class Literal:
+    """Reads one value. Outside strings, any of `ends` stops it, unread.
+
+    With `arguments`, the value is a call's arguments, so its outermost round brackets make an object.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        notation: Notation,
+        target: Target,
+        ends: tuple[str, ...],
+        arguments: bool = False,
+    ) -> None:
+        self.malformed = False
+        self._reader = reader
+        self._notation = notation
+        self._target = target
+        self._ends = ends
+        self._end_initials = {end[0] for end in ends}
+        self._arguments = arguments
+        self._open: list[tuple[str, str]] = []  # Each open bracket's closer, in the notation and in JSON.
+        self._due = _Due.VALUE
+        self._may_close = False
+        self._held = ""  # A comma and whitespace, kept back until it is clear that something follows them.
+        self._in_string = False
+
+    def read(self) -> Step[Outcome]:
+        reader = self._reader
+        while self._open or self._due is not _Due.COMMA:
+            self._held += yield from reader.space()
+            char = yield from reader.peek()
+            if not char or (char in self._end_initials and (yield from reader.at(*self._ends))):
+                return self._stop_early(cut=reader.cut and not char)
+            if not (yield from self._token(char)):
+                self.malformed = True
+                self._write("")
+                closed = yield from pass_on(reader, self._target.write, self._ends, len(self._open))
+                return Outcome.CUT if reader.cut and not closed else Outcome.MALFORMED
+            if self._in_string:
+                return Outcome.CUT
+        return Outcome.COMPLETE
+
+    def _token(self, char: str) -> Step[bool]:
+        """Reads what starts with `char`. If that cannot stand here, reads nothing and returns False."""
+        if char in "}])":
+            return (yield from self._closing_bracket(char))
+        if self._due is _Due.COMMA or self._due is _Due.COLON:
+            return self._punctuation(char)
+        if char in _CLOSERS:
+            return self._opening_bracket(char)
+        if not ((yield from self._string(char)) or (yield from self._word())):
+            return False
+        self._may_close = self._due is _Due.VALUE
+        self._due = _Due.COMMA if self._may_close else _Due.COLON
+        return True
+
+    def _punctuation(self, char: str) -> bool:
+        if self._due is _Due.COMMA and char == ",":
+            self._held += char
+            self._due = _Due.KEY if self._open[-1][1] == "}" else _Due.VALUE
+        elif self._due is _Due.COLON and (char == ":" or (char == "=" and self._notation.bare_keys)):
+            self._write(":")
+            self._due = _Due.VALUE
+        else:
+            return False
+        self._reader.skip(char)
+        return True
+
+    def _opening_bracket(self, char: str) -> bool:
+        if self._due is _Due.KEY or len(self._open) == MAX_DEPTH:
+            return False
+        if char == "(" and not self._notation.python:
+            self._target.repair("round brackets")
+        is_object = char == "{" or (char == "(" and self._arguments and not self._open)
+        self._reader.skip(char)
+        self._write("{" if is_object else "[")
+        self._open.append((_CLOSERS[char], "}" if is_object else "]"))
+        self._due = _Due.KEY if is_object else _Due.VALUE
+        self._may_close = True
+        return True
+
+    def _closing_bracket(self, char: str) -> Step[bool]:
+        if not self._may_close:
+            return False
+        if not any(char == closer for closer, _ in reversed(self._open)):
+            return (yield from self._foreign_bracket(char))
+        while self._open[-1][0] != char:
+            self._target.repair("a missing bracket")
+            self._close()
+        self._close()
+        self._reader.skip(char)
+        return True
+
+    def _foreign_bracket(self, char: str) -> Step[bool]:
+        """A bracket that matches none of ours closes them all, if the call ends with it."""
+        reader, start = self._reader, self._reader.position
+        reader.skip(char)
+        yield from reader.space()
+        last = (yield from reader.at(*self._ends)) if (yield from reader.peek()) else not reader.cut
+        reader.rewind(start)
+        if last and self._ends:
+            self._close_all()
+        return not self._open
+
+    def _stop_early(self, cut: bool) -> Outcome:
+        after_value = self._due is _Due.COMMA or "," in self._held
+        if not cut and self._may_close and (after_value or (self._arguments and len(self._open) == 1)):
+            self._close_all()
+            return Outcome.COMPLETE
+        self._write("")
+        return Outcome.CUT if cut else Outcome.MALFORMED
+
+    def _close_all(self) -> None:
+        self._target.repair("a missing bracket")
+        self._held = self._held.rstrip()
+        while self._open:
+            self._close()
+
+    def _close(self) -> None:
+        if "," in self._held:
+            self._held = self._held.replace(",", "")
+            if not self._notation.python:
+                self._target.repair("a trailing comma")
+        self._write(self._open.pop()[1])
+        self._due = _Due.COMMA
+
+    def _string(self, char: str) -> Step[bool]:
+        reader, notation, target = self._reader, self._notation, self._target
+        if char in QUOTES:
+            quote = yield from reader.accept(*(TRIPLE_QUOTES if notation.python else ()), char)
+            if notation.raw_quote or (quote != '"' and not notation.python):
+                target.repair("the wrong kind of quotes")
+            body = read_string(reader, quote, target, notation.python)
+        elif notation.raw_quote and (yield from reader.accept(notation.raw_quote)):
+            body = read_raw_string(reader, notation.raw_quote, target, self._ends)
+        else:
+            return False
+        self._write('"')
+        self._in_string = not (yield from body)
+        if not self._in_string:
+            target.write('"')
+        return True
+
+    def _word(self) -> Step[bool]:
+        start = self._reader.position
+        text = yield from (self._bare_key() if self._due is _Due.KEY else self._bare_value())
+        if text:
+            self._write(text)
+        else:
+            self._reader.rewind(start)
+        return bool(text)
+
+    def _bare_key(self) -> Step[str]:
+        if not self._notation.bare_keys:
+            return ""
+        key = (yield from self._reader.span(_BARE_KEY)).strip()
+        return f'"{escape(key)}"' if key and (yield from self._reader.at(":", "=")) else ""
+
+    def _bare_value(self) -> Step[str]:
+        notation = self._notation
+        word = (yield from self._reader.span(_BARE_VALUE if notation.raw_quote else WORD)).strip()
+        if not word or JSON_SCALAR.fullmatch(word):
+            return word
+        if scalar := PYTHON_CONSTANTS.get(word) or (notation.python and _python_number(word)):
+            if not notation.python:
+                self._target.repair("a Python literal")
+            return scalar
+        if notation.raw_quote and (yield from self._reader.at(*",}])", *self._ends)):
+            self._target.repair("a string without quotes")
+            return f'"{escape(word)}"'
+        return ""
+
+    def _write(self, text: str) -> None:
+        self._target.write(self._held + text)
+        self._held = ""
+
+
+def _python_number(word: str) -> str:
+    """The JSON for a number such as `1_000`, `+2` or `.5`, or "" for any other word."""
+    if not (number := _PYTHON_NUMBER.fullmatch(word)):
+        return ""
+    sign, whole, fraction, exponent = number.groups("")
+    text = f"{sign}{whole or 0}{f'.{fraction or 0}' if '.' in word else ''}{exponent}".replace("_", "")
+    return text if JSON_SCALAR.fullmatch(text) else ""

@@ -1,0 +1,171 @@
+"""Reads arguments that are written as tags, such as `<parameter=city>Oslo</parameter>`.
+
+Nothing in such a value is escaped, so any marker may be data. What follows a marker decides.
+"""
+
+import re
+from functools import cache
+
+from toolcalls.call import Call, Outcome
+from toolcalls.decoders.arguments import read_arguments
+from toolcalls.decoders.strings import escape
+from toolcalls.decoders.typed import TypedValue
+from toolcalls.format import Format, Notation, Tags
+from toolcalls.needles import Needles
+from toolcalls.reader import Reader, Step, discard
+
+_KEY = re.compile(r"[^<>\n]+")
+
+
+class TagsDecoder:
+    """Reads from after the call's head up to its closer."""
+
+    def __init__(self, reader: Reader, tags: Tags, call: Call, format: Format) -> None:
+        self._reader = reader
+        self._tags = tags
+        self._call = call
+        self._format = format
+        self._keys: set[str] = set()
+        self._data_until = 0  # Up to here, the call's closers are known to be data.
+
+    def read(self) -> Step[Outcome]:
+        reader, call, ends = self._reader, self._call, self._format.boundaries
+        yield from reader.space()
+        if (yield from reader.at("{")):
+            call.repair("JSON in place of tags")
+            return (yield from read_arguments(reader, Notation(), call, ends))
+        outcome = Outcome.COMPLETE
+        while True:
+            unread, key = yield from self._next_key()
+            if key is None:
+                return (yield from self._close(unread, outcome))
+            if unread:
+                call.stray(unread)
+            call.write(f'{", " if self._keys else "{"}"{escape(key)}": ')
+            self._keys.add(key)
+            value_outcome = yield from self._value(key)
+            if value_outcome is Outcome.CUT:
+                return value_outcome
+            if value_outcome is Outcome.MALFORMED:
+                outcome = value_outcome
+
+    def _close(self, unread: str, outcome: Outcome) -> Step[Outcome]:
+        cut = self._reader.cut and not (yield from self._reader.peek())
+        if unread:
+            self._call.write(f", {unread}" if self._keys else unread)
+            return Outcome.CUT if cut else Outcome.MALFORMED
+        if cut:
+            return Outcome.CUT
+        self._call.write("}" if self._keys else "{}")
+        return outcome
+
+    def _next_key(self) -> Step[tuple[str, str | None]]:
+        """Reads past the next key, or up to the call's end. Returns the text on the way, and the key."""
+        reader, opener = self._reader, self._tags.key_opener
+        start = reader.position
+        while (yield from reader.until(_needles(opener, *self._format.boundaries), discard)) == opener:
+            before = reader.position
+            if (key := (yield from self._key())) is not None:
+                return reader.since(start)[: before - start].strip(), key
+        return reader.since(start).strip(), None
+
+    def _key(self) -> Step[str | None]:
+        reader, tags = self._reader, self._tags
+        if not (yield from reader.accept(tags.key_opener)):
+            return None
+        yield from reader.space()
+        key = (yield from reader.span(_KEY)).strip().strip("\"'")
+        yield from reader.space()
+        closed = (yield from reader.accept(tags.key_closer)) or (yield from reader.at(tags.value_opener))
+        return key if key and closed else None
+
+    def _value(self, key: str) -> Step[Outcome]:
+        reader, tags = self._reader, self._tags
+        if tags.value_opener and not (yield from self._value_opener()):
+            if not (yield from reader.peek()):
+                return Outcome.CUT
+            self._call.repair(f"a missing {tags.value_opener}")
+        yield from reader.accept(tags.padding)
+        value = TypedValue(self._call, self._call.schema.types(key), tags.nulls)
+        markers = (tags.value_closer, tags.key_opener, *self._format.closers)
+        needles = _needles(*markers, *(f"\n{marker}" for marker in markers))
+        while needle := (yield from reader.until(needles, value.write)):
+            start = reader.position
+            newline = yield from reader.accept("\n")
+            marker = needle.removeprefix(newline)
+            ends = yield from self._ends_value(marker, starts_line=bool(newline))
+            reader.rewind(start)
+            if not ends:
+                reader.skip(needle)
+                value.write(needle)
+            elif marker == tags.value_closer:
+                reader.skip(needle)
+                value.write(newline.removesuffix(tags.padding))
+                break
+            else:
+                self._call.repair(f"a missing {tags.value_closer}")
+                break
+        return value.close(delimited=bool(needle), cut=reader.cut)
+
+    def _value_opener(self) -> Step[bool]:
+        start = self._reader.position
+        yield from self._reader.space()
+        if (yield from self._reader.accept(self._tags.value_opener)):
+            return True
+        self._reader.rewind(start)
+        return False
+
+    def _ends_value(self, marker: str, starts_line: bool) -> Step[bool]:
+        if marker == self._tags.key_opener:
+            return (yield from self._is_expected_key(starts_line))
+        self._reader.skip(marker)
+        if marker == self._tags.value_closer:
+            return (yield from self._key_or_end_follows())
+        return (yield from self._call_ends())
+
+    def _key_or_end_follows(self) -> Step[bool]:
+        reader, format = self._reader, self._format
+        yield from reader.space()
+        if (yield from reader.at(self._tags.key_opener)):
+            key = yield from self._key()
+            return key is not None or (yield from reader.ends_within(self._tags.key_closer))
+        if (yield from reader.at(*format.closers)):
+            return True
+        if (yield from reader.accept(*format.boundaries)):  # The next call, or a mention of its opener?
+            yield from reader.space()
+            return not (yield from self._value_closer_comes())
+        return (yield from reader.ends_within(self._tags.key_opener, *format.closers))
+
+    def _is_expected_key(self, starts_line: bool) -> Step[bool]:
+        """Whether a key inside a value is the next argument, after a closer that the model left out."""
+        key = yield from self._key()
+        if key is None or key in self._keys or not self._call.schema.declares(key):
+            return False
+        return (yield from self._value_opener()) if self._tags.value_opener else starts_line
+
+    def _call_ends(self) -> Step[bool]:
+        """Whether the call's closer, just read inside a value, is meant: the value's own is then missing."""
+        reader = self._reader
+        if reader.position <= self._data_until:
+            return False
+        space = yield from reader.space()
+        char = yield from reader.peek()
+        at_markup = not char or (yield from reader.at(*self._format.boundaries))
+        in_sentence = "\n" not in space and (space or not char.isupper())
+        return bool(at_markup or not in_sentence) and not (yield from self._value_closer_comes())
+
+    def _value_closer_comes(self) -> Step[bool]:
+        """Whether the value is closed further on, or might have been had the output not been cut."""
+        reader, tags = self._reader, self._tags
+        if reader.position <= self._data_until:
+            return True
+        found = yield from reader.until(_needles(tags.value_closer, tags.key_opener), discard)
+        if found == tags.value_closer or (not found and reader.cut):
+            self._data_until = reader.position
+            return True
+        return False
+
+
+@cache
+def _needles(*markers: str) -> Needles:
+    return Needles(markers)

@@ -1,0 +1,40 @@
+"""Searches text that is still growing for any of several strings."""
+
+import re
+from collections.abc import Iterable
+
+
+class Needles:
+    """Strings to search for. The earliest wins; of two that start together, the one listed first."""
+
+    def __init__(self, needles: Iterable[str]) -> None:
+        self._by_initial: dict[str, list[str]] = {}
+        for needle in filter(None, needles):
+            self._by_initial.setdefault(needle[0], []).append(needle)
+        initials = re.escape("".join(self._by_initial))
+        self._next_initial = re.compile(f"[{initials}]" if initials else r"\A(?!)").search
+
+    def find(self, text: str, start: int, final: bool) -> tuple[int, str]:
+        """Where the first needle is, and which.
+
+        With none, the index is where text that could still become one begins: the end, if `final`.
+        """
+        while initial := self._next_initial(text, start):
+            index = initial.start()
+            needle = match(self._by_initial[text[index]], text, index, final)
+            if needle != "":
+                return index, needle or ""
+            start = index + 1
+        return len(text), ""
+
+
+def match(options: Iterable[str], text: str, index: int, final: bool) -> str | None:
+    """The first option that stands at `index`, "" if none does, or None if only more text can tell."""
+    available = len(text) - index
+    for option in options:
+        if len(option) > available:
+            if not final and option.startswith(text[index:]):
+                return None
+        elif option and text.startswith(option, index):
+            return option
+    return ""

@@ -1,0 +1,114 @@
+"""Turns what the machine reads into events: drops framing whitespace and applies stop strings."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+from toolcalls.events import CallArguments, CallStart, Content, Event, Failure, FailureKind, Reasoning
+from toolcalls.needles import Needles
+
+MAX_FAILURES = 32
+MAX_DETAIL = 160
+
+# Blank lines or a lone space. The indentation of the first line is text.
+_FRAMING_SPACE = re.compile(r"\s*\n| (?=\S)")
+
+
+class Output:
+    def __init__(self, stop: Iterable[str]) -> None:
+        self.in_reasoning = False
+        self.calls = 0
+        self.stop_string: str | None = None
+        self._events: list[Event] = []
+        self._failures = 0
+        stops = sorted(filter(None, stop), key=len)
+        self._stops = Needles(stops) if stops else None
+        self._possible_stop = ""
+        self._has_content = False
+        self._gap: list[str] | None = None  # The whitespace since a marker, until something else comes.
+        self._newlines = 0  # Those that end the reasoning so far, and may turn out to frame its closer.
+
+    def text(self, text: str) -> None:
+        """Adds to the reasoning or to the content, whichever is open."""
+        if self._gap is not None:
+            self._gap.append(text)
+            if text.isspace():
+                return
+            text, self._gap = "".join(self._gap), None
+            # Between two stretches of content, the gap is what keeps their words apart.
+            if not self._has_content and (framing := _FRAMING_SPACE.match(text)):
+                text = text[framing.end() :]
+        if self.in_reasoning:
+            self._reasoning(text)
+        else:
+            self._content(text)
+
+    def marker(self, *, reasoning: bool = False, framed: bool = True) -> None:
+        """Notes a marker, and whether reasoning follows it. If `framed`, whitespace after it may go."""
+        self._content("", final=True)
+        self.in_reasoning = reasoning
+        self._newlines = 0
+        self._gap = [] if framed else None
+
+    def call(self, name: str) -> None:
+        self.marker()
+        self._add(CallStart(self.calls, name))
+        self.calls += self.stop_string is None
+
+    def arguments(self, text: str) -> None:
+        if text and self.stop_string is None:
+            self._events.append(CallArguments(self.calls - 1, text))
+
+    def failure(self, kind: FailureKind, position: int, detail: str) -> None:
+        if self._failures < MAX_FAILURES:
+            self._failures += 1
+            printable = detail[:MAX_DETAIL].encode(errors="replace").decode()
+            self._add(Failure(kind, position, printable))
+
+    def flush(self) -> None:
+        if self._newlines:
+            self._add(Reasoning("\n" * self._newlines))
+        self.marker()
+
+    def take(self) -> list[Event]:
+        """The events since the last time, with neighbouring pieces of text joined."""
+        events, self._events = self._events, []
+        return events if len(events) < 2 else _joined(events)
+
+    def _add(self, event: Event) -> None:
+        if self.stop_string is None:
+            self._events.append(event)
+
+    def _reasoning(self, text: str) -> None:
+        if body := text.rstrip("\n"):
+            self._add(Reasoning("\n" * self._newlines + body))
+            self._newlines = 0
+        self._newlines += len(text) - len(body)
+
+    def _content(self, text: str, final: bool = False) -> None:
+        if self.stop_string is not None:
+            return
+        if text:
+            self._has_content = True
+        if self._stops:
+            text = self._possible_stop + text
+            index, stop = self._stops.find(text, 0, final)
+            text, self._possible_stop = text[:index], text[index:]
+            self.stop_string = stop or None
+        if text:
+            self._events.append(Content(text))
+
+
+def _joined(events: list[Event]) -> list[Event]:
+    joined: list[Event] = []
+    for _, group in groupby(events, type):
+        run = list(group)
+        first = run[0]
+        if len(run) == 1 or isinstance(first, CallStart | Failure):
+            joined += run
+            continue
+        text = "".join([event.text for event in run])  # type: ignore[union-attr]
+        joined.append(
+            CallArguments(first.index, text) if isinstance(first, CallArguments) else type(first)(text)
+        )
+    return joined

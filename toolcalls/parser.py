@@ -1,0 +1,67 @@
+"""The parser's public face."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from toolcalls.events import Event
+from toolcalls.format import Format, Tools
+from toolcalls.harmony import HarmonyMachine
+from toolcalls.machine import Machine
+from toolcalls.output import Output
+from toolcalls.reader import Reader
+
+_PLAIN = Format("plain")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Parser:
+    """Parses one reply. However its text is divided among calls to `feed`, the events add up to the same.
+
+    With no `format` the reply has no markers, and with no `tools` it has no calls. `prompt` is the rendered
+    prompt or its tail, which may leave the reasoning open. `stop` strings end the reply's content.
+    """
+
+    def __init__(
+        self, format: Format | None, tools: Tools | None = None, prompt: str = "", stop: Iterable[str] = ()
+    ) -> None:
+        format = format or _PLAIN
+        opener = format.reasoning_opener + format.reasoning_label
+        # Only the very end counts: anything earlier may have been typed by a user.
+        self.prompt_suffix = opener if prompt.rstrip().endswith(opener) else ""
+        self._reader = Reader()
+        self._output = Output([stop] if isinstance(stop, str) else stop)
+        if self.prompt_suffix:
+            self._output.marker(reasoning=True)
+        machine = HarmonyMachine if format.channels else Machine
+        self._run = machine(format, tools or {}, self._reader, self._output).run()
+
+    def feed(self, text: str) -> list[Event]:
+        """Takes the next piece of the model's output, and returns the events that are now certain."""
+        if self._reader.ended:
+            raise RuntimeError("This reply is finished. Make a new Parser for each reply.")
+        self._reader.add(text if text.isascii() else _SURROGATE.sub("\ufffd", text))
+        next(self._run)
+        return self._output.take()
+
+    def finish(self, cut: bool = False) -> list[Event]:
+        """Ends the reply and returns all that was held back. `cut` says that the model did not end it."""
+        if not self._reader.ended:
+            self._reader.end(cut)
+            next(self._run, None)
+            self._output.flush()
+        return self._output.take()
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that has matched, if one has. Further text is ignored: call `finish`."""
+        return self._output.stop_string
+
+    @property
+    def finish_reason(self) -> Literal["stop", "length", "tool_calls"]:
+        """Why the reply ended, once it is finished."""
+        if self.stop_string is not None:
+            return "stop"
+        if self._reader.cut:
+            return "length"
+        return "tool_calls" if self._output.calls else "stop"

@@ -1,0 +1,163 @@
+"""The little of JSON Schema that parsing needs: which types an argument may have, and whether a call fits.
+
+Schemas come from clients, so nothing here trusts their shape, runs their patterns or fetches a reference.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+Node = Mapping[str, Any]
+
+ANY_TYPE = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
+
+_TYPE_NAMES = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+}
+# Schemas that were generated from Python signatures often keep Python's names.
+_TYPE_ALIASES = {python.__name__: name for python, name in _TYPE_NAMES.items()} | {t: t for t in ANY_TYPE}
+_MAX_DEPTH = 64
+_STEPS_PER_CHARACTER = 4
+_MIN_STEPS = 2000
+
+
+class Schema:
+    """The schema of one tool's parameters."""
+
+    def __init__(self, root: object) -> None:
+        self._root = root
+        self._steps = 0
+
+    def declares(self, key: str) -> bool:
+        return any(key in _mapping(branch, "properties") for branch in self._root_branches)
+
+    def types(self, key: str) -> frozenset[str]:
+        """The types that an argument may have: all of them, if the schema does not say."""
+        roots = self._root_branches
+        if self.declares(key):
+            nodes = [_mapping(root, "properties").get(key) for root in roots]
+        else:
+            nodes = [root.get("additionalProperties") for root in roots]
+            nodes += [node for root in roots for node in _mapping(root, "patternProperties").values()]
+        return frozenset(name for node in self._branches(nodes) for name in _implied_types(node)) or ANY_TYPE
+
+    def violation(self, arguments: str) -> str | None:
+        """The first way in which a JSON object breaks the schema, if it does."""
+        self._steps = _MIN_STEPS + _STEPS_PER_CHARACTER * len(arguments)
+        try:
+            return self._check(json.loads(arguments), self._root, "arguments", 0)
+        except ValueError:  # Python refuses integers of thousands of digits.
+            return None
+
+    @cached_property
+    def _root_branches(self) -> list[Node]:
+        return list(self._branches([self._root]))
+
+    def _branches(self, nodes: list[Any]) -> Iterator[Node]:
+        """The nodes, and all that they refer to or combine, once each."""
+        seen = set()
+        while nodes:
+            node = nodes.pop()
+            if isinstance(node, Mapping) and id(node) not in seen:
+                seen.add(id(node))
+                yield node
+                nodes += [self._referent(node), node.get("then"), node.get("else")]
+                nodes += [*_list(node, "anyOf"), *_list(node, "oneOf"), *_list(node, "allOf")]
+
+    def _referent(self, node: Node) -> object:
+        reference = node.get("$ref")
+        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+            return None
+        target = self._root
+        for escaped in reference.split("/")[1:]:
+            part = unquote(escaped).replace("~1", "/").replace("~0", "~")
+            if isinstance(target, list):
+                target = {str(index): item for index, item in enumerate(target)}
+            target = target.get(part) if isinstance(target, Mapping) else None
+        return target
+
+    def _check(self, value: object, node: object, path: str, depth: int) -> str | None:
+        # What is too deep or too costly to check gets the benefit of the doubt.
+        self._steps -= 1
+        if self._steps < 0 or depth > _MAX_DEPTH:
+            return None
+        if not isinstance(node, Mapping):
+            return f"{path} is not allowed" if node is False else None
+        if fault := _own_fault(value, node):
+            return f"{path} {fault}"
+        for options in (_list(node, "anyOf"), _list(node, "oneOf")):
+            if options and all(self._check(value, option, path, depth + 1) for option in options):
+                return f"{path} fits none of its alternatives"
+        also = [(value, other, path) for other in (self._referent(node), *_list(node, "allOf")) if other]
+        for part, part_node, part_path in (*also, *_children(value, node, path)):
+            if fault := self._check(part, part_node, part_path, depth + 1):
+                return fault
+        return None
+
+
+def _own_fault(value: object, node: Node) -> str | None:
+    if value is None and node.get("nullable"):
+        return None
+    if (declared := _declared_types(node)) and not declared & types_of(value):
+        return f"must be {' or '.join(sorted(declared))}"
+    if (choices := _choices(node)) and not any(
+        c == value and types_of(c) == types_of(value) for c in choices
+    ):
+        return "is none of the allowed values"
+    if isinstance(value, dict):
+        missing = (key for key in _list(node, "required") if isinstance(key, str) and key not in value)
+        return next((f"lacks {key}" for key in missing), None)
+    return None
+
+
+def _children(value: object, node: Node, path: str) -> Iterator[tuple[object, object, str]]:
+    if isinstance(value, dict):
+        others = None if "patternProperties" in node else node.get("additionalProperties")
+        properties = _mapping(node, "properties")
+        for key, member in value.items():
+            yield member, properties.get(key, others), f"{path}.{key[:64]}"
+    elif isinstance(value, list):
+        prefix = _list(node, "prefixItems")
+        for index, item in enumerate(value):
+            yield item, prefix[index] if index < len(prefix) else node.get("items"), f"{path}[{index}]"
+
+
+def types_of(value: object) -> set[str]:
+    """The types that a decoded JSON value belongs to."""
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return {"integer", "number"}
+    return {_TYPE_NAMES.get(type(value), "object")}
+
+
+def _declared_types(node: Node) -> set[str]:
+    names = _list(node, "type") or [node.get("type")]
+    return {_TYPE_ALIASES[n.lower()] for n in names if isinstance(n, str) and n.lower() in _TYPE_ALIASES}
+
+
+def _implied_types(node: Node) -> set[str]:
+    types = _declared_types(node) or {name for choice in _choices(node) for name in types_of(choice)}
+    if not types:
+        types = {name for keyword, name in (("properties", "object"), ("items", "array")) if keyword in node}
+    return types | {"null"} if node.get("nullable") else types
+
+
+def _choices(node: Node) -> list[Any]:
+    return [node["const"]] if "const" in node else _list(node, "enum")
+
+
+def _list(node: Node, keyword: str) -> list[Any]:
+    value = node.get(keyword)
+    return value if isinstance(value, list) else []
+
+
+def _mapping(node: Node, keyword: str) -> Node:
+    value = node.get(keyword)
+    return value if isinstance(value, Mapping) else {}

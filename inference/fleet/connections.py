@@ -33,6 +33,12 @@ def location(settings: FleetSettings) -> str:
     )
 
 
+def is_exposed(settings: FleetSettings) -> bool:
+    """Whether Redis is reached over a network without a password."""
+    url = urlsplit(settings.redis_url)
+    return not url.password and url.hostname not in ("localhost", "127.0.0.1", "::1")
+
+
 def patience(settings: FleetSettings) -> float:
     """Seconds to wait for an answer before a connection is taken for broken."""
     return max(2.0, settings.silence_seconds / 2)

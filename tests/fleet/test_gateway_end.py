@@ -1,0 +1,215 @@
+"""A Fleet on a real Redis. The test speaks for the worker, to lose and repeat exactly what it likes."""
+
+import asyncio
+
+import msgspec
+import pytest
+
+from inference.events import Accepted, Done, Lost, Started
+from inference.fleet import Fleet
+from inference.fleet.link import Link
+from inference.fleet.messages import (
+    Cancel,
+    Catalog,
+    Farewell,
+    Heartbeat,
+    Load,
+    Numbered,
+    Roll,
+    Unload,
+    decode_orders,
+)
+from inference.fleet.registry import tasks_key
+from inference.problems import JobError
+from inference.settings import FleetSettings
+from inference.status import HostStatus
+from tests.fleet.jobs import MODEL, job
+from tests.support.waiting import eventually_async
+
+SILENCE = 1
+TICKET = job().ticket
+ACCEPTED, STARTED, DONE = Accepted(TICKET, 3, "r", "hermes"), Started(TICKET, 0), Done(TICKET)
+
+
+class Puppet:
+    """Beats like a worker, but takes no task and says only what it is told to."""
+
+    def __init__(self, settings):
+        self.orders = []
+        self.roll = {}
+        self.gateways = []
+        self.link = Link(
+            "workers", "puppet", settings, lambda entry: self.orders.extend(decode_orders(entry)[1])
+        )
+        self.link.start()
+        self.beating = asyncio.create_task(self.beat())
+
+    async def beat(self):
+        body = msgspec.json.encode(Heartbeat(HostStatus(name="puppet", max_jobs=2)))
+        while True:
+            self.gateways = await self.link.beat(body) or self.gateways
+            self.say(Roll(self.roll))
+            await asyncio.sleep(self.link.beat_seconds)
+
+    def say(self, *reports):
+        for gateway in self.gateways:
+            for report in reports:
+                self.link.send(gateway.address, report)
+
+
+@pytest.fixture
+def settings(own_redis):
+    return FleetSettings(redis_url=own_redis.url, silence_seconds=SILENCE)
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+async def fleet(settings, events):
+    fleet = Fleet("gateway", settings)
+    await fleet.start(events.extend)
+    yield fleet
+    await fleet.close()
+
+
+@pytest.fixture
+async def puppet(settings, fleet):
+    puppet = Puppet(settings)
+    await eventually_async(lambda: fleet.hosts() and puppet.gateways)
+    yield puppet
+    puppet.beating.cancel()
+    await puppet.link.close()
+
+
+async def ending(events):
+    await eventually_async(lambda: events and isinstance(events[-1], Done | Lost))
+    return events[-1]
+
+
+async def test_an_entry_that_is_written_twice_is_delivered_once(fleet, puppet, events):
+    fleet.submit(job())
+    puppet.say(*[Numbered(0, ACCEPTED), Numbered(1, STARTED)] * 2, Numbered(2, DONE))
+    await ending(events)
+    assert events == [ACCEPTED, STARTED, DONE]
+
+
+@pytest.mark.parametrize("next_report", [Numbered(2, DONE), Roll({TICKET: 2})])
+async def test_a_missing_event_loses_the_attempt_and_stops_it(fleet, puppet, events, next_report):
+    fleet.submit(job())
+    puppet.say(Numbered(0, ACCEPTED), next_report)
+    await ending(events)
+    assert events == [ACCEPTED, Lost(TICKET, "dropped", "Redis lost a part of the reply.")]
+    await eventually_async(lambda: Cancel(TICKET) in puppet.orders)
+
+
+@pytest.mark.parametrize("heard", [[], [Numbered(0, ACCEPTED)]], ids=["its task", "its last event"])
+async def test_an_attempt_ends_although_a_live_worker_lost(fleet, puppet, events, heard):
+    fleet.submit(job())
+    puppet.say(*heard)
+    assert (await ending(events)).cause == "dropped"
+
+
+async def test_a_job_may_wait_at_its_worker_for_longer_than_the_silence(fleet, puppet, events):
+    fleet.submit(job())
+    puppet.roll = {TICKET: 0}
+    await asyncio.sleep(2.5 * SILENCE)
+    assert events == []
+
+
+async def test_a_worker_that_fell_silent_is_not_picked_again(fleet, puppet, events):
+    fleet.submit(job())
+    puppet.beating.cancel()
+    assert "puppet stopped answering" in (await ending(events)).reason
+    with pytest.raises(JobError, match=r"No worker"):
+        fleet.submit(job("2"))
+
+
+async def test_a_farewell_hands_over_even_the_tasks_that_were_never_taken(fleet, puppet, events):
+    fleet.submit(job())
+    puppet.say(Farewell())
+    assert (await ending(events)).reason == "The worker puppet has shut down."
+    assert fleet.hosts() == []
+
+
+async def test_a_ticket_that_nobody_waits_for_is_cancelled(puppet):
+    puppet.roll = {"forgotten#1": 7}
+    await eventually_async(lambda: Cancel("forgotten#1") in puppet.orders)
+
+
+async def test_jobs_count_against_a_worker_before_its_next_heartbeat(fleet, puppet):
+    fleet.submit(job("1"))
+    fleet.submit(job("2"))
+    with pytest.raises(JobError, match="full"):
+        fleet.submit(job("3"))
+    fleet.cancel(job("1").ticket)
+    assert fleet.submit(job("3")) == "puppet"
+
+
+async def test_text_that_cannot_be_encoded_is_the_requests_fault(fleet, puppet):
+    with pytest.raises(JobError) as raised:
+        fleet.submit(job("1", "\ud800"))
+    assert raised.value.problem.code == "invalid_request"
+
+
+async def test_orders_reach_the_worker_and_an_unchanged_catalog_is_not_repeated(fleet, puppet):
+    fleet.set_catalog([MODEL])
+    fleet.load(MODEL)
+    fleet.set_catalog([MODEL])
+    fleet.unload("m")
+    await eventually_async(lambda: Unload("m") in puppet.orders)
+    assert puppet.orders[:3] == [Catalog((MODEL,)), Load(MODEL), Unload("m")]
+
+
+async def test_an_outage_longer_than_the_silence_costs_a_running_job_nothing(
+    fleet, puppet, events, own_redis
+):
+    fleet.set_catalog([MODEL])
+    fleet.submit(job())
+    puppet.say(Numbered(0, ACCEPTED))
+    await eventually_async(lambda: events and puppet.orders)
+    own_redis.stop()
+    puppet.orders.clear()
+    puppet.say(Numbered(1, STARTED), Numbered(2, DONE))
+    await asyncio.sleep(2 * SILENCE)
+    assert fleet.hosts() == []
+    with pytest.raises(JobError, match="cannot reach Redis"):
+        fleet.submit(job("2"))
+    own_redis.start()
+    await ending(events)
+    assert events == [ACCEPTED, STARTED, DONE]
+    await eventually_async(lambda: Catalog((MODEL,)) in puppet.orders)
+
+
+async def test_an_outage_without_end_does_not_hang_a_job(fleet, puppet, events, own_redis, monkeypatch):
+    monkeypatch.setattr("inference.fleet.link.OUTAGE_SILENCES", 2)
+    fleet.submit(job())
+    await eventually_async(lambda: own_redis.client.exists(tasks_key(puppet.link.address)))
+    own_redis.stop()
+    assert (await ending(events)).cause == "dropped"
+
+
+async def test_every_key_expires(fleet, puppet, own_redis):
+    fleet.submit(job())
+    await eventually_async(lambda: own_redis.client.exists(tasks_key(puppet.link.address)))
+    lifetimes = [own_redis.client.pttl(key) for key in own_redis.client.scan_iter()]
+    assert len(lifetimes) == 7
+    assert all(0 < lifetime <= 2000 * SILENCE for lifetime in lifetimes)
+
+
+@pytest.mark.parametrize(
+    ("fields", "protocol"),
+    [
+        ({"protocol": 99, "beat": 1, "body": b"\xc1 not JSON"}, 99),
+        ({"protocol": 1, "beat": 1, "body": '{"status": 5}'}, 0),
+        ({}, 0),
+    ],
+)
+async def test_a_stranger_is_listed_and_gets_no_job(fleet, own_redis, fields, protocol):
+    own_redis.client.hset("russet:workers:future", mapping={"address": "future:1"} | fields)
+    own_redis.client.sadd("russet:workers", "future")
+    assert await eventually_async(fleet.hosts) == [HostStatus(name="future", protocol=protocol)]
+    with pytest.raises(JobError, match=f"future speaks protocol {protocol}"):
+        fleet.submit(job())

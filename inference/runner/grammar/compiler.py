@@ -1,0 +1,150 @@
+"""Decides what a request demands of its reply, and compiles that once for all who ask the same."""
+
+import functools
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Literal
+
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from inference.jobs import Chat, JsonSchema, Tool
+from inference.problems import JobError
+from inference.runner.grammar.arguments import arguments_rule
+from inference.runner.grammar.constraint import Constraint, first_line
+from inference.runner.grammar.lark import Lark
+from inference.runner.grammar.layouts import Arguments, JsonArguments
+from inference.runner.grammar.reply import Demands, Schema, reply_grammar
+from inference.runner.grammar.schemas import Unenforceable, reduced
+from inference.runner.grammar.wire import Wire
+
+# The defaults bound the work for a grammar and for a token. Compiling and masking both release the GIL.
+_LIMITS = LLParserLimits(verbose_errors=False)
+_ANY_OBJECT = Schema({"type": "object"}, strict=False)
+_NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
+
+
+def constrains_calls(chat: Chat) -> bool:
+    if not chat.tools or chat.tool_choice == "none":
+        return False
+    return (
+        chat.tool_choice == "required"
+        or not chat.parallel_tool_calls
+        or chat.response_schema is not None
+        or any(tool.strict for tool in chat.tools)
+    )
+
+
+class Compiler:
+    def __init__(
+        self,
+        token_bytes: Callable[[int], bytes],
+        size: int,
+        control_ids: Collection[int],
+        eos_ids: Collection[int],
+    ) -> None:
+        self._token_bytes = token_bytes
+        self._size = size
+        self._control_ids = control_ids
+        self._eos_ids = sorted(eos_ids)
+        self._tokenizer: LLTokenizer | None = None
+        self._building = threading.Lock()
+        self._matcher = functools.lru_cache(maxsize=16)(self._compile)
+
+    def constraint(self, chat: Chat, wire: Wire, prompt: str) -> Constraint | None:
+        """At the start of the reply, or None if the request leaves the model free."""
+        if chat.response_schema is None and not constrains_calls(chat):
+            return None
+        tools = _tool_schemas(chat, wire.layout.arguments) if constrains_calls(chat) else {}
+        several_calls = chat.parallel_tool_calls and chat.required_tool is None
+        demands = Demands(tools, several_calls, _answer(chat, bool(tools)), wire.stage(prompt))
+        param = "response_format" if isinstance(demands.answer, Schema) else "tools"
+        loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
+        try:
+            try:
+                matcher = self._matcher(reply_grammar(wire, demands))
+            except Unenforceable:
+                if loosest == tools:
+                    raise
+                matcher = self._matcher(reply_grammar(wire, replace(demands, tools=loosest)))
+        except Unenforceable as error:
+            raise _refusal("The request's schemas", error, param) from None
+        return Constraint(matcher, param).copy()
+
+    def _compile(self, grammar: str) -> LLMatcher:
+        matcher = LLMatcher(self._shared_tokenizer(), grammar, log_level=0, limits=_LIMITS)
+        matcher.compute_bitmask()  # Some faults show only now.
+        if matcher.is_error():
+            raise Unenforceable(first_line(matcher.get_error()))
+        return matcher
+
+    def _shared_tokenizer(self) -> LLTokenizer:
+        with self._building:
+            if self._tokenizer is None:
+                source = SimpleNamespace(
+                    tokens=[self._token_bytes(token) for token in range(self._size)],
+                    special_token_ids=[*self._control_ids, *self._eos_ids],
+                    eos_token_id=self._eos_ids[0],
+                    bos_token_id=None,
+                )
+                self._tokenizer = LLTokenizer(TokenizerWrapper(source), eos_token=self._eos_ids)
+            return self._tokenizer
+
+
+def _answer(chat: Chat, has_tools: bool) -> Schema | Literal["text", "none"]:
+    if has_tools and chat.tool_choice == "required":
+        return "none"
+    if chat.response_schema is None:
+        return "text"
+    try:
+        return _checked(chat.response_schema, JsonArguments(), strict=True)
+    except Unenforceable as error:
+        raise _refusal("The schema of response_format", error, "response_format") from None
+
+
+def _tool_schemas(chat: Chat, style: Arguments) -> dict[str, Schema]:
+    schemas = {}
+    for index, tool in enumerate(chat.tools):
+        if chat.required_tool not in (None, tool.name):
+            continue
+        try:
+            enforced = tool.strict or chat.tool_choice == "required"
+            schemas[tool.name] = (
+                _checked(_parameters(tool), style, strict=tool.strict) if enforced else _ANY_OBJECT
+            )
+        except Unenforceable as error:
+            if tool.strict:
+                param = f"tools[{index}].function.parameters"
+                raise _refusal(f"The schema of the strict tool {tool.name!r}", error, param) from None
+            schemas[tool.name] = _ANY_OBJECT
+    if not schemas:
+        message = f"tool_choice names {chat.required_tool!r}, which is not among the tools."
+        raise JobError("invalid_request", message, "tool_choice")
+    return schemas
+
+
+def _parameters(tool: Tool) -> JsonSchema:
+    stated = {keyword for keyword, value in tool.parameters.items() if value}
+    lists_nothing = "properties" in tool.parameters or not tool.parameters
+    if lists_nothing and stated <= {"type", "title", "description", "$schema"}:
+        return _NO_ARGUMENTS
+    return {**tool.parameters, "type": "object"}
+
+
+def _checked(schema: JsonSchema, style: Arguments, *, strict: bool) -> Schema:
+    """Compiles one schema alone, to know which of a request's schemas is at fault."""
+    result = Schema(reduced(schema, strict=strict), strict)
+    for each in dict.fromkeys([JsonArguments(), style]):  # llguidance's verdict on the JSON comes first.
+        lark = Lark({})
+        try:
+            grammar = lark.text(arguments_rule(lark, each, result.reduced, strict=strict))
+        except RecursionError:
+            raise Unenforceable("its references nest too deeply") from None
+        if error := LLMatcher.validate_grammar(grammar, limits=_LIMITS):
+            raise Unenforceable(first_line(error))
+    return result
+
+
+def _refusal(subject: str, error: Unenforceable, param: str) -> JobError:
+    return JobError("invalid_request", f"{subject} cannot be enforced: {error}.", param)

@@ -1,0 +1,129 @@
+"""Reduces a client's JSON Schema to what decides validity, within limits, and with its references at hand."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from inference.jobs import JsonSchema
+
+MAX_PARTS = 10_000
+MAX_DEPTH = 40
+MAX_REFERENCES = 500
+DEFINITIONS = "#/$defs/"
+
+_ONE_SCHEMA = {"items", "additionalProperties", "additionalItems", "contains", "propertyNames", "not", "if"}
+_MANY_SCHEMAS = {"anyOf", "oneOf", "allOf", "prefixItems"}
+_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas"}
+# All else is annotation, by the specification, and that includes llguidance's own `x-guidance`.
+_ASSERTIONS = {
+    *("type", "enum", "const", "required", "minProperties", "maxProperties", "dependentRequired"),
+    *("minItems", "maxItems", "uniqueItems", "minLength", "maxLength", "pattern", "format", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "dependencies"),
+    *("unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef"),
+}
+_JOINS = {"anyOf", "oneOf", "allOf", "$ref"}
+_NEED_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties", *_JOINS}
+_FORMATS_WITHOUT_RULES = {"password", "binary", "path", "file-path", "directory-path"}
+
+
+class Unenforceable(Exception):
+    """The message says why, to the schema's author."""
+
+
+def reduced(schema: JsonSchema, *, strict: bool) -> JsonSchema:
+    """Every `$ref` of the result names an entry of its own `$defs`. Nothing is ever fetched."""
+    reducer = _Reducer(schema, strict)
+    result = reducer.reduce(schema)
+    definitions: JsonSchema = {}
+    while len(definitions) < len(reducer.targets):  # Each may bring more.
+        target, joined = reducer.targets[len(definitions)]
+        definitions[str(len(definitions))] = reducer.reduce(target, joined=joined)
+    return {**result, "$defs": definitions} if definitions else dict(result)
+
+
+class _Reducer:
+    def __init__(self, root: JsonSchema, strict: bool) -> None:
+        self._root = root
+        self._strict = strict
+        self._parts = 0
+        self._numbers: dict[tuple[str, bool], int] = {}
+        self.targets: list[tuple[Any, bool]] = []
+
+    def reduce(self, schema: Any, depth: int = 0, *, joined: bool = False) -> Any:
+        """`joined` says that other schemas describe the same value."""
+        self._parts += 1
+        if self._parts > MAX_PARTS or depth > MAX_DEPTH:
+            raise Unenforceable(f"it has more than {MAX_PARTS} subschemas or {MAX_DEPTH} levels")
+        if isinstance(schema, bool):
+            return schema
+        if not isinstance(schema, dict):
+            raise Unenforceable(f"a subschema must be an object, and one is {str(schema)[:40]!r}")
+        joins = len(schema.keys() & _JOINS)
+        crowded = joined or joins > 1 or bool(joins and schema.keys() & {"properties", "required"})
+        result: JsonSchema = {}
+        for keyword, value in schema.items():
+            result |= self._keyword(keyword, value, depth + 1, crowded)
+        if not joined and _lists_all_its_keys(result):
+            # Allowed or not, invented keys help nobody, and a weak model never stops inventing them.
+            result["additionalProperties"] = False
+        return result
+
+    def _keyword(self, keyword: str, value: Any, depth: int, crowded: bool) -> JsonSchema:
+        if keyword == "$ref":
+            return self._reference(value, crowded)
+        if keyword in _MANY_SCHEMAS or (keyword == "items" and isinstance(value, list)):
+            _expect(keyword, value, list)
+            joined = keyword in _JOINS and (crowded or (keyword == "allOf" and len(value) > 1))
+            parts = [self.reduce(part, depth, joined=joined) for part in value]
+            return {"prefixItems" if keyword == "items" else keyword: parts}
+        if keyword in _NAMED_SCHEMAS:
+            _expect(keyword, value, dict)
+            return {keyword: {name: self.reduce(part, depth, joined=crowded) for name, part in value.items()}}
+        if keyword in _ONE_SCHEMA:
+            return {keyword: self.reduce(value, depth)}
+        says_nothing = (keyword == "uniqueItems" and not value) or (
+            keyword == "format" and str(value) in _FORMATS_WITHOUT_RULES
+        )
+        return {keyword: value} if keyword in _ASSERTIONS and not says_nothing else {}
+
+    def _reference(self, reference: Any, joined: bool) -> JsonSchema:
+        key = (str(reference), joined)
+        if key not in self._numbers:
+            try:
+                target = _resolve(key[0], self._root)
+            except Unenforceable:
+                if self._strict:
+                    raise
+                return {}
+            if len(self.targets) == MAX_REFERENCES:
+                raise Unenforceable(f"it refers to more than {MAX_REFERENCES} definitions")
+            self._numbers[key] = len(self.targets)
+            self.targets.append((target, joined))
+        return {"$ref": f"{DEFINITIONS}{self._numbers[key]}"}
+
+
+def _resolve(reference: str, root: JsonSchema) -> Any:
+    if reference != "#" and not reference.startswith("#/"):
+        raise Unenforceable(
+            f"$ref {reference[:200]!r} is never fetched: only '#/...' within the schema works"
+        )
+    target: Any = root
+    try:
+        for step in unquote(reference).split("/")[1:]:
+            target = target[
+                int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
+            ]
+    except (LookupError, TypeError, ValueError):
+        raise Unenforceable(f"$ref {reference[:200]!r} points at nothing") from None
+    return target
+
+
+def _lists_all_its_keys(schema: JsonSchema) -> bool:
+    properties, required = schema.get("properties"), schema.get("required", [])
+    if not properties or schema.keys() & _NEED_MORE_KEYS or not isinstance(required, list):
+        return False
+    return all(isinstance(name, str) and name in properties for name in required)
+
+
+def _expect(keyword: str, value: Any, kind: type[list[Any] | dict[str, Any]]) -> None:
+    if not isinstance(value, kind):
+        raise Unenforceable(f"{keyword!r} must be {'an array' if kind is list else 'an object'}")

@@ -1,0 +1,37 @@
+"""How one model frames its replies: its format, and which of the format's markers are tokens."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from inference.runner.grammar.layouts import LAYOUTS, Layout
+from toolcalls import Format
+
+# Where a prompt leaves the model: at the start of its reply, inside its reasoning, or past any reasoning.
+Stage = Literal["start", "reasoning", "answer"]
+
+
+@dataclass(frozen=True)
+class Wire:
+    format: Format
+    control_ids: Mapping[str, int]
+    reasons: bool  # Whether the model knows the format's reasoning. One that does not would never close it.
+
+    @property
+    def layout(self) -> Layout:
+        """A format without a layout is only ever asked to frame an answer, which any layout does."""
+        return LAYOUTS.get(self.format.name, LAYOUTS["hermes"])
+
+    @property
+    def reasoning_tags(self) -> tuple[str, str]:
+        """Both are empty if the format has no reasoning."""
+        return self.format.reasoning_opener + self.format.reasoning_label, self.format.reasoning_closer
+
+    def stage(self, prompt: str) -> Stage:
+        opener, closer = self.reasoning_tags
+        channels, end = self.layout.channels, prompt.rstrip()
+        if opener and end.endswith(opener):
+            return "reasoning"
+        return (
+            "answer" if not self.reasons or end.endswith(channels.answer if channels else closer) else "start"
+        )

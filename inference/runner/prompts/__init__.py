@@ -1,0 +1,9 @@
+"""From a job to the tokens that a model reads, and from the tokens that it writes back to text.
+
+Nothing here touches MLX arrays, so all of it may run on threads beside the one that does.
+"""
+
+from inference.runner.prompts.prompter import Prompt, Prompter
+from inference.runner.prompts.vocabulary import Detokenizer
+
+__all__ = ["Detokenizer", "Prompt", "Prompter"]

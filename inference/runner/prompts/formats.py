@@ -1,0 +1,67 @@
+"""Chooses the format in which a model's replies are parsed."""
+
+import importlib
+import pkgutil
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from mlx_lm import tokenizer_utils, tool_parsers
+
+from inference.runner.prompts.vocabulary import Vocabulary
+from toolcalls import FORMATS, Format, buffering_format, detect_format
+from toolcalls.format import Tools
+
+PLAIN = "plain"
+
+
+def native_format(
+    override: str | None, configured: str | None, template: str, vocabulary: Vocabulary
+) -> Format | None:
+    """Ours where we have one, else mlx-lm's. None if the model was taught no format that either knows."""
+    if override == PLAIN:
+        return None
+    if override in FORMATS:
+        return FORMATS[override]
+    if override:
+        return _borrowed(override, vocabulary)
+    if detected := detect_format(template, vocabulary.ids):
+        return detected
+    name = configured or tokenizer_utils._infer_tool_parser(_as_tokenizer(vocabulary, template))
+    return (FORMATS.get(name) or _borrowed(name, vocabulary)) if name else None
+
+
+def plain_format(vocabulary: Vocabulary) -> Format:
+    """What the plain instruction asks for: Hermes's calls, which most models have seen somewhere."""
+    hermes = FORMATS["hermes"]
+    opener, closer = _reasoning_tags(vocabulary) or (hermes.reasoning_opener, hermes.reasoning_closer)
+    return replace(hermes, reasoning_opener=opener, reasoning_closer=closer)
+
+
+def _borrowed(name: str, vocabulary: Vocabulary) -> Format:
+    known = [module.name for module in pkgutil.iter_modules(tool_parsers.__path__)]
+    if name not in known:
+        choices = ", ".join(sorted({*FORMATS, *known, PLAIN}))
+        raise ValueError(f"There is no tool format {name!r}. Choose one of {choices}.")
+    module = importlib.import_module(f"{tool_parsers.__name__}.{name}")
+
+    def parse(text: str, tools: Tools) -> list[tuple[str, dict[str, Any]]]:
+        declared = [{"type": "function", "function": {"name": k, "parameters": v}} for k, v in tools.items()]
+        found = module.parse_tool_call(text, declared)
+        return [(call["name"], call["arguments"]) for call in (found if isinstance(found, list) else [found])]
+
+    return buffering_format(
+        name, module.tool_call_start, module.tool_call_end, parse, _reasoning_tags(vocabulary)
+    )
+
+
+def _reasoning_tags(vocabulary: Vocabulary) -> tuple[str, str] | None:
+    opener, closer, *_ = tokenizer_utils._infer_thinking(_as_tokenizer(vocabulary))
+    return (opener, closer) if opener else None
+
+
+def _as_tokenizer(vocabulary: Vocabulary, template: str = "") -> Any:
+    """All that mlx-lm asks of a tokenizer here, without building the vocabulary again at each question."""
+    return SimpleNamespace(
+        chat_template=template, get_vocab=lambda: vocabulary.ids, encode=lambda *_, **__: ()
+    )

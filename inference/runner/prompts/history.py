@@ -1,0 +1,162 @@
+"""Reshapes any history that a client may send into one that the model's template accepts.
+
+No step drops text. Each decides from a message and its neighbours alone, so that adding a turn leaves
+the earlier ones as they were, and the prefix cache keeps working.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from inference.jobs import Message, ToolCall
+from inference.runner.grammar import Layout
+from inference.runner.prompts.habits import CallIds, Habits
+from inference.runner.prompts.spelling import arguments_mapping
+
+# What stands in for a turn that a template demands and that nobody took.
+FILLERS = {"user": Message("user", "Continue."), "assistant": Message("assistant", "OK.")}
+
+# A message, and the results that answer its calls.
+Exchange = tuple[Message, list[Message]]
+
+
+def adapt(messages: Sequence[Message], habits: Habits, layout: Layout) -> list[Message]:
+    exchanges = _with_fitting_ids(_exchanges(messages), habits.call_ids)
+    flat = [message for exchange in exchanges for message in _unfold(*exchange, habits, layout)]
+    return _in_turns(_with_system_placed(flat, habits), habits)
+
+
+def _exchanges(messages: Sequence[Message]) -> list[Exchange]:
+    """Pairs each result with a call just before it: by id, or else by order. A stray result stands alone."""
+    exchanges: list[Exchange] = []
+    for message in messages:
+        if message.role == "tool" and exchanges and len(exchanges[-1][1]) < len(exchanges[-1][0].tool_calls):
+            exchanges[-1][1].append(message)
+        else:
+            exchanges.append((message, []))
+    return [(_calls_in_order_of(results, message), results) for message, results in exchanges]
+
+
+def _calls_in_order_of(results: list[Message], message: Message) -> Message:
+    """Many templates show no ids, so that only the order says which result belongs to which call."""
+    if not results:
+        return message
+    waiting = list(message.tool_calls)
+    matched = [_take(waiting, result.tool_call_id) for result in results]
+    return replace(message, tool_calls=(*[call or waiting.pop(0) for call in matched], *waiting))
+
+
+def _take(calls: list[ToolCall], call_id: str | None) -> ToolCall | None:
+    return next((calls.pop(index) for index, call in enumerate(calls) if call.id == call_id), None)
+
+
+def _with_fitting_ids(exchanges: Iterable[Exchange], shape: CallIds) -> Iterator[Exchange]:
+    count = 0
+    earlier: dict[str | None, ToolCall] = {}
+    for message, results in exchanges:
+        if message.role == "tool":
+            stray = ToolCall(message.tool_call_id or "", message.name or "tool", "")
+            stray = earlier.get(stray.id) or replace(stray, id=_fitting_id(stray, count, shape))
+            message = _answering(stray, message)
+        if message.tool_calls:
+            calls: dict[str, ToolCall] = {}
+            for call in message.tool_calls:
+                call_id = _fitting_id(replace(call, id="") if call.id in calls else call, count, shape)
+                calls[call_id] = earlier[call.id] = replace(call, id=call_id)
+                count += 1
+            message = replace(message, tool_calls=tuple(calls.values()))
+        yield message, list(map(_answering, message.tool_calls, results))
+
+
+def _fitting_id(call: ToolCall, number: int, shape: CallIds) -> str:
+    if shape == "numbered":
+        return f"functions.{call.name}:{number}"
+    if call.id and (shape == "any" or (len(call.id) == 9 and call.id.isalnum())):
+        return call.id
+    return hashlib.sha256(f"{call.id}:{number}".encode()).hexdigest()[:9]
+
+
+def _answering(call: ToolCall, result: Message) -> Message:
+    return replace(result, tool_call_id=call.id, name=call.name)
+
+
+def _unfold(message: Message, results: list[Message], habits: Habits, layout: Layout) -> Iterator[Message]:
+    if message.role == "tool":
+        yield message if habits.results_without_calls else _results_as_text([message])
+    elif not message.tool_calls:
+        if message.role != "assistant" or message.content or habits.empty_assistant:
+            yield message
+    elif not habits.calls:
+        written = layout.write([(call.name, arguments_mapping(call)) for call in message.tool_calls])
+        yield replace(message, content=_joined(message.content, written), tool_calls=())
+        yield from _shown_results(results, habits)
+    else:
+        yield from _native_calls(message, results, habits)
+
+
+def _native_calls(message: Message, results: list[Message], habits: Habits) -> Iterator[Message]:
+    if message.content and not habits.text_beside_calls:
+        yield replace(message, reasoning="", tool_calls=())
+        message = replace(message, content="")
+    if habits.several_calls:
+        yield message
+        yield from _shown_results(results, habits)
+        return
+    for index, call in enumerate(message.tool_calls):
+        yield replace(Message("assistant") if index else message, tool_calls=(call,))
+        yield from _shown_results(results[index : index + 1], habits)
+
+
+def _shown_results(results: list[Message], habits: Habits) -> list[Message]:
+    return results if habits.results or not results else [_results_as_text(results)]
+
+
+def _results_as_text(results: list[Message]) -> Message:
+    return Message("user", _joined(*(f"Result of {result.name}:\n{result.content}" for result in results)))
+
+
+def _with_system_placed(messages: list[Message], habits: Habits) -> list[Message]:
+    """A system message that the template will not take where it stands becomes the user's, in that place."""
+    leading = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
+    rest = [
+        replace(message, role="user") if message.role == "system" and not habits.late_system else message
+        for message in messages[leading:]
+    ]
+    if not leading:
+        return rest
+    system = replace(messages[0], content=_joined(*(message.content for message in messages[:leading])))
+    if habits.first_system and (rest or habits.no_user):
+        return [system, *rest]
+    if rest and rest[0].role == "user":
+        return [replace(rest[0], content=_joined(system.content, rest[0].content)), *rest[1:]]
+    return [replace(system, role="user"), *rest]
+
+
+def _in_turns(messages: list[Message], habits: Habits) -> list[Message]:
+    """Templates that demand turns count neither system messages, nor calls, nor results."""
+    ordered: list[Message] = []
+    speaker = None
+    has_user = any(message.role == "user" for message in messages)
+    opens_with_user = not (habits.assistant_first and (has_user or habits.no_user))
+    for message in messages:
+        if speaker is None and message.role in ("assistant", "tool") and opens_with_user:
+            ordered.append(FILLERS[speaker := "user"])
+        if message.role in FILLERS and not message.tool_calls:
+            if message.role == speaker and not habits.any_order:
+                if ordered[-1].role == speaker and not ordered[-1].tool_calls:
+                    message = _merged(ordered.pop(), message)
+                else:
+                    ordered.append(FILLERS["user" if speaker == "assistant" else "assistant"])
+            speaker = message.role
+        ordered.append(message)
+    return ordered or [FILLERS["user"]]
+
+
+def _merged(first: Message, second: Message) -> Message:
+    content, reasoning = _joined(first.content, second.content), _joined(first.reasoning, second.reasoning)
+    return replace(first, content=content, reasoning=reasoning)
+
+
+def _joined(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)

@@ -1,0 +1,145 @@
+"""One model's language: its tokenizer, its template and its tool format, put together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from mlx_lm.utils import _tokenizer_defaults
+from transformers import AutoTokenizer
+
+from inference.jobs import Chat, Job, ModelSpec, RawPrompt
+from inference.problems import JobError
+from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Wire, constrains_calls
+from inference.runner.prompts import formats, raw
+from inference.runner.prompts.chat import ChatRenderer, Rendered
+from inference.runner.prompts.encoder import Encoder, is_huge
+from inference.runner.prompts.guard import Guard
+from inference.runner.prompts.habits import probe
+from inference.runner.prompts.template import Template
+from inference.runner.prompts.vocabulary import Detokenizer, Vocabulary, find_eos_ids
+from toolcalls import Format, Parser
+
+_TAIL = 200  # More than any parser needs to see of a prompt.
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    parser: Callable[[], Parser]  # Gives a fresh one, for each choice.
+    constraint: Callable[[], Constraint | None] = lambda: None  # So does this.
+    boundaries: tuple[int, ...] = ()  # Ascending lengths of the prefixes that later prompts may share.
+
+
+class Prompter:
+    """Safe to use from several threads at once."""
+
+    def __init__(self, folder: Path, spec: ModelSpec) -> None:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
+        defaults = _tokenizer_defaults(folder) or {}
+        stated = tokenizer.init_kwargs
+        python_template = None if tokenizer.chat_template else defaults.get("chat_template_type")
+        template = Template(tokenizer, spec.chat_template, stated.get("chat_template_type", python_template))
+        self._template = template
+        self._vocabulary = vocabulary = Vocabulary(tokenizer, template.source)
+        self._encoder = Encoder(tokenizer)
+        self._guard = Guard(vocabulary.control_ids)
+
+        self.vocabulary_size = vocabulary.size
+        self.token_bytes = vocabulary.token_bytes
+        self.eos_ids = find_eos_ids(folder, tokenizer, vocabulary, template.source).union(
+            defaults.get("eos_token_ids", ())
+        )
+        self._compiler = Compiler(
+            self.token_bytes, vocabulary.size, vocabulary.control_ids.values(), self.eos_ids
+        )
+
+        habits = probe(template)
+        parser_type = stated.get("tool_parser_type", defaults.get("tool_parser_type"))
+        native = formats.native_format(spec.tool_format, parser_type, template.source, vocabulary)
+        # The template's own way with tools would contradict the plain instruction.
+        as_text = replace(habits, tools=False, calls=False, results=False, results_without_calls=False)
+        self._plain = ChatRenderer(
+            template, as_text, self._wire(formats.plain_format(vocabulary)), self._guard
+        )
+        self._usual = self._plain
+        if native and (native.name in LAYOUTS or (habits.tools and habits.calls)):
+            self._usual = ChatRenderer(template, habits, self._wire(native), self._guard)
+        self.tool_format = self._usual.wire.format.name
+
+    def detokenizer(self) -> Detokenizer:
+        return Detokenizer(self._vocabulary)
+
+    def prepare(self, job: Job, context_length: int) -> Prompt:
+        if isinstance(job.input, RawPrompt):
+            return self._prepare_raw(job, job.input, context_length)
+        return self._prepare_chat(job, job.input, context_length)
+
+    def _prepare_raw(self, job: Job, prompt: RawPrompt, limit: int) -> Prompt:
+        if isinstance(prompt.prompt, str):
+            text = prompt.prompt
+            if prompt.suffix:
+                text = raw.gap_text(text, prompt.suffix, self._vocabulary, self._guard)
+            self._encoder.refuse_if_huge([text], limit)
+            tokens = self._encoder.encode(text, add_special_tokens=True)
+        else:
+            tokens = raw.checked_ids(prompt, self._vocabulary)
+        if not tokens:
+            raise JobError("invalid_request", "The prompt is empty. Give some text to continue.", "prompt")
+        _check_room(job, len(tokens), limit)
+        return Prompt(tokens, partial(Parser, None, stop=job.stop))
+
+    def _prepare_chat(self, job: Job, chat: Chat, limit: int) -> Prompt:
+        if not job.count_only:
+            _check_room(job, len(chat.messages), limit)  # Each takes a token at least.
+            self._encoder.refuse_if_huge([message.content for message in chat.messages], limit)
+        # Only our own formats have grammars.
+        can_constrain = self.tool_format in LAYOUTS or not constrains_calls(chat)
+        renderer = self._usual if can_constrain else self._plain
+        rendered = renderer.render(chat, job.date)
+        tokens, boundaries = self._tokens(job, rendered, limit)
+        tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
+        stop = (*job.stop, *self._template.stop)
+        parser = partial(Parser, renderer.wire.format, tools, rendered.parsers_prompt[-_TAIL:], stop)
+        constraint = None if job.count_only else self._constraint(chat, renderer.wire, rendered)
+        return Prompt(tokens, parser, constraint.copy if constraint else lambda: None, boundaries)
+
+    def _tokens(self, job: Job, rendered: Rendered, limit: int) -> tuple[list[int], tuple[int, ...]]:
+        text = rendered.opening + rendered.prefill
+        if job.count_only and is_huge(len(text), limit):
+            return self._encoder.encode_in_chunks(text), ()
+        self._encoder.refuse_if_huge([text], limit)
+        tokens, counts = self._encoder.encode_with_cuts(text, rendered.cuts)
+        if not tokens:
+            raise JobError("invalid_request", "The model's chat template made an empty prompt.", "messages")
+        _check_room(job, len(tokens), limit)
+        # The last token is never cached: the model must read it to begin its reply.
+        return tokens, tuple(sorted({min(count, len(tokens) - 1) for count in counts} - {0}))
+
+    def _constraint(self, chat: Chat, wire: Wire, rendered: Rendered) -> Constraint | None:
+        constraint = self._compiler.constraint(chat, wire, rendered.opening[-_TAIL:])
+        if constraint and rendered.prefill:
+            try:
+                for token in self._encoder.encode_continuation(rendered.prefill):
+                    constraint.advance(token)
+            except JobError:
+                message = (
+                    "The final assistant message does not begin a reply that the request's schemas allow."
+                )
+                raise JobError("invalid_request", message, "messages") from None
+        return constraint
+
+    def _wire(self, format: Format) -> Wire:
+        control_ids = self._vocabulary.control_ids
+        markers = "".join(format.markers)
+        reasons = any(format.reasoning_opener.startswith(text) for text in control_ids)
+        return Wire(
+            format,
+            {text: token for text, token in control_ids.items() if text in markers},
+            reasons or bool(format.reasoning_opener and format.reasoning_opener in self._template.source),
+        )
+
+
+def _check_room(job: Job, length: int, limit: int) -> None:
+    if length >= limit and not job.count_only:
+        raise JobError.context_overflow(length, limit)

@@ -1,0 +1,90 @@
+"""Renders a model's chat template, whether it is Jinja or Python."""
+
+import datetime
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+from inference.problems import JobError
+from inference.runner.prompts.guard import unguard
+
+Json = dict[str, Any]
+
+# For a model that has no template. Its replies must be cut where it goes on to write the user's turn.
+TRANSCRIPT = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ message.role | capitalize }}: {{ message.content }}\n\n"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+TRANSCRIPT_STOP = "\nUser:"
+
+RESERVED = frozenset(
+    {
+        *("chat_template", "messages", "conversation", "tools", "custom_tools", "documents", "self"),
+        *("add_generation_prompt", "continue_final_message", "sanitize_control_tokens", "tokenize"),
+        *("tokenizer_kwargs", "padding", "truncation", "max_length", "return_tensors", "return_dict"),
+        *("return_assistant_tokens_mask", "bos_token", "eos_token"),
+        *("raise_exception", "strftime_now", "namespace", "range", "dict", "cycler", "joiner", "lipsum"),
+    }
+)
+
+
+class TemplateRefusal(Exception):
+    """The template raised. The message is its reason."""
+
+
+class Template:
+    def __init__(self, tokenizer: Any, override: str | None, python_module: str | None) -> None:
+        self._special_tokens = {name: str(text) for name, text in tokenizer.special_tokens_map.items()}
+        self._in_python = None if override else _python_renderer(tokenizer, python_module)
+        sources = override or tokenizer.chat_template or ("" if self._in_python else TRANSCRIPT)
+        if isinstance(sources, str):
+            sources = {"default": sources}
+        default = sources.get("default") or next(iter(sources.values()))
+        self.source: str = sources.get("tool_use", default)
+        self.stop = (TRANSCRIPT_STOP,) if self.source == TRANSCRIPT else ()
+        self._without_tools = _compile_jinja_template(default)
+        self._with_tools = _compile_jinja_template(self.source)
+
+    def check_variables(self, variables: Mapping[str, Any]) -> None:
+        for name in variables:
+            if name in RESERVED or name in self._special_tokens:
+                message = (
+                    f"chat_template_kwargs cannot set {name!r}, which is the server's to set. Remove it."
+                )
+                raise JobError("invalid_request", message, f"chat_template_kwargs.{name}")
+
+    def render(
+        self,
+        messages: list[Json],
+        tools: list[Json] | None,
+        variables: Mapping[str, Any],
+        date: datetime.date,
+        *,
+        add_generation_prompt: bool = True,
+    ) -> str:
+        arguments = {**variables, "tools": tools, "add_generation_prompt": add_generation_prompt}
+        try:
+            if self._in_python:
+                return self._in_python(messages, **arguments)
+            template = self._with_tools if tools else self._without_tools
+            fixed = {"messages": messages, "documents": None, "strftime_now": date.strftime}
+            return str(template.render(arguments | self._special_tokens | fixed))
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise TemplateRefusal(unguard(str(error))[:500] or type(error).__name__) from error
+
+
+def _python_renderer(tokenizer: Any, module: str | None) -> Callable[..., str] | None:
+    if module:
+        render: Callable[..., str] = importlib.import_module(
+            f"mlx_lm.chat_templates.{module}"
+        ).apply_chat_template
+        return render
+    if type(tokenizer).apply_chat_template is PreTrainedTokenizerBase.apply_chat_template:
+        return None
+    return lambda messages, **arguments: str(
+        tokenizer.apply_chat_template(messages, tokenize=False, **arguments)
+    )

@@ -1,0 +1,1 @@
+"""The child process that holds one model. Only this package imports MLX and the tokenizers."""

@@ -1,0 +1,96 @@
+"""`python -m inference.runner FD`: a runner's life, from Launch to the batch loop.
+
+The main thread does all MLX work, because arrays belong to the thread that made them. One more thread reads
+orders, one sends pulses, and a few prepare prompts. Slow imports come late, so that pulses start at once.
+"""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+from inference.checkpoints import SourceError
+from inference.pipe import Launch
+from inference.runner import cpu
+from inference.runner.channel import Channel
+from inference.runner.checkpoint import Checkpoint
+from inference.runner.inbox import Inbox
+from inference.runner.intake import Intake
+from inference.runner.memory import LoadError, wait_for_room
+from inference.runner.vitals import Vitals
+
+if TYPE_CHECKING:
+    from inference.runner.engine import Engine
+
+logger = logging.getLogger("inference.runner")
+
+# A thread that renders a huge prompt keeps the GIL this long whenever the batch loop lets go of it.
+GIL_SWITCH_SECONDS = 0.0005
+
+
+def start(launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals) -> "Engine":
+    cpu.load_fast_blas()
+    checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
+
+    from inference.runner.prompts import Prompter
+
+    prompter = Prompter(checkpoint.folder, launch.model)
+    intake.open(checkpoint, prompter)
+    vitals.update(tool_format=prompter.tool_format, context_length=checkpoint.context_length)
+
+    from inference.runner.engine import Engine
+    from inference.runner.model import Model, plan_weights
+
+    weights = plan_weights(checkpoint, launch.memory_budget)
+    wait_for_room(weights.bytes, launch.memory_budget, inbox, vitals)
+    vitals.update(state="loading")
+    model = Model.load(checkpoint, weights, launch.memory_budget)
+    engine = Engine(model, launch.settings, inbox, vitals, channel.send)
+    gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
+    vitals.update(state="ready", weights_bytes=model.weights_bytes)
+    return engine
+
+
+def one_line(error: Exception) -> str:
+    text = " ".join(str(error).split())[:500]
+    return text if isinstance(error, SourceError | LoadError) else f"{type(error).__name__}: {text}"
+
+
+def main() -> None:
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.SIG_IGN)  # The host drains first, then closes the socket.
+    sys.setswitchinterval(GIL_SWITCH_SECONDS)
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    launch, _ = channel.receive()
+    assert isinstance(launch, Launch)
+    inbox = Inbox()
+    intake = Intake(inbox, channel.send)
+    vitals = Vitals(launch.model.name, inbox, channel.send)
+    threading.excepthook = lambda crash: die(crash.exc_value)
+    threading.Thread(target=vitals.beat, name="pulse", daemon=True).start()
+    threading.Thread(target=intake.listen, args=[channel], name="orders", daemon=True).start()
+    try:
+        engine = start(launch, channel, inbox, intake, vitals)
+    except Exception as error:
+        logger.debug("Cannot load %s", launch.model.name, exc_info=True)
+        vitals.update(state="failed", error=one_line(error))
+        os._exit(1)
+    try:
+        while True:
+            engine.turn()
+    except Exception as error:
+        die(error)
+
+
+def die(error: BaseException | None) -> None:
+    """Nothing can be trusted after an error that belongs to no one job. The host replays them all."""
+    logger.critical("The runner cannot go on", exc_info=error)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

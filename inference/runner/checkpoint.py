@@ -1,0 +1,105 @@
+"""What a model's files say about it, read without loading the weights."""
+
+import hashlib
+import json
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+from inference import checkpoints
+from inference.jobs import ModelSpec
+
+CONTEXT_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "max_sequence_length",
+    "max_context_length",
+    "model_max_length",
+    "seq_length",
+)
+UNSTATED_CONTEXT_LENGTH = 32_768  # Recurrent models have no limit of their own.
+ADAPTER_WEIGHTS = "adapters.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: ModelSpec
+    folder: Path
+    adapter: Path | None
+    revision: str
+    context_length: int
+    sampling_defaults: dict[str, float]
+
+    @classmethod
+    def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None) -> Self:
+        folder = checkpoints.fetch_model(spec.source, with_code=spec.trust_remote_code, progress=progress)
+        adapter = _fetch_adapter(spec.adapter, progress) if spec.adapter else None
+        return cls(
+            spec=spec,
+            folder=folder,
+            adapter=adapter,
+            revision=checkpoints.revision(folder) + (f"+{_digest(adapter)}" if adapter else ""),
+            context_length=_context_length(json.loads((folder / "config.json").read_bytes()), spec),
+            sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
+        )
+
+    def weights_bytes(self, *, widened: bool) -> int:
+        """The size of the weights in memory, as they are or with 16-bit floats widened to 32."""
+        files = list(self.folder.glob("model*.safetensors"))
+        if self.adapter:
+            files.append(self.adapter / ADAPTER_WEIGHTS)
+        return sum(
+            size * (2 if widened and dtype in ("F16", "BF16") else 1)
+            for path in files
+            for dtype, size in _tensor_sizes(path)
+        )
+
+
+def _fetch_adapter(source: str, progress: type[tqdm] | None) -> Path:
+    folder = checkpoints.fetch(source, progress=progress)
+    for name in ("adapter_config.json", ADAPTER_WEIGHTS):
+        if not (folder / name).exists():
+            raise checkpoints.SourceError(f"{source} has no {name}. Choose an adapter trained by mlx-lm.")
+    return folder
+
+
+def _digest(adapter: Path) -> str:
+    with (adapter / ADAPTER_WEIGHTS).open("rb") as weights:
+        return hashlib.file_digest(weights, "sha256").hexdigest()[:8]
+
+
+def _context_length(config: dict[str, Any], spec: ModelSpec) -> int:
+    config = config | (config.get("text_config") or {})
+    length = next((int(config[key]) for key in CONTEXT_KEYS if config.get(key)), None)
+    if length is None:
+        return spec.context_limit or UNSTATED_CONTEXT_LENGTH
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if "yarn" in (rope.get("type"), rope.get("rope_type")):
+        # Qwen's instructions for a longer context add this section and leave the stated length alone.
+        length = max(length, int(rope.get("original_max_position_embeddings", 0) * rope.get("factor", 1)))
+    return min(length, spec.context_limit or length)
+
+
+def _sampling_defaults(path: Path) -> dict[str, float]:
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if config.get("do_sample") is False:
+        config["temperature"] = 0
+    return {name: value for name, value in config.items() if isinstance(value, int | float)}
+
+
+def _tensor_sizes(path: Path) -> list[tuple[str, int]]:
+    with path.open("rb") as file:
+        try:
+            (length,) = struct.unpack("<Q", file.read(8))
+            header = json.loads(file.read(min(length, 100_000_000)))
+        except (struct.error, ValueError):
+            raise checkpoints.SourceError(f"{path} is not a safetensors file. Download it again.") from None
+    header.pop("__metadata__", None)
+    return [(each["dtype"], each["data_offsets"][1] - each["data_offsets"][0]) for each in header.values()]

@@ -1,0 +1,165 @@
+"""The batch loop: take the news, choose who runs, read some prompt, decode one token for everyone."""
+
+import time
+
+from inference.events import Done, Event, Lost, Started
+from inference.pipe import Report
+from inference.problems import JobError
+from inference.runner.batch import Batch
+from inference.runner.channel import Send
+from inference.runner.inbox import Inbox, News
+from inference.runner.intake import failure
+from inference.runner.model import Model
+from inference.runner.prefill import Prefill, Reading
+from inference.runner.prefix_cache import PrefixCache
+from inference.runner.request import Request
+from inference.runner.scheduler import Scheduler
+from inference.runner.sequence import Sequence
+from inference.runner.vitals import Load, Vitals
+from inference.settings import HostSettings
+
+
+class Engine:
+    def __init__(
+        self, model: Model, settings: HostSettings, inbox: Inbox, vitals: Vitals, send: Send
+    ) -> None:
+        self._model = model
+        self._inbox = inbox
+        self._vitals = vitals
+        self._send = send
+        slots = settings.batch_size if model.can_batch else 1
+        self._scheduler = Scheduler(slots, model.weights_bytes, model.footprint)
+        self._prefixes = PrefixCache(int(settings.prefix_cache_gb * 2**30))
+        self._prefill = Prefill(model, self._prefixes)
+        self._batch = Batch(model)
+        self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
+        self._events: list[Event] = []
+        self.is_idle = True  # Nothing can happen until there is news.
+
+    def turn(self) -> None:
+        if self.is_idle or self._inbox.has_news:
+            self._apply(self._inbox.take())
+        self._schedule()
+        if self._prefill:
+            self._read_prompts()
+        if self._batch:
+            self._decode()
+        self._flush()
+        self._vitals.step_began = None
+
+    def _apply(self, news: News) -> None:
+        for ticket in news.cancelled:
+            self._release(self._jobs.pop(ticket, []))
+        ceiling_fell = news.allowance.ceiling < self._scheduler.allowance.ceiling
+        self._scheduler.allowance = news.allowance
+        for request in news.requests:
+            self._enqueue(request)
+        for ticket in list(self._jobs) if ceiling_fell else [each.ticket for each in news.requests]:
+            self._check_fit(ticket)
+
+    def _enqueue(self, request: Request) -> None:
+        sequences = [Sequence(request, choice, self._model.width) for choice in request.choices]
+        self._jobs[request.ticket] = sequences
+        for sequence in sequences:
+            self._scheduler.queue.add(sequence)
+
+    def _check_fit(self, ticket: str) -> None:
+        try:
+            for sequence in self._jobs[ticket]:
+                self._scheduler.limit(sequence)
+        except JobError as error:
+            # A reply that has begun may yet be finished by a host with more memory.
+            begun = any(sequence.generated for sequence in self._jobs[ticket])
+            self._abort(ticket, Lost(ticket, "declined", str(error)) if begun else failure(ticket, error))
+
+    def _schedule(self) -> None:
+        scheduler = self._scheduler
+        evicted, admitted = scheduler.plan()
+        self._prefixes.fit(scheduler.spare_bytes)
+        if evicted:
+            self._unload(evicted)
+        for sequence in admitted:
+            self._prefill.add(sequence)
+        self.is_idle = not scheduler.running
+        running = len({sequence.request for sequence in scheduler.running})
+        self._vitals.load = Load(running, len(self._jobs) - running, scheduler.kv_bytes, self._prefixes.bytes)
+        self._vitals.report_memory(scheduler.allowance.bytes, scheduler.wanted_bytes)
+
+    def _read_prompts(self) -> None:
+        budget = self._prefill.budget(shared=bool(self._batch))
+        while self._prefill and budget > 0:
+            self._vitals.step_began = time.monotonic()
+            reading = self._prefill.next()
+            try:
+                if not reading.cache:
+                    self._begin(reading)
+                budget -= self._prefill.read(reading, budget)
+            except Exception as error:
+                ticket = reading.sequence.request.ticket
+                self._abort(ticket, failure(ticket, error))
+                continue
+            if reading.is_complete:
+                self._prefill.remove(reading.sequence)
+                self._batch.add(reading.sequence, reading.cache)
+
+    def _begin(self, reading: Reading) -> None:
+        sequence, request = reading.sequence, reading.sequence.request
+        sequence.prepare()
+        self._prefill.begin(reading)
+        self._scheduler.queue.charge(sequence.owner, -reading.done)  # Cached tokens cost nothing.
+        if not request.started:
+            request.started = True
+            self._events.append(Started(request.ticket, min(reading.done, len(request.prompt.tokens))))
+            self._flush()  # Should this prompt kill the runner, the host must know that it was being read.
+
+    def _decode(self) -> None:
+        self._vitals.step_began = time.monotonic()
+        ended: list[Sequence] = []
+        for sequence, token, scores in self._batch.step(may_run_ahead=not self._prefill):
+            if sequence in ended:
+                continue  # The batch ran a token past its end.
+            ticket = sequence.request.ticket
+            try:
+                step = sequence.add(token, scores)
+            except Exception as error:
+                self._events.append(failure(ticket, error))
+                ended += self._jobs.pop(ticket)
+                continue
+            self._events.append(step)
+            self._scheduler.queue.charge(sequence.owner, 1)
+            if step.finish:
+                ended.append(sequence)
+                self._finish(sequence)
+        if ended:
+            self._flush()  # Clients need not wait while caches are copied.
+            self._release(ended)
+
+    def _finish(self, sequence: Sequence) -> None:
+        ticket = sequence.request.ticket
+        self._jobs[ticket].remove(sequence)
+        if not self._jobs[ticket]:
+            del self._jobs[ticket]
+            self._events.append(Done(ticket))
+
+    def _abort(self, ticket: str, last_event: Event) -> None:
+        self._events.append(last_event)
+        self._release(self._jobs.pop(ticket), keep=False)
+
+    def _release(self, sequences: list[Sequence], *, keep: bool = True) -> None:
+        for sequence in sequences:
+            self._scheduler.remove(sequence)
+        self._unload(sequences, keep=keep)
+
+    def _unload(self, sequences: list[Sequence], *, keep: bool = True) -> None:
+        """Takes sequences off the device, and offers what they had computed to the prefix cache."""
+        computed = self._batch.remove(sequences)
+        for sequence in sequences:
+            if reading := self._prefill.remove(sequence):
+                computed.append((sequence, reading.tokens[: reading.done], reading.cache))
+        for sequence, tokens, cache in computed if keep else ():
+            self._prefixes.keep(sequence.request.job.cache_scope, tokens, cache)
+
+    def _flush(self) -> None:
+        if self._events:
+            self._send(Report(self._events))
+            self._events = []

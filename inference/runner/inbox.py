@@ -1,0 +1,76 @@
+"""Where the other threads leave work for the batch loop."""
+
+import threading
+from typing import TYPE_CHECKING, NamedTuple
+
+from inference.jobs import Job
+from inference.pipe import Allowance
+
+if TYPE_CHECKING:
+    from inference.runner.request import Request
+
+
+class News(NamedTuple):
+    requests: list["Request"]
+    cancelled: list[str]
+    allowance: Allowance
+
+
+class Inbox:
+    """Holds a job from its arrival until the loop takes it, so that a Cancel finds it at any stage."""
+
+    def __init__(self) -> None:
+        self.has_news = False  # Read without the lock, once a step.
+        self._changed = threading.Condition()
+        self._unchecked: dict[str, Job] = {}
+        self._accepted: dict[str, Request] = {}
+        self._cancelled: list[str] = []
+        self._allowance: Allowance | None = None
+
+    def __len__(self) -> int:
+        return len(self._unchecked) + len(self._accepted)
+
+    def hold(self, job: Job) -> None:
+        with self._changed:
+            self._unchecked[job.ticket] = job
+
+    def unchecked(self, ticket: str) -> Job | None:
+        """The job, unless it has been cancelled."""
+        return self._unchecked.get(ticket)
+
+    def accept(self, request: "Request") -> None:
+        with self._changed:
+            if self._unchecked.pop(request.ticket, None):
+                self._accepted[request.ticket] = request
+                self._announce()
+
+    def cancel(self, ticket: str) -> None:
+        with self._changed:
+            if not (self._unchecked.pop(ticket, None) or self._accepted.pop(ticket, None)):
+                self._cancelled.append(ticket)
+                self._announce()
+
+    def allow(self, allowance: Allowance) -> None:
+        with self._changed:
+            self._allowance = allowance
+            self._announce()
+
+    def next_allowance(self, known: Allowance | None) -> Allowance:
+        """Waits for an allowance other than the known one, and leaves all news in place."""
+        with self._changed:
+            while self._allowance is None or self._allowance == known:
+                self._changed.wait()
+            return self._allowance
+
+    def take(self) -> News:
+        """Waits until there is news."""
+        with self._changed:
+            while self._allowance is None or not self.has_news:
+                self._changed.wait()
+            news = News(list(self._accepted.values()), self._cancelled, self._allowance)
+            self._accepted, self._cancelled, self.has_news = {}, [], False
+            return news
+
+    def _announce(self) -> None:
+        self.has_news = True
+        self._changed.notify()

@@ -1,0 +1,84 @@
+"""Reads the host's orders, and checks each job before it queues: off the MLX thread, and without weights."""
+
+import logging
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from inference.events import Accepted, Done, Event, Failed, Lost
+from inference.jobs import Job
+from inference.pipe import Allowance, Cancel, Report
+from inference.problems import JobError, Problem
+from inference.runner.channel import Channel, Send
+from inference.runner.checkpoint import Checkpoint
+from inference.runner.inbox import Inbox
+from inference.runner.request import Request
+
+if TYPE_CHECKING:
+    from inference.runner.prompts import Prompter
+
+logger = logging.getLogger(__name__)
+
+LARGE_JOB_BYTES = 64 * 1024
+
+
+def failure(ticket: str, error: Exception) -> Failed:
+    if isinstance(error, JobError):
+        return Failed(ticket, error.problem)
+    logger.error("Job %s failed", ticket, exc_info=error)
+    message = f"The model's runner failed on this request ({type(error).__name__}). Its log has the details."
+    return Failed(ticket, Problem("internal", message))
+
+
+class Intake:
+    def __init__(self, inbox: Inbox, send: Send) -> None:
+        self._inbox = inbox
+        self._send = send
+        self._opened: Future[tuple[Checkpoint, Prompter]] = Future()
+        # Two lanes, so that no number of huge prompts holds up a small one.
+        self._small_jobs = ThreadPoolExecutor(4, "small-jobs")
+        self._large_jobs = ThreadPoolExecutor(2, "large-jobs")
+
+    def open(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
+        self._opened.set_result((checkpoint, prompter))
+
+    def listen(self, channel: Channel) -> None:
+        while True:
+            order, size = channel.receive()
+            match order:
+                case Job():
+                    self._inbox.hold(order)
+                    lane = self._large_jobs if size > LARGE_JOB_BYTES else self._small_jobs
+                    lane.submit(self.check, order.ticket)
+                case Cancel():
+                    self._inbox.cancel(order.ticket)
+                case Allowance():
+                    self._inbox.allow(order)
+
+    def check(self, ticket: str) -> None:
+        """Answers a job that the inbox holds, and passes it on if there is something to generate."""
+        checkpoint, prompter = self._opened.result()
+        job = self._inbox.unchecked(ticket)
+        if job is None:
+            return
+        if job.revision not in (None, checkpoint.revision):
+            reason = f"The reply began on revision {job.revision}, and this host has {checkpoint.revision}."
+            self._end(ticket, Lost(ticket, "declined", reason))
+            return
+        try:
+            request = Request(job, checkpoint, prompter)
+            suffix = request.prompt.parser().prompt_suffix
+        except Exception as error:
+            self._end(ticket, failure(ticket, error))
+            return
+        length = len(request.prompt.tokens)
+        accepted = Accepted(ticket, length, checkpoint.revision, prompter.tool_format, suffix)
+        if job.count_only or not request.choices:
+            self._end(ticket, accepted, Done(ticket))
+        elif self._inbox.unchecked(ticket):
+            self._send(Report([accepted]))
+            self._inbox.accept(request)
+
+    def _end(self, ticket: str, *events: Event) -> None:
+        if self._inbox.unchecked(ticket):
+            self._inbox.cancel(ticket)
+            self._send(Report(list(events)))

@@ -1,0 +1,82 @@
+"""Operations on one sequence's mlx-lm cache, whatever kinds of layer it has."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import mlx.core as mx
+from mlx.utils import tree_flatten
+from mlx_lm.models.cache import ArraysCache, CacheList, KVCache
+
+from inference.runner.memory import Footprint
+
+Cache = list[Any]  # One item for each layer.
+
+
+def evaluate(cache: Cache) -> None:
+    mx.eval([layer.state for layer in cache])
+
+
+def size(cache: Cache) -> int:
+    return sum(array.nbytes for _, array in tree_flatten(_states(cache)) if isinstance(array, mx.array))
+
+
+def can_batch(cache: Cache) -> bool:
+    return all(hasattr(layer, "merge") for layer in _layers(cache))
+
+
+def can_trim(cache: Cache) -> bool:
+    # A chunked cache claims that it can, even once it has dropped its first tokens.
+    return all(layer.is_trimmable() and not getattr(layer, "start_position", 0) for layer in _layers(cache))
+
+
+def can_always_trim(cache: Cache) -> bool:
+    return all(isinstance(layer, KVCache) for layer in _layers(cache))
+
+
+def snapshot(cache: Cache) -> Cache:
+    """A copy for keeping. It shares memory with the original until either is written to."""
+    kept = copy.deepcopy(cache)
+    for layer in _layers(kept):
+        if isinstance(layer, ArraysCache):
+            # These are views, which would keep a whole batch's state alive.
+            layer.cache = [None if array is None else mx.contiguous(array) for array in layer.cache]
+    evaluate(kept)
+    return kept
+
+
+def restore(kept: Cache, surplus: int) -> Cache:
+    """A copy for carrying on from, without the last `surplus` tokens."""
+    cache = copy.deepcopy(kept)
+    for layer in _layers(cache) if surplus else ():
+        layer.trim(surplus)
+        if isinstance(layer, KVCache) and not layer.empty():
+            # Otherwise the first write would copy all that was trimmed off.
+            layer.keys, layer.values = layer.keys_and_values()
+    return cache
+
+
+def footprint(cache: Cache) -> Footprint:
+    """Measured on a cache that holds a few tokens."""
+    fixed_bytes = 0
+    token_bytes: Counter[int | None] = Counter()
+    for layer in _layers(cache):
+        keys = getattr(layer, "keys", None)
+        if isinstance(keys, mx.array):
+            token_bytes[getattr(layer, "max_size", None)] += size([layer]) // keys.shape[-2]
+        else:
+            fixed_bytes += size([layer])
+    return Footprint(fixed_bytes, dict(token_bytes))
+
+
+def _states(cache: Cache) -> list[Any]:
+    return [layer.state for layer in _layers(cache)]
+
+
+def _layers(cache: Cache) -> Iterator[Any]:
+    for layer in cache:
+        if isinstance(layer, CacheList):
+            yield from _layers(list(layer.caches))
+        else:
+            yield layer

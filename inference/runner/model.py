@@ -1,0 +1,63 @@
+"""A model's weights in memory, and what the loop needs to know about its caches."""
+
+from typing import Any, NamedTuple, Self
+
+import mlx.core as mx
+from mlx.utils import tree_flatten
+from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.utils import load_adapters, load_model, maybe_set_recommended_wired_limit
+
+from inference.runner import kv
+from inference.runner.checkpoint import Checkpoint
+
+MAX_BUFFER_POOL_BYTES = 512 * 2**20
+
+
+class WeightsPlan(NamedTuple):
+    bytes: int
+    widened: bool
+
+
+def plan_weights(checkpoint: Checkpoint, budget: int) -> WeightsPlan:
+    """A CPU's BLAS serves float32 alone, so weights are widened there if half of the budget holds them."""
+    on_cpu = mx.default_device() == mx.Device(mx.cpu)
+    widened = on_cpu and checkpoint.weights_bytes(widened=True) <= budget // 2
+    return WeightsPlan(checkpoint.weights_bytes(widened=widened), widened)
+
+
+class Model:
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        self.weights_bytes: int = sum(array.nbytes for _, array in tree_flatten(network.parameters()))
+        # This also shows, before any request does, whether the model runs at all.
+        cache = self.new_cache()
+        logits = network(mx.array([[0, 0]]), cache=cache)
+        mx.eval(logits)
+        self.width: int = logits.shape[-1]
+        self.footprint = kv.footprint(cache)
+        self.can_batch = kv.can_batch(cache)
+        self.can_always_trim = kv.can_always_trim(cache)
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, plan: WeightsPlan, budget: int) -> Self:
+        # MLX keeps freed buffers for reuse, by default until they fill the machine.
+        mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
+        maybe_set_recommended_wired_limit()
+        trusted = checkpoint.spec.trust_remote_code
+        network, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trusted)
+        if checkpoint.adapter:
+            network = load_adapters(network, str(checkpoint.adapter))
+            network.eval()  # The adapter's dropout starts in training mode.
+        if plan.widened:
+            network.set_dtype(mx.float32)
+        mx.eval(network.parameters())
+        mx.clear_cache()
+        return cls(network)
+
+    def new_cache(self) -> kv.Cache:
+        return make_prompt_cache(self.network)
+
+    def read(self, tokens: list[int], cache: kv.Cache) -> None:
+        """Adds tokens to a cache. Their logits are never evaluated, and so cost nothing."""
+        self.network(mx.array([tokens]), cache=cache)
+        kv.evaluate(cache)

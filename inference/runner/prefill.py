@@ -1,0 +1,95 @@
+"""Reads prompts into caches, a chunk at a time, so that running replies keep moving.
+
+Each prompt is read by itself. The generator would read them in lockstep, padded to the longest, so that a
+short prompt paid for another user's long one.
+"""
+
+import time
+from dataclasses import dataclass, field
+
+from inference.runner import kv
+from inference.runner.model import Model
+from inference.runner.prefix_cache import PrefixCache
+from inference.runner.sequence import Sequence
+
+MIN_CHUNK = 16
+# The most seconds and tokens to read between two decode steps, and when nothing is decoding.
+SHARED_CHUNK = (0.5, 256)
+SOLE_CHUNK = (1.0, 2048)
+
+
+@dataclass(eq=False, slots=True)
+class Reading:
+    sequence: Sequence
+    due: int  # Short prompts come first, but cannot overtake a long one for ever.
+    tokens: list[int]  # All but the last, which the first decode step reads.
+    cache: kv.Cache = field(default_factory=list)
+    done: int = 0
+
+    @property
+    def is_complete(self) -> bool:
+        return self.done == len(self.tokens)
+
+
+class Prefill:
+    def __init__(self, model: Model, prefixes: PrefixCache) -> None:
+        self._model = model
+        self._prefixes = prefixes
+        self._owners: dict[str, list[Reading]] = {}  # In the order of their turns.
+        self._tokens_read = 0
+        self._tokens_per_second = 64.0  # Cautious, until measured.
+
+    def __bool__(self) -> bool:
+        return bool(self._owners)
+
+    def add(self, sequence: Sequence) -> None:
+        reading = Reading(sequence, self._tokens_read + sequence.length, sequence.tokens()[:-1])
+        if sequence.owner not in self._owners:
+            self._owners = {sequence.owner: [], **self._owners}
+        self._owners[sequence.owner].append(reading)
+
+    def remove(self, sequence: Sequence) -> Reading | None:
+        readings = self._owners.get(sequence.owner, [])
+        reading = next((each for each in readings if each.sequence is sequence), None)
+        if reading:
+            readings.remove(reading)
+            if not readings:
+                del self._owners[sequence.owner]
+        return reading
+
+    def budget(self, *, shared: bool) -> int:
+        """How many tokens to read before the loop does anything else."""
+        seconds, most = SHARED_CHUNK if shared else SOLE_CHUNK
+        return max(min(int(seconds * self._tokens_per_second), most), MIN_CHUNK)
+
+    def next(self) -> Reading:
+        """Owners take turns."""
+        owner = next(iter(self._owners))
+        self._owners[owner] = self._owners.pop(owner)
+        return min(self._owners[owner], key=lambda reading: reading.due)
+
+    def begin(self, reading: Reading) -> None:
+        """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
+        cache, reading.done = self._prefixes.find(reading.sequence.request.job.cache_scope, reading.tokens)
+        reading.cache = cache or self._model.new_cache()
+
+    def read(self, reading: Reading, budget: int) -> int:
+        """Reads up to `budget` tokens, and returns how many."""
+        request = reading.sequence.request
+        # A cache that cannot be trimmed serves a later prompt only from a point where it was saved.
+        stops = () if self._model.can_always_trim else request.prompt.boundaries
+        stop = min((each for each in stops if reading.done < each < len(reading.tokens)), default=None)
+        stop = stop or len(reading.tokens)
+        chunk = reading.tokens[reading.done : min(reading.done + budget, stop)]
+        if not chunk:
+            return 0
+        began = time.perf_counter()
+        self._model.read(chunk, reading.cache)
+        speed = len(chunk) / (time.perf_counter() - began)
+        if 2 * len(chunk) >= budget >= MIN_CHUNK or speed > self._tokens_per_second:
+            self._tokens_per_second = speed  # A small chunk's time is mostly overhead.
+        self._tokens_read += len(chunk)
+        reading.done += len(chunk)
+        if reading.done == stop:
+            self._prefixes.keep(request.job.cache_scope, reading.tokens[:stop], reading.cache)
+        return len(chunk)

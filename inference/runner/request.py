@@ -1,0 +1,62 @@
+"""A job that has been checked, with everything settled that the checkpoint has a say in."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from inference.jobs import Job, Progress, Sampling
+from inference.problems import JobError
+from inference.runner.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from inference.runner.prompts import Prompter
+
+GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
+
+
+class Knobs(NamedTuple):
+    """The sampling settings that a checkpoint may have defaults for. These defaults change nothing."""
+
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+
+
+class Request:
+    def __init__(self, job: Job, checkpoint: Checkpoint, prompter: "Prompter") -> None:
+        _check_logit_bias(job.sampling.logit_bias, prompter.vocabulary_size)
+        self.job = job
+        self.ticket = job.ticket
+        self.prompter = prompter
+        self.prompt = prompter.prepare(job, checkpoint.context_length)
+        self.knobs = _knobs(job.sampling, checkpoint.sampling_defaults)
+        room = checkpoint.context_length - len(self.prompt.tokens)
+        self.max_tokens = min(job.max_tokens or room, room)
+        self.started = False
+        progress = job.delivered or [Progress((), finished=False)] * job.choices
+        # The unfinished choices, each with the tokens that the client already has.
+        self.choices = {index: each.tokens for index, each in enumerate(progress) if not each.finished}
+
+
+def _knobs(sampling: Sampling, defaults: dict[str, float]) -> Knobs:
+    def setting(name: str) -> float:
+        asked: float | None = getattr(sampling, name)
+        return defaults.get(name, Knobs._field_defaults[name]) if asked is None else asked
+
+    temperature = setting("temperature")
+    repetition_penalty = setting("repetition_penalty") or 1.0
+    if temperature < GREEDY_BELOW:
+        return Knobs(temperature=0.0, repetition_penalty=repetition_penalty)
+    top_k = max(int(setting("top_k")), 0)
+    return Knobs(temperature, setting("top_p"), top_k, setting("min_p"), repetition_penalty)
+
+
+def _check_logit_bias(logit_bias: dict[int, float], vocabulary_size: int) -> None:
+    for token, bias in logit_bias.items():
+        if not 0 <= token < vocabulary_size or not math.isfinite(bias):
+            message = (
+                f"logit_bias gives token {token} the bias {bias}. Use this model's token ids, "
+                f"from 0 to {vocabulary_size - 1}, and finite biases."
+            )
+            raise JobError("invalid_request", message, "logit_bias")

@@ -1,0 +1,129 @@
+"""Picks the next token for a whole batch at once, each row by its own request's settings.
+
+A row's token is argmax(logits + temperature * Gumbel noise), with noise keyed by seed, choice and position.
+So it depends neither on batch-mates nor on earlier draws, and the rounding that differs between a prefill
+and a decode step changes it only in a near tie. That is what lets a reply be replayed.
+"""
+
+import hashlib
+import math
+
+import mlx.core as mx
+import numpy as np
+
+from inference.runner.request import Knobs, Request
+
+LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks.
+
+
+class Sampler:
+    """One choice's part in sampling: its noise, and the logit changes that follow from its history."""
+
+    def __init__(self, request: Request, choice: int, width: int) -> None:
+        sampling = request.job.sampling
+        self.knobs = request.knobs
+        self.error: Exception | None = None
+        self._sampling = sampling
+        self.width = width
+        digest = hashlib.blake2b(f"{sampling.seed}/{choice}".encode(), digest_size=8).digest()
+        self._first_key = int.from_bytes(digest) >> 1  # Leaves room to add a position.
+        self._constraint = request.prompt.constraint()
+        self._generated: set[int] = set()
+
+        penalised = bool(sampling.presence_penalty or sampling.frequency_penalty)
+        self._offsets = np.zeros(width, np.float32) if penalised or sampling.logit_bias else None
+        if self._offsets is not None:
+            biased = [token for token in sampling.logit_bias if token < width]
+            self._offsets[biased] = [sampling.logit_bias[token] for token in biased]
+        self._repeated = None
+        if self.knobs.repetition_penalty != 1:
+            # As in transformers, for which checkpoints tune it, this one penalty counts the prompt too.
+            self._repeated = np.isin(np.arange(width), request.prompt.tokens)
+
+        self.needs_history = penalised or self._repeated is not None or self._constraint is not None
+        self.adjusts = self.needs_history or self._offsets is not None
+
+    def key(self, position: int) -> int:
+        return self._first_key + position
+
+    def observe(self, token: int) -> None:
+        if self._constraint is not None:
+            self._constraint.advance(token)
+        if self._repeated is not None:
+            self._repeated[token] = True
+        if self._offsets is not None:
+            self._offsets[token] -= self._sampling.frequency_penalty
+            if token not in self._generated:
+                self._generated.add(token)
+                self._offsets[token] -= self._sampling.presence_penalty
+
+    def adjust(self, logits: mx.array) -> mx.array:
+        if self._repeated is not None:
+            penalty = self.knobs.repetition_penalty
+            lowered = mx.where(logits > 0, logits / penalty, logits * penalty)
+            logits = mx.where(mx.array(self._repeated), lowered, logits)
+        if self._offsets is not None:
+            logits = logits + mx.array(self._offsets)
+        if self._constraint is not None:
+            try:
+                logits = mx.where(mx.array(self._constraint.allowed(self.width)), logits, -mx.inf)
+            except Exception as error:
+                # Raising in mid-step would leave every other sequence's cache a token ahead.
+                self.error = error
+        return logits
+
+
+def sample(logits: mx.array, samplers: list[Sampler], positions: list[int]) -> mx.array:
+    """One token for each row of logits."""
+    if any(sampler.adjusts for sampler in samplers):
+        logits = mx.stack([sampler.adjust(logits[row]) for row, sampler in enumerate(samplers)])
+    rows = [row for row, sampler in enumerate(samplers) if sampler.knobs.temperature]
+    if not rows:
+        return mx.argmax(logits, axis=-1)
+    knobs = [samplers[row].knobs for row in rows]
+    keys = [samplers[row].key(positions[row]) for row in rows]
+    if len(rows) == len(samplers):
+        return _draw(logits, knobs, keys)
+    tokens = mx.argmax(logits, axis=-1)
+    tokens[mx.array(rows)] = _draw(logits[mx.array(rows)], knobs, keys)
+    return tokens
+
+
+def score(logits: mx.array, token: mx.array, alternatives: int) -> tuple[mx.array, mx.array]:
+    """Token ids and the model's own log probabilities: of the token, then of the likeliest ones."""
+    ids = token[None]
+    if count := min(alternatives, logits.size):
+        best = mx.argpartition(-logits, count - 1)[:count]
+        ids = mx.concatenate([ids, best[mx.argsort(-logits[best])]])
+    logprobs = mx.nan_to_num(logits[ids] - mx.logsumexp(logits), nan=LOWEST_LOGPROB)
+    return ids, mx.clip(logprobs, LOWEST_LOGPROB, 0)
+
+
+def _draw(logits: mx.array, knobs: list[Knobs], keys: list[int]) -> mx.array:
+    scaled = logits / _column([each.temperature for each in knobs])
+    if any(each.top_k or each.top_p < 1 for each in knobs):
+        scaled = mx.where(scaled >= _lowest_kept(scaled, knobs), scaled, -mx.inf)
+    if any(each.min_p for each in knobs):
+        gaps = _column([math.log(min(each.min_p, 1)) if each.min_p > 0 else -math.inf for each in knobs])
+        scaled = mx.where(scaled >= scaled.max(axis=-1, keepdims=True) + gaps, scaled, -mx.inf)
+    key_pairs = mx.array(keys, mx.uint64).view(mx.uint32).reshape(-1, 2)
+    noise = mx.vmap(lambda key: mx.random.gumbel(logits.shape[1:], key=key))(key_pairs)
+    return mx.argmax(scaled + noise, axis=-1)
+
+
+def _lowest_kept(scaled: mx.array, knobs: list[Knobs]) -> mx.array:
+    """Each row's smallest logit that survives top-k and then top-p."""
+    width = scaled.shape[-1]
+    counts = [min(each.top_k or width, width) for each in knobs]
+    most = max(counts)
+    ranked = -mx.sort(-(scaled if most == width else mx.topk(scaled, most, axis=-1)), axis=-1)
+    in_top_k = mx.arange(most) < mx.array(counts)[:, None]
+    probabilities = mx.softmax(mx.where(in_top_k, ranked, -mx.inf), axis=-1)
+    mass_before = mx.cumsum(probabilities, axis=-1, inclusive=False)
+    # Rounding can carry the sum past 1, which must not cut a row that asks for everything.
+    in_top_p = mass_before <= _column([max(each.top_p, 0) if each.top_p < 1 else math.inf for each in knobs])
+    return mx.where(in_top_k & in_top_p, ranked, mx.inf).min(axis=-1, keepdims=True)
+
+
+def _column(values: list[float]) -> mx.array:
+    return mx.array(values, mx.float32)[:, None]

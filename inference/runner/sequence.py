@@ -1,0 +1,51 @@
+"""One choice of one request, on its way from the queue to its last token."""
+
+from inference.events import Logprob, Step
+from inference.runner.request import Request
+from inference.runner.sampling import Sampler
+from inference.runner.transcript import Transcript
+
+Scores = list[tuple[int, float]]  # Token ids with log probabilities: the chosen one, then the likeliest.
+
+
+class Sequence:
+    def __init__(self, request: Request, choice: int, width: int) -> None:
+        self.request = request
+        self.owner = request.job.owner
+        self.choice = choice
+        self.generated = list(request.choices[choice])
+        self.length = len(request.prompt.tokens) + len(self.generated)
+        self.max_length = len(request.prompt.tokens) + request.max_tokens
+        self._width = min(width, request.prompter.vocabulary_size)
+        self._is_prepared = False
+
+    def tokens(self) -> list[int]:
+        return [*self.request.prompt.tokens, *self.generated]
+
+    def prepare(self) -> None:
+        """Builds what is too large to hold while queued, and silently replays a lost attempt's tokens."""
+        if self._is_prepared:
+            return
+        self._is_prepared = True
+        self.sampler = Sampler(self.request, self.choice, self._width)
+        self._transcript = Transcript(self.request, self.choice)
+        for token in self.generated:
+            self._transcript.add(token, is_last=False)
+            self.sampler.observe(token)
+
+    def add(self, token: int, scores: Scores | None) -> Step:
+        sampler = self.sampler
+        if sampler.error:
+            raise sampler.error
+        position = len(self.generated)
+        self.generated.append(token)
+        self.length += 1
+        raw, parts, finish = self._transcript.add(token, is_last=self.length >= self.max_length)
+        if sampler.needs_history and not finish:
+            sampler.observe(token)
+        logprob = self._logprob(scores) if scores else None
+        return Step(self.request.ticket, self.choice, position, token, raw, parts, logprob, finish)
+
+    def _logprob(self, scores: Scores) -> Logprob:
+        chosen, *top = (Logprob(self.request.prompter.token_bytes(token), value) for token, value in scores)
+        return Logprob(chosen.token, chosen.logprob, tuple(top))

@@ -1,0 +1,76 @@
+"""What the runner says about itself. A thread of its own sends it, so a long step is not taken for death."""
+
+import io
+import threading
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+from inference.pipe import Pulse, Report
+from inference.runner.channel import Send
+from inference.runner.inbox import Inbox
+from inference.status import ModelStatus
+
+PULSE_SECONDS = 0.5
+
+
+class Load(NamedTuple):
+    running: int = 0
+    waiting: int = 0
+    kv_bytes: int = 0
+    cache_bytes: int = 0
+
+
+class Vitals:
+    def __init__(self, name: str, inbox: Inbox, send: Send) -> None:
+        self.load = Load()
+        self.step_began: float | None = None  # By time.monotonic(); None when idle.
+        self._status = ModelStatus(name=name, state="starting")
+        self._allowance = 0
+        self._wanted_bytes = 0
+        self._inbox = inbox
+        self._send = send
+        self._lock = threading.RLock()  # An older pulse must never overtake a newer one.
+
+    def beat(self) -> None:
+        while True:
+            self._pulse()
+            time.sleep(PULSE_SECONDS)
+
+    def update(self, **status: Any) -> None:
+        with self._lock:
+            before, self._status = self._status, msgspec.structs.replace(self._status, **status)
+            if self._status.state != before.state:
+                self._pulse()
+
+    def report_memory(self, allowance: int, wanted_bytes: int) -> None:
+        if (allowance, wanted_bytes) != (self._allowance, self._wanted_bytes):
+            with self._lock:
+                self._allowance, self._wanted_bytes = allowance, wanted_bytes
+                self._pulse()
+
+    def download_bar(self) -> type[tqdm]:
+        """A progress bar for the hub's client that draws nothing and reports here."""
+        update = self.update
+
+        class Bar(tqdm):
+            def __init__(self, *args: Any, **options: Any) -> None:
+                options.update(name=None, disable=False, file=io.StringIO())
+                super().__init__(*args, **options)  # type: ignore[no-untyped-call]
+
+            def display(self, *_: Any, **__: Any) -> None:
+                if self.unit == "B":
+                    done, total = int(self.n), int(self.total or 0)
+                    update(state="downloading", downloaded_bytes=done, download_bytes=total)
+
+        return Bar
+
+    def _pulse(self) -> None:
+        with self._lock:
+            load = self.load._replace(waiting=self.load.waiting + len(self._inbox))
+            status = msgspec.structs.replace(self._status, **load._asdict())
+            began = self.step_began
+            step_seconds = 0.0 if began is None else time.monotonic() - began
+            self._send(Report([], Pulse(status, self._allowance, self._wanted_bytes, step_seconds)))

@@ -109,3 +109,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     def ticket(self) -> str:
         """Names this attempt. Events carry it, which fences off those of an earlier attempt."""
         return f"{self.id}#{self.attempt}"
+
+
+def job_id_of(ticket: str) -> str:
+    return ticket.rpartition("#")[0]

@@ -1,8 +1,47 @@
+from contextlib import ExitStack
+
 import pytest
 
-from tests.support.checkpoints import Checkpoints
+from tests.support.checkpoints import CASES, Checkpoints
+from tests.support.deployment import Deployment
+from tests.support.services import RedisServer
 
 
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     return Checkpoints(tmp_path_factory.mktemp("checkpoints"))
+
+
+@pytest.fixture(scope="session")
+def site_in(checkpoints, tmp_path_factory):
+    """Gives the shared deployment of a mode, started on first use.
+
+    It serves each conformance family by its name, "firehose" and "smollm", which load on demand.
+    """
+    models = {family: checkpoints.family(family) for family in CASES}
+    models |= {"firehose": checkpoints.firehose(), "smollm": checkpoints.smollm()}
+    started = {}
+    with ExitStack() as stack:
+
+        def site_in(mode):
+            if mode not in started:
+                redis_url = stack.enter_context(RedisServer()).url if mode == "fleet" else None
+                deployment = Deployment(
+                    tmp_path_factory.mktemp(mode), models, redis_url=redis_url, memory_gb=16
+                )
+                started[mode] = stack.enter_context(deployment).start()
+            return started[mode]
+
+        yield site_in
+
+
+@pytest.fixture(params=["embedded", "fleet"])
+def site(request, site_in):
+    """Runs a test once in each mode."""
+    return site_in(request.param)
+
+
+@pytest.fixture
+def embedded(site_in):
+    """For what a gateway does by itself, whichever backend is behind it."""
+    return site_in("embedded")

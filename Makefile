@@ -1,0 +1,36 @@
+# The first of these that is Python 3.11 or later. macOS's own python3 is older.
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.14; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+
+.PHONY: serve test lint bench settings-page
+
+serve: .venv/installed
+	$(BIN)/russet serve $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.serving $(ARGS)
+
+settings-page: .venv/installed-dev
+	$(BIN)/python -m tests.support.settings_page
+
+$(BIN)/pip:
+	$(if $(PYTHON),,$(error Russet needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python))
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[dev]'
+	touch $@ .venv/installed

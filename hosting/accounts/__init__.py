@@ -1,0 +1,1 @@
+"""Who may use the service, and how much: users, keys, browser tokens and limits."""

@@ -1,0 +1,21 @@
+"""Reads a credential from a request's headers."""
+
+from collections.abc import Mapping
+
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.request import Request
+
+from hosting.accounts.callers import Caller, identify
+from hosting.accounts.models import User
+
+
+def presented_secret(headers: Mapping[str, str]) -> str:
+    """The bearer token, or else the `x-api-key` that Anthropic's clients send."""
+    scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
+    return (secret.strip() if scheme.lower() == "bearer" else "") or headers.get("x-api-key", "").strip()
+
+
+class BearerAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[User, Caller]:
+        caller = identify(presented_secret(request.headers))
+        return caller.user, caller

@@ -1,0 +1,76 @@
+"""Who is asking. A credential is looked up anew for each request, so that revoking it bites at once."""
+
+import time
+from dataclasses import dataclass
+
+from django.core import signing
+
+from hosting.accounts.models import ApiKey, Limited, User
+from hosting.errors import ApiError
+
+TOKEN_PREFIX = "rst_"
+_TOKEN_SALT = "russet.browser-token"
+# A websocket subprotocol, which carries the token, may not hold Django's usual colon.
+_TOKEN_SEPARATOR = "~"
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: User
+    key: ApiKey | None = None  # None: signed in with a cookie.
+    subject: str = ""  # Set when the credential is a browser token.
+    only_model: str | None = None
+
+    @property
+    def limit_holders(self) -> list[Limited]:
+        return [self.user, self.key] if self.key else [self.user]
+
+    @property
+    def scope(self) -> str:
+        """Cached prefixes and stored data are shared within one scope, and no further."""
+        return f"{self.user.pk}/{self.subject}"
+
+    def may_use(self, model: str) -> bool:
+        return self.only_model in (None, model) and all(h.allows_model(model) for h in self.limit_holders)
+
+
+def unauthenticated(message: str) -> ApiError:
+    return ApiError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
+
+
+def identify(secret: str) -> Caller:
+    """The holder of an API key or a browser token."""
+    if not secret:
+        raise unauthenticated("No API key was sent. Send one in the header `Authorization: Bearer KEY`.")
+    if not secret.startswith(TOKEN_PREFIX):
+        key = _usable_key(digest=ApiKey.digest_of(secret))
+        return Caller(key.user, key)
+    try:
+        key_id, subject, model, expires_at = _signer().unsign_object(secret.removeprefix(TOKEN_PREFIX))
+    except signing.BadSignature:
+        raise unauthenticated("The token is not valid. Ask your app's backend for a new one.") from None
+    if expires_at <= time.time():
+        raise unauthenticated("The token has expired. Ask your app's backend for a new one.")
+    key = _usable_key(pk=key_id)
+    return Caller(key.user, key, subject, model)
+
+
+def mint_token(key: ApiKey, subject: str, model: str | None, expires_at: int) -> str:
+    """A browser token. It is signed, not stored, and lives no longer than its key."""
+    return TOKEN_PREFIX + _signer().sign_object([key.pk, subject, model, expires_at])
+
+
+def _signer() -> signing.Signer:
+    return signing.Signer(salt=_TOKEN_SALT, sep=_TOKEN_SEPARATOR)
+
+
+def _usable_key(**lookup: object) -> ApiKey:
+    try:
+        key = ApiKey.objects.select_related("user").get(**lookup)
+    except ApiKey.DoesNotExist:
+        raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.") from None
+    if key.state != "active":
+        raise unauthenticated(f"The API key is {key.state}. Make a new one in the dashboard.")
+    if not key.user.is_active:
+        raise unauthenticated("The API key's user is deactivated. Ask an admin.")
+    return key

@@ -1,0 +1,69 @@
+from datetime import timedelta
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+from django.utils import timezone
+
+from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, User
+from hosting.commands import RussetCommand, add_actions, positive_number, setup_lock
+
+MAX_DAYS = 36_500
+
+
+class Command(RussetCommand):
+    help = "Create, list and revoke API keys."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = add_actions(parser)
+        create = actions.add_parser("create", help="print a new key, which is shown only this once")
+        create.add_argument("user", metavar="USER", help="the key's owner, who is created if need be")
+        create.add_argument("--name", default="", help="what the key is for")
+        create.add_argument("--days", type=positive_number, help="expire after this many days")
+        listing = actions.add_parser("list", help="list keys by their prefix")
+        listing.add_argument("user", metavar="USER", nargs="?", help="only this user's")
+        revoke = actions.add_parser("revoke", help="revoke a key, at once")
+        revoke.add_argument("key", metavar="KEY", help="the key, or its prefix as `list` shows it")
+
+    def handle(self, action: str, **options: Any) -> None:
+        if action == "create":
+            self._create(options["user"], options["name"], options["days"])
+        elif action == "list":
+            self._list(options["user"])
+        else:
+            self._revoke(options["key"].strip().rstrip("…"))
+
+    def _create(self, username: str, name: str, days: int | None) -> None:
+        username = User.normalize_username(username.strip())
+        with setup_lock():
+            user = User.objects.filter(username=username).first()
+            if user is None:
+                user = User(username=username)
+                user.set_unusable_password()
+                user.full_clean()
+                user.save()
+        if not user.is_active:
+            raise CommandError(
+                f"{user} is deactivated, so a key would not work. Activate them in the dashboard."
+            )
+        expires_at = timezone.now() + timedelta(days=min(days, MAX_DAYS)) if days else None
+        self.stdout.write(ApiKey.issue(user, name, expires_at)[1])
+
+    def _list(self, username: str | None) -> None:
+        keys = ApiKey.objects.select_related("user")
+        if username:
+            keys = keys.filter(user__username=username)
+        rows = [
+            (k.prefix, k.user, k.name, k.state, k.created_at.date(), k.expires_at and k.expires_at.date())
+            for k in keys
+        ]
+        self.write_table([("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES"), *rows])
+
+    def _revoke(self, text: str) -> None:
+        lookup = {"digest": ApiKey.digest_of(text)} if len(text) > DISPLAY_LENGTH else {"prefix": text}
+        keys = list(ApiKey.objects.filter(**lookup))
+        if len(keys) != 1:
+            raise CommandError(
+                f"{len(keys)} keys match. Give the whole key, or a prefix from `russet keys list`."
+            )
+        keys[0].revoke()
+        self.stdout.write(f"Revoked {keys[0].prefix}, a key of {keys[0].user}.")

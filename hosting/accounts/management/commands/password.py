@@ -1,0 +1,21 @@
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from hosting.accounts.models import User
+from hosting.commands import RussetCommand
+
+
+class Command(RussetCommand):
+    help = "Give a user a new random password and print it. Their sessions end; their keys stay."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("user", metavar="USER", nargs="?", default="admin", help="default: admin")
+
+    def handle(self, **options: Any) -> None:
+        user = User.objects.filter(username=options["user"]).first()
+        if user is None:
+            admins = ", ".join(User.objects.filter(is_superuser=True).values_list("username", flat=True))
+            cure = f"The admins are: {admins}." if admins else "`russet serve` creates the first admin."
+            raise CommandError(f"There is no user {options['user']!r}. {cure}")
+        self.stdout.write(user.reset_password())

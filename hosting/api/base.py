@@ -1,0 +1,97 @@
+"""What every API view shares: credentials, JSON whatever the headers say, and one shape of error."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpResponseBase
+from rest_framework.exceptions import MethodNotAllowed
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.renderers import BaseRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from hosting.accounts.callers import Caller
+from hosting.api.connection import Connection, Handoff
+from hosting.api.request_body import too_large
+from hosting.dialects.base import Dialect, Json
+from hosting.dialects.bodies import parse_body
+from hosting.errors import ApiError, as_api_error
+from hosting.gateway.admission import Admitted
+from hosting.gateway.frames import stream_frames, whole_reply
+from hosting.gateway.service import gateway
+
+
+class IgnoreAccept(DefaultContentNegotiation):
+    """Clients send `Accept: text/event-stream`, to which DRF would answer 406."""
+
+    def select_renderer(
+        self, request: Request, renderers: Iterable[BaseRenderer], format_suffix: str | None = None
+    ) -> tuple[BaseRenderer, str]:
+        renderer = next(iter(renderers))
+        return renderer, renderer.media_type
+
+
+class ApiView(APIView):
+    content_negotiation_class = IgnoreAccept
+    http_method_names = ["get", "post", "delete"]
+    takes_browser_tokens = False
+
+    @property
+    def caller(self) -> Caller:
+        return cast(Caller, self.request.auth)
+
+    def body(self) -> Json:
+        """Read as JSON whatever its content type, since curl's default is a form's."""
+        if self.request.headers.get("content-encoding", "identity") != "identity":
+            raise ApiError(415, "unsupported_encoding", "The body is compressed. Send it as plain JSON.")
+        data = cast(ASGIRequest, self.request._request).scope["body"]
+        if data is None:
+            raise too_large()
+        return parse_body(data)
+
+    def error_body(self, error: ApiError) -> Json:
+        return {"error": error.as_openai()}
+
+    def check_permissions(self, request: Request) -> None:
+        if request.auth and self.caller.subject and not self.takes_browser_tokens:
+            raise ApiError(403, "permission_denied", "A browser token can only generate. Use an API key.")
+
+    def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, MethodNotAllowed):
+            message = (
+                f"This route does not take {self.request.method}. Use {' or '.join(self.allowed_methods)}."
+            )
+            exc = ApiError(405, "method_not_allowed", message)
+        error = as_api_error(exc)
+        return Response(self.error_body(error), error.status, headers=error.headers)
+
+
+class GenerationView(ApiView):
+    dialect: Dialect
+    takes_browser_tokens = True
+
+    def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
+        return Replying(self, gateway.admit(self.dialect, self.body(), self.caller))
+
+
+class Replying(Handoff):
+    """Generates for as long as the client stays."""
+
+    def __init__(self, view: ApiView, admitted: Admitted) -> None:
+        super().__init__(view.error_body, admitted.headers)
+        self.admitted = admitted
+
+    async def respond(self, connection: Connection) -> None:
+        generation, writer = gateway.generate(self.admitted), self.admitted.writer
+        try:
+            with connection.on_disconnect(generation.cancel):
+                if not self.admitted.stream:
+                    await connection.respond_json(await whole_reply(generation))
+                    return
+                async for frames in stream_frames(generation):
+                    await connection.stream(b"".join(map(writer.as_sse, frames)))
+                await connection.stream(writer.sse_trailer, last=True)
+        finally:
+            generation.cancel()

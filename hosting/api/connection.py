@@ -1,0 +1,87 @@
+"""One HTTP exchange as the consumer sees it, and the response by which a view hands it over."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import msgspec
+from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
+from django.http import HttpResponse
+
+from hosting.dialects.base import Json
+from hosting.errors import ApiError
+
+SSE_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # Or nginx holds the stream back.
+}
+
+
+class Connection:
+    def __init__(
+        self, receive: ASGIReceiveCallable, send: ASGISendCallable, headers: Mapping[str, str]
+    ) -> None:
+        self._receive = receive
+        self._send = send
+        self._headers = {name.lower(): value for name, value in headers.items()}
+        self.started = False
+
+    @contextmanager
+    def on_disconnect(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Calls back if the client goes away during the block, or has already gone."""
+
+        async def watch() -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            callback()
+
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+
+    async def respond(self, status: int, body: bytes, headers: Mapping[str, str]) -> None:
+        await self._start(status, {**headers, "content-length": str(len(body))})
+        await self._send({"type": "http.response.body", "body": body, "more_body": False})
+
+    async def respond_json(
+        self, body: Json, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> None:
+        await self.respond(
+            status, msgspec.json.encode(body), {"content-type": "application/json", **(headers or {})}
+        )
+
+    async def stream(self, events: bytes, *, last: bool = False) -> None:
+        if not self.started:
+            await self._start(200, SSE_HEADERS)
+        await self._send({"type": "http.response.body", "body": events, "more_body": not last})
+
+    async def stream_json(self, frame: Json, *, last: bool) -> None:
+        await self.stream(b"data: %b\n\n" % msgspec.json.encode(frame), last=last)
+
+    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+        self.started = True
+        encoded = [(name.encode(), value.encode()) for name, value in {**self._headers, **headers}.items()]
+        await self._send(
+            {"type": "http.response.start", "status": status, "headers": encoded, "trailers": False}
+        )
+
+
+class Handoff(HttpResponse, ABC):
+    """Returned by a view whose answer takes time. The view's thread is free before `respond` runs.
+
+    Its headers go out with whatever `respond` sends.
+    """
+
+    def __init__(
+        self, error_body: Callable[[ApiError], Json], headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(headers=dict(headers or {}))
+        self.error_body = error_body
+
+    @abstractmethod
+    async def respond(self, connection: Connection) -> None:
+        """Answer on the event loop. An ApiError raised before anything is sent becomes the response."""

@@ -1,0 +1,74 @@
+"""Serves an API request: its DRF view runs on a database thread, and any reply streams from here."""
+
+import logging
+import secrets
+from io import BytesIO
+from typing import Any, cast
+
+from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
+from channels.consumer import AsyncConsumer
+from corsheaders.middleware import CorsMiddleware
+from django.core.exceptions import DisallowedHost
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.template.response import SimpleTemplateResponse
+from django.urls import resolve
+
+from hosting.api.connection import Connection, Handoff
+from hosting.api.request_body import ClientGone, read_body
+from hosting.database import request_threads
+from hosting.errors import as_api_error, invalid, quoted
+
+logger = logging.getLogger(__name__)
+
+URLCONF = "hosting.api.urls"
+
+
+class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
+    """Does without Channels' dispatch loop, which hops threads for each message and misses a disconnect."""
+
+    async def __call__(
+        self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        try:
+            body = await read_body(scope, receive)
+        except ClientGone:
+            return
+        response = await request_threads.run(_run_view, scope | {"body": body})
+        connection = Connection(receive, send, response.headers)
+        if not isinstance(response, Handoff):
+            await connection.respond(response.status_code, response.content, {})
+            return
+        try:
+            await response.respond(connection)
+        except Exception as exception:
+            error = as_api_error(exception)
+            if connection.started:
+                await connection.stream_json(response.error_body(error), last=True)
+            else:
+                await connection.respond_json(response.error_body(error), error.status, error.headers)
+
+
+def _run_view(scope: dict[str, Any]) -> HttpResponse:
+    response = cast(HttpResponse, _with_cors(ASGIRequest(scope, BytesIO())))
+    response["x-content-type-options"] = "nosniff"
+    # An admitted request has its id already, and is logged when it ends.
+    if "x-request-id" not in response:
+        response["x-request-id"] = request_id = f"req_{secrets.token_hex(12)}"
+        logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(scope["path"]))
+    return response
+
+
+def _dispatch(request: HttpRequest) -> HttpResponseBase:
+    try:
+        request.get_host()
+    except DisallowedHost:
+        error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
+        return JsonResponse({"error": error.as_openai()}, status=error.status)
+    match = resolve(request.path_info.rstrip("/"), URLCONF)
+    response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
+    return response.render() if isinstance(response, SimpleTemplateResponse) else response
+
+
+# The only middleware that the API needs: it uses no session, and so no CSRF check.
+_with_cors = CorsMiddleware(_dispatch)

@@ -1,0 +1,21 @@
+"""Answers for the routes that Russet lacks, in the shape that SDKs can show."""
+
+from typing import Any, NoReturn
+
+from rest_framework.request import Request
+
+from hosting.api.base import ApiView
+from hosting.errors import ApiError, quoted
+
+
+class NotFoundView(ApiView):
+    authentication_classes = ()
+    schema = None
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> NoReturn:
+        message = (
+            f"There is no route {request.method} {quoted(request.path)}. "
+            "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not. "
+            "/docs/ lists the routes."
+        )
+        raise ApiError(404, "unknown_url", message)

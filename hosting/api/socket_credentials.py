@@ -1,0 +1,63 @@
+"""Finds a websocket's credential: a header, a browser token among its subprotocols, or a session cookie."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import get_user
+from django.contrib.sessions.backends.db import SessionStore
+from django.http import HttpRequest, parse_cookie
+
+from hosting.accounts.authentication import presented_secret
+from hosting.accounts.callers import TOKEN_PREFIX, Caller, identify, unauthenticated
+from hosting.accounts.models import User
+from hosting.errors import ApiError
+
+SUBPROTOCOL = "russet"
+TOKEN_SUBPROTOCOL = "russet.token."
+
+
+def credential_of(scope: dict[str, Any]) -> Callable[[], Caller]:
+    """A check to run on a database thread, at the handshake and again for every request."""
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    for offered in scope["subprotocols"]:
+        if offered.startswith(TOKEN_SUBPROTOCOL):
+            return partial(_browser, offered.removeprefix(TOKEN_SUBPROTOCOL))
+    secret = presented_secret(headers)
+    session_key = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
+    if session_key and not secret:
+        return partial(_member, session_key, headers.get("origin", ""), headers.get("host", ""))
+    return partial(identify, secret)
+
+
+def chosen_subprotocol(scope: dict[str, Any]) -> str | None:
+    """A browser gives up unless one of those that it offered is chosen."""
+    ours = [
+        name for name in scope["subprotocols"] if name == SUBPROTOCOL or name.startswith(TOKEN_SUBPROTOCOL)
+    ]
+    return min(ours, key=len, default=None)
+
+
+def _browser(token: str) -> Caller:
+    if not token.startswith(TOKEN_PREFIX):
+        raise unauthenticated("A page must not hold an API key. Have its backend call `POST /v1/tokens`.")
+    return identify(token)
+
+
+def _member(session_key: str, origin: str, host: str) -> Caller:
+    # Browsers send cookies with any site's websocket, and apply no CORS to it.
+    if not _is_own_origin(origin, host):
+        raise ApiError(403, "permission_denied", "A session works only on Russet's own pages. Use a token.")
+    request = HttpRequest()
+    request.session = SessionStore(session_key)
+    user = get_user(request)
+    if not isinstance(user, User):
+        raise unauthenticated("Your session has ended. Sign in again.")
+    return Caller(user)
+
+
+def _is_own_origin(origin: str, host: str) -> bool:
+    if settings.PUBLIC_URL:
+        return bool(origin == settings.PUBLIC_URL)
+    return origin in (f"http://{host}", f"https://{host}")

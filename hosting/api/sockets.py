@@ -1,0 +1,142 @@
+"""A websocket on which replies stream side by side. A dialect adds only the shape of its frames."""
+
+import contextlib
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from channels.consumer import get_handler_name
+from channels.generic.websocket import AsyncWebsocketConsumer
+
+from hosting.api.request_body import MAX_BODY_BYTES, too_large
+from hosting.api.socket_credentials import chosen_subprotocol, credential_of
+from hosting.database import request_threads
+from hosting.dialects.base import Dialect, Json
+from hosting.dialects.bodies import parse_body
+from hosting.dialects.bounds import MAX_SOCKET_STREAMS
+from hosting.errors import ApiError, as_api_error, quoted
+from hosting.gateway.admission import Admitted
+from hosting.gateway.generation import Generation
+from hosting.gateway.service import gateway
+
+logger = logging.getLogger(__name__)
+
+# A larger frame is parsed on a thread, so that other streams keep moving.
+SMALL_FRAME = 64 * 1024
+
+
+@dataclass
+class _Stream:
+    generation: Generation | None = None  # None while it is being admitted.
+    cancelled: bool = False
+
+
+class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
+    dialect: Dialect
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._streams: dict[str, _Stream] = {}
+
+    @abstractmethod
+    def stream_id_of(self, frame: Json) -> str: ...
+
+    @abstractmethod
+    def handle(self, stream_id: str, frame: Json) -> None:
+        """Call `create` or `cancel`, or raise ApiError."""
+
+    @abstractmethod
+    async def relay(self, stream_id: str, generation: Generation) -> Json | None:
+        """Send the generation's frames. One that is returned is sent once the stream's id is free again."""
+
+    @abstractmethod
+    def error_frame(self, stream_id: str | None, error: ApiError) -> Json: ...
+
+    def create(self, stream_id: str, body: Json) -> None:
+        if stream_id in self._streams:
+            message = f"The stream {quoted(stream_id)} is still open. Use another `stream_id`."
+            raise ApiError(400, "stream_id_in_use", message, "stream_id")
+        if len(self._streams) >= MAX_SOCKET_STREAMS:
+            message = f"A socket may have {MAX_SOCKET_STREAMS} streams. Wait for one, or open another socket."
+            raise ApiError(429, "rate_limit_exceeded", message)
+        self._streams[stream_id] = _Stream()
+        gateway.spawn(self._run(stream_id, body | {"stream": True}))
+
+    def cancel(self, stream_id: str) -> None:
+        """An unknown id is no error: its stream may have ended as the frame was on its way."""
+        if stream := self._streams.get(stream_id):
+            stream.cancelled = True
+            if stream.generation:
+                stream.generation.cancel()
+
+    async def send_frame(self, frame: Json) -> None:
+        # Servers raise these once the client has gone, which `disconnect` deals with.
+        with contextlib.suppress(OSError, RuntimeError):
+            await self.send(text_data=msgspec.json.encode(frame).decode())
+
+    async def dispatch(self, message: dict[str, Any]) -> None:
+        """As Channels does, less its thread hop to tidy database connections: this consumer holds none."""
+        await getattr(self, get_handler_name(message))(message)
+
+    async def connect(self) -> None:
+        self._identify = credential_of(self.scope)
+        try:
+            await request_threads.run(self._identify)
+        except Exception as exception:
+            await self._refuse(as_api_error(exception))
+        else:
+            await self.accept(chosen_subprotocol(self.scope))
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        data, stream_id = text_data or bytes_data or "", None
+        try:
+            if len(data) > MAX_BODY_BYTES:
+                raise too_large()
+            frame = (
+                parse_body(data) if len(data) < SMALL_FRAME else await request_threads.run(parse_body, data)
+            )
+            stream_id = self.stream_id_of(frame)
+            self.handle(stream_id, frame)
+        except Exception as exception:
+            # An error that names an open stream would read as that stream's end.
+            named = None if stream_id in self._streams else stream_id
+            await self.send_frame(self.error_frame(named, as_api_error(exception)))
+
+    async def disconnect(self, code: int) -> None:
+        for stream_id in self._streams:
+            self.cancel(stream_id)
+
+    async def _run(self, stream_id: str, body: Json) -> None:
+        stream = self._streams[stream_id]
+        try:
+            stream.generation = gateway.generate(await request_threads.run(self._admit, body))
+            if stream.cancelled:
+                stream.generation.cancel()
+            last_frame = await self.relay(stream_id, stream.generation)
+        except Exception as exception:
+            error = as_api_error(exception)
+            last_frame = self.error_frame(stream_id, error)
+            if stream.generation:
+                stream.generation.fail(error)
+            else:
+                logger.info("%d %s on the websocket %s", error.status, error.code, quoted(self.scope["path"]))
+        del self._streams[stream_id]
+        if last_frame:
+            await self.send_frame(last_frame)
+
+    def _admit(self, body: Json) -> Admitted:
+        return gateway.admit(self.dialect, body, self._identify(), websocket=True)
+
+    async def _refuse(self, error: ApiError) -> None:
+        """With a status and a reason where the server can send them, and else with a bare 403."""
+        if "websocket.http.response" not in self.scope.get("extensions", {}):
+            await self.close()
+            return
+        headers = [(b"content-type", b"application/json")]
+        await self.base_send(
+            {"type": "websocket.http.response.start", "status": error.status, "headers": headers}
+        )
+        body = msgspec.json.encode({"error": error.as_openai()})
+        await self.base_send({"type": "websocket.http.response.body", "body": body})

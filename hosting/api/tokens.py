@@ -1,0 +1,44 @@
+"""`POST /v1/tokens`: an app's backend trades its key for a short-lived token that a page may hold."""
+
+import time
+from typing import Annotated, cast
+
+import msgspec
+from msgspec import Meta
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from hosting.accounts.callers import mint_token
+from hosting.accounts.models import ApiKey
+from hosting.api.base import ApiView
+from hosting.catalog.lookup import find_model
+from hosting.dialects.bodies import validate
+from hosting.dialects.fields import ModelName
+
+USUAL_SECONDS = 600
+MAX_SECONDS = 3600
+
+
+class TokenRequest(msgspec.Struct):
+    subject: Annotated[
+        str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00]*$", description="The app's own user.")
+    ]
+    model: ModelName | None = None
+    expires_in: Annotated[int, Meta(ge=1, le=MAX_SECONDS, description="Seconds.")] | None = None
+
+
+class Token(msgspec.Struct):
+    token: str
+    subject: str
+    model: str | None
+    expires_at: int
+
+
+class TokenView(ApiView):
+    def post(self, request: Request) -> Response:
+        wanted = validate(self.body(), TokenRequest)
+        model = find_model(wanted.model, self.caller).name if wanted.model else None
+        expires_at = round(time.time()) + (wanted.expires_in or USUAL_SECONDS)
+        token = mint_token(cast(ApiKey, self.caller.key), wanted.subject, model, expires_at)
+        answer = Token(token, wanted.subject, model, expires_at)
+        return Response(msgspec.to_builtins(answer), headers={"cache-control": "no-store"})

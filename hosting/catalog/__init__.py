@@ -1,0 +1,1 @@
+"""The models that admins have registered. Clients can name no others."""

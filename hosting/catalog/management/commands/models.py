@@ -1,0 +1,64 @@
+import argparse
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from hosting.catalog.models import ServedModel
+from hosting.catalog.registration import register
+from hosting.commands import RussetCommand, add_actions, positive_number
+from toolcalls import FORMATS
+
+OPTIONAL_FIELDS = ("adapter", "chat_template", "tool_format", "context_limit", "trust_remote_code", "pinned")
+
+
+class Command(RussetCommand):
+    help = "Add, list and remove models. A running server sees a change at once."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = add_actions(parser)
+        add = actions.add_parser("add", help="register a model, or change the one of this name")
+        add.add_argument("name", metavar="NAME", help="what clients ask for")
+        add.add_argument("source", metavar="SOURCE", help="a Hugging Face id or a folder")
+        add.add_argument("--adapter", metavar="SOURCE", help="a LoRA adapter")
+        add.add_argument(
+            "--chat-template", metavar="FILE", type=_text_of, help="in place of the checkpoint's"
+        )
+        add.add_argument(
+            "--tool-format", choices=sorted(FORMATS), metavar="FORMAT", help="one of %(choices)s"
+        )
+        add.add_argument(
+            "--context-limit", metavar="TOKENS", type=positive_number, help="below the model's own"
+        )
+        switch = argparse.BooleanOptionalAction
+        add.add_argument("--trust-remote-code", action=switch, help="run Python from the checkpoint")
+        add.add_argument("--pin", dest="pinned", action=switch, help="keep it loaded")
+        add.add_argument("--no-download", action="store_true", help="leave that to its first request")
+        actions.add_parser("list", help="list the registered models")
+        remove = actions.add_parser("remove", help="unregister a model; its files and records stay")
+        remove.add_argument("name", metavar="NAME")
+
+    def handle(self, action: str, **options: Any) -> None:
+        if action == "add":
+            fields = {field: options[field] for field in OPTIONAL_FIELDS if options[field] is not None}
+            model = register(
+                options["name"], options["source"], download=not options["no_download"], **fields
+            )
+            self.stdout.write(f"Registered {model.name}, from {model.source}.")
+        elif action == "list":
+            rows = [
+                (model.name, model.source, ", ".join(map(str, model.aliases.all())), "yes" * model.pinned)
+                for model in ServedModel.objects.prefetch_related("aliases")
+            ]
+            self.write_table([("NAME", "SOURCE", "ALIASES", "PINNED"), *rows])
+        elif ServedModel.objects.filter(name=options["name"]).delete()[0]:
+            self.stdout.write(f"Removed {options['name']}.")
+        else:
+            raise CommandError(f"There is no model {options['name']!r}. `russet models list` shows them.")
+
+
+def _text_of(path: str) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path} as UTF-8 text ({error})") from None

@@ -1,0 +1,114 @@
+"""A registered model: where its files are, how to load it, and the defaults for its requests."""
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.db import models
+
+from hosting.environment import fleet_settings
+from inference import checkpoints
+from inference.jobs import ModelSpec
+from toolcalls import FORMATS
+
+NAME_LENGTH = 200
+validate_name = RegexValidator(
+    r"^\w[\w.:/@+-]*(?<!/)\Z",
+    "Use letters, digits and . : / @ + - _, starting with a letter or digit and not ending with a slash.",
+)
+
+
+def tool_formats() -> list[tuple[str, str]]:
+    return [(name, name) for name in sorted(FORMATS)]
+
+
+def checked_source(source: str) -> str:
+    source = checkpoints.normalise_source(source)
+    # In a fleet the folder need only exist on some worker.
+    if checkpoints.is_folder(source) and not fleet_settings.redis_url:
+        checkpoints.fetch(source)
+    return source
+
+
+class ServedModel(models.Model):
+    name = models.CharField(
+        max_length=NAME_LENGTH, unique=True, validators=[validate_name], help_text="What clients ask for."
+    )
+    source = models.CharField(
+        max_length=1000, help_text="A Hugging Face id, or a folder on the machine that runs the model."
+    )
+    adapter = models.CharField(
+        "LoRA adapter", max_length=1000, blank=True, help_text="A Hugging Face id or a folder."
+    )
+    chat_template = models.TextField(blank=True, help_text="Jinja, in place of the checkpoint's own.")
+    tool_format = models.CharField(
+        max_length=40, blank=True, choices=tool_formats, help_text="Leave empty to detect it."
+    )
+    context_limit = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(2)],
+        help_text="Tokens, if fewer than the model's.",
+    )
+    trust_remote_code = models.BooleanField(
+        default=False, help_text="Runs Python from the checkpoint, with the worker's rights."
+    )
+    pinned = models.BooleanField(default=False, help_text="Keep it loaded.")
+
+    # For requests that do not say. When empty here too, the checkpoint decides.
+    temperature = models.FloatField(
+        null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(2)]
+    )
+    top_p = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(1)])
+    top_k = models.PositiveIntegerField(null=True, blank=True)
+    min_p = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(1)])
+    max_tokens = models.PositiveIntegerField(null=True, blank=True, validators=[MinValueValidator(1)])
+
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "model"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        if Alias.objects.filter(name=self.name).exists():
+            raise ValidationError({"name": "An alias has this name. Remove it, or choose another name."})
+        for field in ("source", "adapter"):
+            try:
+                if source := getattr(self, field):
+                    setattr(self, field, checked_source(source))
+            except checkpoints.SourceError as error:
+                raise ValidationError({field: str(error)}) from None
+
+    @property
+    def spec(self) -> ModelSpec:
+        return ModelSpec(
+            name=self.name,
+            source=self.source,
+            trust_remote_code=self.trust_remote_code,
+            tool_format=self.tool_format or None,
+            adapter=self.adapter or None,
+            # Browsers submit a text area with CRLF, which is not what the model was trained on.
+            chat_template=self.chat_template.replace("\r\n", "\n") or None,
+            context_limit=self.context_limit,
+            pinned=self.pinned,
+        )
+
+
+class Alias(models.Model):
+    """Another name for a model, for clients whose model name is fixed."""
+
+    name = models.CharField(max_length=NAME_LENGTH, unique=True, validators=[validate_name])
+    model = models.ForeignKey(ServedModel, models.CASCADE, related_name="aliases")
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name_plural = "aliases"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        if ServedModel.objects.filter(name=self.name).exists():
+            raise ValidationError({"name": "A model has this name. Choose another."})

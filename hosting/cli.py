@@ -1,0 +1,53 @@
+"""The `russet` command: a short menu of Django's management commands, and the worker."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+
+from inference.environment import SettingError
+
+COMMANDS = {
+    "serve": "serve the API and the dashboard",
+    "worker": "run models for a fleet",
+    "keys": "create, list and revoke API keys",
+    "models": "add, list and remove models",
+    "requests": "show the records of recent requests",
+    "password": "give a user a new password",
+    "doctor": "check the database, Redis, MLX and the workers",
+    "manage": "run a Django management command, such as `check --deploy`",
+}
+
+
+def main() -> int:
+    menu = argparse.ArgumentParser(
+        prog="russet",
+        description="A private, OpenAI-compatible model service. Settings come from RUSSET_* variables.",
+        epilog="`russet COMMAND --help` says more.",
+    )
+    menu.add_argument("--version", action="version", version=f"russet {version('russet')}")
+    commands = menu.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = menu.parse_args(sys.argv[1:2] or ["--help"]).command
+    try:
+        return _run(command, sys.argv[2:])
+    except SettingError as error:
+        sys.exit(f"russet: {error}")
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    if command == "worker":
+        from inference.fleet import worker
+
+        return worker.main(arguments)
+
+    import django
+    from django.core.management import execute_from_command_line
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "hosting.settings"
+    django.setup()
+    execute_from_command_line(["russet", *([] if command == "manage" else [command]), *arguments])
+    return 0

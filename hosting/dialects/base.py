@@ -1,0 +1,74 @@
+"""What a dialect provides. Keys, limits, failover and records are the gateway's, and the same for all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from hosting.accounts.callers import Caller
+from hosting.errors import ApiError
+from hosting.gateway.reply import Reply
+from inference.events import Step
+from inference.jobs import Chat, RawPrompt, Sampling
+
+Json = dict[str, Any]
+
+
+class Writer(ABC):
+    """Turns one reply's events into frames: `start`, `write` for each step, then `end` or `fail`."""
+
+    sse_trailer = b""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+    @abstractmethod
+    def start(self) -> list[Json]: ...
+
+    @abstractmethod
+    def write(self, step: Step) -> list[Json]: ...
+
+    @abstractmethod
+    def keep_alive(self) -> list[Json]:
+        """Frames that add nothing. Not SSE comments, which some clients do not count as a sign of life."""
+
+    @abstractmethod
+    def end(self) -> list[Json]: ...
+
+    @abstractmethod
+    def fail(self, error: ApiError) -> list[Json]: ...
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The body of an unstreamed reply."""
+
+    def as_sse(self, frame: Json) -> bytes:
+        return b"data: %b\n\n" % msgspec.json.encode(frame)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ask:
+    """A valid request that is not yet admitted. Its fields mean what a Job's do."""
+
+    model: str
+    input: Chat | RawPrompt
+    sampling: Sampling
+    writer: Callable[[Reply], Writer]
+    stream: bool = False
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    choices: int = 1
+    top_logprobs: int | None = None
+    count_only: bool = False
+    notes: tuple[str, ...] = ()  # For the record.
+
+
+class Dialect(ABC):
+    name: str  # As records show it.
+    id_prefix: str
+
+    @abstractmethod
+    def read(self, body: Json, caller: Caller) -> Ask:
+        """Validate a request, or raise ApiError. It runs on a thread, and may use the database."""

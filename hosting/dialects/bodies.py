@@ -1,0 +1,75 @@
+"""From bytes to a typed request, with errors that name the field."""
+
+import json
+import math
+import re
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from hosting.dialects.base import Json
+from hosting.dialects.bounds import MAX_DEPTH, MAX_VALUES
+from hosting.errors import invalid
+
+ShapeT = TypeVar("ShapeT")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MISSING = re.compile(r"Object missing required field `(.+)`")
+_TOO_DEEP = f"The body nests more than {MAX_DEPTH} levels deep. Flatten it; a schema can use `$ref`."
+
+
+def parse_body(data: bytes | str) -> Json:
+    """A JSON object of bounded size, whose text is all encodable and whose numbers are all finite."""
+    # Counted before parsing, which would hold up other threads. Commas within text are in the slack.
+    if len(data) > MAX_VALUES and _punctuation(data) > MAX_VALUES:
+        raise invalid(None, f"The body holds more than {MAX_VALUES} JSON values. Send a smaller request.")
+    try:
+        body = json.loads(data, parse_constant=_not_a_number, parse_float=_finite)
+    except RecursionError:
+        raise invalid(None, _TOO_DEEP) from None
+    except ValueError as error:
+        raise invalid(None, f"The body is not valid JSON ({error}). Send one object, in UTF-8.") from None
+    if not isinstance(body, dict):
+        raise invalid(None, 'The body must be a JSON object, such as {"model": ...}.')
+    tidied: Json = _tidy(body, depth=1)
+    return tidied
+
+
+def validate(value: object, shape: type[ShapeT], at: str = "") -> ShapeT:
+    """The value as a msgspec shape. `at` is its path in the body, such as `messages[2]`."""
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        reason, _, place = str(error).partition(" - at `")
+    param = at + place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
+    if missing := _MISSING.fullmatch(reason):
+        param = f"{param}.{missing[1]}".lstrip(".")
+        raise invalid(param, f"`{param}` is required. Add it to the request.")
+    param = param.lstrip(".")
+    raise invalid(param or None, f"`{param}` is not valid. {reason[:300]}.")
+
+
+def _punctuation(data: bytes | str) -> int:
+    marks: Any = ",[{" if isinstance(data, str) else b",[{"
+    return sum(data.count(mark) for mark in marks)
+
+
+def _not_a_number(text: str) -> NoReturn:
+    raise ValueError(f"{text[:40]} is not a finite number")
+
+
+def _finite(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _not_a_number(text)
+
+
+def _tidy(value: Any, depth: int) -> Any:
+    """Replaces lone surrogates, which JavaScript makes by cutting a string within an emoji."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if not isinstance(value, list | dict):
+        return value
+    if depth > MAX_DEPTH:
+        raise invalid(None, _TOO_DEEP)
+    if isinstance(value, list):
+        return [_tidy(item, depth + 1) for item in value]
+    return {_tidy(key, depth): _tidy(item, depth + 1) for key, item in value.items()}

@@ -1,0 +1,149 @@
+"""Translates a chat request."""
+
+import json
+from functools import partial
+
+from hosting.accounts.callers import Caller
+from hosting.dialects import fields
+from hosting.dialects.base import Ask, Dialect, Json
+from hosting.dialects.bodies import validate
+from hosting.dialects.chat import shapes
+from hosting.dialects.chat.writer import ChatWriter
+from hosting.errors import invalid, quoted, unsupported
+from inference.jobs import Chat, JsonSchema, Message, Role, Tool, ToolCall
+
+# Fields that would change the answer, with what to do instead.
+_UNSUPPORTED = {
+    "audio": "The models write text only.",
+    "functions": "Send them as `tools`.",
+    "function_call": "Use `tool_choice`.",
+    "web_search_options": "Offer the model a search tool of your own.",
+    **dict.fromkeys(
+        ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs", "grammar"),
+        "Use `response_format` with a JSON schema.",
+    ),
+}
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+class ChatDialect(Dialect):
+    name = "chat"
+    id_prefix = "chatcmpl-"
+
+    def read(self, body: Json, caller: Caller) -> Ask:
+        request = validate(body, shapes.ChatRequest)
+        _refuse_unsupported(body)
+        if request.top_logprobs and not request.logprobs:
+            raise invalid("top_logprobs", "`top_logprobs` needs `logprobs`. Set that to true.")
+        include_usage = bool(request.stream_options and request.stream_options.include_usage)
+        return Ask(
+            model=request.model,
+            input=_chat(request),
+            sampling=request.sampling(),
+            writer=partial(ChatWriter, include_usage=include_usage),
+            stream=bool(request.stream),
+            max_tokens=request.max_completion_tokens or request.max_tokens,
+            stop=fields.stop_strings(request.stop),
+            choices=request.n or 1,
+            top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
+        )
+
+
+def _refuse_unsupported(body: Json) -> None:
+    for name, cure in _UNSUPPORTED.items():
+        if body.get(name) not in (None, [], "none"):
+            raise unsupported(name, cure)
+    if body.get("modalities") not in (None, [], ["text"]):
+        raise unsupported("modalities", 'The models write text only: send ["text"].')
+
+
+def _chat(request: shapes.ChatRequest) -> Chat:
+    tools = tuple(_tool(tool, f"tools[{i}]") for i, tool in enumerate(request.tools or []))
+    choice, required_tool = request.tool_choice or "auto", None
+    if isinstance(choice, shapes.NamedToolChoice):
+        if choice.function is None:
+            raise unsupported("tool_choice", "Send `auto`, `none`, `required` or one `function` by name.")
+        choice, required_tool = "required", choice.function.name
+    fields.check_tools(tools, required=choice == "required", required_tool=required_tool)
+    if request.continue_final_message and request.messages[-1].role != "assistant":
+        raise invalid("continue_final_message", "To be continued, the last message must be the assistant's.")
+    effort = {"reasoning_effort": request.reasoning_effort} if request.reasoning_effort else {}
+    return Chat(
+        messages=tuple(_message(message, f"messages[{i}]") for i, message in enumerate(request.messages)),
+        tools=tools,
+        tool_choice=choice,
+        required_tool=required_tool,
+        parallel_tool_calls=request.parallel_tool_calls is not False,
+        response_schema=_response_schema(request.response_format),
+        template_variables=effort | (request.chat_template_kwargs or {}),
+        continue_last_message=bool(request.continue_final_message),
+    )
+
+
+def _message(message: shapes.ChatMessage, at: str) -> Message:
+    if message.audio:
+        raise unsupported(f"{at}.audio", "The models read text only.")
+    if message.content is None and message.role in ("user", "system", "developer"):
+        raise invalid(f"{at}.content", f"`{at}.content` is required. Send text, or a list of text parts.")
+    calls = message.tool_calls or []
+    if message.function_call:
+        calls = [*calls, shapes.ChatToolCall(function=message.function_call)]
+    if calls and message.role != "assistant":
+        raise invalid(f"{at}.tool_calls", f"Only the assistant makes calls. Change `{at}.role`.")
+    return Message(
+        role=_ROLES[message.role],
+        content=_text(message.content, f"{at}.content") or message.refusal or "",
+        reasoning=message.reasoning_content or message.reasoning or "",
+        tool_calls=tuple(_call(call, f"{at}.tool_calls[{i}]") for i, call in enumerate(calls)),
+        tool_call_id=message.tool_call_id,
+        name=message.name,
+    )
+
+
+def _text(content: str | list[shapes.ContentPart] | None, at: str) -> str:
+    if not isinstance(content, list):
+        return content or ""
+    for i, part in enumerate(content):
+        if part.type not in ("text", "refusal"):
+            raise unsupported(
+                f"{at}[{i}]", f"The models read text only: remove this {quoted(part.type)} part."
+            )
+        if part.text is None and part.refusal is None:
+            raise invalid(f"{at}[{i}].text", f"`{at}[{i}].text` is required. Add it, or remove the part.")
+    return "\n".join(filter(None, (part.text or part.refusal for part in content)))
+
+
+def _call(call: shapes.ChatToolCall, at: str) -> ToolCall:
+    if call.function is None:
+        raise invalid(f"{at}.function", f"`{at}.function` is required: only function calls are supported.")
+    arguments = call.function.arguments or "{}"
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(call.id or "", call.function.name, arguments)
+
+
+def _tool(tool: shapes.ChatTool, at: str) -> Tool:
+    if tool.type not in (None, "function"):
+        raise unsupported(f"{at}.type", f"Send a `function` tool in place of {quoted(tool.type or '')}.")
+    if (function := tool.function) is None:
+        raise invalid(f"{at}.function", f"`{at}.function` is required. Put the name and parameters in it.")
+    parameters = fields.bounded_schema(function.parameters or {}, f"{at}.function.parameters")
+    return Tool(function.name, function.description or "", parameters, bool(function.strict))
+
+
+def _response_schema(response_format: shapes.ResponseFormat | None) -> JsonSchema | None:
+    if response_format is None or response_format.type == "text":
+        return None
+    if response_format.type == "json_object":
+        return {"type": "object"}
+    param = "response_format.json_schema.schema"
+    if response_format.json_schema is None or response_format.json_schema.schema is None:
+        raise invalid(param, f"`{param}` is required. Add it, or use the type `json_object`.")
+    return fields.bounded_schema(response_format.json_schema.schema, param)

@@ -1,0 +1,85 @@
+"""The fields that several dialects share."""
+
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from hosting.dialects import bounds
+from hosting.errors import invalid, quoted
+from inference.jobs import JsonSchema, Sampling, Tool
+
+ModelName = Annotated[str, Meta(min_length=1, description="A name that `GET /v1/models` lists.")]
+ToolName = Annotated[str, Meta(pattern=r"^[\w.-]+$(?!\n)", max_length=256)]
+TokenCount = Annotated[int, Meta(ge=1, le=2**53)]
+Choices = Annotated[int, Meta(ge=1, le=bounds.MAX_CHOICES)]
+TopLogprobs = Annotated[int, Meta(ge=0, le=bounds.MAX_TOP_LOGPROBS)]
+Probability = Annotated[float, Meta(ge=0, le=1)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+StopString = Annotated[str, Meta(max_length=bounds.MAX_STOP_LENGTH)]
+StopStrings = Annotated[list[StopString], Meta(max_length=bounds.MAX_STOP_STRINGS)]
+LogitBias = Annotated[
+    dict[str, Annotated[float, Meta(ge=-100, le=100)]], Meta(max_length=bounds.MAX_LOGIT_BIASES)
+]
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class SamplingFields(Struct, kw_only=True):
+    """A field that is null or absent takes the model's default."""
+
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Probability | None = None
+    top_k: Annotated[int, Meta(ge=-1, le=2**31, description="0 or -1 switches it off.")] | None = None
+    min_p: Probability | None = None
+    seed: int | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=10)] | None = None
+    logit_bias: LogitBias | None = None
+
+    def sampling(self) -> Sampling:
+        return Sampling(
+            seed=secrets.randbits(64) if self.seed is None else self.seed % 2**64,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=0 if self.top_k == -1 else self.top_k,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
+            presence_penalty=self.presence_penalty or 0.0,
+            frequency_penalty=self.frequency_penalty or 0.0,
+            logit_bias={_token_id(token): bias for token, bias in (self.logit_bias or {}).items()},
+        )
+
+
+def stop_strings(stop: str | list[str] | None) -> tuple[str, ...]:
+    return tuple(filter(None, [stop] if isinstance(stop, str) else stop or []))
+
+
+def bounded_schema(schema: dict[str, Any], param: str) -> JsonSchema:
+    if (size := len(msgspec.json.encode(schema))) > bounds.MAX_SCHEMA_BYTES:
+        limit = bounds.MAX_SCHEMA_BYTES
+        raise invalid(param, f"`{param}` is {size} bytes, and a schema may be {limit}. Simplify it.")
+    return schema
+
+
+def check_tools(tools: Sequence[Tool], *, required: bool, required_tool: str | None) -> None:
+    """That the tools can be told apart, and that `tool_choice` can be met."""
+    names = Counter(tool.name for tool in tools)
+    if twice := next((name for name, count in names.items() if count > 1), None):
+        raise invalid("tools", f"Two tools are named {quoted(twice)}. Give each its own name.")
+    if required and not tools:
+        raise invalid("tool_choice", "`tool_choice` demands a call, but there are no `tools`. Add one.")
+    if required_tool is not None and required_tool not in names:
+        raise invalid("tool_choice", f"`tool_choice` names {quoted(required_tool)}. Add it to `tools`.")
+
+
+def _token_id(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise invalid("logit_bias", f'`logit_bias` has the key {quoted(text)}. Use token ids, such as "42".')
+    return int(text)

@@ -1,0 +1,83 @@
+"""The gateway's settings, each read from a RUSSET_* variable. The descriptions become docs/settings.md."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from inference.environment import read_settings
+from inference.settings import FleetSettings, HostSettings
+
+
+class GatewaySettings(Struct, frozen=True, kw_only=True):
+    """Read by `russet serve` and the other commands that use the database."""
+
+    home: Annotated[str, Meta(description="The data folder: the secret key and the SQLite database.")] = (
+        "~/.russet"
+    )
+    database_url: Annotated[
+        str,
+        Meta(description="Such as `postgres://USER:PASSWORD@host/russet`. Unset: SQLite in the data folder."),
+    ] = ""
+    secret_key: Annotated[
+        str,
+        Meta(
+            description="Signs sessions and browser tokens, so all gateways need the same. "
+            "Unset: made once and kept in the data folder."
+        ),
+    ] = ""
+    public_url: Annotated[
+        str,
+        Meta(
+            pattern=r"^(https?://[^/\s]+/?)?$",
+            description="The address of the proxy in front, such as `https://llm.example.com`. Its "
+            "X-Forwarded headers are then trusted, and with `https` cookies are secure and HSTS is on.",
+        ),
+    ] = ""
+    proxy_addresses: Annotated[
+        tuple[str, ...],
+        Meta(description="Addresses or networks of that proxy, from which X-Forwarded-For is believed."),
+    ] = ("127.0.0.1", "::1", "172.16.0.0/12")
+    allowed_hosts: Annotated[
+        tuple[str, ...],
+        Meta(description="Host names that the gateway answers to, comma-separated. Unset: any."),
+    ] = ()
+    cors_origins: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^(\*|[\w+.-]+://[^/\s]+/?)$")], ...],
+        Meta(description="Origins such as `https://app.example.com` whose pages may call the API, or `*`."),
+    ] = ()
+    max_body_mb: Annotated[
+        int, Meta(ge=1, description="Largest request body or websocket frame, in MiB.")
+    ] = 32
+    max_requests_per_user: Annotated[
+        int, Meta(ge=1, description="Requests that one user may have open on a gateway. More get a 429.")
+    ] = 1024
+    keep_alive_seconds: Annotated[
+        float, Meta(gt=0, description="A stream that has been silent for this long gets a keep-alive.")
+    ] = 10
+    stalled_client_seconds: Annotated[
+        float, Meta(gt=0, description="A client that reads nothing for this long is dropped.")
+    ] = 30
+    failover_seconds: Annotated[
+        float, Meta(ge=0, description="How long a reply that has lost its worker waits for another.")
+    ] = 20
+    record_days: Annotated[
+        float, Meta(gt=0, description="Days for which request records are kept. Usage totals stay.")
+    ] = 90
+    excerpt_days: Annotated[
+        float, Meta(ge=0, description="Days for which a parser failure keeps raw output. 0 stores none.")
+    ] = 14
+    metrics_token: Annotated[
+        str, Meta(description="The bearer token that opens `/metrics`. Unset: only signed-in admins may.")
+    ] = ""
+    time_zone: Annotated[
+        str, Meta(description="For pages, templates' dates, and the day and month of a budget.")
+    ] = "UTC"
+    log_level: Annotated[
+        Literal["DEBUG", "INFO", "WARNING", "ERROR"], Meta(description="`INFO` logs one line a request.")
+    ] = "INFO"
+    debug: Annotated[bool, Meta(description="Django's debug pages. Never on a shared service.")] = False
+
+
+gateway_settings = read_settings(GatewaySettings)
+fleet_settings = read_settings(FleetSettings)
+host_settings = read_settings(HostSettings)

@@ -1,0 +1,84 @@
+"""The one error that reaches API clients. Each dialect gives it its own shape."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+from django.db import InterfaceError, OperationalError
+
+from inference.problems import Overflow, Problem
+
+logger = logging.getLogger(__name__)
+
+DATABASE_AWAY = (OperationalError, InterfaceError)
+
+_STATUS_OF_PROBLEM = {
+    "invalid_request": 400,
+    "context_length_exceeded": 400,
+    "overloaded": 503,
+    "unavailable": 503,
+    "internal": 500,
+}
+
+
+class ApiError(Exception):
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        param: str | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        retry_after: float = 2,
+        overflow: Overflow | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+        self.overflow = overflow
+        self.headers = dict(headers or {})
+        if status in (429, 503):
+            self.headers["retry-after"] = str(max(1, math.ceil(retry_after)))
+
+    @classmethod
+    def from_problem(cls, problem: Problem) -> Self:
+        status = _STATUS_OF_PROBLEM[problem.code]
+        return cls(status, problem.code, problem.message, problem.param, overflow=problem.overflow)
+
+    @property
+    def type(self) -> str:
+        if self.status == 429:
+            return "insufficient_quota" if self.code == "insufficient_quota" else "rate_limit_error"
+        return "server_error" if self.status >= 500 else "invalid_request_error"
+
+    def as_openai(self) -> dict[str, Any]:
+        return {"message": self.message, "type": self.type, "param": self.param, "code": self.code}
+
+
+def invalid(param: str | None, message: str) -> ApiError:
+    return ApiError(400, "invalid_request", message, param)
+
+
+def unsupported(param: str, cure: str) -> ApiError:
+    """For a field that would change the answer: it is refused, never ignored."""
+    return ApiError(400, "unsupported_parameter", f"`{param}` is not supported. {cure}", param)
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    """A client's text, made short and printable for a message."""
+    return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def as_api_error(error: Exception) -> ApiError:
+    """What to tell the client about any exception. A bug is logged, and its details stay here."""
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, DATABASE_AWAY):
+        logger.warning("The database is away: %s", str(error).partition("\n")[0])
+        return ApiError(503, "unavailable", "The service cannot reach its database. Try again shortly.")
+    logger.error("A request met an unexpected error.", exc_info=error)
+    return ApiError(500, "internal", "The server met an unexpected error. Its log has the details.")

@@ -1,0 +1,1 @@
+"""The one path that every request takes: admission, dispatch, failover, streaming and its record."""

@@ -1,0 +1,99 @@
+"""Turns a request into a job and a record, or refuses it. HTTP and websockets both come through here."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+
+from hosting.accounts.callers import Caller
+from hosting.catalog.lookup import find_model
+from hosting.catalog.models import ServedModel
+from hosting.dialects.base import Ask, Dialect, Json, Writer
+from hosting.gateway.limits import check_limits
+from hosting.gateway.reply import Choice, Reply
+from hosting.records.models import Request
+from inference.jobs import Job
+
+# What a running request is taken to need from a budget, until its true cost is known.
+BYTES_PER_TOKEN = 4
+USUAL_MAX_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class Admitted:
+    job: Job
+    record: Request
+    reply: Reply
+    writer: Writer
+    stream: bool
+    headers: dict[str, str]
+    limited: bool  # The caller's next request is judged by this one's record.
+
+
+def admit(
+    dialect: Dialect,
+    body: Json,
+    caller: Caller,
+    *,
+    gateway_id: str,
+    websocket: bool,
+    check_room: Callable[[str], None],
+) -> Admitted:
+    """Runs on a database thread. The record is saved as running, so the result must be started."""
+    ask = dialect.read(body, caller)
+    model = find_model(ask.model, caller)
+    job = _job(dialect.id_prefix + secrets.token_hex(12), ask, model, caller)
+    check_room(job.owner)
+    record = Request(
+        id=job.id,
+        user=caller.user,
+        key=caller.key,
+        subject=caller.subject,
+        model=model.name,
+        api=dialect.name,
+        transport="websocket" if websocket else "sse" if ask.stream else "json",
+        gateway=gateway_id,
+        notes=list(ask.notes),
+    )
+    created = int(record.created_at.timestamp())
+    reply = Reply(job.id, ask.model, created, [Choice() for _ in range(ask.choices)])
+    writer = ask.writer(reply)
+    headers = {"x-request-id": job.id}
+    if limited := any(holder.has_limits for holder in caller.limit_holders):
+        record.reserved_tokens = _likely_cost(job)
+        with transaction.atomic():
+            headers |= check_limits(caller)
+            record.save(force_insert=True)
+    else:
+        record.save(force_insert=True)
+    return Admitted(job, record, reply, writer, ask.stream, headers, limited)
+
+
+def _job(job_id: str, ask: Ask, model: ServedModel, caller: Caller) -> Job:
+    unsaid = (
+        name for name in ("temperature", "top_p", "top_k", "min_p") if getattr(ask.sampling, name) is None
+    )
+    return Job(
+        id=job_id,
+        owner=str(caller.user.pk),
+        cache_scope=caller.scope,
+        model=model.spec,
+        input=ask.input,
+        sampling=msgspec.structs.replace(ask.sampling, **{name: getattr(model, name) for name in unsaid}),
+        date=timezone.localdate(),
+        max_tokens=ask.max_tokens or model.max_tokens,
+        stop=ask.stop,
+        choices=ask.choices,
+        top_logprobs=ask.top_logprobs,
+        count_only=ask.count_only,
+    )
+
+
+def _likely_cost(job: Job) -> int:
+    if job.count_only:
+        return 0
+    prompt_tokens = len(msgspec.json.encode(job.input)) // BYTES_PER_TOKEN
+    return prompt_tokens + job.choices * (job.max_tokens or USUAL_MAX_TOKENS)

@@ -1,0 +1,174 @@
+"""One admitted request on its way: dispatched, dispatched again when an attempt is lost, and ended once."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from hosting.environment import gateway_settings
+from hosting.errors import ApiError
+from hosting.gateway.admission import Admitted
+from hosting.records.models import Request
+from inference.backend import Backend
+from inference.events import Accepted, Done, Event, Failed, Lost, Started, Step
+from inference.jobs import Job
+from inference.problems import JobError
+
+# A job that was there at this many crashes runs alone, so that the next ones can only be its own.
+CRASHES_BEFORE_ISOLATION = 2
+MAX_CRASHES = 4
+MAX_ATTEMPTS = 32
+RETRY_SECONDS = 0.25
+
+Status = Request.Status
+
+
+class Generation:
+    def __init__(self, admitted: Admitted, backend: Backend, on_end: Callable[["Generation"], None]) -> None:
+        self.admitted = admitted
+        self.record = admitted.record
+        self.reply = admitted.reply
+        self.ended = False
+        self.error: ApiError | None = None
+        self.recorded = asyncio.Event()
+        self._backend = backend
+        self._on_end = on_end
+        self._began = time.monotonic()
+        self._ticket: str | None = None  # Of the attempt that is under way.
+        self._crashes = 0
+        self._declined: set[str] = set()
+        self._unread: list[Step] = []
+        self._news = asyncio.Event()
+
+    @property
+    def cancelled(self) -> bool:
+        return self.record.status == Status.CANCELLED
+
+    def start(self) -> None:
+        self._dispatch(self.admitted.job, give_up_at=0)
+
+    def cancel(self) -> None:
+        self._end(Status.CANCELLED)
+
+    def fail(self, error: ApiError, status: Status = Status.FAILED) -> None:
+        self._end(status, error)
+
+    async def read(self, patience: float) -> list[Step]:
+        """The steps since the last read. With none, waits for one, for the end, or `patience` seconds."""
+        if not (self._unread or self.ended):
+            self._news.clear()
+            timer = asyncio.get_running_loop().call_later(patience, self._news.set)
+            await self._news.wait()
+            timer.cancel()
+        steps, self._unread = self._unread, []
+        return steps
+
+    def handle(self, event: Event) -> None:
+        if event.ticket != self._ticket:
+            return
+        match event:
+            case Step():
+                self._add(event)
+            case Accepted():
+                self.reply.accepted = event
+            case Started() if self.record.queue_ms is None:
+                self.record.queue_ms = self._elapsed_ms()
+                self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)
+            case Done() if self._is_whole():
+                self._ticket = None
+                self._end(Status.COMPLETED)
+            case Done():
+                self._replay_after_gap(event.ticket)
+            case Failed():
+                self.fail(ApiError.from_problem(event.problem))
+            case Lost():
+                self._replay(event)
+
+    def _add(self, step: Step) -> None:
+        steps = self.reply.choices[step.choice].steps
+        if step.position > len(steps) or self.reply.accepted is None:
+            self._replay_after_gap(step.ticket)
+        elif step.position == len(steps):
+            if self.record.first_token_ms is None:
+                self.record.first_token_ms = self._elapsed_ms()
+            steps.append(step)
+            self._unread.append(step)
+            self._news.set()
+
+    def _is_whole(self) -> bool:
+        finished = self.admitted.job.count_only or all(choice.finish for choice in self.reply.choices)
+        return finished and self.reply.accepted is not None
+
+    def _replay_after_gap(self, ticket: str) -> None:
+        self._replay(Lost(ticket, "dropped", "Some of its events never arrived."))
+
+    def _replay(self, lost: Lost) -> None:
+        self._withdraw()
+        self.record.attempts[-1]["ended"] = lost.reason
+        if lost.cause == "declined":
+            self._declined.add(self.record.worker)
+        self._crashes += lost.cause == "crashed"
+        if self._crashes >= MAX_CRASHES:
+            message = f"The model's runner died {MAX_CRASHES} times on this request. {lost.reason}"
+            self.fail(ApiError(500, "runner_crashed", message, headers={"x-should-retry": "false"}))
+        elif len(self.record.attempts) >= MAX_ATTEMPTS:
+            self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {lost.reason}"))
+        else:
+            # A request that was only ever declined has nothing to lose, and its client can retry.
+            refused = lost.cause == "declined" and self.reply.accepted is None
+            patience = 0 if refused else gateway_settings.failover_seconds
+            self._dispatch(self._next_attempt(), time.monotonic() + patience)
+
+    def _next_attempt(self) -> Job:
+        begun = self.reply.accepted if self.reply.completion_tokens else None
+        return msgspec.structs.replace(
+            self.admitted.job,
+            attempt=len(self.record.attempts) + 1,
+            delivered=tuple(choice.progress for choice in self.reply.choices) if begun else (),
+            revision=begun.revision if begun else None,
+            alone=self._crashes >= CRASHES_BEFORE_ISOLATION,
+        )
+
+    def _dispatch(self, job: Job, give_up_at: float) -> None:
+        if self.ended:
+            return
+        try:
+            worker = self._backend.submit(job, avoid=self._declined)
+        except JobError as refusal:
+            if time.monotonic() < give_up_at:
+                self._declined.clear()  # A worker that was full or draining may have recovered.
+                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._dispatch, job, give_up_at)
+            else:
+                self.fail(self._no_worker(refusal))
+            return
+        self._ticket = job.ticket
+        self.record.worker = worker
+        attempt = {"worker": worker, "at_ms": self._elapsed_ms(), "from_token": self.reply.completion_tokens}
+        self.record.attempts.append(attempt | {"ended": None})
+
+    def _no_worker(self, refusal: JobError) -> ApiError:
+        problem = refusal.problem
+        if self.record.attempts:
+            message = f"{problem.message} On {self.record.worker}: {self.record.attempts[-1]['ended']}"
+            problem = msgspec.structs.replace(problem, message=message)
+        return ApiError.from_problem(problem)
+
+    def _withdraw(self) -> None:
+        if self._ticket:
+            self._backend.cancel(self._ticket)
+            self._ticket = None
+
+    def _end(self, status: Status, error: ApiError | None = None) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        self.error = error
+        self.record.status = status
+        self.record.duration_ms = self._elapsed_ms()
+        self._withdraw()
+        self._news.set()
+        self._on_end(self)
+
+    def _elapsed_ms(self) -> float:
+        return round(1000 * (time.monotonic() - self._began), 1)

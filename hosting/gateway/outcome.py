@@ -1,0 +1,94 @@
+"""What is kept of an ended generation: its record's last columns, and its parser failures."""
+
+import json
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
+
+from hosting.dialects.base import Json
+from hosting.environment import gateway_settings
+from hosting.gateway.generation import Generation
+from hosting.gateway.reply import Choice, fold
+from hosting.records import models
+from hosting.records.closing import Outcome
+from inference.events import Accepted, ParserFailure, Step
+from inference.jobs import Chat, Job
+
+EXCERPT_BYTES = 16_000
+# Later failures of a reply are recorded without their text.
+MAX_EXCERPTS = 8
+MESSAGE_LENGTH = 500
+
+
+def complete_record(generation: Generation) -> None:
+    record, reply, error = generation.record, generation.reply, generation.error
+    # A prompt that never left the queue cost nothing.
+    if record.queue_ms is not None or reply.completion_tokens:
+        record.prompt_tokens = reply.prompt_tokens
+    record.cached_tokens = reply.cached_tokens
+    record.completion_tokens = reply.completion_tokens
+    if record.status == models.Request.Status.COMPLETED and (finish := reply.choices[0].finish):
+        record.finish_reason = finish.reason
+    if error:
+        record.error_code, record.error_message = error.code, _storable(error.message)[:MESSAGE_LENGTH]
+
+
+def outcome_of(generation: Generation) -> Outcome:
+    outcome = Outcome(generation.record)
+    if accepted := generation.reply.accepted:
+        for index, choice in enumerate(generation.reply.choices):
+            _add_failures(outcome, generation.admitted.job, accepted, index, choice)
+    outcome.record.parser_failure_count = len(outcome.failures)
+    return outcome
+
+
+def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, choice: Choice) -> None:
+    for found in (part for step in choice.steps for part in step.parts if isinstance(part, ParserFailure)):
+        failure = models.ParserFailure(
+            request=outcome.record,
+            model=outcome.record.model,
+            format=accepted.tool_format,
+            kind=found.kind,
+            choice=index,
+            position=found.position,
+        )
+        outcome.failures.append(failure)
+        if not gateway_settings.excerpt_days or len(outcome.excerpts) >= MAX_EXCERPTS:
+            continue
+        first, last = _window(choice.steps, found.position)
+        tools = job.input.tools if isinstance(job.input, Chat) else ()
+        excerpt = models.Excerpt(
+            failure=failure,
+            detail=_storable(found.detail),
+            output=_storable("".join(step.raw for step in choice.steps[first:last])),
+            start=sum(len(step.raw) for step in choice.steps[:first]),
+            is_whole=(first, last) == (0, len(choice.steps)),
+            prompt_suffix=accepted.prompt_suffix,
+            delivered=_delivered(choice.steps[first:last])
+            | {"finish_reason": choice.finish and choice.finish.reason},
+            schemas=json.dumps({tool.name: tool.parameters for tool in tools}, ensure_ascii=False),
+        )
+        outcome.excerpts.append(excerpt)
+
+
+def _window(steps: list[Step], position: int) -> tuple[int, int]:
+    """The slice of steps around a position whose text fills an excerpt."""
+    failing = bisect_left(list(accumulate(len(step.raw) for step in steps)), position)
+    offsets = [0, *accumulate(len(_storable(step.raw).encode()) for step in steps)]
+    start = min(offsets[failing] - EXCERPT_BYTES // 2, offsets[-1] - EXCERPT_BYTES)
+    first = bisect_left(offsets, start)
+    return first, bisect_right(offsets, offsets[first] + EXCERPT_BYTES) - 1
+
+
+def _delivered(steps: list[Step]) -> Json:
+    message = fold(steps)
+    calls = [{"name": call.name, "arguments": _storable(call.arguments)} for call in message.tool_calls]
+    return {
+        "content": _storable(message.content),
+        "reasoning": _storable(message.reasoning),
+        "tool_calls": calls,
+    }
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses NUL. Its stand-in is one character too, so positions hold."""
+    return text.replace("\0", "␀")

@@ -1,0 +1,81 @@
+"""Saves ended generations in batches, off the reply's path, and keeps them while the database is away."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Collection
+from itertools import islice
+
+from hosting.database import record_thread
+from hosting.errors import DATABASE_AWAY
+from hosting.gateway.generation import Generation
+from hosting.gateway.outcome import complete_record, outcome_of
+from hosting.records.closing import close_records
+from hosting.records.models import Request
+
+logger = logging.getLogger(__name__)
+
+BATCH = 200
+# Long enough to share one transaction, and to stay out of the way of the client's next request.
+GATHER_SECONDS = 0.03
+RETRY_SECONDS = 1
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._unsaved: dict[str, Generation] = {}
+        self._news = asyncio.Event()
+        self._urgent = asyncio.Event()
+
+    @property
+    def unsaved_ids(self) -> Collection[str]:
+        return self._unsaved.keys()
+
+    def add(self, generation: Generation) -> None:
+        complete_record(generation)
+        _log(generation.record)
+        self._unsaved[generation.record.pk] = generation
+        self._news.set()
+        if generation.admitted.limited:
+            self._urgent.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._news.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._urgent.wait(), GATHER_SECONDS)
+            self._news.clear()
+            self._urgent.clear()
+            while batch := list(islice(self._unsaved.values(), BATCH)):
+                await self._save(batch)
+
+    async def _save(self, batch: list[Generation]) -> None:
+        try:
+            await record_thread.run(lambda: close_records([outcome_of(generation) for generation in batch]))
+        except DATABASE_AWAY:
+            await asyncio.sleep(RETRY_SECONDS)
+            return
+        except Exception:
+            if len(batch) > 1:
+                for generation in batch:
+                    await self._save([generation])
+                return
+            logger.exception("The record of %s cannot be saved.", batch[0].record.pk)
+        for generation in batch:
+            del self._unsaved[generation.record.pk]
+            generation.recorded.set()
+
+
+def _log(record: Request) -> None:
+    logger.info(
+        "%s %s %s user=%s model=%s worker=%s tokens=%d+%d ms=%.0f",
+        record.pk,
+        record.status,
+        record.finish_reason or record.error_code or "-",
+        record.user,
+        record.model,
+        record.worker or "-",
+        record.prompt_tokens,
+        record.completion_tokens,
+        record.duration_ms,
+    )

@@ -1,0 +1,62 @@
+"""A reply so far. Everything unstreamed, stored or replayed is a fold of the steps that were streamed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from inference.events import Accepted, CallArguments, CallStart, Content, Finish, Reasoning, Step
+from inference.jobs import Message, Progress, ToolCall
+
+
+@dataclass
+class Choice:
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def finish(self) -> Finish | None:
+        return self.steps[-1].finish if self.steps else None
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(tuple(step.token for step in self.steps), finished=self.finish is not None)
+
+    @property
+    def message(self) -> Message:
+        return fold(self.steps)
+
+
+@dataclass
+class Reply:
+    id: str
+    model: str  # As the client named it.
+    created: int
+    choices: list[Choice]
+    accepted: Accepted | None = None
+    cached_tokens: int = 0
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.accepted.prompt_tokens if self.accepted else 0
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(len(choice.steps) for choice in self.choices)
+
+
+def fold(steps: Iterable[Step]) -> Message:
+    content: list[str] = []
+    reasoning: list[str] = []
+    calls: list[tuple[CallStart, list[str]]] = []
+    for part in (part for step in steps for part in step.parts):
+        match part:
+            case Content(text):
+                content.append(text)
+            case Reasoning(text):
+                reasoning.append(text)
+            case CallStart():
+                calls.append((part, []))
+            case CallArguments(text):
+                if not calls:  # An excerpt may begin within a call.
+                    calls.append((CallStart("", ""), []))
+                calls[-1][1].append(text)
+    tool_calls = tuple(ToolCall(start.id, start.name, "".join(arguments)) for start, arguments in calls)
+    return Message("assistant", "".join(content), "".join(reasoning), tool_calls)

@@ -1,0 +1,161 @@
+"""The running gateway: its backend, its open generations, and how it starts and stops."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from hosting.accounts.callers import Caller
+from hosting.database import record_thread
+from hosting.dialects.base import Dialect, Json
+from hosting.environment import fleet_settings, gateway_settings, host_settings
+from hosting.errors import DATABASE_AWAY, ApiError, as_api_error
+from hosting.gateway.admission import Admitted, admit
+from hosting.gateway.generation import Generation, Status
+from hosting.gateway.recorder import Recorder
+from hosting.gateway.upkeep import Upkeep
+from hosting.records import leases
+from inference.backend import Backend
+from inference.events import Event
+from inference.jobs import ModelSpec, job_id_of
+from inference.status import HostStatus
+
+LAST_RECORDS_SECONDS = 10
+
+
+class Gateway:
+    """Methods run on the event loop, unless they say otherwise."""
+
+    _loop: asyncio.AbstractEventLoop
+    _backend: Backend
+
+    def __init__(self) -> None:
+        self._machine = socket.gethostname().partition(".")[0]
+        self.id = f"{self._machine}-{secrets.token_hex(4)}"
+        self.started = False
+        self.draining = False
+        self._starting = asyncio.Lock()
+        self._recorder = Recorder()
+        self._generations: dict[str, Generation] = {}
+        self._open_by_owner: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(self) -> None:
+        async with self._starting:
+            if self.started:
+                return
+            self._loop = asyncio.get_running_loop()
+            self._backend = self._choose_backend()
+            await record_thread.run(leases.renew_lease, self.id)
+            await self._backend.start(self._deliver)
+            self.spawn(self._recorder.run())
+            self.spawn(Upkeep(self.id, self._backend, self._unrecorded_ids).run())
+            self.started = True
+
+    async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Take nothing new, give running replies time to finish, and end the rest with an error."""
+        self.draining = True
+        await _wait_until(lambda: not self._generations or hurry(), fleet_settings.drain_seconds)
+        for generation in list(self._generations.values()):
+            generation.fail(_shutting_down(), Status.INTERRUPTED)
+
+    async def stop(self) -> None:
+        await self.drain()
+        await _wait_until(lambda: not self._recorder.unsaved_ids, LAST_RECORDS_SECONDS)
+        for task in self._tasks:
+            task.cancel()
+        await self._backend.close()
+        with contextlib.suppress(*DATABASE_AWAY):
+            await record_thread.run(leases.give_up_lease, self.id)
+
+    def admit(self, dialect: Dialect, body: Json, caller: Caller, *, websocket: bool = False) -> Admitted:
+        """On a database thread. The result must be passed to `generate`, which will close its record."""
+        return admit(
+            dialect, body, caller, gateway_id=self.id, websocket=websocket, check_room=self._check_room
+        )
+
+    def generate(self, admitted: Admitted) -> Generation:
+        generation = Generation(admitted, self._backend, self._retire)
+        self._generations[admitted.job.id] = generation
+        self._open_by_owner[admitted.job.owner] += 1
+        try:
+            generation.start()
+        except Exception as error:
+            generation.fail(as_api_error(error))
+        return generation
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something that belongs to no connection, until it ends or the gateway stops."""
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    # These four may be used from any thread.
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._generations)
+
+    def hosts(self) -> list[HostStatus]:
+        return self._backend.hosts() if self.started else []
+
+    def load(self, model: ModelSpec) -> None:
+        if self.started:
+            self._loop.call_soon_threadsafe(self._backend.load, model)
+
+    def unload(self, name: str) -> None:
+        if self.started:
+            self._loop.call_soon_threadsafe(self._backend.unload, name)
+
+    def _choose_backend(self) -> Backend:
+        # Imported here so that an embedded gateway, and every command, starts without Celery.
+        if fleet_settings.redis_url:
+            from inference.fleet import Fleet
+
+            return Fleet(self.id, fleet_settings)
+        from inference.host import Host
+
+        return Host(self._machine, host_settings)
+
+    def _check_room(self, owner: str) -> None:
+        if self.draining:
+            raise _shutting_down()
+        if not self.started:
+            raise ApiError(503, "unavailable", "Only an ASGI server can generate. Start `russet serve`.")
+        if self._open_by_owner[owner] >= (limit := gateway_settings.max_requests_per_user):
+            message = f"You have {limit} requests open, the most that one user may. Try again when one ends."
+            raise ApiError(429, "rate_limit_exceeded", message)
+
+    def _deliver(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if generation := self._generations.get(job_id_of(event.ticket)):
+                try:
+                    generation.handle(event)
+                except Exception as error:
+                    generation.fail(as_api_error(error))
+
+    def _retire(self, generation: Generation) -> None:
+        job = generation.admitted.job
+        del self._generations[job.id]
+        self._open_by_owner[job.owner] -= 1
+        self._recorder.add(generation)
+
+    def _unrecorded_ids(self) -> set[str]:
+        return {*self._generations, *self._recorder.unsaved_ids}
+
+
+def _shutting_down() -> ApiError:
+    return ApiError(503, "unavailable", "This gateway is shutting down. Try again.")
+
+
+async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:  # noqa: ASYNC110 (only while stopping)
+        await asyncio.sleep(0.05)
+
+
+gateway = Gateway()

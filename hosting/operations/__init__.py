@@ -1,0 +1,1 @@
+"""Running the service: starting it, checking it and tidying up after it."""

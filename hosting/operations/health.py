@@ -1,0 +1,41 @@
+"""`/healthz` and `/readyz`. They answer on the event loop, so a busy gateway is not taken for a dead one."""
+
+import asyncio
+from typing import Any
+
+from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
+from django.db import connection
+
+from hosting.api.connection import Connection
+from hosting.database import record_thread
+from hosting.errors import DATABASE_AWAY
+from hosting.gateway.service import gateway
+
+DATABASE_PATIENCE_SECONDS = 3
+
+
+async def healthz(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+    await Connection(receive, send, {}).respond_json({"status": "alive"})
+
+
+async def readyz(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+    reason = await _why_not_ready()
+    body = {"status": "unavailable", "reason": reason} if reason else {"status": "ready"}
+    await Connection(receive, send, {}).respond_json(body, 503 if reason else 200)
+
+
+async def _why_not_ready() -> str | None:
+    if gateway.draining:
+        return "The gateway is shutting down."
+    if not any(host.takes_work for host in gateway.hosts()):
+        return "No worker can take work. Start one with `russet worker`, or run `russet doctor`."
+    try:
+        await asyncio.wait_for(record_thread.run(_query), DATABASE_PATIENCE_SECONDS)
+    except (*DATABASE_AWAY, TimeoutError):
+        return "The database is away."
+    return None
+
+
+def _query() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")

@@ -1,0 +1,106 @@
+"""Runs the gateway on uvicorn, with what uvicorn lacks: a drain, and a bound on clients that stop reading."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+import socket
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from hosting.api.request_body import MAX_BODY_BYTES
+from hosting.environment import gateway_settings
+from hosting.gateway.service import gateway
+from hosting.routing import application
+
+# Longer than clients and proxies keep an idle connection, so that it is never we who close one under them.
+IDLE_CONNECTION_SECONDS = 95
+# macOS starts a process with 256, and refuses more than this.
+OPEN_FILES = 10_240
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=2048)
+
+
+def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    """Until SIGTERM or Ctrl-C, and the drain that follows. A second Ctrl-C cuts the drain short."""
+    _allow_many_connections()
+    config = uvicorn.Config(
+        application,  # type: ignore[arg-type]
+        loop="uvloop",
+        http=_Http,
+        ws=_WebSocket,
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=bool(gateway_settings.public_url),
+        forwarded_allow_ips=list(gateway_settings.proxy_addresses),
+        timeout_keep_alive=IDLE_CONNECTION_SECONDS,
+        timeout_graceful_shutdown=5,
+        # With room to spare, so that a frame past the limit gets an error and not a closed socket.
+        ws_max_size=2 * MAX_BODY_BYTES,
+        ws_per_message_deflate=False,
+    )
+    _Server(config, on_ready).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_ready = on_ready
+        self._hurry = False
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        gc.freeze()  # Or each full collection walks all of Django, and every stream pauses for it.
+        self._on_ready()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._hurry = self.should_exit and sig == signal.SIGINT
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await gateway.drain(lambda: self._hurry)
+        await asyncio.sleep(0.1)  # For the last frames, since uvicorn closes websockets at once.
+        await super().shutdown(sockets)
+
+
+class _DropsStalledReaders(asyncio.Protocol):
+    """The transport pauses when its buffer is full. If it stays so, the app sees a disconnect."""
+
+    transport: asyncio.Transport
+    _drop: asyncio.TimerHandle | None = None
+
+    def pause_writing(self) -> None:
+        seconds = gateway_settings.stalled_client_seconds
+        self._drop = asyncio.get_running_loop().call_later(seconds, self.transport.abort)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._drop:
+            self._drop.cancel()
+        super().resume_writing()
+
+
+class _Http(_DropsStalledReaders, HttpToolsProtocol):
+    pass
+
+
+class _WebSocket(_DropsStalledReaders, WebSocketsSansIOProtocol):
+    pass
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,56 @@
+import json
+from typing import Any
+
+from django.core.management import CommandParser
+from django.forms import model_to_dict
+from django.utils import timezone
+
+from hosting.commands import RussetCommand, positive_number
+from hosting.records.models import Request
+
+TABLE_ROWS = 20
+
+
+class Command(RussetCommand):
+    help = "Show the records of requests, newest first."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--json", action="store_true", help="one JSON object a line, with every field")
+        parser.add_argument(
+            "--last", metavar="N", type=positive_number, help=f"default: {TABLE_ROWS}, or all with --json"
+        )
+
+    def handle(self, last: int | None, **options: Any) -> None:
+        records = Request.objects.select_related("user", "key")
+        if options["json"]:
+            for record in records.prefetch_related("parser_failures")[:last].iterator(chunk_size=500):
+                self.stdout.write(json.dumps(_as_json(record)))
+        else:
+            heading = ("TIME", "ID", "USER", "MODEL", "STATUS", "REASON", "TOKENS", "PARSER FAILURES")
+            self.write_table([heading, *map(_as_row, records[: last or TABLE_ROWS])])
+
+
+def _as_json(record: Request) -> dict[str, Any]:
+    return model_to_dict(record, exclude=["reserved_tokens", "parser_failure_count"]) | {
+        "created_at": record.created_at.isoformat(),
+        "user": record.user and record.user.username,
+        "key": record.key and record.key.prefix,
+        "finish_reason": record.finish_reason or None,
+        "parser_failures": [
+            model_to_dict(failure, fields=["kind", "format", "choice", "position"])
+            for failure in sorted(record.parser_failures.all(), key=lambda failure: failure.pk)
+        ],
+    }
+
+
+def _as_row(record: Request) -> tuple[object, ...]:
+    return (
+        f"{timezone.localtime(record.created_at):%Y-%m-%d %H:%M:%S}",
+        record.id,
+        record.user,
+        record.model,
+        record.status,
+        record.finish_reason or record.error_code,
+        f"{record.prompt_tokens}+{record.completion_tokens}",
+        record.parser_failure_count,
+    )

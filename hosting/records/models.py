@@ -1,0 +1,142 @@
+"""One row for each admitted request. Prompts and replies are not among its columns."""
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+from hosting.accounts.models import ApiKey
+from hosting.catalog.models import NAME_LENGTH
+
+
+class Request(models.Model):
+    class Status(models.TextChoices):
+        RUNNING = "running"
+        COMPLETED = "completed"
+        CANCELLED = "cancelled"  # By the client.
+        FAILED = "failed"
+        INTERRUPTED = "interrupted"  # Its gateway went away.
+
+    id = models.CharField(primary_key=True, max_length=64)
+    created_at = models.DateTimeField(default=timezone.now)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
+    key = models.ForeignKey(ApiKey, models.SET_NULL, null=True, blank=True, db_index=False)
+    subject = models.CharField(max_length=200, blank=True, help_text="A web app's own user.")
+    model = models.CharField(max_length=NAME_LENGTH)
+    api = models.CharField("API", max_length=20)
+    transport = models.CharField(max_length=20)
+    gateway = models.CharField(max_length=100)
+    worker = models.CharField(max_length=100, blank=True)
+
+    status = models.CharField(max_length=12, choices=Status, default=Status.RUNNING)
+    finish_reason = models.CharField(max_length=12, blank=True)
+    error_code = models.CharField(max_length=40, blank=True)
+    error_message = models.CharField(max_length=500, blank=True)
+    notes = models.JSONField(default=list, blank=True)  # Sentences, such as which tools were left out.
+    # One {"worker", "at_ms", "from_token", "ended"} for each dispatch; "ended" says why one was lost.
+    attempts = models.JSONField(default=list, blank=True)
+    parser_failure_count = models.PositiveIntegerField(default=0)
+
+    prompt_tokens = models.PositiveIntegerField(default=0)
+    cached_tokens = models.PositiveIntegerField(default=0)
+    completion_tokens = models.PositiveIntegerField(default=0)
+    reserved_tokens = models.PositiveBigIntegerField(default=0)  # Held against budgets while it runs.
+
+    # All three count from admission.
+    queue_ms = models.FloatField("queue time", null=True, blank=True)
+    first_token_ms = models.FloatField("time to first token", null=True, blank=True)
+    duration_ms = models.FloatField("duration", null=True, blank=True)
+
+    class Meta:
+        ordering = ["-created_at"]
+        indexes = [
+            # The dashboard's filters, in any combination, are answered from this one without the table.
+            models.Index(
+                fields=[
+                    "created_at",
+                    "model",
+                    "worker",
+                    "finish_reason",
+                    "error_code",
+                    "parser_failure_count",
+                ],
+                name="request_created",
+            ),
+            models.Index(fields=["user", "created_at"], name="request_user_created"),
+            models.Index(fields=["key", "created_at"], name="request_key_created"),
+            models.Index(fields=["status", "created_at"], name="request_status_created"),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """The pace after the first token."""
+        if self.first_token_ms is None or self.duration_ms is None or self.completion_tokens < 2:
+            return None
+        elapsed_ms = self.duration_ms - self.first_token_ms
+        return 1000 * (self.completion_tokens - 1) / elapsed_ms if elapsed_ms > 0 else None
+
+
+class ParserFailure(models.Model):
+    request = models.ForeignKey(Request, models.CASCADE, related_name="parser_failures")
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    model = models.CharField(max_length=NAME_LENGTH)
+    format = models.CharField(max_length=40)
+    kind = models.CharField(max_length=40)
+    choice = models.PositiveSmallIntegerField(default=0)
+    position = models.PositiveIntegerField(help_text="Characters into the model's raw output.")
+
+    class Meta:
+        ordering = ["-created_at", "position"]
+
+    def __str__(self) -> str:
+        return f"{self.kind} at {self.position}"
+
+
+class Excerpt(models.Model):
+    """The model's own words around a failure. For admins alone, and the first thing to expire."""
+
+    failure = models.OneToOneField(ParserFailure, models.CASCADE, primary_key=True, related_name="excerpt")
+    detail = models.TextField(blank=True)
+    output = models.TextField(blank=True)  # At most 16 kB. NUL, which PostgreSQL refuses, is stored as ␀.
+    start = models.PositiveIntegerField(default=0)  # Where `output` begins in the raw output.
+    is_whole = models.BooleanField(default=True)
+    prompt_suffix = models.CharField(max_length=100, blank=True)
+    # What the client got for `output`: {"content", "reasoning", "tool_calls": [{"name", "arguments"}],
+    # "finish_reason"}.
+    delivered = models.JSONField(default=dict)
+    schemas = models.TextField(blank=True)  # JSON by tool name; text, because jsonb reorders keys.
+
+    def __str__(self) -> str:
+        return f"Output around {self.failure}"
+
+
+class Usage(models.Model):
+    """A day's totals. They outlive the records, and budgets are checked against them."""
+
+    day = models.DateField()
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
+    key = models.ForeignKey(ApiKey, models.SET_NULL, null=True, blank=True)
+    model = models.CharField(max_length=NAME_LENGTH)
+    requests = models.PositiveBigIntegerField(default=0)
+    prompt_tokens = models.PositiveBigIntegerField(default=0)
+    completion_tokens = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        verbose_name_plural = "usage"
+        # Not unique: gateways may race to start a day's row, and readers sum the rows anyway.
+        indexes = [models.Index(fields=["user", "day"], name="usage_user_day")]
+
+    def __str__(self) -> str:
+        return f"{self.day} {self.model}"
+
+
+class GatewayLease(models.Model):
+    """Renewed while a gateway lives. The running requests of one without a lease are interrupted."""
+
+    id = models.CharField(primary_key=True, max_length=100)
+    renewed_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.id

@@ -1,0 +1,77 @@
+"""Sends each connection to what serves it: the API's consumers, the health checks, or Django's pages."""
+
+from typing import Any
+
+from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
+from channels.generic.websocket import AsyncWebsocketConsumer
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.handlers.asgi import ASGIHandler
+from django.urls import re_path
+
+from hosting.api.connection import Connection
+from hosting.api.http import ApiConsumer
+from hosting.api.request_body import ClientGone, read_body, too_large
+from hosting.dialects.chat.views import ChatConsumer
+from hosting.gateway.service import gateway
+from hosting.operations.health import healthz, readyz
+
+_django = ASGIHandler()
+
+
+async def pages(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+    """Django, behind the bound on bodies: by itself it would spool any amount to disk."""
+    try:
+        body = await read_body(scope, receive)
+    except ClientGone:
+        return
+    if body is None:
+        await Connection(receive, send, {}).respond_json({"error": too_large().as_openai()}, 413)
+        return
+    unread = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Any:
+        return unread.pop() if unread else await receive()
+
+    await _django(scope, receive_again, send)  # type: ignore[arg-type]
+
+
+async def lifespan(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+    await receive()
+    await send({"type": "lifespan.startup.complete"})
+    await receive()
+    await gateway.stop()
+    await send({"type": "lifespan.shutdown.complete"})
+
+
+class NoSuchSocket(AsyncWebsocketConsumer):  # type: ignore[misc]
+    async def connect(self) -> None:
+        await self.close()
+
+
+def _routes(*routes: tuple[str, Any]) -> Any:
+    return URLRouter([re_path(pattern, application) for pattern, application in routes])
+
+
+_router = ProtocolTypeRouter(
+    {
+        "http": _routes(
+            # The others are what a base URL without /v1 leads to, which deserves a clear error.
+            (r"^(?:v1|chat|models|completions|responses|messages)(?:/|$)", ApiConsumer.as_asgi()),
+            (r"^healthz/?$", healthz),
+            (r"^readyz/?$", readyz),
+            (r"", pages),
+        ),
+        "websocket": _routes(
+            (r"^v1/chat/completions/?$", ChatConsumer.as_asgi()),
+            (r"", NoSuchSocket.as_asgi()),
+        ),
+        "lifespan": lifespan,
+    }
+)
+
+
+async def application(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+    # Here and not in `lifespan`, which some servers never run.
+    if not gateway.started:
+        await gateway.start()
+    await _router(scope, receive, send)

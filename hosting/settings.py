@@ -1,0 +1,124 @@
+"""Django's settings, derived from the environment (hosting/environment.py)."""
+
+from typing import Any
+
+import dj_database_url
+import django_stubs_ext
+
+from hosting.dashboard.settings import *  # noqa: F403
+from hosting.dashboard.settings import DASHBOARD_APPS, DASHBOARD_MIDDLEWARE
+from hosting.environment import gateway_settings as environment
+from hosting.home import prepare_home, private_file, stored_secret_key
+from inference.environment import SettingError
+
+django_stubs_ext.monkeypatch()
+
+HOME = prepare_home(environment.home)
+SECRET_KEY = environment.secret_key or stored_secret_key(HOME)
+DEBUG = environment.debug
+
+INSTALLED_APPS = [
+    "hosting.operations",
+    *DASHBOARD_APPS,
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "corsheaders",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "hosting.accounts",
+    "hosting.catalog",
+    "hosting.records",
+]
+# The pages use these. API requests skip them: see hosting/api/http.py.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    *DASHBOARD_MIDDLEWARE,
+]
+ROOT_URLCONF = "hosting.urls"
+ASGI_APPLICATION = "hosting.asgi.application"
+AUTH_USER_MODEL = "accounts.User"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = environment.time_zone
+USE_I18N = False
+
+
+def _database() -> dict[str, Any]:
+    try:
+        database: dict[str, Any] = (
+            dict(dj_database_url.parse(environment.database_url))
+            if environment.database_url
+            else {"ENGINE": "django.db.backends.sqlite3", "NAME": private_file(HOME / "russet.sqlite3")}
+        )
+    except ValueError:
+        raise SettingError(
+            "RUSSET_DATABASE_URL is not valid. Write it as postgres://USER:PASSWORD@HOST:PORT/NAME, "
+            "with special characters percent-encoded."
+        ) from None
+    if database["ENGINE"].endswith("sqlite3"):
+        # IMMEDIATE makes writers queue, where a deferred transaction would fail to upgrade its lock.
+        options = {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+            "init_command": "PRAGMA synchronous=NORMAL",
+        }
+    else:
+        options = {"connect_timeout": 5, "tcp_user_timeout": 10_000}
+    return database | {"OPTIONS": options | database.get("OPTIONS", {})}
+
+
+DATABASES = {"default": _database()}
+
+# Served straight from the installed packages, so that there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+# Any name is safe by default: no link is mailed, and every page and route needs a credential.
+ALLOWED_HOSTS = list(environment.allowed_hosts) or ["*"]
+PUBLIC_URL = environment.public_url.rstrip("/")
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+# Cookies ignore ports, so the default names would collide with other Django sites on the machine.
+SESSION_COOKIE_NAME = "russet_session"
+if PUBLIC_URL.startswith("https:"):
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = [r"^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+CORS_ALLOW_ALL_ORIGINS = "*" in environment.cors_origins
+CORS_ALLOWED_ORIGINS = [origin.rstrip("/") for origin in environment.cors_origins if origin != "*"]
+CORS_ALLOW_HEADERS = ["authorization", "*"]  # The wildcard does not cover `authorization`.
+CORS_EXPOSE_HEADERS = ["*"]
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["hosting.accounts.authentication.BearerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "URL_FORMAT_OVERRIDE": None,
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "line"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "hosting": {"level": environment.log_level},
+        "inference": {"level": environment.log_level},
+    },
+}

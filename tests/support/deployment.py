@@ -1,0 +1,194 @@
+"""Russet as an operator runs it: real `russet` processes, reached over loopback."""
+
+import json
+import os
+import secrets
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import httpx
+import openai
+import psutil
+import psycopg
+
+from tests.support.services import free_port
+from tests.support.waiting import eventually
+
+RUSSET = str(Path(sys.executable).with_name("russet"))
+
+
+def environment(**settings):
+    """This process's environment, with only these RUSSET_* settings: batch_size=2 is RUSSET_BATCH_SIZE."""
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith(("RUSSET_", "DJANGO_"))
+    }
+    return inherited | {
+        f"RUSSET_{name.upper()}": str(value) for name, value in settings.items() if value is not None
+    }
+
+
+class Process:
+    """A gateway or a worker."""
+
+    def __init__(self, arguments, env, log_path):
+        self.log_path = log_path
+        with log_path.open("wb") as log:
+            self.popen = subprocess.Popen(arguments, env=env, stdout=log, stderr=log, start_new_session=True)
+        self.pid = self.popen.pid
+
+    @property
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def runners(self):
+        children = psutil.Process(self.pid).children(recursive=True)
+        return [child for child in children if "inference.runner" in _command_line(child)]
+
+    def stop(self):
+        if self.popen.poll() is None:
+            self.popen.send_signal(signal.SIGCONT)
+            self.popen.terminate()
+            try:
+                self.popen.wait(20)
+            except subprocess.TimeoutExpired:
+                self.kill()
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+
+class Gateway(Process):
+    def __init__(self, arguments, env, log_path, port=None):
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.socket_url = f"ws://127.0.0.1:{self.port}"
+        super().__init__([*arguments, "--port", str(self.port)], env, log_path)
+
+    def answers(self, path):
+        assert self.popen.poll() is None, f"the gateway has exited:\n{self.log}"
+        try:
+            return httpx.get(self.url + path, trust_env=False, timeout=10).status_code == 200
+        except httpx.TransportError:
+            return False
+
+
+class Deployment:
+    """A data folder and the processes started on it. With a `redis_url` setting it is a fleet.
+
+    `start` brings up a gateway, and a worker if one is needed. Or call `start_gateway` and `start_worker`.
+    """
+
+    def __init__(self, folder, models, **settings):
+        self.folder = Path(folder)
+        self.models = models
+        self.settings = {"home": self.folder / "home"} | settings
+        self.gateways = []
+        self.workers = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if "http" in vars(self):
+            self.http.close()
+        for process in [*self.gateways, *self.workers]:
+            process.stop()
+
+    def start(self):
+        if self.settings.get("redis_url"):
+            self.start_worker("worker-1")
+        self.start_gateway()
+        eventually(lambda: self.gateway.answers("/readyz"))
+        return self
+
+    def start_gateway(self, *arguments, port=None, **settings):
+        models = [f"--model={name}={source}" for name, source in self.models.items()]
+        log_path = self.folder / f"gateway-{len(self.gateways)}.log"
+        env = environment(**self.settings | settings)
+        gateway = Gateway([RUSSET, "serve", *models, *arguments], env, log_path, port)
+        self.gateways.append(gateway)
+        eventually(lambda: gateway.answers("/healthz"))
+        return gateway
+
+    def start_worker(self, name, *arguments, **settings):
+        """Returns at once: wait for it to join."""
+        log_path = self.folder / f"worker-{len(self.workers)}.log"
+        env = environment(**self.settings | {"database_url": None} | settings)
+        self.workers.append(Process([RUSSET, "worker", "--name", name, *arguments], env, log_path))
+        return self.workers[-1]
+
+    @property
+    def gateway(self):
+        return self.gateways[0]
+
+    @property
+    def url(self):
+        return self.gateway.url
+
+    def run(self, *arguments, check=True):
+        """Run a `russet` command beside the server."""
+        result = subprocess.run(
+            [RUSSET, *arguments], env=environment(**self.settings), capture_output=True, text=True
+        )
+        assert not (check and result.returncode), result.stderr
+        return result
+
+    @cached_property
+    def key(self):
+        return self.run("keys", "create", "tester").stdout.strip()
+
+    @cached_property
+    def http(self):
+        """For `self.key`, with paths relative to /v1."""
+        headers = {"authorization": f"Bearer {self.key}"}
+        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=120, trust_env=False)
+
+    def client(self, key=None, gateway=None):
+        url = (gateway or self.gateway).url
+        return openai.OpenAI(base_url=f"{url}/v1", api_key=key or self.key, max_retries=0, timeout=120)
+
+    def sql(self, statement, *parameters):
+        """Rows as dicts, straight from the database. Write `?` for values."""
+        if url := self.settings.get("database_url"):
+            database, statement = psycopg.connect(url), statement.replace("?", "%s")
+        else:
+            database = sqlite3.connect(self.settings["home"] / "russet.sqlite3", timeout=30)
+        with closing(database):
+            cursor = database.execute(statement, parameters)
+            names = [column[0] for column in cursor.description or ()]
+            rows = [dict(zip(names, row, strict=True)) for row in cursor] if names else []
+            database.commit()
+        return rows
+
+    def new_key(self, user=None, **limits):
+        """A key of a new user, with limits given as `user_FIELD` or `key_FIELD`."""
+        user = user or f"user-{secrets.token_hex(4)}"
+        key = self.run("keys", "create", user).stdout.strip()
+        rows = {"user": ("accounts_user", "username", user), "key": ("accounts_apikey", "prefix", key[:12])}
+        for name, value in limits.items():
+            holder, _, field = name.partition("_")
+            table, column, wanted = rows[holder]
+            stored = json.dumps(value) if isinstance(value, list) else value
+            self.sql(f"UPDATE {table} SET {field} = ? WHERE {column} = ?", stored, wanted)
+        return key
+
+    def record(self, request_id):
+        """The request's row, once it is closed."""
+        query = "SELECT * FROM records_request WHERE id = ? AND status != 'running'"
+        (row,) = eventually(lambda: self.sql(query, request_id))
+        return row | {
+            name: json.loads(row[name]) for name in ("attempts", "notes") if isinstance(row[name], str)
+        }
+
+
+def _command_line(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []

@@ -38,7 +38,10 @@ class Call:
         self._arguments: list[str] = []
         self._repairs: set[str] = set()
         self._strays: list[str] = []
+        interrupts_reasoning = output.in_reasoning
         output.call(name)
+        if interrupts_reasoning:
+            self.repair("a call inside the reasoning", position)
         if name not in tools:
             output.failure(FailureKind.UNDECLARED_NAME, position, f"no tool is named {name}")
 

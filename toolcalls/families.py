@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
-from toolcalls.format import END, Envelope, Format, Notation, Syntax, Tags
+from toolcalls.format import Envelope, Format, Notation, Syntax, Tags
+from toolcalls.reader import END
 
 JSON = Notation()
 PYTHON = Notation(python=True, bare_keys=True)

@@ -9,8 +9,6 @@ from typing import Any
 Tools = Mapping[str, Any]  # The JSON schema of each tool's parameters, by the tool's name.
 ParseBlock = Callable[[str, Tools], list[tuple[str, dict[str, Any]]]]
 
-END = ""  # Among delimiters: the end of the output.
-
 
 @dataclass(frozen=True)
 class Notation:
@@ -85,10 +83,14 @@ class Format:
         return _distinct(*(syntax.closer for syntax in syntaxes), self.closer)
 
     @cached_property
+    def starts(self) -> tuple[str, ...]:
+        """The markers that start a block or a call."""
+        return _distinct(self.opener, *(call.parts[0] for call in self.calls if call.head.startswith("<")))
+
+    @cached_property
     def boundaries(self) -> tuple[str, ...]:
         """The markers that cannot be part of a call's arguments, except inside a value."""
-        heads = (syntax.parts[0] for syntax in self.calls if syntax.head.startswith("<"))
-        return _distinct(*self.closers, self.opener, *heads, *(self.inner_markers if self.channels else ()))
+        return self.closers + (self.inner_markers if self.channels else self.starts)
 
     @cached_property
     def markers(self) -> tuple[str, ...]:

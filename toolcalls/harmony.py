@@ -1,8 +1,8 @@
-"""Harmony, in which a reply is a series of messages and a header says what each one is.
+"""Harmony's layout: a reply is a series of messages, and a header says what each one is.
 
     <|start|>assistant<|channel|>commentary to=functions.ping <|constrain|>json<|message|>{}<|call|>
 
-Models reorder, repeat and omit the parts of a header, so they are read in any order.
+Models reorder, repeat and omit the parts of a header, so the parts are read in any order.
 """
 
 import re
@@ -12,10 +12,11 @@ from toolcalls.call import Call
 from toolcalls.decoders.arguments import read_arguments
 from toolcalls.events import FailureKind
 from toolcalls.format import Format, Notation, Tools
+from toolcalls.framing import Closers, mid_sentence
 from toolcalls.names import NAME, resolve
 from toolcalls.needles import Needles
 from toolcalls.output import Output
-from toolcalls.reader import Reader, Step
+from toolcalls.reader import END, Reader, Step
 
 _START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO = (
     "<|start|>",
@@ -24,157 +25,150 @@ _START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO = (
     "<|message|>",
     "to=",
 )
-_HEADER_PARTS = (_START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO)
+_PARTS = (_START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO)
 _ENDS = ("<|end|>", "<|call|>", "<|return|>")
+_MARKERS = Needles([*_ENDS, _START, _CHANNEL])
 _CHANNELS = ("analysis", "commentary", "final")
-_PEOPLE = ("assistant", "user", "all")
-_BOUNDARIES = Needles([*_ENDS, _START, _CHANNEL])
-_LABEL = re.compile(r"[^\s<{]+")
+_ROLE = "assistant"
+_PEOPLE = (_ROLE, "user", "all")
+_CONTENT_TYPES = ("json", "JSON", "code")
+_LABEL = re.compile(r"[\w./?-]+", re.ASCII)
 
 
 @dataclass
 class _Header:
     position: int
+    started: bool = False  # It names the assistant as the author.
     channel: str = ""
-    recipient: str | None = None
-    name: str = ""  # That of the tool, if the recipient is one and has been read to its end.
-    started: bool = False
+    recipient: str | None = None  # As written, unless it is a person.
+    name: str = ""  # The tool that the recipient stands for.
     complete: bool = False
 
 
-class HarmonyMachine:
+class Messages:
     def __init__(self, format: Format, tools: Tools, reader: Reader, output: Output) -> None:
         self._format = format
         self._tools = tools
         self._reader = reader
         self._output = output
+        self._closers = Closers(_ENDS, format, reader, output)
 
-    def run(self) -> Step[None]:
-        reader, output = self._reader, self._output
-        between = not output.in_reasoning  # The prompt ends inside a header, unless it opens the reasoning.
-        while True:
-            if between:
-                between = yield from self._message_start(between=True)
-                continue
-            if not (marker := (yield from reader.until(_BOUNDARIES, output.text))):
-                return
-            start = reader.position
-            if marker in _ENDS and (yield from self._message_ends()):
-                between = True
-                continue
-            between = yield from self._message_start(between=False)
-            if reader.position == start:
-                output.failure(FailureKind.NAMELESS_MARKUP, start, f"{marker} starts no message")
-                reader.skip(marker)
-                output.text(marker)
+    def start(self) -> Step[None]:
+        # The prompt ends inside the first header, unless it has gone on to open the reasoning.
+        if not self._output.in_reasoning:
+            yield from self._messages(expected=True)
 
-    def _message_ends(self) -> Step[bool]:
-        """Reads an end marker, unless it is only mentioned in the middle of an answer."""
-        reader, start = self._reader, self._reader.position
-        yield from self._skip_ends()
-        after = reader.position
-        yield from reader.space()
-        goes_on = (yield from reader.peek()) and not (yield from reader.at(*_HEADER_PARTS, "assistant"))
-        if goes_on and not self._output.in_reasoning:
-            reader.rewind(start)
+    def markers(self) -> Needles:
+        return _MARKERS
+
+    def read(self, marker: str) -> Step[bool]:
+        if marker not in _ENDS:
+            return (yield from self._messages(expected=False))
+        reader = self._reader
+        while (yield from reader.accept_after_space(*_ENDS)):
+            pass
+        # With no header after it, the marker can still end reasoning, but in an answer it is only mentioned.
+        if not (yield from reader.followed_by(*_PARTS, _ROLE, END)) and (
+            not self._output.in_reasoning or (yield from mid_sentence(reader))
+        ):
             return False
-        reader.rewind(after)
         self._output.marker()
+        yield from self._messages(expected=True)
         return True
 
-    def _skip_ends(self) -> Step[None]:
-        while True:
-            start = self._reader.position
-            yield from self._reader.space()
-            if not (yield from self._reader.accept(*_ENDS)):
-                self._reader.rewind(start)
-                return
+    def end(self) -> None:
+        """A message's closer is a token that ends generation, so none is ever missing."""
 
-    def _message_start(self, between: bool) -> Step[bool]:
-        """Reads a header if one is here, and the call that it announces. True if the message is over."""
-        reader, output = self._reader, self._output
-        if not reader.may_speculate:
-            return False
-        header = yield from self._header()
-        if not self._is_real(header, between):
-            reader.rewind(header.position)
-            return False
-        if header.name and self._tools:
-            call = Call(header.name, header.position, self._tools, reader, output)
-            call.end((yield from read_arguments(reader, Notation(), call, self._format.boundaries)))
-            yield from self._skip_ends()
-            return True
-        addressed = header.recipient is not None
+    def _messages(self, expected: bool) -> Step[bool]:
+        """Reads calls, and then the header of a message of text. False if no header is here."""
+        found = False
+        while header := (yield from self._header(expected or found)):
+            found = True
+            if not (header.name and self._tools):
+                self._open_text(header)
+                break
+            yield from self._call(header)
+        return found
+
+    def _call(self, header: _Header) -> Step[None]:
+        call = Call(header.name, header.position, self._tools, self._reader, self._output)
+        if not header.complete and (yield from self._reader.peek()):
+            call.repair(f"a missing {_MESSAGE}")
+        call.end((yield from read_arguments(self._reader, Notation(), call, self._format.boundaries)))
+        yield from self._closers.read()
+
+    def _open_text(self, header: _Header) -> None:
+        output = self._output
         output.marker(reasoning=header.channel == "analysis" and not header.name, framed=not header.complete)
-        if addressed:
+        if header.recipient is not None:
             if self._tools:
-                output.failure(FailureKind.NAMELESS_MARKUP, header.position, "the recipient has no name")
+                output.failure(FailureKind.NAMELESS_MARKUP, header.position, f"no name follows {_TO}")
             output.text(f"{_TO}{header.recipient}{' ' if header.complete else ''}")
-        return False
 
-    def _is_real(self, header: _Header, between: bool) -> bool:
-        """Whether this is a header, and not prose that mentions or resembles a part of one."""
-        if header.name and (
-            header.complete or header.channel or header.started or header.name in self._tools
-        ):
-            return bool(self._tools) or between or header.started or self._output.in_reasoning
-        if between:
-            return bool(header.complete or header.channel or header.started)
+    def _header(self, expected: bool) -> Step[_Header | None]:
+        """Reads a header. If the text only mentions or resembles a part of one, reads nothing."""
+        header = _Header(self._reader.position)
+        while not header.complete and (yield from self._part(header)):
+            pass
+        if self._is_real(header, expected):
+            return header
+        self._reader.rewind(header.position)
+        return None
+
+    def _is_real(self, header: _Header, expected: bool) -> bool:
+        if expected:
+            return header.complete or header.started or bool(header.channel) or header.name in self._tools
+        if header.name and self._tools:
+            return header.complete or header.name in self._tools
+        # In the middle of an answer, the analysis channel is a reasoning tag like any other: content.
         return header.complete and (header.started or self._output.in_reasoning or header.channel == "final")
 
-    def _header(self) -> Step[_Header]:
+    def _part(self, header: _Header) -> Step[bool]:
         reader = self._reader
-        header = _Header(reader.position)
-        while not header.complete:
-            start = reader.position
-            yield from reader.space()
-            part = yield from reader.accept(*_HEADER_PARTS)
-            if part == _MESSAGE:
-                header.complete = True
-            elif part == _TO and header.recipient is None:
-                yield from self._recipient(header)
-            elif part == _START:
-                header.started |= bool((yield from reader.accept("assistant")))
-            elif part == _CHANNEL:
-                yield from reader.space()
-                channel = yield from reader.accept(*_CHANNELS)
-                header.channel = header.channel or channel
-            elif part == _CONSTRAIN:
-                yield from reader.space()
-                yield from reader.accept("json", "JSON")
-            elif not (yield from self._label(header)):
-                reader.rewind(start)
-                break
-        return header
+        part = yield from reader.accept_after_space(*(_PARTS if header.recipient is None else _PARTS[:-1]))
+        if part == _MESSAGE:
+            header.complete = True
+        elif part == _TO:
+            yield from self._recipient(header)
+        elif part == _START:
+            header.started |= bool((yield from self._word(_ROLE)))
+        elif part == _CHANNEL:
+            channel = yield from self._word(*_CHANNELS)
+            header.channel = header.channel or channel
+        elif part == _CONSTRAIN:
+            yield from self._word(*_CONTENT_TYPES)
+        else:
+            return (yield from self._label(header))
+        return True
+
+    def _word(self, *words: str) -> Step[str]:
+        """Reads one of the words, or as much of one as there is before the output is cut."""
+        reader = self._reader
+        if (yield from reader.ends_within(*words)) and reader.cut:
+            return (yield from reader.span(_LABEL))
+        return (yield from reader.accept_after_space(*words))
 
     def _recipient(self, header: _Header) -> Step[None]:
-        reader = self._reader
-        written = yield from reader.span(NAME)
+        written = yield from self._reader.span(NAME)
         if written in _PEOPLE and written not in self._tools:
             return
         header.recipient = written
-        if (yield from reader.peek()) or not reader.cut:
+        if (yield from self._reader.peek()) or not self._reader.cut:
             header.name = resolve(written, self._format.namespace, self._tools)
 
     def _label(self, header: _Header) -> Step[bool]:
-        """Reads a role or a content type: a word that more of the header follows, unlike a word of prose."""
-        reader = self._reader
-        after_marker = reader.previous() == ">"
-        if not (label := (yield from reader.span(_LABEL))):
-            return False
-        if not (yield from reader.peek()):
-            return bool(header.name) or (
-                after_marker and any(w.startswith(label) for w in (*_CHANNELS, "assistant"))
-            )
-        if not (
-            header.channel
-            or header.started
-            or header.name
-            or after_marker
-            or label in (*_CHANNELS, "assistant")
-        ):
-            return False
-        if label in _CHANNELS:
-            header.channel = header.channel or label
+        """Reads a role, a channel or a content type that has no marker of its own."""
+        reader, start = self._reader, self._reader.position
+        if header.name and (yield from reader.accept_after_space(*_CONTENT_TYPES)):
+            if (yield from reader.followed_by("{", END)):
+                return True
+            reader.rewind(start)
         yield from reader.space()
-        return bool((yield from reader.at(_CHANNEL, _CONSTRAIN, _MESSAGE, _TO, "{" if header.name else "")))
+        is_first = start == header.position
+        label = yield from (reader.accept(_ROLE, *_CHANNELS) if is_first else reader.span(_LABEL))
+        # More of the header follows a label, and that tells it from the first word of a message.
+        if label and (yield from reader.followed_by(*_PARTS[1:])):
+            header.channel = header.channel or (label if label in _CHANNELS else "")
+            return True
+        reader.rewind(start)
+        return False

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 from toolcalls.decoders.envelope import find_name
 from toolcalls.decoders.strings import QUOTES
-from toolcalls.format import END, Envelope, Format, Syntax, Tools
+from toolcalls.format import Envelope, Format, Syntax, Tools
 from toolcalls.names import NAME, resolve
-from toolcalls.reader import Reader, Step
+from toolcalls.reader import END, Reader, Step
 
 
 @dataclass(frozen=True)
 class Head:
     syntax: Syntax
     name: str
-    written_name: str
     position: int
+    slips: list[str]
 
 
 def read_head(
@@ -32,8 +32,13 @@ def read_head(
         if is_envelope or not found:
             reader.rewind(start)
         if found:
-            return Head(syntax, name, written, start)
+            return Head(syntax, name, start, _slips(syntax, format, name, written))
     return None
+
+
+def _slips(syntax: Syntax, format: Format, name: str, written: str) -> list[str]:
+    slips = ["a call in another syntax"] if syntax in format.drift else []
+    return slips if written in (name, f"{format.namespace}.{name}") else [*slips, "a mangled name"]
 
 
 def _match(reader: Reader, syntax: Syntax) -> Step[str]:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from toolcalls import machine
+from toolcalls.blocks import Blocks
 from toolcalls.events import Event
 from toolcalls.format import Format, Tools
-from toolcalls.harmony import HarmonyMachine
-from toolcalls.machine import Machine
+from toolcalls.harmony import Messages
 from toolcalls.output import Output
 from toolcalls.reader import Reader
 
@@ -33,8 +34,8 @@ class Parser:
         self._output = Output([stop] if isinstance(stop, str) else stop)
         if self.prompt_suffix:
             self._output.marker(reasoning=True)
-        machine = HarmonyMachine if format.channels else Machine
-        self._run = machine(format, tools or {}, self._reader, self._output).run()
+        layout = (Messages if format.channels else Blocks)(format, tools or {}, self._reader, self._output)
+        self._run = machine.run(layout, format, self._reader, self._output)
 
     def feed(self, text: str) -> list[Event]:
         """Takes the next piece of the model's output, and returns the events that are now certain."""

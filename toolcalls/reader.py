@@ -15,6 +15,8 @@ T = TypeVar("T")
 Step = Generator[None, None, T]
 Sink = Callable[[str], object]
 
+END = "\ud800"  # Among options, the end of the text. It is a surrogate, which no text holds.
+
 _SPACE = re.compile(r"[ \t\r\n]+")
 _NOTHING = Needles(())
 _REREADS_PER_CHARACTER = 16
@@ -94,11 +96,27 @@ class Reader:
         self._index += len(option)
         return option
 
+    def accept_after_space(self, *options: str) -> Step[str]:
+        """Like `accept`, after any whitespace. If no option is there, reads nothing."""
+        start = self.position
+        yield from self.space()
+        if not (option := (yield from self.accept(*options))):
+            self.rewind(start)
+        return option
+
+    def followed_by(self, *options: str) -> Step[bool]:
+        """Whether one of the options comes next, after any whitespace. Reads nothing."""
+        start = self.position
+        yield from self.space()
+        found = bool((yield from self.at(*options))) if (yield from self.peek()) else END in options
+        self.rewind(start)
+        return found
+
     def ends_within(self, *options: str) -> Step[bool]:
         """Whether the text ends here, or part of the way through one of the options."""
         if (yield from self.peek()) and (yield from self.at(*options)):
             return False
-        return self.ended and match((*options, "\0"), self._window, self._index, final=False) is None
+        return self.ended and match((*options, END), self._window, self._index, final=False) is None
 
     def span(self, characters: re.Pattern[str]) -> Step[str]:
         """Reads a run, perhaps empty, of characters. The pattern is one character class and a `+`."""

@@ -50,8 +50,7 @@ def _enclosed(
     reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...], closer: str
 ) -> Step[Outcome]:
     outcome = yield from _plain(reader, notation, call.target, (*ends, FENCE))
-    yield from reader.space()
-    yield from reader.accept(closer)
+    yield from reader.accept_after_space(closer)
     return outcome
 
 

@@ -5,6 +5,7 @@ order of its members does not matter, and nothing is sent that might have to be 
 """
 
 import re
+from typing import NamedTuple
 
 from toolcalls.call import Call, Outcome, Target
 from toolcalls.decoders.arguments import FENCE, read_arguments
@@ -18,9 +19,17 @@ from toolcalls.reader import Reader, Sink, Step, discard
 _JSON = Notation()
 _KEY = re.compile(r"[^\"'\\\x00-\x1f]+")
 _NAME_KEYS = frozenset({"name", "function", "tool", "tool_name"})
-_ARGUMENTS_KEYS = frozenset({"arguments", "parameters", "args", "params", "input"})
+_ARGUMENTS_KEYS = frozenset({"arguments", "parameters"})
+_ARGUMENTS_KEYS_IF_OBJECT = frozenset({"args", "params", "input"})
 _FRAMING_KEYS = frozenset({"type", "id", "call_id", "tool_call_id", "index"})
 _KNOWN_KEYS = _NAME_KEYS | _ARGUMENTS_KEYS | _FRAMING_KEYS
+_QUOTED_KEYS = tuple(f'"{key}":' for key in _KNOWN_KEYS)
+
+
+class _Member(NamedTuple):
+    written: str
+    json: str
+    outcome: Outcome
 
 
 def find_name(reader: Reader, ends: tuple[str, ...], marked: bool) -> Step[str]:
@@ -36,7 +45,7 @@ def find_name(reader: Reader, ends: tuple[str, ...], marked: bool) -> Step[str]:
         # An answer in JSON must not be held back on the chance that a name turns up in it.
         if not marked and key not in _KNOWN_KEYS:
             break
-        yield from Literal(reader, _JSON, Target(discard, discard), ends).read()
+        yield from _value(reader, Target(discard, discard), ends)
     return ""
 
 
@@ -51,7 +60,7 @@ class EnvelopeDecoder:
         self._depth = 1
         self._named = False
         self._outcome: Outcome | None = None  # That of the arguments, once they are read.
-        self._others: list[tuple[str, str, Outcome]] = []  # Other members: as written, and as JSON.
+        self._others: list[_Member] = []
 
     def read(self) -> Step[Outcome]:
         reader = self._reader
@@ -65,63 +74,73 @@ class EnvelopeDecoder:
             if not (yield from self._closing_brace()):
                 break
             self._depth -= 1
+        cut = bool(self._depth) and (yield from self._cut_before_value())
         if self._outcome is None:
             return (yield from self._without_arguments())
-        for written, _, _ in self._others:
-            self._call.stray(written)
-        if self._depth and self._outcome is Outcome.COMPLETE and not (yield from self._cut_here()):
+        for member in self._others:
+            self._call.stray(member.written)
+        if self._depth and self._outcome is Outcome.COMPLETE and not cut:
             self._call.repair("a missing bracket")
         return self._outcome
 
     def _member(self, key: str, start: int) -> Step[None]:
         reader, call = self._reader, self._call
-        if key == "function" and not self._named and (yield from reader.accept("{")):
+        char = yield from reader.peek()
+        holds_arguments = key in _ARGUMENTS_KEYS or (key in _ARGUMENTS_KEYS_IF_OBJECT and char == "{")
+        if holds_arguments and self._outcome is None:
+            yield from self._arguments(key)
+        elif key == "function" and char == "{" and not self._named:
             call.repair("a call inside a function key")
+            reader.skip(char)
             self._depth += 1
-        elif key in _ARGUMENTS_KEYS and self._outcome is None:
-            if key != self._envelope.arguments_key:
-                call.repair(f"{key} for {self._envelope.arguments_key}")
-            if not self._named:
-                call.repair("arguments before the name")
-            enclosed = yield from reader.at("{", "[", FENCE, *QUOTES)
-            ends = self._ends if enclosed else (*self._ends, "}")
-            self._outcome = yield from read_arguments(reader, _JSON, call, ends)
         else:
-            is_name = key in _NAME_KEYS and not self._named and bool((yield from reader.at(*QUOTES)))
+            is_name = key in _NAME_KEYS and char in QUOTES and not self._named
             self._named |= is_name
             pieces: list[str] = []
-            outcome = yield from Literal(reader, _JSON, Target(pieces.append, call.repair), self._ends).read()
-            if not is_name and key not in _FRAMING_KEYS:
-                self._others.append(
-                    (reader.since(start).lstrip(", \n"), f'"{key}": {"".join(pieces)}', outcome)
-                )
+            outcome = yield from _value(reader, Target(pieces.append, call.repair), self._ends)
+            # A tool's own `id` or `type` is an argument if the model has left out the arguments' object.
+            is_framing = key in _FRAMING_KEYS and (
+                self._outcome or not (self._named and call.schema.declares(key))
+            )
+            if not (is_name or is_framing):
+                written = reader.since(start).lstrip(", \n")
+                self._others.append(_Member(written, f'"{key}": {"".join(pieces)}', outcome))
+
+    def _arguments(self, key: str) -> Step[None]:
+        if key != self._envelope.arguments_key:
+            self._call.repair(f"{key} for {self._envelope.arguments_key}")
+        if not self._named:
+            self._call.repair("arguments before the name")
+        ends = yield from _value_ends(self._reader, self._ends)
+        self._outcome = yield from read_arguments(self._reader, _JSON, self._call, ends)
 
     def _closing_brace(self) -> Step[bool]:
         reader, start = self._reader, self._reader.position
-        yield from reader.space()
-        comma = yield from reader.accept(",")
-        yield from reader.space()
-        if not (yield from reader.accept("}")):
+        comma = yield from reader.accept_after_space(",")
+        if not (yield from reader.accept_after_space("}")):
             reader.rewind(start)
             return False
         if comma:
             self._call.repair("a trailing comma")
         return True
 
-    def _cut_here(self) -> Step[bool]:
-        start = self._reader.position
-        yield from self._reader.space()
-        at_end = not (yield from self._reader.peek())
-        self._reader.rewind(start)
-        return at_end and self._reader.cut
+    def _cut_before_value(self) -> Step[bool]:
+        """Whether the output is cut here or inside a well-known key, which is then read as framing."""
+        reader, start = self._reader, self._reader.position
+        yield from reader.accept_after_space(",")
+        yield from reader.space()
+        if (yield from reader.ends_within(*_QUOTED_KEYS)) and reader.cut:
+            yield from reader.rest(discard)
+            return True
+        reader.rewind(start)
+        return False
 
     def _without_arguments(self) -> Step[Outcome]:
         """Members that stand beside the name are the arguments. What is no member is passed on."""
         call = self._call
         rest, outcome = (yield from self._remainder()) if self._depth else ("", Outcome.COMPLETE)
-        faults = (fault for _, _, fault in self._others if fault is not Outcome.COMPLETE)
-        outcome = next(faults, outcome)
-        members = ", ".join(member for _, member, _ in self._others)
+        outcome = next((m.outcome for m in self._others if m.outcome is not Outcome.COMPLETE), outcome)
+        members = ", ".join(member.json for member in self._others)
         if outcome is Outcome.COMPLETE:
             call.repair("arguments beside the name" if members else "no arguments")
             call.write(f"{{{members}}}")
@@ -130,26 +149,35 @@ class EnvelopeDecoder:
         return outcome
 
     def _remainder(self) -> Step[tuple[str, Outcome]]:
-        reader = self._reader
-        pieces: list[str] = []
-        closed = yield from pass_on(reader, pieces.append, self._ends, self._depth)
-        rest = "".join(pieces)
+        reader, start = self._reader, self._reader.position
+        closed = yield from pass_on(reader, discard, self._ends, self._depth)
+        rest = reader.since(start)
         if reader.cut and not closed:
             return rest, Outcome.CUT
-        return (rest, Outcome.MALFORMED) if rest.strip(",] \t\r\n") else ("", Outcome.COMPLETE)
+        if rest.strip(",] \t\r\n"):
+            return rest, Outcome.MALFORMED
+        reader.rewind(start)
+        return "", Outcome.COMPLETE
+
+
+def _value(reader: Reader, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
+    return (yield from Literal(reader, _JSON, target, (yield from _value_ends(reader, ends))).read())
+
+
+def _value_ends(reader: Reader, ends: tuple[str, ...]) -> Step[tuple[str, ...]]:
+    """A value that nothing encloses also ends where its member does."""
+    return ends if (yield from reader.at("{", "[", FENCE, *QUOTES)) else (*ends, ",", "}")
 
 
 def _key(reader: Reader, repair: Sink) -> Step[str]:
     """Reads up to the next member's value and returns its key, or "" if no member follows."""
-    yield from reader.space()
-    yield from reader.accept(",")
+    yield from reader.accept_after_space(",")
     yield from reader.space()
     quote = yield from reader.accept(*QUOTES)
     key = yield from reader.span(_KEY if quote else NAME)
     if quote and not (yield from reader.accept(quote)):
         return ""
-    yield from reader.space()
-    if not (yield from reader.accept(":")) or not (quote or key in _KNOWN_KEYS):
+    if not (yield from reader.accept_after_space(":")) or not (quote or key in _KNOWN_KEYS):
         return ""
     if quote != '"':
         repair("the wrong kind of quotes")

@@ -11,7 +11,7 @@ from toolcalls.call import Outcome, Target
 from toolcalls.decoders.strings import QUOTES, TRIPLE_QUOTES, escape, read_raw_string, read_string
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
-from toolcalls.reader import Reader, Step
+from toolcalls.reader import END, Reader, Step
 
 MAX_DEPTH = 100
 WORD = re.compile(r"[\w.+-]+")
@@ -19,6 +19,7 @@ JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 
 _PYTHON_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9_]*)(?:\.([0-9_]*))?([eE][+-]?[0-9]+)?")
+_PYTHON_RAW_QUOTES = tuple(f"r{quote}" for quote in (*TRIPLE_QUOTES, *QUOTES))
 _BARE_KEY = re.compile(r"[^:=,{}\[\]()<\"']+")
 _BARE_VALUE = re.compile(r"[^,{}\[\]()<]+")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -51,6 +52,7 @@ class Literal:
         self._target = target
         self._ends = ends
         self._end_initials = {end[0] for end in ends}
+        self._raw_quotes = _PYTHON_RAW_QUOTES if notation.python else (notation.raw_quote,)
         self._arguments = arguments
         self._open: list[tuple[str, str]] = []  # Each open bracket's closer, in the notation and in JSON.
         self._due = _Due.VALUE
@@ -129,10 +131,11 @@ class Literal:
         """A bracket that matches none of ours closes them all, if the call ends with it."""
         reader, start = self._reader, self._reader.position
         reader.skip(char)
-        yield from reader.space()
-        last = (yield from reader.at(*self._ends)) if (yield from reader.peek()) else not reader.cut
+        is_last = (yield from reader.followed_by(*self._ends)) or (
+            (yield from reader.followed_by(END)) and not reader.cut
+        )
         reader.rewind(start)
-        if last and self._ends:
+        if is_last and self._ends:
             self._close_all()
         return not self._open
 
@@ -165,8 +168,9 @@ class Literal:
             if notation.raw_quote or (quote != '"' and not notation.python):
                 target.repair("the wrong kind of quotes")
             body = read_string(reader, quote, target, notation.python)
-        elif notation.raw_quote and (yield from reader.accept(notation.raw_quote)):
-            body = read_raw_string(reader, notation.raw_quote, target, self._ends)
+        elif opener := (yield from reader.accept(*self._raw_quotes)):
+            followers = (":", "=") if self._due is _Due.KEY else (*",}])", *self._ends)
+            body = read_raw_string(reader, opener.removeprefix("r"), target, followers)
         else:
             return False
         self._write('"')

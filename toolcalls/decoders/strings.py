@@ -6,7 +6,7 @@ import sys
 
 from toolcalls.call import Target
 from toolcalls.needles import Needles
-from toolcalls.reader import Reader, Step
+from toolcalls.reader import END, Reader, Step
 
 QUOTES = ('"', "'")
 TRIPLE_QUOTES = ('"""', "'''")
@@ -67,16 +67,12 @@ def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Targe
     return "\\\\"
 
 
-def read_raw_string(reader: Reader, quote: str, target: Target, ends: tuple[str, ...]) -> Step[bool]:
-    """Like `read_string`, where nothing is escaped: a quote is data unless the string could end there."""
+def read_raw_string(reader: Reader, quote: str, target: Target, followers: tuple[str, ...]) -> Step[bool]:
+    """Like `read_string`, where nothing is escaped: a quote is data unless one of `followers` is next."""
     quotes = Needles([quote])
     while (yield from reader.until(quotes, lambda text: target.write(escape(text)))):
         reader.skip(quote)
-        after = reader.position
-        yield from reader.space()
-        closes = (yield from reader.at(*",:=}])", *ends)) or not (yield from reader.peek())
-        reader.rewind(after)
-        if closes:
+        if (yield from reader.followed_by(*followers, END)):
             return True
         target.write(escape(quote))
     return False

@@ -11,8 +11,9 @@ from toolcalls.decoders.arguments import read_arguments
 from toolcalls.decoders.strings import escape
 from toolcalls.decoders.typed import TypedValue
 from toolcalls.format import Format, Notation, Tags
+from toolcalls.framing import mid_sentence
 from toolcalls.needles import Needles
-from toolcalls.reader import Reader, Step, discard
+from toolcalls.reader import END, Reader, Step, discard
 
 _KEY = re.compile(r"[^<>\n]+")
 
@@ -81,8 +82,9 @@ class TagsDecoder:
 
     def _value(self, key: str) -> Step[Outcome]:
         reader, tags = self._reader, self._tags
-        if tags.value_opener and not (yield from self._value_opener()):
-            if not (yield from reader.peek()):
+        if tags.value_opener and not (yield from reader.accept_after_space(tags.value_opener)):
+            if (yield from reader.followed_by(END)):
+                yield from reader.space()
                 return Outcome.CUT
             self._call.repair(f"a missing {tags.value_opener}")
         yield from reader.accept(tags.padding)
@@ -107,14 +109,6 @@ class TagsDecoder:
                 break
         return value.close(delimited=bool(needle), cut=reader.cut)
 
-    def _value_opener(self) -> Step[bool]:
-        start = self._reader.position
-        yield from self._reader.space()
-        if (yield from self._reader.accept(self._tags.value_opener)):
-            return True
-        self._reader.rewind(start)
-        return False
-
     def _ends_value(self, marker: str, starts_line: bool) -> Step[bool]:
         if marker == self._tags.key_opener:
             return (yield from self._is_expected_key(starts_line))
@@ -131,8 +125,7 @@ class TagsDecoder:
             return key is not None or (yield from reader.ends_within(self._tags.key_closer))
         if (yield from reader.at(*format.closers)):
             return True
-        if (yield from reader.accept(*format.boundaries)):  # The next call, or a mention of its opener?
-            yield from reader.space()
+        if (yield from reader.at(*format.starts)):  # The next call, or a mention of its opener?
             return not (yield from self._value_closer_comes())
         return (yield from reader.ends_within(self._tags.key_opener, *format.closers))
 
@@ -141,29 +134,31 @@ class TagsDecoder:
         key = yield from self._key()
         if key is None or key in self._keys or not self._call.schema.declares(key):
             return False
-        return (yield from self._value_opener()) if self._tags.value_opener else starts_line
+        return (
+            (yield from self._reader.followed_by(opener))
+            if (opener := self._tags.value_opener)
+            else starts_line
+        )
 
     def _call_ends(self) -> Step[bool]:
         """Whether the call's closer, just read inside a value, is meant: the value's own is then missing."""
         reader = self._reader
-        if reader.position <= self._data_until:
+        if not (yield from reader.followed_by(*self._format.boundaries)) and (
+            yield from mid_sentence(reader)
+        ):
             return False
-        space = yield from reader.space()
-        char = yield from reader.peek()
-        at_markup = not char or (yield from reader.at(*self._format.boundaries))
-        in_sentence = "\n" not in space and (space or not char.isupper())
-        return bool(at_markup or not in_sentence) and not (yield from self._value_closer_comes())
+        return not (yield from self._value_closer_comes())
 
     def _value_closer_comes(self) -> Step[bool]:
-        """Whether the value is closed further on, or might have been had the output not been cut."""
+        """Whether the value is closed before another call has a key, or might be were the output not cut."""
         reader, tags = self._reader, self._tags
-        if reader.position <= self._data_until:
-            return True
-        found = yield from reader.until(_needles(tags.value_closer, tags.key_opener), discard)
-        if found == tags.value_closer or (not found and reader.cut):
+        if reader.position > self._data_until:
+            yield from reader.until(_needles(tags.value_closer, *self._format.starts), discard)
+            found = yield from reader.until(_needles(tags.value_closer, tags.key_opener), discard)
+            if found == tags.key_opener or not (found or reader.cut):
+                return False
             self._data_until = reader.position
-            return True
-        return False
+        return True
 
 
 @cache

@@ -1,0 +1,170 @@
+"""The layout of most formats: reasoning first, then text with blocks of calls in it."""
+
+from toolcalls.call import Call, Outcome
+from toolcalls.decoders.arguments import FENCE, read_arguments
+from toolcalls.decoders.buffered import read_block
+from toolcalls.decoders.envelope import EnvelopeDecoder
+from toolcalls.decoders.tags import TagsDecoder
+from toolcalls.events import FailureKind
+from toolcalls.format import Envelope, Format, ParseBlock, Syntax, Tags, Tools
+from toolcalls.framing import SEPARATORS, Closers
+from toolcalls.heads import Head, read_head
+from toolcalls.needles import Needles
+from toolcalls.output import Output
+from toolcalls.reader import END, Reader, Step
+
+_WRAPPERS = {FENCE + "json": FENCE, FENCE: FENCE, "[": "]"}  # What may enclose the calls in a block.
+
+
+class Blocks:
+    def __init__(self, format: Format, tools: Tools, reader: Reader, output: Output) -> None:
+        self._format = format
+        self._tools = tools
+        self._reader = reader
+        self._output = output
+        self._closers = Closers(format.closers, format, reader, output)
+        # It outlasts the reasoning if a call interrupts that, since the model may yet write the closer.
+        self._reasoning_closer = format.reasoning_closer if output.in_reasoning else ""
+        self._needles: dict[tuple[str, ...], Needles] = {}
+
+    def start(self) -> Step[None]:
+        reader, format = self._reader, self._format
+        if not (format.reasoning_opener or self._tools):
+            return
+        yield from reader.space()
+        if (yield from reader.accept(format.reasoning_opener)):
+            yield from reader.accept(format.reasoning_label)
+            self._reasoning_closer = format.reasoning_closer
+            self._output.marker(reasoning=True)
+        elif (yield from reader.accept(format.reasoning_closer)):
+            self._close_reasoning()
+        elif not (self._tools and (yield from self._block(format.leading + format.unmarked))):
+            reader.rewind(0)
+
+    def markers(self) -> Needles:
+        closers = (self._reasoning_closer, *(c for c in self._format.closers if c in self._closers.owed))
+        if closers not in self._needles:
+            self._needles[closers] = Needles([*closers, *self._call_starts()])
+        return self._needles[closers]
+
+    def read(self, marker: str) -> Step[bool]:
+        if marker == self._reasoning_closer:
+            self._reader.skip(marker)
+            self._close_reasoning()
+            return True
+        if marker in self._closers.owed:
+            yield from self._closers.read()
+            self._output.marker()
+            return True
+        return not _continues_word(self._reader.previous(), marker) and (
+            yield from self._block(self._format.unmarked)
+        )
+
+    def end(self) -> None:
+        if not self._reader.cut:
+            self._closers.forgive()
+
+    def _call_starts(self) -> list[str]:
+        if not self._tools:
+            return []
+        starts = [syntax.parts[0] for syntax in self._format.unmarked]
+        names = self._tools if "NAME" in starts else ()
+        return [self._format.opener, *(start for start in starts if start != "NAME"), *names]
+
+    def _close_reasoning(self) -> None:
+        self._reasoning_closer = ""
+        self._output.marker()
+
+    def _block(self, unmarked: tuple[Syntax, ...]) -> Step[bool]:
+        """Reads the calls that start here. False if none does."""
+        if not (yield from self._reader.accept(self._format.opener)):
+            return (yield from self._unmarked_block(unmarked))
+        if self._format.parse_block:
+            return (yield from self._buffered_block(self._format.parse_block))
+        return (yield from self._marked_block())
+
+    def _marked_block(self) -> Step[bool]:
+        reader, format = self._reader, self._format
+        closers = [format.closer]
+        for opener, closer in _WRAPPERS.items():
+            if (yield from reader.accept_after_space(opener)):
+                closers.append(closer)
+        yield from reader.space()
+        if not (head := (yield from self._head(format.calls + format.drift, marked=True))):
+            return False
+        self._closers.forgive()
+        self._closers.expect(*closers)
+        yield from self._calls(head, marked=True)
+        return True
+
+    def _unmarked_block(self, syntaxes: tuple[Syntax, ...]) -> Step[bool]:
+        format = self._format
+        marked = format.closer in self._closers.owed  # Then text has only interrupted a block.
+        if not (head := (yield from self._head(syntaxes, marked))):
+            return False
+        if not marked and head.syntax not in format.leading:
+            self._output.failure(FailureKind.REPAIRED, head.position, f"a missing {format.opener}")
+        self._closers.expect(_WRAPPERS.get(head.syntax.head[:1], ""))
+        yield from self._calls(head, marked)
+        return True
+
+    def _buffered_block(self, parse: ParseBlock) -> Step[bool]:
+        start = self._reader.position
+        if not (calls := (yield from read_block(self._reader, self._format, parse, self._tools))):
+            return False
+        for name, arguments in calls:
+            call = self._announce(name, start)
+            call.write(arguments)
+            call.end(Outcome.COMPLETE)
+        self._closers.expect(self._format.closer)
+        yield from self._closers.read()
+        return True
+
+    def _head(self, syntaxes: tuple[Syntax, ...], marked: bool) -> Step[Head | None]:
+        return read_head(self._reader, syntaxes, self._format, self._tools, marked)
+
+    def _calls(self, head: Head | None, marked: bool) -> Step[None]:
+        while head:
+            call = self._announce(head.name, head.position)
+            for slip in head.slips:
+                call.repair(slip, head.position)
+            self._closers.expect(head.syntax.closer)
+            outcome = yield from self._arguments(head.syntax, call)
+            call.end(outcome)
+            if outcome is Outcome.CUT:
+                self._closers.owed.clear()
+            yield from self._closers.read()
+            head = yield from self._next_head(marked)
+
+    def _announce(self, name: str, position: int) -> Call:
+        return Call(name, position, self._tools, self._reader, self._output)
+
+    def _arguments(self, syntax: Syntax, call: Call) -> Step[Outcome]:
+        reader, ends = self._reader, self._format.boundaries
+        if isinstance(syntax.arguments, Tags):
+            return TagsDecoder(reader, syntax.arguments, call, self._format).read()
+        if isinstance(syntax.arguments, Envelope):
+            return EnvelopeDecoder(reader, syntax.arguments, call, ends).read()
+        return read_arguments(reader, syntax.arguments, call, ends)
+
+    def _next_head(self, marked: bool) -> Step[Head | None]:
+        """Reads the head of a further call in the same block. If there is none, reads nothing."""
+        reader, format = self._reader, self._format
+        start = reader.position
+        in_block = any(closer in self._closers.owed for closer in (format.closer, *_WRAPPERS.values()))
+        syntaxes = format.calls + format.drift if in_block else format.leading
+        if not syntaxes or not reader.may_speculate:
+            return None
+        yield from reader.accept_after_space(*SEPARATORS)
+        yield from reader.space()
+        if head := (yield from self._head(syntaxes, marked)):
+            return head
+        if in_block and not (yield from reader.followed_by(format.opener, END)):
+            self._output.failure(FailureKind.NAMELESS_MARKUP, reader.position, "text in a block of calls")
+        reader.rewind(start)
+        return None
+
+
+def _continues_word(previous: str, marker: str) -> bool:
+    """Whether the marker is just the end of a longer word, as `call:` is of `recall:`."""
+    return marker[0].isalnum() and previous.isascii() and (previous.isalnum() or previous in ("_", "-"))

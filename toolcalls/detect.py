@@ -37,6 +37,8 @@ _VOCABULARY_SIGNS = (
 
 def detect_format(template: str, vocabulary: Container[str]) -> Format | None:
     """The format that the checkpoint was trained to write, or None if it is none of `FORMATS`."""
+    if "<tool_calls>" in template:  # A list in one tag, in a template that may mention hermes's tag too.
+        return None
     for name, signs in _TEMPLATE_SIGNS:
         if all(sign in template for sign in signs):
             return FORMATS[name]

@@ -71,3 +71,11 @@ def parse_every_way(format, text, **options):
     whole = parse(format, [text], **options)
     assert parse(format, text, **options) == whole
     return whole
+
+
+def is_json(text):
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True

@@ -22,7 +22,7 @@ _NAME_KEYS = frozenset({"name", "function", "tool", "tool_name"})
 _ARGUMENTS_KEYS = frozenset({"arguments", "parameters"})
 _ARGUMENTS_KEYS_IF_OBJECT = frozenset({"args", "params", "input"})
 _FRAMING_KEYS = frozenset({"type", "id", "call_id", "tool_call_id", "index"})
-_KNOWN_KEYS = _NAME_KEYS | _ARGUMENTS_KEYS | _FRAMING_KEYS
+_KNOWN_KEYS = _NAME_KEYS | _ARGUMENTS_KEYS | _ARGUMENTS_KEYS_IF_OBJECT | _FRAMING_KEYS
 _QUOTED_KEYS = tuple(f'"{key}":' for key in _KNOWN_KEYS)
 
 

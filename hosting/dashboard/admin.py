@@ -1,0 +1,18 @@
+"""What the admin site manages."""
+
+from django.contrib import admin
+
+from hosting.accounts.models import ApiKey, User
+from hosting.catalog.models import ServedModel
+from hosting.dashboard.catalog import ServedModelAdmin
+from hosting.dashboard.people.keys import ApiKeyAdmin
+from hosting.dashboard.people.users import UserAdmin
+from hosting.dashboard.records.failures import ParserFailureAdmin
+from hosting.dashboard.records.requests import RequestAdmin
+from hosting.records.models import ParserFailure, Request
+
+admin.site.register(Request, RequestAdmin)
+admin.site.register(ParserFailure, ParserFailureAdmin)
+admin.site.register(ServedModel, ServedModelAdmin)
+admin.site.register(User, UserAdmin)
+admin.site.register(ApiKey, ApiKeyAdmin)

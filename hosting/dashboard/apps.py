@@ -1,0 +1,27 @@
+"""Installs the dashboard, and makes its site the project's admin site."""
+
+from django.apps import AppConfig
+from django.contrib.admin import apps as admin_apps
+
+
+class DashboardConfig(AppConfig):
+    name = "hosting.dashboard"
+    default = True
+
+    def ready(self) -> None:
+        from hosting.dashboard import admin, metrics  # noqa: F401
+        from hosting.dashboard.access import throttle
+        from hosting.dashboard.overview import tallies
+        from hosting.records.signals import expiry_due, requests_closed
+
+        requests_closed.connect(tallies.add_requests)
+        requests_closed.connect(metrics.count_requests)
+        expiry_due.connect(tallies.expire)
+        expiry_due.connect(throttle.expire)
+
+
+class SiteConfig(admin_apps.SimpleAdminConfig):
+    """Without discovery, which would bring in Django's groups: there are only admins and members."""
+
+    default = False
+    default_site = "hosting.dashboard.site.Site"

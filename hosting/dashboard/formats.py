@@ -1,0 +1,70 @@
+"""How figures, times and states are written. Each is a template filter too."""
+
+from datetime import datetime
+
+from django import template
+from django.utils import dateformat, timezone
+from django.utils.html import format_html
+
+register = template.Library()
+
+NOTHING = "–"
+TONES = {
+    "good": {"completed", "ready", "active", "serving"},
+    "busy": {"running", "starting", "downloading", "waiting", "loading", "draining"},
+    "warn": {"interrupted", "expired", "parser failure"},
+    "bad": {"failed", "revoked", "deactivated", "incompatible"},
+}
+
+
+@register.filter
+def number(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,.0f}"
+
+
+@register.filter
+def compact(value: int) -> str:
+    """Such as 9,870, 98.7k and 1.23M."""
+    if value < 10_000:
+        return number(value)
+    rounded = float(f"{value:.3g}")
+    size, suffix = next(unit for unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if rounded >= unit[0])
+    return f"{rounded / size:g}{suffix}"
+
+
+@register.filter
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return NOTHING
+    if round(milliseconds) < 1000:
+        return f"{milliseconds:.0f} ms"
+    if milliseconds < 120_000:
+        return f"{milliseconds / 1000:.1f} s"
+    return f"{milliseconds / 60_000:.1f} min"
+
+
+@register.filter
+def percent_of(part: float, whole: float) -> str:
+    if not whole:
+        return NOTHING
+    return "<0.1%" if 0 < part / whole < 0.001 else f"{part / whole:.1%}"
+
+
+@register.filter
+def moment(value: datetime | None) -> str:
+    if value is None:
+        return NOTHING
+    local = timezone.localtime(value)
+    return dateformat.format(local, "j M, H:i:s" if local.year == timezone.localdate().year else "j M Y, H:i")
+
+
+@register.filter
+def badge(state: str) -> str:
+    tone = next((tone for tone, states in TONES.items() if state in states), "plain")
+    return format_html('<span class="rs-badge rs-{}">{}</span>', tone, state)
+
+
+@register.simple_tag
+def meter(part: float, whole: float) -> str:
+    width = min(100, 100 * part / whole) if whole else 0
+    return format_html('<span class="rs-meter"><span style="width: {}%"></span></span>', f"{width:.1f}")

@@ -1,0 +1,121 @@
+"""Prometheus metrics: this gateway's requests since it started, and the hosts as they are now."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from hosting.dashboard.access.roles import is_admin
+from hosting.environment import gateway_settings
+from hosting.gateway.service import gateway
+from hosting.records.models import ParserFailure, Request
+
+SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
+SPEEDS = (1, 2.5, 5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 320)
+
+registry = CollectorRegistry()
+_counter = partial(Counter, namespace="russet", registry=registry)
+_histogram = partial(Histogram, namespace="russet", registry=registry, labelnames=["model"], buckets=SECONDS)
+
+REQUESTS = _counter("requests", "Requests that have ended.", ["model", "status", "finish_reason"])
+ERRORS = _counter("errors", "Requests that ended with an error.", ["model", "code"])
+PROMPT_TOKENS = _counter("prompt_tokens", "Prompt tokens, cached ones included.", ["model"])
+CACHED_TOKENS = _counter("cached_tokens", "Prompt tokens found in a prefix cache.", ["model"])
+COMPLETION_TOKENS = _counter("completion_tokens", "Tokens generated.", ["model"])
+RETRIES = _counter("retries", "Times that a request was sent to a host again.", ["model"])
+PARSER_FAILURES = _counter("parser_failures", "Parser failures.", ["model", "kind"])
+QUEUE = _histogram("queue_seconds", "From admission to leaving the queue.")
+FIRST_TOKEN = _histogram("first_token_seconds", "From admission to the first token.")
+DURATION = _histogram("request_seconds", "From admission to the end.")
+SPEED = _histogram("tokens_per_second", "A reply's pace after its first token.", buckets=SPEEDS)
+
+# Each gauge's name, its description, and the attribute of the status that it reports.
+HOST_GAUGES = [
+    ("host_takes_work", "0 while a host drains, or speaks another protocol version.", "takes_work"),
+    ("host_memory_used_bytes", "Weights, KV and prefix caches.", "memory_used"),
+    ("host_memory_budget_bytes", "The memory that a host may use.", "memory_budget"),
+]
+MODEL_GAUGES = [
+    ("model_running_requests", "Requests being generated.", "running"),
+    ("model_waiting_requests", "Requests in the queue.", "waiting"),
+]
+
+
+class LiveState(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        hosts = gateway.hosts()
+        models = [(host.name, model) for host in hosts for model in host.models]
+        yield GaugeMetricFamily("russet_open_requests", "Open on this gateway.", gateway.open_requests)
+        yield GaugeMetricFamily("russet_hosts", "Hosts that take work.", sum(x.takes_work for x in hosts))
+        for name, description, attribute in HOST_GAUGES:
+            gauge = GaugeMetricFamily(f"russet_{name}", description, labels=["host"])
+            for host in hosts:
+                gauge.add_metric([host.name], getattr(host, attribute))
+            yield gauge
+        for name, description, attribute in MODEL_GAUGES:
+            gauge = GaugeMetricFamily(f"russet_{name}", description, labels=["host", "model"])
+            for host_name, model in models:
+                gauge.add_metric([host_name, model.name], getattr(model, attribute))
+            yield gauge
+        states = GaugeMetricFamily(
+            "russet_model_state", "1 for each model's state.", labels=["host", "model", "state"]
+        )
+        for host_name, model in models:
+            states.add_metric([host_name, model.name, model.state], 1)
+        yield states
+
+
+registry.register(LiveState())
+ProcessCollector(registry=registry)
+
+
+@never_cache
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not (_has_token(request) or is_admin(request.user)):
+        cure = "Set RUSSET_METRICS_TOKEN and send it as a bearer token, or sign in as an admin.\n"
+        return HttpResponse(cure, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return HttpResponse(encode(registry), content_type)
+
+
+def count_requests(requests: Sequence[Request], failures: Sequence[ParserFailure], **_: object) -> None:
+    # A batch that is rolled back comes again.
+    transaction.on_commit(partial(_count, requests, failures))
+
+
+def _has_token(request: HttpRequest) -> bool:
+    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+    token = gateway_settings.metrics_token
+    return bool(token) and scheme.lower() == "bearer" and constant_time_compare(offered, token)
+
+
+def _count(requests: Sequence[Request], failures: Sequence[ParserFailure]) -> None:
+    for request in requests:
+        model = request.model
+        REQUESTS.labels(model, request.status, request.finish_reason).inc()
+        PROMPT_TOKENS.labels(model).inc(request.prompt_tokens)
+        CACHED_TOKENS.labels(model).inc(request.cached_tokens)
+        COMPLETION_TOKENS.labels(model).inc(request.completion_tokens)
+        RETRIES.labels(model).inc(len(request.attempts[1:]))
+        if request.error_code:
+            ERRORS.labels(model, request.error_code).inc()
+        if speed := request.tokens_per_second:
+            SPEED.labels(model).observe(speed)
+        for histogram, milliseconds in (
+            (QUEUE, request.queue_ms),
+            (FIRST_TOKEN, request.first_token_ms),
+            (DURATION, request.duration_ms),
+        ):
+            if milliseconds is not None:
+                histogram.labels(model).observe(milliseconds / 1000)
+    for failure in failures:
+        PARSER_FAILURES.labels(failure.model, failure.kind).inc()

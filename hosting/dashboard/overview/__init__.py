@@ -1,0 +1,1 @@
+"""The first page, and the running totals that keep it quick."""

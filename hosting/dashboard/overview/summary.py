@@ -1,0 +1,123 @@
+"""A period's figures, read from the tallies."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from django.db.models import Sum
+from django.utils import dateformat, timezone
+
+from hosting.accounts.models import User
+from hosting.dashboard.charts import Series, bar_chart
+from hosting.dashboard.models import Tally
+from hosting.dashboard.overview.histogram import percentile
+from hosting.dashboard.overview.periods import Period
+from hosting.records.models import Request
+
+Measure = Tally.Measure
+Status = Request.Status
+TOP_USERS = 6
+
+
+class Figures:
+    """What is known of a set of requests: those of one model, or all of them."""
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    @property
+    def requests(self) -> int:
+        return self.counts[Measure.STATUS].total()
+
+    @property
+    def statuses(self) -> Counter[str]:
+        return self.counts[Measure.STATUS]
+
+    @property
+    def errors(self) -> int:
+        return self.statuses[Status.FAILED] + self.statuses[Status.INTERRUPTED]
+
+    @property
+    def parser_failures(self) -> int:
+        """Requests that had one or more."""
+        return self.counts[Measure.PARSER_FAILURE].total()
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        counts = self.counts[Measure.TOKENS]
+        return {
+            "all": counts["prompt"] + counts["completion"],
+            "prompt": counts["prompt"],
+            "cached": counts["cached"],
+        }
+
+    @property
+    def first_token(self) -> dict[str, float | None]:
+        return self._percentiles(Measure.FIRST_TOKEN)
+
+    @property
+    def speed(self) -> dict[str, float | None]:
+        return self._percentiles(Measure.SPEED)
+
+    @property
+    def finish_reasons(self) -> list[tuple[str, int]]:
+        return self.counts[Measure.FINISH_REASON].most_common()
+
+    @property
+    def error_codes(self) -> list[tuple[str, int]]:
+        return self.counts[Measure.ERROR].most_common()
+
+    def _percentiles(self, measure: Measure) -> dict[str, float | None]:
+        return {f"p{rank}": percentile(self.counts[measure], rank) for rank in (50, 95)}
+
+
+class Summary:
+    def __init__(self, period: Period) -> None:
+        self.period = period
+        self.starts = period.starts()
+        self.total = Figures()
+        by_model: defaultdict[str, Figures] = defaultdict(Figures)
+        for measure, model, label, amount in self._sums(list(Measure), "measure", "model", "label"):
+            self.total.counts[measure][label] += amount
+            if model:
+                by_model[model].counts[measure][label] = amount
+        self.models = sorted(by_model.items(), key=lambda item: -item[1].requests)
+
+    def top_users(self) -> list[dict[str, Any]]:
+        """By tokens. The `user` of one who has been deleted is None."""
+        requests, tokens = self.total.counts[Measure.USER_REQUESTS], self.total.counts[Measure.USER_TOKENS]
+        top = sorted(requests, key=lambda label: -tokens[label])[:TOP_USERS]
+        users = User.objects.in_bulk(top)
+        return [{"user": users.get(int(x)), "requests": requests[x], "tokens": tokens[x]} for x in top]
+
+    def requests_chart(self) -> dict[str, Any]:
+        steps = self._steps(Measure.STATUS)
+        return self._chart(
+            Series("Completed", "main", [step[Status.COMPLETED] for step in steps]),
+            Series("Cancelled", "muted", [step[Status.CANCELLED] for step in steps]),
+            Series("Errors", "alarm", [step[Status.FAILED] + step[Status.INTERRUPTED] for step in steps]),
+        )
+
+    def tokens_chart(self) -> dict[str, Any]:
+        steps = self._steps(Measure.TOKENS)
+        return self._chart(
+            Series("Completion", "main", [step["completion"] for step in steps]),
+            Series("Prompt", "soft", [step["prompt"] - step["cached"] for step in steps]),
+            Series("Cached prompt", "muted", [step["cached"] for step in steps]),
+        )
+
+    def _chart(self, *series: Series) -> dict[str, Any]:
+        labels = [dateformat.format(timezone.localtime(x), self.period.step_format) for x in self.starts]
+        return bar_chart(labels, series)
+
+    def _steps(self, measure: Measure) -> list[Counter[str]]:
+        steps: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+        for start, label, amount in self._sums([measure], "start", "label"):
+            steps[start][label] = amount
+        return [steps[start] for start in self.starts]
+
+    def _sums(self, measures: list[Measure], *columns: str) -> list[Any]:
+        # Naming the measures lets the database use the whole of the primary key.
+        tallies = Tally.objects.filter(
+            grain=self.period.grain, measure__in=measures, start__gte=self.starts[0]
+        )
+        return list(tallies.values_list(*columns).annotate(Sum("amount")))

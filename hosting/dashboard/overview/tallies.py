@@ -1,0 +1,79 @@
+"""Keeps the tallies: adds closed requests to them, and drops those that no period reaches."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from django.db import connection
+
+from hosting.dashboard.models import Tally
+from hosting.dashboard.overview.histogram import bucket_of
+from hosting.dashboard.overview.periods import PERIODS, Grain, step_start
+from hosting.records.models import Request
+
+Measure = Tally.Measure
+
+# The ORM's upsert can only overwrite. This one adds, so gateways need not read or lock first.
+UPSERT = f"""
+    INSERT INTO {Tally._meta.db_table} (grain, measure, start, model, label, amount) VALUES {{rows}}
+    ON CONFLICT (grain, measure, start, model, label)
+    DO UPDATE SET amount = {Tally._meta.db_table}.amount + excluded.amount
+"""
+ROWS_PER_STATEMENT = 2000
+
+
+def add_requests(requests: Sequence[Request], **_: object) -> None:
+    amounts: Counter[tuple[str, str, str, str, str]] = Counter()
+    for request in requests:
+        counts = list(_counts(request))
+        for grain in Grain:
+            start = _for_database(step_start(request.created_at, grain))
+            for measure, model, label, amount in counts:
+                amounts[grain.value, measure.value, start, model, label] += amount
+    # Every gateway takes the rows' locks in the same order, so none can deadlock with another.
+    rows = [(*key, amount) for key, amount in sorted(amounts.items()) if amount]
+    with connection.cursor() as cursor:
+        for first in range(0, len(rows), ROWS_PER_STATEMENT):
+            batch = rows[first : first + ROWS_PER_STATEMENT]
+            statement = UPSERT.format(rows=", ".join(["(%s, %s, %s, %s, %s, %s)"] * len(batch)))
+            cursor.execute(statement, [value for row in batch for value in row])
+
+
+def expire(**_: object) -> None:
+    for grain in Grain:
+        oldest = min(period.starts()[0] for period in PERIODS.values() if period.grain == grain)
+        Tally.objects.filter(grain=grain, measure__in=Measure.values, start__lt=oldest).delete()
+
+
+def labels(measure: Measure, column: str = "label") -> list[str]:
+    """The values seen lately, for filters to offer without reading the records."""
+    seen = Tally.objects.filter(grain=Grain.DAY, measure=measure).values_list(column, flat=True)
+    return sorted(seen.distinct())
+
+
+def _counts(request: Request) -> Iterator[tuple[Measure, str, str, int]]:
+    """(measure, model, label, amount) for all that the request adds to."""
+    model = request.model
+    for measure, label in (
+        (Measure.STATUS, str(request.status)),
+        (Measure.FINISH_REASON, request.finish_reason),
+        (Measure.ERROR, request.error_code),
+        (Measure.WORKER, request.worker),
+    ):
+        if label:
+            yield measure, model, label, 1
+    yield Measure.PARSER_FAILURE, model, "", min(request.parser_failure_count, 1)
+    yield Measure.TOKENS, model, "prompt", request.prompt_tokens
+    yield Measure.TOKENS, model, "cached", request.cached_tokens
+    yield Measure.TOKENS, model, "completion", request.completion_tokens
+    if request.first_token_ms is not None:
+        yield Measure.FIRST_TOKEN, model, bucket_of(request.first_token_ms), 1
+    if speed := request.tokens_per_second:
+        yield Measure.SPEED, model, bucket_of(speed), 1
+    if user_id := request.serializable_value("user"):
+        yield Measure.USER_REQUESTS, "", str(user_id), 1
+        yield Measure.USER_TOKENS, "", str(user_id), request.prompt_tokens + request.completion_tokens
+
+
+def _for_database(moment: datetime) -> str:
+    return str(connection.ops.adapt_datetimefield_value(moment))

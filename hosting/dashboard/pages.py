@@ -1,0 +1,57 @@
+"""What the pages share: the site's frame, and an admin class with buttons."""
+
+from typing import Any, ClassVar
+
+from django.conf import settings
+from django.contrib import admin
+from django.http import Http404, HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.views.decorators.http import require_POST
+from unfold.admin import ModelAdmin
+
+
+def page(request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:
+    context = admin.site.each_context(request) | {"title": title} | context
+    return TemplateResponse(request, f"dashboard/{template}.html", context)
+
+
+def public_url(request: HttpRequest, location: str) -> str:
+    return f"{settings.PUBLIC_URL}{location}" if settings.PUBLIC_URL else request.build_absolute_uri(location)
+
+
+class FramedView:
+    """Puts one of Django's class-based views in the site's frame."""
+
+    request: HttpRequest
+
+    @property
+    def extra_context(self) -> dict[str, Any]:
+        return admin.site.each_context(self.request)
+
+
+class Admin(ModelAdmin):
+    # Methods (request, object) that get an address under the object's. Unlike Unfold's actions, which
+    # change things on a GET, they take only a POST with its CSRF token.
+    buttons: ClassVar[tuple[str, ...]] = ()
+    actions = None
+    show_facets = admin.ShowFacets.NEVER
+    empty_value_display = "–"
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_POST(self._press))
+        prefix = f"{self.opts.app_label}_{self.opts.model_name}"
+        own = [
+            path(f"<object_id>/{name}/", view, {"button": name}, name=f"{prefix}_{name}")
+            for name in self.buttons
+        ]
+        return own + super().get_urls()
+
+    def object_or_404(self, request: HttpRequest, object_id: str) -> Any:
+        if (found := self.get_object(request, object_id)) is None:
+            raise Http404
+        return found
+
+    def _press(self, request: HttpRequest, object_id: str, button: str) -> HttpResponse:
+        response: HttpResponse = getattr(self, button)(request, self.object_or_404(request, object_id))
+        return response

@@ -1,0 +1,1 @@
+"""Users and keys, as an admin manages them and as a member sees their own."""

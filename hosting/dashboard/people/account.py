@@ -1,0 +1,57 @@
+"""A user's own keys and usage. Every query here starts from the signed-in user."""
+
+from datetime import timedelta
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from hosting.accounts.models import ApiKey
+from hosting.dashboard.access.roles import signed_in_user
+from hosting.dashboard.pages import page, public_url
+from hosting.dashboard.people.keys import show_new_key
+from hosting.dashboard.people.usage import UserUsage
+
+
+class NewKeyForm(forms.Form):
+    name = forms.CharField(
+        max_length=100,
+        required=False,
+        widget=forms.TextInput({"placeholder": "What the key is for", "aria-label": "Name"}),
+    )
+    days = forms.TypedChoiceField(
+        choices=[("", "Never expires"), *((days, f"Expires in {days} days") for days in (7, 30, 90, 365))],
+        coerce=int,
+        required=False,
+        widget=forms.Select({"aria-label": "Expiry"}),
+    )
+
+
+@never_cache
+@login_required
+def account(request: HttpRequest) -> HttpResponse:
+    user = signed_in_user(request)
+    form = NewKeyForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        days = form.cleaned_data["days"]
+        expires_at = timezone.now() + timedelta(days=days) if days else None
+        key, secret = ApiKey.issue(user, form.cleaned_data["name"], expires_at)
+        return show_new_key(request, key, secret, back="account")
+    api_url = public_url(request, "/v1")
+    return page(
+        request, "people/account", "Keys and usage", form=form, usage=UserUsage(user), api_url=api_url
+    )
+
+
+@login_required
+@require_POST
+def revoke_key(request: HttpRequest, key_id: int) -> HttpResponse:
+    key = get_object_or_404(ApiKey, user=signed_in_user(request), pk=key_id)
+    key.revoke()
+    messages.success(request, f"The key {key} is revoked.")
+    return redirect("account")

@@ -1,0 +1,94 @@
+"""Everyone's API keys, for an admin, and the page that shows a new one."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.admin import display
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from hosting.accounts.models import ApiKey
+from hosting.catalog.models import ServedModel
+from hosting.dashboard import formats
+from hosting.dashboard.pages import Admin, page, public_url
+from hosting.dashboard.people.limits import LIMIT_FIELDS, LimitsForm, describe_limits
+from hosting.dashboard.people.usage import recent_tokens
+
+
+def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> HttpResponse:
+    """In answer to the POST itself: a redirect would have to store the secret somewhere."""
+    names = ServedModel.objects.values_list("name", flat=True)
+    model = next((name for name in names if key.allows_model(name) and key.user.allows_model(name)), None)
+    return page(
+        request,
+        "people/new_key",
+        "New API key",
+        key=key,
+        secret=secret,
+        model=model,
+        api_url=public_url(request, "/v1"),
+        back=reverse(back),
+    )
+
+
+class ApiKeyAdmin(Admin):
+    form = LimitsForm
+    buttons = ("revoke",)
+    change_form_template = "dashboard/people/key.html"
+    list_display = ["key", "name", "user", "state", "tokens", "limits", "expires"]
+    search_fields = ["prefix", "name", "user__username"]
+    fieldsets = [
+        (None, {"fields": ["user", "name", "expires_at"]}),
+        (
+            "Limits",
+            {"fields": LIMIT_FIELDS, "description": "On top of the user's own. Empty means no limit."},
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[ApiKey]:
+        return ApiKey.objects.select_related("user").annotate(recent_tokens=recent_tokens("key"))
+
+    def get_readonly_fields(self, request: HttpRequest, obj: ApiKey | None = None) -> list[str]:
+        return ["user"] if obj else []
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name == "user":
+            # Without the pop-up that adds a user, which could not show their password link.
+            return self.formfield_for_foreignkey(db_field, request, **kwargs)
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if change:
+            obj.save(update_fields=form.changed_data)  # Never undoes a revocation made meanwhile.
+        else:
+            obj.secret = obj.generate_secret()
+            obj.save()
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:
+        return show_new_key(request, obj, obj.secret, back="admin:accounts_apikey_changelist")
+
+    def revoke(self, request: HttpRequest, key: ApiKey) -> HttpResponse:
+        key.revoke()
+        self.log_change(request, key, "Revoked.")
+        messages.success(request, f"The key {key} is revoked.")
+        return redirect("admin:accounts_apikey_changelist")
+
+    @display(ordering="prefix")
+    def key(self, key: ApiKey) -> str:
+        return f"{key.prefix}…"
+
+    def state(self, key: ApiKey) -> str:
+        return formats.badge(key.state)
+
+    @display(description="Tokens, 30 days", ordering="recent_tokens")
+    def tokens(self, key: Any) -> str:
+        return formats.compact(key.recent_tokens)
+
+    def limits(self, key: ApiKey) -> str:
+        return describe_limits(key)
+
+    @display(ordering="expires_at")
+    def expires(self, key: ApiKey) -> str:
+        return formats.moment(key.expires_at)

@@ -1,0 +1,66 @@
+"""One user's usage and keys, read from the daily totals."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from django.db.models import F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models.functions import Coalesce
+from django.utils import dateformat, timezone
+
+from hosting.accounts.models import User
+from hosting.dashboard.charts import Series, bar_chart
+from hosting.dashboard.people.limits import describe_limits
+from hosting.gateway.limits import budget_period
+from hosting.records.models import Usage
+
+DAYS = 30
+TOKENS = Sum(F("prompt_tokens") + F("completion_tokens"), default=0)
+
+
+def first_day() -> date:
+    return timezone.localdate() - timedelta(days=DAYS - 1)
+
+
+def recent_tokens(owner: str) -> Coalesce:
+    """An annotation for users or keys, as `owner` says: their tokens in the last 30 days."""
+    rows = Usage.objects.filter(**{owner: OuterRef("pk")}, day__gte=first_day())
+    return Coalesce(Subquery(rows.values(owner).annotate(tokens=TOKENS).values("tokens")), 0)
+
+
+class UserUsage:
+    def __init__(self, user: User) -> None:
+        self.user = user
+        self.limits = describe_limits(user)
+        self.recent: QuerySet[Usage] = Usage.objects.filter(user=user, day__gte=first_day())
+
+    def totals(self) -> dict[str, int]:
+        return self.recent.aggregate(count=Sum("requests", default=0), tokens=TOKENS)
+
+    def budget_spent(self) -> int:
+        start, _ = budget_period(self.user.budget_period, timezone.localdate())
+        return int(Usage.objects.filter(user=self.user, day__gte=start).aggregate(tokens=TOKENS)["tokens"])
+
+    def models(self) -> list[Any]:
+        return list(
+            self.recent.values("model").annotate(count=Sum("requests"), tokens=TOKENS).order_by("-tokens")
+        )
+
+    def api_keys(self) -> list[dict[str, Any]]:
+        keys = self.user.keys.annotate(tokens=recent_tokens("key"))
+        ordered = sorted(keys, key=lambda key: key.state != "active")
+        return [{"key": key, "limits": describe_limits(key)} for key in ordered]
+
+    def chart(self) -> dict[str, Any]:
+        days = [first_day() + timedelta(days=offset) for offset in range(DAYS)]
+
+        def daily(column: str) -> list[int]:
+            sums = dict(self.recent.values_list("day").annotate(Sum(column)))
+            return [sums.get(day, 0) for day in days]
+
+        return bar_chart(
+            [dateformat.format(day, "j M") for day in days],
+            [
+                Series("Completion", "main", daily("completion_tokens")),
+                Series("Prompt", "soft", daily("prompt_tokens")),
+            ],
+        )

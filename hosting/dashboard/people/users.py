@@ -1,0 +1,96 @@
+"""Users, for an admin: their role, their limits, and the link with which they set a password."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.admin import display
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+
+from hosting.accounts.models import User
+from hosting.dashboard import formats
+from hosting.dashboard.access.passwords import has_password, new_password_link
+from hosting.dashboard.pages import Admin, page
+from hosting.dashboard.people.limits import LIMIT_FIELDS, LimitsForm, describe_limits
+from hosting.dashboard.people.usage import UserUsage, recent_tokens
+
+
+class UserForm(LimitsForm):
+    class Meta:
+        labels = {"is_superuser": "Admin"}
+        help_texts = {
+            "is_superuser": "Admins manage everything, and can read the excerpts of parser failures.",
+            "is_active": "Switching this off signs the user out and stops their keys at once.",
+        }
+
+
+class UserAdmin(Admin):
+    form = UserForm
+    buttons = ("password_link",)
+    change_form_template = "dashboard/people/user.html"
+    list_display = ["username", "role", "state", "tokens", "limits", "last_sign_in"]
+    search_fields = ["username"]
+    fieldsets = [
+        (None, {"fields": ["username", "is_superuser", "is_active"]}),
+        (
+            "Limits",
+            {"fields": LIMIT_FIELDS, "description": "Over all of the user's keys. Empty means no limit."},
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
+        return User.objects.annotate(recent_tokens=recent_tokens("user"))
+
+    # Admins cannot remove themselves, so one always remains.
+    def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
+        return ["is_superuser", "is_active"] if obj == request.user else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
+        return obj != request.user
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        obj.is_staff = obj.is_superuser
+        obj.save()
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        if user := context["original"]:
+            context["usage"] = UserUsage(user)
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def response_add(self, request: HttpRequest, obj: User, post_url_continue: Any = None) -> HttpResponse:
+        return self.password_link(request, obj)
+
+    def password_link(self, request: HttpRequest, user: User) -> HttpResponse:
+        self.log_change(request, user, "Made a link to set the password.")
+        return page(
+            request,
+            "people/password_link",
+            f"Password link for {user}",
+            invited=user,
+            link=new_password_link(request, user),
+            expires_at=timezone.now() + timedelta(seconds=settings.PASSWORD_RESET_TIMEOUT),
+        )
+
+    @display(ordering="is_superuser")
+    def role(self, user: User) -> str:
+        return "Admin" if user.is_superuser else "Member"
+
+    def state(self, user: User) -> str:
+        if not user.is_active:
+            return formats.badge("deactivated")
+        return formats.badge("active" if has_password(user) else "no password")
+
+    @display(description="Tokens, 30 days", ordering="recent_tokens")
+    def tokens(self, user: Any) -> str:
+        return formats.compact(user.recent_tokens)
+
+    def limits(self, user: User) -> str:
+        return describe_limits(user)
+
+    @display(description="Last sign-in", ordering="last_login")
+    def last_sign_in(self, user: User) -> str:
+        return formats.moment(user.last_login)

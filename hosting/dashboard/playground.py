@@ -1,0 +1,17 @@
+"""The playground's page. Its script talks to the websocket, as the signed-in user."""
+
+from django.contrib.auth.decorators import login_required
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.cache import never_cache
+
+from hosting.catalog.models import ServedModel
+from hosting.dashboard.access.roles import signed_in_user
+from hosting.dashboard.pages import page
+
+
+@never_cache
+@login_required
+def playground(request: HttpRequest) -> HttpResponse:
+    names = ServedModel.objects.values_list("name", flat=True)
+    models = list(filter(signed_in_user(request).allows_model, names))
+    return page(request, "playground", "Playground", models=models, chosen=request.GET.get("model"))

@@ -1,0 +1,1 @@
+"""The pages about single requests and their parser failures."""

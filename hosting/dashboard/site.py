@@ -1,0 +1,52 @@
+"""The admin site. Members' pages borrow its frame, and everyone signs in at its door."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib.auth.views import LogoutView
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
+from unfold.sites import UnfoldAdminSite
+
+from hosting.dashboard.access.roles import is_admin
+from hosting.dashboard.access.signin import SignIn
+from hosting.dashboard.overview import views as overview
+
+
+class Site(UnfoldAdminSite):
+    def has_permission(self, request: HttpRequest) -> bool:
+        return is_admin(request.user)
+
+    def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
+        """As Django's, but a member is not asked to sign in again."""
+        guarded = super().admin_view(view, cacheable)
+
+        @wraps(guarded)
+        def turn_members_away(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            if request.user.is_anonymous or is_admin(request.user):
+                return guarded(request, *args, **kwargs)
+            if request.path == reverse("admin:index"):
+                return redirect("account")
+            raise PermissionDenied
+
+        return turn_members_away
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        context = super().each_context(request)
+        if request.user.is_authenticated and not is_admin(request.user):
+            # Unfold draws its header and sidebar only with these. They grant nothing.
+            context |= {"has_permission": True, "sidebar_navigation": self.get_sidebar_list(request)}
+        return context | {"is_admin": is_admin(request.user)}
+
+    def get_urls(self) -> list[Any]:
+        own: list[URLPattern] = [
+            path("", self.admin_view(overview.overview), name="index"),
+            path("hosts/", self.admin_view(overview.hosts), name="hosts"),
+            path("login/", SignIn.as_view(), name="login"),
+            path("logout/", LogoutView.as_view(), name="logout"),
+        ]
+        taken = {pattern.name for pattern in own}
+        return own + [url for url in super().get_urls() if getattr(url, "name", None) not in taken]

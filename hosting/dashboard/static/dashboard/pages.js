@@ -1,0 +1,28 @@
+// Small behaviours that a page asks for with data attributes.
+import { drawChart } from "./charts.js";
+
+document.querySelectorAll(".rs-chart").forEach(drawChart);
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+for (const form of document.querySelectorAll("[data-submit-on-change]")) {
+  form.addEventListener("change", () => form.requestSubmit());
+  form.addEventListener("formdata", ({ formData }) => {
+    for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  });
+}
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.addEventListener("click", () => {
+    getSelection().selectAllChildren(document.getElementById(button.dataset.copy));
+    // navigator.clipboard does not exist over plain HTTP, as on an office network.
+    if (document.execCommand("copy")) button.textContent = "Copied";
+  });
+}
+
+// Reloading would otherwise repeat the POST, and make a second key or link.
+const shownOnce = document.querySelector("[data-shown-once]");
+if (shownOnce) history.replaceState(null, "", shownOnce.dataset.shownOnce);

@@ -1,0 +1,19 @@
+"""Every address that a person opens, and /metrics."""
+
+from django.contrib import admin
+from django.urls import path
+
+from hosting.dashboard import metrics, playground
+from hosting.dashboard.access import passwords, signin
+from hosting.dashboard.people import account
+
+urlpatterns = [
+    path("", signin.home, name="home"),
+    path("admin/", admin.site.urls),
+    path("account/", account.account, name="account"),
+    path("account/keys/<int:key_id>/revoke/", account.revoke_key, name="revoke_key"),
+    path("account/password/", passwords.ChangePassword.as_view(), name="change_password"),
+    path("welcome/<uidb64>/<token>/", passwords.SetPassword.as_view(), name="set_password"),
+    path("playground/", playground.playground, name="playground"),
+    path("metrics", metrics.metrics, name="metrics"),
+]

@@ -180,7 +180,17 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="request",
-            index=models.Index(fields=["created_at"], name="request_created"),
+            index=models.Index(
+                fields=[
+                    "created_at",
+                    "model",
+                    "worker",
+                    "finish_reason",
+                    "error_code",
+                    "parser_failure_count",
+                ],
+                name="request_created",
+            ),
         ),
         migrations.AddIndex(
             model_name="request",

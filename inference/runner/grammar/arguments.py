@@ -19,7 +19,8 @@ from inference.runner.grammar.layouts import (
     TaggedArguments,
 )
 from inference.runner.grammar.schemas import Unenforceable
-from inference.runner.grammar.shapes import of_key, shapes, string_conditions
+from inference.runner.grammar.shapes import Shapes, of_key
+from inference.runner.grammar.strings import string_conditions
 
 TRACKED_KEYS = 64  # A rule remembers which keys have come in the bits of its one parameter.
 _FREE_KEY = Regular("/[a-zA-Z_][a-zA-Z0-9_]{0,63}/")
@@ -32,24 +33,24 @@ Member = Callable[[Regular, Any], str]  # Gives the rule for a key and the schem
 def arguments_rule(lark: Lark, style: Arguments, schema: JsonSchema, *, strict: bool) -> str:
     if isinstance(style, JsonArguments):
         return lark.json(schema, strict=strict)
-    definitions = schema.get("$defs", {})
+    shapes = Shapes(schema.get("$defs", {}))
     compiler: _Compiler
     if isinstance(style, TaggedArguments):
-        compiler = _Tagged(lark, definitions, strict, style)
+        compiler = _Tagged(lark, shapes, strict, style)
     elif isinstance(style, QuotedArguments):
-        compiler = _Quoted(lark, definitions, strict, style)
+        compiler = _Quoted(lark, shapes, strict, style)
     else:
-        compiler = _Keywords(lark, definitions, strict, style)
-    objects = [shape for shape in shapes(schema, definitions) if shape.get("type") == "object"]
+        compiler = _Keywords(lark, shapes, strict, style)
+    objects = [shape for shape in shapes.of(schema) if shape.get("type") == "object"]
     if not objects:
         raise Unenforceable("it must describe an object by its properties")
     return lark.rule(*map(compiler.arguments, objects))
 
 
 class _Compiler(ABC):
-    def __init__(self, lark: Lark, definitions: JsonSchema, strict: bool) -> None:
+    def __init__(self, lark: Lark, shapes: Shapes, strict: bool) -> None:
         self.lark = lark
-        self.definitions = definitions
+        self.shapes = shapes
         self.strict = strict
 
     @abstractmethod
@@ -60,16 +61,16 @@ class _Compiler(ABC):
             if keyword in shape and self.strict:
                 raise Unenforceable(f"{keyword!r} is not supported in this model's tool format")
         required = list(dict.fromkeys(shape.get("required", ())))
+        if not self.strict:
+            required = required[:TRACKED_KEYS]
         if len(required) > TRACKED_KEYS:
             raise Unenforceable(f"this model's tool format allows {TRACKED_KEYS} required keys in an object")
         names = list(dict.fromkeys([*required, *shape.get("properties", ())]))
-        possible = [
-            name for name in names if name in required or shapes(of_key(shape, name), self.definitions)
-        ]
+        possible = [name for name in names if name in required or self.shapes.of(of_key(shape, name))]
         rules = [member(exactly(name), of_key(shape, name)) for name in possible]
         tracked, repeatable = rules[:TRACKED_KEYS], rules[TRACKED_KEYS:]
         others = shape.get("additionalProperties", True)
-        if shapes(others, self.definitions):
+        if self.shapes.of(others):
             key = Regular(f"({_FREE_KEY} & ~{one_of(map(exactly, names))})") if names else _FREE_KEY
             repeatable.append(member(key, others))
         return self._any_order(tracked, len(required), repeatable, self.lark.sequence(*separator))
@@ -87,19 +88,19 @@ class _Compiler(ABC):
         return self.lark.rule(f"{first}::0x0")
 
     def json(self, shape: JsonSchema) -> str:
-        needed = {"$defs": self.definitions} if self.definitions and '"$ref"' in json.dumps(shape) else {}
+        needed = {"$defs": self.shapes.definitions} if '"$ref"' in json.dumps(shape) else {}
         return self.lark.json(shape | needed, strict=self.strict)
 
-    def shapes(self, schema: Any) -> list[JsonSchema]:
-        found = shapes(schema, self.definitions)
+    def possible(self, schema: Any) -> list[JsonSchema]:
+        found = self.shapes.of(schema)
         if not found:
             raise Unenforceable("one of its values can be nothing at all")
         return found
 
 
 class _Tagged(_Compiler):
-    def __init__(self, lark: Lark, definitions: JsonSchema, strict: bool, style: TaggedArguments) -> None:
-        super().__init__(lark, definitions, strict)
+    def __init__(self, lark: Lark, shapes: Shapes, strict: bool, style: TaggedArguments) -> None:
+        super().__init__(lark, shapes, strict)
         self._style = style
 
     def arguments(self, shape: JsonSchema) -> str:
@@ -111,7 +112,7 @@ class _Tagged(_Compiler):
         after_key = [*lark.loose_markup(tags), *lark.markup(style.after_key.removeprefix(tags))]
         closer = lark.markup(style.after_value)
         values = [
-            lark.sequence(value, *closer) for shape in self.shapes(schema) for value in self._values(shape)
+            lark.sequence(value, *closer) for shape in self.possible(schema) for value in self._values(shape)
         ]
         return lark.rule(lark.sequence(*lark.markup(style.before_key), key, *after_key, lark.rule(*values)))
 
@@ -128,8 +129,8 @@ class _Tagged(_Compiler):
 class _Nested(_Compiler):
     """Values that nest as JSON's do, with other spellings for keys, strings and constants."""
 
-    def __init__(self, lark: Lark, definitions: JsonSchema, strict: bool) -> None:
-        super().__init__(lark, definitions, strict)
+    def __init__(self, lark: Lark, shapes: Shapes, strict: bool) -> None:
+        super().__init__(lark, shapes, strict)
         self._rules: dict[str, str] = {}
 
     @abstractmethod
@@ -146,7 +147,7 @@ class _Nested(_Compiler):
         if key not in self._rules:
             name = self._rules[key] = self.lark.name()  # Named first, since it may contain itself.
             self.lark.define(
-                name, [option for shape in self.shapes(schema) for option in self._options(shape)]
+                name, [option for shape in self.possible(schema) for option in self._options(shape)]
             )
         return self._rules[key]
 
@@ -179,7 +180,7 @@ class _Nested(_Compiler):
         comma = self.lark.sequence(*_COMMA)
         fixed, others = shape.get("prefixItems", []), shape.get("items", True)
         least, most = int(shape.get("minItems", 0)), shape.get("maxItems")
-        if not shapes(others, self.definitions):
+        if not self.shapes.of(others):
             most = len(fixed) if most is None else min(most, len(fixed))
         if most == 0:
             return '""'
@@ -195,8 +196,8 @@ class _Nested(_Compiler):
 
 
 class _Quoted(_Nested):
-    def __init__(self, lark: Lark, definitions: JsonSchema, strict: bool, style: QuotedArguments) -> None:
-        super().__init__(lark, definitions, strict)
+    def __init__(self, lark: Lark, shapes: Shapes, strict: bool, style: QuotedArguments) -> None:
+        super().__init__(lark, shapes, strict)
         self._style = style
 
     def arguments(self, shape: JsonSchema) -> str:
@@ -222,8 +223,8 @@ class _Quoted(_Nested):
 
 
 class _Keywords(_Nested):
-    def __init__(self, lark: Lark, definitions: JsonSchema, strict: bool, style: KeywordArguments) -> None:
-        super().__init__(lark, definitions, strict)
+    def __init__(self, lark: Lark, shapes: Shapes, strict: bool, style: KeywordArguments) -> None:
+        super().__init__(lark, shapes, strict)
         self._style = style
 
     def arguments(self, shape: JsonSchema) -> str:

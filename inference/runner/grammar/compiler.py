@@ -1,26 +1,30 @@
 """Decides what a request demands of its reply, and compiles that once for all who ask the same."""
 
+import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Literal
 
+import msgspec
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from inference.jobs import Chat, JsonSchema, Tool
 from inference.problems import JobError
 from inference.runner.grammar.arguments import arguments_rule
-from inference.runner.grammar.constraint import Constraint, first_line
+from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
 from inference.runner.grammar.reply import Demands, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
-from inference.runner.grammar.wire import Wire
+from inference.runner.grammar.wire import Stage, Wire
 
-# The defaults bound the work for a grammar and for a token. Compiling and masking both release the GIL.
-_LIMITS = LLParserLimits(verbose_errors=False)
+# These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
+_LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
+MAX_SECONDS = 3  # Of processor time, for all of a request's tools.
 _ANY_OBJECT = Schema({"type": "object"}, strict=False)
 _NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
 
@@ -50,33 +54,35 @@ class Compiler:
         self._eos_ids = sorted(eos_ids)
         self._tokenizer: LLTokenizer | None = None
         self._building = threading.Lock()
-        self._matcher = functools.lru_cache(maxsize=16)(self._compile)
+        self._cached = functools.lru_cache(maxsize=16)(self._matcher)
 
     def constraint(self, chat: Chat, wire: Wire, prompt: str) -> Constraint | None:
         """At the start of the reply, or None if the request leaves the model free."""
         if chat.response_schema is None and not constrains_calls(chat):
             return None
+        without_history = msgspec.structs.replace(chat, messages=(), template_variables={})
+        matcher = self._cached(msgspec.json.encode(without_history), wire, wire.stage(prompt))
+        return Constraint(matcher, _param(chat)).copy()
+
+    def _matcher(self, encoded_chat: bytes, wire: Wire, stage: Stage) -> LLMatcher:
+        chat = msgspec.json.decode(encoded_chat, type=Chat)
         tools = _tool_schemas(chat, wire.layout.arguments) if constrains_calls(chat) else {}
         several_calls = chat.parallel_tool_calls and chat.required_tool is None
-        demands = Demands(tools, several_calls, _answer(chat, bool(tools)), wire.stage(prompt))
-        param = "response_format" if isinstance(demands.answer, Schema) else "tools"
+        demands = Demands(tools, several_calls, _answer(chat, bool(tools)), stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
+        if loosest != tools:
+            with contextlib.suppress(Unenforceable):  # Each fits alone, but together they may not.
+                return self._compile(reply_grammar(wire, demands))
         try:
-            try:
-                matcher = self._matcher(reply_grammar(wire, demands))
-            except Unenforceable:
-                if loosest == tools:
-                    raise
-                matcher = self._matcher(reply_grammar(wire, replace(demands, tools=loosest)))
+            return self._compile(reply_grammar(wire, replace(demands, tools=loosest)))
         except Unenforceable as error:
-            raise _refusal("The request's schemas", error, param) from None
-        return Constraint(matcher, param).copy()
+            raise _refusal("The request's schemas", error, _param(chat)) from None
 
     def _compile(self, grammar: str) -> LLMatcher:
         matcher = LLMatcher(self._shared_tokenizer(), grammar, log_level=0, limits=_LIMITS)
         matcher.compute_bitmask()  # Some faults show only now.
         if matcher.is_error():
-            raise Unenforceable(first_line(matcher.get_error()))
+            raise Unenforceable(reason_in(matcher.get_error()))
         return matcher
 
     def _shared_tokenizer(self) -> LLTokenizer:
@@ -92,6 +98,10 @@ class Compiler:
             return self._tokenizer
 
 
+def _param(chat: Chat) -> str:
+    return "tools" if chat.response_schema is None else "response_format"
+
+
 def _answer(chat: Chat, has_tools: bool) -> Schema | Literal["text", "none"]:
     if has_tools and chat.tool_choice == "required":
         return "none"
@@ -105,9 +115,12 @@ def _answer(chat: Chat, has_tools: bool) -> Schema | Literal["text", "none"]:
 
 def _tool_schemas(chat: Chat, style: Arguments) -> dict[str, Schema]:
     schemas = {}
+    deadline = time.thread_time() + MAX_SECONDS
     for index, tool in enumerate(chat.tools):
         if chat.required_tool not in (None, tool.name):
             continue
+        if time.thread_time() > deadline:
+            raise _refusal("The tools", Unenforceable(f"they take over {MAX_SECONDS} s to compile"), "tools")
         try:
             enforced = tool.strict or chat.tool_choice == "required"
             schemas[tool.name] = (
@@ -142,7 +155,7 @@ def _checked(schema: JsonSchema, style: Arguments, *, strict: bool) -> Schema:
         except RecursionError:
             raise Unenforceable("its references nest too deeply") from None
         if error := LLMatcher.validate_grammar(grammar, limits=_LIMITS):
-            raise Unenforceable(first_line(error))
+            raise Unenforceable(reason_in(error))
     return result
 
 

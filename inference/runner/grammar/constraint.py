@@ -1,5 +1,7 @@
 """Follows one reply through its grammar."""
 
+import re
+
 import numpy as np
 from llguidance import LLMatcher
 from numpy.typing import NDArray
@@ -27,11 +29,16 @@ class Constraint:
 
     def _raise_if_failed(self) -> None:
         if self._matcher.is_error():
-            reason = first_line(self._matcher.get_error())
+            reason = reason_in(self._matcher.get_error())
             message = f"The reply could not be kept to its schema: {reason}. Simplify the schema."
             raise JobError("invalid_request", message, self._param)
 
 
-def first_line(error: str) -> str:
-    """llguidance goes on to quote the grammar, which means nothing to the client."""
-    return error.strip().partition("\n")[0][:300].rstrip(".")
+def reason_in(error: str) -> str:
+    """llguidance also quotes the grammar and gives advice on it, which mean nothing to a client."""
+    if "oneOf constraints" in error:
+        return "the branches of a oneOf may overlap, so use anyOf"
+    if fault := re.search(r"regex parse error:.*?^error: ([^\n]*)", error, re.DOTALL | re.MULTILINE):
+        return f"in a pattern, {fault[1]}"
+    line = error.strip().partition("\n")[0].partition("; ")[0]
+    return re.sub(r"^at \S+: (failed to compile JSON schema: )?", "", line)[:300].rstrip(".")

@@ -79,7 +79,8 @@ class Lark:
     def sequence(self, *pieces: str) -> str:
         joined: list[str] = []
         for is_regular, run in itertools.groupby(pieces, key=lambda piece: isinstance(piece, Regular)):
-            joined += [self._terminal(" ".join(run))] if is_regular else run
+            expression = " ".join(run)
+            joined.append(self._terminal(expression) if is_regular else expression)
         return " ".join(joined) or '""'
 
     def markup(self, text: str) -> list[str]:

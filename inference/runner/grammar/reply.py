@@ -10,6 +10,7 @@ from inference.runner.grammar.lark import ANYTHING, SPACE, Lark, Regular, exactl
 from inference.runner.grammar.layouts import ARGUMENTS, NAME, NUMBER, Channels
 from inference.runner.grammar.wire import Stage, Wire
 from toolcalls import Format
+from toolcalls.reader import END
 
 _CALL_NUMBER = Regular("/[0-9]{1,4}/")
 _NOT_JSON = Regular(f"~(/\\s*[{{\\[]/ {ANYTHING})")
@@ -122,7 +123,8 @@ def _call_openers(format: Format, names: Iterable[str]) -> list[Regular]:
     openers = [exactly(format.opener)] if format.opener else []
     for syntax in format.unmarked:
         parts = [slots.get(part) or exactly(part) for part in syntax.parts]
-        following = [one_of(map(exactly, syntax.followed_by))] if syntax.followed_by else []
+        needs_more = syntax.followed_by and END not in syntax.followed_by
+        following = [one_of(map(exactly, syntax.followed_by))] if needs_more else []
         openers.append(Regular(" ".join([*parts, *following])))
     return openers
 

@@ -8,6 +8,7 @@ from inference.jobs import JsonSchema
 MAX_PARTS = 10_000
 MAX_DEPTH = 40
 MAX_REFERENCES = 500
+MAX_OPTIONAL_KEYS = 500  # Of one object. The work for each token grows with them.
 DEFINITIONS = "#/$defs/"
 
 _ONE_SCHEMA = {"items", "additionalProperties", "additionalItems", "contains", "propertyNames", "not", "if"}
@@ -20,8 +21,8 @@ _ASSERTIONS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "dependencies"),
     *("unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef"),
 }
-_JOINS = {"anyOf", "oneOf", "allOf", "$ref"}
-_NEED_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties", *_JOINS}
+JOINS = {"anyOf", "oneOf", "allOf", "$ref"}
+_NEED_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties", *JOINS}
 _FORMATS_WITHOUT_RULES = {"password", "binary", "path", "file-path", "directory-path"}
 
 
@@ -37,6 +38,8 @@ def reduced(schema: JsonSchema, *, strict: bool) -> JsonSchema:
     while len(definitions) < len(reducer.targets):  # Each may bring more.
         target, joined = reducer.targets[len(definitions)]
         definitions[str(len(definitions))] = reducer.reduce(target, joined=joined)
+    if not _can_end(result, _definitions_that_can_end(definitions)):
+        raise Unenforceable("its references go round in a circle that no value could leave")
     return {**result, "$defs": definitions} if definitions else dict(result)
 
 
@@ -57,11 +60,15 @@ class _Reducer:
             return schema
         if not isinstance(schema, dict):
             raise Unenforceable(f"a subschema must be an object, and one is {str(schema)[:40]!r}")
-        joins = len(schema.keys() & _JOINS)
+        joins = len(schema.keys() & JOINS)
         crowded = joined or joins > 1 or bool(joins and schema.keys() & {"properties", "required"})
         result: JsonSchema = {}
         for keyword, value in schema.items():
             result |= self._keyword(keyword, value, depth + 1, crowded)
+        required = result.get("required", [])
+        _expect("required", required, list)
+        if len(result.get("properties", ())) - len(required) > MAX_OPTIONAL_KEYS:
+            raise Unenforceable(f"an object has more than {MAX_OPTIONAL_KEYS} optional properties")
         if not joined and _lists_all_its_keys(result):
             # Allowed or not, invented keys help nobody, and a weak model never stops inventing them.
             result["additionalProperties"] = False
@@ -72,7 +79,7 @@ class _Reducer:
             return self._reference(value, crowded)
         if keyword in _MANY_SCHEMAS or (keyword == "items" and isinstance(value, list)):
             _expect(keyword, value, list)
-            joined = keyword in _JOINS and (crowded or (keyword == "allOf" and len(value) > 1))
+            joined = keyword in JOINS and (crowded or (keyword == "allOf" and len(value) > 1))
             parts = [self.reduce(part, depth, joined=joined) for part in value]
             return {"prefixItems" if keyword == "items" else keyword: parts}
         if keyword in _NAMED_SCHEMAS:
@@ -119,9 +126,36 @@ def _resolve(reference: str, root: JsonSchema) -> Any:
 
 def _lists_all_its_keys(schema: JsonSchema) -> bool:
     properties, required = schema.get("properties"), schema.get("required", [])
-    if not properties or schema.keys() & _NEED_MORE_KEYS or not isinstance(required, list):
+    if not properties or schema.keys() & _NEED_MORE_KEYS:
         return False
     return all(isinstance(name, str) and name in properties for name in required)
+
+
+def _definitions_that_can_end(definitions: JsonSchema) -> set[str]:
+    known: set[str] = set()
+    while True:
+        before = len(known)
+        for name in reversed(definitions):  # Most refer to later ones.
+            if name not in known and _can_end(definitions[name], known):
+                known.add(name)
+        if len(known) == before:
+            return known
+
+
+def _can_end(schema: Any, known: set[str]) -> bool:
+    """Whether some value fits it without needing any definition but those known to end."""
+    if isinstance(schema, bool):
+        return True
+    if "$ref" in schema and schema["$ref"].removeprefix(DEFINITIONS) not in known:
+        return False
+    choices = [[part] for part in schema.get("allOf", ())]
+    choices += [schema[keyword] for keyword in ("anyOf", "oneOf") if schema.get(keyword)]
+    if schema.get("type") == "object":
+        properties = schema.get("properties", {})
+        choices += [[properties.get(str(name), True)] for name in schema.get("required", ())]
+    if schema.get("type") == "array" and schema.get("minItems") and "prefixItems" not in schema:
+        choices.append([schema.get("items", True)])
+    return all(any(_can_end(part, known) for part in choice) for choice in choices)
 
 
 def _expect(keyword: str, value: Any, kind: type[list[Any] | dict[str, Any]]) -> None:

@@ -11,7 +11,7 @@ from toolcalls import Format
 Stage = Literal["start", "reasoning", "answer"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Wire:
     format: Format
     control_ids: Mapping[str, int]

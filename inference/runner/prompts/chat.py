@@ -44,6 +44,19 @@ class ChatRenderer:
 
     def render(self, chat: Chat, date: datetime.date) -> Rendered:
         self.template.check_variables(chat.template_variables)
+        try:
+            return self._render(chat, date)
+        except TemplateRefusal as refusal:
+            message = f"The model's chat template refused this request: {refusal}"
+        try:
+            # It has a rule that no probe found. Plain turns of text break the fewest.
+            return ChatRenderer(self.template, Habits(self.habits.spelling), self.wire, self.guard)._render(
+                chat, date
+            )
+        except TemplateRefusal:
+            raise JobError("invalid_request", message, "messages") from None
+
+    def _render(self, chat: Chat, date: datetime.date) -> Rendered:
         variables = self.guard.data(chat.template_variables)
         tools = [self._guarded_tool(tool) for tool in chat.tools] if chat.tool_choice != "none" else []
         messages = self._guarded(chat.messages)
@@ -56,12 +69,12 @@ class ChatRenderer:
             spelled = [self.habits.spelling.message(message) for message in messages]
             return self.template.render(spelled, declared, variables, date, add_generation_prompt=prompt)
 
-        for declare in (declarations.declare, declarations.declare_fully):
-            try:
-                return self._rendered(partial(render, declare(tools) or None), messages, prefill, bool(tools))
-            except TemplateRefusal as refusal:
-                reason = str(refusal)
-        raise JobError("invalid_request", f"The model's chat template refused this: {reason}", "messages")
+        try:
+            declared = declarations.declare(tools) or None
+            return self._rendered(partial(render, declared), messages, prefill, bool(tools))
+        except TemplateRefusal:
+            declared = declarations.declare_fully(tools)
+            return self._rendered(partial(render, declared), messages, prefill, bool(tools))
 
     def _rendered(
         self, render: Render, messages: list[Message], prefill: str | None, has_tools: bool

@@ -8,6 +8,7 @@ from inference.jobs import Tool
 from inference.runner.grammar import Layout
 from inference.runner.prompts.template import Json
 
+_JOINS = ("anyOf", "oneOf", "allOf")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
@@ -43,9 +44,9 @@ def instruction(tools: Sequence[Tool], layout: Layout) -> str:
     )
 
 
-def _completed(schema: Any) -> Json:
-    schema = dict(schema) if isinstance(schema, dict) else {}
-    for keyword in ("anyOf", "oneOf", "allOf"):
+def _completed(stated: Any) -> Json:
+    schema: Json = dict(stated) if isinstance(stated, dict) else {}
+    for keyword in _JOINS:
         if isinstance(schema.get(keyword), list):
             schema[keyword] = [_completed(branch) for branch in schema[keyword]]
     kinds = schema.get("type")
@@ -67,8 +68,8 @@ def _completed(schema: Any) -> Json:
 
 def _main_type(schema: Json) -> str:
     stated = schema.get("type")
-    branches = [branch for key in ("anyOf", "oneOf", "allOf") for branch in schema.get(key) or ()]
+    branches = [branch for key in _JOINS if isinstance(schema.get(key), list) for branch in schema[key]]
     kinds = [*(stated if isinstance(stated, list) else [stated])]
-    kinds += [branch["type"] for branch in branches if isinstance(branch, dict)]
+    kinds += [branch["type"] for branch in branches]
     kinds += ["object"] * ("properties" in schema or "$ref" in schema) + ["array"] * ("items" in schema)
     return next((kind for kind in kinds if isinstance(kind, str) and kind != "null"), "string")

@@ -28,15 +28,19 @@ class Encoder:
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         if self._backend is None:
-            first, *others = text.split(SEPARATOR)
-            tokens = self._tokenizer.encode(first) if add_special_tokens else self._encode_in_python(first)
-            return [*tokens, *(token for piece in others for token in self._encode_in_python(piece))]
+            return self._encode_in_python(text, add_special_tokens)
         return list(self._encoding(text, add_special_tokens).ids)
 
     def encode_with_cuts(self, text: str, cuts: Sequence[int]) -> tuple[list[int], list[int]]:
         """The tokens, and for each offset in the text, how many of them lie wholly before it."""
         if self._backend is None:
-            return self.encode(text), [len(self.encode(text[:cut])) for cut in cuts]
+            tokens = self.encode(text)
+            return tokens, [
+                len(self.encode(text[:cut]))
+                if 2 * cut < len(text)
+                else len(tokens) - len(self.encode(text[cut:]))
+                for cut in cuts
+            ]
         encoding = self._encoding(text, add_special_tokens=False)
         indices = range(len(encoding))
         counts = [bisect.bisect(indices, cut, key=lambda i: encoding.token_to_chars(i)[1]) for cut in cuts]
@@ -69,8 +73,11 @@ class Encoder:
         # Only the batch call releases the GIL.
         return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
-    def _encode_in_python(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False))
+    def _encode_in_python(self, text: str, add_special_tokens: bool) -> list[int]:
+        tokenizer = self._tokenizer
+        pieces = [piece for part in text.split(SEPARATOR) for piece in tokenizer.tokenize(part)]
+        tokens = tokenizer.convert_tokens_to_ids(pieces)
+        return list(tokenizer.build_inputs_with_special_tokens(tokens) if add_special_tokens else tokens)
 
 
 def is_huge(characters: int, limit: int) -> bool:
@@ -89,5 +96,4 @@ def _dropping_separators(original: Any) -> Any:
         return drop
     if isinstance(original, pre_tokenizers.Metaspace):  # It may put a space before each piece that it gets.
         return pre_tokenizers.Sequence([original, drop])
-    steps = list(original) if isinstance(original, pre_tokenizers.Sequence) else [original]
-    return pre_tokenizers.Sequence([drop, *steps])
+    return pre_tokenizers.Sequence([drop, original])

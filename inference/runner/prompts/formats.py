@@ -21,10 +21,8 @@ def native_format(
     """Ours where we have one, else mlx-lm's. None if the model was taught no format that either knows."""
     if override == PLAIN:
         return None
-    if override in FORMATS:
-        return FORMATS[override]
     if override:
-        return _borrowed(override, vocabulary)
+        return FORMATS.get(override) or _borrowed(override, vocabulary)
     if detected := detect_format(template, vocabulary.ids):
         return detected
     name = configured or tokenizer_utils._infer_tool_parser(_as_tokenizer(vocabulary, template))

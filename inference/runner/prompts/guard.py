@@ -8,11 +8,12 @@ Text without control tokens is left as it is.
 import itertools
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 # Digits pass unchanged through any template filter, and no client's text holds these by chance.
 SEPARATOR = str(10**30 + secrets.randbelow(10**30))
+_WINDOW = 100_000  # A search holds the GIL, so none covers more characters than this.
 
 
 class Guard:
@@ -22,11 +23,8 @@ class Guard:
         self._token = re.compile(_prefix_tree(tokens) if tokens else "(?!)")
 
     def text(self, text: str) -> str:
-        pieces, done = [], 0
-        while found := self._token.search(text, done):  # Tokens may overlap, so step by one character.
-            pieces.append(text[done : found.start() + 1])
-            done = found.start() + 1
-        return SEPARATOR.join([*pieces, text[done:]])
+        edges = [0, *(start + 1 for start in self._starts(text)), len(text)]
+        return SEPARATOR.join(text[start:end] for start, end in itertools.pairwise(edges))
 
     def data(self, value: Any) -> Any:
         """Guards every string of a JSON value, keys included."""
@@ -47,6 +45,13 @@ class Guard:
             guarded.append(SEPARATOR + text if formed else text)
             tail = (("" if formed else tail) + text.strip()[-self._reach :])[-self._reach :]
         return guarded
+
+    def _starts(self, text: str) -> Iterator[int]:
+        for position in range(0, len(text), _WINDOW):
+            end = position + _WINDOW
+            while (found := self._token.search(text, position, end + self._reach)) and found.start() < end:
+                yield found.start()
+                position = found.start() + 1  # Tokens may overlap.
 
 
 def unguard(text: str) -> str:

@@ -6,11 +6,11 @@ A template that raises and one that silently drops or moves a word get the same 
 import datetime
 import itertools
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Literal, Self
 
 from inference.jobs import Message, Tool, ToolCall
 from inference.runner.prompts.declarations import declare
-from inference.runner.prompts.spelling import ReasoningKey, Spelling
+from inference.runner.prompts.spelling import REASONING_KEYS, ReasoningKey, Spelling
 from inference.runner.prompts.template import Template, TemplateRefusal
 
 CallIds = Literal["any", "nine", "numbered"]
@@ -18,23 +18,27 @@ CallIds = Literal["any", "nine", "numbered"]
 
 @dataclass(frozen=True)
 class Habits:
-    """Each flag says that the template shows this, where it belongs."""
+    """Each flag says that the template shows this, where it belongs. With none, it is asked for little."""
 
     spelling: Spelling
-    call_ids: CallIds
-    tools: bool
-    calls: bool
-    results: bool
-    reasoning: bool
-    first_system: bool
-    late_system: bool
-    no_user: bool
-    assistant_first: bool
-    empty_assistant: bool
-    any_order: bool  # Otherwise users and assistants must take turns.
-    text_beside_calls: bool
-    several_calls: bool
-    results_without_calls: bool
+    call_ids: CallIds = "any"
+    tools: bool = False
+    calls: bool = False
+    results: bool = False
+    reasoning: bool = False
+    first_system: bool = False
+    late_system: bool = False
+    no_user: bool = False
+    assistant_first: bool = False
+    empty_assistant: bool = False
+    any_order: bool = False  # Otherwise users and assistants must take turns.
+    text_beside_calls: bool = False
+    several_calls: bool = False
+    results_without_calls: bool = False
+    user_after_results: bool = False
+
+    def without_tools(self) -> Self:
+        return replace(self, tools=False, calls=False, results=False, results_without_calls=False)
 
 
 _SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
@@ -42,19 +46,18 @@ _TOOLS = [Tool(name, "A tool.", _SCHEMA) for name in ("Qtool1", "Qtool2", "Qunus
 _SYSTEM = Message("system", "Qsystem")
 _ASK, _ASK_AGAIN = Message("user", "Qask1"), Message("user", "Qask2")
 _ANSWER, _ANSWER_AGAIN = Message("assistant", "Qanswer1"), Message("assistant", "Qanswer2")
-_CALLS = [ToolCall(f"Qcallid0{n}", f"Qtool{n}", f'{{"key": "Qvalue{n}"}}') for n in (1, 2)]
-_RESULTS = [Message("tool", f"Qresult{n}", tool_call_id=f"Qcallid0{n}", name=f"Qtool{n}") for n in (1, 2)]
-
-
-def _calling(content: str = "", reasoning: str = "", calls: int = 1) -> Message:
-    return Message("assistant", content, reasoning, tuple(_CALLS[:calls]))
+_CALLS = tuple(ToolCall(f"Qcallid0{n}", f"Qtool{n}", f'{{"key": "Qvalue{n}"}}') for n in (1, 2))
+_CALL = Message("assistant", tool_calls=_CALLS[:1])
+_RESULT, _RESULT_AGAIN = (
+    Message("tool", f"Qresult{c.name[-1]}", tool_call_id=c.id, name=c.name) for c in _CALLS
+)
 
 
 @dataclass(frozen=True)
 class _Probe:
     template: Template
-    spelling: Spelling = Spelling()
-    with_tools: bool = False
+    spelling: Spelling
+    with_tools: bool
 
     def render(self, *messages: Message) -> str:
         spelled = [self.spelling.message(message) for message in messages]
@@ -73,74 +76,79 @@ class _Probe:
             if min(places) < 0:
                 return False
             done = max(places)
-        return bool(text)
+        return "Qunused" in text if self.with_tools else bool(text)
 
-    def differs(self, one: tuple[Message, ...], other: tuple[Message, ...]) -> bool:
-        """Catches a template that shows a message, but in the wrong role."""
-        return self.render(*one) != self.render(*other)
+    def keeps_role(self, *messages: Message, of: Message) -> bool:
+        """Whether it also tells one of the messages from the same words of the other speaker."""
+        impostor = Message("user" if of.role == "assistant" else "assistant", of.content)
+        swapped = (impostor if message is of else message for message in messages)
+        return self.keeps(*messages) and self.render(*messages) != self.render(*swapped)
 
-    def spelled(self, spelling: Spelling) -> "_Probe":
+    def spelled(self, spelling: Spelling) -> Self:
         return replace(self, spelling=spelling)
 
 
 def probe(template: Template) -> Habits:
-    tools = "Qunused" in _Probe(template, with_tools=True).render(_ASK)
-    bare = _Probe(template, with_tools=tools)
-    spelling = _spelling_of_calls(bare)
-    calls = spelling is not None
-    reasoning = _reasoning_key(bare.spelled(spelling or Spelling()), calls)
-    asked = bare.spelled(replace(spelling or Spelling(), reasoning=reasoning or "reasoning_content"))
-    call = _calling() if calls else _ANSWER
-    results = asked.keeps(_ASK, call, _RESULTS[0]) and asked.differs(
-        (_ASK, call, _RESULTS[0]), (_ASK, call, Message("assistant", "Qresult1"))
-    )
-    step = (call, _RESULTS[0]) if results else (_ANSWER_AGAIN, _ASK_AGAIN)
+    asked = _first_contact(template)
+    spelling = _spelling_of_calls(asked)
+    asked = asked.spelled(spelling or asked.spelling)
+    reasoning = _reasoning_key(asked)
+    asked = asked.spelled(replace(asked.spelling, reasoning=reasoning or asked.spelling.reasoning))
+
+    call = _CALL if spelling else _ANSWER
+    results = asked.keeps_role(_ASK, call, _RESULT, of=_RESULT)
+    step = (call, _RESULT) if results else (_ANSWER, _ASK_AGAIN)
+    answers = (_RESULT, _RESULT_AGAIN) if results else ()
+    talking = [Message("assistant", f"Qtext{n}", "Qthought", _CALLS[n : n + 1]) for n in (0, 1)]
     return Habits(
         spelling=asked.spelling,
-        call_ids=_call_ids(asked) if calls else "any",
-        tools=tools,
-        calls=calls,
+        call_ids=_call_ids(asked) if spelling else "any",
+        tools=asked.with_tools,
+        calls=spelling is not None,
         results=results,
         reasoning=reasoning is not None,
         first_system=asked.keeps(_SYSTEM, _ASK, _ANSWER, _ASK_AGAIN) and asked.keeps(_SYSTEM, _ASK, *step),
         late_system=asked.keeps(_ASK, _ANSWER, _SYSTEM, _ASK_AGAIN) and asked.keeps(_ASK, _SYSTEM),
         no_user=asked.keeps(_SYSTEM),
-        assistant_first=asked.keeps(_ANSWER, _ASK)
-        and asked.differs((_ANSWER, _ASK), (Message("user", "Qanswer1"), _ASK)),
+        assistant_first=asked.keeps_role(_ANSWER, _ASK, of=_ANSWER),
         empty_assistant=asked.keeps(_ASK, Message("assistant"), _ASK_AGAIN),
         any_order=asked.keeps(_ASK, _ASK_AGAIN, _ANSWER, _ANSWER_AGAIN, _ASK),
-        text_beside_calls=all(
-            word in asked.render(_ASK, _calling("Qtext", "Qthought"), _RESULTS[0], _ANSWER, _ASK_AGAIN)
-            for word in ("Qtext", "Qvalue1")
-        ),
-        several_calls=asked.keeps(_ASK, _calling(calls=2), *(_RESULTS if results else ())),
-        results_without_calls=results and asked.keeps(_ASK, _RESULTS[0], _ANSWER, _RESULTS[1]),
+        text_beside_calls=asked.keeps(_ASK, talking[0], *answers[:1], talking[1], *answers[1:], _ANSWER),
+        several_calls=asked.keeps(_ASK, Message("assistant", tool_calls=_CALLS), *answers),
+        results_without_calls=results and asked.keeps(_ASK, _RESULT, _ANSWER, _RESULT_AGAIN),
+        user_after_results=asked.keeps_role(_ASK, call, _RESULT, _ASK_AGAIN, of=_ASK_AGAIN),
     )
 
 
+def _first_contact(template: Template) -> _Probe:
+    """The first way of asking that gets one message shown: with tools if possible."""
+    ways = itertools.product((False, True), (True, False))
+    probes = [_Probe(template, Spelling(parts=parts), with_tools) for parts, with_tools in ways]
+    return next((each for each in probes if each.keeps(_ASK)), probes[1])
+
+
 def _spelling_of_calls(asked: _Probe) -> Spelling | None:
-    blanks: tuple[Literal[""] | None, ...] = ("", None)
-    for no_content in blanks:
-        as_mapping, as_string = (
-            asked.spelled(Spelling(arguments, no_content)).render(_ASK, _calling())
-            for arguments in ("mapping", "string")
-        )
+    for blank in (asked.spelling, replace(asked.spelling, null_beside_calls=True)):
+        mapping, string = replace(blank, arguments="mapping"), replace(blank, arguments="string")
+        from_mapping, from_string = (asked.spelled(each).render(_ASK, _CALL) for each in (mapping, string))
         # A template that expects the other form prints Python's repr, or encodes the string again.
-        mapping = "Qvalue1" in as_mapping and "{'key'" not in as_mapping
-        string = _CALLS[0].arguments in as_string
-        if mapping:
-            return Spelling("either" if as_string == as_mapping else "mapping", no_content)
-        if string:
-            return Spelling("string", no_content)
+        if "Qvalue1" in from_mapping and "{'key': 'Qvalue1'}" not in from_mapping:
+            return replace(blank, arguments="either") if from_string == from_mapping else mapping
+        if _CALLS[0].arguments in from_string:
+            return string
     return None
 
 
-def _reasoning_key(asked: _Probe, calls: bool) -> ReasoningKey | None:
-    thoughtful = [Message("assistant", "Qanswer1", "Qthought"), *([_calling("", "Qthought")] * calls)]
-    for key, message in itertools.product(get_args(ReasoningKey), thoughtful):
+def _reasoning_key(asked: _Probe) -> ReasoningKey | None:
+    thoughtful = [
+        Message("assistant", "Qanswer1", "Qthought"),
+        Message("assistant", "", "Qthought", _CALLS[:1]),
+    ]
+    for key, message in itertools.product(REASONING_KEYS, thoughtful):
         text = asked.spelled(replace(asked.spelling, reasoning=key)).render(_ASK, message)
+        # In quotes, it is only part of something that the template has dumped.
         if "Qthought" in text and "'Qthought'" not in text and '"Qthought"' not in text:
-            return key  # type: ignore[no-any-return]
+            return key
     return None
 
 

@@ -5,6 +5,7 @@ the earlier ones as they were, and the prefix cache keeps working.
 """
 
 import hashlib
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -24,7 +25,8 @@ Exchange = tuple[Message, list[Message]]
 def adapt(messages: Sequence[Message], habits: Habits, layout: Layout) -> list[Message]:
     exchanges = _with_fitting_ids(_exchanges(messages), habits.call_ids)
     flat = [message for exchange in exchanges for message in _unfold(*exchange, habits, layout)]
-    return _in_turns(_with_system_placed(flat, habits), habits)
+    placed = _with_system_placed(flat, habits)
+    return _in_turns(placed if habits.user_after_results else list(_with_results_answered(placed)), habits)
 
 
 def _exchanges(messages: Sequence[Message]) -> list[Exchange]:
@@ -42,13 +44,14 @@ def _calls_in_order_of(results: list[Message], message: Message) -> Message:
     """Many templates show no ids, so that only the order says which result belongs to which call."""
     if not results:
         return message
-    waiting = list(message.tool_calls)
-    matched = [_take(waiting, result.tool_call_id) for result in results]
-    return replace(message, tool_calls=(*[call or waiting.pop(0) for call in matched], *waiting))
-
-
-def _take(calls: list[ToolCall], call_id: str | None) -> ToolCall | None:
-    return next((calls.pop(index) for index, call in enumerate(calls) if call.id == call_id), None)
+    calls = message.tool_calls
+    places = defaultdict[str | None, deque[int]](deque)
+    for place, call in enumerate(calls):
+        places[call.id].append(place)
+    matched = [places[each.tool_call_id].popleft() if places[each.tool_call_id] else None for each in results]
+    unmatched = iter(sorted(place for left in places.values() for place in left))
+    order = [next(unmatched) if place is None else place for place in matched]
+    return replace(message, tool_calls=tuple(calls[place] for place in (*order, *unmatched)))
 
 
 def _with_fitting_ids(exchanges: Iterable[Exchange], shape: CallIds) -> Iterator[Exchange]:
@@ -89,7 +92,7 @@ def _unfold(message: Message, results: list[Message], habits: Habits, layout: La
             yield message
     elif not habits.calls:
         written = layout.write([(call.name, arguments_mapping(call)) for call in message.tool_calls])
-        yield replace(message, content=_joined(message.content, written), tool_calls=())
+        yield replace(message, content=_joined(message.content.rstrip(), written), tool_calls=())
         yield from _shown_results(results, habits)
     else:
         yield from _native_calls(message, results, habits)
@@ -131,6 +134,13 @@ def _with_system_placed(messages: list[Message], habits: Habits) -> list[Message
     if rest and rest[0].role == "user":
         return [replace(rest[0], content=_joined(system.content, rest[0].content)), *rest[1:]]
     return [replace(system, role="user"), *rest]
+
+
+def _with_results_answered(messages: list[Message]) -> Iterator[Message]:
+    for index, message in enumerate(messages):
+        if message.role == "user" and index and messages[index - 1].role == "tool":
+            yield FILLERS["assistant"]
+        yield message
 
 
 def _in_turns(messages: list[Message], habits: Habits) -> list[Message]:

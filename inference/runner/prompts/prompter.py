@@ -1,7 +1,7 @@
 """One model's language: its tokenizer, its template and its tool format, put together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +58,7 @@ class Prompter:
         parser_type = stated.get("tool_parser_type", defaults.get("tool_parser_type"))
         native = formats.native_format(spec.tool_format, parser_type, template.source, vocabulary)
         # The template's own way with tools would contradict the plain instruction.
-        as_text = replace(habits, tools=False, calls=False, results=False, results_without_calls=False)
+        as_text = habits.without_tools()
         self._plain = ChatRenderer(
             template, as_text, self._wire(formats.plain_format(vocabulary)), self._guard
         )
@@ -73,7 +73,11 @@ class Prompter:
     def prepare(self, job: Job, context_length: int) -> Prompt:
         if isinstance(job.input, RawPrompt):
             return self._prepare_raw(job, job.input, context_length)
-        return self._prepare_chat(job, job.input, context_length)
+        try:
+            return self._prepare_chat(job, job.input, context_length)
+        except RecursionError:
+            message = "The request's tools, arguments or template variables nest too deeply. Flatten them."
+            raise JobError("invalid_request", message, "messages") from None
 
     def _prepare_raw(self, job: Job, prompt: RawPrompt, limit: int) -> Prompt:
         if isinstance(prompt.prompt, str):
@@ -92,7 +96,8 @@ class Prompter:
     def _prepare_chat(self, job: Job, chat: Chat, limit: int) -> Prompt:
         if not job.count_only:
             _check_room(job, len(chat.messages), limit)  # Each takes a token at least.
-            self._encoder.refuse_if_huge([message.content for message in chat.messages], limit)
+            arguments = (call.arguments for message in chat.messages for call in message.tool_calls)
+            self._encoder.refuse_if_huge([*(message.content for message in chat.messages), *arguments], limit)
         # Only our own formats have grammars.
         can_constrain = self.tool_format in LAYOUTS or not constrains_calls(chat)
         renderer = self._usual if can_constrain else self._plain

@@ -1,38 +1,43 @@
 """The ways in which templates want one message written as a mapping."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from inference.jobs import Message, ToolCall
 from inference.runner.prompts.template import Json
 
-ReasoningKey = Literal["reasoning_content", "thinking", "reasoning", "blocks"]
-Arguments = Literal["mapping", "string", "either"]
+ReasoningKey = Literal["reasoning_content", "thinking", "reasoning", "part"]
+REASONING_KEYS: tuple[ReasoningKey, ...] = get_args(ReasoningKey)
 
 
 @dataclass(frozen=True)
 class Spelling:
-    arguments: Arguments = "mapping"
-    no_content: Literal[""] | None = ""  # The content of a message that holds only calls.
+    arguments: Literal["mapping", "string", "either"] = "mapping"
     reasoning: ReasoningKey = "reasoning_content"
+    parts: bool = False  # Content is always a list of typed parts.
+    null_beside_calls: bool = False  # A message that holds only calls has null for its content, not "".
 
     def message(self, message: Message) -> Json:
-        spelled: Json = {"role": message.role, "content": message.content}
+        spelled: Json = {"role": message.role, "content": self._content(message)}
         if message.name:
             spelled["name"] = message.name
         if message.tool_call_id is not None:
             spelled["tool_call_id"] = message.tool_call_id
         if message.tool_calls:
-            spelled["content"] = message.content or self.no_content
             spelled["tool_calls"] = [self._call(call) for call in message.tool_calls]
-        if message.reasoning and self.reasoning == "blocks":
-            thought = {"type": "thinking", "thinking": message.reasoning}
-            spelled["content"] = [thought, {"type": "text", "text": message.content}]
-        elif message.reasoning:
+        if message.reasoning and self.reasoning != "part":
             spelled[self.reasoning] = message.reasoning
         return spelled
+
+    def _content(self, message: Message) -> str | list[Json] | None:
+        text = {"type": "text", "text": message.content}
+        if message.reasoning and self.reasoning == "part":
+            return [{"type": "thinking", "thinking": message.reasoning}, text]
+        if message.tool_calls and not message.content and self.null_beside_calls:
+            return None
+        return [text] if self.parts else message.content
 
     def _call(self, call: ToolCall) -> Json:
         parsed = parse_arguments(call.arguments)

@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,13 @@ TURN_ENDS = ("<|call|>", "<|return|>", "<|tool_response>", "<start_function_resp
 # These do so in the models whose template writes them.
 TEMPLATE_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>")
 
-_BYTE_OF_LETTER = {letter: bytes([byte]) for byte, letter in bytes_to_unicode().items()}
+_BYTE_OF_LETTER: dict[str, bytes] = {letter: bytes([byte]) for byte, letter in bytes_to_unicode().items()}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _BRACKETED = re.compile(r"[<\[\]◁].*[>\[\]▷]", re.DOTALL)
+_HTML_TAG = re.compile(
+    r"</?(a|b|i|s|u|em|h[1-6]|t[dhr]|[ou]l|li|su[bp]|div|img|span|code|html|body|table|thead|tbody|tfoot"
+    r"|strong|caption|blockquote)>"
+)
 
 
 class Vocabulary:
@@ -25,7 +28,7 @@ class Vocabulary:
         added = tokenizer.added_tokens_decoder
         self._added: dict[int, str] = {token: entry.content for token, entry in added.items()}
         self.ids |= {text: token for token, text in self._added.items()}
-        self._pieces = {token: piece for piece, token in self.ids.items()}
+        self._pieces: dict[int, str] = {token: piece for piece, token in self.ids.items()}
         self._bytes: dict[int, bytes] = {}
         self.size = max(self._pieces) + 1
         self.is_byte_level = "Ġ" in "".join(tokenizer.tokenize("a b"))
@@ -35,6 +38,8 @@ class Vocabulary:
             for token, entry in added.items()
             if entry.content.strip() and (entry.special or _is_marker(entry.content, template))
         }
+        # Tokenizers built on tiktoken match reserved tokens that they do not list as added.
+        self.control_ids |= {text: token for text, token in self.ids.items() if text.startswith("<|reserved")}
 
     def token_bytes(self, token: int) -> bytes:
         """Empty for the ids that only pad a model's output layer."""
@@ -43,13 +48,10 @@ class Vocabulary:
             known = self._bytes[token] = self._spell(token)
         return known
 
-    def text(self, tokens: Iterable[int]) -> str:
-        return b"".join(map(self.token_bytes, tokens)).decode(errors="replace")
-
     def _spell(self, token: int) -> bytes:
         piece = self._pieces.get(token, "")
         if token in self._added and (self.is_byte_level or piece in self.control_ids):
-            return self._added[token].encode()
+            return piece.encode()
         if self.is_byte_level:
             return b"".join(_BYTE_OF_LETTER.get(letter) or letter.encode() for letter in piece)
         if byte := _BYTE_TOKEN.fullmatch(piece):
@@ -87,14 +89,8 @@ def _is_marker(text: str, template: str) -> bool:
         return False
     if _BRACKETED.fullmatch(text) and any(map(str.isalpha, text)):
         # Gemma adds HTML tags as ordinary text.
-        return text in template or not re.fullmatch(_HTML_TAG, text)
+        return text in template or not _HTML_TAG.fullmatch(text)
     return text in template and any(map(str.isalpha, text)) and not text.strip(" ▁").isalnum()
-
-
-_HTML_TAG = (
-    r"</?(a|b|i|s|u|em|h[1-6]|t[dhr]|[ou]l|li|su[bp]|div|img|span|code|html|body|table|thead|tbody|tfoot"
-    r"|strong|caption|blockquote)>"
-)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -6,17 +6,15 @@ whole picture, in a callback of its own, and again on every tick.
 
 import asyncio
 import logging
-import os
 from collections.abc import Collection, Sequence
 
 import msgspec
 
 from inference.backend import Deliver
-from inference.checkpoints import is_folder
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
-from inference.host.model import HostedModel
+from inference.host.model import HostedModel, lacks_folder
 from inference.host.residency import plan_residency
 from inference.host.tenants import Tenant, ceiling
 from inference.host.watchdog import TICK_SECONDS
@@ -140,10 +138,7 @@ class Host:
 
     def _lacks(self, spec: ModelSpec) -> bool:
         model = self._models.get(spec.name)
-        if model and model.has_loaded(spec):
-            return False
-        folders = (source for source in (spec.source, spec.adapter) if source and is_folder(source))
-        return not all(map(os.path.isdir, folders))  # Path.is_dir raises where it may not look.
+        return not (model and model.has_loaded(spec)) and lacks_folder(spec)
 
     def _count_jobs(self) -> int:
         return sum(model.jobs for model in list(self._models.values()))

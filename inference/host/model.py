@@ -5,6 +5,7 @@ changed spec) is never overtaken.
 """
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from inference.backend import Deliver
+from inference.checkpoints import is_folder
 from inference.events import Failed
 from inference.host.runner import Runner
 from inference.host.tenants import Tenant
@@ -30,6 +32,11 @@ LONGEST_RETRY_SECONDS = 300
 def same_model(one: ModelSpec, other: ModelSpec) -> bool:
     """Whether a runner of one can serve the other."""
     return replace(one, pinned=other.pinned) == other
+
+
+def lacks_folder(spec: ModelSpec) -> bool:
+    folders = (source for source in (spec.source, spec.adapter) if source and is_folder(source))
+    return not all(map(os.path.isdir, folders))  # Path.is_dir raises where it may not look.
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ class HostedModel:
             return replace(runner.pulse.status, waiting=runner.pulse.status.waiting + len(self.held))
         if failure:
             return ModelStatus(name=self.name, state="failed", error=failure.error)
-        if self.held or self._preload or self._pinned:
+        if self.held or self._preload:
             return ModelStatus(name=self.name, state="starting", waiting=len(self.held))
         return None
 
@@ -132,10 +139,8 @@ class HostedModel:
             self.leaving = None
         if self.runner:
             self._review(self.runner)
-        elif not self.leaving and (self.held or not draining):
-            spec = self._next_spec()
-            if spec and not self.backing_off(spec):
-                self._launch(Launch(spec, self._settings, budget))
+        elif (spec := self._next_spec()) and self._may_launch(spec, draining):
+            self._launch(Launch(spec, self._settings, budget))
         if self.runner and not self.held_back:
             self._feed(self.runner)
 
@@ -161,7 +166,7 @@ class HostedModel:
             not self._unloading and not self._outdated and (self.runner.ever_used or not self._recovering)
         )
         runner = self._retire()
-        logger.warning("%s It had %d jobs.", reason, len(runner.jobs))
+        logger.warning("%s Jobs lost: %d.", reason, len(runner.jobs))
         if restart:
             self._preload = self._preload or runner.spec
         self._recovering = True
@@ -187,6 +192,12 @@ class HostedModel:
 
     def _next_job(self) -> Job:
         return next(iter(self.held.values()))[0]
+
+    def _may_launch(self, spec: ModelSpec, draining: bool) -> bool:
+        if self.leaving or self.backing_off(spec):
+            return False
+        # Jobs that were taken get a runner in any case, if only to learn why the load fails.
+        return bool(self.held) or not (draining or lacks_folder(spec))
 
     def _launch(self, launch: Launch) -> None:
         self.runner = Runner(launch, self._deliver, self._on_change, self.bury)

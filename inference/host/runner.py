@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.events import Accepted, Event, Lost, Started, Step
-from inference.host.budget import GIB
 from inference.host.process import RunnerProcess
 from inference.host.tenants import Tenant
-from inference.host.watchdog import Watchdog, cpu_seconds
+from inference.host.watchdog import Watchdog, activity_of
 from inference.jobs import Job
 from inference.pipe import Allowance, Cancel, Launch, Pulse, Report, frame
 from inference.status import ModelStatus
@@ -70,11 +69,14 @@ class Runner:
             self.process.send(frame(Cancel(ticket)))
 
     def lose_jobs(self, reason: str, *, crashed: bool) -> list[Event]:
-        """A job that was only queued cannot have caused a crash."""
+        """A queued job is not blamed for a crash, unless nothing else explains it."""
         jobs, self.jobs = self.jobs, {}
+        suspects = {ticket for ticket, stage in jobs.items() if stage is not Stage.QUEUED}
+        if self.ready and not suspects:
+            suspects = set(jobs)  # One of them was about to start, and would otherwise be replayed for ever.
         return [
-            Lost(ticket, "crashed" if crashed and stage is not Stage.QUEUED else "dropped", reason)
-            for ticket, stage in jobs.items()
+            Lost(ticket, "crashed" if crashed and ticket in suspects else "dropped", reason)
+            for ticket in jobs
         ]
 
     def allow(self, allowance: Allowance) -> None:
@@ -85,7 +87,7 @@ class Runner:
     def fault(self) -> str | None:
         """Call once a tick."""
         preparing = next((ticket for ticket, stage in self.jobs.items() if stage is Stage.PREPARING), None)
-        return self._watchdog.tick(self.pulse, self._reads, cpu_seconds(self.process.pid), preparing)
+        return self._watchdog.tick(self.pulse, self._reads, activity_of(self.process.pid), preparing)
 
     def tenant(self, *, pinned: bool = False, expected: bool = False) -> Tenant:
         """`expected` says that somebody waits for it to be ready."""
@@ -150,9 +152,9 @@ class Runner:
         if not self.ready and pulse.status.state == "ready":
             self.ready = True
             self.used_at = self._loaded_at = now
-            gib, seconds = pulse.status.weights_bytes / GIB, now - self._launched_at
+            mib, seconds = pulse.status.weights_bytes / 2**20, now - self._launched_at
             logger.info(
-                "Loaded %s: %.2f GiB in %.1f s, process %s", self.spec.name, gib, seconds, self.process.pid
+                "Loaded %s: %.0f MiB in %.1f s, pid %s", self.spec.name, mib, seconds, self.process.pid
             )
         if replace(pulse, step_seconds=before.step_seconds) != before:
             self._on_change()

@@ -1,6 +1,7 @@
 """Tells a runner that is stuck from one that is only slow."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import psutil
 
@@ -8,8 +9,26 @@ from inference.pipe import Pulse
 
 TICK_SECONDS = 0.5
 FREEZE_SECONDS = 5
+BLOCKED_LOAD_SECONDS = 60  # A slow disk, or macOS checking a new library, holds up an import without CPU use.
 PREPARE_SECONDS = 60  # For one prompt, unless the stall limit is longer.
 LOAD_SECONDS = 900  # For one stage of a load, or for more bytes of a download.
+
+
+class Activity(NamedTuple):
+    cpu_seconds: float = 0
+    halted: bool = False  # Stopped by a signal, or dead.
+
+
+def activity_of(pid: int | None) -> Activity:
+    if pid is None:
+        return Activity()
+    try:
+        process = psutil.Process(pid)
+        return Activity(
+            sum(process.cpu_times()), process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+        )
+    except psutil.Error:
+        return Activity(halted=True)
 
 
 class Watchdog:
@@ -22,17 +41,17 @@ class Watchdog:
         self._stage = _Unchanged()
         self._prompt = _Unchanged()
 
-    def tick(self, pulse: Pulse, reads: int, cpu_seconds: float, preparing: str | None) -> str | None:
+    def tick(self, pulse: Pulse, reads: int, activity: Activity, preparing: str | None) -> str | None:
         """What is wrong, if anything.
 
         `reads` counts all that was heard from the runner, and `preparing` is its oldest job not yet accepted.
         """
         status = pulse.status
         silent = self._silent.seconds(reads)
-        inert = self._inert.seconds((reads, cpu_seconds))
+        inert = self._inert.seconds((reads, activity.cpu_seconds))
         in_stage = self._stage.seconds((status.state, status.downloaded_bytes))
         on_prompt = self._prompt.seconds((status.state, preparing))
-        if inert >= FREEZE_SECONDS:
+        if inert >= (FREEZE_SECONDS if status.state == "ready" or activity.halted else BLOCKED_LOAD_SECONDS):
             return f"froze: no word and no CPU use for {inert:.0f} s"
         if pulse.step_seconds > self._stall_seconds:
             return f"stalled: one step took over {self._stall_seconds:g} s"
@@ -43,16 +62,6 @@ class Watchdog:
         if preparing and on_prompt >= max(self._stall_seconds, PREPARE_SECONDS):
             return f"stalled: {on_prompt:.0f} s on one prompt"
         return None
-
-
-def cpu_seconds(pid: int | None) -> float:
-    if pid is None:
-        return 0
-    try:
-        times = psutil.Process(pid).cpu_times()
-    except psutil.Error:
-        return 0
-    return times.user + times.system
 
 
 class _Unchanged:

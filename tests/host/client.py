@@ -12,7 +12,6 @@ from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
 from inference.settings import HostSettings
 from tests.support.waiting import eventually_async
 
-ENDLESS = 4000  # The firehose's whole script: far longer than any test lets it run.
 _numbers = itertools.count()
 
 
@@ -56,6 +55,10 @@ class Client:
         submitted = job(model, tokens, **fields)
         self.host.submit(submitted)
         return submitted.ticket
+
+    def submit_endless(self, model):
+        """Sixteen times the firehose's whole script: far longer than any test lets it run."""
+        return self.submit(model, 4000, choices=16)
 
     def of(self, ticket, kind=object):
         return [event for event in self.events if event.ticket == ticket and isinstance(event, kind)]

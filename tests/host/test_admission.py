@@ -53,6 +53,16 @@ async def test_a_model_is_lacking_until_its_folders_are_there(tmp_path):
         assert client.host.status().lacking == ()
 
 
+async def test_a_pinned_model_is_not_started_until_its_folder_is_there(tmp_path):
+    async with hosting() as client:
+        client.host.set_catalog([spec(tmp_path / "later", pinned=True), spec(tmp_path, "here", pinned=True)])
+        await client.reaches("failed", "here")
+        assert client.state() is None
+        (tmp_path / "later").mkdir()
+        await client.reaches("failed")
+        assert "has no config.json" in client.host.status().models[0].error
+
+
 async def test_text_that_is_not_unicode_is_the_clients_fault(tmp_path):
     async with hosting() as client:
         assert refusal(client.host, job(spec(tmp_path), text="\ud800")).code == "invalid_request"

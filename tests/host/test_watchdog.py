@@ -1,4 +1,4 @@
-from inference.host.watchdog import LOAD_SECONDS, TICK_SECONDS, Watchdog
+from inference.host.watchdog import LOAD_SECONDS, TICK_SECONDS, Activity, Watchdog
 from inference.pipe import Pulse
 from inference.status import ModelStatus
 
@@ -7,11 +7,12 @@ def pulse(state="ready", step_seconds=0, **status):
     return Pulse(ModelStatus(name="model", state=state, **status), 0, 0, step_seconds)
 
 
-def first_fault(seconds, reading):
+def first_fault(seconds, reading, halted=False):
     """`reading` gives, for a time, the pulse, the count of reads, the CPU time and the unprepared job."""
     watchdog = Watchdog(stall_seconds=120)
     for tick in range(int(seconds / TICK_SECONDS)):
-        if fault := watchdog.tick(*reading(tick * TICK_SECONDS)):
+        heard, reads, cpu_seconds, preparing = reading(tick * TICK_SECONDS)
+        if fault := watchdog.tick(heard, reads, Activity(cpu_seconds, halted), preparing):
             return tick * TICK_SECONDS, fault.partition(":")[0]
     return None
 
@@ -22,6 +23,14 @@ def test_silence_without_cpu_use_is_a_freeze():
 
 def test_a_long_import_is_not_a_freeze():
     assert first_fault(300, lambda now: (pulse("starting"), 0, now // 3, "job")) is None
+
+
+def test_an_import_that_waits_for_the_disk_gets_longer_than_one_that_was_stopped():
+    def reading(now):
+        return pulse("starting"), 0, 1.0, None
+
+    assert first_fault(300, reading) == (60, "froze")
+    assert first_fault(300, reading, halted=True) == (5, "froze")
 
 
 def test_silence_with_cpu_use_becomes_a_stall():

@@ -1,0 +1,90 @@
+"""Runners that die, freeze, stall or cannot load."""
+
+import pytest
+import uvloop
+
+from inference.events import Accepted, Done, Failed, Lost
+from inference.host import model as hosted
+from inference.problems import JobError
+from tests.host.client import hosting, spec
+from tests.support.waiting import eventually_async
+
+
+def test_a_killed_runner_blames_only_its_running_job_and_comes_back_even_if_killed_again(checkpoints):
+    async def scenario(model):
+        async with hosting(batch_size=1) as client:
+            running = client.submit_endless(model)
+            await client.sees(running)
+            queued = client.submit(model)
+            await client.sees(queued, Accepted)
+            first = await client.runner()
+            first.kill()
+            assert [(await client.ending(ticket)).cause for ticket in (running, queued)] == [
+                "crashed",
+                "dropped",
+            ]
+            assert "signal 9" in (await client.ending(running)).reason
+
+            replayed = client.submit(model)
+            (await client.runner(besides=first)).kill()
+            assert await client.ending(replayed) == Done(replayed)
+
+    uvloop.run(scenario(spec(checkpoints.firehose())))
+
+
+async def test_a_frozen_runner_is_killed(checkpoints):
+    async with hosting() as client:
+        ticket = client.submit_endless(spec(checkpoints.firehose()))
+        await client.sees(ticket)
+        runner = await client.runner()
+        runner.suspend()
+        ending = await client.ending(ticket)
+        assert ending.cause == "crashed"
+        assert "froze" in ending.reason
+        await client.runner(besides=runner)
+        assert not runner.is_running()
+
+
+async def test_a_runner_whose_step_takes_too_long_is_killed(checkpoints):
+    async with hosting(stall_seconds=1e-6) as client:
+        ending = await client.ending(client.submit_endless(spec(checkpoints.firehose())))
+        assert isinstance(ending, Lost)
+        assert "stalled" in ending.reason
+
+
+async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(checkpoints):
+    model = spec(checkpoints.variant("unknown-type", checkpoints.firehose(), model_type="no_such_type"))
+    async with hosting() as client:
+        tickets = client.submit(model), client.submit(model, alone=True)
+        for ending in [await client.ending(ticket) for ticket in tickets]:
+            assert isinstance(ending, Failed)
+            assert ending.problem.code == "unavailable"
+            assert "no_such_type" in ending.problem.message
+        await client.reaches("failed")
+        assert "no_such_type" in client.host.status().models[0].error
+        with pytest.raises(JobError, match="no_such_type"):
+            client.submit(model)
+        await eventually_async(lambda: not client.runners())
+
+        checkpoints.variant("unknown-type", checkpoints.firehose())
+        client.host.load(model)
+        mended = client.submit(model)
+        assert await client.ending(mended) == Done(mended)
+
+
+async def test_a_pinned_model_that_fails_is_retried_ever_more_slowly(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(hosted, "FIRST_RETRY_SECONDS", 1)
+    async with hosting() as client:
+        client.host.set_catalog([spec(tmp_path, pinned=True)])
+        await eventually_async(lambda: "will not try again for 2 s" in caplog.text)
+        first, second = (record for record in caplog.records if record.levelname == "ERROR")
+        assert second.created - first.created >= 1
+
+
+async def test_a_changed_registration_clears_a_failed_load(tmp_path):
+    async with hosting() as client:
+        await client.ending(client.submit(spec(tmp_path)))
+        client.host.set_catalog([spec(tmp_path)])
+        assert client.state() == "failed"
+        client.host.set_catalog([spec(tmp_path, trust_remote_code=True)])
+        assert client.state() is None

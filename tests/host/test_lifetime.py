@@ -1,0 +1,63 @@
+"""When models are loaded and unloaded."""
+
+from msgspec.structs import replace
+
+from inference.events import LAST_EVENTS, Done, Started
+from tests.host.client import hosting, spec
+from tests.support.waiting import eventually_async
+
+
+async def test_a_changed_model_is_replaced_once_its_jobs_are_done(checkpoints):
+    old = spec(checkpoints.firehose())
+    new = replace(old, context_limit=2000)
+    async with hosting() as client:
+        before = client.submit(old, 200)
+        await client.sees(before)
+        client.host.set_catalog([new])
+        after = client.submit(new)
+        assert [await client.ending(ticket) for ticket in (before, after)] == [Done(before), Done(after)]
+        await eventually_async(lambda: client.host.status().models[0].context_length == 2000)
+
+        client.host.set_catalog([])
+        await eventually_async(lambda: not client.runners())
+        assert client.host.status().models == ()
+
+
+async def test_unloading_waits_for_running_jobs(checkpoints):
+    async with hosting() as client:
+        ticket = client.submit(spec(checkpoints.firehose()), 200)
+        await client.sees(ticket)
+        client.host.unload("model")
+        assert await client.ending(ticket) == Done(ticket)
+        await eventually_async(lambda: not client.runners())
+
+
+async def test_a_pinned_model_loads_by_itself_and_outlasts_an_idle_one(checkpoints):
+    pinned = spec(checkpoints.firehose(), "pinned", pinned=True)
+    async with hosting(idle_unload_seconds=1) as client:
+        client.host.set_catalog([pinned])
+        await client.reaches("ready", "pinned")
+        runner = await client.runner()
+        await client.ending(client.submit(spec(checkpoints.firehose())))
+        await eventually_async(lambda: client.runners() == {runner})
+        assert (client.state("pinned"), client.state()) == ("ready", None)
+
+
+async def test_models_that_do_not_fit_together_take_turns(checkpoints):
+    folder = checkpoints.firehose()
+    first, second = spec(folder, "first"), spec(folder, "second")
+    budget = 1.9 * (folder / "model.safetensors").stat().st_size
+    async with hosting(memory_gb=budget / 2**30) as client:
+        stream = [client.submit(first)]
+        await client.sees(stream[0], Started)
+        waiter = client.submit(second)
+
+        def keep_the_first_busy():
+            assert client.host.status().memory_used <= budget
+            if client.host.status().jobs < 4:
+                stream.append(client.submit(first, 50))
+            return client.of(waiter, LAST_EVENTS)
+
+        assert await eventually_async(keep_the_first_busy) == [Done(waiter)]
+        assert client.state("first") != "ready"
+        assert [await client.ending(ticket) for ticket in stream] == [Done(ticket) for ticket in stream]

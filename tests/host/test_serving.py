@@ -1,0 +1,83 @@
+"""A host with one healthy runner, shared by all these tests."""
+
+import pytest
+import pytest_asyncio
+from msgspec.structs import replace
+
+from inference.events import Done, Started, Step
+from tests.host.client import hosting, spec
+from tests.support.waiting import eventually_async
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest.fixture(scope="module")
+def model(checkpoints):
+    return spec(checkpoints.firehose())
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def client():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RUSSET_REDIS_URL", "redis://:secret@localhost")
+        patch.setenv("HF_TOKEN", "hub-token")
+        async with hosting() as client:
+            yield client
+
+
+async def test_many_jobs_share_one_load(client, model):
+    tickets = [client.submit(model) for _ in range(20)]
+    assert [await client.ending(ticket) for ticket in tickets] == [Done(ticket) for ticket in tickets]
+    assert [step.position for step in client.of(tickets[0], Step)] == [0, 1, 2]
+    assert len(client.runners()) == 1
+    await client.reaches("ready")
+    status = client.host.status()
+    assert status.jobs == 0
+    assert 0 < status.memory_used < status.memory_budget
+
+
+async def test_a_runner_gets_the_hubs_token_and_no_other_secret(client, model):
+    await client.ending(client.submit(model))
+    environment = (await client.runner()).environ()
+    assert environment["HF_TOKEN"] == "hub-token"
+    assert "RUSSET_REDIS_URL" not in environment
+
+
+async def test_a_cancelled_job_falls_silent_and_stops_generating(client, model):
+    ticket = client.submit_endless(model)
+    await client.sees(ticket)
+    client.host.cancel(ticket)
+    seen = client.of(ticket)
+    await client.ending(client.submit(model))
+    await eventually_async(lambda: client.host.status().models[0].running == 0)
+    assert client.of(ticket) == seen
+
+
+async def test_a_job_that_must_be_alone_overlaps_no_other(client, model):
+    before, alone, after = (client.submit(model, 20, alone=alone) for alone in (False, True, False))
+    await client.ending(after)
+    turns = [event.ticket for event in client.events if isinstance(event, Started | Done)]
+    assert turns[-6:] == [before, before, alone, alone, after, after]
+
+
+async def test_cancelling_a_held_job_frees_those_behind_it(client, model):
+    running, alone, behind = (
+        client.submit_endless(model),
+        client.submit(model, alone=True),
+        client.submit(model),
+    )
+    await client.sees(running)
+    assert client.of(behind) == []
+    client.host.cancel(alone)
+    assert await client.ending(behind) == Done(behind)
+    assert client.of(running, Done) == []
+    client.host.cancel(running)
+
+
+async def test_pinning_needs_no_reload(client, model):
+    await client.ending(client.submit(model))
+    runner = await client.runner()
+    pinned = replace(model, pinned=True)
+    client.host.set_catalog([pinned])
+    await client.ending(client.submit(pinned))
+    assert client.runners() == {runner}

@@ -38,7 +38,7 @@ class Blocks:
             self._output.marker(reasoning=True)
         elif (yield from reader.accept(format.reasoning_closer)):
             self._close_reasoning()
-        elif not (self._tools and (yield from self._block(format.leading + format.unmarked))):
+        elif not (self._tools and (yield from self._opening_block())):
             reader.rewind(0)
 
     def markers(self) -> Needles:
@@ -56,9 +56,7 @@ class Blocks:
             yield from self._closers.read()
             self._output.marker()
             return True
-        return not _continues_word(self._reader.previous(), marker) and (
-            yield from self._block(self._format.unmarked)
-        )
+        return not _continues_word(self._reader.previous(), marker) and (yield from self._block())
 
     def end(self) -> None:
         if not self._reader.cut:
@@ -75,10 +73,15 @@ class Blocks:
         self._reasoning_closer = ""
         self._output.marker()
 
-    def _block(self, unmarked: tuple[Syntax, ...]) -> Step[bool]:
+    def _opening_block(self) -> Step[bool]:
+        if (yield from self._reader.at(*self._call_starts())):
+            return (yield from self._block())
+        return (yield from self._unmarked_block(self._format.leading))
+
+    def _block(self) -> Step[bool]:
         """Reads the calls that start here. False if none does."""
         if not (yield from self._reader.accept(self._format.opener)):
-            return (yield from self._unmarked_block(unmarked))
+            return (yield from self._unmarked_block(self._format.unmarked))
         if self._format.parse_block:
             return (yield from self._buffered_block(self._format.parse_block))
         return (yield from self._marked_block())

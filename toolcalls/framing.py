@@ -9,7 +9,7 @@ from toolcalls.reader import END, Reader, Step
 
 SEPARATORS = (",", ";")
 
-_PUNCTUATION = re.compile(r"[,;})\]\s]+")
+_PUNCTUATION = re.compile(r"[,;})\s]+")
 
 
 class Closers:
@@ -34,9 +34,10 @@ class Closers:
 
     def read(self) -> Step[None]:
         """Reads any number of closers, and spare punctuation before the one that ends the block."""
+        repeatable = (*self._closers, "]") if "]" in self.owed else self._closers
         block_is_open = True
         while True:
-            if closer := (yield from self._reader.accept_after_space(*self._closers, *self.owed)):
+            if closer := (yield from self._reader.accept_after_space(*repeatable, *self.owed)):
                 self._settle(closer)
                 block_is_open &= closer != self._format.closer
             elif not (block_is_open and (yield from self._spare_punctuation())):
@@ -50,13 +51,14 @@ class Closers:
 
     def _spare_punctuation(self) -> Step[bool]:
         reader, start = self._reader, self._reader.position
-        marks = (yield from reader.span(_PUNCTUATION)).strip()
-        if not marks or not (yield from reader.followed_by(*self._closers, self._format.opener, END)):
-            reader.rewind(start)
-            return False
-        if "]" in marks and "]" in self.owed:
-            self._settle("]")
-        if marks not in SEPARATORS or self.owed:
+        # Prose may start with punctuation, but not with a bracket that touches the call.
+        if not (marks := (yield from reader.accept("}", "]"))):
+            marks = (yield from reader.span(_PUNCTUATION)).strip()
+            ends = (*self._closers, *self.owed, self._format.opener, END)
+            if not marks or not (yield from reader.followed_by(*ends)):
+                reader.rewind(start)
+                return False
+        if marks not in SEPARATORS:
             self._output.failure(FailureKind.REPAIRED, start, "spare punctuation after a call")
         return True
 

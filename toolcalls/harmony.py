@@ -52,6 +52,7 @@ class Messages:
         self._reader = reader
         self._output = output
         self._closers = Closers(_ENDS, format, reader, output)
+        self._channel = ""
 
     def start(self) -> Step[None]:
         # The prompt ends inside the first header, unless it has gone on to open the reasoning.
@@ -85,7 +86,7 @@ class Messages:
         while header := (yield from self._header(expected or found)):
             found = True
             if not (header.name and self._tools):
-                self._open_text(header)
+                yield from self._open_text(header)
                 break
             yield from self._call(header)
         return found
@@ -97,13 +98,16 @@ class Messages:
         call.end((yield from read_arguments(self._reader, Notation(), call, self._format.boundaries)))
         yield from self._closers.read()
 
-    def _open_text(self, header: _Header) -> None:
+    def _open_text(self, header: _Header) -> Step[None]:
         output = self._output
+        self._channel = header.channel
         output.marker(reasoning=header.channel == "analysis" and not header.name, framed=not header.complete)
         if header.recipient is not None:
             if self._tools:
                 output.failure(FailureKind.NAMELESS_MARKUP, header.position, f"no name follows {_TO}")
             output.text(f"{_TO}{header.recipient}{' ' if header.complete else ''}")
+        elif not (header.complete or (yield from self._reader.followed_by(END))):
+            output.failure(FailureKind.REPAIRED, self._reader.position, f"a missing {_MESSAGE}")
 
     def _header(self, expected: bool) -> Step[_Header | None]:
         """Reads a header. If the text only mentions or resembles a part of one, reads nothing."""
@@ -120,8 +124,9 @@ class Messages:
             return header.complete or header.started or bool(header.channel) or header.name in self._tools
         if header.name and self._tools:
             return header.complete or header.name in self._tools
-        # In the middle of an answer, the analysis channel is a reasoning tag like any other: content.
-        return header.complete and (header.started or self._output.in_reasoning or header.channel == "final")
+        # With no author it must lead on towards the answer. Within the answer, it is quoted like any tag.
+        leads_on = self._output.in_reasoning or (header.channel == "final" and self._channel != "final")
+        return header.complete and (header.started or leads_on)
 
     def _part(self, header: _Header) -> Step[bool]:
         reader = self._reader

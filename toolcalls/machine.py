@@ -49,7 +49,7 @@ def run(layout: Layout, format: Format, reader: Reader, output: Output) -> Step[
             continue
         reader.rewind(start)
         if marker in format.markers:
-            output.failure(FailureKind.NAMELESS_MARKUP, start, f"no name follows {marker}")
+            output.failure(FailureKind.NAMELESS_MARKUP, start, f"{marker} starts no call")
         # One character only, as a real marker may start inside this false one.
         reader.skip(marker[0])
         output.text(marker[0])

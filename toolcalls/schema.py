@@ -24,9 +24,11 @@ _TYPE_NAMES = {
 }
 # Schemas that were generated from Python signatures often keep Python's names.
 _TYPE_ALIASES = {python.__name__: name for python, name in _TYPE_NAMES.items()} | {t: t for t in ANY_TYPE}
+_MAX_BRANCHES = 1000
+_MAX_REFERENCE = 1000
 _MAX_DEPTH = 64
-_STEPS_PER_CHARACTER = 4
-_MIN_STEPS = 2000
+_STEPS_PER_CHARACTER = 8
+_MIN_STEPS = 4000
 
 
 class Schema:
@@ -63,8 +65,8 @@ class Schema:
 
     def _branches(self, nodes: list[Any]) -> Iterator[Node]:
         """The nodes, and all that they refer to or combine, once each."""
-        seen = set()
-        while nodes:
+        seen: set[int] = set()
+        while nodes and len(seen) < _MAX_BRANCHES:
             node = nodes.pop()
             if isinstance(node, Mapping) and id(node) not in seen:
                 seen.add(id(node))
@@ -74,14 +76,19 @@ class Schema:
 
     def _referent(self, node: Node) -> object:
         reference = node.get("$ref")
-        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        if (
+            not isinstance(reference, str)
+            or len(reference) > _MAX_REFERENCE
+            or reference[:2] not in ("#", "#/")
+        ):
             return None
         target = self._root
         for escaped in reference.split("/")[1:]:
             part = unquote(escaped).replace("~1", "/").replace("~0", "~")
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            target = target.get(part) if isinstance(target, Mapping) else None
+            if isinstance(target, list) and part.isdecimal() and int(part) < len(target):
+                target = target[int(part)]
+            else:
+                target = target.get(part) if isinstance(target, Mapping) else None
         return target
 
     def _check(self, value: object, node: object, path: str, depth: int) -> str | None:
@@ -89,8 +96,9 @@ class Schema:
         self._steps -= 1
         if self._steps < 0 or depth > _MAX_DEPTH:
             return None
-        if not isinstance(node, Mapping):
+        if not isinstance(node, Mapping) or (value is None and node.get("nullable")):
             return f"{path} is not allowed" if node is False else None
+        self._steps -= len(_choices(node)) + len(_list(node, "required")) + len(_list(node, "type"))
         if fault := _own_fault(value, node):
             return f"{path} {fault}"
         for options in (_list(node, "anyOf"), _list(node, "oneOf")):
@@ -104,8 +112,6 @@ class Schema:
 
 
 def _own_fault(value: object, node: Node) -> str | None:
-    if value is None and node.get("nullable"):
-        return None
     if (declared := _declared_types(node)) and not declared & types_of(value):
         return f"must be {' or '.join(sorted(declared))}"
     if (choices := _choices(node)) and not any(

@@ -29,6 +29,12 @@ def test_a_whole_call_inside_a_value_is_data(family):
     assert parse_every_way(family, WRITERS[family].call(*call)).decoded_calls == [call]
 
 
+@pytest.mark.parametrize(("family", "closer"), [("qwen3_coder", "</function>"), ("minimax_m2", "</invoke>")])
+def test_two_closers_in_a_sentence_are_data(family, closer):
+    call = ("save_note", {"path": "a", "text": f'END = "</parameter>{closer}";'})
+    assert parse_every_way(family, WRITERS[family].call(*call)).decoded_calls == [call]
+
+
 @every_json_family
 def test_valid_json_is_passed_on_exactly(family):
     arguments = '{\n "a" :[ 1.10, -0, 1E+400,12345678901234567890 ],"\\u00e9\\/":{ } }'

@@ -142,7 +142,7 @@ def test_arguments_that_break_the_schema_are_delivered_and_recorded(family):
 
 def test_a_failure_says_where_it_is():
     assert parse_every_way("hermes", "Use <tool_call> tags.").failures == [
-        Failure(FailureKind.NAMELESS_MARKUP, 4, "no name follows <tool_call>")
+        Failure(FailureKind.NAMELESS_MARKUP, 4, "<tool_call> starts no call")
     ]
 
 

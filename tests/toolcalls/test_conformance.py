@@ -34,5 +34,6 @@ def test_case_gives_the_expected_reply_however_it_is_chunked(family, case):
     output, random = case["output"], Random(case["id"])
     reply = parse_case(family, case, [output])
     assert mismatch(reply, case["expect"]) is None
+    assert reply.kinds == case["failures"]
     for chunks in (output, *(random_chunks(output, random) for _ in range(3))):
         assert parse_case(family, case, chunks) == reply

@@ -102,6 +102,12 @@ def test_a_positional_argument_is_passed_on():
         ("<|channel|>commentary to=user<|message|>\n  Yes.\n", "", "\n  Yes.\n"),
         ("<|channel|>aside<|message|>Yes.", "", "Yes."),
         ("<|channel|>commentary to=<|message|>{}", "", "to= {}"),
+        ("<|channel|>commentary<|message|>So. <|channel|>final<|message|>Yes.", "", "So. Yes."),
+        (
+            "<|channel|>final<|message|>Say <|channel|>final<|message|>.",
+            "",
+            "Say <|channel|>final<|message|>.",
+        ),
         ("final answer: to=5", "", "final answer: to=5"),
         ("to=5 is a setting", "", "to=5 is a setting"),
     ],
@@ -119,8 +125,8 @@ def test_a_cut_harmony_header_is_framing(rest):
 
 def test_text_inside_a_block_is_content_and_the_block_goes_on():
     call = "<|tool_call_begin|>functions.{}:0<|tool_call_argument_begin|>{{}}<|tool_call_end|>"
-    text = f"<|tool_calls_section_begin|>{call.format('a')}Next.{call.format('b')} Done.<|tool_calls_section_end|>"
-    reply = parse_every_way("kimi_k2", text)
+    inside = f"{call.format('a')}Next.{call.format('b')} Done."
+    reply = parse_every_way("kimi_k2", f"<|tool_calls_section_begin|>{inside}<|tool_calls_section_end|>")
     assert (reply.decoded_calls, reply.content) == ([("a", {}), ("b", {})], "Next. Done.")
 
 

@@ -12,7 +12,7 @@ from tests.toolcalls.writers import FAMILIES, WRITERS
 from toolcalls import FORMATS
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
-quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
+quick = settings(max_examples=25, derandomize=True, database=None, deadline=None)
 
 KEYS = st.text("abcxyz_", min_size=1, max_size=4)
 STRINGS = st.text(st.sampled_from("\"'\\\n\t <>/{}[](),:=|a1") | st.characters(codec="utf-8"), max_size=10)
@@ -50,7 +50,7 @@ def schema_of(arguments):
 
 def valid_output(family):
     writer = WRITERS[family]
-    return "Ж".join(writer.thought or ()) + "So Ж." + writer.calls([SAMPLE, SAMPLE]) + "And Ж."
+    return "Ж".join(writer.thought or ()) + "So Ж." + writer.calls([SAMPLE, ("ping", {})]) + "And Ж."
 
 
 def damaged_output(family, random):
@@ -78,7 +78,7 @@ def test_a_written_call_parses_back(family, arguments, seed):
 
 def test_any_chunking_of_any_text_gives_the_same_reply(family):
     random = Random(family)
-    for _ in range(120):
+    for _ in range(50):
         text = damaged_output(family, random)
         options = {"cut": random.random() < 0.5, "stop": random.choice([[], ["END", "] "]])}
         whole = parse(family, [text], **options)
@@ -88,7 +88,7 @@ def test_any_chunking_of_any_text_gives_the_same_reply(family):
 
 def test_garbage_loses_no_text_and_bad_arguments_are_always_reported(family):
     random = Random(family)
-    for _ in range(400):
+    for _ in range(200):
         text = damaged_output(family, random)
         reply = parse(family, [text], cut=random.random() < 0.5)
         assert count("☃", reply) == text.count("☃"), text

@@ -67,6 +67,11 @@ def test_prose_is_sent_once_it_cannot_be_a_call(family):
     assert parser.feed(text)[-1].text.endswith("that!")
 
 
+@every_family
+def test_the_first_word_is_not_held_back(family):
+    assert Parser(FORMATS[family], TOOLS).feed("正在") == [Content("正在")]
+
+
 def test_an_answer_in_json_streams_from_llama():
     assert Parser(FORMATS["llama3"], TOOLS).feed('{"colours": ["te') == [Content('{"colours": ["te')]
 

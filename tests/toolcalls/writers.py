@@ -64,10 +64,12 @@ WRITERS = {
     ),
     "mistral": Writer("[TOOL_CALLS]", "NAME[ARGS]", "", "", thought=("[THINK]", "[/THINK]")),
     "mistral_v3": Writer("[TOOL_CALLS][", ENVELOPE, "}", "]", separator=", ", thought=None),
-    "llama3": Writer("<|python_tag|>", '{"name": "NAME", "parameters": ', "}", "", separator="; ", thought=None),
+    "llama3": Writer(
+        "<|python_tag|>", '{"name": "NAME", "parameters": ', "}", "", separator="; ", thought=None
+    ),
     "harmony": Writer(
-        "<|start|>assistant<|channel|>commentary", " to=functions.NAME <|constrain|>json<|message|>", "", "<|call|>",
-        thought=("<|channel|>analysis<|message|>", "<|end|>"),
+        "<|start|>assistant<|channel|>commentary", " to=functions.NAME <|constrain|>json<|message|>",
+        "", "<|call|>", thought=("<|channel|>analysis<|message|>", "<|end|>"),
     ),
     "glm": Writer(
         "<tool_call>", "NAME", "", "</tool_call>", as_tags("<arg_key>{}</arg_key><arg_value>{}</arg_value>")

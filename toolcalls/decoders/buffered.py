@@ -9,6 +9,7 @@ from toolcalls.reader import Reader, Step, discard
 
 # A closer may be data inside a value, so a block that does not parse is tried again up to the next one.
 _MAX_TRIES = 8
+_LAST_CHARACTERS = ("}", "]", ")", ">")  # Those with which a complete call can end.
 
 
 def read_block(
@@ -19,9 +20,10 @@ def read_block(
     ends = Needles([format.closer or format.opener])
     for _ in range(_MAX_TRIES):
         end = yield from reader.until(ends, discard)
-        if not end and reader.cut:
+        text = reader.since(start)
+        if not end and (reader.cut or not text.rstrip().endswith(_LAST_CHARACTERS)):
             break  # A lenient function would make a whole call of half of one.
-        if calls := _parse(parse, reader.since(start), tools):
+        if calls := _parse(parse, text, tools):
             return calls
         if not end:
             break

@@ -123,8 +123,9 @@ class TagsDecoder:
         if (yield from reader.at(self._tags.key_opener)):
             key = yield from self._key()
             return key is not None or (yield from reader.ends_within(self._tags.key_closer))
-        if (yield from reader.at(*format.closers)):
-            return True
+        if closer := (yield from reader.accept(*format.closers)):
+            mentioned = closer != format.closer and (yield from self._is_mentioned())
+            return not (mentioned and (yield from self._value_closer_comes()))
         if (yield from reader.at(*format.starts)):  # The next call, or a mention of its opener?
             return not (yield from self._value_closer_comes())
         return (yield from reader.ends_within(self._tags.key_opener, *format.closers))
@@ -142,12 +143,11 @@ class TagsDecoder:
 
     def _call_ends(self) -> Step[bool]:
         """Whether the call's closer, just read inside a value, is meant: the value's own is then missing."""
-        reader = self._reader
-        if not (yield from reader.followed_by(*self._format.boundaries)) and (
-            yield from mid_sentence(reader)
-        ):
-            return False
-        return not (yield from self._value_closer_comes())
+        return not ((yield from self._is_mentioned()) or (yield from self._value_closer_comes()))
+
+    def _is_mentioned(self) -> Step[bool]:
+        at_markup = yield from self._reader.followed_by(*self._format.boundaries)
+        return not at_markup and (yield from mid_sentence(self._reader))
 
     def _value_closer_comes(self) -> Step[bool]:
         """Whether the value is closed before another call has a key, or might be were the output not cut."""

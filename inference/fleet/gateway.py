@@ -215,5 +215,8 @@ class Fleet:
     def _expire_attempts(self) -> Iterator[Lost]:
         for ticket, attempt in list(self._attempts.items()):
             if self._link.is_silent(attempt.last_sign_of_life()):
-                attempt.peer.silent = True
-                yield self._lose(ticket, f"The worker {attempt.peer.member.name} stopped answering.")
+                peer = attempt.peer
+                # One that still beats has only missed a task, and must not cost other requests a 503.
+                peer.silent = peer.heard_at < time.monotonic() - self._overdue_seconds
+                fate = "stopped answering" if peer.silent else "lost track of the job"
+                yield self._lose(ticket, f"The worker {peer.member.name} {fate}.")

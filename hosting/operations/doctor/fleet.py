@@ -1,0 +1,95 @@
+"""Checks Redis and the workers, and that each model has a worker that could serve it."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from hosting.operations.doctor.findings import Finding
+from inference.environment import SettingError
+from inference.fleet import connections
+from inference.fleet.registry import list_members
+from inference.fleet.routing import Candidate, costs_for
+from inference.problems import JobError
+from inference.settings import FleetSettings
+from inference.status import PROTOCOL_VERSION, HostStatus
+
+OLDEST_REDIS = (6, 2)
+GIB = 2**30
+
+
+def check_fleet(settings: FleetSettings, models: Sequence[str], worker: str | None) -> Iterator[Finding]:
+    """Given a worker's name, it looks at that worker alone."""
+    try:
+        facts, workers = asyncio.run(_survey(settings))
+    except SettingError as error:
+        yield Finding("FAIL", "Redis", str(error))
+        return
+    except connections.REDIS_ERRORS as error:
+        yield Finding("FAIL", "Redis", connections.explain(error, settings))
+        return
+    yield from _check_redis(facts, settings)
+    workers = [each for each in workers if worker in (None, each.name)]
+    if not workers:
+        missing = f"{worker} is not connected" if worker else "None is connected"
+        yield Finding("FAIL", "workers", f"{missing}. Run `russet worker` with this RUSSET_REDIS_URL.")
+        return
+    for status in workers:
+        yield from _check_worker(status)
+    for model in models:
+        yield _check_model(model, workers)
+
+
+async def _survey(settings: FleetSettings) -> tuple[dict[str, str], list[HostStatus]]:
+    redis = connections.Connection(settings)
+    try:
+        lines = (await redis.call("INFO")).decode(errors="replace").splitlines()
+        members = await list_members(redis, "workers")
+    finally:
+        await redis.close()
+    facts = dict(line.split(":", 1) for line in lines if ":" in line)
+    return facts, [member.heartbeat().status for member in members]
+
+
+def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Finding]:
+    version = facts["redis_version"]
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
+        yield Finding("FAIL", "Redis", f"{version} is too old. Upgrade it to 6.2 or later.")
+    elif facts.get("role") == "slave":
+        yield Finding("FAIL", "Redis", "It is a replica. Point RUSSET_REDIS_URL at the primary.")
+    else:
+        yield Finding("ok", "Redis", f"{version} at {connections.location(settings)}")
+    if connections.is_exposed(settings):
+        text = "It has no password, so anyone who reaches it can read prompts. Set `requirepass`."
+        yield Finding("warn", "Redis", text)
+    if facts.get("maxmemory", "0") != "0" and facts.get("maxmemory_policy") != "noeviction":
+        text = "It may evict heartbeats and tokens. Set `maxmemory-policy noeviction`."
+        yield Finding("warn", "Redis", text)
+
+
+def _check_worker(status: HostStatus) -> Iterator[Finding]:
+    subject = f"worker {status.name}"
+    if status.protocol != PROTOCOL_VERSION:
+        text = f"It speaks protocol {status.protocol} and this Russet {PROTOCOL_VERSION}. Upgrade the older."
+        yield Finding("warn", subject, text)
+        return
+    memory = f"{status.memory_used / GIB:.1f} of {status.memory_budget / GIB:.1f} GiB"
+    loaded = ", ".join(each.name for each in status.models if each.state == "ready") or "no model"
+    draining = ", shutting down" if status.draining else ""
+    yield Finding("ok", subject, f"{status.jobs} requests, {memory}, {loaded} loaded{draining}")
+    for model in status.models:
+        if model.state == "failed":
+            yield Finding("warn", subject, f"It could not load {model.name}. {model.error}")
+    for name in status.lacking:
+        yield Finding("warn", subject, f"It lacks the folder of {name}. Copy it there, under the same path.")
+
+
+def _check_model(name: str, workers: Sequence[HostStatus]) -> Finding:
+    try:
+        able = costs_for(name, [Candidate(status, jobs=0) for status in workers])
+    except JobError as error:
+        return Finding("FAIL", f"model {name}", str(error))
+    failed = {each.name for each in workers for m in each.models if (m.name, m.state) == (name, "failed")}
+    if names := sorted(able.keys() - failed):
+        return Finding("ok", f"model {name}", f"can go to {', '.join(names)}")
+    return Finding(
+        "FAIL", f"model {name}", "Every worker that may serve it failed to load it, as said above."
+    )

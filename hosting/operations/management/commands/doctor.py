@@ -1,0 +1,45 @@
+"""`russet doctor`: says what is wrong with a deployment, and how to mend it."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from hosting.environment import fleet_settings
+from hosting.operations.doctor.database import check_database
+from hosting.operations.doctor.findings import Finding
+from hosting.operations.doctor.fleet import check_fleet
+from hosting.operations.doctor.mlx import check_mlx
+
+
+class Command(BaseCommand):
+    help = "Check the database, MLX, Redis and the workers, and say how to mend what is wrong."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--worker",
+            metavar="NAME",
+            help="on a worker's machine: check MLX, Redis and that this worker has joined, but no database",
+        )
+
+    def handle(self, *args: Any, worker: str | None, **options: Any) -> None:
+        failures = 0
+        for finding in _examine(worker):
+            self.stdout.write(str(finding))
+            failures += finding.level == "FAIL"
+        if failures:
+            raise CommandError(f"{failures} of the checks failed.")
+
+
+def _examine(worker: str | None) -> Iterator[Finding]:
+    findings, models = ([], []) if worker else check_database()
+    yield from findings
+    yield check_mlx(required=bool(worker) or not fleet_settings.redis_url)
+    if worker or fleet_settings.redis_url:
+        yield from check_fleet(fleet_settings, models, worker)
+    else:
+        yield Finding(
+            "ok", "Redis", "Not used: without RUSSET_REDIS_URL, `russet serve` runs the models itself."
+        )

@@ -72,4 +72,5 @@ def _main_type(schema: Json) -> str:
     kinds = [*(stated if isinstance(stated, list) else [stated])]
     kinds += [branch["type"] for branch in branches]
     kinds += ["object"] * ("properties" in schema or "$ref" in schema) + ["array"] * ("items" in schema)
-    return next((kind for kind in kinds if isinstance(kind, str) and kind != "null"), "string")
+    fallback = "null" if stated == "null" else "string"
+    return next((kind for kind in kinds if isinstance(kind, str) and kind != "null"), fallback)

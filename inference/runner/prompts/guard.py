@@ -23,7 +23,7 @@ class Guard:
         self._token = re.compile(_prefix_tree(tokens) if tokens else "(?!)")
 
     def text(self, text: str) -> str:
-        edges = [0, *(start + 1 for start in self._starts(text)), len(text)]
+        edges = [0, *(found.start() + 1 for found in self._tokens_in(text)), len(text)]
         return SEPARATOR.join(text[start:end] for start, end in itertools.pairwise(edges))
 
     def data(self, value: Any) -> Any:
@@ -40,17 +40,19 @@ class Guard:
         """Guards tokens that would form if a template wrote these texts with nothing between them."""
         guarded, tail = [], ""
         for text in texts:
-            head = text.lstrip()[: self._reach]
-            formed = self._token.search(tail + head)
-            guarded.append(SEPARATOR + text if formed else text)
-            tail = (("" if formed else tail) + text.strip()[-self._reach :])[-self._reach :]
+            core = text.strip()  # Templates may trim.
+            joined = tail + core[: self._reach]
+            if any(found.start() < len(tail) < found.end() for found in self._tokens_in(joined)):
+                text, tail = text.replace(core[0], SEPARATOR + core[0], 1), ""
+            guarded.append(text)
+            tail = (tail + core[-self._reach :])[-self._reach :]
         return guarded
 
-    def _starts(self, text: str) -> Iterator[int]:
+    def _tokens_in(self, text: str) -> Iterator[re.Match[str]]:
         for position in range(0, len(text), _WINDOW):
             end = position + _WINDOW
             while (found := self._token.search(text, position, end + self._reach)) and found.start() < end:
-                yield found.start()
+                yield found
                 position = found.start() + 1  # Tokens may overlap.
 
 

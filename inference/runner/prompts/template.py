@@ -2,6 +2,7 @@
 
 import datetime
 import importlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -69,12 +70,24 @@ class Template:
         arguments = {**variables, "tools": tools, "add_generation_prompt": add_generation_prompt}
         try:
             if self._in_python:
-                return self._in_python(messages, **arguments)
+                return _call_with_known(self._in_python, messages, arguments)
             template = self._with_tools if tools else self._without_tools
             fixed = {"messages": messages, "documents": None, "strftime_now": date.strftime}
             return str(template.render(arguments | self._special_tokens | fixed))
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateRefusal(unguard(str(error))[:500] or type(error).__name__) from error
+
+
+def _call_with_known(render: Callable[..., str], messages: list[Json], arguments: Json) -> str:
+    """Ignores the variables that the function does not know, as Jinja would."""
+    while True:
+        try:
+            return render(messages, **arguments)
+        except TypeError as error:
+            unknown = re.search(r"unexpected keyword argument '(.*?)'", str(error))
+            if not unknown or unknown[1] not in arguments:
+                raise
+            arguments = {name: value for name, value in arguments.items() if name != unknown[1]}
 
 
 def _python_renderer(tokenizer: Any, module: str | None) -> Callable[..., str] | None:

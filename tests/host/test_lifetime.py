@@ -23,15 +23,6 @@ async def test_a_changed_model_is_replaced_once_its_jobs_are_done(checkpoints):
         assert client.host.status().models == ()
 
 
-async def test_unloading_waits_for_running_jobs(checkpoints):
-    async with hosting() as client:
-        ticket = client.submit(spec(checkpoints.firehose()), 200)
-        await client.sees(ticket)
-        client.host.unload("model")
-        assert await client.ending(ticket) == Done(ticket)
-        await eventually_async(lambda: not client.runners())
-
-
 async def test_a_pinned_model_loads_by_itself_and_outlasts_an_idle_one(checkpoints):
     pinned = spec(checkpoints.firehose(), "pinned", pinned=True)
     async with hosting(idle_unload_seconds=1) as client:

@@ -81,3 +81,12 @@ async def test_pinning_needs_no_reload(client, model):
     client.host.set_catalog([pinned])
     await client.ending(client.submit(pinned))
     assert client.runners() == {runner}
+
+
+async def test_unloading_waits_for_running_jobs(client, model):
+    client.host.set_catalog([model])
+    ticket = client.submit(model, 500)
+    await client.sees(ticket)
+    client.host.unload("model")
+    assert await client.ending(ticket) == Done(ticket)
+    await eventually_async(lambda: not client.runners())

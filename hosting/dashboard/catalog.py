@@ -38,13 +38,11 @@ def placement(model: ServedModel, hosts: list[HostStatus]) -> Placement:
 
 
 class ServedModelForm(forms.ModelForm[ServedModel]):
-    class Meta:
-        help_texts = {"name": "What clients ask for. Leave empty for the hub id, or the folder's name."}
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "name" in self.fields:
             self.fields["name"].required = False
+            self.fields["name"].help_text += " Leave empty for the hub id, or the folder's name."
 
     def clean_source(self) -> str:
         try:
@@ -98,14 +96,10 @@ class ServedModelAdmin(Admin):
         placements = [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
         return page(request, "catalog/models", "Models", placements=placements)
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        if model := context["original"]:
-            context["placement"] = placement(model, gateway.hosts())
-        return super().render_change_form(request, context, *args, **kwargs)
+    def about(self, original: ServedModel) -> dict[str, Any]:
+        return {"placement": placement(original, gateway.hosts())}
 
-    def save_model(self, request: HttpRequest, obj: ServedModel, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save()
         if not change:  # So that a download starts, and a wrong source shows, at once.
             transaction.on_commit(partial(gateway.load, obj.spec))

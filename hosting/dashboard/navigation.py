@@ -23,7 +23,7 @@ OWN_SECTIONS = {"You": [("Keys and usage", "person", "account"), ("Playground", 
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
-    sections = ADMIN_SECTIONS | OWN_SECTIONS if is_admin(request.user) else OWN_SECTIONS
+    sections = ADMIN_SECTIONS | OWN_SECTIONS if is_admin(request) else OWN_SECTIONS
     links = [reverse(route) for items in sections.values() for _, _, route in items]
     current = max(filter(request.path.startswith, links), key=len, default=None)
     return [

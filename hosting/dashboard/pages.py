@@ -4,10 +4,12 @@ from typing import Any, ClassVar
 
 from django.conf import settings
 from django.contrib import admin
+from django.contrib.admin.utils import unquote
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.views.decorators.http import require_POST
+from django.views.generic.base import ContextMixin
 from unfold.admin import ModelAdmin
 
 
@@ -20,14 +22,13 @@ def public_url(request: HttpRequest, location: str) -> str:
     return f"{settings.PUBLIC_URL}{location}" if settings.PUBLIC_URL else request.build_absolute_uri(location)
 
 
-class FramedView:
+class FramedView(ContextMixin):
     """Puts one of Django's class-based views in the site's frame."""
 
     request: HttpRequest
 
-    @property
-    def extra_context(self) -> dict[str, Any]:
-        return admin.site.each_context(self.request)
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return admin.site.each_context(self.request) | super().get_context_data(**kwargs)
 
 
 class Admin(ModelAdmin):
@@ -47,8 +48,20 @@ class Admin(ModelAdmin):
         ]
         return own + super().get_urls()
 
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        context |= {"show_save_and_add_another": False, "show_save_and_continue": False}
+        if original := context["original"]:
+            context |= self.about(original)
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def about(self, original: Any) -> dict[str, Any]:
+        """What the template shows above the form of an object."""
+        return {}
+
     def object_or_404(self, request: HttpRequest, object_id: str) -> Any:
-        if (found := self.get_object(request, object_id)) is None:
+        if (found := self.get_object(request, unquote(object_id))) is None:
             raise Http404
         return found
 

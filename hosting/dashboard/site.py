@@ -18,7 +18,7 @@ from hosting.dashboard.overview import views as overview
 
 class Site(UnfoldAdminSite):
     def has_permission(self, request: HttpRequest) -> bool:
-        return is_admin(request.user)
+        return is_admin(request)
 
     def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
         """As Django's, but a member is not asked to sign in again."""
@@ -26,7 +26,7 @@ class Site(UnfoldAdminSite):
 
         @wraps(guarded)
         def turn_members_away(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-            if request.user.is_anonymous or is_admin(request.user):
+            if request.user.is_anonymous or is_admin(request):
                 return guarded(request, *args, **kwargs)
             if request.path == reverse("admin:index"):
                 return redirect("account")
@@ -36,10 +36,10 @@ class Site(UnfoldAdminSite):
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         context = super().each_context(request)
-        if request.user.is_authenticated and not is_admin(request.user):
+        if request.user.is_authenticated and not is_admin(request):
             # Unfold draws its header and sidebar only with these. They grant nothing.
             context |= {"has_permission": True, "sidebar_navigation": self.get_sidebar_list(request)}
-        return context | {"is_admin": is_admin(request.user)}
+        return context | {"is_admin": is_admin(request)}
 
     def get_urls(self) -> list[Any]:
         own: list[URLPattern] = [

@@ -1,6 +1,7 @@
 """Setting a password: by a one-time link that an admin passes on, or by knowing the old one."""
 
 from django.contrib.auth import views
+from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.tokens import default_token_generator
 from django.contrib.messages.views import SuccessMessageMixin
 from django.http import HttpRequest
@@ -35,7 +36,7 @@ class SetPassword(FramedView, views.PasswordResetConfirmView):
         return user if isinstance(user, User) and user.is_active else None
 
 
-class ChangePassword(FramedView, SuccessMessageMixin, views.PasswordChangeView):
+class ChangePassword(FramedView, SuccessMessageMixin[PasswordChangeForm], views.PasswordChangeView):
     template_name = "dashboard/access/change_password.html"
     title = "Change password"
     success_url = reverse_lazy("account")

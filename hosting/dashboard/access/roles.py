@@ -2,14 +2,13 @@
 
 from typing import cast
 
-from django.contrib.auth.models import AnonymousUser
 from django.http import HttpRequest
 
 from hosting.accounts.models import User
 
 
-def is_admin(user: User | AnonymousUser) -> bool:
-    return user.is_active and user.is_superuser
+def is_admin(request: HttpRequest) -> bool:
+    return isinstance(request.user, User) and request.user.is_superuser
 
 
 def signed_in_user(request: HttpRequest) -> User:

@@ -17,7 +17,7 @@ from hosting.dashboard.pages import FramedView
 def home(request: HttpRequest) -> HttpResponse:
     if request.user.is_anonymous:
         return redirect("admin:login")
-    return redirect("admin:index" if is_admin(request.user) else "account")
+    return redirect("admin:index" if is_admin(request) else "account")
 
 
 class SignInForm(AuthenticationForm):

@@ -16,6 +16,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from hosting.accounts.models import User
 from hosting.dashboard.models import SignInAttempt
 
 WINDOW = timedelta(minutes=15)
@@ -27,7 +28,9 @@ BROWSER_MEMORY = timedelta(days=365)
 
 class Throttle:
     def __init__(self, request: HttpRequest, username: str) -> None:
-        self.account = salted_hmac(__name__, username, algorithm="sha256").hexdigest()
+        # With the password's hash in it, a reset gives the account a fresh count.
+        password = User.objects.filter(username=username).values_list("password", flat=True).first()
+        self.account = salted_hmac(__name__, f"{password} {username}", algorithm="sha256").hexdigest()
         browser = request.get_signed_cookie(BROWSER_COOKIE, None, salt=self.account, max_age=BROWSER_MEMORY)
         self.source = browser or _network(request.META.get("REMOTE_ADDR") or "")
 

@@ -44,11 +44,7 @@ class Figures:
     @property
     def tokens(self) -> dict[str, int]:
         counts = self.counts[Measure.TOKENS]
-        return {
-            "all": counts["prompt"] + counts["completion"],
-            "prompt": counts["prompt"],
-            "cached": counts["cached"],
-        }
+        return {"all": counts["prompt"] + counts["completion"], "cached": counts["cached"]}
 
     @property
     def first_token(self) -> dict[str, float | None]:

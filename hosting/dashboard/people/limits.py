@@ -9,13 +9,13 @@ from hosting.accounts.models import Limited
 from hosting.catalog.models import ServedModel
 from hosting.dashboard.formats import compact
 
-LIMIT_FIELDS = [
+LIMIT_FIELDS = (
     "allowed_models",
     "requests_per_minute",
     "concurrent_requests",
     "token_budget",
     "budget_period",
-]
+)
 
 
 class LimitsForm(forms.ModelForm[Any]):

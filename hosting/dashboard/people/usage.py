@@ -7,7 +7,7 @@ from django.db.models import F, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import dateformat, timezone
 
-from hosting.accounts.models import User
+from hosting.accounts.models import ApiKey, User
 from hosting.dashboard.charts import Series, bar_chart
 from hosting.dashboard.people.limits import describe_limits
 from hosting.gateway.limits import budget_period
@@ -46,7 +46,7 @@ class UserUsage:
         )
 
     def api_keys(self) -> list[dict[str, Any]]:
-        keys = self.user.keys.annotate(tokens=recent_tokens("key"))
+        keys = ApiKey.objects.filter(user=self.user).annotate(tokens=recent_tokens("key"))
         ordered = sorted(keys, key=lambda key: key.state != "active")
         return [{"key": key, "limits": describe_limits(key)} for key in ordered]
 

@@ -50,16 +50,12 @@ class UserAdmin(Admin):
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
         return obj != request.user
 
-    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.is_staff = obj.is_superuser
         obj.save()
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        if user := context["original"]:
-            context["usage"] = UserUsage(user)
-        return super().render_change_form(request, context, *args, **kwargs)
+    def about(self, original: User) -> dict[str, Any]:
+        return {"usage": UserUsage(original)}
 
     def response_add(self, request: HttpRequest, obj: User, post_url_continue: Any = None) -> HttpResponse:
         return self.password_link(request, obj)

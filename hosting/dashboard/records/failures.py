@@ -2,23 +2,31 @@
 
 from typing import Any
 
-from django.db.models import Count, Max, QuerySet
+from django.db.models import Count, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import content_disposition_header
 
 from hosting.dashboard import formats
+from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
-from hosting.dashboard.records.base import Options, PeriodFilter, RecordAdmin, as_options, dropdown
+from hosting.dashboard.records.base import PeriodFilter, RecordAdmin, as_options, dropdown
 from hosting.dashboard.records.conformance import case_line
 from hosting.environment import gateway_settings
 from hosting.records.models import Excerpt, ParserFailure
-from toolcalls import FORMATS
+from toolcalls import FORMATS, FailureKind
 
 
-def _seen(column: str) -> Options:
-    return as_options(ParserFailure.objects.order_by(column).values_list(column, flat=True).distinct())
+def _groups(failures: QuerySet[ParserFailure]) -> dict[str, Any]:
+    """A table of counts, with a row for each model and a column for each kind."""
+    rows = failures.prefetch_related(None).order_by().values_list("model", "kind").annotate(Count("pk"))
+    counts = {(model, kind): count for model, kind, count in rows}
+    models, kinds = sorted({model for model, _ in counts}), sorted({kind for _, kind in counts})
+    return {
+        "kinds": kinds,
+        "groups": [(m, [(kind, counts.get((m, kind))) for kind in kinds]) for m in models],
+    }
 
 
 def _excerpt_of(failure: ParserFailure) -> Excerpt | None:
@@ -37,8 +45,8 @@ class ParserFailureAdmin(RecordAdmin):
     list_display = ["time", "model", "format", "kind", "user", "request_id"]
     list_filter = [
         PeriodFilter,
-        dropdown("model", lambda: _seen("model")),
-        dropdown("kind", lambda: _seen("kind")),
+        dropdown("model", lambda: as_options(labels(Measure.PARSER_FAILURE, "model"))),
+        dropdown("kind", lambda: as_options(FailureKind)),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[ParserFailure]:
@@ -51,10 +59,7 @@ class ParserFailureAdmin(RecordAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         response = super().changelist_view(request, extra_context)
         if isinstance(response, TemplateResponse) and (context := response.context_data) and "cl" in context:
-            groups = context["cl"].queryset.prefetch_related(None).values("model", "kind")
-            context["groups"] = groups.annotate(count=Count("*"), last=Max("created_at")).order_by(
-                "model", "-count"
-            )
+            context |= _groups(context["cl"].queryset)
         return response
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 
 from inference.checkpoints import SourceError
 from inference.pipe import Launch
-from inference.runner import cpu
 from inference.runner.channel import Channel
 from inference.runner.checkpoint import Checkpoint
+from inference.runner.cpu import OpenBlas
 from inference.runner.inbox import Inbox
 from inference.runner.intake import Intake
 from inference.runner.memory import LoadError, wait_for_room
@@ -32,9 +32,11 @@ logger = logging.getLogger("inference.runner")
 GIL_SWITCH_SECONDS = 0.0005
 
 
-def start(launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals) -> "Engine":
-    cpu.load_fast_blas()
+def start(
+    launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
+) -> tuple["Engine", OpenBlas | None]:
     checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
+    blas = OpenBlas.load(checkpoint.weights_bytes(widened=True))
 
     from inference.runner.prompts import Prompter
 
@@ -52,7 +54,7 @@ def start(launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals
     engine = Engine(model, launch.settings, inbox, vitals, channel.send)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
-    return engine
+    return engine, blas
 
 
 def one_line(error: Exception) -> str:
@@ -74,13 +76,15 @@ def main() -> None:
     threading.Thread(target=vitals.beat, name="pulse", daemon=True).start()
     threading.Thread(target=intake.listen, args=[channel], name="orders", daemon=True).start()
     try:
-        engine = start(launch, channel, inbox, intake, vitals)
+        engine, blas = start(launch, channel, inbox, intake, vitals)
     except Exception as error:
         logger.debug("Cannot load %s", launch.model.name, exc_info=True)
         vitals.update(state="failed", error=one_line(error))
         os._exit(1)
     try:
         while True:
+            if blas:
+                blas.tune()
             engine.turn()
     except Exception as error:
         die(error)

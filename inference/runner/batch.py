@@ -8,14 +8,15 @@ taken from our sampler, because the generator's own responses come a step late.
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import mlx.core as mx
 from mlx_lm.generate import BatchGenerator
 
 from inference.runner import kv, sampling
+from inference.runner.batch_cache import BatchCache
 from inference.runner.model import Model
-from inference.runner.sequence import Scores, Sequence
+from inference.runner.sequence import Computed, Scores, Sequence
 
 EVALUATE_STATE_EVERY = 256
 
@@ -35,22 +36,6 @@ class Draw:
     rows: list[Row]
     tokens: mx.array
     scores: dict[int, tuple[mx.array, mx.array]]  # By uid, for the rows that want log probabilities.
-
-
-class Unbatched:
-    """Passes a cache that cannot merge through the generator, as a batch of one."""
-
-    def __init__(self, cache: kv.Cache) -> None:
-        self.cache = cache
-
-    def merge(self, _: list["Unbatched"]) -> "Unbatched":
-        return self
-
-    def extract(self, _: int) -> "Unbatched":
-        return self
-
-    def filter(self, _: list[int]) -> None:
-        """There is one row, and the generator drops the whole cache to remove it."""
 
 
 class Batch:
@@ -75,13 +60,12 @@ class Batch:
         """The cache holds all of the sequence's tokens but the last."""
         self._generator = self._generator or self._new_generator()
         *cached, last = sequence.tokens()
-        cache = cache if self._model.can_batch else [Unbatched(cache)]
-        (uid,) = self._generator.insert([[last]], caches=[cache], all_tokens=[cached])
+        (uid,) = self._generator.insert([[last]], caches=[[BatchCache(cache)]], all_tokens=[cached])
         self._rows[sequence] = Row(sequence, uid, len(sequence.generated))
         self._joining.append(self._rows[sequence])
 
-    def remove(self, sequences: list[Sequence]) -> list[tuple[Sequence, list[int], kv.Cache]]:
-        """Returns each one's cache, not yet evaluated, with the tokens that it holds."""
+    def remove(self, sequences: list[Sequence]) -> list[Computed]:
+        """Removes those that are here. Their caches cost nothing unless they are evaluated."""
         rows = [self._rows.pop(sequence) for sequence in sequences if sequence in self._rows]
         if not rows or not self._generator:
             return []
@@ -94,7 +78,11 @@ class Batch:
             # A generator that only ever sees one-token replies piles up their last inputs.
             self._generator = None
             self._draws.clear()
-        return [(row.sequence, caches[row.uid][1], self._unwrap(caches[row.uid][0])) for row in rows]
+        extracted = (caches[row.uid] for row in rows)
+        return [
+            Computed(row.sequence, tokens, cache.layers)
+            for row, ([cache], tokens) in zip(rows, extracted, strict=True)
+        ]
 
     def step(self, *, may_run_ahead: bool) -> Iterator[tuple[Sequence, int, Scores | None]]:
         """Starts a decode step and yields tokens, in order.
@@ -117,7 +105,7 @@ class Batch:
                     yield row.sequence, token, scores and _listed(*scores)
 
     def _can_run_ahead(self) -> bool:
-        return not any(
+        return self._model.can_run_ahead and not any(
             row.sequence.sampler.needs_history or row.sequence.length + 2 >= row.sequence.max_length
             for row in self._running
         )
@@ -133,12 +121,12 @@ class Batch:
             stream=mx.default_stream(mx.default_device()),
         )
 
-    def _forward(self, inputs: mx.array, cache: list[Any]) -> mx.array:
-        cache = self._unwrap(cache)
+    def _forward(self, inputs: mx.array, cache: list[BatchCache]) -> mx.array:
+        layers = cache[0].layers
         self._passes += 1
         if self._passes % EVALUATE_STATE_EVERY == 0:
-            kv.evaluate(cache)  # Counters that no logit depends on would grow a lazy graph for ever.
-        logits: mx.array = self._model.network(inputs, cache=cache)
+            kv.evaluate(layers)  # Counters that no logit depends on would grow a lazy graph for ever.
+        logits: mx.array = self._model.network(inputs, cache=layers)
         self._logits = logits
         # The generator would normalise them, in 16 bits, for the sampler. Ours needs them as they are.
         return mx.zeros((len(inputs), 1, 1))
@@ -158,9 +146,6 @@ class Batch:
             mx.async_eval(scores)
         self._draws.append(Draw(rows, tokens, scores))
         return tokens
-
-    def _unwrap(self, cache: list[Any]) -> kv.Cache:
-        return cache if self._model.can_batch else cast(Unbatched, cache[0]).cache
 
 
 def _listed(ids: mx.array, logprobs: mx.array) -> Scores:

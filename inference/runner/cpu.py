@@ -4,17 +4,55 @@ import contextlib
 import ctypes
 import importlib.util
 import sys
+import time
 from pathlib import Path
+from typing import NamedTuple, Self
+
+import psutil
+
+# A smaller model's products take less time than handing them to another thread.
+THREADED_FROM_BYTES = 32 * 2**20
+TUNE_SECONDS = 0.5
+NEARLY_FREE = 0.3  # A core still counts as free if others use this share of it.
 
 
-def load_fast_blas() -> None:
-    """Must run before MLX is imported: the dynamic linker then binds MLX to these symbols."""
-    if sys.platform != "linux":
-        return
-    for library in ["libopenblas.so.0", *_bundled_libraries()]:
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
-            return
+class Clocks(NamedTuple):
+    wall: float
+    ours_or_idle: float  # Summed over the cores that this process may use.
+
+    @classmethod
+    def read(cls) -> Self:
+        allowed = psutil.Process().cpu_affinity()
+        cores = [each for index, each in enumerate(psutil.cpu_times(percpu=True)) if index in allowed]
+        return cls(time.monotonic(), time.process_time() + sum(each.idle + each.iowait for each in cores))
+
+
+class OpenBlas:
+    """Its threads spin while they wait for each other, so one too many is far worse than one too few."""
+
+    def __init__(self, library: ctypes.CDLL, weights_bytes: int) -> None:
+        self._library = library
+        self._most_threads = library.openblas_get_num_threads() if weights_bytes >= THREADED_FROM_BYTES else 1
+        self._clocks = Clocks.read()
+        library.openblas_set_num_threads(1)
+
+    @classmethod
+    def load(cls, weights_bytes: int) -> Self | None:
+        """Must run before MLX is imported: the dynamic linker then binds MLX to these symbols."""
+        for name in ["libopenblas.so.0", *_bundled_libraries()] if sys.platform == "linux" else ():
+            with contextlib.suppress(OSError):
+                return cls(ctypes.CDLL(name, mode=ctypes.RTLD_GLOBAL), weights_bytes)
+        return None
+
+    def tune(self) -> None:
+        """Takes a thread for each core that other processes have lately left free. Call between steps."""
+        if self._most_threads > 1 and time.monotonic() - self._clocks.wall > TUNE_SECONDS:
+            before, self._clocks = self._clocks, Clocks.read()
+            self._library.openblas_set_num_threads(min(free_cores(before, self._clocks), self._most_threads))
+
+
+def free_cores(before: Clocks, after: Clocks) -> int:
+    return max(int((after.ours_or_idle - before.ours_or_idle) / (after.wall - before.wall) + NEARLY_FREE), 1)
 
 
 def _bundled_libraries() -> list[str]:

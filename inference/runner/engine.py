@@ -99,7 +99,7 @@ class Engine:
                 self._abort(ticket, failure(ticket, error))
                 continue
             if reading.is_complete:
-                self._prefill.remove(reading.sequence)
+                self._prefill.remove([reading.sequence])
                 self._batch.add(reading.sequence, reading.cache)
 
     def _begin(self, reading: Reading) -> None:
@@ -146,16 +146,13 @@ class Engine:
         self._release(self._jobs.pop(ticket), keep=False)
 
     def _release(self, sequences: list[Sequence], *, keep: bool = True) -> None:
-        for sequence in sequences:
-            self._scheduler.remove(sequence)
+        self._scheduler.remove(sequences)
+        self._prefixes.fit(self._scheduler.spare_bytes)
         self._unload(sequences, keep=keep)
 
     def _unload(self, sequences: list[Sequence], *, keep: bool = True) -> None:
         """Takes sequences off the device, and offers what they had computed to the prefix cache."""
-        computed = self._batch.remove(sequences)
-        for sequence in sequences:
-            if reading := self._prefill.remove(sequence):
-                computed.append((sequence, reading.tokens[: reading.done], reading.cache))
+        computed = self._batch.remove(sequences) + self._prefill.remove(sequences)
         for sequence, tokens, cache in computed if keep else ():
             self._prefixes.keep(sequence.request.job.cache_scope, tokens, cache)
 

@@ -1,4 +1,8 @@
-"""The queue: whoever has been served the fewest tokens goes next."""
+"""The queue: whoever has been served the fewest tokens goes next.
+
+Tokens count only while somebody waits. An owner who starts to wait is raised to the level of whoever went
+last, so idle time earns no credit. An owner who leaves keeps any lead, so asking one at a time earns none.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -9,7 +13,7 @@ from inference.runner.sequence import Sequence
 @dataclass(slots=True)
 class Account:
     served: int = 0
-    sequences: int = 0  # Waiting or running. The account is closed at zero.
+    sequences: int = 0  # Waiting or running.
     waiting: deque[Sequence] = field(default_factory=deque)
 
 
@@ -20,12 +24,12 @@ class FairQueue:
         self._level = 0  # What the owner who went last had been served by then.
 
     def add(self, sequence: Sequence) -> None:
+        if not self._backlog:
+            self._start_afresh()
         account = self._accounts.setdefault(sequence.owner, Account())
         account.sequences += 1
         if not account.waiting:
-            # Time spent asking for nothing earns no credit.
-            level = min((other.served for other in self._backlog.values()), default=self._level)
-            account.served = max(account.served, level - 1)
+            account.served = max(account.served, self._level)
         account.waiting.append(sequence)
         self._backlog[sequence.owner] = account
 
@@ -41,22 +45,25 @@ class FairQueue:
     def take(self, sequence: Sequence) -> None:
         """Charges for the prompt at once, so that one owner cannot take every slot that is free."""
         self._leave_queue(sequence)
-        self._level = self.served(sequence.owner)
+        self._level = max(self._level, self.served(sequence.owner))
         self.charge(sequence.owner, sequence.length)
 
     def remove(self, sequence: Sequence, *, waiting: bool) -> None:
         if waiting:
             self._leave_queue(sequence)
-        account = self._accounts[sequence.owner]
-        account.sequences -= 1
-        if not account.sequences:
-            del self._accounts[sequence.owner]
+        self._accounts[sequence.owner].sequences -= 1
 
     def charge(self, owner: str, tokens: int) -> None:
         self._accounts[owner].served += tokens
 
     def served(self, owner: str) -> int:
         return self._accounts[owner].served
+
+    def _start_afresh(self) -> None:
+        self._accounts = {owner: account for owner, account in self._accounts.items() if account.sequences}
+        self._level = 0
+        for account in self._accounts.values():
+            account.served = 0
 
     def _leave_queue(self, sequence: Sequence) -> None:
         waiting = self._accounts[sequence.owner].waiting

@@ -1,7 +1,7 @@
 """Reads the host's orders, and checks each job before it queues: off the MLX thread, and without weights."""
 
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from inference.events import Accepted, Done, Event, Failed, Lost
@@ -11,6 +11,7 @@ from inference.problems import JobError, Problem
 from inference.runner.channel import Channel, Send
 from inference.runner.checkpoint import Checkpoint
 from inference.runner.inbox import Inbox
+from inference.runner.lane import Lane
 from inference.runner.request import Request
 
 if TYPE_CHECKING:
@@ -34,21 +35,20 @@ class Intake:
         self._inbox = inbox
         self._send = send
         self._opened: Future[tuple[Checkpoint, Prompter]] = Future()
-        # Two lanes, so that no number of huge prompts holds up a small one.
-        self._small_jobs = ThreadPoolExecutor(4, "small-jobs")
-        self._large_jobs = ThreadPoolExecutor(2, "large-jobs")
 
     def open(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
         self._opened.set_result((checkpoint, prompter))
 
     def listen(self, channel: Channel) -> None:
+        # Two lanes, so that no number of huge prompts holds up a small one.
+        small_jobs, large_jobs = Lane(4, self.check), Lane(2, self.check)
         while True:
             order, size = channel.receive()
             match order:
                 case Job():
                     self._inbox.hold(order)
-                    lane = self._large_jobs if size > LARGE_JOB_BYTES else self._small_jobs
-                    lane.submit(self.check, order.ticket)
+                    lane = large_jobs if size > LARGE_JOB_BYTES else small_jobs
+                    lane.submit(order.owner, order.ticket)
                 case Cancel():
                     self._inbox.cancel(order.ticket)
                 case Allowance():

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import mlx.core as mx
-from mlx.utils import tree_flatten
-from mlx_lm.models.cache import ArraysCache, CacheList, KVCache
+from mlx.utils import tree_flatten, tree_map
+from mlx_lm.models.cache import CacheList, KVCache
 
 from inference.runner.memory import Footprint
 
@@ -19,7 +19,12 @@ def evaluate(cache: Cache) -> None:
 
 
 def size(cache: Cache) -> int:
-    return sum(array.nbytes for _, array in tree_flatten(_states(cache)) if isinstance(array, mx.array))
+    return array_bytes([layer.state for layer in _layers(cache)])
+
+
+def array_bytes(tree: Any) -> int:
+    leaves = dict(tree_flatten(tree, destination={})).values()
+    return sum(leaf.nbytes for leaf in leaves if isinstance(leaf, mx.array))
 
 
 def can_batch(cache: Cache) -> bool:
@@ -39,9 +44,7 @@ def snapshot(cache: Cache) -> Cache:
     """A copy for keeping. It shares memory with the original until either is written to."""
     kept = copy.deepcopy(cache)
     for layer in _layers(kept):
-        if isinstance(layer, ArraysCache):
-            # These are views, which would keep a whole batch's state alive.
-            layer.cache = [None if array is None else mx.contiguous(array) for array in layer.cache]
+        vars(layer).update(tree_map(_compact, vars(layer)))
     evaluate(kept)
     return kept
 
@@ -70,8 +73,9 @@ def footprint(cache: Cache) -> Footprint:
     return Footprint(fixed_bytes, dict(token_bytes))
 
 
-def _states(cache: Cache) -> list[Any]:
-    return [layer.state for layer in _layers(cache)]
+def _compact(value: Any) -> Any:
+    """A view would keep all that it was cut from alive, which may be a whole batch's state."""
+    return mx.contiguous(value) if isinstance(value, mx.array) else value
 
 
 def _layers(cache: Cache) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, Self
 
 import mlx.core as mx
-from mlx.utils import tree_flatten
 from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import load_adapters, load_model, maybe_set_recommended_wired_limit
 
@@ -20,21 +19,31 @@ class WeightsPlan(NamedTuple):
 
 def plan_weights(checkpoint: Checkpoint, budget: int) -> WeightsPlan:
     """A CPU's BLAS serves float32 alone, so weights are widened there if half of the budget holds them."""
-    on_cpu = mx.default_device() == mx.Device(mx.cpu)
-    widened = on_cpu and checkpoint.weights_bytes(widened=True) <= budget // 2
+    widened = _on_cpu() and checkpoint.weights_bytes(widened=True) <= budget // 2
     return WeightsPlan(checkpoint.weights_bytes(widened=widened), widened)
+
+
+def _on_cpu() -> bool:
+    return mx.default_device() == mx.Device(mx.cpu)
+
+
+def _column_major(weight: mx.array) -> mx.array:
+    """The same matrix, laid out as OpenBLAS reads it fastest."""
+    return mx.contiguous(weight.T).T if weight.ndim == 2 and weight.dtype == mx.float32 else weight
 
 
 class Model:
     def __init__(self, network: Any) -> None:
         self.network = network
-        self.weights_bytes: int = sum(array.nbytes for _, array in tree_flatten(network.parameters()))
-        # This also shows, before any request does, whether the model runs at all.
+        self.weights_bytes = kv.array_bytes(network.parameters())
+        # A trial run, which also compiles kernels before any request has to wait for them.
         cache = self.new_cache()
-        logits = network(mx.array([[0, 0]]), cache=cache)
+        self.read([0, 0], cache)
+        logits = network(mx.array([[0]]), cache=cache)
         mx.eval(logits)
         self.width: int = logits.shape[-1]
         self.footprint = kv.footprint(cache)
+        self.can_run_ahead = not _on_cpu()  # There, starting a step takes as long as finishing it.
         self.can_batch = kv.can_batch(cache)
         self.can_always_trim = kv.can_always_trim(cache)
 
@@ -50,6 +59,7 @@ class Model:
             network.eval()  # The adapter's dropout starts in training mode.
         if plan.widened:
             network.set_dtype(mx.float32)
+            network.apply(_column_major)
         mx.eval(network.parameters())
         mx.clear_cache()
         return cls(network)

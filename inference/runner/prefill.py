@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from inference.runner import kv
 from inference.runner.model import Model
 from inference.runner.prefix_cache import PrefixCache
-from inference.runner.sequence import Sequence
+from inference.runner.sequence import Computed, Sequence
 
-MIN_CHUNK = 16
+MIN_CHUNK = 32
 # The most seconds and tokens to read between two decode steps, and when nothing is decoding.
 SHARED_CHUNK = (0.5, 256)
 SOLE_CHUNK = (1.0, 2048)
@@ -36,6 +36,7 @@ class Prefill:
         self._model = model
         self._prefixes = prefixes
         self._owners: dict[str, list[Reading]] = {}  # In the order of their turns.
+        self._last_owner: str | None = None
         self._tokens_read = 0
         self._tokens_per_second = 64.0  # Cautious, until measured.
 
@@ -44,18 +45,18 @@ class Prefill:
 
     def add(self, sequence: Sequence) -> None:
         reading = Reading(sequence, self._tokens_read + sequence.length, sequence.tokens()[:-1])
-        if sequence.owner not in self._owners:
-            self._owners = {sequence.owner: [], **self._owners}
-        self._owners[sequence.owner].append(reading)
+        self._owners.setdefault(sequence.owner, []).append(reading)
 
-    def remove(self, sequence: Sequence) -> Reading | None:
-        readings = self._owners.get(sequence.owner, [])
-        reading = next((each for each in readings if each.sequence is sequence), None)
-        if reading:
-            readings.remove(reading)
-            if not readings:
-                del self._owners[sequence.owner]
-        return reading
+    def remove(self, sequences: list[Sequence]) -> list[Computed]:
+        """Removes those that are here."""
+        computed = []
+        for owner in self._owners.keys() & {sequence.owner for sequence in sequences}:
+            for reading in [each for each in self._owners[owner] if each.sequence in sequences]:
+                self._owners[owner].remove(reading)
+                computed.append(Computed(reading.sequence, reading.tokens[: reading.done], reading.cache))
+            if not self._owners[owner]:
+                del self._owners[owner]
+        return computed
 
     def budget(self, *, shared: bool) -> int:
         """How many tokens to read before the loop does anything else."""
@@ -63,9 +64,10 @@ class Prefill:
         return max(min(int(seconds * self._tokens_per_second), most), MIN_CHUNK)
 
     def next(self) -> Reading:
-        """Owners take turns."""
-        owner = next(iter(self._owners))
-        self._owners[owner] = self._owners.pop(owner)
+        """Owners take turns. Whoever had the last one goes behind all who have come since."""
+        if self._last_owner in self._owners:
+            self._owners[self._last_owner] = self._owners.pop(self._last_owner)
+        owner = self._last_owner = next(iter(self._owners))
         return min(self._owners[owner], key=lambda reading: reading.due)
 
     def begin(self, reading: Reading) -> None:

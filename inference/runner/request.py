@@ -42,7 +42,8 @@ class Request:
 def _knobs(sampling: Sampling, defaults: dict[str, float]) -> Knobs:
     def setting(name: str) -> float:
         asked: float | None = getattr(sampling, name)
-        return defaults.get(name, Knobs._field_defaults[name]) if asked is None else asked
+        neutral: float = Knobs._field_defaults[name]
+        return defaults.get(name, neutral) if asked is None else asked
 
     temperature = setting("temperature")
     repetition_penalty = setting("repetition_penalty") or 1.0

@@ -48,9 +48,11 @@ class Scheduler:
             raise JobError.context_overflow(sequence.length, longest, why)
         sequence.max_length = longest
 
-    def remove(self, sequence: Sequence) -> None:
-        self.queue.remove(sequence, waiting=sequence not in self.running)
-        self.running.pop(sequence, None)
+    def remove(self, sequences: list[Sequence]) -> None:
+        for sequence in sequences:
+            self.queue.remove(sequence, waiting=sequence not in self.running)
+            self.running.pop(sequence, None)
+        self.kv_bytes = min(self.kv_bytes, self._cost(self.running))
 
     def plan(self) -> tuple[list[Sequence], list[Sequence]]:
         """The sequences that must stop for now, and those that may start."""

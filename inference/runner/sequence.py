@@ -1,11 +1,22 @@
 """One choice of one request, on its way from the queue to its last token."""
 
+from typing import NamedTuple
+
 from inference.events import Logprob, Step
+from inference.runner.kv import Cache
 from inference.runner.request import Request
 from inference.runner.sampling import Sampler
 from inference.runner.transcript import Transcript
 
 Scores = list[tuple[int, float]]  # Token ids with log probabilities: the chosen one, then the likeliest.
+
+
+class Computed(NamedTuple):
+    """What a sequence leaves behind: a cache, and the tokens that it holds."""
+
+    sequence: "Sequence"
+    tokens: list[int]
+    cache: Cache
 
 
 class Sequence:

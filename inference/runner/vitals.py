@@ -53,7 +53,7 @@ class Vitals:
 
     def download_bar(self) -> type[tqdm]:
         """A progress bar for the hub's client that draws nothing and reports here."""
-        update = self.update
+        report = self._report_download
 
         class Bar(tqdm):
             def __init__(self, *args: Any, **options: Any) -> None:
@@ -62,10 +62,14 @@ class Vitals:
 
             def display(self, *_: Any, **__: Any) -> None:
                 if self.unit == "B":
-                    done, total = int(self.n), int(self.total or 0)
-                    update(state="downloading", downloaded_bytes=done, download_bytes=total)
+                    report(int(self.n), int(self.total or 0))
 
         return Bar
+
+    def _report_download(self, done: int, total: int) -> None:
+        with self._lock:
+            if self._status.state in ("starting", "downloading"):  # A bar draws once more when collected.
+                self.update(state="downloading", downloaded_bytes=done, download_bytes=total)
 
     def _pulse(self) -> None:
         with self._lock:

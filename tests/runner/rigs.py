@@ -1,0 +1,230 @@
+"""Two ways to drive a runner: turn by turn in this process, or as the child process that a host starts."""
+
+import datetime
+import functools
+import itertools
+import socket
+import subprocess
+import sys
+from collections import defaultdict
+
+import msgspec
+import pytest
+
+from inference import events
+from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
+from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
+from inference.runner.checkpoint import Checkpoint
+from inference.runner.engine import Engine
+from inference.runner.inbox import Inbox
+from inference.runner.intake import Intake
+from inference.runner.model import Model, plan_weights
+from inference.runner.prompts import Prompter
+from inference.runner.vitals import Vitals
+from inference.settings import HostSettings
+
+PLENTY = 8 * 2**30
+_ids = itertools.count()
+
+
+def say(text, **options):
+    return Chat((Message("user", text),), **options)
+
+
+def raw(length, start=0):
+    """A prompt of exactly this many tokens. Those with different starts share no prefix."""
+    return RawPrompt(tuple((start + 7 * index) % 200 + 1 for index in range(length)))
+
+
+def resumed(job, *replies):
+    """The next attempt at a job, given the steps that its client has of each choice."""
+    delivered = tuple(
+        Progress(tuple(step.token for step in steps), finished=bool(steps and steps[-1].finish))
+        for steps in replies
+    )
+    return msgspec.structs.replace(job, attempt=job.attempt + 1, delivered=delivered)
+
+
+class Reply:
+    """The events of one attempt so far."""
+
+    def __init__(self):
+        self.job = None
+        self.events = []
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def parts(self, kind):
+        return [part for step in self.steps for part in step.parts if isinstance(part, kind)]
+
+    def choice(self, index):
+        return [step for step in self.steps if step.choice == index]
+
+    @property
+    def ended(self):
+        return bool(self.events) and isinstance(self.events[-1], events.LAST_EVENTS)
+
+    @property
+    def steps(self):
+        return self.of(events.Step)
+
+    @property
+    def tokens(self):
+        return [step.token for step in self.steps]
+
+    @property
+    def text(self):
+        return "".join(part.text for part in self.parts(events.Content))
+
+    @property
+    def cached_tokens(self):
+        return self.of(events.Started)[0].cached_tokens
+
+    @property
+    def problem(self):
+        return self.events[-1].problem
+
+
+class Driver:
+    def __init__(self, folder, spec):
+        self.spec = ModelSpec("model", str(folder), **spec)
+        self.replies = defaultdict(Reply)
+        self.reports = []
+        self.pulses = []
+
+    def job(self, prompt, *, owner="ann", sampling=None, **fields):
+        return Job(
+            id=f"job-{next(_ids)}",
+            owner=owner,
+            cache_scope=owner,
+            model=self.spec,
+            input=say(prompt) if isinstance(prompt, str) else prompt,
+            sampling=Sampling(**{"seed": 1, "temperature": 0.0} | (sampling or {})),
+            date=datetime.date(2026, 1, 1),
+            **fields,
+        )
+
+    def submit(self, prompt, **fields):
+        job = prompt if isinstance(prompt, Job) else self.job(prompt, **fields)
+        reply = self.replies[job.ticket] = Reply()
+        reply.job = job
+        self._hand_over(job)
+        return reply
+
+    def run(self, prompt, **fields):
+        return self.finish(self.submit(prompt, **fields))[0]
+
+    def finish(self, *replies):
+        self.until(lambda: all(reply.ended for reply in replies))
+        return replies
+
+    def until(self, condition):
+        while not condition():
+            self.advance()
+
+    def _record(self, report):
+        if report.pulse:
+            self.pulses.append(report.pulse)
+        else:
+            self.reports.append(report)
+        for event in report.events:
+            reply = self.replies[event.ticket]
+            assert not reply.ended, f"{event} follows {reply.events[-1]}"
+            reply.events.append(event)
+
+
+@functools.cache
+def _load(spec):
+    checkpoint = Checkpoint.fetch(spec)
+    model = Model.load(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY)
+    model.can_run_ahead = True  # As on a GPU. A Process covers the CPU's own way.
+    return checkpoint, Prompter(checkpoint.folder, spec), model
+
+
+class Rig(Driver):
+    """The real parts without their threads, so that a test decides what happens between two turns."""
+
+    def __init__(self, folder, spec=None, **settings):
+        super().__init__(folder, spec or {})
+        self.checkpoint, self.prompter, self.model = _load(self.spec)
+        self.inbox = Inbox()
+        self.intake = Intake(self.inbox, self._record)
+        self.intake.open(self.checkpoint, self.prompter)
+        self.vitals = Vitals("model", self.inbox, self._record)
+        self.engine = Engine(self.model, HostSettings(**settings), self.inbox, self.vitals, self._record)
+        self.allow(PLENTY)
+
+    @property
+    def endless(self):
+        """Sampling settings under which a random model never ends its reply."""
+        return {"logit_bias": dict.fromkeys(self.prompter.eos_ids, -100.0)}
+
+    @property
+    def is_stuck(self):
+        return self.engine.is_idle and not self.inbox.has_news
+
+    def allow(self, room, ceiling=PLENTY):
+        """Both are counted on top of the weights."""
+        self.inbox.allow(Allowance(self.model.weights_bytes + room, self.model.weights_bytes + ceiling))
+
+    def advance(self):
+        assert not self.is_stuck, "the engine would wait for ever"
+        self.engine.turn()
+
+    def settle(self):
+        self.until(lambda: self.is_stuck)
+
+    def _hand_over(self, job):
+        self.inbox.hold(job)
+        self.intake.check(job.ticket)
+
+
+class Process(Driver):
+    def __init__(self, folder, spec=None, budget=PLENTY, **settings):
+        super().__init__(folder, spec or {})
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-m", "inference.runner", str(theirs.fileno())]
+            self.child = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+        self._reader = self.socket.makefile("rb")
+        self.send(Launch(self.spec, HostSettings(**settings), budget))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.hang_up()
+        self.child.kill()
+        self.child.wait()
+
+    def hang_up(self):
+        self._reader.close()
+        self.socket.close()
+
+    def send(self, order):
+        self.socket.sendall(frame(order))
+
+    def reach(self, state):
+        self.until(lambda: self.pulses and self.pulses[-1].status.state == state)
+        return self.pulses[-1]
+
+    def load(self):
+        self.send(Allowance(PLENTY, PLENTY))
+        self.reach("ready")
+        return self
+
+    def advance(self):
+        header = self._reader.read(LENGTH.size)
+        assert header, f"the runner has gone; its last pulse was {self.pulses[-1:]}"
+        self._record(decode_report(self._reader.read(*LENGTH.unpack(header))))
+
+    def _hand_over(self, job):
+        self.send(job)
+
+
+def assert_same_output(reply, expected):
+    """Log probabilities too, which show a wrong cache long before the tokens do."""
+    assert reply.tokens == expected.tokens
+    logprobs = [[step.logprob.logprob for step in each.steps] for each in (reply, expected)]
+    assert logprobs[0] == pytest.approx(logprobs[1], abs=2e-4)

@@ -1,0 +1,157 @@
+"""Many jobs at once."""
+
+import random
+
+import mlx.core as mx
+import pytest
+
+from inference.events import Done, Failed, Started
+from inference.problems import JobError
+from inference.runner.prefill import SHARED_CHUNK
+from inference.runner.sampling import Sampler
+from inference.runner.transcript import Transcript
+from tests.runner.rigs import Rig, assert_same_output, raw
+from tests.support import tiny
+
+
+def test_a_reply_does_not_depend_on_who_joins_and_leaves(any_architecture):
+    rig, chance = Rig(any_architecture, batch_size=4), random.Random(0)
+    jobs = [
+        rig.job(
+            raw(chance.choice([1, 2, 9, 23, 24, 25, 70]), start=index % 3),
+            max_tokens=chance.choice([1, 2, 8, 30]),
+            sampling={"temperature": chance.choice([0.0, 1.0]), "seed": index},
+            top_logprobs=0,
+        )
+        for index in range(10)
+    ]
+    replies = []
+    for job in jobs:
+        replies.append(rig.submit(job))
+        for _ in range(chance.randrange(6)):
+            if not rig.is_stuck:
+                rig.advance()
+    rig.finish(*replies)
+    alone = Rig(any_architecture, prefix_cache_gb=0)
+    for reply in replies:
+        assert_same_output(reply, alone.run(reply.job))
+
+
+def test_one_report_carries_a_step_of_the_whole_batch(rig):
+    rig.finish(*[rig.submit(raw(3, start), max_tokens=6, sampling=rig.endless) for start in range(5)])
+    assert max(len({event.ticket for event in report.events}) for report in rig.reports) == 5
+
+
+def test_the_first_token_is_sent_in_the_turn_that_takes_the_job(rig):
+    reply = rig.submit(raw(10), sampling=rig.endless)
+    rig.advance()
+    assert len(reply.steps) == 1
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("attention", 2), ("unbatchable", 1)])
+def test_no_more_run_than_the_batch_size_and_the_cache_allow(checkpoints, kind, expected):
+    rig = Rig(tiny.build(checkpoints, kind), batch_size=2)
+    replies = [rig.submit(raw(3), sampling=rig.endless) for _ in range(10)]
+    for _ in range(5):
+        rig.advance()
+    assert sum(bool(reply.steps) for reply in replies) == expected
+    assert (rig.vitals.load.running, rig.vitals.load.waiting) == (expected, 10 - expected)
+
+
+def test_choices_differ_and_may_outnumber_the_batch(rig):
+    rig = Rig(rig.checkpoint.folder, batch_size=2)
+    reply = rig.run(raw(9), choices=3, max_tokens=8, sampling=rig.endless | {"temperature": 1.0})
+    assert len({tuple(step.token for step in reply.choice(index)) for index in range(3)}) == 3
+    assert (len(reply.steps), len(reply.of(Started)), len(reply.of(Done))) == (24, 1, 1)
+
+
+def test_running_replies_keep_moving_while_a_long_prompt_is_read(rig):
+    running = rig.submit(raw(5), sampling=rig.endless)
+    rig.until(lambda: running.steps)
+    long = rig.submit(raw(2000, start=1), owner="bob", max_tokens=1)
+    rig.finish(long)
+    assert len(running.steps) >= 2000 // SHARED_CHUNK[1]
+
+
+@pytest.mark.parametrize("owner", ["ann", "bob"])
+def test_a_short_prompt_overtakes_long_ones(rig, owner):
+    long = [rig.submit(raw(3000, start), max_tokens=1) for start in range(2)]
+    rig.advance()
+    rig.run(raw(10, start=5), owner=owner, max_tokens=1)
+    assert not any(reply.steps for reply in long)
+
+
+@pytest.mark.parametrize("stage", ["unchecked", "accepted", "queued", "reading", "decoding"])
+def test_a_cancelled_job_falls_silent_and_frees_its_slot(rig, stage):
+    rig = Rig(rig.checkpoint.folder, batch_size=1)
+    if stage == "queued":
+        rig.submit(raw(3), max_tokens=5, sampling=rig.endless)
+    job = rig.job(raw(3000 if stage == "reading" else 5), sampling=rig.endless)
+    reply = rig.replies[job.ticket]
+    rig.inbox.hold(job)
+    if stage != "unchecked":
+        rig.intake.check(job.ticket)
+    for _ in range({"queued": 1, "reading": 1, "decoding": 4}.get(stage, 0)):
+        rig.advance()
+    before = list(reply.events)
+    rig.inbox.cancel(job.ticket)
+    rig.intake.check(job.ticket)
+    assert rig.run(raw(4, start=9), max_tokens=3, sampling=rig.endless).ended
+    rig.settle()
+    assert reply.events == before
+    assert rig.vitals.load[:3] == (0, 0, 0)
+
+
+def test_a_parser_that_raises_fails_its_job_alone(rig, monkeypatch):
+    options = {"max_tokens": 12, "sampling": rig.endless, "top_logprobs": 0}
+    expected = rig.run(raw(9), **options)
+    victim, mate = rig.submit(raw(7, start=1), choices=2, **options), rig.submit(raw(9), **options)
+    add = Transcript.add
+
+    def faulty(self, token, **keywords):
+        if self._job_id == victim.job.id and len(victim.steps) > 4:
+            raise RuntimeError("secret")
+        return add(self, token, **keywords)
+
+    monkeypatch.setattr(Transcript, "add", faulty)
+    rig.finish(victim, mate)
+    assert victim.problem.code == "internal"
+    assert "secret" not in victim.problem.message
+    assert_same_output(mate, expected)
+
+
+def test_a_grammar_that_raises_in_mid_step_fails_its_job_alone(rig, monkeypatch):
+    class Stuck:
+        def allowed(self, width):
+            raise JobError("invalid_request", "No token fits.")
+
+    options = {"max_tokens": 12, "sampling": rig.endless, "top_logprobs": 0}
+    expected = rig.run(raw(9), **options)
+    mate = rig.submit(raw(9), **options)
+    rig.until(lambda: len(mate.steps) > 2)
+    victim = rig.submit(raw(7, start=1), sampling={"presence_penalty": 1.0})
+    create = Sampler.__init__
+
+    def with_stuck_grammar(self, *arguments):
+        create(self, *arguments)
+        self._constraint = Stuck()
+
+    monkeypatch.setattr(Sampler, "__init__", with_stuck_grammar)
+    rig.finish(victim, mate)
+    assert (type(victim.events[-1]), victim.problem.message, victim.steps) == (Failed, "No token fits.", [])
+    assert_same_output(mate, expected)
+
+
+def test_quantized_weights_are_served(checkpoints):
+    plain = Rig(tiny.build(checkpoints, "attention", dtype=mx.bfloat16))
+    quantized = Rig(tiny.build(checkpoints, "attention", dtype=mx.bfloat16, quantized=True))
+    assert len(quantized.run(raw(9), max_tokens=5, sampling=plain.endless).steps) == 5
+    assert quantized.model.weights_bytes < plain.model.weights_bytes / 3
+
+
+def test_an_adapter_changes_the_output_and_the_revision(rig, tmp_path):
+    adapter = tiny.adapter(rig.checkpoint.folder, tmp_path)
+    adapted = Rig(rig.checkpoint.folder, {"adapter": str(adapter)}, prefix_cache_gb=0)
+    first, second, plain = (each.run(raw(9), max_tokens=8) for each in (adapted, adapted, rig))
+    assert first.tokens == second.tokens != plain.tokens
+    assert first.events[0].revision != plain.events[0].revision

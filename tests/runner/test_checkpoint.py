@@ -1,0 +1,49 @@
+"""What is read from a model's files before its weights are."""
+
+import shutil
+
+import pytest
+
+from inference.checkpoints import SourceError
+from inference.jobs import ModelSpec
+from inference.runner.checkpoint import UNSTATED_CONTEXT_LENGTH, Checkpoint
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
+
+
+@pytest.mark.parametrize(
+    ("config", "limit", "expected"),
+    [
+        ({}, None, 4096),
+        ({}, 1000, 1000),
+        ({}, 10**6, 4096),
+        ({"text_config": {"max_position_embeddings": 512}}, None, 512),
+        ({"rope_scaling": YARN}, None, 16384),
+        ({"max_position_embeddings": None}, None, UNSTATED_CONTEXT_LENGTH),
+        ({"max_position_embeddings": None}, 10**6, 10**6),
+    ],
+)
+def test_the_context_length(checkpoints, rig, config, limit, expected):
+    folder = checkpoints.variant("context", rig.checkpoint.folder, **config)
+    assert Checkpoint.fetch(ModelSpec("model", str(folder), context_limit=limit)).context_length == expected
+
+
+def test_a_folder_that_is_no_adapter_is_named(rig, tmp_path):
+    with pytest.raises(SourceError, match=r"has no adapter_config\.json"):
+        Checkpoint.fetch(ModelSpec("model", str(rig.checkpoint.folder), adapter=str(tmp_path)))
+
+
+def test_a_git_lfs_pointer_in_place_of_weights_is_named(rig, tmp_path):
+    folder = shutil.copytree(rig.checkpoint.folder, tmp_path / "clone")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(SourceError, match="is not a safetensors file"):
+        Checkpoint.fetch(ModelSpec("model", str(folder))).weights_bytes(widened=False)
+
+
+def test_a_download_shows_in_pulses_until_it_is_over(rig):
+    bar = rig.vitals.download_bar()(total=1000, initial=300, unit="B")
+    status = rig.pulses[-1].status
+    assert (status.state, status.downloaded_bytes, status.download_bytes) == ("downloading", 300, 1000)
+    rig.vitals.update(state="ready")
+    bar.close()
+    assert rig.pulses[-1].status.state == "ready"

@@ -1,0 +1,113 @@
+"""A conversation's next turn reads only what is new, and says the same as it would have."""
+
+import pytest
+
+from inference.jobs import Chat, Message, RawPrompt, Tool, ToolCall
+from tests.runner.rigs import Rig, assert_same_output, raw
+
+OPTIONS = {"max_tokens": 12, "top_logprobs": 0}
+SYSTEM = Message("system", "You are a careful assistant who answers briefly.")
+QUESTION = Message("user", "What is the weather like in Oslo at this time of the year?")
+
+# Like Qwen3's: the prompt opens a reasoning block, and history keeps none before the latest question.
+DROPS_REASONING = """
+{%- set asked = namespace(at=0) %}
+{%- for m in messages %}{% if m.role == 'user' %}{% set asked.at = loop.index %}{% endif %}{% endfor %}
+{%- for m in messages %}
+{{- '<|im_start|>' + m.role + '\n' }}
+{%- if m.reasoning_content and loop.index > asked.at %}{{ '<think>\n' + m.reasoning_content + '</think>' }}
+{%- endif %}
+{{- m.content + '<|im_end|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\n<think>\n' }}{% endif %}"""
+GENERATION_PROMPT = len("<assistant\n<\n")  # In tokens, at most.
+
+
+def warm_turn(rig, prompt, **spec):
+    """Runs a prompt, and checks the reply against that of a runner without a cache."""
+    reply = rig.run(prompt, sampling=rig.endless, **OPTIONS)
+    cold = Rig(rig.checkpoint.folder, spec, prefix_cache_gb=0).run(reply.job)
+    assert cold.cached_tokens == 0
+    assert_same_output(reply, cold)
+    return reply
+
+
+def test_a_repeated_prompt_reads_only_its_last_token(any_architecture):
+    rig = Rig(any_architecture)
+    assert [warm_turn(rig, raw(60)).cached_tokens for _ in range(3)] == [0, 59, 59]
+
+
+def test_a_reply_that_comes_back_is_not_read_again(any_architecture):
+    rig = Rig(any_architecture)
+    tokens = raw(10).prompt
+    for turn in range(4):
+        reply = warm_turn(rig, RawPrompt(tokens))
+        assert turn == 0 or reply.cached_tokens >= len(tokens) - 6
+        tokens += (*reply.tokens, *raw(5).prompt)
+
+
+def test_the_turn_after_a_tool_call_starts_from_the_last_prompt(any_architecture):
+    rig, tools = Rig(any_architecture), (Tool("weather"),)
+    first = warm_turn(rig, Chat((SYSTEM, QUESTION), tools))
+    call = Message("assistant", tool_calls=(ToolCall("call_1", "weather", '{"city": "Oslo"}'),))
+    second = warm_turn(
+        rig, Chat((SYSTEM, QUESTION, call, Message("tool", "Wet", tool_call_id="call_1")), tools)
+    )
+    assert second.cached_tokens >= first.events[0].prompt_tokens - 1
+
+
+def test_a_template_that_drops_reasoning_keeps_what_came_before(any_architecture):
+    spec = {"chat_template": DROPS_REASONING}
+    rig = Rig(any_architecture, spec)
+    messages, known = (SYSTEM, QUESTION), 0
+    for _ in range(3):
+        reply = warm_turn(rig, Chat(messages), **spec)
+        assert reply.cached_tokens >= known
+        known = reply.events[0].prompt_tokens - GENERATION_PROMPT
+        messages += (Message("assistant", "Wet.", reasoning="It rains there."), Message("user", "And then?"))
+
+
+def test_a_new_conversation_shares_the_system_prompt(any_architecture):
+    rig = Rig(any_architecture)
+    warm_turn(rig, Chat((SYSTEM, QUESTION)))
+    assert warm_turn(rig, Chat((SYSTEM, Message("user", "Hello")))).cached_tokens > 30
+
+
+@pytest.mark.parametrize("shared", [1, 10, 59])
+def test_a_prompt_that_diverges_is_not_misled(any_architecture, shared):
+    rig = Rig(any_architecture)
+    for length in (15, 70):
+        warm_turn(rig, raw(length))
+    assert warm_turn(rig, RawPrompt(raw(shared).prompt + raw(9, start=100).prompt)).cached_tokens <= shared
+
+
+def test_scopes_are_private(rig):
+    counts = [rig.run(raw(60), owner=owner, max_tokens=1).cached_tokens for owner in ("ann", "bob", "ann")]
+    assert counts == [0, 0, 59]
+
+
+def test_the_least_recently_used_entries_go_at_the_bound(rig):
+    rig.run(raw(200), max_tokens=1)
+    rig.settle()
+    bound = 2.5 * rig.vitals.load.cache_bytes
+    rig = Rig(rig.checkpoint.folder, prefix_cache_gb=bound / 2**30)
+    hits = []
+    for start in (0, 1, 0, 2, 0, 1):
+        hits.append(rig.run(raw(200, start), max_tokens=1).cached_tokens > 0)
+        rig.settle()
+        assert 0 < rig.vitals.load.cache_bytes <= bound
+    assert hits == [False, False, True, False, True, False]
+
+
+def test_a_cancelled_prompt_is_not_read_twice(rig):
+    first = rig.submit(raw(3000))
+    rig.advance()
+    rig.inbox.cancel(first.job.ticket)
+    assert 0 < rig.run(raw(3000), max_tokens=1).cached_tokens < 2999
+
+
+def test_choices_read_their_prompt_once(rig, monkeypatch):
+    chunks, read = [], rig.model.read
+    monkeypatch.setattr(rig.model, "read", lambda tokens, cache: (chunks.append(tokens), read(tokens, cache)))
+    rig.run(raw(300), choices=4, max_tokens=2)
+    assert sum(map(len, chunks)) == 299

@@ -1,0 +1,95 @@
+"""Tiny checkpoints with random weights, one for each kind of cache."""
+
+import importlib
+import json
+
+import mlx.core as mx
+from mlx.utils import tree_flatten
+from mlx_lm.tuner.utils import linear_to_lora_layers
+from mlx_lm.utils import load_model, quantize_model
+
+from tests.conformance import scripted
+
+COMMON = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 16,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 10000.0,
+    "max_position_embeddings": 4096,
+    "tie_word_embeddings": False,
+}
+ARCHITECTURES = {
+    "attention": {"model_type": "llama"},
+    "sliding": {"model_type": "gemma3_text", "sliding_window": 24, "sliding_window_pattern": 2},
+    "hybrid": {
+        "model_type": "qwen3_next",
+        "full_attention_interval": 2,
+        "linear_num_value_heads": 2,
+        "linear_num_key_heads": 1,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 16,
+        "linear_conv_kernel_dim": 4,
+        "num_experts": 0,
+        "num_experts_per_tok": 0,
+        "decoder_sparse_step": 1,
+        "shared_expert_intermediate_size": 32,
+        "mlp_only_layers": [],
+        "moe_intermediate_size": 32,
+        "partial_rotary_factor": 0.5,
+    },
+    "unbatchable": {
+        "model_type": "llama4",
+        "num_hidden_layers": 4,
+        "attention_bias": False,
+        "attention_chunk_size": 32,
+        "interleave_moe_layer_step": 8,
+        "intermediate_size_mlp": 64,
+        "num_experts_per_tok": 1,
+        "num_local_experts": 1,
+        "rope_scaling": None,
+        "use_qk_norm": False,
+    },
+}
+
+
+def build(checkpoints, kind, *, dtype=mx.float32, quantized=False):
+    """A checkpoint with the hermes family's tokenizer and template."""
+    folder = checkpoints.root / f"tiny-{kind}-{dtype.size}-{quantized}"
+    if folder.exists():
+        return folder
+    scripted.build("hermes", [{"id": "none", "output": "The quick brown fox."}], folder)
+    original = json.loads((folder / "config.json").read_text())
+    config = COMMON | ARCHITECTURES[kind] | {key: original[key] for key in ("vocab_size", "eos_token_id")}
+    if config["model_type"] == "llama4":
+        config = {"model_type": "llama4", "text_config": config}
+    module = importlib.import_module(f"mlx_lm.models.{config['model_type']}")
+    mx.random.seed(0)
+    model = module.Model(module.ModelArgs.from_dict(dict(config)))
+    model.set_dtype(dtype)
+    if quantized:
+        model, config = quantize_model(model, config, group_size=32, bits=4)
+    weights = dict(tree_flatten(model.parameters()))
+    mx.save_safetensors(str(folder / "model.safetensors"), weights, {"format": "mlx"})
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def adapter(base, folder):
+    """A LoRA adapter for the checkpoint, strong enough to change what it says."""
+    config = {"num_layers": 2, "lora_parameters": {"rank": 2, "scale": 1.0, "dropout": 0.5}}
+    model, _ = load_model(base)
+    linear_to_lora_layers(model, config["num_layers"], config["lora_parameters"])
+    mx.random.seed(1)
+    weights = {
+        name: mx.random.normal(array.shape) * 0.3
+        for name, array in tree_flatten(model.parameters())
+        if "lora_" in name
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    mx.save_safetensors(str(folder / "adapters.safetensors"), weights)
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder

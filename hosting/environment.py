@@ -66,6 +66,15 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     excerpt_days: Annotated[
         float, Meta(ge=0, description="Days for which a parser failure keeps raw output. 0 stores none.")
     ] = 14
+    response_days: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=36500,
+            description="Days for which the Responses API keeps whole conversations. 0 stores none, and "
+            "deletes those that are stored.",
+        ),
+    ] = 30
     metrics_token: Annotated[
         str, Meta(description="The bearer token that opens `/metrics`. Unset: only signed-in admins may.")
     ] = ""

@@ -12,6 +12,7 @@ from hosting.api.connection import Connection
 from hosting.api.http import ApiConsumer
 from hosting.api.request_body import ClientGone, read_body, too_large
 from hosting.dialects.chat.views import ChatConsumer
+from hosting.dialects.responses.socket import ResponsesConsumer
 from hosting.gateway.service import gateway
 from hosting.operations.health import healthz, readyz
 
@@ -63,6 +64,7 @@ _router = ProtocolTypeRouter(
         ),
         "websocket": _routes(
             (r"^v1/chat/completions/?$", ChatConsumer.as_asgi()),
+            (r"^v1/responses/?$", ResponsesConsumer.as_asgi()),
             (r"", NoSuchSocket.as_asgi()),
         ),
         "lifespan": lifespan,

@@ -1,6 +1,7 @@
 """Django's settings, derived from the environment (hosting/environment.py)."""
 
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import dj_database_url
 import django_stubs_ext
@@ -32,6 +33,7 @@ INSTALLED_APPS = [
     "hosting.accounts",
     "hosting.catalog",
     "hosting.records",
+    "hosting.dialects.responses",
 ]
 # The pages use these. API requests skip them: see hosting/api/http.py.
 MIDDLEWARE = [
@@ -51,6 +53,10 @@ AUTH_USER_MODEL = "accounts.User"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = environment.time_zone
 USE_I18N = False
+try:
+    ZoneInfo(TIME_ZONE)
+except (LookupError, OSError, ValueError):
+    raise SettingError("RUSSET_TIME_ZONE is not a known zone. Use a name such as Europe/Paris.") from None
 
 
 def _database() -> dict[str, Any]:

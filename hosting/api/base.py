@@ -1,6 +1,6 @@
 """What every API view shares: credentials, JSON whatever the headers say, and one shape of error."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from django.core.handlers.asgi import ASGIRequest
@@ -14,9 +14,10 @@ from rest_framework.views import APIView
 
 from hosting.accounts.callers import Caller
 from hosting.api.connection import Connection, Handoff
+from hosting.api.error_shapes import error_body
 from hosting.api.request_body import too_large
 from hosting.dialects.base import Dialect, Json
-from hosting.dialects.bodies import parse_body
+from hosting.dialects.bodies import ShapeT, parse_body, validate
 from hosting.errors import ApiError, as_api_error
 from hosting.gateway.admission import Admitted
 from hosting.gateway.frames import stream_frames, whole_reply
@@ -42,17 +43,21 @@ class ApiView(APIView):
     def caller(self) -> Caller:
         return cast(Caller, self.request.auth)
 
+    @property
+    def scope(self) -> Mapping[str, Any]:
+        return cast(ASGIRequest, self.request._request).scope
+
     def body(self) -> Json:
         """Read as JSON whatever its content type, since curl's default is a form's."""
         if self.request.headers.get("content-encoding", "identity") != "identity":
             raise ApiError(415, "unsupported_encoding", "The body is compressed. Send it as plain JSON.")
-        data = cast(ASGIRequest, self.request._request).scope["body"]
+        data = self.scope["body"]
         if data is None:
             raise too_large()
         return parse_body(data)
 
-    def error_body(self, error: ApiError) -> Json:
-        return {"error": error.as_openai()}
+    def query(self, shape: type[ShapeT]) -> ShapeT:
+        return validate(self.request.query_params.dict(), shape, strict=False)
 
     def check_permissions(self, request: Request) -> None:
         if request.auth and self.caller.subject and not self.takes_browser_tokens:
@@ -65,7 +70,7 @@ class ApiView(APIView):
             )
             exc = ApiError(405, "method_not_allowed", message)
         error = as_api_error(exc)
-        return Response(self.error_body(error), error.status, headers=error.headers)
+        return Response(error_body(self.scope, error), error.status, headers=error.headers)
 
 
 class GenerationView(ApiView):
@@ -73,14 +78,14 @@ class GenerationView(ApiView):
     takes_browser_tokens = True
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
-        return Replying(self, gateway.admit(self.dialect, self.body(), self.caller))
+        return Replying(gateway.admit(self.dialect, self.body(), self.caller))
 
 
 class Replying(Handoff):
     """Generates for as long as the client stays."""
 
-    def __init__(self, view: ApiView, admitted: Admitted) -> None:
-        super().__init__(view.error_body, admitted.headers)
+    def __init__(self, admitted: Admitted) -> None:
+        super().__init__(admitted.headers)
         self.admitted = admitted
 
     async def respond(self, connection: Connection) -> None:
@@ -91,7 +96,7 @@ class Replying(Handoff):
                     await connection.respond_json(await whole_reply(generation))
                     return
                 async for frames in stream_frames(generation):
-                    await connection.stream(b"".join(map(writer.as_sse, frames)))
-                await connection.stream(writer.sse_trailer, last=True)
+                    await connection.stream(frames)
+                await connection.stream([], trailer=writer.sse_trailer)
         finally:
             generation.cancel()

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
@@ -10,7 +10,6 @@ from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from django.http import HttpResponse
 
 from hosting.dialects.base import Json
-from hosting.errors import ApiError
 
 SSE_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -54,13 +53,12 @@ class Connection:
             status, msgspec.json.encode(body), {"content-type": "application/json", **(headers or {})}
         )
 
-    async def stream(self, events: bytes, *, last: bool = False) -> None:
+    async def stream(self, frames: Iterable[Json], *, trailer: bytes | None = None) -> None:
+        """Send server-sent events. A trailer, even an empty one, ends the response."""
         if not self.started:
             await self._start(200, SSE_HEADERS)
-        await self._send({"type": "http.response.body", "body": events, "more_body": not last})
-
-    async def stream_json(self, frame: Json, *, last: bool) -> None:
-        await self.stream(b"data: %b\n\n" % msgspec.json.encode(frame), last=last)
+        body = b"".join(map(_as_event, frames)) + (trailer or b"")
+        await self._send({"type": "http.response.body", "body": body, "more_body": trailer is None})
 
     async def _start(self, status: int, headers: Mapping[str, str]) -> None:
         self.started = True
@@ -70,17 +68,22 @@ class Connection:
         )
 
 
+def _as_event(frame: Json) -> bytes:
+    """An API whose frames have a `type` names its events after it."""
+    data = msgspec.json.encode(frame)
+    if "type" in frame:
+        return b"event: %b\ndata: %b\n\n" % (frame["type"].encode(), data)
+    return b"data: %b\n\n" % data
+
+
 class Handoff(HttpResponse, ABC):
     """Returned by a view whose answer takes time. The view's thread is free before `respond` runs.
 
     Its headers go out with whatever `respond` sends.
     """
 
-    def __init__(
-        self, error_body: Callable[[ApiError], Json], headers: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(headers=dict(headers or {}))
-        self.error_body = error_body
 
     @abstractmethod
     async def respond(self, connection: Connection) -> None:

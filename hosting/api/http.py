@@ -15,6 +15,7 @@ from django.template.response import SimpleTemplateResponse
 from django.urls import resolve
 
 from hosting.api.connection import Connection, Handoff
+from hosting.api.error_shapes import error_body, speaks_anthropic
 from hosting.api.request_body import ClientGone, read_body
 from hosting.database import request_threads
 from hosting.errors import as_api_error, invalid, quoted
@@ -44,9 +45,9 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
         except Exception as exception:
             error = as_api_error(exception)
             if connection.started:
-                await connection.stream_json(response.error_body(error), last=True)
+                await connection.stream([error_body(scope, error)], trailer=b"")
             else:
-                await connection.respond_json(response.error_body(error), error.status, error.headers)
+                await connection.respond_json(error_body(scope, error), error.status, error.headers)
 
 
 def _run_view(scope: dict[str, Any]) -> HttpResponse:
@@ -56,6 +57,8 @@ def _run_view(scope: dict[str, Any]) -> HttpResponse:
     if "x-request-id" not in response:
         response["x-request-id"] = request_id = f"req_{secrets.token_hex(12)}"
         logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(scope["path"]))
+    if speaks_anthropic(scope):
+        response["request-id"] = response["x-request-id"]
     return response
 
 
@@ -64,7 +67,7 @@ def _dispatch(request: HttpRequest) -> HttpResponseBase:
         request.get_host()
     except DisallowedHost:
         error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
-        return JsonResponse({"error": error.as_openai()}, status=error.status)
+        return JsonResponse(error_body(cast(ASGIRequest, request).scope, error), status=error.status)
     match = resolve(request.path_info.rstrip("/"), URLCONF)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response

@@ -1,5 +1,6 @@
 """`GET /v1/models` and `GET /v1/models/{id}`."""
 
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -12,14 +13,23 @@ from hosting.catalog.models import ServedModel
 
 
 class Model(msgspec.Struct):
+    """The fields of OpenAI's model and of Anthropic's, so that both SDKs can read it."""
+
     id: str
     created: int
+    display_name: str
+    created_at: datetime
+    type: Literal["model"] = "model"
+    lifecycle: Literal["active"] = "active"
     object: Literal["model"] = "model"
     owned_by: str = "russet"
 
 
 class ModelList(msgspec.Struct):
     data: list[Model]
+    first_id: str | None
+    last_id: str | None
+    has_more: bool = False
     object: Literal["list"] = "list"
 
 
@@ -31,7 +41,8 @@ class ModelListView(ApiView):
             if self.caller.may_use(model.name)
             for name in (model.name, *(alias.name for alias in model.aliases.all()))
         ]
-        return Response(msgspec.to_builtins(ModelList(models)))
+        ends = (models[0].id, models[-1].id) if models else (None, None)
+        return Response(msgspec.to_builtins(ModelList(models, *ends)))
 
 
 class ModelView(ApiView):
@@ -40,4 +51,4 @@ class ModelView(ApiView):
 
 
 def _described(model: ServedModel, name: str) -> Model:
-    return Model(name, int(model.created_at.timestamp()))
+    return Model(name, int(model.created_at.timestamp()), name, model.created_at)

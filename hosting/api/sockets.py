@@ -3,7 +3,8 @@
 import contextlib
 import logging
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -31,6 +32,7 @@ SMALL_FRAME = 64 * 1024
 class _Stream:
     generation: Generation | None = None  # None while it is being admitted.
     cancelled: bool = False
+    waiting: deque[Json] = field(default_factory=deque)  # Requests that take this id in turn.
 
 
 class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
@@ -45,7 +47,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
 
     @abstractmethod
     def handle(self, stream_id: str, frame: Json) -> None:
-        """Call `create` or `cancel`, or raise ApiError."""
+        """Call `create`, `enqueue` or `cancel`, or raise ApiError."""
 
     @abstractmethod
     async def relay(self, stream_id: str, generation: Generation) -> Json | None:
@@ -58,16 +60,24 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         if stream_id in self._streams:
             message = f"The stream {quoted(stream_id)} is still open. Use another `stream_id`."
             raise ApiError(400, "stream_id_in_use", message, "stream_id")
-        if len(self._streams) >= MAX_SOCKET_STREAMS:
+        self.enqueue(stream_id, body)
+
+    def enqueue(self, stream_id: str, body: Json) -> None:
+        """As `create`, but a request whose id is in use waits until it is free."""
+        if sum(1 + len(stream.waiting) for stream in self._streams.values()) >= MAX_SOCKET_STREAMS:
             message = f"A socket may have {MAX_SOCKET_STREAMS} streams. Wait for one, or open another socket."
             raise ApiError(429, "rate_limit_exceeded", message)
-        self._streams[stream_id] = _Stream()
-        gateway.spawn(self._run(stream_id, body | {"stream": True}))
+        if stream := self._streams.get(stream_id):
+            stream.waiting.append(body)
+        else:
+            self._streams[stream_id] = _Stream()
+            gateway.spawn(self._run(stream_id, body))
 
     def cancel(self, stream_id: str) -> None:
         """An unknown id is no error: its stream may have ended as the frame was on its way."""
         if stream := self._streams.get(stream_id):
             stream.cancelled = True
+            stream.waiting.clear()
             if stream.generation:
                 stream.generation.cancel()
 
@@ -122,12 +132,18 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
                 stream.generation.fail(error)
             else:
                 logger.info("%d %s on the websocket %s", error.status, error.code, quoted(self.scope["path"]))
-        del self._streams[stream_id]
+        following = stream.waiting.popleft() if stream.waiting else None
+        if following is None:
+            del self._streams[stream_id]
+        else:
+            self._streams[stream_id] = _Stream(waiting=stream.waiting)
         if last_frame:
             await self.send_frame(last_frame)
+        if following is not None:
+            gateway.spawn(self._run(stream_id, following))
 
     def _admit(self, body: Json) -> Admitted:
-        return gateway.admit(self.dialect, body, self._identify(), websocket=True)
+        return gateway.admit(self.dialect, body | {"stream": True}, self._identify(), websocket=True)
 
     async def _refuse(self, error: ApiError) -> None:
         """With a status and a reason where the server can send them, and else with a bare 403."""

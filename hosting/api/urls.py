@@ -4,9 +4,19 @@ from hosting.api.model_list import ModelListView, ModelView
 from hosting.api.not_found import NotFoundView
 from hosting.api.tokens import TokenView
 from hosting.dialects.chat.views import ChatView
+from hosting.dialects.completions.views import CompletionsView
+from hosting.dialects.messages.views import CountTokensView, MessagesView
+from hosting.dialects.responses.views import CancelView, InputItemsView, ResponsesView, StoredResponseView
 
 urlpatterns = [
     path("v1/chat/completions", ChatView.as_view()),
+    path("v1/responses", ResponsesView.as_view()),
+    path("v1/responses/<response_id>", StoredResponseView.as_view()),
+    path("v1/responses/<response_id>/cancel", CancelView.as_view()),
+    path("v1/responses/<response_id>/input_items", InputItemsView.as_view()),
+    path("v1/messages", MessagesView.as_view()),
+    path("v1/messages/count_tokens", CountTokensView.as_view()),
+    path("v1/completions", CompletionsView.as_view()),
     path("v1/models", ModelListView.as_view()),
     path("v1/models/<path:model>", ModelView.as_view()),
     path("v1/tokens", TokenView.as_view()),

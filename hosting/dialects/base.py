@@ -1,11 +1,9 @@
 """What a dialect provides. Keys, limits, failover and records are the gateway's, and the same for all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import msgspec
 
 from hosting.accounts.callers import Caller
 from hosting.errors import ApiError
@@ -44,8 +42,20 @@ class Writer(ABC):
     def whole(self) -> Json:
         """The body of an unstreamed reply."""
 
-    def as_sse(self, frame: Json) -> bytes:
-        return b"data: %b\n\n" % msgspec.json.encode(frame)
+    def absorb(self, steps: Iterable[Step]) -> None:  # noqa: B027 (optional)
+        """Called in place of `write` when the reply is not streamed."""
+
+    def streams_error(self, error: ApiError) -> bool:
+        """Whether to open a stream just to `fail` it, where an HTTP status could still tell the error."""
+        return False
+
+    # These two are for a dialect that stores its replies.
+
+    def admitted(self) -> None:  # noqa: B027 (optional)
+        """Called on a database thread, once the request is within its limits."""
+
+    async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:  # noqa: B027 (optional)
+        """Called after the last step, however the reply ended. The client sees no end until it returns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +78,7 @@ class Ask:
 class Dialect(ABC):
     name: str  # As records show it.
     id_prefix: str
+    params: Mapping[str, str] = {}  # Its own names for the chat fields that a runner's errors name.
 
     @abstractmethod
     def read(self, body: Json, caller: Caller) -> Ask:

@@ -9,7 +9,7 @@ import msgspec
 
 from hosting.dialects.base import Json
 from hosting.dialects.bounds import MAX_DEPTH, MAX_VALUES
-from hosting.errors import invalid
+from hosting.errors import ApiError, invalid
 
 ShapeT = TypeVar("ShapeT")
 
@@ -35,18 +35,28 @@ def parse_body(data: bytes | str) -> Json:
     return tidied
 
 
-def validate(value: object, shape: type[ShapeT], at: str = "") -> ShapeT:
-    """The value as a msgspec shape. `at` is its path in the body, such as `messages[2]`."""
+def validate(value: object, shape: type[ShapeT], *, strict: bool = True) -> ShapeT:
+    """The value as a msgspec shape. Unless `strict`, text may stand for a number or a boolean."""
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, shape, strict=strict)
     except msgspec.ValidationError as error:
         reason, _, place = str(error).partition(" - at `")
-    param = at + place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
+    param = place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
     if missing := _MISSING.fullmatch(reason):
-        param = f"{param}.{missing[1]}".lstrip(".")
-        raise invalid(param, f"`{param}` is required. Add it to the request.")
+        raise _missing(f"{param}.{missing[1]}".lstrip("."))
     param = param.lstrip(".")
     raise invalid(param or None, f"`{param}` is not valid. {reason[:300]}.")
+
+
+def required(value: ShapeT | None, param: str) -> ShapeT:
+    """For a field that only some types of block or item need, which a shape cannot say."""
+    if value is None:
+        raise _missing(param)
+    return value
+
+
+def _missing(param: str) -> ApiError:
+    return invalid(param, f"`{param}` is required. Add it to the request.")
 
 
 def _punctuation(data: bytes | str) -> int:

@@ -2,28 +2,40 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
 from hosting.dialects import bounds
-from hosting.errors import invalid, quoted
+from hosting.errors import invalid, quoted, unsupported
 from inference.jobs import JsonSchema, Sampling, Tool
 
 ModelName = Annotated[str, Meta(min_length=1, description="A name that `GET /v1/models` lists.")]
-ToolName = Annotated[str, Meta(pattern=r"^[\w.-]+$(?!\n)", max_length=256)]
+ToolName = Annotated[str, Meta(pattern=r"^[\w.-]+$(?!\n)", max_length=bounds.MAX_TOOL_NAME)]
 TokenCount = Annotated[int, Meta(ge=1, le=2**53)]
 Choices = Annotated[int, Meta(ge=1, le=bounds.MAX_CHOICES)]
 TopLogprobs = Annotated[int, Meta(ge=0, le=bounds.MAX_TOP_LOGPROBS)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Effort = Annotated[str, Meta(max_length=40, description="For the template's `reasoning_effort`.")]
 StopString = Annotated[str, Meta(max_length=bounds.MAX_STOP_LENGTH)]
 StopStrings = Annotated[list[StopString], Meta(max_length=bounds.MAX_STOP_STRINGS)]
 LogitBias = Annotated[
     dict[str, Annotated[float, Meta(ge=-100, le=100)]], Meta(max_length=bounds.MAX_LOGIT_BIASES)
 ]
+
+# What other servers take in place of `response_format`.
+GRAMMAR_FIELDS = (
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "structured_outputs",
+    "grammar",
+)
+MAX_NOTED_TOOLS = 10
 
 
 class StreamOptions(Struct):
@@ -55,6 +67,19 @@ class SamplingFields(Struct, kw_only=True):
             frequency_penalty=self.frequency_penalty or 0.0,
             logit_bias={_token_id(token): bias for token, bias in (self.logit_bias or {}).items()},
         )
+
+
+def refuse_unsupported(body: dict[str, Any], cures: Mapping[str, str]) -> None:
+    """`cures` holds the fields that would change the answer, with what to do instead."""
+    for name, cure in cures.items():
+        if body.get(name) not in (None, [], "none"):
+            raise unsupported(name, cure)
+
+
+def left_out_note(tool_types: Iterable[str]) -> tuple[str, ...]:
+    """For the record: the tools that only their provider could run."""
+    names = ", ".join(map(quoted, list(dict.fromkeys(tool_types))[:MAX_NOTED_TOOLS]))
+    return (f"Hosted tools were left out of the prompt: {names}.",) if names else ()
 
 
 def stop_strings(stop: str | list[str] | None) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ USUAL_MAX_TOKENS = 4096
 
 @dataclass(frozen=True)
 class Admitted:
+    dialect: Dialect
     job: Job
     record: Request
     reply: Reply
@@ -66,10 +67,12 @@ def admit(
         record.reserved_tokens = _likely_cost(job)
         with transaction.atomic():
             headers |= check_limits(caller)
+            writer.admitted()
             record.save(force_insert=True)
     else:
+        writer.admitted()
         record.save(force_insert=True)
-    return Admitted(job, record, reply, writer, ask.stream, headers, limited)
+    return Admitted(dialect, job, record, reply, writer, ask.stream, headers, limited)
 
 
 def _job(job_id: str, ask: Ask, model: ServedModel, caller: Caller) -> Job:

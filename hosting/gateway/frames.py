@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from hosting.dialects.base import Json
 from hosting.environment import gateway_settings
-from hosting.errors import as_api_error
+from hosting.errors import ApiError, as_api_error
 from hosting.gateway.generation import Generation
 
 RECORD_PATIENCE_SECONDS = 2
@@ -25,18 +25,19 @@ async def stream_frames(generation: Generation) -> AsyncIterator[list[Json]]:
         ended, now = generation.ended, time.monotonic()
         if not (steps or ended or now >= due):
             continue
-        if ended:
-            await _settle(generation)
-            if generation.error and not (started or steps):
-                raise generation.error
-        frames = [] if started else writer.start()
-        started = True
+        frames, error = [] if started else writer.start(), generation.error
         try:
             frames += [frame for step in steps for frame in writer.write(step)]
-        except Exception as error:
-            generation.fail(as_api_error(error))
-        if ended and not generation.cancelled:
-            frames += writer.fail(generation.error) if generation.error else writer.end()
+        except Exception as exception:
+            generation.fail(error := as_api_error(exception))
+            ended = True
+        if ended:
+            error = await _settle(generation, error)
+            if error and not (started or steps or writer.streams_error(error)):
+                raise error
+            if not generation.cancelled:
+                frames += writer.fail(error) if error else writer.end()
+        started = True
         if frames := frames or (writer.keep_alive() if now >= due else []):
             yield frames
         if frames or now >= due:
@@ -45,16 +46,23 @@ async def stream_frames(generation: Generation) -> AsyncIterator[list[Json]]:
 
 async def whole_reply(generation: Generation) -> Json:
     """The fold of the same steps. Raises the generation's error, if it has one."""
-    while not generation.ended:
-        await generation.read(patience=60)
-    await _settle(generation)
-    if generation.error:
-        raise generation.error
-    return {} if generation.cancelled else generation.admitted.writer.whole()
+    writer, ended = generation.admitted.writer, False
+    while not ended:
+        writer.absorb(await generation.read(patience=60))
+        ended = generation.ended
+    if error := await _settle(generation, generation.error):
+        raise error
+    return {} if generation.cancelled else writer.whole()
 
 
-async def _settle(generation: Generation) -> None:
-    """A client with limits may ask again the moment that it sees the end, so its record must be closed."""
+async def _settle(generation: Generation, error: ApiError | None) -> ApiError | None:
+    """Do what must be done before the client sees the end, and return the error to tell it."""
+    try:
+        await generation.admitted.writer.settle(error, cancelled=generation.cancelled)
+    except Exception as exception:
+        error = error or as_api_error(exception)
+    # A client with limits may ask again at once, so its record must be closed.
     if generation.admitted.limited:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(generation.recorded.wait(), RECORD_PATIENCE_SECONDS)
+    return error

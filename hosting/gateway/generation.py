@@ -81,7 +81,9 @@ class Generation:
             case Done():
                 self._replay_after_gap(event.ticket)
             case Failed():
-                self.fail(ApiError.from_problem(event.problem))
+                error = ApiError.from_problem(event.problem)
+                error.param = self.admitted.dialect.params.get(error.param or "", error.param)
+                self.fail(error)
             case Lost():
                 self._replay(event)
 

@@ -9,6 +9,7 @@ from hosting.dialects.base import Ask, Dialect, Json
 from hosting.dialects.bodies import validate
 from hosting.dialects.chat import shapes
 from hosting.dialects.chat.writer import ChatWriter
+from hosting.dialects.turns import not_text
 from hosting.errors import invalid, quoted, unsupported
 from inference.jobs import Chat, JsonSchema, Message, Role, Tool, ToolCall
 
@@ -18,10 +19,7 @@ _UNSUPPORTED = {
     "functions": "Send them as `tools`.",
     "function_call": "Use `tool_choice`.",
     "web_search_options": "Offer the model a search tool of your own.",
-    **dict.fromkeys(
-        ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs", "grammar"),
-        "Use `response_format` with a JSON schema.",
-    ),
+    **dict.fromkeys(fields.GRAMMAR_FIELDS, "Use `response_format` with a JSON schema."),
 }
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -57,9 +55,7 @@ class ChatDialect(Dialect):
 
 
 def _refuse_unsupported(body: Json) -> None:
-    for name, cure in _UNSUPPORTED.items():
-        if body.get(name) not in (None, [], "none"):
-            raise unsupported(name, cure)
+    fields.refuse_unsupported(body, _UNSUPPORTED)
     if body.get("modalities") not in (None, [], ["text"]):
         raise unsupported("modalities", 'The models write text only: send ["text"].')
 
@@ -112,9 +108,7 @@ def _text(content: str | list[shapes.ContentPart] | None, at: str) -> str:
         return content or ""
     for i, part in enumerate(content):
         if part.type not in ("text", "refusal"):
-            raise unsupported(
-                f"{at}[{i}]", f"The models read text only: remove this {quoted(part.type)} part."
-            )
+            raise not_text(f"{at}[{i}]", part.type)
         if part.text is None and part.refusal is None:
             raise invalid(f"{at}[{i}].text", f"`{at}[{i}].text` is required. Add it, or remove the part.")
     return "\n".join(filter(None, (part.text or part.refusal for part in content)))

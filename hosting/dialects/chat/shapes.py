@@ -82,6 +82,6 @@ class ChatRequest(fields.SamplingFields, kw_only=True):
     tool_choice: Literal["auto", "none", "required"] | NamedToolChoice | None = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
-    reasoning_effort: Annotated[str, Meta(max_length=40)] | None = None
+    reasoning_effort: fields.Effort | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     continue_final_message: bool | None = None

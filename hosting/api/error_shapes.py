@@ -1,0 +1,20 @@
+"""Chooses the shape in which a request's errors are told."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hosting.dialects.base import Json
+from hosting.dialects.messages.errors import anthropic_error
+from hosting.errors import ApiError
+
+
+def error_body(scope: Mapping[str, Any], error: ApiError) -> Json:
+    return anthropic_error(error) if speaks_anthropic(scope) else {"error": error.as_openai()}
+
+
+def speaks_anthropic(scope: Mapping[str, Any]) -> bool:
+    """By its route, or by the header that Anthropic's clients also send to the routes that all share."""
+    path: str = scope["path"]
+    return path.startswith("/v1/messages") or any(
+        name == b"anthropic-version" for name, _ in scope["headers"]
+    )

@@ -1,0 +1,88 @@
+"""Cuts a reply into the blocks of Responses and Messages: a run of reasoning, a run of text, or a call."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from hosting.dialects.base import Json, Writer
+from hosting.gateway.reply import Reply
+from inference.events import CallArguments, CallStart, Content, Finish, ParserFailure, Reasoning, Step
+
+Opener = Content | Reasoning | CallStart
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Block:
+    """Gives the frames of one block: `open`, `add` for each piece of its text, then `close`."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @abstractmethod
+    def open(self) -> list[Json]: ...
+
+    @abstractmethod
+    def add(self, piece: str) -> list[Json]: ...
+
+    @abstractmethod
+    def close(self, *, cut: bool) -> list[Json]:
+        """`cut`: the token limit ended it, and not the model."""
+
+
+BlockT = TypeVar("BlockT", bound=Block)
+
+
+class BlockWriter(Writer, Generic[BlockT]):
+    """Writes one choice. An unstreamed reply is made of the same blocks, with their frames thrown away."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        self.blocks: list[BlockT] = []
+        self._continued_by: type | None = None
+
+    @property
+    def finish(self) -> Finish | None:
+        return self.reply.choices[0].finish
+
+    @abstractmethod
+    def new_block(self, opener: Opener, index: int) -> BlockT: ...
+
+    def write(self, step: Step) -> list[Json]:
+        frames: list[Json] = []
+        for part in step.parts:
+            if isinstance(part, ParserFailure):
+                continue
+            if not isinstance(part, CallArguments) and type(part) is not self._continued_by:
+                frames += self._begin_block(part)
+            if not isinstance(part, CallStart):
+                self.blocks[-1].pieces.append(part.text)
+                frames += self.blocks[-1].add(part.text)
+        if step.finish and self.blocks:
+            frames += self.blocks[-1].close(cut=step.finish.reason == "length")
+        return frames
+
+    def absorb(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.write(step)
+
+    def _begin_block(self, opener: Opener) -> list[Json]:
+        frames = self.blocks[-1].close(cut=False) if self.blocks else []
+        self.blocks.append(self.new_block(opener, len(self.blocks)))
+        self._continued_by = CallArguments if isinstance(opener, CallStart) else type(opener)
+        return frames + self.blocks[-1].open()
+
+
+def is_json_object(arguments: str) -> bool:
+    try:
+        _OBJECT.decode(arguments)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""OpenAI's text Completions API, for editors and evaluation tools."""

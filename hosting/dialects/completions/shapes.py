@@ -1,0 +1,26 @@
+"""A text completion request. Unknown fields are ignored, and null is the same as absent."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from hosting.dialects import fields
+
+TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class CompletionRequest(fields.SamplingFields, kw_only=True):
+    model: fields.ModelName
+    prompt: Annotated[
+        str | list[TokenId | str | list[TokenId]],
+        Meta(description="Text or token ids, bare or as a list of one."),
+    ]
+    suffix: Annotated[str, Meta(description="What follows the gap, for a code model to fill.")] | None = None
+    stream: bool | None = None
+    stream_options: fields.StreamOptions | None = None
+    max_tokens: Annotated[fields.TokenCount, Meta(description="16 unless given.")] | None = None
+    stop: fields.StopString | fields.StopStrings | None = None
+    n: fields.Choices | None = None
+    best_of: fields.Choices | None = None
+    logprobs: fields.TopLogprobs | None = None
+    echo: bool | None = None

@@ -1,0 +1,22 @@
+"""Anthropic's shape of error."""
+
+from hosting.dialects.base import Json
+from hosting.errors import ApiError
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+
+
+def anthropic_error(error: ApiError) -> Json:
+    kind = _TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    message = error.message
+    if overflow := error.overflow:
+        # Claude Code reads both numbers from these words, and then compacts its history.
+        message = f"prompt is too long: {overflow.prompt_tokens} tokens > {overflow.limit} maximum"
+    return {"type": "error", "error": {"type": kind, "message": message}}

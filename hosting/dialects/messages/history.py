@@ -1,0 +1,91 @@
+"""Translates the system prompt and the messages of a Messages request."""
+
+import json
+
+from hosting.dialects.bodies import required
+from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
+from hosting.dialects.turns import Turns, not_text
+from hosting.errors import invalid
+from inference.jobs import Message, Role, ToolCall
+
+# Claude Code opens its system prompt with this line. It differs each time, which would defeat the cache.
+_BILLING_HEADER = "x-anthropic-billing-header"
+_OWNERS = {"tool_use": "assistant", "thinking": "assistant", "tool_result": "user"}
+
+
+def read_history(request: CountTokensRequest) -> Turns:
+    turns = Turns()
+    system = [_text(block, f"system[{i}]") for i, block in enumerate(_blocks(request.system or []))]
+    if text := "\n".join(filter(None, map(_without_billing_header, system))):
+        turns.add(Message("system", text))
+    for i, message in enumerate(request.messages):
+        blocks = {f"messages[{i}].content[{j}]": block for j, block in enumerate(_blocks(message.content))}
+        for at, block in blocks.items():
+            if (owner := _OWNERS.get(block.type, message.role)) != message.role:
+                raise invalid(at, f"`{at}` is a `{block.type}` block. Put it in a message of the {owner}'s.")
+        if message.role == "assistant":
+            _add_assistant(turns, blocks)
+        else:
+            _add_other(turns, message.role, blocks)
+    return turns
+
+
+def _blocks(content: str | list[ContentBlock]) -> list[ContentBlock]:
+    return [ContentBlock("text", content)] if isinstance(content, str) else content
+
+
+def _without_billing_header(text: str) -> str:
+    return text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text
+
+
+def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
+    for at, block in blocks.items():
+        if block.type == "thinking":
+            turns.add_reasoning(required(block.thinking, f"{at}.thinking"))
+        elif block.type == "tool_use":
+            arguments = json.dumps(block.input or {}, ensure_ascii=False)
+            turns.add_call(ToolCall(block.id or "", required(block.name, f"{at}.name"), arguments))
+        elif block.type != "redacted_thinking":  # Only Anthropic can read that.
+            turns.add_answer(_text(block, at))
+
+
+def _add_other(turns: Turns, role: Role, blocks: dict[str, ContentBlock]) -> None:
+    """Results come first, because templates want them directly after their calls."""
+    texts = []
+    for at, block in blocks.items():
+        if block.type == "tool_result":
+            call_id = required(block.tool_use_id, f"{at}.tool_use_id")
+            turns.add(Message("tool", _result(turns, block, at), tool_call_id=call_id))
+        else:
+            texts.append(_text(block, at))
+    if texts or not blocks:
+        turns.add(Message(role, "\n".join(filter(None, texts))))
+
+
+def _result(turns: Turns, result: ContentBlock, at: str) -> str:
+    if isinstance(result.content, dict):
+        raise invalid(f"{at}.content", f"`{at}.content` is an object. Send text, or a list of blocks.")
+    texts = [
+        _text(block, f"{at}.content[{i}]") if _is_text(block) else turns.stand_in(block.type)
+        for i, block in enumerate(_blocks(result.content or ""))
+    ]
+    return ("Error: " if result.is_error else "") + "\n".join(texts)
+
+
+def _is_text(block: ContentBlock) -> bool:
+    return block.type == "text" or _document_text(block) is not None
+
+
+def _text(block: ContentBlock, at: str) -> str:
+    if block.type == "text":
+        return required(block.text, f"{at}.text")
+    if (text := _document_text(block)) is None:
+        raise not_text(at, block.type)
+    return f"{block.title}\n{text}" if block.title else text
+
+
+def _document_text(block: ContentBlock) -> str | None:
+    match block.type, block.source:
+        case "document", {"type": "text", "data": str(text)}:
+            return text
+    return None

@@ -1,0 +1,73 @@
+"""A Messages request as clients send it. Unknown fields are ignored, and null is the same as absent."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from hosting.dialects import bounds, fields
+
+
+class ContentBlock(Struct):
+    type: Annotated[str, Meta(description="`text`, `thinking`, `tool_use`, `tool_result` or `document`.")]
+    text: str | None = None
+    thinking: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: "str | list[ContentBlock] | dict[str, Any] | None" = None
+    is_error: bool | None = None
+    title: str | None = None
+    source: str | dict[str, Any] | None = None
+
+
+class InputMessage(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[ContentBlock]
+
+
+class MessagesTool(Struct):
+    type: Annotated[str, Meta(description="`custom`. Tools of other types are left out.")] | None = None
+    name: fields.ToolName | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class MessagesToolChoice(Struct):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class Thinking(Struct):
+    type: Annotated[str, Meta(description="`disabled` switches it off, and any other type on.")]
+    budget_tokens: Annotated[int, Meta(description="Not enforced: `max_tokens` is the bound.")] | None = None
+
+
+class OutputFormat(Struct):
+    type: Literal["json_schema"]
+    schema: dict[str, Any]
+
+
+class OutputConfig(Struct):
+    effort: fields.Effort | None = None
+    format: OutputFormat | None = None
+
+
+class CountTokensRequest(fields.SamplingFields, kw_only=True):
+    model: fields.ModelName
+    messages: Annotated[list[InputMessage], Meta(min_length=1, max_length=bounds.MAX_MESSAGES)]
+    system: str | list[ContentBlock] | None = None
+    tools: Annotated[list[MessagesTool], Meta(max_length=bounds.MAX_TOOLS)] | None = None
+    tool_choice: MessagesToolChoice | None = None
+    thinking: Thinking | None = None
+    output_config: OutputConfig | None = None
+    output_format: OutputFormat | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+class MessagesRequest(CountTokensRequest, kw_only=True):
+    max_tokens: Annotated[int, Meta(ge=0, le=2**53)]
+    stream: bool | None = None
+    stop_sequences: fields.StopStrings | None = None

@@ -1,0 +1,77 @@
+"""Translates events into Anthropic's, and their fold into a message."""
+
+from hosting.dialects.base import Json
+from hosting.dialects.blocks import BlockWriter, Opener
+from hosting.dialects.messages.content import MessageBlock, Text, Thinking, ToolUse
+from hosting.dialects.messages.errors import anthropic_error
+from hosting.errors import ApiError
+from hosting.gateway.reply import Reply
+from inference.events import CallStart, Content, ParserFailure
+from toolcalls import FailureKind
+
+
+class MessagesWriter(BlockWriter[MessageBlock]):
+    def __init__(self, reply: Reply, max_tokens: int = 0) -> None:
+        super().__init__(reply)
+        self._max_tokens = max_tokens
+
+    def new_block(self, opener: Opener, index: int) -> MessageBlock:
+        if isinstance(opener, CallStart):
+            return ToolUse(index, opener)
+        return Text(index) if isinstance(opener, Content) else Thinking(index)
+
+    def start(self) -> list[Json]:
+        message = self._message([], {"stop_reason": None, "stop_sequence": None}, output_tokens=0)
+        return [{"type": "message_start", "message": message}, *self.keep_alive()]
+
+    def keep_alive(self) -> list[Json]:
+        return [{"type": "ping"}]
+
+    def end(self) -> list[Json]:
+        # All of the usage again: a stream that started in the queue did not know it yet.
+        usage = self._usage(self.reply.completion_tokens)
+        return [{"type": "message_delta", "delta": self._stop(), "usage": usage}, {"type": "message_stop"}]
+
+    def fail(self, error: ApiError) -> list[Json]:
+        return [anthropic_error(error)]
+
+    def whole(self) -> Json:
+        content = [block.whole() for block in self.blocks]
+        return self._message(content, self._stop(), self.reply.completion_tokens)
+
+    def _message(self, content: list[Json], stop: Json, output_tokens: int) -> Json:
+        head = {"id": self.reply.id, "type": "message", "role": "assistant", "model": self.reply.model}
+        return {**head, "content": content, **stop, "usage": self._usage(output_tokens)}
+
+    def _usage(self, output_tokens: int) -> Json:
+        return {
+            "input_tokens": self.reply.prompt_tokens - self.reply.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "cache_read_input_tokens": self.reply.cached_tokens,
+            "output_tokens": output_tokens,
+        }
+
+    def _stop(self) -> Json:
+        reason = self._stop_reason()
+        sequence = self.finish.stop_string if self.finish and reason == "stop_sequence" else None
+        return {"stop_reason": reason, "stop_sequence": sequence}
+
+    def _stop_reason(self) -> str:
+        if self.finish is None or self.finish.reason == "length":
+            at_limit = self.reply.completion_tokens >= self._max_tokens
+            return "max_tokens" if at_limit else "model_context_window_exceeded"
+        if self._ends_within_a_call():
+            # The SDKs close half a call's JSON themselves, and only this reason keeps them from running it.
+            return "max_tokens"
+        if self.finish.reason == "tool_calls":
+            return "tool_use"
+        return "end_turn" if self.finish.stop_string is None else "stop_sequence"
+
+    def _ends_within_a_call(self) -> bool:
+        parts = self.reply.choices[0].steps[-1].parts
+        return any(isinstance(part, ParserFailure) and part.kind == FailureKind.CUT_CALL for part in parts)
+
+
+class CountWriter(MessagesWriter):
+    def whole(self) -> Json:
+        return {"input_tokens": self.reply.prompt_tokens}

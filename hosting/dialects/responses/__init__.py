@@ -1,0 +1,1 @@
+"""OpenAI's Responses API, and the Django app that keeps its conversations."""

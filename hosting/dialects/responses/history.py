@@ -1,0 +1,72 @@
+"""Translates a conversation's items into messages."""
+
+import json
+
+from hosting.dialects.bodies import required
+from hosting.dialects.responses import carried
+from hosting.dialects.responses.shapes import Item, ItemPart
+from hosting.dialects.responses.tools import Toolbox, flat_name
+from hosting.dialects.turns import Turns, not_text
+from hosting.errors import quoted, unsupported
+from inference.jobs import Message, ToolCall
+
+_TEXT_PARTS = {"input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"}
+
+
+def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
+    match item.kind:
+        case "message":
+            _add_message(turns, item, at)
+        case "reasoning":
+            turns.add_reasoning(
+                _text(item.content or "", f"{at}.content")
+                or carried.unpack(item.encrypted_content or "")
+                or _text(item.summary or "", f"{at}.summary")
+            )
+        case "function_call" | "custom_tool_call":
+            name = flat_name(required(item.name, f"{at}.name"), item.namespace)
+            turns.add_call(ToolCall(item.call_id or "", name, _arguments(item)))
+        case "function_call_output" | "custom_tool_call_output":
+            turns.add(Message("tool", _result(turns, item, at), tool_call_id=item.call_id, name=item.name))
+        case "additional_tools":
+            toolbox.add_all(required(item.tools, f"{at}.tools"), f"{at}.tools")
+        case "web_search_call":  # From a turn with another provider. What it found is in the next message.
+            toolbox.left_out.append("web_search")
+        case kind:
+            raise unsupported(at, f"Remove this {quoted(kind)} item, or send what it holds as a message.")
+
+
+def _add_message(turns: Turns, item: Item, at: str) -> None:
+    role = required(item.role, f"{at}.role")
+    text = _text(required(item.content, f"{at}.content"), f"{at}.content")
+    if role == "assistant":
+        turns.add_answer(text)
+    else:
+        turns.add(Message("user" if role == "user" else "system", text))
+
+
+def _arguments(call: Item) -> str:
+    arguments = {"input": call.input or ""} if call.kind == "custom_tool_call" else call.arguments or "{}"
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def _result(turns: Turns, item: Item, at: str) -> str:
+    output = required(item.output, f"{at}.output")
+    if isinstance(output, str):
+        return output
+    return "\n".join(
+        _part_text(part, f"{at}.output[{i}]") if part.type in _TEXT_PARTS else turns.stand_in(part.type)
+        for i, part in enumerate(output)
+    )
+
+
+def _text(content: str | list[ItemPart], at: str) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(filter(None, (_part_text(part, f"{at}[{i}]") for i, part in enumerate(content))))
+
+
+def _part_text(part: ItemPart, at: str) -> str:
+    if part.type not in _TEXT_PARTS:
+        raise not_text(at, part.type)
+    return required(part.refusal or part.text, f"{at}.text")

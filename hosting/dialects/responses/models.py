@@ -1,0 +1,47 @@
+"""Stored responses: the one place where Russet keeps whole conversations.
+
+JSON is kept as bytes, because PostgreSQL's own type refuses NUL and reorders keys.
+"""
+
+from django.conf import settings
+from django.db import models
+from django.utils import timezone
+
+UNFINISHED = ("queued", "in_progress")
+
+
+class StoredResponse(models.Model):
+    id = models.CharField(primary_key=True, max_length=64)  # Its record's too.
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    scope = models.CharField(max_length=240)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    background = models.BooleanField()
+    status = models.CharField(max_length=12)
+    body = models.BinaryField()  # The response as last announced.
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class StoredInput(models.Model):
+    """All the items that led to a response, so that it outlives those that it continues."""
+
+    response = models.OneToOneField(StoredResponse, models.CASCADE, primary_key=True, related_name="input")
+    items = models.BinaryField()  # Compressed.
+
+    def __str__(self) -> str:
+        return f"Input of {self.pk}"
+
+
+class EventBatch(models.Model):
+    """Events of a background response that came together."""
+
+    response = models.ForeignKey(StoredResponse, models.CASCADE, related_name="batches", db_index=False)
+    last_number = models.PositiveIntegerField()
+    events = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["response", "last_number"], name="batch_order")]
+
+    def __str__(self) -> str:
+        return f"Events up to {self.last_number}"

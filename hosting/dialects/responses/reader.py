@@ -1,0 +1,138 @@
+"""Translates a Responses request."""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from hosting.accounts.callers import Caller
+from hosting.dialects import fields
+from hosting.dialects.base import Ask, Dialect, Json, Writer
+from hosting.dialects.bodies import required, validate
+from hosting.dialects.responses import conversation, store
+from hosting.dialects.responses.history import add_item
+from hosting.dialects.responses.ids import RESPONSE_PREFIX
+from hosting.dialects.responses.shapes import Item, ResponsesRequest, TextFormat
+from hosting.dialects.responses.storing import BackgroundWriter, StoringWriter
+from hosting.dialects.responses.tools import Toolbox
+from hosting.dialects.responses.writer import Exchange, ResponsesWriter
+from hosting.dialects.turns import Turns
+from hosting.environment import gateway_settings
+from hosting.errors import invalid, unsupported
+from hosting.gateway.reply import Reply
+from inference.jobs import Chat, JsonSchema, Message
+
+_UNSUPPORTED = {
+    "conversation": "Use `previous_response_id`.",
+    "prompt": "Send the prompt's text as `instructions`.",
+    "moderation": "Moderate the text yourself.",
+}
+
+
+class ResponsesDialect(Dialect):
+    name = "responses"
+    id_prefix = RESPONSE_PREFIX
+    params = {"messages": "input", "response_format": "text.format"}
+
+    def earlier_items(self, response_id: str, caller: Caller) -> list[Item]:
+        return conversation.stored_items(response_id, caller)
+
+    def read(self, body: Json, caller: Caller) -> Ask:
+        request = validate(body, ResponsesRequest)
+        fields.refuse_unsupported(body, _UNSUPPORTED)
+        previous, include = request.previous_response_id, request.include or []
+        earlier = self.earlier_items(previous, caller) if previous else []
+        own = conversation.resolved(earlier, _own_items(request), caller)
+        turns, toolbox = _gather(request, earlier, own)
+        settings = _settings(request, body)
+        exchange = Exchange(settings, earlier + own, toolbox, "reasoning.encrypted_content" in include)
+        logprobs = bool(request.top_logprobs) or "message.output_text.logprobs" in include
+        return Ask(
+            model=request.model,
+            input=_chat(request, turns, toolbox),
+            sampling=request.sampling(),
+            writer=_writer(exchange, caller),
+            stream=bool(request.stream),
+            max_tokens=request.max_output_tokens,
+            top_logprobs=(request.top_logprobs or 0) if logprobs else None,
+            count_only=request.generate is False,
+            notes=(*turns.notes, *fields.left_out_note(toolbox.left_out)),
+        )
+
+
+def _own_items(request: ResponsesRequest) -> list[Item]:
+    if isinstance(request.input, str):
+        return [Item("message", role="user", content=request.input)]
+    return request.input or []
+
+
+def _gather(request: ResponsesRequest, earlier: list[Item], own: list[Item]) -> tuple[Turns, Toolbox]:
+    turns, toolbox = Turns(), Toolbox()
+    toolbox.add_all(request.tools or [], "tools")
+    if request.instructions:
+        turns.add(Message("system", request.instructions))
+    for item in earlier:
+        add_item(turns, toolbox, item, "previous_response_id")
+    for i, item in enumerate(own):
+        add_item(turns, toolbox, item, f"input[{i}]")
+    return turns, toolbox
+
+
+def _chat(request: ResponsesRequest, turns: Turns, toolbox: Toolbox) -> Chat:
+    messages = turns.messages
+    if not messages and request.generate is not False:
+        raise invalid("input", "`input` is required. Send text, or a list of items.")
+    tools, mode, required_tool = toolbox.choose(request.tool_choice or "auto")
+    effort = request.reasoning and request.reasoning.effort
+    return Chat(
+        messages=messages or (Message("user"),),
+        tools=tools,
+        tool_choice=mode,
+        required_tool=required_tool,
+        parallel_tool_calls=request.parallel_tool_calls is not False,
+        response_schema=_response_schema(_text_format(request)),
+        template_variables=({"reasoning_effort": effort} if effort else {})
+        | (request.chat_template_kwargs or {}),
+    )
+
+
+def _text_format(request: ResponsesRequest) -> TextFormat:
+    return (request.text.format if request.text else None) or TextFormat("text")
+
+
+def _response_schema(wanted: TextFormat) -> JsonSchema | None:
+    if wanted.type == "json_schema":
+        return fields.bounded_schema(required(wanted.schema, "text.format.schema"), "text.format.schema")
+    return {"type": "object"} if wanted.type == "json_object" else None
+
+
+def _settings(request: ResponsesRequest, body: Json) -> Json:
+    """The request as a response repeats it, with what really applies."""
+    return {
+        "background": bool(request.background),
+        "instructions": request.instructions,
+        "max_output_tokens": request.max_output_tokens,
+        "metadata": request.metadata or {},
+        "parallel_tool_calls": request.parallel_tool_calls is not False,
+        "previous_response_id": request.previous_response_id,
+        "reasoning": {"effort": request.reasoning and request.reasoning.effort, "summary": None},
+        "store": request.store is not False and gateway_settings.response_days > 0,
+        "temperature": request.temperature,
+        "text": {"format": msgspec.to_builtins(_text_format(request))},
+        "tool_choice": body.get("tool_choice") or "auto",
+        "tools": body.get("tools") or [],
+        "top_logprobs": request.top_logprobs or 0,
+        "top_p": request.top_p,
+        "truncation": "disabled",
+    }
+
+
+def _writer(exchange: Exchange, caller: Caller) -> Callable[[Reply], Writer]:
+    background = exchange.settings["background"]
+    if exchange.settings["store"]:
+        return partial(BackgroundWriter if background else StoringWriter, exchange=exchange, caller=caller)
+    if not background:
+        return partial(ResponsesWriter, exchange=exchange)
+    if gateway_settings.response_days:
+        raise invalid("store", "A background response has to be stored. Remove `store`, or `background`.")
+    raise unsupported("background", store.why_missing())

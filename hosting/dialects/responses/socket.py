@@ -1,0 +1,85 @@
+"""`/v1/responses` as a websocket. A `stream_id` names a lane, whose responses are made one after another."""
+
+import re
+
+import msgspec
+
+from hosting.accounts.callers import Caller
+from hosting.api.request_body import MAX_BODY_BYTES
+from hosting.api.sockets import StreamsConsumer
+from hosting.dialects.base import Ask, Json
+from hosting.dialects.bounds import MAX_SOCKET_STREAMS
+from hosting.dialects.responses.conversation import continued
+from hosting.dialects.responses.reader import ResponsesDialect
+from hosting.dialects.responses.shapes import Item
+from hosting.dialects.responses.writer import ResponsesWriter
+from hosting.errors import ApiError, invalid, unsupported
+from hosting.gateway.frames import stream_frames
+from hosting.gateway.generation import Generation
+
+_LANE = re.compile(r"[A-Za-z0-9_.-]{1,256}")
+_DEFAULT_LANE = ""
+
+
+class SocketDialect(ResponsesDialect):
+    """One for each socket. It remembers every lane's last conversation, so that none need be stored."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[str, bytes]] = {}
+
+    def remember(self, lane: str, response_id: str, items: list[Item]) -> None:
+        others = [entry for entry in self._last.items() if entry[0] != lane]
+        entries = [*others, (lane, (response_id, msgspec.json.encode(items)))][-MAX_SOCKET_STREAMS:]
+        while sum(len(data) for _, (_, data) in entries[:-1]) > MAX_BODY_BYTES:
+            del entries[0]
+        self._last = dict(entries)  # Replaced and never changed, since requests are read on other threads.
+
+    def earlier_items(self, response_id: str, caller: Caller) -> list[Item]:
+        if data := dict(self._last.values()).get(response_id):
+            return msgspec.json.decode(data, type=list[Item])
+        return super().earlier_items(response_id, caller)
+
+    def read(self, body: Json, caller: Caller) -> Ask:
+        # Checked here, so that the error comes in its turn and is not taken for an earlier response's end.
+        if body.get("type") != "response.create":
+            raise invalid("type", "`type` must be `response.create`.")
+        if body.get("background"):
+            raise unsupported("background", "Make a background response over HTTP.")
+        return super().read(body, caller)
+
+
+class ResponsesConsumer(StreamsConsumer):
+    dialect: SocketDialect
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dialect = SocketDialect()
+
+    def stream_id_of(self, frame: Json) -> str:
+        if (lane := frame.get("stream_id")) is None:
+            return _DEFAULT_LANE
+        if not (isinstance(lane, str) and _LANE.fullmatch(lane)):
+            raise invalid("stream_id", "`stream_id` must be 1 to 256 letters, digits, `_`, `-` or `.`.")
+        return lane
+
+    def handle(self, stream_id: str, frame: Json) -> None:
+        self.enqueue(stream_id, frame)
+
+    async def relay(self, stream_id: str, generation: Generation) -> None:
+        writer = generation.admitted.writer
+        assert isinstance(writer, ResponsesWriter)
+        async for events in stream_frames(generation):
+            if events[-1]["type"] in ("response.completed", "response.incomplete"):
+                items = continued(writer.exchange.items, events[-1]["response"]["output"])
+                self.dialect.remember(stream_id, writer.reply.id, items)
+            for event in events:
+                await self.send_frame(_on_lane(stream_id, event))
+
+    def error_frame(self, stream_id: str | None, error: ApiError) -> Json:
+        details = error.as_openai() | {"headers": error.headers}
+        frame = {"type": "error", "status": error.status, "error": details, "headers": error.headers}
+        return _on_lane(stream_id, frame)
+
+
+def _on_lane(lane: str | None, event: Json) -> Json:
+    return event | {"stream_id": lane} if lane else event

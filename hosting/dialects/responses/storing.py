@@ -1,0 +1,46 @@
+"""The writers of responses that are stored."""
+
+from hosting.accounts.callers import Caller
+from hosting.database import request_threads
+from hosting.dialects.base import Json
+from hosting.dialects.responses import journal, store
+from hosting.dialects.responses.writer import Exchange, ResponsesWriter
+from hosting.errors import ApiError
+from hosting.gateway.reply import Reply
+
+
+class _KeptWriter(ResponsesWriter):
+    def __init__(self, reply: Reply, exchange: Exchange, caller: Caller) -> None:
+        super().__init__(reply, exchange)
+        self._caller = caller
+        self._packed_items = store.pack_items(exchange.items, reply.id)  # Before any transaction begins.
+
+    def create(self, status: str) -> Json:
+        response = self.response(status)
+        store.create(self._caller, response, self._packed_items)
+        return response
+
+
+class StoringWriter(_KeptWriter):
+    """The client may name this response in its next request the moment that it sees the end."""
+
+    def admitted(self) -> None:
+        self.create("in_progress")
+
+    async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:
+        response = self.ended("cancelled") if cancelled else self.failed(error) if error else self.whole()
+        await request_threads.run(store.update, response)
+
+
+class BackgroundWriter(_KeptWriter):
+    """Its frames go to the journal, whose last event also stores the response."""
+
+    def admitted(self) -> None:
+        response = self.create("queued")
+        journal.append(self.reply.id, [self.announce("created", response), self.announce("queued", response)])
+
+    def streams_error(self, error: ApiError) -> bool:
+        return True
+
+    def start(self) -> list[Json]:
+        return self.keep_alive()

@@ -1,0 +1,114 @@
+"""Offers Responses' three kinds of tool to a model that knows only functions, and maps its calls back."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from hosting.dialects import bounds, fields
+from hosting.dialects.bodies import required
+from hosting.dialects.responses.shapes import ChosenTool, ResponsesTool
+from hosting.errors import invalid, quoted, unsupported
+from inference.jobs import Tool
+
+Mode = Literal["auto", "none", "required"]
+
+# A custom tool takes free text, so the model is shown a function of one string.
+_FREE_TEXT = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The tool's whole input, as plain text."}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A tool as the client knows it."""
+
+    name: str
+    namespace: str | None = None
+    custom: bool = False
+
+
+def flat_name(name: str, namespace: str | None) -> str:
+    """The name that the model sees."""
+    return f"{namespace.removesuffix('__')}__{name}" if namespace else name
+
+
+class Toolbox:
+    def __init__(self) -> None:
+        self.tools: list[Tool] = []
+        self.left_out: list[str] = []
+        self._callees: dict[str, Callee] = {}
+        self._bare_names: Counter[str] = Counter()
+        self._aliases: dict[str, Callee] = {}
+
+    def add_all(self, tools: list[ResponsesTool], at: str) -> None:
+        for i, tool in enumerate(tools):
+            if tool.type != "namespace":
+                self._add(tool, f"{at}[{i}]")
+                continue
+            namespace = required(tool.name, f"{at}[{i}].name")
+            for j, member in enumerate(required(tool.tools, f"{at}[{i}].tools")):
+                # What is said of the namespace is said once, with its first tool.
+                self._add(member, f"{at}[{i}].tools[{j}]", namespace, None if j else tool.description)
+
+    def callee(self, called: str) -> Callee:
+        """Models sometimes leave a namespace out, or join it with a dot."""
+        if called in self._callees:
+            return self._callees[called]
+        return self._aliases.get(called, Callee(called)) if self._bare_names[called] < 2 else Callee(called)
+
+    def choose(self, choice: Mode | ChosenTool) -> tuple[tuple[Tool, ...], Mode, str | None]:
+        """The tools to offer, whether one must be called, and which."""
+        tools, required_tool = tuple(self.tools), None
+        if not isinstance(choice, ChosenTool):
+            mode = choice
+        elif choice.type == "allowed_tools":
+            allowed = {self._named(tool) for tool in required(choice.tools, "tool_choice.tools") if tool.name}
+            tools, mode = tuple(tool for tool in tools if tool.name in allowed), choice.mode or "auto"
+        elif choice.type in ("function", "custom"):
+            mode, required_tool = "required", self._named(choice)
+        else:
+            raise unsupported("tool_choice", f"Name a function or custom tool, not {quoted(choice.type)}.")
+        fields.check_tools(tools, required=mode == "required", required_tool=required_tool)
+        return tools, mode, required_tool
+
+    def _named(self, choice: ChosenTool) -> str:
+        callee = self.callee(flat_name(required(choice.name, "tool_choice.name"), choice.namespace))
+        name = flat_name(callee.name, callee.namespace)
+        if name not in self._callees:
+            raise invalid("tool_choice", f"`tool_choice` names {quoted(name)}. Add it to `tools`.")
+        return name
+
+    def _add(
+        self, tool: ResponsesTool, at: str, namespace: str | None = None, preface: str | None = None
+    ) -> None:
+        if tool.type not in ("function", "custom"):
+            self.left_out.append(tool.type)
+            return
+        if len(self.tools) >= bounds.MAX_TOOLS:
+            raise invalid("tools", f"There are more than {bounds.MAX_TOOLS} tools. Offer fewer.")
+        callee = Callee(required(tool.name, f"{at}.name"), namespace, custom=tool.type == "custom")
+        name = flat_name(callee.name, namespace)
+        if len(name) > bounds.MAX_TOOL_NAME:
+            limit = bounds.MAX_TOOL_NAME
+            raise invalid(
+                f"{at}.name", f"With its namespace, `{at}.name` passes {limit} characters. Shorten it."
+            )
+        description = "\n\n".join(filter(None, (preface, tool.description, _grammar_hint(tool))))
+        schema = (
+            _FREE_TEXT if callee.custom else fields.bounded_schema(tool.parameters or {}, f"{at}.parameters")
+        )
+        self.tools.append(Tool(name, description, schema, bool(tool.strict)))
+        self._callees[name] = callee
+        if namespace:
+            self._bare_names[callee.name] += 1
+            self._aliases |= dict.fromkeys((callee.name, f"{namespace}.{callee.name}"), callee)
+
+
+def _grammar_hint(tool: ResponsesTool) -> str:
+    match tool.format:
+        case {"type": "grammar", "syntax": str(syntax), "definition": str(definition)}:
+            return f"`input` must follow this {syntax} grammar:\n{definition}"
+    return ""

@@ -1,0 +1,74 @@
+"""`/v1/responses`: making a response, and what can be done with a stored one."""
+
+from typing import Any
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from hosting.api.base import ApiView, GenerationView, Replying
+from hosting.dialects.responses import journal, store
+from hosting.dialects.responses.background import Following, Launching
+from hosting.dialects.responses.listing import page_of
+from hosting.dialects.responses.models import UNFINISHED, StoredResponse
+from hosting.dialects.responses.reader import ResponsesDialect
+from hosting.dialects.responses.shapes import ItemsQuery, RetrieveQuery
+from hosting.dialects.responses.storing import BackgroundWriter
+from hosting.errors import ApiError, invalid, quoted
+from hosting.gateway.service import gateway
+
+
+class ResponsesView(GenerationView):
+    dialect = ResponsesDialect()
+
+    def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
+        admitted = gateway.admit(self.dialect, self.body(), self.caller)
+        if isinstance(admitted.writer, BackgroundWriter):
+            return Launching(admitted, admitted.writer.response("queued"))
+        return Replying(admitted)
+
+
+class _StoredView(ApiView):
+    takes_browser_tokens = True  # A subject sees its own responses, and no other's.
+
+    def find(self, response_id: str) -> StoredResponse:
+        if stored := store.find(response_id, self.caller):
+            return stored
+        raise _not_found(response_id)
+
+
+class StoredResponseView(_StoredView):
+    def get(self, request: Request, response_id: str) -> HttpResponseBase:
+        query, stored = self.query(RetrieveQuery), self.find(response_id)
+        if stored.status in UNFINISHED:
+            journal.fail_if_abandoned(response_id)
+            stored = self.find(response_id)
+        if not query.stream:
+            return Response(store.body_of(stored))
+        if not stored.background:
+            raise invalid("stream", "Only a response made with `background` can be streamed again.")
+        return Following(response_id, query.starting_after)
+
+    def delete(self, request: Request, response_id: str) -> Response:
+        store.delete(self.find(response_id))
+        return Response({"id": response_id, "object": "response", "deleted": True})
+
+
+class CancelView(_StoredView):
+    def post(self, request: Request, response_id: str) -> Response:
+        if not self.find(response_id).background:
+            raise invalid(None, "Only a background response can be cancelled. Close the connection instead.")
+        journal.cancel(response_id)
+        return Response(store.body_of(self.find(response_id)))
+
+
+class InputItemsView(_StoredView):
+    def get(self, request: Request, response_id: str) -> Response:
+        if (items := store.input_of(self.find(response_id))) is None:
+            raise _not_found(response_id)
+        return Response(page_of(items, self.query(ItemsQuery)))
+
+
+def _not_found(response_id: str) -> ApiError:
+    message = f"Response with id {quoted(response_id)} not found. {store.why_missing()}"
+    return ApiError(404, "response_not_found", message)

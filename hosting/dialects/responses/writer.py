@@ -1,0 +1,120 @@
+"""Translates events into those of a response, and their fold into the response itself."""
+
+import itertools
+import time
+from dataclasses import dataclass
+
+from hosting.dialects.base import Json
+from hosting.dialects.blocks import BlockWriter, Opener
+from hosting.dialects.logprobs import logprob_entry
+from hosting.dialects.responses.items import CustomCall, FunctionCall, MessageItem, OutputItem, ReasoningItem
+from hosting.dialects.responses.shapes import Item
+from hosting.dialects.responses.tools import Toolbox
+from hosting.errors import ApiError
+from hosting.gateway.reply import Reply
+from inference.events import CallStart, Content, Reasoning, Step
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """What a writer needs to know of its request."""
+
+    settings: Json  # Repeated in the response.
+    items: list[Item]  # The conversation so far.
+    toolbox: Toolbox
+    carry_reasoning: bool
+
+
+class ResponsesWriter(BlockWriter[OutputItem]):
+    def __init__(self, reply: Reply, exchange: Exchange) -> None:
+        super().__init__(reply)
+        self.exchange = exchange
+        self._numbers = itertools.count()
+        self._unsent_logprobs: list[Json] = []
+        self._reasoning_tokens = 0
+        self._completed_at: int | None = None
+
+    def new_block(self, opener: Opener, index: int) -> OutputItem:
+        if isinstance(opener, CallStart):
+            callee = self.exchange.toolbox.callee(opener.name)
+            return (CustomCall if callee.custom else FunctionCall)(self.reply.id, index, opener.id, callee)
+        if isinstance(opener, Content):
+            return MessageItem(self.reply.id, index, self._unsent_logprobs)
+        return ReasoningItem(self.reply.id, index, self.exchange.carry_reasoning)
+
+    def streams_error(self, error: ApiError) -> bool:
+        return error.code == "context_length_exceeded"  # Codex compacts only on `response.failed`.
+
+    def start(self) -> list[Json]:
+        return [self.announce("created", self.response("in_progress")), *self.keep_alive()]
+
+    def write(self, step: Step) -> list[Json]:
+        if step.logprob:
+            self._unsent_logprobs.append(logprob_entry(step.logprob))
+        events = super().write(step)
+        if step.parts:
+            self._unsent_logprobs.clear()
+            if isinstance(step.parts[0], Reasoning):
+                self._reasoning_tokens = step.position + 1  # Reasoning opens a reply.
+        for event in events:
+            event["sequence_number"] = next(self._numbers)
+        return events
+
+    def keep_alive(self) -> list[Json]:
+        return [self.announce("in_progress", self.response("in_progress"))]
+
+    def end(self) -> list[Json]:
+        response = self.whole()
+        return [self.announce(response["status"], response)]
+
+    def fail(self, error: ApiError) -> list[Json]:
+        return [self.announce("failed", self.failed(error))]
+
+    def whole(self) -> Json:
+        if self.finish and self.finish.reason == "length":
+            return self.ended("incomplete") | {"incomplete_details": {"reason": "max_output_tokens"}}
+        self._completed_at = self._completed_at or int(time.time())
+        return self.ended("completed")
+
+    def failed(self, error: ApiError) -> Json:
+        return self.ended("failed") | {"error": response_error(error)}
+
+    def ended(self, status: str) -> Json:
+        response = self.response(status)
+        return response | {"output": broken_off(response["output"]), "usage": self._usage()}
+
+    def response(self, status: str) -> Json:
+        return {
+            "id": self.reply.id,
+            "object": "response",
+            "created_at": self.reply.created,
+            "completed_at": self._completed_at if status == "completed" else None,
+            "model": self.reply.model,
+            "status": status,
+            "error": None,
+            "incomplete_details": None,
+            "output": [block.whole() for block in self.blocks],
+            "usage": None,
+            **self.exchange.settings,
+        }
+
+    def announce(self, what: str, response: Json) -> Json:
+        return {"type": f"response.{what}", "response": response, "sequence_number": next(self._numbers)}
+
+    def _usage(self) -> Json:
+        reply = self.reply
+        return {
+            "input_tokens": reply.prompt_tokens,
+            "input_tokens_details": {"cached_tokens": reply.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": reply.completion_tokens,
+            "output_tokens_details": {"reasoning_tokens": self._reasoning_tokens},
+            "total_tokens": reply.prompt_tokens + reply.completion_tokens,
+        }
+
+
+def broken_off(output: list[Json]) -> list[Json]:
+    return [item | {"status": "incomplete"} if item["status"] == "in_progress" else item for item in output]
+
+
+def response_error(error: ApiError) -> Json:
+    return {"code": "server_error" if error.status >= 500 else error.code, "message": error.message}

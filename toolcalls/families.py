@@ -67,7 +67,7 @@ MISTRAL = Format(
     "mistral",
     "[TOOL_CALLS]",
     calls=_MISTRAL_CALLS,
-    drift=(ENVELOPE, _NAME_THEN_JSON),
+    drift=(ENVELOPE, _NAME_THEN_JSON, Syntax("NAME [CALL_ID] ID ", JSON, followed_by=("{", END))),
     unmarked=(Syntax("NAME[ARGS]", JSON), Syntax("NAME[CALL_ID]ID[ARGS]", JSON)),
     reasoning_opener="[THINK]",
     reasoning_closer="[/THINK]",
@@ -148,7 +148,7 @@ _DEEPSEEK_CALLS = (
         "<｜tool▁call▁begin｜>function<｜tool▁sep｜>NAME ",
         followed_by=("```", "{", "<｜tool▁call▁end｜>", END),
     ),
-    _deepseek_call("<｜tool▁call▁begin｜> NAME <｜tool▁sep｜>"),
+    _deepseek_call("<｜tool▁call▁begin｜> NAME <｜tool▁sep｜>", keyword="function"),
 )
 
 DEEPSEEK_V31 = _thinking(

@@ -51,6 +51,7 @@ class Syntax:
     closer: str = ""
     followed_by: tuple[str, ...] = ()  # One of these must come after the head, if any are given.
     declared_only: bool = False  # It looks so much like prose that only a declared name will do.
+    keyword: str = ""  # A word that is no name here, unless a tool has it.
 
     @cached_property
     def parts(self) -> tuple[str, ...]:

@@ -28,7 +28,8 @@ def read_head(
             find_name(reader, format.boundaries, marked) if is_envelope else _match(reader, syntax)
         )
         name = resolve(written, format.namespace, tools)
-        found = bool(name) and (name in tools or (marked and not syntax.declared_only))
+        any_name_will_do = marked and not syntax.declared_only and name != syntax.keyword
+        found = bool(name) and (name in tools or any_name_will_do)
         if is_envelope or not found:
             reader.rewind(start)
         if found:

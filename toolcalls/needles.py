@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 
 
 class Needles:
@@ -26,6 +27,12 @@ class Needles:
                 return index, needle or ""
             start = index + 1
         return len(text), ""
+
+
+@cache
+def constant_needles(*needles: str) -> Needles:
+    """Needles that are built once. For a format's markers, and not for anything from a request."""
+    return Needles(needles)
 
 
 def match(options: Iterable[str], text: str, index: int, final: bool) -> str | None:

@@ -1,8 +1,8 @@
 """Turns what the machine reads into events: drops framing whitespace and applies stop strings."""
 
 import re
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from toolcalls.events import CallArguments, CallStart, Content, Event, Failure, FailureKind, Reasoning
 from toolcalls.needles import Needles
@@ -20,6 +20,9 @@ class Output:
         self.calls = 0
         self.stop_string: str | None = None
         self._events: list[Event] = []
+        self._pieces: list[str] = []  # The text of the next event, which `_kind` will make.
+        self._kind: Callable[[str], Event] = Content
+        self._arguments_kind = partial(CallArguments, 0)
         self._failures = 0
         stops = sorted(filter(None, stop), key=len)
         self._stops = Needles(stops) if stops else None
@@ -53,11 +56,11 @@ class Output:
     def call(self, name: str) -> None:
         self.marker()
         self._add(CallStart(self.calls, name))
-        self.calls += self.stop_string is None
+        self._arguments_kind = partial(CallArguments, self.calls)
+        self.calls += 1
 
     def arguments(self, text: str) -> None:
-        if text and self.stop_string is None:
-            self._events.append(CallArguments(self.calls - 1, text))
+        self._write(self._arguments_kind, text)
 
     def failure(self, kind: FailureKind, position: int, detail: str) -> None:
         if self._failures < MAX_FAILURES:
@@ -66,49 +69,45 @@ class Output:
             self._add(Failure(kind, position, printable))
 
     def flush(self) -> None:
-        if self._newlines:
-            self._add(Reasoning("\n" * self._newlines))
+        self._write(Reasoning, "\n" * self._newlines)
         self.marker()
 
     def take(self) -> list[Event]:
         """The events since the last time, with neighbouring pieces of text joined."""
+        self._end_pieces()
         events, self._events = self._events, []
-        return events if len(events) < 2 else _joined(events)
+        return events
 
     def _add(self, event: Event) -> None:
         if self.stop_string is None:
+            self._end_pieces()
             self._events.append(event)
+
+    def _write(self, kind: Callable[[str], Event], text: str) -> None:
+        if text and self.stop_string is None:
+            if kind is not self._kind:
+                self._end_pieces()
+                self._kind = kind
+            self._pieces.append(text)
+
+    def _end_pieces(self) -> None:
+        if self._pieces:
+            self._events.append(self._kind("".join(self._pieces)))
+            self._pieces.clear()
 
     def _reasoning(self, text: str) -> None:
         if body := text.rstrip("\n"):
-            self._add(Reasoning("\n" * self._newlines + body))
+            self._write(Reasoning, "\n" * self._newlines + body)
             self._newlines = 0
         self._newlines += len(text) - len(body)
 
     def _content(self, text: str, final: bool = False) -> None:
-        if self.stop_string is not None:
-            return
         if text:
             self._has_content = True
-        if self._stops:
+        if self._stops is None:
+            self._write(Content, text)
+        elif self.stop_string is None:
             text = self._possible_stop + text
             index, stop = self._stops.find(text, 0, final)
-            text, self._possible_stop = text[:index], text[index:]
-            self.stop_string = stop or None
-        if text:
-            self._events.append(Content(text))
-
-
-def _joined(events: list[Event]) -> list[Event]:
-    joined: list[Event] = []
-    for _, group in groupby(events, type):
-        run = list(group)
-        first = run[0]
-        if len(run) == 1 or isinstance(first, CallStart | Failure):
-            joined += run
-            continue
-        text = "".join([event.text for event in run])  # type: ignore[union-attr]
-        joined.append(
-            CallArguments(first.index, text) if isinstance(first, CallArguments) else type(first)(text)
-        )
-    return joined
+            self._write(Content, text[:index])
+            self._possible_stop, self.stop_string = text[index:], stop or None

@@ -17,6 +17,8 @@ Sink = Callable[[str], object]
 
 END = "\ud800"  # Among options, the end of the text. It is a surrogate, which no text holds.
 
+WHITESPACE = frozenset(" \t\r\n")  # As JSON defines it.
+
 _SPACE = re.compile(r"[ \t\r\n]+")
 _NOTHING = Needles(())
 _REREADS_PER_CHARACTER = 16

@@ -11,7 +11,7 @@ from toolcalls.call import Outcome, Target
 from toolcalls.decoders.strings import QUOTES, TRIPLE_QUOTES, escape, read_raw_string, read_string
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, WHITESPACE, Reader, Step
 
 MAX_DEPTH = 100
 WORD = re.compile(r"[\w.+-]+")
@@ -56,15 +56,17 @@ class Literal:
         self._arguments = arguments
         self._open: list[tuple[str, str]] = []  # Each open bracket's closer, in the notation and in JSON.
         self._due = _Due.VALUE
-        self._may_close = False
+        self._may_close = False  # True unless a key still awaits its value.
         self._held = ""  # A comma and whitespace, kept back until it is clear that something follows them.
-        self._in_string = False
+        self._in_string = False  # True only if the output has ended inside one.
 
     def read(self) -> Step[Outcome]:
         reader = self._reader
         while self._open or self._due is not _Due.COMMA:
-            self._held += yield from reader.space()
             char = yield from reader.peek()
+            if char in WHITESPACE:
+                self._held += yield from reader.space()
+                continue
             if not char or (char in self._end_initials and (yield from reader.at(*self._ends))):
                 return self._stop_early(cut=reader.cut and not char)
             if not (yield from self._token(char)):
@@ -164,7 +166,8 @@ class Literal:
     def _string(self, char: str) -> Step[bool]:
         reader, notation, target = self._reader, self._notation, self._target
         if char in QUOTES:
-            quote = yield from reader.accept(*(TRIPLE_QUOTES if notation.python else ()), char)
+            quote = (notation.python and (yield from reader.at(*TRIPLE_QUOTES))) or char
+            reader.skip(quote)
             if notation.raw_quote or (quote != '"' and not notation.python):
                 target.repair("the wrong kind of quotes")
             body = read_string(reader, quote, target, notation.python)

@@ -1,11 +1,10 @@
 """Reads quoted strings, and writes what stands between the quotes as it would in JSON."""
 
 import json
-import re
 import sys
 
 from toolcalls.call import Target
-from toolcalls.needles import Needles
+from toolcalls.needles import Needles, constant_needles
 from toolcalls.reader import END, Reader, Step
 
 QUOTES = ('"', "'")
@@ -17,13 +16,12 @@ _JSON_ESCAPES = frozenset('"\\/bfnrt')
 _HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
 _JSON_CODE_LENGTHS = {"u": 4}
 _PYTHON_CODE_LENGTHS = {"x": 2, "u": 4, "U": 8}
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def escape(text: str) -> str:
     """The text as it stands inside a JSON string."""
-    return _encode(text)[1:-1] if _NEEDS_ESCAPE.search(text) else text
+    return _encode(text)[1:-1]
 
 
 def read_string(reader: Reader, quote: str, target: Target, python: bool = False) -> Step[bool]:
@@ -69,8 +67,7 @@ def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Targe
 
 def read_raw_string(reader: Reader, quote: str, target: Target, followers: tuple[str, ...]) -> Step[bool]:
     """Like `read_string`, where nothing is escaped: a quote is data unless one of `followers` is next."""
-    quotes = Needles([quote])
-    while (yield from reader.until(quotes, lambda text: target.write(escape(text)))):
+    while (yield from reader.until(constant_needles(quote), lambda text: target.write(escape(text)))):
         reader.skip(quote)
         if (yield from reader.followed_by(*followers, END)):
             return True

@@ -4,7 +4,6 @@ Nothing in such a value is escaped, so any marker may be data. What follows a ma
 """
 
 import re
-from functools import cache
 
 from toolcalls.call import Call, Outcome
 from toolcalls.decoders.arguments import read_arguments
@@ -12,7 +11,7 @@ from toolcalls.decoders.strings import escape
 from toolcalls.decoders.typed import TypedValue
 from toolcalls.format import Format, Notation, Tags
 from toolcalls.framing import mid_sentence
-from toolcalls.needles import Needles
+from toolcalls.needles import constant_needles
 from toolcalls.reader import END, Reader, Step, discard
 
 _KEY = re.compile(r"[^<>\n]+")
@@ -51,8 +50,11 @@ class TagsDecoder:
                 outcome = value_outcome
 
     def _close(self, unread: str, outcome: Outcome) -> Step[Outcome]:
-        cut = self._reader.cut and not (yield from self._reader.peek())
-        if unread:
+        at_end = not (yield from self._reader.peek())
+        cut = at_end and self._reader.cut
+        # A lone "<" might have become a key as well.
+        is_half_a_closer = len(unread) > 1 and any(c.startswith(unread) for c in self._format.closers)
+        if unread and not (at_end and is_half_a_closer):
             self._call.write(f", {unread}" if self._keys else unread)
             return Outcome.CUT if cut else Outcome.MALFORMED
         if cut:
@@ -64,7 +66,9 @@ class TagsDecoder:
         """Reads past the next key, or up to the call's end. Returns the text on the way, and the key."""
         reader, opener = self._reader, self._tags.key_opener
         start = reader.position
-        while (yield from reader.until(_needles(opener, *self._format.boundaries), discard)) == opener:
+        while (
+            yield from reader.until(constant_needles(opener, *self._format.boundaries), discard)
+        ) == opener:
             before = reader.position
             if (key := (yield from self._key())) is not None:
                 return reader.since(start)[: before - start].strip(), key
@@ -90,7 +94,7 @@ class TagsDecoder:
         yield from reader.accept(tags.padding)
         value = TypedValue(self._call, self._call.schema.types(key), tags.nulls)
         markers = (tags.value_closer, tags.key_opener, *self._format.closers)
-        needles = _needles(*markers, *(f"\n{marker}" for marker in markers))
+        needles = constant_needles(*markers, *(f"\n{marker}" for marker in markers))
         while needle := (yield from reader.until(needles, value.write)):
             start = reader.position
             newline = yield from reader.accept("\n")
@@ -135,11 +139,9 @@ class TagsDecoder:
         key = yield from self._key()
         if key is None or key in self._keys or not self._call.schema.declares(key):
             return False
-        return (
-            (yield from self._reader.followed_by(opener))
-            if (opener := self._tags.value_opener)
-            else starts_line
-        )
+        if self._tags.value_opener:
+            return (yield from self._reader.followed_by(self._tags.value_opener))
+        return starts_line
 
     def _call_ends(self) -> Step[bool]:
         """Whether the call's closer, just read inside a value, is meant: the value's own is then missing."""
@@ -153,14 +155,9 @@ class TagsDecoder:
         """Whether the value is closed before another call has a key, or might be were the output not cut."""
         reader, tags = self._reader, self._tags
         if reader.position > self._data_until:
-            yield from reader.until(_needles(tags.value_closer, *self._format.starts), discard)
-            found = yield from reader.until(_needles(tags.value_closer, tags.key_opener), discard)
+            yield from reader.until(constant_needles(tags.value_closer, *self._format.starts), discard)
+            found = yield from reader.until(constant_needles(tags.value_closer, tags.key_opener), discard)
             if found == tags.key_opener or not (found or reader.cut):
                 return False
             self._data_until = reader.position
         return True
-
-
-@cache
-def _needles(*markers: str) -> Needles:
-    return Needles(markers)

@@ -7,7 +7,7 @@ gateways, and there is no second set of counters to drift or to leak when a proc
 import math
 from datetime import date, datetime, time, timedelta
 
-from django.db.models import F, Q, Sum
+from django.db.models import Count, F, Min, Q, Sum
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
@@ -81,10 +81,10 @@ class _Check:
         if (limit := self.holder.requests_per_minute) is None:
             return
         recent = Request.objects.filter(self.own, created_at__gt=self.now - MINUTE)
-        times = list(recent.order_by("-created_at").values_list("created_at", flat=True)[:limit])
-        reset = ((times[-1] if times else self.now) + MINUTE - self.now).total_seconds()
-        self._report("requests", limit, limit - len(times) - 1, reset)
-        if len(times) >= limit:
+        count, oldest = recent.aggregate(count=Count("*"), oldest=Min("created_at")).values()
+        reset = ((oldest or self.now) + MINUTE - self.now).total_seconds()
+        self._report("requests", limit, limit - count - 1, reset)
+        if count >= limit:
             message = f"{self.whose} may make {limit} requests a minute. Try again in {math.ceil(reset)} s."
             raise self._refusal(message, retry_after=reset)
 

@@ -20,13 +20,13 @@ from tests.support.services import free_port
 from tests.support.waiting import eventually
 
 RUSSET = str(Path(sys.executable).with_name("russet"))
+# Tests start hundreds of processes, each of which would compile the project again without its bytecode.
+NOT_INHERITED = ("RUSSET_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
 
 
 def environment(**settings):
     """This process's environment, with only these RUSSET_* settings: batch_size=2 is RUSSET_BATCH_SIZE."""
-    inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(("RUSSET_", "DJANGO_"))
-    }
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
     return inherited | {
         f"RUSSET_{name.upper()}": str(value) for name, value in settings.items() if value is not None
     }
@@ -38,7 +38,7 @@ class Process:
     def __init__(self, arguments, env, log_path):
         self.log_path = log_path
         with log_path.open("wb") as log:
-            self.popen = subprocess.Popen(arguments, env=env, stdout=log, stderr=log, start_new_session=True)
+            self.popen = subprocess.Popen(arguments, env=env, stdout=log, stderr=log)
         self.pid = self.popen.pid
 
     @property

@@ -1,0 +1,42 @@
+import pytest
+
+from tests.support.asking import bearer
+
+
+def status_with(site, key):
+    return site.http.get("models", headers=bearer(key)).status_code
+
+
+@pytest.mark.parametrize(
+    "header", [b"", b"Bearer", b"Bearer rsk_wrong", b"Basic YTpi", b"Bearer rst_x~y", b"Bearer \xe9"]
+)
+def test_a_missing_or_wrong_key_gets_401(embedded, header):
+    response = embedded.http.post("chat/completions", headers={b"authorization": header})
+    assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
+
+
+def test_a_key_is_stored_only_as_a_digest_and_revoking_it_bites_at_once(embedded):
+    key = embedded.new_key()
+    assert len(bytes.fromhex(key.removeprefix("rsk_"))) == 32
+    assert status_with(embedded, key) == 200
+    listing = embedded.run("keys", "list").stdout
+    assert key[:12] in listing
+    assert key[12:] not in listing + embedded.gateway.log + str(embedded.sql("SELECT * FROM accounts_apikey"))
+
+    embedded.run("keys", "revoke", key[:12])
+    assert status_with(embedded, key) == 401
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE accounts_user SET is_active = false WHERE id = (SELECT user_id FROM accounts_apikey WHERE prefix = ?)",
+        "UPDATE accounts_apikey SET expires_at = '2020-01-01 00:00:00' WHERE prefix = ?",
+    ],
+    ids=["deactivated", "expired"],
+)
+def test_a_key_stops_working_at_once(embedded, change):
+    key = embedded.new_key()
+    assert status_with(embedded, key) == 200
+    embedded.sql(change, key[:12])
+    assert status_with(embedded, key) == 401

@@ -1,0 +1,98 @@
+"""Each admitted request leaves one row, however it ends, and no prompt or reply."""
+
+import json
+
+import httpx
+import pytest
+
+from tests.support.asking import case_request, endless, prose, sse_events
+from tests.support.waiting import eventually
+
+
+def test_the_command_shows_a_finished_request_with_its_parser_failures(site):
+    completion = site.client().chat.completions.create(**case_request("hermes-undeclared-name"))
+    site.record(completion.id)
+    (record,) = map(json.loads, site.run("requests", "--json", "--last", "1").stdout.splitlines())
+    expected = {
+        "id": completion.id,
+        "user": "tester",
+        "key": site.key[:12],
+        "model": "hermes",
+        "status": "completed",
+        "finish_reason": "tool_calls",
+        "prompt_tokens": completion.usage.prompt_tokens,
+        "completion_tokens": completion.usage.completion_tokens,
+    }
+    assert {field: record[field] for field in expected} == expected
+    assert record["worker"] == record["attempts"][0]["worker"] != ""
+    assert 0 <= record["queue_ms"] <= record["first_token_ms"] <= record["duration_ms"]
+    assert [failure["format"] for failure in record["parser_failures"]] == ["hermes"]
+
+
+def test_a_disconnect_stops_a_stream_and_is_recorded(site):
+    with site.http.stream("POST", "chat/completions", json=endless()) as response:
+        next(sse_events(response))
+    record = site.record(response.headers["x-request-id"])
+    assert (record["status"], record["finish_reason"]) == ("cancelled", "")
+    assert 0 < record["completion_tokens"] < 8 * 4000
+
+
+def test_a_disconnect_stops_an_unstreamed_request_too(site):
+    key = site.new_key("impatient")
+    with pytest.raises(httpx.ReadTimeout):
+        site.http.post(
+            "chat/completions",
+            json=prose(4000, n=32),
+            headers={"x-api-key": key, "authorization": ""},
+            timeout=0.3,
+        )
+    query = "SELECT r.id FROM records_request r JOIN accounts_user u ON u.id = user_id WHERE username = 'impatient'"
+    (row,) = eventually(lambda: site.sql(query))
+    assert site.record(row["id"])["status"] == "cancelled"
+
+
+def test_a_request_that_fails_after_admission_is_recorded_and_costs_nothing(site):
+    response = site.http.post(
+        "chat/completions", json=prose() | {"messages": [{"role": "user", "content": "a " * 20_000}]}
+    )
+    record = site.record(response.headers["x-request-id"])
+    assert (record["status"], record["error_code"], record["prompt_tokens"]) == (
+        "failed",
+        "context_length_exceeded",
+        0,
+    )
+
+
+def test_neither_the_database_nor_the_log_keeps_a_prompt_or_a_reply(embedded):
+    messages = [
+        {"role": "system", "content": "the-private-prompt"},
+        {"role": "user", "content": "script:hermes-plain"},
+    ]
+    completion = embedded.client().chat.completions.create(model="hermes", messages=messages)
+    embedded.record(completion.id)
+    assert embedded.gateway.log.count(completion.id) == 1
+    kept = (
+        str([embedded.sql(f"SELECT * FROM records_{table}") for table in ("request", "excerpt")])
+        + embedded.gateway.log
+    )
+    assert "the-private-prompt" not in kept
+    assert "ferry" not in kept
+
+
+def test_a_failure_in_a_long_reply_keeps_16_kb_around_its_place(embedded, checkpoints):
+    words = "東京東京東京 " * 900
+    output = f'{words}<tool_call>\n{{"name": "unheard_of", "arguments": {{"a": "\0"}}}}\n</tool_call>{words}'
+    folder = checkpoints.scripted("long-failure", "hermes", [{"id": "prose", "output": output}])
+    embedded.run("models", "add", "long-failure", str(folder))
+    tools = [{"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}]
+    completion = embedded.client().chat.completions.create(**prose(None, model="long-failure", tools=tools))
+    embedded.record(completion.id)
+    query = (
+        "SELECT * FROM records_excerpt JOIN records_parserfailure f ON f.id = failure_id WHERE request_id = ?"
+    )
+    excerpt = embedded.sql(query, completion.id)[0]
+    assert 15_000 < len(excerpt["output"].encode()) <= 16_000
+    assert output.replace("\0", "␀").startswith(excerpt["output"], excerpt["start"])
+    assert abs(excerpt["position"] - excerpt["start"] - excerpt["output"].index("unheard_of")) < 40
+    assert json.loads(excerpt["delivered"])["tool_calls"][0]["name"] == "unheard_of"
+    assert json.loads(excerpt["schemas"]) == {"ping": {"type": "object"}}

@@ -1,0 +1,58 @@
+"""What shows only with settings other than the defaults: one slot, quick keep-alives, CORS, no excerpts."""
+
+import openai
+import pytest
+
+from tests.support.asking import bearer, case_request, content, deltas, endless, prose, sse_events
+from tests.support.deployment import Deployment
+
+APP = "https://app.example"
+
+
+@pytest.fixture(scope="module")
+def tuned(checkpoints, tmp_path_factory):
+    models = {"firehose": checkpoints.firehose(), "hermes": checkpoints.family("hermes")}
+    settings = {"batch_size": 1, "keep_alive_seconds": 0.05, "max_requests_per_user": 2, "excerpt_days": 0}
+    with Deployment(tmp_path_factory.mktemp("tuned"), models, cors_origins=APP, **settings) as site:
+        yield site.start()
+
+
+def test_an_error_after_a_keep_alive_is_an_event_that_the_sdk_raises(tuned, checkpoints):
+    # A model that is not loaded takes seconds to learn that the prompt is too long.
+    tuned.run("models", "add", "cold", str(checkpoints.firehose()), "--context-limit", "8")
+    stream = tuned.client().chat.completions.create(**prose(model="cold", stream=True))
+    assert next(stream).choices[0].delta.role == "assistant"
+    with pytest.raises(openai.APIError, match="maximum context length is 8 tokens"):
+        list(stream)
+
+
+def test_a_queued_stream_gets_keep_alives_and_then_its_reply(tuned):
+    with tuned.http.stream("POST", "chat/completions", json=endless()) as first:
+        running = sse_events(first)
+        next(chunk for chunk in running if content([chunk]))
+        with tuned.http.stream("POST", "chat/completions", json=prose(1, stream=True)) as second:
+            queued = sse_events(second)
+            assert deltas([next(queued), next(queued), next(queued)])[1:] == [{}, {}]
+            assert tuned.http.post("chat/completions", json=prose()).status_code == 429
+            first.close()
+            assert content(queued) == "Once"
+
+
+def test_excerpts_can_be_switched_off(tuned):
+    completion = tuned.client().chat.completions.create(**case_request("hermes-undeclared-name"))
+    assert tuned.record(completion.id)["parser_failure_count"] == 1
+    assert tuned.sql("SELECT * FROM records_excerpt") == []
+
+
+def test_a_listed_origin_may_call_the_api_and_read_its_errors(tuned):
+    def allowed_origin(response):
+        return response.headers.get("access-control-allow-origin")
+
+    for origin, expected in [(APP, APP), ("https://other.example", None)]:
+        headers = {"origin": origin, "access-control-request-method": "POST"}
+        assert allowed_origin(tuned.http.options("chat/completions", headers=headers)) == expected
+        for key in (tuned.key, "wrong"):
+            response = tuned.http.post(
+                "chat/completions", json=prose(stream=True), headers=headers | bearer(key)
+            )
+            assert allowed_origin(response) == expected

@@ -1,5 +1,6 @@
-"""Registers a model from the command line."""
+"""Registers a model, from what an admin typed."""
 
+import re
 from pathlib import PurePath
 from typing import Any
 
@@ -9,10 +10,19 @@ from hosting.environment import fleet_settings
 from inference import checkpoints
 
 
+def default_name(source: str) -> str:
+    """A hub id as it is, or a folder's last part, with a dash for whatever a name may not hold."""
+    return (
+        re.sub(r"[^\w.:@+-]+", "-", PurePath(source).name).lstrip(".:@+-")
+        if checkpoints.is_folder(source)
+        else source
+    )
+
+
 def register(name: str | None, source: str, *, download: bool = True, **fields: Any) -> ServedModel:
     """Add the model, or change the one of this name. Nothing is saved unless its files are in order."""
     source = checkpoints.normalise_source(source)
-    name = name or (PurePath(source).name if checkpoints.is_folder(source) else source)
+    name = name or default_name(source)
     # In a fleet it is the workers that need the files.
     if download and not fleet_settings.redis_url:
         checkpoints.fetch_model(source, with_code=fields.get("trust_remote_code", False))

@@ -6,6 +6,7 @@ import gc
 import resource
 import signal
 import socket
+import warnings
 from collections.abc import Callable
 from types import FrameType
 
@@ -32,6 +33,8 @@ def listen(host: str, port: int) -> socket.socket:
 def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Until SIGTERM or Ctrl-C, and the drain that follows. A second Ctrl-C cuts the drain short."""
     _allow_many_connections()
+    # WhiteNoise's files are small, so it does no harm that Django reads each one whole.
+    warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
     config = uvicorn.Config(
         application,  # type: ignore[arg-type]
         loop="uvloop",

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.api.dialect_parity import assert_dialects_agree
 from tests.conformance import check
 from tests.support.checkpoints import CASES
 
@@ -35,3 +36,8 @@ def test_every_case_records_its_parser_failures(embedded, checkpoints, family):
         rows = embedded.sql("SELECT kind, format FROM records_parserfailure WHERE request_id = ?", request_id)
         assert {row["kind"] for row in rows} == set(case.get("failures", [])), case["id"]
         assert all(row["format"] == family for row in rows)
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_every_case_reads_the_same_through_responses_and_messages(embedded, checkpoints, family):
+    assert_dialects_agree(embedded, requests_of(checkpoints, family))

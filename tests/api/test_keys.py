@@ -30,7 +30,8 @@ def test_a_key_is_stored_only_as_a_digest_and_revoking_it_bites_at_once(embedded
 @pytest.mark.parametrize(
     "change",
     [
-        "UPDATE accounts_user SET is_active = false WHERE id = (SELECT user_id FROM accounts_apikey WHERE prefix = ?)",
+        "UPDATE accounts_user SET is_active = 0 "
+        "WHERE id = (SELECT user_id FROM accounts_apikey WHERE prefix = ?)",
         "UPDATE accounts_apikey SET expires_at = '2020-01-01 00:00:00' WHERE prefix = ?",
     ],
     ids=["deactivated", "expired"],

@@ -18,7 +18,8 @@ def test_a_model_added_beside_the_server_is_listed_at_once_even_with_slashes(emb
 
 def test_an_alias_reaches_its_model_and_the_record_names_the_model(embedded):
     embedded.sql(
-        "INSERT INTO catalog_alias (name, model_id) SELECT 'gpt-fixed', id FROM catalog_servedmodel WHERE name = ?",
+        "INSERT INTO catalog_alias (name, model_id) SELECT 'gpt-fixed', id "
+        "FROM catalog_servedmodel WHERE name = ?",
         "firehose",
     )
     completion = embedded.client().chat.completions.create(**prose(model="gpt-fixed"))

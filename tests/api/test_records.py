@@ -46,8 +46,8 @@ def test_a_disconnect_stops_an_unstreamed_request_too(site):
             headers={"x-api-key": key, "authorization": ""},
             timeout=0.3,
         )
-    query = "SELECT r.id FROM records_request r JOIN accounts_user u ON u.id = user_id WHERE username = 'impatient'"
-    (row,) = eventually(lambda: site.sql(query))
+    query = "SELECT r.id FROM records_request r JOIN accounts_user u ON u.id = user_id WHERE username = ?"
+    (row,) = eventually(lambda: site.sql(query, "impatient"))
     assert site.record(row["id"])["status"] == "cancelled"
 
 

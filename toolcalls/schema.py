@@ -56,7 +56,7 @@ class Schema:
         self._steps = _MIN_STEPS + _STEPS_PER_CHARACTER * len(arguments)
         try:
             return self._check(json.loads(arguments), self._root, "arguments", 0)
-        except ValueError:  # Python refuses integers of thousands of digits.
+        except (ValueError, RecursionError):  # Thousands of digits, or of brackets.
             return None
 
     @cached_property

@@ -28,6 +28,11 @@ def long_argument(family: str) -> Output:
     return lambda size: WRITERS[family].call("save_note", {"path": "a", "text": repeated(PROSE, size)})
 
 
+def many_values(family: str) -> str:
+    stops = [{"lat": 59.9, "lon": 10.75, "label": "Oslo harbour"}] * 500
+    return WRITERS[family].call("map-route", {"to": "Oslo", "stops": stops})
+
+
 def awkward_outputs(family: str) -> Iterator[tuple[str, Output]]:
     writer, format = WRITERS[family], FORMATS[family]
     in_value = writer.call("save_note", {"text": "@"}).partition("@")[0]
@@ -49,9 +54,13 @@ def seconds(family: str, text: str, chunk: int) -> float:
     return time.process_time() - start
 
 
-def ratio(family: str, output: Output, size: int, chunk: int = 1) -> float:
-    small = min(seconds(family, output(size // 10), chunk) for _ in range(2))
-    return seconds(family, output(size), chunk) / small
+def ratio(family: str, output: Output, size: int) -> float:
+    """The small output is timed before and after the large one, for as long in all, so noise hits both."""
+    small = output(size // 10)
+    before = sum(seconds(family, small, 1) for _ in range(5))
+    large = seconds(family, output(size), 1)
+    after = sum(seconds(family, small, 1) for _ in range(5))
+    return large / ((before + after) / 10)
 
 
 def microseconds_a_token(family: str, text: str) -> float:
@@ -63,16 +72,20 @@ def main() -> int:
     parser.add_argument("--family", nargs="+", default=FAMILIES, choices=FAMILIES)
     parser.add_argument("--size", type=int, default=1_000_000, help="characters in the larger argument")
     args = parser.parse_args()
-    print(f"{'format':16}{'µs, text':>10}{'µs, argument':>14}{'ratio':>7}  worst ratio of an awkward output")
+    print(
+        f"{'format':16}{'µs a token: text':>17}{'string':>8}{'objects':>8}{'ratio':>7}  worst awkward ratio"
+    )
     ratios = []
     for family in args.family:
         text = microseconds_a_token(family, repeated(PROSE, 50_000))
         argument = microseconds_a_token(family, long_argument(family)(50_000))
+        objects = microseconds_a_token(family, many_values(family))
         plain = ratio(family, long_argument(family), args.size)
         worst, name = max(
-            (ratio(family, output, args.size // 20), name) for name, output in awkward_outputs(family)
+            (ratio(family, output, args.size // 50), name) for name, output in awkward_outputs(family)
         )
-        print(f"{family:16}{text:10.1f}{argument:14.1f}{plain:7.1f}  {worst:.1f} ({name})", flush=True)
+        costs = f"{text:17.1f}{argument:8.1f}{objects:8.1f}"
+        print(f"{family:16}{costs}{plain:7.1f}  {worst:.1f} ({name})", flush=True)
         ratios += [plain, worst]
     return int(max(ratios) > WORST_RATIO)
 

@@ -1,3 +1,9 @@
 from django.urls import include, path
 
-urlpatterns = [path("", include("hosting.dashboard.urls"))]
+from hosting.api import docs
+
+urlpatterns = [
+    path("openapi.json", docs.openapi, name="openapi"),
+    path("docs/", docs.page, name="docs"),
+    path("", include("hosting.dashboard.urls")),
+]

@@ -15,6 +15,7 @@ from rest_framework.views import APIView
 from hosting.accounts.callers import Caller
 from hosting.api.connection import Connection, Handoff
 from hosting.api.error_shapes import error_body
+from hosting.api.operations import Operation
 from hosting.api.request_body import too_large
 from hosting.dialects.base import Dialect, Json
 from hosting.dialects.bodies import ShapeT, parse_body, validate
@@ -38,6 +39,7 @@ class ApiView(APIView):
     content_negotiation_class = IgnoreAccept
     http_method_names = ["get", "post", "delete"]
     takes_browser_tokens = False
+    operations: Mapping[str, Operation]  # By method.
 
     @property
     def caller(self) -> Caller:

@@ -3,9 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import Struct
+
 from hosting.dialects.base import Json
 from hosting.dialects.messages.errors import anthropic_error
 from hosting.errors import ApiError
+
+
+class OpenAIError(Struct):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class OpenAIErrorBody(Struct):
+    error: OpenAIError
 
 
 def error_body(scope: Mapping[str, Any], error: ApiError) -> Json:

@@ -8,6 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from hosting.api.base import ApiView
+from hosting.api.operations import Operation
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
 
@@ -34,6 +35,8 @@ class ModelList(msgspec.Struct):
 
 
 class ModelListView(ApiView):
+    operations = {"get": Operation("listModels", "List the models that you may use", ModelList)}
+
     def get(self, request: Request) -> Response:
         models = [
             _described(model, name)
@@ -46,6 +49,8 @@ class ModelListView(ApiView):
 
 
 class ModelView(ApiView):
+    operations = {"get": Operation("retrieveModel", "Describe a model", Model)}
+
     def get(self, request: Request, model: str) -> Response:
         return Response(msgspec.to_builtins(_described(find_model(model, self.caller), model)))
 

@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from hosting.accounts.callers import mint_token
 from hosting.accounts.models import ApiKey
 from hosting.api.base import ApiView
+from hosting.api.operations import Operation
 from hosting.catalog.lookup import find_model
 from hosting.dialects.bodies import validate
 from hosting.dialects.fields import ModelName
@@ -35,6 +36,8 @@ class Token(msgspec.Struct):
 
 
 class TokenView(ApiView):
+    operations = {"post": Operation("createToken", "Mint a short-lived browser token", Token, TokenRequest)}
+
     def post(self, request: Request) -> Response:
         wanted = validate(self.body(), TokenRequest)
         model = find_model(wanted.model, self.caller).name if wanted.model else None

@@ -11,9 +11,9 @@ from hosting.dialects.responses.views import CancelView, InputItemsView, Respons
 urlpatterns = [
     path("v1/chat/completions", ChatView.as_view()),
     path("v1/responses", ResponsesView.as_view()),
-    path("v1/responses/<response_id>", StoredResponseView.as_view()),
-    path("v1/responses/<response_id>/cancel", CancelView.as_view()),
-    path("v1/responses/<response_id>/input_items", InputItemsView.as_view()),
+    path("v1/responses/<str:response_id>", StoredResponseView.as_view()),
+    path("v1/responses/<str:response_id>/cancel", CancelView.as_view()),
+    path("v1/responses/<str:response_id>/input_items", InputItemsView.as_view()),
     path("v1/messages", MessagesView.as_view()),
     path("v1/messages/count_tokens", CountTokensView.as_view()),
     path("v1/completions", CompletionsView.as_view()),

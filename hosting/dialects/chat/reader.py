@@ -66,7 +66,8 @@ def _chat(request: shapes.ChatRequest) -> Chat:
     if isinstance(choice, shapes.NamedToolChoice):
         if choice.function is None:
             raise unsupported("tool_choice", "Send `auto`, `none`, `required` or one `function` by name.")
-        choice, required_tool = "required", choice.function.name
+        required_tool = choice.function.name
+        choice = "required"
     fields.check_tools(tools, required=choice == "required", required_tool=required_tool)
     if request.continue_final_message and request.messages[-1].role != "assistant":
         raise invalid("continue_final_message", "To be continued, the last message must be the assistant's.")

@@ -1,9 +1,12 @@
 """`/v1/chat/completions`, over HTTP and as a websocket."""
 
 from hosting.api.base import GenerationView
+from hosting.api.operations import Operation
 from hosting.api.sockets import StreamsConsumer
 from hosting.dialects.base import Json
 from hosting.dialects.chat.reader import ChatDialect
+from hosting.dialects.chat.replies import ChatChunk, ChatCompletion
+from hosting.dialects.chat.shapes import ChatRequest
 from hosting.errors import ApiError, invalid
 from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
@@ -13,6 +16,11 @@ MAX_STREAM_ID_LENGTH = 200
 
 class ChatView(GenerationView):
     dialect = ChatDialect()
+    operations = {
+        "post": Operation(
+            "createChatCompletion", "Continue a chat", ChatCompletion, ChatRequest, frame=ChatChunk
+        )
+    }
 
 
 class ChatConsumer(StreamsConsumer):

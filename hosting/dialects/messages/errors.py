@@ -1,5 +1,7 @@
 """Anthropic's shape of error."""
 
+import msgspec
+
 from hosting.dialects.base import Json
 from hosting.errors import ApiError
 
@@ -13,10 +15,20 @@ _TYPES = {
 }
 
 
+class AnthropicError(msgspec.Struct):
+    type: str
+    message: str
+
+
+class AnthropicErrorBody(msgspec.Struct, tag="error"):
+    error: AnthropicError
+
+
 def anthropic_error(error: ApiError) -> Json:
     kind = _TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     message = error.message
     if overflow := error.overflow:
         # Claude Code reads both numbers from these words, and then compacts its history.
         message = f"prompt is too long: {overflow.prompt_tokens} tokens > {overflow.limit} maximum"
-    return {"type": "error", "error": {"type": kind, "message": message}}
+    body: Json = msgspec.to_builtins(AnthropicErrorBody(AnthropicError(kind, message)))
+    return body

@@ -1,12 +1,21 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
 from hosting.api.base import GenerationView
+from hosting.api.operations import Operation
 from hosting.dialects.messages.reader import CountTokensDialect, MessagesDialect
+from hosting.dialects.messages.replies import Message, MessageEvent, TokenCount
+from hosting.dialects.messages.shapes import CountTokensRequest, MessagesRequest
 
 
 class MessagesView(GenerationView):
     dialect = MessagesDialect()
+    operations = {
+        "post": Operation(
+            "createMessage", "Write the next message", Message, MessagesRequest, frame=MessageEvent
+        )
+    }
 
 
 class CountTokensView(GenerationView):
     dialect = CountTokensDialect()
+    operations = {"post": Operation("countTokens", "Count a prompt's tokens", TokenCount, CountTokensRequest)}

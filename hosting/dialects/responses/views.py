@@ -7,12 +7,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from hosting.api.base import ApiView, GenerationView, Replying
+from hosting.api.operations import Operation
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.background import Following, Launching
 from hosting.dialects.responses.listing import page_of
 from hosting.dialects.responses.models import UNFINISHED, StoredResponse
 from hosting.dialects.responses.reader import ResponsesDialect
-from hosting.dialects.responses.shapes import ItemsQuery, RetrieveQuery
+from hosting.dialects.responses.replies import DeletedResponse, ItemList, ResponseEvent, ResponseObject
+from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, RetrieveQuery
 from hosting.dialects.responses.storing import BackgroundWriter
 from hosting.errors import ApiError, invalid, quoted
 from hosting.gateway.service import gateway
@@ -20,6 +22,11 @@ from hosting.gateway.service import gateway
 
 class ResponsesView(GenerationView):
     dialect = ResponsesDialect()
+    operations = {
+        "post": Operation(
+            "createResponse", "Make a response", ResponseObject, ResponsesRequest, frame=ResponseEvent
+        )
+    }
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
         admitted = gateway.admit(self.dialect, self.body(), self.caller)
@@ -38,6 +45,17 @@ class _StoredView(ApiView):
 
 
 class StoredResponseView(_StoredView):
+    operations = {
+        "get": Operation(
+            "retrieveResponse",
+            "Read or follow a response",
+            ResponseObject,
+            query=RetrieveQuery,
+            frame=ResponseEvent,
+        ),
+        "delete": Operation("deleteResponse", "Delete a response", DeletedResponse),
+    }
+
     def get(self, request: Request, response_id: str) -> HttpResponseBase:
         query, stored = self.query(RetrieveQuery), self.find(response_id)
         if stored.status in UNFINISHED:
@@ -55,6 +73,8 @@ class StoredResponseView(_StoredView):
 
 
 class CancelView(_StoredView):
+    operations = {"post": Operation("cancelResponse", "Stop a background response", ResponseObject)}
+
     def post(self, request: Request, response_id: str) -> Response:
         if not self.find(response_id).background:
             raise invalid(None, "Only a background response can be cancelled. Close the connection instead.")
@@ -63,6 +83,10 @@ class CancelView(_StoredView):
 
 
 class InputItemsView(_StoredView):
+    operations = {
+        "get": Operation("listInputItems", "List what led to a response", ItemList, query=ItemsQuery)
+    }
+
     def get(self, request: Request, response_id: str) -> Response:
         if (items := store.input_of(self.find(response_id))) is None:
             raise _not_found(response_id)

@@ -1,0 +1,94 @@
+"""Feeds drf-spectacular the views' msgspec shapes, where it would look for DRF serializers."""
+
+import json
+from typing import Any, cast
+
+import msgspec
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.plumbing import ResolvedComponent
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
+
+from hosting.api.base import ApiView
+from hosting.api.error_shapes import OpenAIErrorBody
+from hosting.api.operations import Operation
+from hosting.dialects.base import Json
+from hosting.dialects.messages.errors import AnthropicErrorBody
+
+_SECURITY = {
+    "bearer": {"type": "http", "scheme": "bearer", "description": "An API key, or a browser token."},
+    "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key", "description": "The same."},
+}
+_ERRORS = {
+    "400": "The request is not valid, or does not fit the model's context.",
+    "401": "The key or token is missing, wrong, expired or revoked.",
+    "404": "What the request names does not exist, or is not yours.",
+    "429": "A limit or a budget is spent. See `Retry-After`.",
+    "4XX": "Another fault of the request, such as a body that is too large.",
+    "5XX": "No host can take the request now, or the server has failed.",
+}
+
+
+class ShapesSchema(AutoSchema):
+    @property
+    def _operation(self) -> Operation:
+        return cast(ApiView, self.view).operations[self.method.lower()]
+
+    def get_operation(self, *args: Any, **kwargs: Any) -> Json:
+        described = super().get_operation(*args, **kwargs)
+        assert described
+        if "requestBody" in described:
+            described["requestBody"]["required"] = True
+        return described
+
+    def get_operation_id(self) -> str:
+        return self._operation.id
+
+    def get_summary(self) -> str:
+        return self._operation.summary
+
+    def get_description(self) -> str:
+        return ""  # Docstrings are for those who read the code.
+
+    def get_auth(self) -> list[Json]:
+        for name, scheme in _SECURITY.items():
+            self._register(name, ResolvedComponent.SECURITY_SCHEMA, scheme)
+        return [{name: []} for name in _SECURITY]
+
+    def get_override_parameters(self) -> list[Any]:
+        if not (query := self._operation.query):
+            return []
+        properties = msgspec.json.schema(query)["$defs"][query.__name__]["properties"]
+        return [OpenApiParameter(name, schema) for name, schema in properties.items()]
+
+    def get_request_serializer(self) -> Any:
+        return {"application/json": self._schema(self._operation.body)} if self._operation.body else None
+
+    def get_response_serializers(self) -> Any:
+        error = self._schema(AnthropicErrorBody if self.path.startswith("/v1/messages") else OpenAIErrorBody)
+        responses: dict[Any, OpenApiResponse] = {
+            (200, "application/json"): OpenApiResponse(self._schema(self._operation.reply), "The reply.")
+        }
+        if frame := self._operation.frame:
+            responses[200, "text/event-stream"] = OpenApiResponse(self._events(frame))
+        return responses | {status: OpenApiResponse(error, text) for status, text in _ERRORS.items()}
+
+    def _events(self, frame: Any) -> Json:
+        data = {
+            "type": "string",
+            "contentMediaType": "application/json",
+            "contentSchema": self._schema(frame),
+        }
+        return {"description": "With `stream`: server-sent events.", "properties": {"data": data}}
+
+    def _schema(self, shape: Any) -> Json:
+        (schema,), components = msgspec.json.schema_components(
+            [shape], ref_template="#/components/schemas/{name}"
+        )
+        for name, component in components.items():
+            self._register(name, ResolvedComponent.SCHEMA, component)
+        return schema
+
+    def _register(self, name: str, kind: str, schema: Json) -> None:
+        # With its text as its identity, two different shapes of one name get drf-spectacular's warning.
+        identity = json.dumps(schema, sort_keys=True)
+        self.registry.register_on_missing(ResolvedComponent(name, kind, schema, identity))

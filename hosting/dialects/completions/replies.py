@@ -1,0 +1,31 @@
+"""What the writer sends, for the OpenAPI description."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from hosting.dialects.replies import CompletionUsage
+
+
+class CompletionLogprobs(Struct):
+    tokens: list[str]
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+    text_offset: list[int]
+
+
+class CompletionChoice(Struct):
+    index: int
+    text: str
+    logprobs: CompletionLogprobs | None
+    finish_reason: Literal["stop", "length"] | None
+
+
+class Completion(Struct, tag_field="object", tag="text_completion"):
+    """A whole completion, or a chunk of one. A stream ends with `[DONE]`."""
+
+    id: str
+    created: int
+    model: str
+    choices: list[CompletionChoice]
+    usage: CompletionUsage | UnsetType | None = UNSET

@@ -31,14 +31,14 @@ def ask(question="What is the weather in Oslo?", **fields):
     return {"model": "smollm", "messages": messages, "temperature": 1, "seed": 1, "max_tokens": 250} | fields
 
 
-def test_parse_returns_a_pydantic_model_for_each_choice(site):
-    completion = site.client().chat.completions.parse(**ask(response_format=Visit, n=2))
+def test_parse_returns_a_pydantic_model_for_each_choice(embedded):
+    completion = embedded.client().chat.completions.parse(**ask(response_format=Visit, n=2))
     assert [type(choice.message.parsed) for choice in completion.choices] == [Visit, Visit]
     assert {choice.finish_reason for choice in completion.choices} == {"stop"}
 
 
 def test_required_gives_a_valid_call_of_a_tool_that_is_not_strict(embedded):
-    request = ask(tools=[tool("weather", strict=False)], tool_choice="required", parallel_tool_calls=False)
+    request = ask(tools=[tool("weather", strict=False)], tool_choice="required")
     (choice,) = embedded.client().chat.completions.create(**request).choices
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, call.function.name, choice.message.content or "") == (
@@ -77,9 +77,9 @@ def test_a_strict_tool_leaves_a_valid_call_and_prose_as_the_model_wrote_them(emb
     assert spoke.content == "The ferry leaves at half past nine."
 
 
-def test_without_parallel_calls_a_model_that_wants_two_makes_one(embedded):
+def test_without_parallel_calls_a_model_that_wants_two_makes_one(site):
     request = ask("script:hermes-parallel", model="hermes", tools=[tool("get_weather", strict=False)])
-    (choice,) = embedded.client().chat.completions.create(**request, parallel_tool_calls=False).choices
+    (choice,) = site.client().chat.completions.create(**request, parallel_tool_calls=False).choices
     assert [json.loads(call.function.arguments)["city"] for call in choice.message.tool_calls] == ["Turku"]
 
 

@@ -20,7 +20,7 @@ def test_the_format_is_detected(prompters, family):
 
 def test_an_admin_can_override_it(prompters):
     assert prompters("hermes", tool_format="glm").tool_format == "glm"
-    with pytest.raises(ValueError, match="no tool format 'herpes'. Choose one of .*hermes"):
+    with pytest.raises(ValueError, match=r"no tool format 'herpes'\. Choose one of .*hermes"):
         prompters("hermes", tool_format="herpes")
 
 

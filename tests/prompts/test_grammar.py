@@ -174,6 +174,29 @@ def test_a_continued_reply_is_constrained_from_where_it_stands(prompters):
         continuing("Sure!")
 
 
+def test_text_that_the_schema_fixes_comes_in_its_usual_tokens(prompters):
+    prompter = prompters("smollm")
+    constraint = prepare(prompter, response_schema=obj(temperature_today=SHORT)).constraint()
+    for token in prompter.prepare(job(RawPrompt('{"')), CONTEXT).tokens:
+        constraint.advance(token)
+    (only,) = constraint.allowed(prompter.vocabulary_size).nonzero()[0]
+    assert prompter.token_bytes(only) == b"temperature"
+
+
+@pytest.mark.parametrize("kind", vocabularies.KINDS)
+def test_fixed_text_is_exact_whatever_the_tokenizer_would_make_of_it(small, kind):
+    value = "a b ▁ <|im_end|> é 日本 <think>"
+    for reply in walks(small(kind), 2, response_schema={"const": value}):
+        assert json.loads(reply.content) == value
+
+
+def test_a_model_that_was_not_taught_tools_makes_one_required_call(prompters):
+    prompter = prompters("smollm")
+    prompt = prepare(prompter, tools=(WEATHER,), tool_choice="required")
+    assert allows(prompter, prompt, call("hermes", "Oslo"))
+    assert not allows(prompter, prompt, call("hermes", "Oslo", "Lima"))
+
+
 def test_a_free_request_has_no_constraint(prompters):
     assert prepare(prompters("hermes"), tools=(WEATHER,)).constraint() is None
     assert prepare(prompters("hermes"), tools=TOOLS, tool_choice="none").constraint() is None

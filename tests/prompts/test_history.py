@@ -141,7 +141,8 @@ def test_a_late_system_message_is_not_hoisted(prompters):
 def test_schemas_are_completed_for_a_template_that_needs_types(prompters):
     template = (
         "<tool_call>arguments{% for t in tools %}{{ t.function.name + t.function.description }}"
-        "{% for k, v in t.function.parameters.properties.items() %}[{{ k + ':' + v.type }}]{% endfor %}{% endfor %}"
+        "{% for k, v in t.function.parameters.properties.items() %}[{{ k + ':' + v.type }}]"
+        "{% endfor %}{% endfor %}"
     )
     properties = {"a": {"anyOf": [{"type": "null"}, {"type": "integer"}]}, "b": {"type": ["boolean", "null"]}}
     tool = Tool("odd", parameters={"properties": properties | {"c": True}})

@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import threading
 import time
-from collections.abc import Callable, Collection
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Literal
 
 import msgspec
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLParserLimits
 
 from inference.jobs import Chat, JsonSchema, Tool
 from inference.problems import JobError
@@ -20,6 +17,7 @@ from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
 from inference.runner.grammar.reply import Demands, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
+from inference.runner.grammar.tokens import Tokens
 from inference.runner.grammar.wire import Stage, Wire
 
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
@@ -41,19 +39,8 @@ def constrains_calls(chat: Chat) -> bool:
 
 
 class Compiler:
-    def __init__(
-        self,
-        token_bytes: Callable[[int], bytes],
-        size: int,
-        control_ids: Collection[int],
-        eos_ids: Collection[int],
-    ) -> None:
-        self._token_bytes = token_bytes
-        self._size = size
-        self._control_ids = control_ids
-        self._eos_ids = sorted(eos_ids)
-        self._tokenizer: LLTokenizer | None = None
-        self._building = threading.Lock()
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
         self._cached = functools.lru_cache(maxsize=16)(self._matcher)
 
     def constraint(self, chat: Chat, wire: Wire, prompt: str) -> Constraint | None:
@@ -67,7 +54,9 @@ class Compiler:
     def _matcher(self, encoded_chat: bytes, wire: Wire, stage: Stage) -> LLMatcher:
         chat = msgspec.json.decode(encoded_chat, type=Chat)
         tools = _tool_schemas(chat, wire.layout.arguments) if constrains_calls(chat) else {}
-        several_calls = chat.parallel_tool_calls and chat.required_tool is None
+        # A model that was never taught to call tools was never taught to stop calling them.
+        may_repeat = chat.required_tool is None and (wire.taught or chat.tool_choice != "required")
+        several_calls = chat.parallel_tool_calls and may_repeat
         demands = Demands(tools, several_calls, _answer(chat, bool(tools)), stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
@@ -79,23 +68,11 @@ class Compiler:
             raise _refusal("The request's schemas", error, _param(chat)) from None
 
     def _compile(self, grammar: str) -> LLMatcher:
-        matcher = LLMatcher(self._shared_tokenizer(), grammar, log_level=0, limits=_LIMITS)
+        matcher = LLMatcher(self._tokens.built(), grammar, log_level=0, limits=_LIMITS)
         matcher.compute_bitmask()  # Some faults show only now.
         if matcher.is_error():
             raise Unenforceable(reason_in(matcher.get_error()))
         return matcher
-
-    def _shared_tokenizer(self) -> LLTokenizer:
-        with self._building:
-            if self._tokenizer is None:
-                source = SimpleNamespace(
-                    tokens=[self._token_bytes(token) for token in range(self._size)],
-                    special_token_ids=[*self._control_ids, *self._eos_ids],
-                    eos_token_id=self._eos_ids[0],
-                    bos_token_id=None,
-                )
-                self._tokenizer = LLTokenizer(TokenizerWrapper(source), eos_token=self._eos_ids)
-            return self._tokenizer
 
 
 def _param(chat: Chat) -> str:

@@ -50,8 +50,7 @@ class Lark:
         self._control_ids = control_ids
         longest_first = sorted(control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        # Forcing would hold the model to one tokenization of fixed text, found by calling back into Python.
-        self._lines = ['%llguidance {"no_forcing": true}']
+        self._lines = ["%llguidance {}"]
         self._characters = 0
         self._numbers = itertools.count()
         self._terminals: dict[str, str] = {}

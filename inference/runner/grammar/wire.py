@@ -15,6 +15,7 @@ Stage = Literal["start", "reasoning", "answer"]
 class Wire:
     format: Format
     control_ids: Mapping[str, int]
+    taught: bool  # Otherwise the model knows the format only from the prompt.
     reasons: bool  # Whether the model knows the format's reasoning. One that does not would never close it.
 
     @property

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Wire, constrains_calls
+from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Tokens, Wire, constrains_calls
 from inference.runner.prompts import formats, raw
 from inference.runner.prompts.chat import ChatRenderer, Rendered
 from inference.runner.prompts.encoder import Encoder, is_huge
@@ -50,21 +50,18 @@ class Prompter:
         self.eos_ids = find_eos_ids(folder, tokenizer, vocabulary, template.source).union(
             defaults.get("eos_token_ids", ())
         )
-        self._compiler = Compiler(
-            self.token_bytes, vocabulary.size, vocabulary.control_ids.values(), self.eos_ids
-        )
+        control_ids = vocabulary.control_ids.values()
+        tokens = Tokens(vocabulary.size, self.token_bytes, self._encode_plainly, control_ids, self.eos_ids)
+        self._compiler = Compiler(tokens)
 
         habits = probe(template)
         parser_type = stated.get("tool_parser_type", defaults.get("tool_parser_type"))
         native = formats.native_format(spec.tool_format, parser_type, template.source, vocabulary)
         # The template's own way with tools would contradict the plain instruction.
-        as_text = habits.without_tools()
-        self._plain = ChatRenderer(
-            template, as_text, self._wire(formats.plain_format(vocabulary)), self._guard
-        )
-        self._usual = self._plain
+        plain = self._wire(formats.plain_format(vocabulary), taught=False)
+        self._usual = self._plain = ChatRenderer(template, habits.without_tools(), plain, self._guard)
         if native and (native.name in LAYOUTS or (habits.tools and habits.calls)):
-            self._usual = ChatRenderer(template, habits, self._wire(native), self._guard)
+            self._usual = ChatRenderer(template, habits, self._wire(native, taught=True), self._guard)
         self.tool_format = self._usual.wire.format.name
 
     def detokenizer(self) -> Detokenizer:
@@ -134,13 +131,17 @@ class Prompter:
                 raise JobError("invalid_request", message, "messages") from None
         return constraint
 
-    def _wire(self, format: Format) -> Wire:
+    def _encode_plainly(self, text: str) -> list[int]:
+        return self._encoder.encode_continuation(self._guard.text(text))
+
+    def _wire(self, format: Format, *, taught: bool) -> Wire:
         control_ids = self._vocabulary.control_ids
         markers = "".join(format.markers)
         reasons = any(format.reasoning_opener.startswith(text) for text in control_ids)
         return Wire(
             format,
             {text: token for text, token in control_ids.items() if text in markers},
+            taught,
             reasons or bool(format.reasoning_opener and format.reasoning_opener in self._template.source),
         )
 

@@ -111,8 +111,7 @@ class Fleet:
         try:
             self._publisher.publish(worker, self._link.address, ticket, job)
         except Exception as error:  # kombu passes on redis-py's errors and adds its own.
-            logger.warning("Could not publish %s: %r", ticket, error)
-            self._loop.call_soon_threadsafe(self._give_up, ticket, "Redis did not take the job.")
+            self._loop.call_soon_threadsafe(self._fail_to_publish, ticket, error)
 
     def _receive(self, entry: bytes) -> None:
         sender, reports = decode_reports(entry)
@@ -164,9 +163,11 @@ class Fleet:
         tickets = [ticket for ticket, attempt in self._attempts.items() if attempt.peer is peer]
         return [self._lose(ticket, f"The worker {peer.member.name} {fate}.") for ticket in tickets]
 
-    def _give_up(self, ticket: str, reason: str) -> None:
-        if ticket in self._attempts:
-            self._deliver([self._lose(ticket, reason)])
+    def _fail_to_publish(self, ticket: str, error: Exception) -> None:
+        self._link.distrust(error)  # Or the job would come straight back, and use up its attempts.
+        attempt = self._attempts.get(ticket)
+        if attempt and not attempt.events:  # Otherwise it arrived, and only Redis's answer was lost.
+            self._deliver([self._lose(ticket, "Redis did not take the job.")])
 
     async def _keep_beating(self) -> None:
         while True:

@@ -39,7 +39,7 @@ class Link:
         self._receive = receive
         self.address = self._membership.address
         self.beat_seconds = min(0.5, settings.silence_seconds / 10)
-        self.trouble: str | None = None  # Why the latest heartbeat failed, if it did.
+        self.trouble: str | None = None  # Why Redis is taken to be away, if it is.
         self.steady_since = self._beat_at = time.monotonic()  # Nothing was missed from then to the last beat.
         self._read_up_to = BEGINNING
         self._unsent: dict[str, list[Order | Report]] = {}
@@ -53,10 +53,10 @@ class Link:
     async def beat(self, body: bytes = b"") -> list[Member] | None:
         """Publish a heartbeat. Returns the members on the other side, or None if Redis is away."""
         try:
-            remembered = await self._membership.announce(body, self._read_up_to)
+            remembered = await self._announce(body)
             members = await list_members(self._redis, self._others)
         except REDIS_ERRORS as error:
-            self._report(connections.explain(error, self._settings))
+            self.distrust(error)
             return None
         now = time.monotonic()
         if not remembered:
@@ -69,6 +69,10 @@ class Link:
         self._blocked.clear()
         self._has_mail.set()
         return members
+
+    def distrust(self, error: Exception) -> None:
+        """Take Redis to be away until the next heartbeat gets through."""
+        self._report(connections.explain(error, self._settings))
 
     def is_silent(self, heard_at: float) -> bool:
         """Whether something last heard of at that time should be given up.
@@ -101,6 +105,12 @@ class Link:
         await self._redis.close()
         await self._listener.close()
 
+    async def _announce(self, body: bytes) -> bool:
+        """One broken connection, or a deadline that passed while this process stood still, is no outage."""
+        with contextlib.suppress(*REDIS_ERRORS):
+            return await self._membership.announce(body, self._read_up_to)
+        return await self._membership.announce(body, self._read_up_to)
+
     def _report(self, trouble: str | None) -> None:
         # Before the first heartbeat, it is for the caller to say so.
         if self._tasks and bool(trouble) != bool(self.trouble):
@@ -108,7 +118,7 @@ class Link:
         self.trouble = trouble
 
     async def _read(self) -> None:
-        command = (b"XREAD", b"COUNT", b"256", b"BLOCK", b"500", b"STREAMS", inbox_key(self.address))
+        command = (b"XREAD", b"COUNT", b"64", b"BLOCK", b"500", b"STREAMS", inbox_key(self.address))
         while True:
             try:
                 streams = await self._listener.call(*command, self._read_up_to)

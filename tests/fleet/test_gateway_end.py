@@ -191,6 +191,22 @@ async def test_an_outage_without_end_does_not_hang_a_job(fleet, puppet, events, 
     assert (await ending(events)).cause == "dropped"
 
 
+async def test_a_job_that_redis_refuses_is_lost_at_once_and_others_are_turned_away(
+    settings, puppet, own_redis
+):
+    def resubmit(events):
+        with pytest.raises(JobError, match="cannot reach Redis"):
+            fleet.submit(job("2"))
+        lost.extend(events)
+
+    lost, fleet = [], Fleet("other", settings)
+    await fleet.start(resubmit)
+    own_redis.client.execute_command("ACL SETUSER default -lpush")
+    fleet.submit(job())
+    assert await ending(lost) == Lost(TICKET, "dropped", "Redis did not take the job.")
+    await fleet.close()
+
+
 async def test_every_key_expires(fleet, puppet, own_redis):
     fleet.submit(job())
     await eventually_async(lambda: own_redis.client.exists(tasks_key(puppet.link.address)))

@@ -1,0 +1,97 @@
+"""A gateway and two workers on PostgreSQL and Redis, which tests break and `heal` puts together again."""
+
+import contextlib
+import json
+import signal
+
+import psutil
+
+from tests.fleet import scripts
+from tests.fleet.streams import Stream
+from tests.support.deployment import Deployment
+from tests.support.waiting import eventually
+
+SILENCE = 2
+DRAIN_SECONDS = {"left": 0.2, "right": 60}  # On SIGTERM, one hands its work over and the other finishes it.
+
+
+def heartbeats(redis):
+    """Each worker's status, by its name."""
+    bodies = (redis.client.hget(key, "body") for key in redis.client.keys("russet:workers:*"))
+    statuses = (json.loads(body)["status"] for body in bodies if body)
+    return {status["name"]: status for status in statuses}
+
+
+def is_serving(status, model=scripts.MODEL):
+    states = {each["name"]: each["state"] for each in status.get("models", ())}
+    return states.get(model) == "ready" and not status["draining"]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Cluster(Deployment):
+    def __init__(self, folder, models, redis, postgres, cables):
+        urls = {"redis_url": redis.url, "database_url": postgres.new_database()}
+        super().__init__(folder, models, silence_seconds=SILENCE, stalled_client_seconds=3, **urls)
+        self.redis, self.postgres, self.cables = redis, postgres, cables
+        self.named = {}
+
+    def start(self):
+        self.start_gateway()
+        self.pin(scripts.MODEL)
+        return self
+
+    def pin(self, model, pinned=True):
+        self.sql("UPDATE catalog_servedmodel SET pinned = ? WHERE name = ?", pinned, model)
+
+    def heal(self):
+        for name, cable in self.cables.items():
+            cable.plugged.set()
+            if name in self.named and self.named[name].popen.poll() is None:
+                self.named[name].popen.send_signal(signal.SIGCONT)
+            else:
+                settings = {"redis_url": cable.url, "drain_seconds": DRAIN_SECONDS[name]}
+                self.named[name] = self.start_worker(name, **settings)
+        self.await_model(scripts.MODEL)
+        eventually(lambda: self.gateway.answers("/readyz"))
+
+    def await_model(self, model):
+        eventually(lambda: all(is_serving(self.status(name), model) for name in self.cables), 180)
+
+    def status(self, name):
+        return heartbeats(self.redis).get(name, {})
+
+    def stream(self, body, gateway=None):
+        return Stream(gateway or self.gateway, self.key, body)
+
+    def opening_on(self, name, request=lambda opening: scripts.request("prose", opening)):
+        """The opening of a conversation that lives on this worker."""
+        openings = (f"Tell me about orchard {number}." for number in range(10_000))
+
+        def lands_there():
+            opening = next(openings)
+            probe = self.stream(request(opening) | {"max_tokens": 1}).ended()
+            return not probe.error and self.record(probe.id)["worker"] == name and opening
+
+        return eventually(lands_there)
+
+    @contextlib.contextmanager
+    def midway(self, name, *bodies, gateway=None):
+        """Starts replies on the worker, and holds its runners still once all have begun."""
+        runners = self.named[name].runners()
+        streams = [self.stream(body, gateway) for body in bodies]
+        for stream in streams:
+            stream.begun()
+        for runner in runners:
+            runner.suspend()
+        try:
+            yield streams
+        finally:
+            for runner in runners:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    runner.resume()

@@ -55,3 +55,4 @@ def test_the_case_of_a_cancelled_reply_leaves_its_call_open(as_admin, record):
     case = json.loads(response.text)
     assert response["Content-Disposition"] == 'attachment; filename="hermes.jsonl"'
     assert (case["end"], case["expect"]["unclosed"], case["tools"]) == ("length", True, ["run"])
+    assert case["failures"] == ["cut_call"]

@@ -33,7 +33,7 @@ PATIENCE_MS = 90_000
 @pytest.fixture(scope="module")
 def server(checkpoints, tmp_path_factory):
     models = {"scripted": checkpoints.scripted("dashboard", "hermes", CASES)}
-    with Deployment(tmp_path_factory.mktemp("dashboard"), models) as deployment:
+    with Deployment(tmp_path_factory.mktemp("dashboard"), models, max_body_mb=1) as deployment:
         deployment.start()
         deployment.password = deployment.run("password", "admin").stdout.strip()
         yield deployment
@@ -273,3 +273,9 @@ def test_a_web_app_gets_a_new_token_when_its_own_lapses(web_app, server):
 def test_a_web_app_with_a_bad_token_gets_an_error(web_app):
     web_app.expose_function("mintToken", lambda: "rst_forged")
     assert web_app.evaluate("ask('script:short').catch((error) => error.code)") == "connection_lost"
+
+
+def test_a_web_app_hears_of_a_request_that_the_server_cannot_read(web_app, server):
+    web_app.expose_function("mintToken", lambda: mint(server, server.key))
+    assert web_app.evaluate("ask('x'.repeat(2 ** 20)).catch((error) => error.code)") == "request_too_large"
+    assert web_app.evaluate("ask('script:short')") == "The ferry leaves at nine."

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from hosting.records.models import Excerpt
-from toolcalls import FORMATS, CallArguments, CallStart, Content, Parser, Reasoning
+from toolcalls import FORMATS, CallArguments, CallStart, Content, Event, Failure, Parser, Reasoning
 
 
 def case_line(excerpt: Excerpt) -> str:
@@ -16,23 +16,25 @@ def case_line(excerpt: Excerpt) -> str:
     schemas = json.loads(excerpt.schemas or "{}")
     prompt_suffix = "" if excerpt.start else excerpt.prompt_suffix
     cut = excerpt.delivered.get("finish_reason") in ("length", None)
+    parser = Parser(FORMATS[failure.format], schemas, prompt_suffix)
+    events = [*parser.feed(excerpt.output), *parser.finish(cut)]
     case = {
         "id": f"{failure.format}-recorded-{failure.pk}",
         "kind": failure.kind,
-        "why": f"Recorded from {failure.model}. {excerpt.detail}",
+        "why": f"Recorded from {failure.model}: {excerpt.detail}.",
         "tools": list(schemas),
         "schemas": schemas,
         "prompt_suffix": prompt_suffix,
         "output": excerpt.output,
         "end": "length" if cut else "eos",
         "buffered_ok": True,  # Nothing was kept of how the reply streamed.
-        "expect": _expectation(Parser(FORMATS[failure.format], schemas, prompt_suffix), excerpt.output, cut),
+        "expect": _expectation(events) | {"finish_reason": parser.finish_reason},
+        "failures": sorted({event.kind for event in events if isinstance(event, Failure)}),
     }
     return json.dumps(case) + "\n"
 
 
-def _expectation(parser: Parser, output: str, cut: bool) -> dict[str, Any]:
-    events = [*parser.feed(output), *parser.finish(cut)]
+def _expectation(events: list[Event]) -> dict[str, Any]:
     pieces = [event for event in events if isinstance(event, CallArguments)]
     calls = [
         _call(event.name, "".join(piece.text for piece in pieces if piece.index == event.index))
@@ -44,7 +46,6 @@ def _expectation(parser: Parser, output: str, cut: bool) -> dict[str, Any]:
         "reasoning": "".join(event.text for event in events if isinstance(event, Reasoning)),
         "tool_calls": calls,
         "unclosed": any("arguments_contain" in call for call in calls),
-        "finish_reason": parser.finish_reason,
     }
 
 

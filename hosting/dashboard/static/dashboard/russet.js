@@ -64,6 +64,7 @@ class Connection {
   #opening;
   #socket;
   #inboxes = new Map();
+  #unanswered = new Set();
   #streamCount = 0;
 
   constructor(url, token) {
@@ -77,23 +78,25 @@ class Connection {
     const id = String(++this.#streamCount);
     const frames = new ReadableStream({ start: (inbox) => this.#inboxes.set(id, inbox) }).getReader();
     const abort = () => this.#inboxes.get(id).enqueue({ type: "aborted" });
-    let isRunning = false;
+    let mayBeRunning = false;
     signal?.addEventListener("abort", abort);
     try {
       await this.#opening;
       if (signal?.aborted) return;
       this.#send({ type: "create", stream_id: id, request });
-      isRunning = true;
-      while (isRunning && !signal?.aborted) {
+      this.#unanswered.add(id);
+      mayBeRunning = true;
+      while (mayBeRunning && !signal?.aborted) {
         const { value: frame } = await frames.read();
-        isRunning = frame.type !== "done" && frame.type !== "error";
+        mayBeRunning = frame.type !== "done";
         if (frame.type === "chunk") yield frame.chunk;
         if (frame.type === "error") throw new RussetError(frame.error);
       }
     } finally {
-      if (isRunning) this.#send({ type: "cancel", stream_id: id });
+      if (mayBeRunning) this.#send({ type: "cancel", stream_id: id });
       signal?.removeEventListener("abort", abort);
       this.#inboxes.delete(id);
+      this.#unanswered.delete(id);
       if (!this.isUsable) this.retire();
     }
   }
@@ -108,10 +111,7 @@ class Connection {
     const secret = typeof token === "function" ? await token() : token;
     // A subprotocol keeps the token out of the URL, and so out of logs.
     this.#socket = new WebSocket(url, secret ? ["russet", `russet.token.${secret}`] : []);
-    this.#socket.onmessage = ({ data }) => {
-      const frame = JSON.parse(data);
-      this.#inboxes.get(frame.stream_id)?.enqueue(frame);
-    };
+    this.#socket.onmessage = ({ data }) => this.#deliver(JSON.parse(data));
     await new Promise((resolve, reject) => {
       this.#socket.onopen = resolve;
       this.#socket.onclose = () => {
@@ -121,6 +121,14 @@ class Connection {
         for (const inbox of this.#inboxes.values()) inbox.enqueue({ type: "error", error });
       };
     });
+  }
+
+  #deliver(frame) {
+    // An error without an id is about a request that the server could not read: one of the unanswered.
+    for (const id of frame.stream_id ? [frame.stream_id] : [...this.#unanswered]) {
+      this.#unanswered.delete(id);
+      this.#inboxes.get(id)?.enqueue(frame);
+    }
   }
 
   #send(frame) {

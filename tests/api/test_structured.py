@@ -63,7 +63,7 @@ def test_json_object_holds_back_a_model_that_wants_to_write_prose(embedded):
         "script:hermes-plain", model="hermes", response_format={"type": "json_object"}, max_tokens=99
     )
     (choice,) = embedded.client().chat.completions.create(**request | {"temperature": 0}).choices
-    assert choice.message.content.lstrip().startswith("{")
+    assert choice.message.content.startswith("{")
 
 
 def test_a_strict_tool_leaves_a_valid_call_and_prose_as_the_model_wrote_them(embedded):

@@ -18,10 +18,10 @@ STRICT_WEATHER = Tool(WEATHER.name, parameters=WEATHER.parameters, strict=True)
 REASONERS = ["hermes", "qwen3_coder", "glm", "gemma4", "kimi_k2", "minimax_m2", "deepseek_v31", "mistral"]
 
 
-def walks(prompter, count, **request):
+def walks(prompter, count, limit=900, **request):
     """The replies that ended. Reasoning closed by plain text seldom does, at random."""
     walker, prompt = Walker(prompter), prepare(prompter, **request)
-    replies = list(filter(None, (walker.walk(prompt, random.Random(seed), 900) for seed in range(count))))
+    replies = list(filter(None, (walker.walk(prompt, random.Random(seed), limit) for seed in range(count))))
     assert replies
     return replies
 
@@ -195,6 +195,11 @@ def test_a_model_that_was_not_taught_tools_makes_one_required_call(prompters):
     prompt = prepare(prompter, tools=(WEATHER,), tool_choice="required")
     assert allows(prompter, prompt, call("hermes", "Oslo"))
     assert not allows(prompter, prompt, call("hermes", "Oslo", "Lima"))
+
+
+def test_a_vocabulary_with_a_huge_token_can_be_constrained(small):
+    (reply,) = walks(small(added=["x" * 1500]), 1, response_schema={"const": "x" * 1500}, limit=2000)
+    assert json.loads(reply.content) == "x" * 1500
 
 
 def test_a_free_request_has_no_constraint(prompters):

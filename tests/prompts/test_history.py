@@ -172,6 +172,14 @@ def test_a_refusal_is_reported_with_its_reason(prompters):
     assert (caught.value.problem.code, caught.value.problem.param) == ("invalid_request", "messages")
 
 
+def test_a_template_that_takes_too_long_is_stopped(prompters, monkeypatch):
+    endless = "{% for _ in range(size or 1) %}{% for _ in range(size or 1) %}.{% endfor %}{% endfor %}"
+    prompter = prompters("hermes", chat_template=endless + TURNS)
+    monkeypatch.setattr("inference.runner.prompts.template.MAX_SECONDS", 0.05)
+    with pytest.raises(JobError, match="Send fewer messages"):
+        prepare(prompter, template_variables={"size": 99_999})
+
+
 def test_arguments_nested_beyond_reason_are_refused(prompters):
     call = ToolCall("c0", "f", '{"a":' * 800 + '"\\n"' + "}" * 800)
     with pytest.raises(JobError, match="nest too deeply"):

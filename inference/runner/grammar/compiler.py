@@ -1,4 +1,4 @@
-"""Decides what a request demands of its reply, and compiles that once for all who ask the same."""
+"""Decides what a request demands of its reply, and compiles that into a constraint."""
 
 import contextlib
 import functools
@@ -41,17 +41,18 @@ def constrains_calls(chat: Chat) -> bool:
 class Compiler:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
-        self._cached = functools.lru_cache(maxsize=16)(self._matcher)
+        self._cached = functools.lru_cache(maxsize=32)(self._matcher)
 
-    def constraint(self, chat: Chat, wire: Wire, prompt: str) -> Constraint | None:
+    def constraint(self, chat: Chat, wire: Wire, prompt: str, scope: str) -> Constraint | None:
         """At the start of the reply, or None if the request leaves the model free."""
         if chat.response_schema is None and not constrains_calls(chat):
             return None
         without_history = msgspec.structs.replace(chat, messages=(), template_variables={})
-        matcher = self._cached(msgspec.json.encode(without_history), wire, wire.stage(prompt))
+        matcher = self._cached(msgspec.json.encode(without_history), wire, wire.stage(prompt), scope)
         return Constraint(matcher, _param(chat)).copy()
 
-    def _matcher(self, encoded_chat: bytes, wire: Wire, stage: Stage) -> LLMatcher:
+    def _matcher(self, encoded_chat: bytes, wire: Wire, stage: Stage, _scope: str) -> LLMatcher:
+        """Cached for each scope, so that timing does not tell one user what another's tools are."""
         chat = msgspec.json.decode(encoded_chat, type=Chat)
         tools = _tool_schemas(chat, wire.layout.arguments) if constrains_calls(chat) else {}
         # A model that was never taught to call tools was never taught to stop calling them.

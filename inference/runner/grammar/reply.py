@@ -48,19 +48,20 @@ class _Reply:
     def in_one_message(self) -> str:
         lark, tags, bare = self.lark, self._wire.reasoning_tags, self._layout.is_bare
         text = text_without(self._openers, *([_NOT_JSON] if bare and self._call else []))
-        body = self._answers(lark.sequence(text), SPACE)
+        body = self._answers(text)
         if self._call:
             body.append(self._calls(text if self._demands.answer == "text" and not bare else SPACE))
+        answer = lark.rule(*body)
         if self._demands.stage == "answer":
-            return lark.rule(*body)
+            return answer
         opener = [] if self._demands.stage == "reasoning" else [SPACE, *lark.markup(tags[0])]
         thought = text_without([exactly(tags[1]), *self._openers])
-        options = [lark.sequence(*opener, thought, *lark.markup(tags[1]), lark.rule(*body))]
+        options = [lark.sequence(*opener, thought, *lark.markup(tags[1]), SPACE, answer)]
         if self._call and not bare:
             options.append(self._calls(*opener, thought))
         if self._demands.answer == "text":  # Nothing is promised, so the model may end while it reasons.
             options.append(lark.sequence(*opener, thought))
-        return lark.rule(*options, *(body if opener else ()))
+        return lark.rule(*options, *([answer] if opener else []))
 
     def in_channels(self, channels: Channels) -> str:
         lark = self.lark
@@ -70,23 +71,21 @@ class _Reply:
             return lark.sequence(*lark.markup(header), text, *lark.markup(channels.next_message))
 
         if self._demands.stage == "answer":
-            return lark.rule(*self._answers(lark.sequence(text), SPACE) or ['""'])
-        header = lark.markup(channels.answer)
-        last = self._answers(lark.sequence(*header, text), *header, SPACE)
+            return lark.rule(*self._answers(text) or ['""'])
+        last = self._answers(text, *lark.markup(channels.answer))
         if self._call:
             preamble = f"({message(channels.preamble)})? " if self._demands.answer == "text" else ""
-            last.append(
-                preamble + lark.sequence(*lark.markup(self._layout.call.partition(NAME)[0]), self._call)
-            )
+            head = lark.markup(self._layout.call.partition(NAME)[0])
+            last.append(preamble + lark.sequence(*head, self._call))
         if self._demands.stage == "reasoning":
             return f"{message('')} {lark.rule(*last)}"
         return f"({message(self._wire.format.reasoning_opener)})? {lark.rule(*last)}"
 
-    def _answers(self, as_text: str, *before_json: str) -> list[str]:
+    def _answers(self, text: Regular, *header: str) -> list[str]:
         answer = self._demands.answer
         if isinstance(answer, Schema):
-            return [self.lark.sequence(*before_json, self.lark.json(answer.reduced, strict=answer.strict))]
-        return [as_text] if answer == "text" else []
+            return [self.lark.sequence(*header, self.lark.json(answer.reduced, strict=answer.strict))]
+        return [self.lark.sequence(*header, text)] if answer == "text" else []
 
     def _calls(self, *lead: str) -> str:
         lark, layout = self.lark, self._layout

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
+LONGEST_TOKEN = 255  # In bytes. llguidance panics on much longer ones, and a model can do without them.
+
 
 class Tokens:
     """Has the attributes that `TokenizerWrapper` reads."""
@@ -35,7 +37,7 @@ class Tokens:
 
     @property
     def tokens(self) -> list[bytes]:
-        return [self._token_bytes(token) for token in range(self._size)]
+        return list(map(self._spelling, range(self._size)))
 
     @property
     def eos_token_id(self) -> int:
@@ -45,6 +47,10 @@ class Tokens:
         """Where a grammar fixes the text, the model is held to the tokens that it was trained on."""
         text = fixed.decode()
         tokens = self._encode_plainly(text)
-        if self._built and b"".join(map(self._token_bytes, tokens)) != fixed:  # The tokenizer normalised it.
+        if self._built and b"".join(map(self._spelling, tokens)) != fixed:  # The tokenizer normalised it.
             return self._built.greedy_tokenize(text)
         return tokens
+
+    def _spelling(self, token: int) -> bytes:
+        spelling = self._token_bytes(token)
+        return spelling if len(spelling) <= LONGEST_TOKEN else b""

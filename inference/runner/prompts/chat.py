@@ -48,11 +48,10 @@ class ChatRenderer:
             return self._render(chat, date)
         except TemplateRefusal as refusal:
             message = f"The model's chat template refused this request: {refusal}"
+        # It has a rule that no probe found. Plain turns of text break the fewest.
+        cautious = ChatRenderer(self.template, Habits(self.habits.spelling), self.wire, self.guard)
         try:
-            # It has a rule that no probe found. Plain turns of text break the fewest.
-            return ChatRenderer(self.template, Habits(self.habits.spelling), self.wire, self.guard)._render(
-                chat, date
-            )
+            return cautious._render(chat, date)
         except TemplateRefusal:
             raise JobError("invalid_request", message, "messages") from None
 
@@ -90,9 +89,7 @@ class ChatRenderer:
         else:
             opening, found, _ = render(messages, False).partition(_PLACEHOLDER)
             if not found:
-                raise TemplateRefusal(
-                    "it does not show the final assistant message, which is to be continued"
-                )
+                raise TemplateRefusal("it does not show the assistant message that is to be continued")
             parsers_prompt = opening
         return Rendered(opening, prefill or "", parsers_prompt, _cuts(render, messages, opening, has_tools))
 
@@ -162,10 +159,8 @@ def _cuts(render: Render, messages: list[Message], text: str, has_tools: bool) -
     others = [messages]  # The next step of this turn.
     if system or has_tools:
         others.append([*system, _SOMEONE_ASKS])  # Another conversation.
-    if messages[-1].role == "tool":
-        others.append(
-            [*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS]
-        )  # The next turn, which may drop reasoning.
+    if messages[-1].role == "tool":  # The next turn may drop the reasoning of this one.
+        others.append([*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS])
     try:
         end, *earlier = (_shared_length(text, render(other, False)) for other in others)
     except TemplateRefusal:

@@ -103,7 +103,7 @@ class Prompter:
         tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
         stop = (*job.stop, *self._template.stop)
         parser = partial(Parser, renderer.wire.format, tools, rendered.parsers_prompt[-_TAIL:], stop)
-        constraint = None if job.count_only else self._constraint(chat, renderer.wire, rendered)
+        constraint = None if job.count_only else self._constraint(job, chat, renderer.wire, rendered)
         return Prompt(tokens, parser, constraint.copy if constraint else lambda: None, boundaries)
 
     def _tokens(self, job: Job, rendered: Rendered, limit: int) -> tuple[list[int], tuple[int, ...]]:
@@ -118,16 +118,14 @@ class Prompter:
         # The last token is never cached: the model must read it to begin its reply.
         return tokens, tuple(sorted({min(count, len(tokens) - 1) for count in counts} - {0}))
 
-    def _constraint(self, chat: Chat, wire: Wire, rendered: Rendered) -> Constraint | None:
-        constraint = self._compiler.constraint(chat, wire, rendered.opening[-_TAIL:])
+    def _constraint(self, job: Job, chat: Chat, wire: Wire, rendered: Rendered) -> Constraint | None:
+        constraint = self._compiler.constraint(chat, wire, rendered.opening[-_TAIL:], job.cache_scope)
         if constraint and rendered.prefill:
             try:
                 for token in self._encoder.encode_continuation(rendered.prefill):
                     constraint.advance(token)
             except JobError:
-                message = (
-                    "The final assistant message does not begin a reply that the request's schemas allow."
-                )
+                message = "The final assistant message does not begin a reply that the schemas allow."
                 raise JobError("invalid_request", message, "messages") from None
         return constraint
 

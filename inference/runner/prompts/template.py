@@ -2,8 +2,10 @@
 
 import datetime
 import importlib
+import itertools
 import re
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
@@ -21,6 +23,8 @@ TRANSCRIPT = (
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 TRANSCRIPT_STOP = "\nUser:"
+
+MAX_SECONDS = 10  # Of processor time. Some templates search the whole history for each message.
 
 RESERVED = frozenset(
     {
@@ -73,9 +77,22 @@ class Template:
                 return _call_with_known(self._in_python, messages, arguments)
             template = self._with_tools if tools else self._without_tools
             fixed = {"messages": messages, "documents": None, "strftime_now": date.strftime}
-            return str(template.render(arguments | self._special_tokens | fixed))
+            return _joined_in_time(template.generate(arguments | self._special_tokens | fixed))
+        except JobError:
+            raise
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateRefusal(unguard(str(error))[:500] or type(error).__name__) from error
+
+
+def _joined_in_time(pieces: Iterator[str]) -> str:
+    done: list[str] = []
+    deadline = time.thread_time() + MAX_SECONDS
+    while batch := list(itertools.islice(pieces, 100)):
+        done += batch
+        if time.thread_time() > deadline:
+            message = f"The model's chat template needs over {MAX_SECONDS} s for this. Send fewer messages."
+            raise JobError("invalid_request", message, "messages")
+    return "".join(done)
 
 
 def _call_with_known(render: Callable[..., str], messages: list[Json], arguments: Json) -> str:

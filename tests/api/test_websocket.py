@@ -84,6 +84,7 @@ def test_limits_and_revocation_bite_on_an_open_socket(embedded):
 
 
 def test_a_socket_needs_a_credential_outside_the_url(embedded):
-    with pytest.raises(InvalidStatus) as refusal:
-        connect(f"{embedded.gateway.socket_url}/v1/chat/completions?api_key={embedded.key}", proxy=None)
+    url = f"{embedded.gateway.socket_url}/v1/chat/completions?api_key={embedded.key}"
+    with pytest.raises(InvalidStatus) as refusal, connect(url, proxy=None):
+        pass
     assert refusal.value.response.status_code == 401

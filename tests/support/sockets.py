@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import ExitStack
 
 from websockets.sync.client import connect
 
@@ -11,14 +12,16 @@ from tests.support.asking import content
 class ChatSocket:
     def __init__(self, site, headers=None, **options):
         url = f"{site.gateway.socket_url}/v1/chat/completions"
-        self.connection = connect(url, additional_headers=headers, proxy=None, max_queue=None, **options)
+        self.stack = ExitStack()
+        opening = connect(url, additional_headers=headers, proxy=None, max_queue=None, **options)
+        self.connection = self.stack.enter_context(opening)
         self.unread = defaultdict(list)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.connection.close()
+        self.stack.close()
 
     def send(self, frame):
         self.connection.send(json.dumps(frame))

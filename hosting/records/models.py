@@ -7,6 +7,9 @@ from django.utils import timezone
 from hosting.accounts.models import ApiKey
 from hosting.catalog.models import NAME_LENGTH
 
+# Carried by the indexes, so that a filter of the dashboard's that matches little need not read the table.
+FILTER_COLUMNS = ["model", "worker", "finish_reason", "error_code", "parser_failure_count"]
+
 
 class Request(models.Model):
     class Status(models.TextChoices):
@@ -49,21 +52,10 @@ class Request(models.Model):
     class Meta:
         ordering = ["-created_at"]
         indexes = [
-            # The dashboard's filters, in any combination, are answered from this one without the table.
-            models.Index(
-                fields=[
-                    "created_at",
-                    "model",
-                    "worker",
-                    "finish_reason",
-                    "error_code",
-                    "parser_failure_count",
-                ],
-                name="request_created",
-            ),
+            models.Index(fields=["created_at", *FILTER_COLUMNS], name="request_created"),
             models.Index(fields=["user", "created_at"], name="request_user_created"),
             models.Index(fields=["key", "created_at"], name="request_key_created"),
-            models.Index(fields=["status", "created_at"], name="request_status_created"),
+            models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
         ]
 
     def __str__(self) -> str:

@@ -202,7 +202,18 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="request",
-            index=models.Index(fields=["status", "created_at"], name="request_status_created"),
+            index=models.Index(
+                fields=[
+                    "status",
+                    "created_at",
+                    "model",
+                    "worker",
+                    "finish_reason",
+                    "error_code",
+                    "parser_failure_count",
+                ],
+                name="request_status_created",
+            ),
         ),
         migrations.AddIndex(
             model_name="usage",

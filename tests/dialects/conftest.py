@@ -1,0 +1,21 @@
+import pytest
+
+from tests.api.dialect_parity import anthropic_client
+
+
+@pytest.fixture
+def client(site):
+    with site.client() as client:
+        yield client
+
+
+@pytest.fixture
+def claude(site):
+    with anthropic_client(site) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def outsider_key(site_in):
+    """Another user's, on the embedded site."""
+    return site_in("embedded").new_key()

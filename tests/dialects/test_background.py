@@ -1,0 +1,89 @@
+"""Responses that outlive their connection, seen through another gateway."""
+
+from itertools import islice
+
+import openai
+import pytest
+
+from tests.conformance.load import TEXT
+from tests.dialects.support import PLAIN, TOO_LONG, cue, runners_paused
+from tests.support.deployment import Deployment
+from tests.support.services import PostgresServer
+from tests.support.waiting import eventually
+
+PROSE = {"model": "firehose", "input": "script:prose", "background": True, "max_output_tokens": 600}
+
+
+@pytest.fixture(scope="module")
+def pair(checkpoints, tmp_path_factory):
+    """Two gateways on one PostgreSQL database. Only the first runs a model."""
+    models = {"firehose": checkpoints.firehose()}
+    with (
+        PostgresServer() as database,
+        Deployment(tmp_path_factory.mktemp("pair"), models, database_url=database.new_database()) as pair,
+    ):
+        pair.start().models = {}
+        pair.start_gateway()
+        pair.client().responses.create(model="firehose", input="\0", max_output_tokens=1)
+        yield pair
+
+
+@pytest.fixture
+def other(pair):
+    return pair.client(gateway=pair.gateways[1])
+
+
+def test_a_background_response_is_polled_until_it_is_complete(client):
+    queued = client.responses.create(model="hermes", input=cue("plain"), background=True)
+    assert (queued.status, queued.output) == ("queued", [])
+    eventually(lambda: client.responses.retrieve(queued.id).status == "completed")
+    with client.responses.stream(response_id=queued.id) as stream:
+        assert stream.get_final_response().output_text == PLAIN
+    assert client.responses.cancel(queued.id).status == "completed"
+
+
+def test_a_background_response_that_does_not_fit_fails(client):
+    *_, last = client.responses.create(model="hermes", input=TOO_LONG, background=True, stream=True)
+    assert (last.type, last.response.error.code) == ("response.failed", "context_length_exceeded")
+
+
+def test_a_stream_resumes_on_another_gateway_with_no_gap_or_repeat(pair, other):
+    with runners_paused(pair.gateway), pair.client().responses.create(**PROSE, stream=True) as stream:
+        events = list(islice(stream, 2))
+    response_id = events[0].response.id
+    while events[-1].type != "response.incomplete":
+        with other.responses.retrieve(response_id, stream=True, starting_after=len(events) - 1) as stream:
+            events += islice(stream, 170)
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    text = "".join(event.delta for event in events if event.type == "response.output_text.delta")
+    assert text == other.responses.retrieve(response_id).output_text == " ".join(TEXT.split(" ")[:600])
+    assert list(other.responses.retrieve(response_id, stream=True, starting_after=len(events))) == []
+
+
+def test_any_gateway_cancels(pair, other):
+    with runners_paused(pair.gateway), pair.client().responses.create(**PROSE, stream=True) as stream:
+        response_id = next(stream).response.id
+        with pytest.raises(openai.BadRequestError, match="not finished"):
+            other.responses.create(model="firehose", input="Hi", previous_response_id=response_id)
+        assert other.responses.cancel(response_id).status == "cancelled"
+        assert list(stream)[-1].response.status == "cancelled"
+        assert pair.record(response_id)["status"] == "cancelled"
+
+
+def test_deleting_stops_the_generation(pair, other):
+    with runners_paused(pair.gateway):
+        response = pair.client().responses.create(**PROSE)
+        other.responses.delete(response.id)
+        assert pair.record(response.id)["status"] == "cancelled"
+
+
+def test_a_response_fails_when_its_gateway_dies(pair, other):
+    """The last test of the pair, which it breaks."""
+    with runners_paused(pair.gateway):
+        response = pair.client().responses.create(**PROSE)
+        stream = other.responses.retrieve(response.id, stream=True)
+        pair.gateway.kill()
+    events = list(stream)
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert (events[-1].type, events[-1].response.error.code) == ("response.failed", "server_error")
+    assert other.responses.retrieve(response.id).status == "failed"

@@ -1,0 +1,62 @@
+"""`POST /v1/completions`, read by the official SDK."""
+
+import pytest
+
+from tests.conformance.load import TEXT
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK calls this API legacy.
+
+# A script depends on the position alone, and the first starts after 32 tokens.
+REQUEST = {"model": "firehose", "prompt": "~" * 32, "temperature": 0}
+
+
+def words(count):
+    return " ".join(TEXT.split(" ")[:count])
+
+
+def test_a_text_is_continued_for_sixteen_tokens(site, client):
+    completion = client.completions.create(**REQUEST)
+    assert (completion.choices[0].text, completion.choices[0].finish_reason) == (words(16), "length")
+    assert site.record(completion.id)["api"] == "completions"
+
+
+def test_streamed_equals_unstreamed(client):
+    request = REQUEST | {"n": 2, "logprobs": 2, "max_tokens": 5}
+    whole = client.completions.create(**request)
+    *chunks, last = client.completions.create(**request, stream=True, stream_options={"include_usage": True})
+    assert (last.choices, last.usage.completion_tokens) == ([], 10)
+    for choice in whole.choices:
+        pieces = [chunk.choices[0] for chunk in chunks if chunk.choices[0].index == choice.index]
+        assert "".join(piece.text for piece in pieces) == choice.text == "".join(choice.logprobs.tokens)
+        assert [at for piece in pieces for at in piece.logprobs.text_offset] == choice.logprobs.text_offset
+        assert pieces[-1].finish_reason == "length"
+
+
+@pytest.mark.parametrize("prompt", [["~" * 32], [7] * 32, [[7] * 32]])
+def test_a_prompt_may_be_token_ids_or_a_list_of_one(embedded, prompt):
+    assert embedded.client().completions.create(**REQUEST | {"prompt": prompt}).choices[0].text == words(16)
+
+
+def test_echo_and_stop(embedded):
+    request = REQUEST | {"echo": True, "stop": " "}
+    (choice,) = embedded.client().completions.create(**request).choices
+    assert (choice.text, choice.finish_reason) == (REQUEST["prompt"] + "Once", "stop")
+    chunks = embedded.client().completions.create(**request, stream=True)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == choice.text
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"prompt": ["a", "b"]}, "prompt"),
+        ({"prompt": []}, "prompt"),
+        ({"prompt": [2**30]}, "prompt"),
+        ({"prompt": "~" * 20_000}, "prompt"),
+        ({"suffix": "end"}, "suffix"),
+        ({"best_of": 3}, "best_of"),
+        ({"echo": True, "logprobs": 1}, "echo"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_by_name(embedded, fields, param):
+    response = embedded.http.post("completions", json=REQUEST | fields)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, param)

@@ -1,0 +1,62 @@
+"""The OpenAPI description covers every route, and real replies fit it."""
+
+import re
+
+import httpx
+import jsonschema
+import pytest
+from drf_spectacular.drainage import GENERATOR_STATS
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.validation import validate_schema
+
+from hosting.api import urls
+from tests.dialects.support import WEATHER, cue, events_of
+
+FUNCTION = {"name": "get_weather", "parameters": WEATHER}
+MESSAGES = [{"role": "user", "content": cue("text-around-calls")}]
+BODIES = {
+    "/v1/chat/completions": {"messages": MESSAGES, "tools": [{"function": FUNCTION}], "logprobs": True},
+    "/v1/responses": {"input": MESSAGES, "tools": [{"type": "function", **FUNCTION}], "top_logprobs": 1},
+    "/v1/messages": {"messages": MESSAGES, "tools": [{"name": "get_weather", "input_schema": WEATHER}]},
+    "/v1/completions": {"prompt": "~" * 32, "logprobs": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def description(site_in):
+    return httpx.get(site_in("embedded").url + "/openapi.json", trust_env=False, timeout=60).json()
+
+
+def test_it_is_valid_and_covers_every_route():
+    generated = SchemaGenerator(urlconf=urls.__name__).get_schema(public=True)
+    validate_schema(generated)
+    assert not GENERATOR_STATS
+    routes = [re.sub(r"<\w+:(\w+)>", r"{\1}", f"/{route.pattern}") for route in urls.urlpatterns[:-1]]
+    assert list(generated["paths"]) == routes
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_replies_and_events_fit_it(embedded, description, path):
+    def check(value, schema):
+        jsonschema.Draft202012Validator(schema | {"components": description["components"]}).validate(value)
+
+    def post(**fields):
+        return embedded.http.post(embedded.url + path, json=body | fields)
+
+    body = {"model": "hermes", "max_tokens": 200, **BODIES[path]}
+    operation = description["paths"][path]["post"]
+    replies = {status: response["content"] for status, response in operation["responses"].items()}
+    check(body, operation["requestBody"]["content"]["application/json"]["schema"])
+    check(post().json(), replies["200"]["application/json"]["schema"])
+    check(post(model="absent").json(), replies["404"]["application/json"]["schema"])
+    for event in events_of(post(stream=True)):
+        check(event, replies["200"]["text/event-stream"]["schema"]["properties"]["data"]["contentSchema"])
+
+
+def test_the_page_loads_nothing_from_elsewhere(embedded):
+    with httpx.Client(base_url=embedded.url, trust_env=False, timeout=60) as browser:
+        page = browser.get("/docs/").text
+        assets = re.findall(r'(?:src|href)="([^"]+)"', page)
+        assert "/openapi.json" in page
+        assert assets
+        assert all(asset.startswith("/static/") and browser.get(asset).is_success for asset in assets)

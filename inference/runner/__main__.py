@@ -57,7 +57,7 @@ def start(
     return engine, blas
 
 
-def one_line(error: Exception) -> str:
+def one_line(error: BaseException) -> str:
     text = " ".join(str(error).split())[:500]
     return text if isinstance(error, SourceError | LoadError) else f"{type(error).__name__}: {text}"
 
@@ -77,7 +77,7 @@ def main() -> None:
     threading.Thread(target=intake.listen, args=[channel], name="orders", daemon=True).start()
     try:
         engine, blas = start(launch, channel, inbox, intake, vitals)
-    except Exception as error:
+    except BaseException as error:
         logger.debug("Cannot load %s", launch.model.name, exc_info=True)
         vitals.update(state="failed", error=one_line(error))
         os._exit(1)
@@ -86,7 +86,7 @@ def main() -> None:
             if blas:
                 blas.tune()
             engine.turn()
-    except Exception as error:
+    except BaseException as error:
         die(error)
 
 

@@ -94,7 +94,7 @@ class Engine:
                 if not reading.cache:
                     self._begin(reading)
                 budget -= self._prefill.read(reading, budget)
-            except Exception as error:
+            except BaseException as error:
                 ticket = reading.sequence.request.ticket
                 self._abort(ticket, failure(ticket, error))
                 continue
@@ -121,7 +121,7 @@ class Engine:
             ticket = sequence.request.ticket
             try:
                 step = sequence.add(token, scores)
-            except Exception as error:
+            except BaseException as error:
                 self._events.append(failure(ticket, error))
                 ended += self._jobs.pop(ticket)
                 continue

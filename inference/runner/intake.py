@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 LARGE_JOB_BYTES = 64 * 1024
 
 
-def failure(ticket: str, error: Exception) -> Failed:
+def failure(ticket: str, error: BaseException) -> Failed:
+    """Callers catch BaseException, which is what a panic in tokenizers or llguidance raises."""
     if isinstance(error, JobError):
         return Failed(ticket, error.problem)
     logger.error("Job %s failed", ticket, exc_info=error)
@@ -67,7 +68,7 @@ class Intake:
         try:
             request = Request(job, checkpoint, prompter)
             suffix = request.prompt.parser().prompt_suffix
-        except Exception as error:
+        except BaseException as error:
             self._end(ticket, failure(ticket, error))
             return
         length = len(request.prompt.tokens)

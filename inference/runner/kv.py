@@ -15,6 +15,9 @@ Cache = list[Any]  # One item for each layer.
 
 
 def evaluate(cache: Cache) -> None:
+    """Also copies out views, which would keep a whole chunk's or a whole batch's arrays alive."""
+    for layer in _layers(cache):
+        vars(layer).update(tree_map(_compact, vars(layer)))
     mx.eval([layer.state for layer in cache])
 
 
@@ -25,10 +28,6 @@ def size(cache: Cache) -> int:
 def array_bytes(tree: Any) -> int:
     leaves = dict(tree_flatten(tree, destination={})).values()
     return sum(leaf.nbytes for leaf in leaves if isinstance(leaf, mx.array))
-
-
-def can_batch(cache: Cache) -> bool:
-    return all(hasattr(layer, "merge") for layer in _layers(cache))
 
 
 def can_trim(cache: Cache) -> bool:
@@ -43,8 +42,6 @@ def can_always_trim(cache: Cache) -> bool:
 def snapshot(cache: Cache) -> Cache:
     """A copy for keeping. It shares memory with the original until either is written to."""
     kept = copy.deepcopy(cache)
-    for layer in _layers(kept):
-        vars(layer).update(tree_map(_compact, vars(layer)))
     evaluate(kept)
     return kept
 
@@ -74,7 +71,6 @@ def footprint(cache: Cache) -> Footprint:
 
 
 def _compact(value: Any) -> Any:
-    """A view would keep all that it was cut from alive, which may be a whole batch's state."""
     return mx.contiguous(value) if isinstance(value, mx.array) else value
 
 

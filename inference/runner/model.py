@@ -1,5 +1,6 @@
 """A model's weights in memory, and what the loop needs to know about its caches."""
 
+import logging
 from typing import Any, NamedTuple, Self
 
 import mlx.core as mx
@@ -7,9 +8,13 @@ from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import load_adapters, load_model, maybe_set_recommended_wired_limit
 
 from inference.runner import kv
+from inference.runner.batch_cache import BatchCache
 from inference.runner.checkpoint import Checkpoint
 
+logger = logging.getLogger(__name__)
+
 MAX_BUFFER_POOL_BYTES = 512 * 2**20
+TRIAL_ROWS = 11  # No model has this many heads, so a misshapen mask cannot broadcast by luck.
 
 
 class WeightsPlan(NamedTuple):
@@ -44,7 +49,7 @@ class Model:
         self.width: int = logits.shape[-1]
         self.footprint = kv.footprint(cache)
         self.can_run_ahead = not _on_cpu()  # There, starting a step takes as long as finishing it.
-        self.can_batch = kv.can_batch(cache)
+        self.can_batch = self._runs_batches(cache)
         self.can_always_trim = kv.can_always_trim(cache)
 
     @classmethod
@@ -71,3 +76,18 @@ class Model:
         """Adds tokens to a cache. Their logits are never evaluated, and so cost nothing."""
         self.network(mx.array([tokens]), cache=cache)
         kv.evaluate(cache)
+
+    def _runs_batches(self, cache: kv.Cache) -> bool:
+        """Found by trial: some caches cannot merge, and some models fail on a merged one.
+
+        Nothing is evaluated, so the trial takes no memory.
+        """
+        try:
+            rows = [cache, *(self.new_cache() for _ in range(TRIAL_ROWS - 1))]
+            batch = BatchCache.merge([BatchCache(row) for row in rows])
+            self.network(mx.array([[0]] * TRIAL_ROWS), cache=batch.layers)
+            batch.filter([0])
+        except Exception as error:
+            logger.warning("This model cannot batch, and will answer one request at a time: %r", error)
+            return False
+        return True

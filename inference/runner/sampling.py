@@ -7,6 +7,7 @@ and a decode step changes it only in a near tie. That is what lets a reply be re
 
 import hashlib
 import math
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -22,7 +23,7 @@ class Sampler:
     def __init__(self, request: Request, choice: int, width: int) -> None:
         sampling = request.job.sampling
         self.knobs = request.knobs
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self._sampling = sampling
         self.width = width
         digest = hashlib.blake2b(f"{sampling.seed}/{choice}".encode(), digest_size=8).digest()
@@ -61,13 +62,13 @@ class Sampler:
         if self._repeated is not None:
             penalty = self.knobs.repetition_penalty
             lowered = mx.where(logits > 0, logits / penalty, logits * penalty)
-            logits = mx.where(mx.array(self._repeated), lowered, logits)
+            logits = mx.where(_to_mlx(self._repeated), lowered, logits)
         if self._offsets is not None:
-            logits = logits + mx.array(self._offsets)
+            logits = logits + _to_mlx(self._offsets)
         if self._constraint is not None:
             try:
-                logits = mx.where(mx.array(self._constraint.allowed(self.width)), logits, -mx.inf)
-            except Exception as error:
+                logits = mx.where(_to_mlx(self._constraint.allowed(self.width)), logits, -mx.inf)
+            except BaseException as error:
                 # Raising in mid-step would leave every other sequence's cache a token ahead.
                 self.error = error
         return logits
@@ -123,6 +124,11 @@ def _lowest_kept(scaled: mx.array, knobs: list[Knobs]) -> mx.array:
     # Rounding can carry the sum past 1, which must not cut a row that asks for everything.
     in_top_p = mass_before <= _column([max(each.top_p, 0) if each.top_p < 1 else math.inf for each in knobs])
     return mx.where(in_top_k & in_top_p, ranked, mx.inf).min(axis=-1, keepdims=True)
+
+
+def _to_mlx(values: Any) -> mx.array:
+    """MLX takes any NumPy array, though its type stubs say otherwise."""
+    return mx.array(values)
 
 
 def _column(values: list[float]) -> mx.array:

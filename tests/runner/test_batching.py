@@ -48,7 +48,7 @@ def test_the_first_token_is_sent_in_the_turn_that_takes_the_job(rig):
     assert len(reply.steps) == 1
 
 
-@pytest.mark.parametrize(("kind", "expected"), [("attention", 2), ("unbatchable", 1)])
+@pytest.mark.parametrize(("kind", "expected"), [("attention", 2), ("unbatchable", 1), ("batch-shy", 1)])
 def test_no_more_run_than_the_batch_size_and_the_cache_allow(checkpoints, kind, expected):
     rig = Rig(tiny.build(checkpoints, kind), batch_size=2)
     replies = [rig.submit(raw(3), sampling=rig.endless) for _ in range(10)]

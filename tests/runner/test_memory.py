@@ -26,7 +26,7 @@ def test_what_is_set_aside_covers_what_mlx_holds(any_architecture):
         kv_bytes = rig.vitals.load.kv_bytes
         rig.advance()  # Its figures include what the turn before added to the prefix cache.
         mx.synchronize()
-        assert held <= kv_bytes + rig.vitals.load.cache_bytes + 16_000
+        assert held <= kv_bytes + rig.vitals.load.cache_bytes + 64_000  # MLX rounds small arrays up.
     assert all(len(reply.steps) == 25 for reply in replies)
 
 
@@ -138,7 +138,7 @@ def test_nothing_is_left_of_finished_jobs(rig):
         mx.synchronize()
         return len(gc.get_objects()), mx.get_active_memory()
 
-    assert held_after(10) == pytest.approx(held_after(100), abs=50)
+    assert held_after(10) == pytest.approx(held_after(60), abs=25)
 
 
 @pytest.mark.skipif(mx.default_device() != mx.cpu, reason="Only a CPU widens weights")

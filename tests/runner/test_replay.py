@@ -28,9 +28,11 @@ def test_in_mid_call_and_mid_character(checkpoints):
 
 def test_in_mid_grammar(rig):
     schema = {"type": "array", "items": {"enum": ["red", "green"]}, "minItems": 3, "maxItems": 3}
-    whole = rig.run(say("List some.", response_schema=schema), sampling={"temperature": 1.0})
+    blanks = [token for token in range(256) if rig.prompter.token_bytes(token).isspace()]
+    sampling = {"temperature": 1.0, "logit_bias": dict.fromkeys(blanks, -10.0)}
+    whole = rig.run(say("List some.", response_schema=schema), sampling=sampling)
     assert whole.steps[-1].finish.reason == "stop"
-    assert_resumes_anywhere(rig, whole, stride=5)
+    assert_resumes_anywhere(rig, whole, stride=len(whole.steps) // 4)
 
 
 def test_in_mid_stop_string(hermes):

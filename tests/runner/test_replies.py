@@ -98,3 +98,11 @@ def test_a_logit_bias_outside_the_vocabulary_is_refused_before_it_queues(rig, to
     (failed,) = rig.submit("Hello", sampling={"logit_bias": {token: 1.0}}).events
     assert isinstance(failed, Failed)
     assert (failed.problem.code, failed.problem.param) == ("invalid_request", "logit_bias")
+
+
+def test_a_panic_in_a_rust_library_fails_the_job(rig, monkeypatch):
+    def panic(*_):
+        raise BaseException("pyo3's PanicException is no Exception")
+
+    monkeypatch.setattr(rig.prompter, "prepare", panic)
+    assert rig.run("Hello").problem.code == "internal"

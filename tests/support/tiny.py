@@ -56,6 +56,19 @@ ARCHITECTURES = {
 }
 
 
+# Its cache can merge, but the model then fails.
+BATCH_SHY = {
+    "model_type": "gpt_bigcode",
+    "n_embd": 32,
+    "n_head": 2,
+    "n_inner": 64,
+    "n_layer": 1,
+    "n_positions": 4096,
+    "layer_norm_epsilon": 1e-5,
+    "num_key_value_heads": None,
+}
+
+
 def build(checkpoints, kind, *, dtype=mx.float32, quantized=False):
     """A checkpoint with the hermes family's tokenizer and template."""
     folder = checkpoints.root / f"tiny-{kind}-{dtype.size}-{quantized}"
@@ -63,7 +76,8 @@ def build(checkpoints, kind, *, dtype=mx.float32, quantized=False):
         return folder
     scripted.build("hermes", [{"id": "none", "output": "The quick brown fox."}], folder)
     original = json.loads((folder / "config.json").read_text())
-    config = COMMON | ARCHITECTURES[kind] | {key: original[key] for key in ("vocab_size", "eos_token_id")}
+    architecture = BATCH_SHY if kind == "batch-shy" else ARCHITECTURES[kind]
+    config = COMMON | architecture | {key: original[key] for key in ("vocab_size", "eos_token_id")}
     if config["model_type"] == "llama4":
         config = {"model_type": "llama4", "text_config": config}
     module = importlib.import_module(f"mlx_lm.models.{config['model_type']}")

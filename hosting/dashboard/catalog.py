@@ -1,7 +1,6 @@
 """Registered models, with what the hosts say of each."""
 
 from functools import partial
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from django import forms
@@ -12,6 +11,7 @@ from django.shortcuts import redirect
 from unfold.admin import TabularInline
 
 from hosting.catalog.models import Alias, ServedModel
+from hosting.catalog.registration import default_name
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
 from inference import checkpoints
@@ -52,8 +52,7 @@ class ServedModelForm(forms.ModelForm[ServedModel]):
 
     def clean_name(self) -> str:
         source = self.cleaned_data.get("source", "")
-        default = PurePath(source).name if checkpoints.is_folder(source) else source
-        name: str = self.cleaned_data["name"] or default
+        name: str = self.cleaned_data["name"] or default_name(source)
         if source and not name:
             raise forms.ValidationError("Give the model a name.")
         return name

@@ -1,9 +1,10 @@
 """Times the dashboard over a million records: `python -m tests.benchmarks.dashboard [--postgres]`.
 
-Fails if any page takes a second. Filling the database takes a few minutes.
+Fails if any page takes a second.
 """
 
 import argparse
+import math
 import os
 import statistics
 import sys
@@ -20,6 +21,10 @@ from tests.support.services import PostgresServer
 
 DAYS = 90
 REPEATS = 5
+EARLIER = {
+    "sqlite": "datetime(TIME, '-{days} days') || substr(TIME, 20)",
+    "postgresql": "TIME - interval '{days} days'",
+}
 LIST = "/admin/records/request/"
 PAGES = {
     "overview, 24 hours": "/admin/",
@@ -53,12 +58,36 @@ def seconds(work):
 
 
 def fill(records):
+    """Generates one day, and has the database copy it to the days before."""
+    from hosting.dashboard.models import Tally
+    from hosting.dashboard.overview import tallies
+    from hosting.records.models import ParserFailure, Request
     from tests.dashboard import traffic
 
     call_command("migrate", verbosity=0)
-    traffic.fill(records, DAYS)
+    traffic.fill(math.ceil(records / DAYS), days=1)
+    with transaction.atomic():
+        copy_back(Request, "created_at", id="id || '-{days}'")
+        copy_back(
+            ParserFailure, "created_at", id="id + {days} * 1000000", request_id="request_id || '-{days}'"
+        )
+        # The generated day spans two dates, so its copies meet.
+        copy_back(Tally, "start", on_conflict=tallies.UPSERT.partition("{rows}")[2])
+    tallies.expire()
     if connection.vendor == "postgresql":
         connection.cursor().execute("VACUUM ANALYZE")  # As autovacuum would have by now.
+
+
+def copy_back(model, time_column, on_conflict="", **changes):
+    table, columns = model._meta.db_table, [field.column for field in model._meta.concrete_fields]
+    changes[time_column] = EARLIER[connection.vendor].replace("TIME", time_column)
+    values = ", ".join(changes.get(column, column) for column in columns)
+    insert = f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM day WHERE true {on_conflict}"
+    with connection.cursor() as cursor:
+        cursor.execute(f"CREATE TEMPORARY TABLE day AS SELECT * FROM {table}")
+        for days in range(DAYS - 1, 0, -1):
+            cursor.execute(insert.format(days=days))
+        cursor.execute("DROP TABLE day")
 
 
 def measure():

@@ -19,7 +19,7 @@ export function drawChart(container) {
       interaction: { mode: "index", intersect: false },
       plugins: { legend: { display: false }, tooltip: { boxPadding: 4 } },
       scales: {
-        x: { stacked: true, grid: { display: false }, ticks: { ...ticks, maxRotation: 0, maxTicksLimit: 8, autoSkipPadding: 16 } },
+        x: { stacked: true, grid: { display: false }, ticks: { ...ticks, maxRotation: 0, maxTicksLimit: 7, autoSkipPadding: 16 } },
         y: {
           stacked: true,
           border: { display: false },

@@ -34,20 +34,22 @@ class ChunkWriter(Writer):
         return [self.empty_chunk(index) for index in unfinished[:1]]
 
     def end(self) -> list[Json]:
-        return [self.head | {"choices": [], "usage": self._usage()}] if "usage" in self.head else []
+        return [self.head | {"choices": [], "usage": usage_of([self.reply])}] if "usage" in self.head else []
 
     def fail(self, error: ApiError) -> list[Json]:
         return [{"error": error.as_openai()}]
 
     def whole(self) -> Json:
         choices = [self.whole_choice(index, choice) for index, choice in enumerate(self.reply.choices)]
-        return self.head | {"object": self.whole_object, "choices": choices, "usage": self._usage()}
+        return self.head | {"object": self.whole_object, "choices": choices, "usage": usage_of([self.reply])}
 
-    def _usage(self) -> Json:
-        reply = self.reply
-        return {
-            "prompt_tokens": reply.prompt_tokens,
-            "completion_tokens": reply.completion_tokens,
-            "total_tokens": reply.prompt_tokens + reply.completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
-        }
+
+def usage_of(replies: list[Reply]) -> Json:
+    prompt_tokens = sum(reply.prompt_tokens for reply in replies)
+    completion_tokens = sum(reply.completion_tokens for reply in replies)
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": sum(reply.cached_tokens for reply in replies)},
+    }

@@ -70,10 +70,13 @@ def test_any_gateway_cancels(pair, other):
         assert pair.record(response_id)["status"] == "cancelled"
 
 
-def test_deleting_stops_the_generation(pair, other):
+def test_deleting_stops_the_generation_and_its_followers(pair, other):
     with runners_paused(pair.gateway):
         response = pair.client().responses.create(**PROSE)
+        stream = other.responses.retrieve(response.id, stream=True)
         other.responses.delete(response.id)
+        with pytest.raises(openai.APIError, match="not found"):
+            list(stream)
         assert pair.record(response.id)["status"] == "cancelled"
 
 

@@ -37,6 +37,17 @@ def test_a_prompt_may_be_token_ids_or_a_list_of_one(embedded, prompt):
     assert embedded.client().completions.create(**REQUEST | {"prompt": prompt}).choices[0].text == words(16)
 
 
+def test_several_prompts_are_answered_in_order(client):
+    request = REQUEST | {"prompt": ["~" * 32, "~" * 33], "n": 2, "max_tokens": 3}
+    expected = [words(3)] * 2 + [words(4).removeprefix("Once")] * 2
+    whole = client.completions.create(**request)
+    assert [(choice.index, choice.text) for choice in whole.choices] == list(enumerate(expected))
+    *chunks, last = client.completions.create(**request, stream=True, stream_options={"include_usage": True})
+    texts = ["".join(c.choices[0].text for c in chunks if c.choices[0].index == i) for i in range(4)]
+    assert (texts, {chunk.id for chunk in chunks}) == (expected, {last.id})
+    assert last.usage.total_tokens == whole.usage.total_tokens == 65 + 12
+
+
 def test_echo_and_stop(embedded):
     request = REQUEST | {"echo": True, "stop": " "}
     (choice,) = embedded.client().completions.create(**request).choices
@@ -48,7 +59,10 @@ def test_echo_and_stop(embedded):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"prompt": ["a", "b"]}, "prompt"),
+        ({"prompt": ["a", 1]}, "prompt"),
+        ({"prompt": ["a"] * 129}, "prompt"),
+        ({"prompt": ["a", [2**30]]}, "prompt"),
+        ({"prompt": ["a", [1]], "echo": True}, "echo"),
         ({"prompt": []}, "prompt"),
         ({"prompt": [2**30]}, "prompt"),
         ({"prompt": "~" * 20_000}, "prompt"),

@@ -91,6 +91,12 @@ def test_tool_choice_narrows_the_tools():
     )
 
 
+def test_a_tool_declared_again_in_the_input_replaces_the_first():
+    again = {"type": "additional_tools", "role": "developer", "tools": [CRM | {"description": "Clients."}]}
+    (tool,) = read(tools=[CRM], input=[again, {"role": "user", "content": "Hi"}]).input.tools
+    assert tool.description == "Clients."
+
+
 def test_a_picture_in_a_tools_result_does_not_end_the_conversation():
     ask = read(input=[{"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image"}]}])
     assert "input_image" in ask.input.messages[0].content

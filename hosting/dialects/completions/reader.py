@@ -3,7 +3,7 @@
 from functools import partial
 
 from hosting.accounts.callers import Caller
-from hosting.dialects import fields
+from hosting.dialects import bounds, fields
 from hosting.dialects.base import Ask, Dialect, Json
 from hosting.dialects.bodies import validate
 from hosting.dialects.completions.shapes import CompletionRequest
@@ -24,7 +24,7 @@ class CompletionsDialect(Dialect):
         fields.refuse_unsupported(body, dict.fromkeys(fields.GRAMMAR_FIELDS, "Use chat's `response_format`."))
         if request.best_of not in (None, 1, request.n):
             raise unsupported("best_of", "Ask for `n` choices with `logprobs`, and pick the best.")
-        prompt = _prompt(request)
+        (prompt,) = _prompts(request)  # The view has split a list of several.
         include_usage = bool(request.stream_options and request.stream_options.include_usage)
         return Ask(
             model=request.model,
@@ -39,19 +39,20 @@ class CompletionsDialect(Dialect):
         )
 
 
-def _prompt(request: CompletionRequest) -> str | tuple[int, ...]:
-    match request.prompt:
-        case str(text) | [str(text)]:
-            return text
-        case [] | [[]]:
-            raise invalid("prompt", "`prompt` is an empty list. Send text, or at least one token id.")
-        case [list(ids)]:
-            return tuple(ids)
-    token_ids = tuple(item for item in request.prompt if isinstance(item, int))
-    if len(token_ids) < len(request.prompt):
-        message = "`prompt` holds several prompts. Send a request for each: those sent together are batched."
-        raise invalid("prompt", message)
-    return token_ids
+def split_prompts(body: Json) -> list[Json]:
+    """The body once for each of its prompts."""
+    return [body | {"prompt": prompt} for prompt in _prompts(validate(body, CompletionRequest))]
+
+
+def _prompts(request: CompletionRequest) -> list[str | tuple[int, ...]]:
+    given = [request.prompt] if isinstance(request.prompt, str) else request.prompt
+    token_ids = tuple(item for item in given if isinstance(item, int))
+    prompts = [tuple(item) if isinstance(item, list) else item for item in given if not isinstance(item, int)]
+    if bool(token_ids) == bool(prompts) or () in prompts:
+        raise invalid("prompt", "`prompt` must be text, at least one token id, or a list of such prompts.")
+    if len(prompts) > bounds.MAX_PROMPTS:
+        raise invalid("prompt", f"`prompt` holds more than {bounds.MAX_PROMPTS} prompts. Send fewer at once.")
+    return prompts or [token_ids]
 
 
 def _echo(request: CompletionRequest, prompt: str | tuple[int, ...]) -> str:

@@ -13,7 +13,7 @@ class CompletionRequest(fields.SamplingFields, kw_only=True):
     model: fields.ModelName
     prompt: Annotated[
         str | list[TokenId | str | list[TokenId]],
-        Meta(description="Text or token ids, bare or as a list of one."),
+        Meta(description="Text or token ids, or a list of such prompts."),
     ]
     suffix: Annotated[str, Meta(description="What follows the gap, for a code model to fill.")] | None = None
     stream: bool | None = None

@@ -39,10 +39,12 @@ def append(response_id: str, events: list[Json]) -> bool:
 def read(response_id: str, after: int) -> tuple[list[Json], bool]:
     """The next events, and whether they are the last."""
     # Before the events are read, or an ending stored between the two queries would be missed.
-    ended = not _unfinished().filter(pk=response_id).exists()
+    status = StoredResponse.objects.filter(pk=response_id).values_list("status", flat=True).first()
+    if status is None:
+        raise store.not_found(response_id)
     batches = _batches(response_id, after)[:BATCHES_PER_READ]
     events = [event for event in _events(batches) if event["sequence_number"] > after]
-    return events, ended and len(batches) < BATCHES_PER_READ
+    return events, status not in UNFINISHED and len(batches) < BATCHES_PER_READ
 
 
 def still_wanted(response_ids: Collection[str]) -> set[str]:

@@ -13,6 +13,7 @@ from hosting.dialects.responses.ids import RESPONSE_ID, item_id
 from hosting.dialects.responses.models import StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
 from hosting.environment import gateway_settings
+from hosting.errors import ApiError, quoted
 from hosting.records.retention import delete_in_batches
 
 
@@ -71,6 +72,11 @@ def input_of(stored: StoredResponse) -> list[Item] | None:
     """None if it has just been deleted."""
     packed = StoredInput.objects.filter(pk=stored.pk).values_list("items", flat=True).first()
     return None if packed is None else msgspec.json.decode(zlib.decompress(packed), type=list[Item])
+
+
+def not_found(response_id: str) -> ApiError:
+    message = f"Response with id {quoted(response_id)} not found. {why_missing()}"
+    return ApiError(404, "response_not_found", message)
 
 
 def why_missing() -> str:

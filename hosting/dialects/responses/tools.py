@@ -1,6 +1,7 @@
 """Offers Responses' three kinds of tool to a model that knows only functions, and maps its calls back."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,21 +38,21 @@ def flat_name(name: str, namespace: str | None) -> str:
 
 class Toolbox:
     def __init__(self) -> None:
-        self.tools: list[Tool] = []
         self.left_out: list[str] = []
+        self._tools: dict[str, Tool] = {}
         self._callees: dict[str, Callee] = {}
         self._bare_names: Counter[str] = Counter()
         self._aliases: dict[str, Callee] = {}
 
-    def add_all(self, tools: list[ResponsesTool], at: str) -> None:
-        for i, tool in enumerate(tools):
-            if tool.type != "namespace":
-                self._add(tool, f"{at}[{i}]")
-                continue
-            namespace = required(tool.name, f"{at}[{i}].name")
-            for j, member in enumerate(required(tool.tools, f"{at}[{i}].tools")):
-                # What is said of the namespace is said once, with its first tool.
-                self._add(member, f"{at}[{i}].tools[{j}]", namespace, None if j else tool.description)
+    def add_all(self, offered: list[ResponsesTool], at: str) -> None:
+        """A tool replaces one of its name from an earlier list."""
+        tools = []
+        for tool, place, namespace, preface in _flattened(offered, at):
+            if tool.type in ("function", "custom"):
+                tools.append(self._add(tool, place, namespace, preface))
+            else:
+                self.left_out.append(tool.type)
+        fields.check_tools(tools, required=False, required_tool=None)
 
     def callee(self, called: str) -> Callee:
         """Models sometimes leave a namespace out, or join it with a dot."""
@@ -61,7 +62,7 @@ class Toolbox:
 
     def choose(self, choice: Mode | ChosenTool) -> tuple[tuple[Tool, ...], Mode, str | None]:
         """The tools to offer, whether one must be called, and which."""
-        tools, required_tool = tuple(self.tools), None
+        tools, required_tool = tuple(self._tools.values()), None
         if not isinstance(choice, ChosenTool):
             mode = choice
         elif choice.type == "allowed_tools":
@@ -81,14 +82,7 @@ class Toolbox:
             raise invalid("tool_choice", f"`tool_choice` names {quoted(name)}. Add it to `tools`.")
         return name
 
-    def _add(
-        self, tool: ResponsesTool, at: str, namespace: str | None = None, preface: str | None = None
-    ) -> None:
-        if tool.type not in ("function", "custom"):
-            self.left_out.append(tool.type)
-            return
-        if len(self.tools) >= bounds.MAX_TOOLS:
-            raise invalid("tools", f"There are more than {bounds.MAX_TOOLS} tools. Offer fewer.")
+    def _add(self, tool: ResponsesTool, at: str, namespace: str | None, preface: str | None) -> Tool:
         callee = Callee(required(tool.name, f"{at}.name"), namespace, custom=tool.type == "custom")
         name = flat_name(callee.name, namespace)
         if len(name) > bounds.MAX_TOOL_NAME:
@@ -100,11 +94,27 @@ class Toolbox:
         schema = (
             _FREE_TEXT if callee.custom else fields.bounded_schema(tool.parameters or {}, f"{at}.parameters")
         )
-        self.tools.append(Tool(name, description, schema, bool(tool.strict)))
-        self._callees[name] = callee
-        if namespace:
+        if namespace and name not in self._callees:
             self._bare_names[callee.name] += 1
             self._aliases |= dict.fromkeys((callee.name, f"{namespace}.{callee.name}"), callee)
+        self._callees[name] = callee
+        self._tools[name] = Tool(name, description, schema, bool(tool.strict))
+        if len(self._tools) > bounds.MAX_TOOLS:
+            raise invalid("tools", f"There are more than {bounds.MAX_TOOLS} tools. Offer fewer.")
+        return self._tools[name]
+
+
+def _flattened(
+    tools: list[ResponsesTool], at: str
+) -> Iterator[tuple[ResponsesTool, str, str | None, str | None]]:
+    """Each tool with its place, its namespace and, for the first of those, the namespace's description."""
+    for i, tool in enumerate(tools):
+        if tool.type != "namespace":
+            yield tool, f"{at}[{i}]", None, None
+            continue
+        namespace = required(tool.name, f"{at}[{i}].name")
+        for j, member in enumerate(required(tool.tools, f"{at}[{i}].tools")):
+            yield member, f"{at}[{i}].tools[{j}]", namespace, None if j else tool.description
 
 
 def _grammar_hint(tool: ResponsesTool) -> str:

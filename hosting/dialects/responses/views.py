@@ -16,7 +16,7 @@ from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.replies import DeletedResponse, ItemList, ResponseEvent, ResponseObject
 from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, RetrieveQuery
 from hosting.dialects.responses.storing import BackgroundWriter
-from hosting.errors import ApiError, invalid, quoted
+from hosting.errors import invalid
 from hosting.gateway.service import gateway
 
 
@@ -41,7 +41,7 @@ class _StoredView(ApiView):
     def find(self, response_id: str) -> StoredResponse:
         if stored := store.find(response_id, self.caller):
             return stored
-        raise _not_found(response_id)
+        raise store.not_found(response_id)
 
 
 class StoredResponseView(_StoredView):
@@ -89,10 +89,5 @@ class InputItemsView(_StoredView):
 
     def get(self, request: Request, response_id: str) -> Response:
         if (items := store.input_of(self.find(response_id))) is None:
-            raise _not_found(response_id)
+            raise store.not_found(response_id)
         return Response(page_of(items, self.query(ItemsQuery)))
-
-
-def _not_found(response_id: str) -> ApiError:
-    message = f"Response with id {quoted(response_id)} not found. {store.why_missing()}"
-    return ApiError(404, "response_not_found", message)

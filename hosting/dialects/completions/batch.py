@@ -1,0 +1,80 @@
+"""Several prompts in one request. Each is admitted and recorded by itself, and their replies are merged."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from typing import Any, TypeVar
+
+from hosting.api.connection import Connection, Handoff
+from hosting.dialects.base import Json
+from hosting.dialects.chunks import usage_of
+from hosting.errors import ApiError
+from hosting.gateway.admission import Admitted
+from hosting.gateway.frames import stream_frames, whole_reply
+from hosting.gateway.generation import Generation
+from hosting.gateway.service import gateway
+
+ResultT = TypeVar("ResultT")
+
+
+class ReplyingTogether(Handoff):
+    """The reply has the first prompt's id. If one prompt fails, or was refused, the rest are cancelled."""
+
+    def __init__(self, batch: list[Admitted], refusal: ApiError | None) -> None:
+        super().__init__(batch[-1].headers | {"x-request-id": batch[0].job.id})
+        self._batch = batch
+        self._refusal = refusal
+        self._sending = asyncio.Lock()
+
+    async def respond(self, connection: Connection) -> None:
+        generations = [gateway.generate(admitted) for admitted in self._batch]
+
+        def cancel() -> None:
+            for generation in generations:
+                generation.cancel()
+
+        try:
+            if self._refusal:
+                raise self._refusal
+            with connection.on_disconnect(cancel):
+                await (self._stream if self._batch[0].stream else self._whole)(connection, generations)
+        finally:
+            cancel()
+
+    async def _whole(self, connection: Connection, generations: list[Generation]) -> None:
+        wholes = await _all(map(whole_reply, generations))
+        if not any(generation.cancelled for generation in generations):
+            choices = [choice for i, whole in enumerate(wholes) for choice in self._own(whole, i)["choices"]]
+            await connection.respond_json(wholes[0] | {"choices": choices, "usage": self._usage()})
+
+    async def _stream(self, connection: Connection, generations: list[Generation]) -> None:
+        await _all(self._relay(connection, generation, i) for i, generation in enumerate(generations))
+        writer = self._batch[0].writer
+        last = [chunk | {"usage": self._usage()} for chunk in writer.end()]
+        await connection.stream(last, trailer=writer.sse_trailer)
+
+    async def _relay(self, connection: Connection, generation: Generation, place: int) -> None:
+        async for chunks in stream_frames(generation):
+            async with self._sending:
+                await connection.stream(self._own(chunk, place) for chunk in chunks if chunk.get("choices"))
+        if generation.error:
+            raise generation.error
+
+    def _own(self, completion: Json, place: int) -> Json:
+        """One prompt's completion or chunk, as a part of the whole."""
+        first = self._batch[0].reply
+        before = place * len(first.choices)
+        choices = [choice | {"index": before + choice["index"]} for choice in completion["choices"]]
+        return completion | {"id": first.id, "created": first.created, "choices": choices}
+
+    def _usage(self) -> Json:
+        return usage_of([admitted.reply for admitted in self._batch])
+
+
+async def _all(work: Iterable[Coroutine[Any, Any, ResultT]]) -> list[ResultT]:
+    """As `gather`, but the first error stops the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,4 +1,4 @@
-"""A checkpoint whose replies are long enough to be interrupted, each in the middle of something delicate."""
+"""A checkpoint whose replies can be interrupted, each in the middle of something delicate."""
 
 import json
 import random
@@ -6,37 +6,39 @@ import random
 from tests.conformance.load import WORDS
 
 MODEL = "long"
-
-
-def _text(seed, words):
-    return "Once " + " ".join(random.Random(seed).choices(WORDS, k=words))
-
-
-PROSE = _text(1, 1500)
-FRUIT = " ".join(random.Random(2).choices("🍎🍐🍑🍒", k=120))  # Said a byte at a time.
-ARGUMENTS = {"text": _text(3, 600)}
 SCHEMA = {
     "type": "object",
     "properties": {"text": {"type": "string"}},
     "required": ["text"],
     "additionalProperties": False,
 }
-CALL = json.dumps({"name": "note", "arguments": ARGUMENTS}, ensure_ascii=False)
-DOCUMENT = json.dumps(ARGUMENTS, ensure_ascii=False, separators=(",", ":"))
-CASES = [
-    {"id": "fruit", "output": FRUIT, "split": "bytes"},
-    {"id": "call", "output": f"<tool_call>\n{CALL}\n</tool_call>"},
-    {"id": "document", "output": DOCUMENT},
-    {"id": "prose", "output": PROSE},
-]
 OPTIONS = {
     "call": {"tools": [{"type": "function", "function": {"name": "note", "parameters": SCHEMA}}]},
     "document": {"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": SCHEMA}}},
 }
 
 
-def build(checkpoints):
-    return checkpoints.scripted(MODEL, "hermes", CASES)
+def replies(tokens):
+    """What a client should get for each script: about this many tokens, and more of prose."""
+    choose = random.Random(0).choices
+    arguments = {"text": " ".join(choose(WORDS, k=tokens))}
+    return {
+        "fruit": " ".join(choose("🍎🍐🍑🍒", k=tokens // 5)),
+        "call": json.dumps(arguments, ensure_ascii=False),
+        "document": json.dumps(arguments, ensure_ascii=False, separators=(",", ":")),
+        "prose": " ".join(choose(WORDS, k=2 * tokens)),
+    }
+
+
+REPLIES = replies(600)
+PROSE = REPLIES["prose"]
+
+
+def build(checkpoints, replies=REPLIES):
+    cases = {script: {"id": script, "output": text} for script, text in replies.items()}
+    cases["fruit"]["split"] = "bytes"
+    cases["call"]["output"] = f'<tool_call>\n{{"name": "note", "arguments": {replies["call"]}}}\n</tool_call>'
+    return checkpoints.scripted(MODEL, "hermes", list(cases.values()))
 
 
 def request(script, opening="Hello.", **options):

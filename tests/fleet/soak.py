@@ -30,8 +30,7 @@ from tests.support.waiting import eventually
 
 SILENCE = FleetSettings().silence_seconds
 WORKERS = ("one", "two", "three")
-TEXTS = {"prose": scripts.PROSE, "fruit": scripts.FRUIT, "document": scripts.DOCUMENT}
-TEXTS["call"] = json.dumps(scripts.ARGUMENTS, ensure_ascii=False)
+REPLIES = scripts.replies(50)
 TRIES = 120
 
 
@@ -101,15 +100,15 @@ class Chaos:
 def ask(chaos, key, seed):
     """One request, tried again as an SDK would. Returns each try's verdict and stream."""
     choose = random.Random(seed)
-    script = choose.choices(list(TEXTS), weights=(12, 3, 1, 4))[0]
-    tokens = choose.randint(20, 400) if choose.random() < 0.95 else None
+    script = choose.choice(list(REPLIES))
+    tokens = choose.randint(1, 100) if script == "prose" else None
     body = scripts.request(script, f"Hello {choose.randrange(50)}.", max_tokens=tokens)
     tries = []
     for _ in range(TRIES):
         gateway = choose.choice(chaos.gateways)
         stream = Stream(gateway, key, body)
         stream.join()
-        tries.append((judge(stream, TEXTS[script], gateway), stream))
+        tries.append((judge(stream, REPLIES[script], gateway), stream))
         if tries[-1][0] not in ("refused", "lost its gateway"):
             return tries
         time.sleep(0.5)
@@ -117,8 +116,7 @@ def ask(chaos, key, seed):
 
 
 def judge(stream, expected, gateway):
-    # A reply that max_tokens cuts inside a character ends with U+FFFD.
-    if not expected.startswith(stream.text.rstrip("\ufffd")) or len(stream.call_ids) > 1:
+    if not expected.startswith(stream.text) or len(stream.call_ids) > 1:
         return "wrong text"
     if stream.error is None and stream.is_done and len(stream.finish_reasons) == 1:
         was_cut = stream.finish_reasons == ["length"]
@@ -165,7 +163,7 @@ def audit(site, tries):
 
 
 def soak(folder, options):
-    models = {scripts.MODEL: scripts.build(Checkpoints(folder))}
+    models = {scripts.MODEL: scripts.build(Checkpoints(folder), REPLIES)}
     with RedisServer() as redis, PostgresServer() as postgres:
         with Deployment(folder, models, redis_url=redis.url, database_url=postgres.new_database()) as site:
             chaos, key, stop = Chaos(site, redis, options.seed), site.key, threading.Event()
@@ -191,7 +189,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--requests", type=int, default=2000)
-    parser.add_argument("--clients", type=int, default=12)
+    parser.add_argument("--clients", type=int, default=24)
     parser.add_argument("--folder", type=Path, help="a new folder in which to keep the logs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -22,13 +22,12 @@ FAULTS = {
 
 
 def assert_delicate_replies_are_whole(site, streams):
-    document, call, fruit = (stream.whole() for stream in streams)
-    assert (document.text, document.finish_reasons) == (scripts.DOCUMENT, ["stop"])
-    assert (json.loads(call.text), call.finish_reasons) == (scripts.ARGUMENTS, ["tool_calls"])
+    document, call, _ = (stream.whole() for stream in streams)
+    assert (document.finish_reasons, call.finish_reasons) == (["stop"], ["tool_calls"])
     assert len(call.call_ids) == 1
-    assert fruit.text == scripts.FRUIT
     lengths = json.loads((site.models[scripts.MODEL] / "scripts.json").read_text())
     for script, stream in zip(DELICATE, streams, strict=True):
+        assert stream.text == scripts.REPLIES[script]
         record = site.record(stream.id)
         assert record["status"] == "completed"
         assert stream.usage["completion_tokens"] == record["completion_tokens"] == lengths[script] + 1

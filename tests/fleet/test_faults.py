@@ -121,7 +121,7 @@ def test_a_terminated_gateway_takes_nothing_new_and_finishes_its_replies(cluster
 
 
 def test_a_client_stops_reading(cluster):
-    body = json.dumps(scripts.request("prose", stream=True, n=4, logprobs=True, top_logprobs=20)).encode()
+    body = json.dumps(scripts.request("prose", stream=True, n=5, logprobs=True, top_logprobs=20)).encode()
     head = (
         f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {cluster.key}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -130,7 +130,7 @@ def test_a_client_stops_reading(cluster):
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         stalled.connect(("127.0.0.1", cluster.gateway.port))
         stalled.sendall(head.encode() + body)
-        assert cluster.stream(scripts.request("fruit")).whole().text == scripts.FRUIT
+        assert cluster.stream(scripts.request("fruit")).whole().text == scripts.REPLIES["fruit"]
         eventually(lambda: not is_connected(cluster.gateway, stalled))
     eventually(lambda: not cluster.sql("SELECT id FROM records_request WHERE status = 'running'"))
 

@@ -1,0 +1,39 @@
+"""What can be checked of the compose file and the launchd recipe without Docker or a Mac."""
+
+import plistlib
+import re
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from hosting.environment import GatewaySettings
+from inference.environment import variable_name
+from inference.settings import FleetSettings, HostSettings
+
+ROOT = Path(__file__).parents[2]
+COMPOSE = (ROOT / "docker-compose.yml").read_text()
+SERVICES = yaml.safe_load(COMPOSE)["services"]
+
+
+def test_no_secret_has_a_default():
+    for secret in ("RUSSET_SECRET_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD"):
+        assert set(re.findall(rf"\$\{{{secret}(:?[-?])", COMPOSE)) == {":?"}
+
+
+def test_a_worker_is_given_no_secret_but_that_of_redis():
+    assert re.findall(r"\$\{(\w+)", str(SERVICES["worker"])) == ["REDIS_PASSWORD"]
+    assert "env_file" not in SERVICES["worker"]
+
+
+def test_nothing_is_killed_before_it_has_drained():
+    launchd = plistlib.loads((ROOT / "docs/russet.worker.plist").read_bytes())
+    graces = [int(SERVICES[name]["stop_grace_period"].removesuffix("s")) for name in ("gateway", "worker")]
+    assert min(launchd["ExitTimeOut"], *graces) > FleetSettings().drain_seconds
+
+
+def test_recipes_name_only_settings_that_exist():
+    classes = (GatewaySettings, HostSettings, FleetSettings)
+    settings = {variable_name(field) for each in classes for field in msgspec.structs.fields(each)}
+    for recipe in ("docker-compose.yml", "Dockerfile", "docs/russet.worker.plist", "docs/fleet.md"):
+        assert set(re.findall(r"RUSSET_[A-Z_]+", (ROOT / recipe).read_text())) <= settings

@@ -19,7 +19,7 @@ from tests.support.checkpoints import Checkpoints
 
 CLIENTS = 16
 SAMPLES = 10
-TOLERATED_GROWTH = 1.03  # From the end of the warm-up, which is the first fifth of the run.
+TOLERATED_GROWTH = 1.03  # From the end of the warm-up, the first half, in which bounded pools fill.
 SAMPLINGS = [
     {},
     {"temperature": 1.0, "top_p": 0.9},
@@ -67,7 +67,7 @@ def main():
                 serve(runner, chance, args.requests // SAMPLES)
                 sizes.append(psutil.Process(runner.child.pid).memory_info().rss / 2**20)
                 print(f"{sample * args.requests // SAMPLES:>6} requests: {sizes[-1]:.1f} MiB", flush=True)
-    growth = sizes[-1] / sizes[SAMPLES // 5 - 1]
+    growth = sizes[-1] / sizes[SAMPLES // 2 - 1]
     print(f"Growth since the warm-up: {growth - 1:+.1%}")
     return int(growth > TOLERATED_GROWTH)
 

@@ -8,6 +8,9 @@ from msgspec import Struct
 JsonSchema = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 
+# As a model's tool format: give it the tools in a plain instruction, whatever its template offers.
+PLAIN_FORMAT = "plain"
+
 
 class ModelSpec(Struct, frozen=True, omit_defaults=True):
     """All that a host needs to load a model. It travels with each job, so workers need no database."""

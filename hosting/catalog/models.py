@@ -6,7 +6,7 @@ from django.db import models
 
 from hosting.environment import fleet_settings
 from inference import checkpoints
-from inference.jobs import ModelSpec
+from inference.jobs import PLAIN_FORMAT, ModelSpec
 from toolcalls import FORMATS
 
 NAME_LENGTH = 200
@@ -17,7 +17,7 @@ validate_name = RegexValidator(
 
 
 def tool_formats() -> list[tuple[str, str]]:
-    return [(name, name) for name in sorted(FORMATS)]
+    return [(name, name) for name in (*sorted(FORMATS), PLAIN_FORMAT)]
 
 
 def checked_source(source: str) -> str:

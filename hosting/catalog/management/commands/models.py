@@ -4,10 +4,9 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from hosting.catalog.models import ServedModel
+from hosting.catalog.models import ServedModel, tool_formats
 from hosting.catalog.registration import register
 from hosting.commands import RussetCommand, add_actions, positive_number
-from toolcalls import FORMATS
 
 OPTIONAL_FIELDS = ("adapter", "chat_template", "tool_format", "context_limit", "trust_remote_code", "pinned")
 
@@ -25,7 +24,7 @@ class Command(RussetCommand):
             "--chat-template", metavar="FILE", type=_text_of, help="in place of the checkpoint's"
         )
         add.add_argument(
-            "--tool-format", choices=sorted(FORMATS), metavar="FORMAT", help="one of %(choices)s"
+            "--tool-format", choices=dict(tool_formats()), metavar="FORMAT", help="one of %(choices)s"
         )
         add.add_argument(
             "--context-limit", metavar="TOKENS", type=positive_number, help="below the model's own"

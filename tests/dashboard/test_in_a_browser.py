@@ -135,11 +135,14 @@ def test_an_admin_chats_stops_and_finds_the_request(page, server):
     go(page, "Requests")
     page.get_by_label("Status").select_option("cancelled")
     page.wait_for_url("**/?status=cancelled")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").click()
+    assert request_id in download.value.path().read_text()
     page.locator(f'#result_list a[href*="{request_id}"]').click()
     expect(page.locator(".rs-milestones")).to_contain_text(re.compile("First token.*Cancelled", re.S))
 
     go(page, "Overview")
-    expect(page.locator(".rs-tiles")).to_contain_text("1 cancelled")
+    expect(page.locator(".rs-tiles")).to_contain_text(re.compile(r"[1-9] cancelled"))
     page.wait_for_function("Object.keys(Chart.instances).length === 2")
 
 

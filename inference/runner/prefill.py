@@ -16,6 +16,10 @@ MIN_CHUNK = 32
 # The most seconds and tokens to read between two decode steps, and when nothing is decoding.
 SHARED_CHUNK = (0.5, 256)
 SOLE_CHUNK = (1.0, 2048)
+# Each group that joins the batch costs a pass over the weights, so a burst of short prompts should join
+# as one. They are read whole, and count for less against the budget.
+SHORT_PROMPT = 64
+SHORT_PROMPT_DISCOUNT = 6
 
 
 @dataclass(eq=False, slots=True)
@@ -76,13 +80,14 @@ class Prefill:
         reading.cache = cache or self._model.new_cache()
 
     def read(self, reading: Reading, budget: int) -> int:
-        """Reads up to `budget` tokens, and returns how many."""
+        """Reads one chunk, and returns how much of the budget that took."""
         request = reading.sequence.request
         # A cache that cannot be trimmed serves a later prompt only from a point where it was saved.
         stops = () if self._model.can_always_trim else request.prompt.boundaries
         stop = min((each for each in stops if reading.done < each < len(reading.tokens)), default=None)
         stop = stop or len(reading.tokens)
-        chunk = reading.tokens[reading.done : min(reading.done + budget, stop)]
+        is_short = len(reading.tokens) - reading.done <= SHORT_PROMPT
+        chunk = reading.tokens[reading.done : stop if is_short else min(reading.done + budget, stop)]
         if not chunk:
             return 0
         began = time.perf_counter()
@@ -94,4 +99,4 @@ class Prefill:
         reading.done += len(chunk)
         if reading.done == stop:
             self._prefixes.keep(request.job.cache_scope, reading.tokens[:stop], reading.cache)
-        return len(chunk)
+        return len(chunk) // SHORT_PROMPT_DISCOUNT if is_short else len(chunk)

@@ -155,3 +155,9 @@ def test_an_adapter_changes_the_output_and_the_revision(rig, tmp_path):
     first, second, plain = (each.run(raw(9), max_tokens=8) for each in (adapted, adapted, rig))
     assert first.tokens == second.tokens != plain.tokens
     assert first.events[0].revision != plain.events[0].revision
+
+
+def test_a_burst_of_short_prompts_joins_together(rig):
+    replies = [rig.submit(raw(36, start), sampling=rig.endless) for start in range(8)]
+    rig.advance()
+    assert all(reply.steps for reply in replies)

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Mapping
 from inference.jobs import JsonSchema
 from inference.runner.grammar.schemas import Unenforceable
 
-# Enough for any indentation, and little enough that a model cannot loop on it.
-WHITESPACE = r" {1,2}|\r?\n\n?[ \t]{0,40}"
+# Enough for usual indentation. A weak model may spend a token on each character of it, at every gap.
+WHITESPACE = r" {1,2}|\n\n?( {0,16}|\t{0,4})"
 MAX_CHARACTERS = 2_000_000
 
 

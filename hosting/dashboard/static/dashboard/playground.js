@@ -19,6 +19,7 @@ const russet = new Russet();
 const messages = [];
 let lastReply;
 let stopper;
+let isScrollDue = false;
 
 function append(templateId, parent = transcript) {
   return parent.appendChild(document.getElementById(templateId).content.firstElementChild.cloneNode(true));
@@ -127,9 +128,17 @@ function checkTools() {
 
 /** Follows the reply down, unless the reader has scrolled up. */
 function keepingScroll(change) {
-  const atBottom = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 40;
+  // Once a frame: measuring lays the page out, and doing so for every chunk would starve the Stop button.
+  if (!isScrollDue) {
+    isScrollDue = true;
+    const atBottom = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 40;
+    requestAnimationFrame(() => {
+      isScrollDue = false;
+      transcript.normalize();
+      if (atBottom) transcript.scrollTop = transcript.scrollHeight;
+    });
+  }
   change();
-  if (atBottom) transcript.scrollTop = transcript.scrollHeight;
 }
 
 function setStopper(controller) {

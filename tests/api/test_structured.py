@@ -58,11 +58,9 @@ def test_a_named_function_is_streamed_and_called_once(embedded):
     assert Weather.model_validate_json(call.function.arguments)
 
 
-def test_json_object_holds_back_a_model_that_wants_to_write_prose(embedded):
-    request = ask(
-        "script:hermes-plain", model="hermes", response_format={"type": "json_object"}, max_tokens=99
-    )
-    (choice,) = embedded.client().chat.completions.create(**request | {"temperature": 0}).choices
+def test_json_object_holds_back_a_model_that_is_asked_for_prose(embedded):
+    request = ask("Write a poem.", response_format={"type": "json_object"}, max_tokens=3)
+    (choice,) = embedded.client().chat.completions.create(**request).choices
     assert choice.message.content.startswith("{")
 
 

@@ -33,10 +33,9 @@ class ShapesSchema(AutoSchema):
     def _operation(self) -> Operation:
         return cast(ApiView, self.view).operations[self.method.lower()]
 
-    def get_operation(self, *args: Any, **kwargs: Any) -> Json:
+    def get_operation(self, *args: Any, **kwargs: Any) -> Json | None:
         described = super().get_operation(*args, **kwargs)
-        assert described
-        if "requestBody" in described:
+        if described and "requestBody" in described:
             described["requestBody"]["required"] = True
         return described
 
@@ -46,7 +45,7 @@ class ShapesSchema(AutoSchema):
     def get_summary(self) -> str:
         return self._operation.summary
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         return ""  # Docstrings are for those who read the code.
 
     def get_auth(self) -> list[Json]:

@@ -44,6 +44,10 @@ def pack_items(items: list[Item], response_id: str) -> bytes:
     return zlib.compress(msgspec.json.encode(named), level=1)
 
 
+def unpack_items(packed: bytes | memoryview) -> list[Item]:
+    return msgspec.json.decode(zlib.decompress(packed), type=list[Item])
+
+
 def update(response: Json) -> None:
     """Does nothing to a response that has been deleted meanwhile."""
     changes = {"status": response["status"], "body": msgspec.json.encode(response)}
@@ -71,7 +75,7 @@ def body_of(stored: StoredResponse) -> Json:
 def input_of(stored: StoredResponse) -> list[Item] | None:
     """None if it has just been deleted."""
     packed = StoredInput.objects.filter(pk=stored.pk).values_list("items", flat=True).first()
-    return None if packed is None else msgspec.json.decode(zlib.decompress(packed), type=list[Item])
+    return None if packed is None else unpack_items(packed)
 
 
 def not_found(response_id: str) -> ApiError:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import re
@@ -57,6 +58,7 @@ class Worker:
             await self._join()
             link.start()
             consumer.start()
+            gc.freeze()  # Or each full collection walks all of Celery, and every reply pauses for it.
             cleanup.push_async_callback(asyncio.to_thread, consumer.stop)
             cleanup.callback(self._relay.hand_over)
             logger.info("Worker %s joined the fleet at %s.", self._name, connections.location(self._settings))

@@ -2,6 +2,9 @@
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.14; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
+# Python compiles only what gets imported, which halves the install, as long as it may keep the result.
+INSTALL := $(BIN)/pip install --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test lint bench settings-page
 
@@ -28,9 +31,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable .
+	$(INSTALL) .
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed

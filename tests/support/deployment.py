@@ -20,8 +20,7 @@ from tests.support.services import free_port
 from tests.support.waiting import eventually
 
 RUSSET = str(Path(sys.executable).with_name("russet"))
-# Tests start hundreds of processes, each of which would compile the project again without its bytecode.
-NOT_INHERITED = ("RUSSET_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
+NOT_INHERITED = ("RUSSET_", "DJANGO_")
 
 
 def environment(**settings):

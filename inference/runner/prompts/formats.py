@@ -8,18 +8,17 @@ from typing import Any
 
 from mlx_lm import tokenizer_utils, tool_parsers
 
+from inference.jobs import PLAIN_FORMAT
 from inference.runner.prompts.vocabulary import Vocabulary
 from toolcalls import FORMATS, Format, buffering_format, detect_format
 from toolcalls.format import Tools
-
-PLAIN = "plain"
 
 
 def native_format(
     override: str | None, configured: str | None, template: str, vocabulary: Vocabulary
 ) -> Format | None:
     """Ours where we have one, else mlx-lm's. None if the model was taught no format that either knows."""
-    if override == PLAIN:
+    if override == PLAIN_FORMAT:
         return None
     if override:
         return FORMATS.get(override) or _borrowed(override, vocabulary)
@@ -39,7 +38,7 @@ def plain_format(vocabulary: Vocabulary) -> Format:
 def _borrowed(name: str, vocabulary: Vocabulary) -> Format:
     known = [module.name for module in pkgutil.iter_modules(tool_parsers.__path__)]
     if name not in known:
-        choices = ", ".join(sorted({*FORMATS, *known, PLAIN}))
+        choices = ", ".join(sorted({*FORMATS, *known, PLAIN_FORMAT}))
         raise ValueError(f"There is no tool format {name!r}. Choose one of {choices}.")
     module = importlib.import_module(f"{tool_parsers.__name__}.{name}")
 

@@ -35,10 +35,12 @@ def parse_body(data: bytes | str) -> Json:
     return tidied
 
 
-def validate(value: object, shape: type[ShapeT], *, strict: bool = True) -> ShapeT:
-    """The value as a msgspec shape. Unless `strict`, text may stand for a number or a boolean."""
+def validate(body: Json, shape: type[ShapeT], *, strict: bool = True) -> ShapeT:
+    """The body as a msgspec shape. Unless `strict`, text may stand for a number or a boolean."""
+    # Clients whose numbers are all floats send `"max_tokens": 100.0`.
+    body = {name: int(value) if _is_whole(value) else value for name, value in body.items()}
     try:
-        return msgspec.convert(value, shape, strict=strict)
+        return msgspec.convert(body, shape, strict=strict)
     except msgspec.ValidationError as error:
         reason, _, place = str(error).partition(" - at `")
     param = place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
@@ -53,6 +55,10 @@ def required(value: ShapeT | None, param: str) -> ShapeT:
     if value is None:
         raise _missing(param)
     return value
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
 
 
 def _missing(param: str) -> ApiError:

@@ -10,17 +10,23 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
-from django.db import connection
+from django.db import OperationalError, connection
+
+from hosting.errors import DATABASE_AWAY
 
 Params = ParamSpec("Params")
 ResultT = TypeVar("ResultT")
 
 # A connection that has rested for longer is tested, so that a database restart costs no request.
 TRUSTED_SECONDS = 0.5
+# A database that is frozen, or whose machine sleeps, raises nothing by itself.
+CLIENT_PATIENCE_SECONDS = 15
+RETRY_SECONDS = 1
 
 
 class DatabaseThreads:
-    def __init__(self, name: str, count: int) -> None:
+    def __init__(self, name: str, count: int, patience: float | None = None) -> None:
+        self._patience = patience
         self._executor = ThreadPoolExecutor(count, thread_name_prefix=name)
         self._local = threading.local()
 
@@ -34,7 +40,21 @@ class DatabaseThreads:
             finally:
                 self._local.used_at = time.monotonic()
 
-        return await asyncio.get_running_loop().run_in_executor(self._executor, on_thread)
+        try:
+            async with asyncio.timeout(self._patience):
+                return await asyncio.get_running_loop().run_in_executor(self._executor, on_thread)
+        except TimeoutError:
+            raise OperationalError(f"no answer within {self._patience} s") from None
+
+    async def insist(
+        self, work: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
+    ) -> ResultT:
+        """As `run`, again and again while the database is away. The work must be safe to repeat."""
+        while True:
+            try:
+                return await self.run(work, *args, **kwargs)
+            except DATABASE_AWAY:
+                await asyncio.sleep(RETRY_SECONDS)
 
     def _drop_dead_connection(self) -> None:
         if connection.connection is None:
@@ -45,7 +65,7 @@ class DatabaseThreads:
         connection.errors_occurred = False
 
 
-request_threads = DatabaseThreads("requests", 4)
+request_threads = DatabaseThreads("requests", 4, patience=CLIENT_PATIENCE_SECONDS)
 # Apart, so that neither a flood of requests nor a slow clean-up delays records and leases.
 record_thread = DatabaseThreads("records", 1)
 expiry_thread = DatabaseThreads("expiry", 1)

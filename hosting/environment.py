@@ -49,7 +49,12 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         int, Meta(ge=1, description="Largest request body or websocket frame, in MiB.")
     ] = 32
     max_requests_per_user: Annotated[
-        int, Meta(ge=1, description="Requests that one user may have open on a gateway. More get a 429.")
+        int,
+        Meta(
+            ge=1,
+            description="Requests that one user may have open on a gateway, "
+            "and one browser subject a quarter of that. More get a 429.",
+        ),
     ] = 1024
     keep_alive_seconds: Annotated[
         float, Meta(gt=0, description="A stream that has been silent for this long gets a keep-alive.")
@@ -61,10 +66,12 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         float, Meta(ge=0, description="How long a reply that has lost its worker waits for another.")
     ] = 20
     record_days: Annotated[
-        float, Meta(gt=0, description="Days for which request records are kept. Usage totals stay.")
+        float,
+        Meta(gt=0, le=36_500, description="Days for which request records are kept. Usage totals stay."),
     ] = 90
     excerpt_days: Annotated[
-        float, Meta(ge=0, description="Days for which a parser failure keeps raw output. 0 stores none.")
+        float,
+        Meta(ge=0, le=36_500, description="Days for which a parser failure keeps raw output. 0 stores none."),
     ] = 14
     response_days: Annotated[
         float,

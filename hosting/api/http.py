@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections.abc import Mapping
 from io import BytesIO
 from typing import Any, cast
 
@@ -17,8 +18,8 @@ from django.urls import resolve
 from hosting.api.connection import Connection, Handoff
 from hosting.api.error_shapes import error_body, speaks_anthropic
 from hosting.api.request_body import ClientGone, read_body
-from hosting.database import request_threads
-from hosting.errors import as_api_error, invalid, quoted
+from hosting.api.threads import run_by_size
+from hosting.errors import ApiError, as_api_error, invalid, quoted
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,10 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             body = await read_body(scope, receive)
         except ClientGone:
             return
-        response = await request_threads.run(_run_view, scope | {"body": body})
+        try:
+            response = await run_by_size(scope, len(body or b""), lambda: _run_view(scope | {"body": body}))
+        except Exception as exception:
+            response = _error_response(scope, as_api_error(exception))
         connection = Connection(receive, send, response.headers)
         if not isinstance(response, Handoff):
             await connection.respond(response.status_code, response.content, {})
@@ -62,12 +66,16 @@ def _run_view(scope: dict[str, Any]) -> HttpResponse:
     return response
 
 
+def _error_response(scope: Mapping[str, Any], error: ApiError) -> HttpResponse:
+    return JsonResponse(error_body(scope, error), status=error.status, headers=error.headers)
+
+
 def _dispatch(request: HttpRequest) -> HttpResponseBase:
     try:
         request.get_host()
     except DisallowedHost:
         error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
-        return JsonResponse(error_body(cast(ASGIRequest, request).scope, error), status=error.status)
+        return _error_response(cast(ASGIRequest, request).scope, error)
     match = resolve(request.path_info.rstrip("/"), URLCONF)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response

@@ -5,7 +5,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 from channels.consumer import get_handler_name
@@ -13,6 +14,7 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 
 from hosting.api.request_body import MAX_BODY_BYTES, too_large
 from hosting.api.socket_credentials import chosen_subprotocol, credential_of
+from hosting.api.threads import LARGE_BYTES, run_by_size
 from hosting.database import request_threads
 from hosting.dialects.base import Dialect, Json
 from hosting.dialects.bodies import parse_body
@@ -24,15 +26,17 @@ from hosting.gateway.service import gateway
 
 logger = logging.getLogger(__name__)
 
-# A larger frame is parsed on a thread, so that other streams keep moving.
-SMALL_FRAME = 64 * 1024
+
+class _Create(NamedTuple):
+    body: Json
+    size: int  # Of its frame.
 
 
 @dataclass
 class _Stream:
     generation: Generation | None = None  # None while it is being admitted.
     cancelled: bool = False
-    waiting: deque[Json] = field(default_factory=deque)  # Requests that take this id in turn.
+    waiting: deque[_Create] = field(default_factory=deque)  # Requests that take this id in turn.
 
 
 class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
@@ -41,6 +45,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._streams: dict[str, _Stream] = {}
+        self._frame_size = 0  # Of the frame that is being handled.
 
     @abstractmethod
     def stream_id_of(self, frame: Json) -> str: ...
@@ -68,10 +73,11 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             message = f"A socket may have {MAX_SOCKET_STREAMS} streams. Wait for one, or open another socket."
             raise ApiError(429, "rate_limit_exceeded", message)
         if stream := self._streams.get(stream_id):
-            stream.waiting.append(body)
+            self._check_room_to_wait()
+            stream.waiting.append(_Create(body, self._frame_size))
         else:
             self._streams[stream_id] = _Stream()
-            gateway.spawn(self._run(stream_id, body))
+            gateway.spawn(self._run(stream_id, _Create(body, self._frame_size)))
 
     def cancel(self, stream_id: str) -> None:
         """An unknown id is no error: its stream may have ended as the frame was on its way."""
@@ -104,9 +110,10 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         try:
             if len(data) > MAX_BODY_BYTES:
                 raise too_large()
-            frame = (
-                parse_body(data) if len(data) < SMALL_FRAME else await request_threads.run(parse_body, data)
-            )
+            size = self._frame_size = len(data)
+            # A large frame is parsed on a thread, so that other streams keep moving.
+            parse = partial(parse_body, data)
+            frame = parse() if size < LARGE_BYTES else await run_by_size(self.scope, size, parse)
             stream_id = self.stream_id_of(frame)
             self.handle(stream_id, frame)
         except Exception as exception:
@@ -118,10 +125,20 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         for stream_id in self._streams:
             self.cancel(stream_id)
 
-    async def _run(self, stream_id: str, body: Json) -> None:
+    def _check_room_to_wait(self) -> None:
+        """Waiting requests are not admitted yet, so no other limit counts them."""
+        waiting = sum(create.size for stream in self._streams.values() for create in stream.waiting)
+        if waiting + self._frame_size > MAX_BODY_BYTES:
+            message = (
+                f"A socket may have {MAX_BODY_BYTES // 2**20} MiB of requests waiting. Wait for one to end."
+            )
+            raise ApiError(429, "rate_limit_exceeded", message)
+
+    async def _run(self, stream_id: str, create: _Create) -> None:
         stream = self._streams[stream_id]
         try:
-            stream.generation = gateway.generate(await request_threads.run(self._admit, body))
+            admitted = await run_by_size(self.scope, create.size, partial(self._admit, create.body))
+            stream.generation = gateway.generate(admitted)
             if stream.cancelled:
                 stream.generation.cancel()
             last_frame = await self.relay(stream_id, stream.generation)

@@ -64,6 +64,8 @@ class ServedModel(models.Model):
 
     created_at = models.DateTimeField(auto_now_add=True)
 
+    aliases: "models.Manager[Alias]"
+
     class Meta:
         ordering = ["name"]
         verbose_name = "model"

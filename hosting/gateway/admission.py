@@ -41,13 +41,13 @@ def admit(
     *,
     gateway_id: str,
     websocket: bool,
-    check_room: Callable[[str], None],
+    check_room: Callable[[Job, Caller], None],
 ) -> Admitted:
     """Runs on a database thread. The record is saved as running, so the result must be started."""
     ask = dialect.read(body, caller)
     model = find_model(ask.model, caller)
     job = _job(dialect.id_prefix + secrets.token_hex(12), ask, model, caller)
-    check_room(job.owner)
+    check_room(job, caller)
     record = Request(
         id=job.id,
         user=caller.user,

@@ -6,11 +6,12 @@ import logging
 from collections.abc import Collection
 from itertools import islice
 
-from hosting.database import record_thread
+from hosting.database import RETRY_SECONDS, record_thread
 from hosting.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
 from hosting.gateway.outcome import complete_record, outcome_of
 from hosting.records.closing import close_records
+from hosting.records.leases import renew_lease
 from hosting.records.models import Request
 
 logger = logging.getLogger(__name__)
@@ -18,7 +19,6 @@ logger = logging.getLogger(__name__)
 BATCH = 200
 # Long enough to share one transaction, and to stay out of the way of the client's next request.
 GATHER_SECONDS = 0.03
-RETRY_SECONDS = 1
 
 
 class Recorder:
@@ -54,6 +54,8 @@ class Recorder:
             await record_thread.run(lambda: close_records([outcome_of(generation) for generation in batch]))
         except DATABASE_AWAY:
             await asyncio.sleep(RETRY_SECONDS)
+            # First, or a closed record beside a lapsed lease would look like a dead gateway's.
+            await record_thread.insist(renew_lease, batch[0].record.gateway)
             return
         except Exception:
             if len(batch) > 1:

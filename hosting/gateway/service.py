@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import secrets
 import socket
 import time
@@ -21,10 +22,12 @@ from hosting.gateway.upkeep import Upkeep
 from hosting.records import leases
 from inference.backend import Backend
 from inference.events import Event
-from inference.jobs import ModelSpec, job_id_of
+from inference.jobs import Job, ModelSpec, job_id_of
 from inference.status import HostStatus
 
 LAST_RECORDS_SECONDS = 10
+# Of its app's open requests, so that one visitor cannot shut out the others.
+SUBJECT_SHARE = 0.25
 
 
 class Gateway:
@@ -41,7 +44,7 @@ class Gateway:
         self._starting = asyncio.Lock()
         self._recorder = Recorder()
         self._generations: dict[str, Generation] = {}
-        self._open_by_owner: Counter[str] = Counter()
+        self._open: Counter[str] = Counter()  # By owner, and by cache scope.
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
@@ -81,7 +84,7 @@ class Gateway:
     def generate(self, admitted: Admitted) -> Generation:
         generation = Generation(admitted, self._backend, self._retire)
         self._generations[admitted.job.id] = generation
-        self._open_by_owner[admitted.job.owner] += 1
+        self._open.update((admitted.job.owner, admitted.job.cache_scope))
         try:
             generation.start()
         except Exception as error:
@@ -121,14 +124,18 @@ class Gateway:
 
         return Host(self._machine, host_settings)
 
-    def _check_room(self, owner: str) -> None:
+    def _check_room(self, job: Job, caller: Caller) -> None:
         if self.draining:
             raise _shutting_down()
         if not self.started:
             raise ApiError(503, "unavailable", "Only an ASGI server can generate. Start `russet serve`.")
-        if self._open_by_owner[owner] >= (limit := gateway_settings.max_requests_per_user):
-            message = f"You have {limit} requests open, the most that one user may. Try again when one ends."
-            raise ApiError(429, "rate_limit_exceeded", message)
+        limits = {job.owner: gateway_settings.max_requests_per_user}
+        if caller.subject:
+            limits[job.cache_scope] = math.ceil(SUBJECT_SHARE * limits[job.owner])
+        for holder, limit in limits.items():
+            if self._open[holder] >= limit:
+                message = f"You have {limit} requests open, the most that you may. Try again when one ends."
+                raise ApiError(429, "rate_limit_exceeded", message)
 
     def _deliver(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -141,7 +148,7 @@ class Gateway:
     def _retire(self, generation: Generation) -> None:
         job = generation.admitted.job
         del self._generations[job.id]
-        self._open_by_owner[job.owner] -= 1
+        self._open -= Counter((job.owner, job.cache_scope))
         self._recorder.add(generation)
 
     def _unrecorded_ids(self) -> set[str]:

@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import gc
+import math
 import resource
 import signal
 import socket
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from types import FrameType
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from hosting.api.http import URLCONF
 from hosting.api.request_body import MAX_BODY_BYTES
 from hosting.environment import gateway_settings
 from hosting.gateway.service import gateway
@@ -63,6 +66,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        import_module(URLCONF)  # Or the first request would pay for it.
         gc.freeze()  # Or each full collection walks all of Django, and every stream pauses for it.
         self._on_ready()
 
@@ -77,20 +81,26 @@ class _Server(uvicorn.Server):
 
 
 class _DropsStalledReaders(asyncio.Protocol):
-    """The transport pauses when its buffer is full. If it stays so, the app sees a disconnect."""
+    """The transport pauses when its buffer is full. If that never shrinks, the app sees a disconnect."""
 
     transport: asyncio.Transport
     _drop: asyncio.TimerHandle | None = None
 
     def pause_writing(self) -> None:
-        seconds = gateway_settings.stalled_client_seconds
-        self._drop = asyncio.get_running_loop().call_later(seconds, self.transport.abort)
+        self._watch(unsent_before=math.inf)
         super().pause_writing()
 
     def resume_writing(self) -> None:
         if self._drop:
             self._drop.cancel()
         super().resume_writing()
+
+    def _watch(self, unsent_before: float) -> None:
+        if (unsent := self.transport.get_write_buffer_size()) >= unsent_before:
+            self.transport.abort()
+        else:  # Slow is not stalled.
+            seconds = gateway_settings.stalled_client_seconds
+            self._drop = asyncio.get_running_loop().call_later(seconds, self._watch, unsent)
 
 
 class _Http(_DropsStalledReaders, HttpToolsProtocol):

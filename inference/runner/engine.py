@@ -154,7 +154,7 @@ class Engine:
         """Takes sequences off the device, and offers what they had computed to the prefix cache."""
         computed = self._batch.remove(sequences) + self._prefill.remove(sequences)
         for sequence, tokens, cache in computed if keep else ():
-            self._prefixes.keep(sequence.request.job.cache_scope, tokens, cache)
+            self._prefixes.keep(sequence.scope, tokens, cache)
 
     def _flush(self) -> None:
         if self._events:

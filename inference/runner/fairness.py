@@ -2,6 +2,7 @@
 
 Tokens count only while somebody waits. An owner who starts to wait is raised to the level of whoever went
 last, so idle time earns no credit. An owner who leaves keeps any lead, so asking one at a time earns none.
+Within one owner, such as a web app, its cache scopes take turns.
 """
 
 from collections import deque
@@ -14,7 +15,7 @@ from inference.runner.sequence import Sequence
 class Account:
     served: int = 0
     sequences: int = 0  # Waiting or running.
-    waiting: deque[Sequence] = field(default_factory=deque)
+    waiting: dict[str, deque[Sequence]] = field(default_factory=dict)  # By scope, in order of turns.
 
 
 class FairQueue:
@@ -30,17 +31,20 @@ class FairQueue:
         account.sequences += 1
         if not account.waiting:
             account.served = max(account.served, self._level)
-        account.waiting.append(sequence)
+        account.waiting.setdefault(sequence.scope, deque()).append(sequence)
         self._backlog[sequence.owner] = account
 
     def put_back(self, sequence: Sequence) -> None:
         account = self._backlog[sequence.owner] = self._accounts[sequence.owner]
-        account.waiting.appendleft(sequence)
+        line = account.waiting.pop(sequence.scope, deque())
+        line.appendleft(sequence)
+        account.waiting = {sequence.scope: line} | account.waiting
 
     def peek(self) -> Sequence | None:
         if not self._backlog:
             return None
-        return min(self._backlog.values(), key=lambda account: account.served).waiting[0]
+        least_served = min(self._backlog.values(), key=lambda account: account.served)
+        return next(iter(least_served.waiting.values()))[0]
 
     def take(self, sequence: Sequence) -> None:
         """Charges for the prompt at once, so that one owner cannot take every slot that is free."""
@@ -67,6 +71,9 @@ class FairQueue:
 
     def _leave_queue(self, sequence: Sequence) -> None:
         waiting = self._accounts[sequence.owner].waiting
-        waiting.remove(sequence)
+        line = waiting.pop(sequence.scope)
+        line.remove(sequence)
+        if line:
+            waiting[sequence.scope] = line
         if not waiting:
             del self._backlog[sequence.owner]

@@ -76,7 +76,7 @@ class Prefill:
 
     def begin(self, reading: Reading) -> None:
         """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
-        cache, reading.done = self._prefixes.find(reading.sequence.request.job.cache_scope, reading.tokens)
+        cache, reading.done = self._prefixes.find(reading.sequence.scope, reading.tokens)
         reading.cache = cache or self._model.new_cache()
 
     def read(self, reading: Reading, budget: int) -> int:
@@ -98,5 +98,5 @@ class Prefill:
         self._tokens_read += len(chunk)
         reading.done += len(chunk)
         if reading.done == stop:
-            self._prefixes.keep(request.job.cache_scope, reading.tokens[:stop], reading.cache)
+            self._prefixes.keep(reading.sequence.scope, reading.tokens[:stop], reading.cache)
         return len(chunk) // SHORT_PROMPT_DISCOUNT if is_short else len(chunk)

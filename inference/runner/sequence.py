@@ -23,6 +23,7 @@ class Sequence:
     def __init__(self, request: Request, choice: int, width: int) -> None:
         self.request = request
         self.owner = request.job.owner
+        self.scope = request.job.cache_scope
         self.choice = choice
         self.generated = list(request.choices[choice])
         self.length = len(request.prompt.tokens) + len(self.generated)

@@ -16,7 +16,7 @@ def test_a_missing_or_wrong_key_gets_401(embedded, header):
 
 
 def test_a_key_is_stored_only_as_a_digest_and_revoking_it_bites_at_once(embedded):
-    key = embedded.new_key()
+    key = embedded.run("keys", "create", "revoked-soon").stdout.strip()
     assert len(bytes.fromhex(key.removeprefix("rsk_"))) == 32
     assert status_with(embedded, key) == 200
     listing = embedded.run("keys", "list").stdout

@@ -56,3 +56,15 @@ def test_a_listed_origin_may_call_the_api_and_read_its_errors(tuned):
                 "chat/completions", json=prose(stream=True), headers=headers | bearer(key)
             )
             assert allowed_origin(response) == expected
+
+
+def test_one_subject_cannot_take_all_of_its_apps_requests(tuned):
+    def as_subject(subject):
+        return bearer(tuned.http.post("tokens", json={"subject": subject}).json()["token"])
+
+    with tuned.http.stream("POST", "chat/completions", json=endless(), headers=as_subject("one")):
+        assert tuned.http.post("chat/completions", json=prose(), headers=as_subject("one")).status_code == 429
+        with tuned.http.stream(
+            "POST", "chat/completions", json=endless(), headers=as_subject("two")
+        ) as other:
+            assert other.status_code == 200

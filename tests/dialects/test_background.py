@@ -22,6 +22,7 @@ def pair(checkpoints, tmp_path_factory):
         PostgresServer() as database,
         Deployment(tmp_path_factory.mktemp("pair"), models, database_url=database.new_database()) as pair,
     ):
+        pair.database = database
         pair.start().models = {}
         pair.start_gateway()
         pair.client().responses.create(model="firehose", input="\0", max_output_tokens=1)
@@ -58,6 +59,20 @@ def test_a_stream_resumes_on_another_gateway_with_no_gap_or_repeat(pair, other):
     text = "".join(event.delta for event in events if event.type == "response.output_text.delta")
     assert text == other.responses.retrieve(response_id).output_text == " ".join(TEXT.split(" ")[:600])
     assert list(other.responses.retrieve(response_id, stream=True, starting_after=len(events))) == []
+
+
+def test_stored_responses_finish_while_the_database_is_away(pair, other):
+    create = pair.client().responses.create
+    plain = create(**PROSE | {"background": False}, stream=True)
+    with runners_paused(pair.gateway):
+        background = create(**PROSE, stream=True)
+        pair.database.stop()
+    try:
+        *_, ending = plain
+    finally:
+        pair.database.start()
+    assert ending.type == list(background)[-1].type == "response.incomplete"
+    eventually(lambda: other.responses.retrieve(ending.response.id).status == "incomplete")
 
 
 def test_any_gateway_cancels(pair, other):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.conformance.load import TEXT
+from tests.support.asking import bearer, prose
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK calls this API legacy.
 
@@ -74,3 +75,15 @@ def test_echo_and_stop(embedded):
 def test_what_cannot_be_done_is_refused_by_name(embedded, fields, param):
     response = embedded.http.post("completions", json=REQUEST | fields)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
+
+
+def test_a_list_that_could_never_be_admitted_is_refused_whole(embedded):
+    headers = bearer(embedded.new_key(user_requests_per_minute=3))
+
+    def refused(**fields):
+        response = embedded.http.post("completions", json={"model": "firehose"} | fields, headers=headers)
+        return response.json().get("error", {}).get("param")
+
+    assert refused(prompt=["a"] * 4) == "prompt"
+    assert refused(prompt=["a"] * 3, suffix="x" * 11 * 2**20) == "suffix"
+    assert embedded.http.post("chat/completions", json=prose(1), headers=headers).status_code == 200

@@ -68,3 +68,11 @@ def test_a_page_connects_with_a_token_and_survives_a_bad_frame(embedded):
         socket.send(json.dumps({"type": "response.create", "model": "hermes", "input": cue("plain")}))
         last = next(event for event in map(json.loads, socket) if event["type"] in ENDINGS)
     assert embedded.client(token).responses.retrieve(last["response"]["id"]).output_text == PLAIN
+
+
+def test_a_lane_holds_a_bounded_amount_of_waiting_requests(embedded):
+    with embedded.client().responses.connect() as connection:
+        create(connection, model="firehose", input="script:prose")
+        for _ in range(2):
+            create(connection, unknown="x" * 17 * 2**20)
+        assert "32 MiB of requests waiting" in ending(connection).error.message

@@ -93,11 +93,11 @@ class Driver:
         self.reports = []
         self.pulses = []
 
-    def job(self, prompt, *, owner="ann", sampling=None, **fields):
+    def job(self, prompt, *, owner="ann", subject="", sampling=None, **fields):
         return Job(
             id=f"job-{next(_ids)}",
             owner=owner,
-            cache_scope=owner,
+            cache_scope=owner + subject,
             model=self.spec,
             input=say(prompt) if isinstance(prompt, str) else prompt,
             sampling=Sampling(**{"seed": 1, "temperature": 0.0} | (sampling or {})),

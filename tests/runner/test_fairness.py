@@ -77,3 +77,11 @@ def test_tokens_served_while_nobody_waited_are_not_held_against_an_owner(narrow)
     submit(narrow, "ann", 50)
     submit(narrow, "bob", 1)
     assert "bob" in next_starts(narrow, 3)
+
+
+def test_the_subjects_of_one_owner_take_turns(narrow):
+    *_, last = submit(narrow, "app", 50)
+    next_starts(narrow, 3)
+    narrow.finish(narrow.submit(raw(4), owner="app", subject="visitor", max_tokens=1))
+    assert sum(reply.ended for reply in narrow.replies.values()) < 10
+    assert not last.ended

@@ -1,5 +1,6 @@
 """Russet as an operator runs it: real `russet` processes, reached over loopback."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -20,6 +21,7 @@ from tests.support.services import free_port
 from tests.support.waiting import eventually
 
 RUSSET = str(Path(sys.executable).with_name("russet"))
+LONG_AGO = "2026-01-01 00:00:00"
 NOT_INHERITED = ("RUSSET_", "DJANGO_")
 
 
@@ -140,7 +142,7 @@ class Deployment:
 
     @cached_property
     def key(self):
-        return self.run("keys", "create", "tester").stdout.strip()
+        return self.new_key("tester")
 
     @cached_property
     def http(self):
@@ -166,16 +168,25 @@ class Deployment:
         return rows
 
     def new_key(self, user=None, **limits):
-        """A key of a new user, with limits given as `user_FIELD` or `key_FIELD`."""
-        user = user or f"user-{secrets.token_hex(4)}"
-        key = self.run("keys", "create", user).stdout.strip()
-        rows = {"user": ("accounts_user", "username", user), "key": ("accounts_apikey", "prefix", key[:12])}
-        for name, value in limits.items():
-            holder, _, field = name.partition("_")
-            table, column, wanted = rows[holder]
-            stored = json.dumps(value) if isinstance(value, list) else value
-            self.sql(f"UPDATE {table} SET {field} = ? WHERE {column} = ?", stored, wanted)
-        return key
+        """A key of a new user, with limits as `user_FIELD` or `key_FIELD`. The command takes a second."""
+        user, secret = user or f"user-{secrets.token_hex(4)}", f"rsk_{secrets.token_hex(32)}"
+        common = {"allowed_models": "[]", "budget_period": "month"}
+        blank = dict.fromkeys(("password", "first_name", "last_name", "email"), "")
+        flags = {"is_active": True, "is_staff": False, "is_superuser": False}
+        row = common | blank | flags | {"username": user, "date_joined": LONG_AGO}
+        self._insert("accounts_user", row, limits, "user_")
+        (owner,) = self.sql("SELECT id FROM accounts_user WHERE username = ?", user)
+        key = {"prefix": secret[:12], "digest": hashlib.sha256(secret.encode()).hexdigest(), "name": ""}
+        self._insert(
+            "accounts_apikey", common | key | {"user_id": owner["id"], "created_at": LONG_AGO}, limits, "key_"
+        )
+        return secret
+
+    def _insert(self, table, row, limits, prefix):
+        row |= {name.removeprefix(prefix): value for name, value in limits.items() if name.startswith(prefix)}
+        values = [json.dumps(value) if isinstance(value, list) else value for value in row.values()]
+        marks = ", ".join("?" * len(row))
+        self.sql(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values)
 
     def record(self, request_id):
         """The request's row, once it is closed."""

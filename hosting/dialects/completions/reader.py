@@ -3,6 +3,7 @@
 from functools import partial
 
 from hosting.accounts.callers import Caller
+from hosting.api.request_body import MAX_BODY_BYTES
 from hosting.dialects import bounds, fields
 from hosting.dialects.base import Ask, Dialect, Json
 from hosting.dialects.bodies import validate
@@ -39,9 +40,18 @@ class CompletionsDialect(Dialect):
         )
 
 
-def split_prompts(body: Json) -> list[Json]:
-    """The body once for each of its prompts."""
-    return [body | {"prompt": prompt} for prompt in _prompts(validate(body, CompletionRequest))]
+def split_prompts(body: Json, caller: Caller) -> list[Json]:
+    """The body once for each of its prompts. Each is a request, so the list must fit the caller's limits."""
+    request = validate(body, CompletionRequest)
+    prompts = _prompts(request)
+    limits = (limit for h in caller.limit_holders for limit in (h.requests_per_minute, h.concurrent_requests))
+    if len(prompts) > (most := min(filter(None, limits), default=len(prompts))):
+        raise invalid("prompt", f"Each prompt is a request, and you may make {most} at once. Send fewer.")
+    if len(prompts) * len(request.suffix or "") > MAX_BODY_BYTES:
+        raise invalid(
+            "suffix", f"With `suffix` on each, the prompts pass {MAX_BODY_BYTES} bytes. Send fewer."
+        )
+    return [body | {"prompt": prompt} for prompt in prompts]
 
 
 def _prompts(request: CompletionRequest) -> list[str | tuple[int, ...]]:

@@ -24,7 +24,7 @@ class CompletionsView(GenerationView):
     }
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
-        first, *others = split_prompts(self.body())
+        first, *others = split_prompts(self.body(), self.caller)
         batch = [gateway.admit(self.dialect, first, self.caller)]
         try:
             for body in others:

@@ -16,7 +16,6 @@ from hosting.gateway.service import gateway
 # Events that come within this time share a transaction.
 GATHER_SECONDS = 0.03
 SLOWEST_POLL_SECONDS = 0.3
-RETRY_SECONDS = 1
 
 # Their own threads, so that however many follow or write, nobody's admission waits.
 _writing_thread = DatabaseThreads("journal", 1)
@@ -41,7 +40,7 @@ class _Running:
         response_id = generation.reply.id
         try:
             async for events in stream_frames(generation):
-                if not await _append(response_id, events):
+                if not await _writing_thread.insist(journal.append, response_id, events):
                     generation.cancel()
                 await asyncio.sleep(GATHER_SECONDS)
         except Exception as error:
@@ -62,14 +61,6 @@ class _Running:
 
 
 _running = _Running()
-
-
-async def _append(response_id: str, events: list[Json]) -> bool:
-    while True:
-        try:
-            return await _writing_thread.run(journal.append, response_id, events)
-        except DATABASE_AWAY:
-            await asyncio.sleep(RETRY_SECONDS)
 
 
 class Launching(Handoff):
@@ -96,11 +87,19 @@ class Following(Handoff):
         gone, ended, pause = asyncio.Event(), False, GATHER_SECONDS
         with connection.on_disconnect(gone.set):
             while not (ended or gone.is_set()):
-                events, ended = await _following_thread.run(self._read, pause == SLOWEST_POLL_SECONDS)
+                events, ended = await self._poll(connection, silent=pause == SLOWEST_POLL_SECONDS)
                 if events or ended or not connection.started:
                     await connection.stream(events, trailer=b"" if ended else None)
                 pause = GATHER_SECONDS if events else min(2 * pause, SLOWEST_POLL_SECONDS)
                 await asyncio.sleep(0 if ended else pause)
+
+    async def _poll(self, connection: Connection, *, silent: bool) -> tuple[list[Json], bool]:
+        try:
+            return await _following_thread.run(self._read, silent)
+        except DATABASE_AWAY:
+            if not connection.started:
+                raise
+            return [], False  # A stream that has begun waits out the outage.
 
     def _read(self, silent: bool) -> tuple[list[Json], bool]:
         if silent:

@@ -5,8 +5,9 @@ from hosting.database import request_threads
 from hosting.dialects.base import Json
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
-from hosting.errors import ApiError
+from hosting.errors import DATABASE_AWAY, ApiError
 from hosting.gateway.reply import Reply
+from hosting.gateway.service import gateway
 
 
 class _KeptWriter(ResponsesWriter):
@@ -29,7 +30,11 @@ class StoringWriter(_KeptWriter):
 
     async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:
         response = self.ended("cancelled") if cancelled else self.failed(error) if error else self.whole()
-        await request_threads.run(store.update, response)
+        try:
+            await request_threads.run(store.update, response)
+        except DATABASE_AWAY:
+            # The reply is whole, and no request can name it until the database is back.
+            gateway.spawn(request_threads.insist(store.update, response))
 
 
 class BackgroundWriter(_KeptWriter):

@@ -27,6 +27,7 @@ RETRY_SECONDS = 1
 class DatabaseThreads:
     def __init__(self, name: str, count: int, patience: float | None = None) -> None:
         self._patience = patience
+        self._answered_at = 0.0
         self._executor = ThreadPoolExecutor(count, thread_name_prefix=name)
         self._local = threading.local()
 
@@ -38,13 +39,15 @@ class DatabaseThreads:
             try:
                 return work(*args, **kwargs)
             finally:
-                self._local.used_at = time.monotonic()
+                self._local.used_at = self._answered_at = time.monotonic()
 
-        try:
-            async with asyncio.timeout(self._patience):
-                return await asyncio.get_running_loop().run_in_executor(self._executor, on_thread)
-        except TimeoutError:
-            raise OperationalError(f"no answer within {self._patience} s") from None
+        future = asyncio.get_running_loop().run_in_executor(self._executor, on_thread)
+        # Waiting behind other work is no fault, as long as that work gets its answers.
+        while not (await asyncio.wait([future], timeout=self._patience))[0]:
+            if self._patience and time.monotonic() - self._answered_at >= self._patience:
+                future.cancel()
+                raise OperationalError(f"no answer within {self._patience} s")
+        return future.result()
 
     async def insist(
         self, work: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
@@ -65,7 +68,10 @@ class DatabaseThreads:
         connection.errors_occurred = False
 
 
-request_threads = DatabaseThreads("requests", 4, patience=CLIENT_PATIENCE_SECONDS)
+# SQLite takes one writer at a time, and the others would sleep and poll for their turn.
+request_threads = DatabaseThreads(
+    "requests", 1 if connection.vendor == "sqlite" else 4, patience=CLIENT_PATIENCE_SECONDS
+)
 # Apart, so that neither a flood of requests nor a slow clean-up delays records and leases.
 record_thread = DatabaseThreads("records", 1)
 expiry_thread = DatabaseThreads("expiry", 1)

@@ -7,22 +7,23 @@ gateways, and there is no second set of counters to drift or to leak when a proc
 import math
 from datetime import date, datetime, time, timedelta
 
-from django.db.models import Count, F, Min, Q, Sum
+from django.db import connection
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited, User
 from hosting.errors import ApiError
-from hosting.records.models import Request, Usage
+from hosting.records.standing import standing_of
 
 MINUTE = timedelta(minutes=1)
 
 
 def check_limits(caller: Caller) -> dict[str, str]:
     """Raise a 429, or return `x-ratelimit-*` headers. Call it in the transaction that adds the record."""
-    User.objects.select_for_update(no_key=True).values("pk").get(pk=caller.user.pk)
+    if connection.features.has_select_for_update:  # On SQLite the transaction is itself the lock.
+        User.objects.select_for_update(no_key=True).values("pk").get(pk=caller.user.pk)
     headers: dict[str, str] = {}
-    checks = [_Check(holder, headers) for holder in caller.limit_holders]
+    checks = [_Check(holder, headers) for holder in caller.limit_holders if holder.has_limits]
     # A spent budget comes first, since waiting will not mend it.
     for check in checks:
         check.budget()
@@ -47,21 +48,15 @@ class _Check:
         self.holder = holder
         self.headers = headers
         self.now = timezone.now()
-        if isinstance(holder, ApiKey):
-            self.whose, self.own = "This key", Q(user=holder.user_id, key=holder)
-        else:
-            self.whose, self.own = "Your account", Q(user=holder)
-        self.running = Request.objects.filter(self.own, status=Request.Status.RUNNING)
+        self.whose = "This key" if isinstance(holder, ApiKey) else "Your account"
+        first_day, self.renewal = budget_period(holder.budget_period, timezone.localdate(self.now))
+        self.standing = standing_of(holder, since=self.now - MINUTE, first_day=first_day)
 
     def budget(self) -> None:
         if (limit := self.holder.token_budget) is None:
             return
-        period = self.holder.budget_period
-        first_day, renewal = budget_period(period, timezone.localdate(self.now))
-        # In this order a request that ends between the two queries is counted twice, never missed.
-        reserved = self.running.aggregate(sum=Sum("reserved_tokens", default=0))["sum"]
-        usage = Usage.objects.filter(self.own, day__gte=first_day)
-        spent = usage.aggregate(sum=Sum(F("prompt_tokens") + F("completion_tokens"), default=0))["sum"]
+        period, renewal = self.holder.budget_period, self.renewal
+        spent, reserved = self.standing.spent_tokens, self.standing.reserved_tokens
         reset = (timezone.make_aware(datetime.combine(renewal, time())) - self.now).total_seconds()
         self._report("tokens", limit, limit - spent - reserved, reset)
         if spent >= limit:
@@ -80,8 +75,7 @@ class _Check:
     def rate(self) -> None:
         if (limit := self.holder.requests_per_minute) is None:
             return
-        recent = Request.objects.filter(self.own, created_at__gt=self.now - MINUTE)
-        count, oldest = recent.aggregate(count=Count("*"), oldest=Min("created_at")).values()
+        count, oldest = self.standing.recent, self.standing.oldest_recent
         reset = ((oldest or self.now) + MINUTE - self.now).total_seconds()
         self._report("requests", limit, limit - count - 1, reset)
         if count >= limit:
@@ -90,7 +84,7 @@ class _Check:
 
     def concurrency(self) -> None:
         limit = self.holder.concurrent_requests
-        if limit is not None and self.running.count() >= limit:
+        if limit is not None and self.standing.running >= limit:
             self._report("requests", limit, 0, 1)
             raise self._refusal(f"{self.whose} may have {limit} requests at a time. Try again when one ends.")
 

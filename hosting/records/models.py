@@ -10,6 +10,8 @@ from hosting.catalog.models import NAME_LENGTH
 # Carried by the indexes, so that a filter of the dashboard's that matches little need not read the table.
 FILTER_COLUMNS = ["model", "worker", "finish_reason", "error_code", "parser_failure_count"]
 
+RUNNING = models.Q(status="running")
+
 
 class Request(models.Model):
     class Status(models.TextChoices):
@@ -55,6 +57,9 @@ class Request(models.Model):
             models.Index(fields=["created_at", *FILTER_COLUMNS], name="request_created"),
             models.Index(fields=["user", "created_at"], name="request_user_created"),
             models.Index(fields=["key", "created_at"], name="request_key_created"),
+            # So that counting what somebody has running never reads all that they ever ran.
+            models.Index(fields=["user", "status"], name="request_user_running", condition=RUNNING),
+            models.Index(fields=["key", "status"], name="request_key_running", condition=RUNNING),
             models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
         ]
 

@@ -17,7 +17,7 @@ from inference.checkpoints import SourceError
 from inference.pipe import Launch
 from inference.runner.channel import Channel
 from inference.runner.checkpoint import Checkpoint
-from inference.runner.cpu import OpenBlas
+from inference.runner.cpu import OpenBlas, prefer_throughput
 from inference.runner.inbox import Inbox
 from inference.runner.intake import Intake
 from inference.runner.memory import LoadError, wait_for_room
@@ -65,6 +65,7 @@ def one_line(error: BaseException) -> str:
 def main() -> None:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.SIG_IGN)  # The host drains first, then closes the socket.
+    prefer_throughput()
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     launch, _ = channel.receive()

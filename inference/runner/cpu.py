@@ -1,8 +1,9 @@
-"""Makes MLX's matrix products fast on Linux, where its wheel links the reference BLAS."""
+"""Makes MLX fast on a Linux CPU, where its wheel links the reference BLAS."""
 
 import contextlib
 import ctypes
 import importlib.util
+import os
 import sys
 import time
 from pathlib import Path
@@ -49,6 +50,13 @@ class OpenBlas:
         if self._most_threads > 1 and time.monotonic() - self._clocks.wall > TUNE_SECONDS:
             before, self._clocks = self._clocks, Clocks.read()
             self._library.openblas_set_num_threads(min(free_cores(before, self._clocks), self._most_threads))
+
+
+def prefer_throughput() -> None:
+    """MLX wakes its worker thread for every operation. As a batch job, it no longer preempts its waker."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Later threads inherit it.
 
 
 def free_cores(before: Clocks, after: Clocks) -> int:

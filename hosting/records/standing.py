@@ -1,0 +1,46 @@
+"""What a user or a key has running and has used, in one query.
+
+It is SQL because every limited request runs it under a lock, and the ORM takes ten times longer to build
+such a query than the database takes to answer it.
+"""
+
+from datetime import UTC, date, datetime
+from typing import NamedTuple
+
+from django.db import connection
+
+from hosting.accounts.models import ApiKey, Limited
+
+_QUERY = """
+    SELECT * FROM
+        (SELECT COUNT(*), COALESCE(SUM(reserved_tokens), 0) FROM records_request
+            WHERE status = 'running' AND {own}) AS running,
+        (SELECT COUNT(*), MIN(created_at) FROM records_request
+            WHERE created_at > %(since)s AND {own}) AS recent,
+        (SELECT COALESCE(SUM(prompt_tokens + completion_tokens), 0) FROM records_usage
+            WHERE day >= %(first_day)s AND {own}) AS spent
+"""
+
+
+class Standing(NamedTuple):
+    running: int
+    reserved_tokens: int
+    recent: int
+    oldest_recent: datetime | None
+    spent_tokens: int
+
+
+def standing_of(holder: Limited, *, since: datetime, first_day: date) -> Standing:
+    """Requests count as recent from `since`, and tokens as spent from `first_day`."""
+    own = "key_id = %(holder)s" if isinstance(holder, ApiKey) else "user_id = %(holder)s"
+    values = {
+        "holder": holder.pk,
+        "since": connection.ops.adapt_datetimefield_value(since),
+        "first_day": connection.ops.adapt_datefield_value(first_day),
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(_QUERY.format(own=own), values)
+        running, reserved, recent, oldest, spent = cursor.fetchone()
+    if isinstance(oldest, str):  # SQLite keeps times as text, in UTC.
+        oldest = datetime.fromisoformat(oldest).replace(tzinfo=UTC)
+    return Standing(running, int(reserved), recent, oldest, int(spent))

@@ -45,3 +45,11 @@ def site(request, site_in):
 def embedded(site_in):
     """For what a gateway does by itself, whichever backend is behind it."""
     return site_in("embedded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share running servers go to one xdist worker, so that those are started once."""
+    for item in items:
+        shared = {"site_in", "shared_cluster"}.intersection(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(min(shared, default=item.path.parent.name)))

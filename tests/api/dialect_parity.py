@@ -14,17 +14,7 @@ def anthropic_client(site, key=None):
     return anthropic.Anthropic(base_url=site.url, api_key=key or site.key, max_retries=0, timeout=120)
 
 
-def assert_dialects_agree(site, requests):
-    """`requests` holds each case with its chat body."""
-    with site.client() as openai_client, anthropic_client(site) as messages_client:
-        for case, body in requests:
-            chat = check.ask_whole(site.http, body)
-            if "stop" not in body:  # Responses has no stop strings.
-                _check_responses(openai_client, body, chat, case["id"])
-            _check_messages(messages_client, body, chat, case)
-
-
-def _check_responses(client, body, chat, case_id):
+def check_responses(client, body, chat, case_id, unstreamed_too):
     request = {
         "model": body["model"],
         "input": [item for message in body["messages"] for item in _items(message)],
@@ -43,7 +33,8 @@ def _check_responses(client, body, chat, case_id):
 
     assert (streamed("output_text"), streamed("reasoning_text")) == (chat.content, chat.reasoning), case_id
     assert streamed("function_call_arguments") == "".join(call.arguments for call in chat.calls), case_id
-    for response in (events[-1].response, client.responses.create(**request)):
+    unstreamed = [client.responses.create(**request)] if unstreamed_too else []
+    for response in (events[-1].response, *unstreamed):
         calls = [item for item in response.output if item.type == "function_call"]
         reasoning = "".join(item.content[0].text for item in response.output if item.type == "reasoning")
         assert (response.output_text, reasoning) == (chat.content, chat.reasoning), case_id
@@ -53,7 +44,7 @@ def _check_responses(client, body, chat, case_id):
         assert response.usage.output_tokens == chat.completion_tokens, case_id
 
 
-def _check_messages(client, body, chat, case):
+def check_messages(client, body, chat, case, unstreamed_too):
     functions = [tool["function"] for tool in body.get("tools", [])]
     request = {
         "model": body["model"],
@@ -64,10 +55,11 @@ def _check_messages(client, body, chat, case):
         "tool_choice": {"type": body.get("tool_choice", "auto")},
         "extra_body": {"temperature": 0},
     }
-    whole = client.messages.create(**request)
-    inputs = [(_parsed(call.arguments) or [{"INVALID_JSON": call.arguments}])[0] for call in chat.calls]
-    assert [block.input for block in whole.content if block.type == "tool_use"] == inputs, case["id"]
-    messages = [whole]
+    messages = []
+    if unstreamed_too or any(not _parsed(call.arguments) for call in chat.calls):
+        messages.append(whole := client.messages.create(**request))
+        inputs = [(_parsed(call.arguments) or [{"INVALID_JSON": call.arguments}])[0] for call in chat.calls]
+        assert [block.input for block in whole.content if block.type == "tool_use"] == inputs, case["id"]
     if all(_could_become_json(call.arguments) for call in chat.calls):
         with client.messages.stream(**request) as stream:
             arguments = "".join(event.partial_json for event in stream if event.type == "input_json")

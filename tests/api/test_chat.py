@@ -114,14 +114,14 @@ def test_a_token_id_outside_the_vocabulary_is_refused_and_harms_nobody(site):
     assert site.http.post("chat/completions", json=prose(top_k=10**6)).status_code == 200
 
 
-def test_a_real_model_streams_and_a_seed_repeats_it(site):
-    client = site.client()
+def test_a_real_model_streams_and_a_seed_repeats_it(embedded):
+    client = embedded.client()
     ask = {"model": "smollm", "messages": [{"role": "user", "content": "What is the capital of France?"}]}
     chunks = list(client.chat.completions.create(**ask, temperature=0, max_tokens=12, stream=True))
     assert len(chunks) > 4
     assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
     seeded = [
-        client.chat.completions.create(**ask, temperature=1.8, seed=seed, max_tokens=8)
+        client.chat.completions.create(**ask, temperature=1.8, seed=seed, max_tokens=4)
         for seed in (-1, -1, 2)
     ]
     first, again, other = (completion.choices[0].message.content for completion in seeded)

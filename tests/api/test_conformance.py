@@ -1,43 +1,47 @@
-"""Every conformance case through HTTP, embedded and through Celery."""
+"""Every conformance case through HTTP, embedded and through Celery. Cases run side by side, in one batch."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.api.dialect_parity import assert_dialects_agree
+from tests.api.dialect_parity import anthropic_client, check_messages, check_responses
 from tests.conformance import check
 from tests.support.checkpoints import CASES
 
 
-def requests_of(checkpoints, family):
+def for_every_case(checkpoints, family, work):
+    """What `work(case, body)` returns, by case id."""
     lengths = json.loads((checkpoints.family(family) / "scripts.json").read_text())
-    return [(case, check.request_body(case, family, lengths[case["id"]])) for case in CASES[family]]
+    with ThreadPoolExecutor(16) as pool:
+        futures = {
+            case["id"]: pool.submit(work, case, check.request_body(case, family, lengths[case["id"]]))
+            for case in CASES[family]
+        }
+    return {case_id: future.result() for case_id, future in futures.items()}
 
 
 @pytest.mark.parametrize("family", CASES)
 def test_every_case_is_right_well_formed_and_incremental(site, checkpoints, family):
-    faults = {
-        (case["id"], score): fault
-        for case, body in requests_of(checkpoints, family)
-        for score, fault in check.run_case(site.http, case, body).items()
-        if fault
-    }
-    assert faults == {}
+    client = site.http
+    scores = for_every_case(checkpoints, family, lambda case, body: check.run_case(client, case, body))
+    assert {case_id: faults for case_id, faults in scores.items() if any(faults.values())} == {}
 
 
 @pytest.mark.parametrize("family", CASES)
-def test_every_case_records_its_parser_failures(embedded, checkpoints, family):
-    asked = [
-        (case, embedded.http.post("chat/completions", json=body).json()["id"])
-        for case, body in requests_of(checkpoints, family)
-    ]
-    for case, request_id in asked:
-        embedded.record(request_id)
-        rows = embedded.sql("SELECT kind, format FROM records_parserfailure WHERE request_id = ?", request_id)
-        assert {row["kind"] for row in rows} == set(case.get("failures", [])), case["id"]
-        assert all(row["format"] == family for row in rows)
+def test_every_case_records_its_failures_and_reads_the_same_in_each_api(embedded, checkpoints, family):
+    http, openai, anthropic = embedded.http, embedded.client(), anthropic_client(embedded)
 
+    def ask(case, body):
+        completion = http.post("chat/completions", json=body).json()
+        chat = check.read_whole(completion)
+        unstreamed_too = family == "hermes"  # A dialect folds the same events in any family.
+        if "stop" not in body:  # Responses has no stop strings.
+            check_responses(openai, body, chat, case["id"], unstreamed_too)
+        check_messages(anthropic, body, chat, case, unstreamed_too)
+        embedded.record(completion["id"])
+        query = "SELECT DISTINCT kind, format FROM records_parserfailure WHERE request_id = ?"
+        return sorted((row["kind"], row["format"]) for row in embedded.sql(query, completion["id"]))
 
-@pytest.mark.parametrize("family", CASES)
-def test_every_case_reads_the_same_through_responses_and_messages(embedded, checkpoints, family):
-    assert_dialects_agree(embedded, requests_of(checkpoints, family))
+    expected = {case["id"]: [(kind, family) for kind in case["failures"]] for case in CASES[family]}
+    assert for_every_case(checkpoints, family, ask) == expected

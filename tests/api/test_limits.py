@@ -14,6 +14,7 @@ from tests.support.asking import bearer, endless, prose, sse_events
 from tests.support.deployment import Deployment
 from tests.support.services import PostgresServer
 
+pytestmark = pytest.mark.usefixtures("site_in")  # Keeps the module, and its one pair, on one xdist worker.
 HOLDERS = pytest.mark.parametrize("holder", ["user", "key"])
 
 

@@ -80,7 +80,7 @@ def test_neither_the_database_nor_the_log_keeps_a_prompt_or_a_reply(embedded):
 
 
 def test_a_failure_in_a_long_reply_keeps_16_kb_around_its_place(embedded, checkpoints):
-    words = "東京東京東京 " * 900
+    words = ("東京" * 16 + " ") * 120
     output = f'{words}<tool_call>\n{{"name": "unheard_of", "arguments": {{"a": "\0"}}}}\n</tool_call>{words}'
     folder = checkpoints.scripted("long-failure", "hermes", [{"id": "prose", "output": output}])
     embedded.run("models", "add", "long-failure", str(folder))

@@ -80,7 +80,10 @@ def request_body(case: Json, model: str, tokens: int) -> Json:
 
 
 def ask_whole(client: httpx.Client, body: Json) -> Reply:
-    completion = client.post("chat/completions", json=body).raise_for_status().json()
+    return read_whole(client.post("chat/completions", json=body).raise_for_status().json())
+
+
+def read_whole(completion: Json) -> Reply:
     choice, tokens = completion["choices"][0], completion["usage"]["completion_tokens"]
     reply = Reply(finish_reason=choice["finish_reason"], completion_tokens=tokens)
     reply.add_text(choice["message"])

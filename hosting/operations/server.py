@@ -39,7 +39,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
     # WhiteNoise's files are small, so it does no harm that Django reads each one whole.
     warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
     config = uvicorn.Config(
-        application,  # type: ignore[arg-type]
+        application,
         loop="uvloop",
         http=_Http,
         ws=_WebSocket,

@@ -51,6 +51,10 @@ class Request(models.Model):
     first_token_ms = models.FloatField("time to first token", null=True, blank=True)
     duration_ms = models.FloatField("duration", null=True, blank=True)
 
+    user_id: int | None
+    key_id: int | None
+    parser_failures: "models.Manager[ParserFailure]"
+
     class Meta:
         ordering = ["-created_at"]
         indexes = [

@@ -12,7 +12,7 @@ serve: .venv/installed
 	$(BIN)/russet serve $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

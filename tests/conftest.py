@@ -49,7 +49,11 @@ def embedded(site_in):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share running servers go to one xdist worker, so that those are started once."""
+    """Tests that share running servers go to one xdist worker, and first, since they take the longest."""
     for item in items:
-        shared = {"site_in", "shared_cluster"}.intersection(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group(min(shared, default=item.path.parent.name)))
+        item.add_marker(pytest.mark.xdist_group(_shared_servers(item) or item.path.parent.name))
+    items.sort(key=_shared_servers, reverse=True)
+
+
+def _shared_servers(item):
+    return next((name for name in ("site_in", "shared_cluster") if name in item.fixturenames), "")

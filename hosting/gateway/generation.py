@@ -117,9 +117,8 @@ class Generation:
         elif len(self.record.attempts) >= MAX_ATTEMPTS:
             self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {lost.reason}"))
         else:
-            # A request that was only ever declined has nothing to lose, and its client can retry.
-            refused = lost.cause == "declined" and self.reply.accepted is None
-            patience = 0 if refused else gateway_settings.failover_seconds
+            # A request that no host has accepted has nothing to lose, and its client can retry.
+            patience = gateway_settings.failover_seconds if self.reply.accepted else 0
             self._dispatch(self._next_attempt(), time.monotonic() + patience)
 
     def _next_attempt(self) -> Job:

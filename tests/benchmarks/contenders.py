@@ -11,10 +11,10 @@ from tests.support.deployment import Deployment, Gateway
 from tests.support.services import RedisServer
 from tests.support.waiting import eventually
 
-# mlx_lm.server, given the BLAS that Russet's runner would load.
+# mlx_lm.server, given the BLAS that Russet's runner would load, on every core.
 TUNED_PEER = (
-    "from inference.runner.cpu import load_fast_blas; load_fast_blas({weights_bytes}); "
-    "from mlx_lm.server import main; main()"
+    "from inference.runner.cpu import OpenBlas; blas = OpenBlas.load({weights_bytes}); "
+    "blas._library.openblas_set_num_threads(blas._most_threads); from mlx_lm.server import main; main()"
 )
 # On, and so checked for every request, but never reached.
 LIMITS = {"user_requests_per_minute": 10**6, "user_concurrent_requests": 10**4, "user_token_budget": 10**12}

@@ -1,6 +1,4 @@
-"""The cache that BatchGenerator is handed: all layers behind the interface of one."""
-
-from typing import Self
+"""The caches of all the sequences in a batch, a row for each."""
 
 from inference.runner.kv import Cache
 
@@ -12,33 +10,30 @@ class BatchCache:
     lets a model whose caches cannot merge use the same loop.
     """
 
-    def __init__(self, layers: Cache, rows: int = 1) -> None:
-        self.layers = layers
-        self._rows = rows
+    def __init__(self) -> None:
+        self.layers: Cache = []
+        self._rows = 0
 
-    @classmethod
-    def merge(cls, singles: list[Self]) -> Self:
-        if len(singles) == 1:
-            return singles[0]
-        by_layer = zip(*(single.layers for single in singles), strict=True)
-        return cls([caches[0].merge(caches) for caches in by_layer], len(singles))
+    def add(self, caches: list[Cache]) -> None:
+        if self._rows > 1:
+            for ours, theirs in zip(self.layers, _merged(caches), strict=True):
+                ours.extend(theirs)
+        else:
+            singles = [self.layers, *caches] if self._rows else caches
+            self.layers = _merged(singles) if len(singles) > 1 else singles[0]
+        self._rows += len(caches)
 
-    def extend(self, other: Self) -> None:
-        self.layers = self._merged()
-        for ours, theirs in zip(self.layers, other._merged(), strict=True):
-            ours.extend(theirs)
-        self._rows += other._rows
+    def extract(self, row: int) -> Cache:
+        return self.layers if self._rows == 1 else [layer.extract(row) for layer in self.layers]
 
-    def extract(self, row: int) -> "BatchCache":
-        return self if self._rows == 1 else BatchCache([layer.extract(row) for layer in self.layers])
-
-    def filter(self, keep: list[int]) -> None:
-        if len(keep) == 1:
-            self.layers = self.extract(keep[0]).layers
-        elif len(keep) < self._rows:
+    def keep(self, rows: list[int]) -> None:
+        if len(rows) <= 1:
+            self.layers = self.extract(rows[0]) if rows else []
+        elif len(rows) < self._rows:
             for layer in self.layers:
-                layer.filter(keep)
-        self._rows = len(keep)
+                layer.filter(rows)
+        self._rows = len(rows)
 
-    def _merged(self) -> Cache:
-        return [layer.merge([layer]) for layer in self.layers] if self._rows == 1 else self.layers
+
+def _merged(caches: list[Cache]) -> Cache:
+    return [layers[0].merge(layers) for layers in zip(*caches, strict=True)]

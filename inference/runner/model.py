@@ -83,10 +83,10 @@ class Model:
         Nothing is evaluated, so the trial takes no memory.
         """
         try:
-            rows = [cache, *(self.new_cache() for _ in range(TRIAL_ROWS - 1))]
-            batch = BatchCache.merge([BatchCache(row) for row in rows])
+            batch = BatchCache()
+            batch.add([cache, *(self.new_cache() for _ in range(TRIAL_ROWS - 1))])
             self.network(mx.array([[0]] * TRIAL_ROWS), cache=batch.layers)
-            batch.filter([0])
+            batch.keep([0])
         except Exception as error:
             logger.warning("This model cannot batch, and will answer one request at a time: %r", error)
             return False

@@ -1,6 +1,6 @@
 """Reads prompts into caches, a chunk at a time, so that running replies keep moving.
 
-Each prompt is read by itself. The generator would read them in lockstep, padded to the longest, so that a
+Each prompt is read by itself. mlx-lm would read them in lockstep, padded to the longest, so that a
 short prompt paid for another user's long one.
 """
 

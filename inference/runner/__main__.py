@@ -17,7 +17,7 @@ from inference.checkpoints import SourceError
 from inference.pipe import Launch
 from inference.runner.channel import Channel
 from inference.runner.checkpoint import Checkpoint
-from inference.runner.cpu import OpenBlas, prefer_throughput
+from inference.runner.cpu import BlasThreads, load_openblas, prefer_throughput
 from inference.runner.inbox import Inbox
 from inference.runner.intake import Intake
 from inference.runner.memory import LoadError, wait_for_room
@@ -34,9 +34,10 @@ GIL_SWITCH_SECONDS = 0.0005
 
 def start(
     launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
-) -> tuple["Engine", OpenBlas | None]:
+) -> tuple["Engine", BlasThreads | None]:
     checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
-    blas = OpenBlas.load(checkpoint.weights_bytes(widened=True))
+    openblas = load_openblas()
+    blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
 
     from inference.runner.prompts import Prompter
 

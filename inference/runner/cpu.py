@@ -28,22 +28,22 @@ class Clocks(NamedTuple):
         return cls(time.monotonic(), time.process_time() + sum(each.idle + each.iowait for each in cores))
 
 
-class OpenBlas:
-    """Its threads spin while they wait for each other, so one too many is far worse than one too few."""
+def load_openblas() -> ctypes.CDLL | None:
+    """Must run before MLX is imported: the dynamic linker then binds MLX to these symbols."""
+    for name in ["libopenblas.so.0", *_bundled_libraries()] if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(name, mode=ctypes.RTLD_GLOBAL)
+    return None
+
+
+class BlasThreads:
+    """They spin while they wait for each other, so one too many is far worse than one too few."""
 
     def __init__(self, library: ctypes.CDLL, weights_bytes: int) -> None:
         self._library = library
         self._most_threads = library.openblas_get_num_threads() if weights_bytes >= THREADED_FROM_BYTES else 1
         self._clocks = Clocks.read()
         library.openblas_set_num_threads(1)
-
-    @classmethod
-    def load(cls, weights_bytes: int) -> Self | None:
-        """Must run before MLX is imported: the dynamic linker then binds MLX to these symbols."""
-        for name in ["libopenblas.so.0", *_bundled_libraries()] if sys.platform == "linux" else ():
-            with contextlib.suppress(OSError):
-                return cls(ctypes.CDLL(name, mode=ctypes.RTLD_GLOBAL), weights_bytes)
-        return None
 
     def tune(self) -> None:
         """Takes a thread for each core that other processes have lately left free. Call between steps."""

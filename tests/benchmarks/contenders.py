@@ -12,10 +12,12 @@ from tests.support.services import RedisServer
 from tests.support.waiting import eventually
 
 # mlx_lm.server, given the BLAS that Russet's runner would load, on every core.
-TUNED_PEER = (
-    "from inference.runner.cpu import OpenBlas; blas = OpenBlas.load({weights_bytes}); "
-    "blas._library.openblas_set_num_threads(blas._most_threads); from mlx_lm.server import main; main()"
-)
+TUNED_PEER = """
+from inference.runner.cpu import load_openblas
+assert load_openblas()
+from mlx_lm.server import main
+main()
+"""
 # On, and so checked for every request, but never reached.
 LIMITS = {"user_requests_per_minute": 10**6, "user_concurrent_requests": 10**4, "user_token_budget": 10**12}
 
@@ -38,8 +40,7 @@ def russet(checkpoint, fleet):
 
 @contextmanager
 def peer(checkpoint, tuned=False):
-    weights_bytes = sum(path.stat().st_size for path in Path(checkpoint).glob("*.safetensors"))
-    start = ["-c", TUNED_PEER.format(weights_bytes=weights_bytes)] if tuned else ["-m", "mlx_lm", "server"]
+    start = ["-c", TUNED_PEER] if tuned else ["-m", "mlx_lm", "server"]
     command = [sys.executable, *start, "--model", str(checkpoint), "--log-level", "ERROR"]
     with tempfile.TemporaryDirectory() as folder:
         process = Gateway(command, os.environ, Path(folder) / "log")

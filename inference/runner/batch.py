@@ -75,7 +75,7 @@ class Batch:
         """Starts a decode step and yields tokens, in order.
 
         Running ahead leaves this step's tokens for the next call, so that the device computes while Python
-        parses, sends and builds the next graph. A first or last token is never left.
+        parses, sends and builds the next graph. A first token is never left, nor the last that fits.
         """
         earlier, self._ahead = self._ahead, None
         is_first = bool(self._joining)

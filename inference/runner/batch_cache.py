@@ -1,6 +1,9 @@
 """The caches of all the sequences in a batch, a row for each."""
 
-from inference.runner.kv import Cache
+from typing import Any
+
+from inference.runner.kv import Cache, shared_padding
+from inference.runner.memory import KV_BLOCK
 
 
 class BatchCache:
@@ -30,10 +33,18 @@ class BatchCache:
         if len(rows) <= 1:
             self.layers = self.extract(rows[0]) if rows else []
         elif len(rows) < self._rows:
-            for layer in self.layers:
-                layer.filter(rows)
+            self.layers = [_filtered(layer, rows) for layer in self.layers]
         self._rows = len(rows)
 
 
 def _merged(caches: list[Cache]) -> Cache:
     return [layers[0].merge(layers) for layers in zip(*caches, strict=True)]
+
+
+def _filtered(layer: Any, rows: list[int]) -> Any:
+    layer.filter(rows)
+    if shared_padding(layer) < KV_BLOCK:
+        return layer
+    # A sliding window stays as wide as the longest sequence that was ever in it.
+    singles = [layer.extract(row) for row in range(len(rows))]
+    return singles[0].merge(singles)

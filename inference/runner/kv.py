@@ -7,7 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 from mlx.utils import tree_flatten, tree_map
-from mlx_lm.models.cache import CacheList, KVCache
+from mlx_lm.models.cache import BatchRotatingKVCache, CacheList, KVCache
 
 from inference.runner.memory import Footprint
 
@@ -37,6 +37,12 @@ def can_trim(cache: Cache) -> bool:
 
 def can_always_trim(cache: Cache) -> bool:
     return all(isinstance(layer, KVCache) for layer in _layers(cache))
+
+
+def shared_padding(layer: Any) -> int:
+    """How many positions of a batch's sliding window no row uses."""
+    windows = (each for each in _layers([layer]) if isinstance(each, BatchRotatingKVCache))
+    return max((min(window.left_padding.tolist()) for window in windows), default=0)
 
 
 def snapshot(cache: Cache) -> Cache:

@@ -23,8 +23,9 @@ class Footprint:
     def bytes(self, length: int) -> int:
         # Whole blocks and a spare one: a batch's blocks start wherever its longest sequence joined.
         held = (length // KV_BLOCK + 2) * KV_BLOCK
+        # A window may also keep a block of padding from a longer sequence that has left.
         return self.fixed_bytes + sum(
-            size * (held if window is None else min(held, window + KV_BLOCK))
+            size * (held if window is None else min(held, window) + KV_BLOCK)
             for window, size in self.token_bytes.items()
         )
 

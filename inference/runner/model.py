@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 MAX_BUFFER_POOL_BYTES = 512 * 2**20
 TRIAL_ROWS = 11  # No model has this many heads, so a misshapen mask cannot broadcast by luck.
+# These take a token's position from the padded length, and so are wrong in a batch without failing.
+MISPLACED_BY_PADDING = {"afm7"}
 
 
 class WeightsPlan(NamedTuple):
@@ -82,6 +84,8 @@ class Model:
 
         Nothing is evaluated, so the trial takes no memory.
         """
+        if getattr(self.network, "model_type", None) in MISPLACED_BY_PADDING:
+            return False
         try:
             batch = BatchCache()
             batch.add([cache, *(self.new_cache() for _ in range(TRIAL_ROWS - 1))])

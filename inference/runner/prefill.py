@@ -16,7 +16,7 @@ MIN_CHUNK = 32
 # The most seconds and tokens to read between two decode steps, and when nothing is decoding.
 SHARED_CHUNK = (0.5, 256)
 SOLE_CHUNK = (1.0, 2048)
-# Each group that joins the batch costs a pass over the weights, so a burst of short prompts should join
+# Each group that joins the batch costs a copy of its KV, so a burst of short prompts should join
 # as one. They are read whole, and count for less against the budget.
 SHORT_PROMPT = 64
 SHORT_PROMPT_DISCOUNT = 6

@@ -58,6 +58,13 @@ def test_no_more_run_than_the_batch_size_and_the_cache_allow(checkpoints, kind, 
     assert (rig.vitals.load.running, rig.vitals.load.waiting) == (expected, 10 - expected)
 
 
+def test_a_model_that_padding_would_mislead_gives_the_same_output_in_company(checkpoints):
+    rig = Rig(tiny.build(checkpoints, "padding-shy"), prefix_cache_gb=0)
+    options = {"max_tokens": 3, "sampling": rig.endless, "top_logprobs": 0}
+    short, _ = rig.finish(rig.submit(raw(3), **options), rig.submit(raw(20), **options))
+    assert_same_output(short, rig.run(short.job))
+
+
 def test_choices_differ_and_may_outnumber_the_batch(rig):
     rig = Rig(rig.checkpoint.folder, batch_size=2)
     reply = rig.run(raw(9), choices=3, max_tokens=8, sampling=rig.endless | {"temperature": 1.0})

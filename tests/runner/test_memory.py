@@ -30,6 +30,23 @@ def test_what_is_set_aside_covers_what_mlx_holds(any_architecture):
     assert all(len(reply.steps) == 25 for reply in replies)
 
 
+def test_a_sliding_window_narrows_when_its_longest_sequence_leaves(checkpoints):
+    rig = Rig(tiny.build(checkpoints, "wide-window"), prefix_cache_gb=0)
+    options = {"max_tokens": 12, "sampling": rig.endless, "top_logprobs": 0}
+    gc.collect()
+    before = mx.get_active_memory()
+    long = rig.submit(raw(1900), sampling=rig.endless)
+    rig.until(lambda: long.steps)
+    shorts = [rig.submit(raw(5 + start, start), **options) for start in range(4)]
+    rig.until(lambda: all(reply.steps for reply in shorts))
+    rig.inbox.cancel(long.job.ticket)
+    rig.until(lambda: len(shorts[0].steps) > 5)
+    mx.synchronize()
+    assert mx.get_active_memory() - before <= rig.vitals.load.kv_bytes + 64_000
+    for reply in rig.finish(*shorts):
+        assert_same_output(reply, rig.run(reply.job))
+
+
 def test_no_max_tokens_does_not_reserve_the_context(rig):
     rig.allow(room_for(rig, 4, KV_BLOCK + 10))
     replies = [rig.submit(raw(5, start), sampling=rig.endless) for start in range(4)]

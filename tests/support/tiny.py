@@ -54,18 +54,28 @@ ARCHITECTURES = {
         "use_qk_norm": False,
     },
 }
-
-
-# Its cache can merge, but the model then fails.
-BATCH_SHY = {
-    "model_type": "gpt_bigcode",
-    "n_embd": 32,
-    "n_head": 2,
-    "n_inner": 64,
-    "n_layer": 1,
-    "n_positions": 4096,
-    "layer_norm_epsilon": 1e-5,
-    "num_key_value_heads": None,
+ODDITIES = {
+    # Its cache can merge, but the model then fails.
+    "batch-shy": {
+        "model_type": "gpt_bigcode",
+        "n_embd": 32,
+        "n_head": 2,
+        "n_inner": 64,
+        "n_layer": 1,
+        "n_positions": 4096,
+        "layer_norm_epsilon": 1e-5,
+        "num_key_value_heads": None,
+    },
+    # It runs in a batch, but padding changes its output.
+    "padding-shy": {
+        "model_type": "afm7",
+        "hidden_dim": 32,
+        "num_layers": 2,
+        "num_kv_reuse_layers": 1,
+        "num_heads": 2,
+        "num_kv_heads": 1,
+    },
+    "wide-window": ARCHITECTURES["sliding"] | {"sliding_window": 2048},
 }
 
 
@@ -76,7 +86,7 @@ def build(checkpoints, kind, *, dtype=mx.float32, quantized=False):
         return folder
     scripted.build("hermes", [{"id": "none", "output": "The quick brown fox."}], folder)
     original = json.loads((folder / "config.json").read_text())
-    architecture = BATCH_SHY if kind == "batch-shy" else ARCHITECTURES[kind]
+    architecture = (ARCHITECTURES | ODDITIES)[kind]
     config = COMMON | architecture | {key: original[key] for key in ("vocab_size", "eos_token_id")}
     if config["model_type"] == "llama4":
         config = {"model_type": "llama4", "text_config": config}

@@ -3,7 +3,10 @@
 import datetime
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
+
+from inference.problems import JobError
 
 JsonSchema = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
@@ -116,3 +119,11 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
 
 def job_id_of(ticket: str) -> str:
     return ticket.rpartition("#")[0]
+
+
+def encode_job(job: Job) -> msgspec.Raw:
+    """The JSON that goes to a worker or a runner."""
+    try:
+        return msgspec.Raw(msgspec.json.encode(job))
+    except (UnicodeError, RecursionError, msgspec.EncodeError) as error:
+        raise JobError("invalid_request", f"The request cannot be passed to the model: {error}.") from None

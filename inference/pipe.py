@@ -59,6 +59,6 @@ decode_order = msgspec.json.Decoder(Order).decode
 decode_report = msgspec.json.Decoder(Report).decode
 
 
-def frame(message: Order | Report) -> bytes:
+def frame(message: Order | Report | msgspec.Raw) -> bytes:
     body = msgspec.json.encode(message)
     return LENGTH.pack(len(body)) + body

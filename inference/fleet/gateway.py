@@ -20,8 +20,8 @@ from inference.fleet.messages import Cancel, Catalog, Load, Numbered, Roll, Unlo
 from inference.fleet.peers import Attempt, Peer
 from inference.fleet.registry import Member, NameTakenError
 from inference.fleet.routing import Candidate, Router, costs_for
-from inference.fleet.tasks import TaskPublisher, encode_job
-from inference.jobs import Job, ModelSpec
+from inference.fleet.tasks import TaskPublisher
+from inference.jobs import Job, ModelSpec, encode_job
 from inference.problems import JobError
 from inference.settings import FleetSettings
 from inference.status import PROTOCOL_VERSION, HostStatus

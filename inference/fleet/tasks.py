@@ -21,7 +21,6 @@ from kombu.messaging import Producer
 from inference.fleet.connections import patience
 from inference.fleet.registry import tasks_key
 from inference.jobs import Job
-from inference.problems import JobError
 from inference.settings import FleetSettings
 
 TASK = "russet.generate"
@@ -34,13 +33,6 @@ STOP_SECONDS = 2
 _decode_body = msgspec.json.Decoder(tuple[tuple[str, msgspec.Raw], dict[str, Any], dict[str, Any]]).decode
 _decode_job = msgspec.json.Decoder(Job).decode
 serialization.register(SERIALIZER, msgspec.json.encode, _decode_body, "application/x-russet+json", "binary")
-
-
-def encode_job(job: Job) -> msgspec.Raw:
-    try:
-        return msgspec.Raw(msgspec.json.encode(job))
-    except (UnicodeError, RecursionError, msgspec.EncodeError) as error:
-        raise JobError("invalid_request", f"The request cannot be passed to a worker: {error}.") from None
 
 
 def make_app(settings: FleetSettings) -> Celery:

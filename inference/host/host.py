@@ -8,8 +8,6 @@ import asyncio
 import logging
 from collections.abc import Collection, Sequence
 
-import msgspec
-
 from inference.backend import Deliver
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
@@ -18,7 +16,7 @@ from inference.host.model import HostedModel, lacks_folder
 from inference.host.residency import plan_residency
 from inference.host.tenants import Tenant, ceiling
 from inference.host.watchdog import TICK_SECONDS
-from inference.jobs import Job, ModelSpec
+from inference.jobs import Job, ModelSpec, encode_job
 from inference.pipe import Allowance, frame
 from inference.problems import JobError
 from inference.settings import HostSettings
@@ -54,12 +52,7 @@ class Host:
         if self._count_jobs() >= self._settings.max_jobs:
             message = f"{self.name} already holds {self._settings.max_jobs} requests. Try again shortly."
             raise JobError("overloaded", message)
-        try:
-            encoded = frame(job)
-        except (UnicodeError, RecursionError, msgspec.EncodeError) as error:
-            raise JobError(
-                "invalid_request", f"The request cannot be passed to the model: {error}."
-            ) from None
+        encoded = frame(encode_job(job))
         self._model(job.model.name).held[job.ticket] = job, encoded
         self._wake()
         return self.name

@@ -8,7 +8,8 @@ from kombu.exceptions import OperationalError
 
 from inference.fleet.connections import Connection
 from inference.fleet.registry import tasks_key
-from inference.fleet.tasks import TaskPublisher, encode_job
+from inference.fleet.tasks import TaskPublisher
+from inference.jobs import encode_job
 from inference.settings import FleetSettings
 from tests.fleet.jobs import job
 from tests.support.services import free_port, require_program

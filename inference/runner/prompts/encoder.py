@@ -25,6 +25,9 @@ class Encoder:
             self._backend.no_padding()
             self._backend.encode_special_tokens = False
             self._backend.pre_tokenizer = _dropping_separators(self._backend.pre_tokenizer)
+            # Its cache of words takes 6 MB more on each thread, and its timing tells what others have sent.
+            if resize_cache := getattr(self._backend.model, "_resize_cache", None):
+                resize_cache(0)
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         if self._backend is None:

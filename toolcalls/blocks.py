@@ -6,9 +6,10 @@ from toolcalls.decoders.buffered import read_block
 from toolcalls.decoders.envelope import EnvelopeDecoder
 from toolcalls.decoders.tags import TagsDecoder
 from toolcalls.events import FailureKind
-from toolcalls.format import Envelope, Format, ParseBlock, Syntax, Tags, Tools
+from toolcalls.format import Envelope, Format, ParseBlock, Syntax, Tags
 from toolcalls.framing import SEPARATORS, Closers
 from toolcalls.heads import Head, read_head
+from toolcalls.names import Declared
 from toolcalls.needles import Needles
 from toolcalls.output import Output
 from toolcalls.reader import END, Reader, Step
@@ -17,7 +18,7 @@ _WRAPPERS = {FENCE + "json": FENCE, FENCE: FENCE, "[": "]"}  # What may enclose 
 
 
 class Blocks:
-    def __init__(self, format: Format, tools: Tools, reader: Reader, output: Output) -> None:
+    def __init__(self, format: Format, tools: Declared, reader: Reader, output: Output) -> None:
         self._format = format
         self._tools = tools
         self._reader = reader
@@ -44,7 +45,7 @@ class Blocks:
     def markers(self) -> Needles:
         closers = (self._reasoning_closer, *(c for c in self._format.closers if c in self._closers.owed))
         if closers not in self._needles:
-            self._needles[closers] = Needles([*closers, *self._call_starts()])
+            self._needles[closers] = self._call_starts(*closers)
         return self._needles[closers]
 
     def read(self, marker: str) -> Step[bool]:
@@ -62,19 +63,19 @@ class Blocks:
         if not self._reader.cut:
             self._closers.forgive()
 
-    def _call_starts(self) -> list[str]:
+    def _call_starts(self, *others: str) -> Needles:
         if not self._tools:
-            return []
+            return Needles(others)
         starts = [syntax.parts[0] for syntax in self._format.unmarked]
-        names = self._tools if "NAME" in starts else ()
-        return [self._format.opener, *(start for start in starts if start != "NAME"), *names]
+        markers = [*others, self._format.opener, *(start for start in starts if start != "NAME")]
+        return Needles(markers, words=self._tools if "NAME" in starts else ())
 
     def _close_reasoning(self) -> None:
         self._reasoning_closer = ""
         self._output.marker()
 
     def _opening_block(self) -> Step[bool]:
-        if (yield from self._reader.at(*self._call_starts())):
+        if (yield from self._reader.at_needle(self._call_starts())):
             return (yield from self._block())
         return (yield from self._unmarked_block(self._format.leading))
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from toolcalls.call import Call
 from toolcalls.decoders.arguments import read_arguments
 from toolcalls.events import FailureKind
-from toolcalls.format import Format, Notation, Tools
+from toolcalls.format import Format, Notation
 from toolcalls.framing import Closers, mid_sentence
-from toolcalls.names import NAME, resolve
+from toolcalls.names import NAME, Declared, resolve
 from toolcalls.needles import Needles
 from toolcalls.output import Output
 from toolcalls.reader import END, Reader, Step
@@ -46,7 +46,7 @@ class _Header:
 
 
 class Messages:
-    def __init__(self, format: Format, tools: Tools, reader: Reader, output: Output) -> None:
+    def __init__(self, format: Format, tools: Declared, reader: Reader, output: Output) -> None:
         self._format = format
         self._tools = tools
         self._reader = reader

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from toolcalls.decoders.envelope import find_name
 from toolcalls.decoders.strings import QUOTES
-from toolcalls.format import Envelope, Format, Syntax, Tools
-from toolcalls.names import NAME, resolve
+from toolcalls.format import Envelope, Format, Syntax
+from toolcalls.names import NAME, Declared, resolve
 from toolcalls.reader import END, Reader, Step
 
 
@@ -18,7 +18,7 @@ class Head:
 
 
 def read_head(
-    reader: Reader, syntaxes: tuple[Syntax, ...], format: Format, tools: Tools, marked: bool
+    reader: Reader, syntaxes: tuple[Syntax, ...], format: Format, tools: Declared, marked: bool
 ) -> Step[Head | None]:
     """Reads the first head that fits, up to where its decoder starts. If none does, reads nothing."""
     start = reader.position

@@ -1,8 +1,8 @@
 """Tools' names, and how models misspell them."""
 
 import re
-
-from toolcalls.format import Tools
+from functools import cached_property
+from typing import Any
 
 NAME = re.compile(r"[\w.-]+")
 MAX_NAME = 256
@@ -10,7 +10,16 @@ MAX_NAME = 256
 _NO_PUNCTUATION = str.maketrans("", "", "._-")
 
 
-def resolve(written: str, namespace: str, tools: Tools) -> str:
+class Declared(dict[str, Any]):
+    """A request's tools: their schemas, by name."""
+
+    @cached_property
+    def by_letters(self) -> dict[str, str]:
+        """The first name that each spelling without punctuation stands for."""
+        return {name.translate(_NO_PUNCTUATION): name for name in reversed(self)}
+
+
+def resolve(written: str, namespace: str, tools: Declared) -> str:
     """The name of the tool that `written` stands for, declared or not, or "" if it is no name."""
     if len(written) > MAX_NAME:
         return ""
@@ -22,10 +31,9 @@ def resolve(written: str, namespace: str, tools: Tools) -> str:
     return name if name != written else _from_id(written.removeprefix(namespace), tools) or written
 
 
-def _from_id(mangled: str, tools: Tools) -> str:
+def _from_id(mangled: str, tools: Declared) -> str:
     """Models copy the ids in their history, where a client may have made `_ping_2` of `.ping:2`."""
     for spelling in (re.sub(r"[_-][0-9]+$", "", mangled), mangled, mangled.rstrip("0123456789")):
-        letters = spelling.translate(_NO_PUNCTUATION)
-        if name := next((tool for tool in tools if tool.translate(_NO_PUNCTUATION) == letters), ""):
+        if name := tools.by_letters.get(spelling.translate(_NO_PUNCTUATION)):
             return name
     return ""

@@ -24,8 +24,8 @@ class Output:
         self._kind: Callable[[str], Event] = Content
         self._arguments_kind = partial(CallArguments, 0)
         self._failures = 0
-        stops = sorted(filter(None, stop), key=len)
-        self._stops = Needles(stops) if stops else None
+        stops = list(filter(None, stop))
+        self._stops = Needles((), words=stops) if stops else None
         self._possible_stop = ""
         self._has_content = False
         self._gap: list[str] | None = None  # The whitespace since a marker, until something else comes.

@@ -9,6 +9,7 @@ from toolcalls.blocks import Blocks
 from toolcalls.events import Event
 from toolcalls.format import Format, Tools
 from toolcalls.harmony import Messages
+from toolcalls.names import Declared
 from toolcalls.output import Output
 from toolcalls.reader import Reader
 
@@ -34,7 +35,8 @@ class Parser:
         self._output = Output([stop] if isinstance(stop, str) else stop)
         if self.prompt_suffix:
             self._output.marker(reasoning=True)
-        layout = (Messages if format.channels else Blocks)(format, tools or {}, self._reader, self._output)
+        declared = Declared(tools or {})
+        layout = (Messages if format.channels else Blocks)(format, declared, self._reader, self._output)
         self._run = machine.run(layout, format, self._reader, self._output)
 
     def feed(self, text: str) -> list[Event]:

@@ -91,6 +91,14 @@ class Reader:
             yield
         return option
 
+    def at_needle(self, needles: Needles) -> Step[str]:
+        """The needle that comes next, or ""."""
+        if not (yield from self.peek()):
+            return ""
+        while (needle := needles.at(self._window, self._index, self.ended)) is None:
+            yield
+        return needle
+
     def accept(self, *options: str) -> Step[str]:
         """Like `at`, and moves past the option."""
         while (option := match(options, self._window, self._index, self.ended)) is None:

@@ -296,3 +296,11 @@ def test_a_malformed_schema_is_refused_or_let_through_but_never_a_crash(prompter
         assert prepare(prompters(family), tools=(Tool("t", "", schema),), tool_choice="required").constraint()
         with contextlib.suppress(JobError):
             prepare(prompters(family), tools=(Tool("t", "", schema, strict=True),))
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen3_coder"])
+@pytest.mark.parametrize("others", [{}, True, False])
+def test_a_tool_without_properties_takes_the_keys_that_it_allows(prompters, family, others):
+    schema = {"type": "object", "properties": {}, "additionalProperties": others}
+    prompt = prepare(prompters(family), tools=(Tool(WEATHER.name, parameters=schema, strict=True),))
+    assert allows(prompters(family), prompt, call(family, "Oslo")) == (others is not False)

@@ -22,7 +22,7 @@ from inference.runner.grammar.wire import Stage, Wire
 
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
-MAX_SECONDS = 3  # Of processor time, for all of a request's tools.
+MAX_SECONDS = 3  # Of processor time, after which no further tool is checked.
 _ANY_OBJECT = Schema({"type": "object"}, strict=False)
 _NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
 
@@ -118,7 +118,8 @@ def _tool_schemas(chat: Chat, style: Arguments) -> dict[str, Schema]:
 def _parameters(tool: Tool) -> JsonSchema:
     stated = {keyword for keyword, value in tool.parameters.items() if value}
     lists_nothing = "properties" in tool.parameters or not tool.parameters
-    if lists_nothing and stated <= {"type", "title", "description", "$schema"}:
+    takes_any_key = tool.parameters.get("additionalProperties") == {}  # Empty, but it means `true`.
+    if lists_nothing and not takes_any_key and stated <= {"type", "title", "description", "$schema"}:
         return _NO_ARGUMENTS
     return {**tool.parameters, "type": "object"}
 

@@ -1,5 +1,6 @@
 """Reduces a client's JSON Schema to what decides validity, within limits, and with its references at hand."""
 
+from collections import defaultdict
 from typing import Any
 from urllib.parse import unquote
 
@@ -38,7 +39,7 @@ def reduced(schema: JsonSchema, *, strict: bool) -> JsonSchema:
     while len(definitions) < len(reducer.targets):  # Each may bring more.
         target, joined = reducer.targets[len(definitions)]
         definitions[str(len(definitions))] = reducer.reduce(target, joined=joined)
-    if not _can_end(result, _definitions_that_can_end(definitions)):
+    if not _can_end(result, definitions):
         raise Unenforceable("its references go round in a circle that no value could leave")
     return {**result, "$defs": definitions} if definitions else dict(result)
 
@@ -131,31 +132,43 @@ def _lists_all_its_keys(schema: JsonSchema) -> bool:
     return all(isinstance(name, str) and name in properties for name in required)
 
 
-def _definitions_that_can_end(definitions: JsonSchema) -> set[str]:
-    known: set[str] = set()
-    while True:
-        before = len(known)
-        for name in reversed(definitions):  # Most refer to later ones.
-            if name not in known and _can_end(definitions[name], known):
-                known.add(name)
-        if len(known) == before:
-            return known
+def _can_end(root: Any, definitions: JsonSchema) -> bool:
+    """Whether some finite value fits it. Works up from the leaves, so that no part is judged twice."""
+    unmet: dict[int, set[int]] = {}  # The numbers of each schema's open needs, by its id.
+    meets = defaultdict[int, list[tuple[int, int]]](list)
+    pending = [root]
+    while pending:
+        schema = pending.pop()
+        if id(schema) not in unmet:
+            needs = _needs(schema, definitions)
+            unmet[id(schema)] = set(range(len(needs)))
+            for number, parts in enumerate(needs):
+                pending += parts
+                for part in parts:
+                    meets[id(part)].append((id(schema), number))
+    ending = [key for key, numbers in unmet.items() if not numbers]
+    while ending:
+        for owner, number in meets[ending.pop()]:
+            if unmet[owner] == {number}:
+                ending.append(owner)
+            unmet[owner].discard(number)
+    return not unmet[id(root)]
 
 
-def _can_end(schema: Any, known: set[str]) -> bool:
-    """Whether some value fits it without needing any definition but those known to end."""
+def _needs(schema: Any, definitions: JsonSchema) -> list[list[Any]]:
+    """A schema can end if one part in each of these lists can."""
     if isinstance(schema, bool):
-        return True
-    if "$ref" in schema and schema["$ref"].removeprefix(DEFINITIONS) not in known:
-        return False
-    choices = [[part] for part in schema.get("allOf", ())]
-    choices += [schema[keyword] for keyword in ("anyOf", "oneOf") if schema.get(keyword)]
+        return []
+    needs = [[part] for part in schema.get("allOf", ())]
+    needs += [schema[keyword] for keyword in ("anyOf", "oneOf") if schema.get(keyword)]
+    if "$ref" in schema:
+        needs.append([definitions[schema["$ref"].removeprefix(DEFINITIONS)]])
     if schema.get("type") == "object":
-        properties = schema.get("properties", {})
-        choices += [[properties.get(str(name), True)] for name in schema.get("required", ())]
+        required = set(map(str, schema.get("required", ())))
+        needs += [[part] for name, part in schema.get("properties", {}).items() if name in required]
     if schema.get("type") == "array" and schema.get("minItems") and "prefixItems" not in schema:
-        choices.append([schema.get("items", True)])
-    return all(any(_can_end(part, known) for part in choice) for choice in choices)
+        needs.append([schema.get("items", True)])
+    return needs
 
 
 def _expect(keyword: str, value: Any, kind: type[list[Any] | dict[str, Any]]) -> None:

@@ -6,6 +6,8 @@ from inference.jobs import JsonSchema
 from inference.runner.grammar.schemas import DEFINITIONS, JOINS, MAX_DEPTH, Unenforceable
 
 MAX_STEPS = 20_000
+MAX_VALUES = 2_000_000  # In all the alternatives, counted at each use.
+_CHARACTERS_PER_VALUE = 16
 _ALL_TYPES = ("string", "number", "boolean", "null", "array", "object")
 _TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
@@ -16,10 +18,12 @@ class Shapes:
     def __init__(self, definitions: JsonSchema) -> None:
         self.definitions = definitions
         self._steps = 0
+        self._values = 0
 
     def of(self, schema: Any) -> list[JsonSchema]:
         found: list[JsonSchema] = []
         for branch in self._branches(schema, 0):
+            self._weigh(branch)
             kinds = _types(branch)
             if "const" in branch or "enum" in branch:
                 values = [branch["const"]] if "const" in branch else branch["enum"]
@@ -41,7 +45,9 @@ class Shapes:
             self._spend(len(choice), depth)
             options = [branch for part in choice for branch in self._branches(part, depth + 1)]
             self._spend(len(branches) * len(options), depth)
-            branches = [_both(one, other) for one in branches for other in options]
+            pairs = [[one, other] for one in branches for other in options]
+            self._weigh(pairs)
+            branches = [_both(one, other) for one, other in pairs]
         return branches
 
     def _spend(self, steps: int, depth: int) -> None:
@@ -50,6 +56,21 @@ class Shapes:
             raise Unenforceable(
                 "its $ref, anyOf and allOf combine in too many ways for this model's tool format"
             )
+
+    def _weigh(self, value: Any) -> None:
+        """One step may bring in a definition of any size, so steps alone do not bound the work."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, str):
+                self._values += len(value) // _CHARACTERS_PER_VALUE
+            elif isinstance(value, dict | list):
+                self._values += len(value)
+                pending += [*value, *value.values()] if isinstance(value, dict) else value
+            if self._values > MAX_VALUES:
+                raise Unenforceable(
+                    f"written out for this model's tool format, it has more than {MAX_VALUES} values"
+                )
 
 
 def _both(one: JsonSchema, other: JsonSchema) -> JsonSchema:
@@ -81,7 +102,7 @@ def of_key(shape: JsonSchema, name: str) -> Any:
 
 def _types(schema: JsonSchema) -> list[str]:
     stated = schema.get("type", _ALL_TYPES)
-    return [stated] if isinstance(stated, str) else list(stated)
+    return [stated] if isinstance(stated, str) else list(dict.fromkeys(stated))
 
 
 def _includes(kinds: list[str], kind: str) -> bool:

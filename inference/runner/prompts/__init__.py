@@ -4,6 +4,5 @@ Nothing here touches MLX arrays, so all of it may run on threads beside the one 
 """
 
 from inference.runner.prompts.prompter import Prompt, Prompter
-from inference.runner.prompts.vocabulary import Detokenizer
 
-__all__ = ["Detokenizer", "Prompt", "Prompter"]
+__all__ = ["Prompt", "Prompter"]

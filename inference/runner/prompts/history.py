@@ -14,6 +14,7 @@ from inference.jobs import Message, ToolCall
 from inference.runner.grammar import Layout
 from inference.runner.prompts.habits import CallIds, Habits
 from inference.runner.prompts.spelling import arguments_mapping
+from toolcalls.names import MAX_NAME
 
 # What stands in for a turn that a template demands and that nobody took.
 FILLERS = {"user": Message("user", "Continue."), "assistant": Message("assistant", "OK.")}
@@ -66,7 +67,9 @@ def _with_fitting_ids(exchanges: Iterable[Exchange], shape: CallIds) -> Iterator
             calls: dict[str, ToolCall] = {}
             for call in message.tool_calls:
                 call_id = _fitting_id(replace(call, id="") if call.id in calls else call, count, shape)
-                calls[call_id] = earlier[call.id] = replace(call, id=call_id)
+                calls[call_id] = replace(call, id=call_id)
+                if len(call.name) <= MAX_NAME:  # Any number of stray results may repeat it.
+                    earlier[call.id] = calls[call_id]
                 count += 1
             message = replace(message, tool_calls=tuple(calls.values()))
         yield message, list(map(_answering, message.tool_calls, results))
@@ -145,27 +148,27 @@ def _with_results_answered(messages: list[Message]) -> Iterator[Message]:
 
 def _in_turns(messages: list[Message], habits: Habits) -> list[Message]:
     """Templates that demand turns count neither system messages, nor calls, nor results."""
-    ordered: list[Message] = []
+    turns: list[list[Message]] = []  # Each is joined once, at the end.
     speaker = None
     has_user = any(message.role == "user" for message in messages)
     opens_with_user = not (habits.assistant_first and (has_user or habits.no_user))
     for message in messages:
         if speaker is None and message.role in ("assistant", "tool") and opens_with_user:
-            ordered.append(FILLERS[speaker := "user"])
+            turns.append([FILLERS[speaker := "user"]])
         if message.role in FILLERS and not message.tool_calls:
             if message.role == speaker and not habits.any_order:
-                if ordered[-1].role == speaker and not ordered[-1].tool_calls:
-                    message = _merged(ordered.pop(), message)
-                else:
-                    ordered.append(FILLERS["user" if speaker == "assistant" else "assistant"])
+                if turns[-1][0].role == speaker and not turns[-1][0].tool_calls:
+                    turns[-1].append(message)
+                    continue
+                turns.append([FILLERS["user" if speaker == "assistant" else "assistant"]])
             speaker = message.role
-        ordered.append(message)
-    return ordered or [FILLERS["user"]]
+        turns.append([message])
+    return list(map(_merged, turns)) or [FILLERS["user"]]
 
 
-def _merged(first: Message, second: Message) -> Message:
-    content, reasoning = _joined(first.content, second.content), _joined(first.reasoning, second.reasoning)
-    return replace(first, content=content, reasoning=reasoning)
+def _merged(turn: list[Message]) -> Message:
+    content = _joined(*(message.content for message in turn))
+    return replace(turn[0], content=content, reasoning=_joined(*(message.reasoning for message in turn)))
 
 
 def _joined(*texts: str) -> str:

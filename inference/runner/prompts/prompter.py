@@ -93,6 +93,7 @@ class Prompter:
     def _prepare_chat(self, job: Job, chat: Chat, limit: int) -> Prompt:
         if not job.count_only:
             _check_room(job, len(chat.messages), limit)  # Each takes a token at least.
+            # Reasoning is left out: most templates drop it, and the rendered text is checked again.
             arguments = (call.arguments for message in chat.messages for call in message.tool_calls)
             self._encoder.refuse_if_huge([*(message.content for message in chat.messages), *arguments], limit)
         # Only our own formats have grammars.

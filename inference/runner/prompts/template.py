@@ -25,6 +25,7 @@ TRANSCRIPT = (
 TRANSCRIPT_STOP = "\nUser:"
 
 MAX_SECONDS = 10  # Of processor time. Some templates search the whole history for each message.
+MAX_VARIABLES = 64  # A template in Python is called again for each one that it does not know.
 
 RESERVED = frozenset(
     {
@@ -55,6 +56,12 @@ class Template:
         self._with_tools = _compile_jinja_template(self.source)
 
     def check_variables(self, variables: Mapping[str, Any]) -> None:
+        if len(variables) > MAX_VARIABLES:
+            message = (
+                f"chat_template_kwargs gives the template {len(variables)} variables, and the limit is "
+                f"{MAX_VARIABLES}. Send only those that the template reads."
+            )
+            raise JobError("invalid_request", message, "chat_template_kwargs")
         for name in variables:
             if name in RESERVED or name in self._special_tokens:
                 message = (

@@ -1,7 +1,8 @@
 """Turns a request into a job and a record, or refuses it. HTTP and websockets both come through here."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import msgspec
@@ -19,7 +20,7 @@ from inference.jobs import Job
 
 # What a running request is taken to need from a budget, until its true cost is known.
 BYTES_PER_TOKEN = 4
-USUAL_MAX_TOKENS = 4096
+ASSUMED_REPLY_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -34,20 +35,33 @@ class Admitted:
     limited: bool  # The caller's next request is judged by this one's record.
 
 
-def admit(
+def admit_all(
     dialect: Dialect,
-    body: Json,
+    bodies: Sequence[Json],
     caller: Caller,
     *,
     gateway_id: str,
     websocket: bool,
-    check_room: Callable[[Job, Caller], None],
-) -> Admitted:
-    """Runs on a database thread. The record is saved as running, so the result must be started."""
+    check_room: Callable[[Caller, int], None],
+) -> list[Admitted]:
+    """All or none, on a database thread. The records are saved as running, so the results must be started."""
+    batch = [_prepare(dialect, body, caller, gateway_id, websocket) for body in bodies]
+    check_room(caller, len(batch))
+    limited = batch[0].limited
+    # One insert with nothing to check is spared a transaction's round trips.
+    with transaction.atomic() if limited or len(batch) > 1 else nullcontext():
+        headers = check_limits(caller, len(batch)) if limited else {}
+        for admitted in batch:
+            admitted.headers.update(headers)
+            admitted.writer.admitted()
+            admitted.record.save(force_insert=True)
+    return batch
+
+
+def _prepare(dialect: Dialect, body: Json, caller: Caller, gateway_id: str, websocket: bool) -> Admitted:
     ask = dialect.read(body, caller)
     model = find_model(ask.model, caller)
     job = _job(dialect.id_prefix + secrets.token_hex(12), ask, model, caller)
-    check_room(job, caller)
     record = Request(
         id=job.id,
         user=caller.user,
@@ -59,20 +73,12 @@ def admit(
         gateway=gateway_id,
         notes=list(ask.notes),
     )
-    created = int(record.created_at.timestamp())
-    reply = Reply(job.id, ask.model, created, [Choice() for _ in range(ask.choices)])
-    writer = ask.writer(reply)
-    headers = {"x-request-id": job.id}
     if limited := any(holder.has_limits for holder in caller.limit_holders):
         record.reserved_tokens = _likely_cost(job)
-        with transaction.atomic():
-            headers |= check_limits(caller)
-            writer.admitted()
-            record.save(force_insert=True)
-    else:
-        writer.admitted()
-        record.save(force_insert=True)
-    return Admitted(dialect, job, record, reply, writer, ask.stream, headers, limited)
+    created = int(record.created_at.timestamp())
+    reply = Reply(job.id, ask.model, created, [Choice() for _ in range(ask.choices)])
+    headers = {"x-request-id": job.id}
+    return Admitted(dialect, job, record, reply, ask.writer(reply), ask.stream, headers, limited)
 
 
 def _job(job_id: str, ask: Ask, model: ServedModel, caller: Caller) -> Job:
@@ -99,4 +105,4 @@ def _likely_cost(job: Job) -> int:
     if job.count_only:
         return 0
     prompt_tokens = len(msgspec.json.encode(job.input)) // BYTES_PER_TOKEN
-    return prompt_tokens + job.choices * (job.max_tokens or USUAL_MAX_TOKENS)
+    return prompt_tokens + job.choices * (job.max_tokens or ASSUMED_REPLY_TOKENS)

@@ -1,7 +1,8 @@
 """Requests a minute, concurrent requests and token budgets.
 
-They are counted from the records, under a lock on the user's row. So they hold across threads and
-gateways, and there is no second set of counters to drift or to leak when a process dies.
+They are counted under a lock on the user's row, so they hold across threads and gateways. Requests are
+counted from the records, and spent tokens from the usage totals, which are written in the transaction that
+closes a record. So nothing drifts or leaks when a process dies.
 """
 
 import math
@@ -12,14 +13,30 @@ from django.utils import timezone
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited, User
+from hosting.environment import gateway_settings
 from hosting.errors import ApiError
-from hosting.records.standing import standing_of
+from hosting.records.standing import nth_recent, standing_of
 
 MINUTE = timedelta(minutes=1)
+# Of its app's open requests, so that one visitor cannot shut out the others.
+SUBJECT_SHARE = 0.25
 
 
-def check_limits(caller: Caller) -> dict[str, str]:
-    """Raise a 429, or return `x-ratelimit-*` headers. Call it in the transaction that adds the record."""
+def open_limits(caller: Caller) -> dict[str, int]:
+    """How many requests one gateway keeps open, by owner and by cache scope."""
+    most = gateway_settings.max_requests_per_user
+    share = {caller.scope: math.ceil(SUBJECT_SHARE * most)} if caller.subject else {}
+    return {str(caller.user.pk): most} | share
+
+
+def most_at_once(caller: Caller) -> int:
+    """More requests than this are never admitted together, however long the caller waits."""
+    limits = (limit for h in caller.limit_holders for limit in (h.requests_per_minute, h.concurrent_requests))
+    return min([*open_limits(caller).values(), *filter(None, limits)])
+
+
+def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
+    """Raise a 429, or return `x-ratelimit-*` headers. Call it in the transaction that adds the records."""
     if connection.features.has_select_for_update:  # On SQLite the transaction is itself the lock.
         User.objects.select_for_update(no_key=True).values("pk").get(pk=caller.user.pk)
     headers: dict[str, str] = {}
@@ -28,8 +45,8 @@ def check_limits(caller: Caller) -> dict[str, str]:
     for check in checks:
         check.budget()
     for check in checks:
-        check.rate()
-        check.concurrency()
+        check.rate(wanted)
+        check.concurrency(wanted)
     return headers
 
 
@@ -72,20 +89,22 @@ class _Check:
                 "need them. Try again when one ends, or give them a lower `max_tokens`."
             )
 
-    def rate(self) -> None:
+    def rate(self, wanted: int) -> None:
         if (limit := self.holder.requests_per_minute) is None:
             return
         count, oldest = self.standing.recent, self.standing.oldest_recent
+        if (excess := count + wanted - limit) > 1:  # That many must leave the minute first.
+            oldest = nth_recent(self.holder, excess, since=self.now - MINUTE)
         reset = ((oldest or self.now) + MINUTE - self.now).total_seconds()
-        self._report("requests", limit, limit - count - 1, reset)
-        if count >= limit:
+        self._report("requests", limit, limit - count - (0 if excess > 0 else wanted), reset)
+        if excess > 0:
             message = f"{self.whose} may make {limit} requests a minute. Try again in {math.ceil(reset)} s."
             raise self._refusal(message, retry_after=reset)
 
-    def concurrency(self) -> None:
+    def concurrency(self, wanted: int) -> None:
         limit = self.holder.concurrent_requests
-        if limit is not None and self.standing.running >= limit:
-            self._report("requests", limit, 0, 1)
+        if limit is not None and self.standing.running + wanted > limit:
+            self._report("requests", limit, limit - self.standing.running, 1)
             raise self._refusal(f"{self.whose} may have {limit} requests at a time. Try again when one ends.")
 
     def _report(self, unit: str, limit: int, remaining: int, reset_seconds: float) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import secrets
 import socket
 import time
@@ -13,21 +12,20 @@ from typing import Any
 from hosting.accounts.callers import Caller
 from hosting.database import record_thread
 from hosting.dialects.base import Dialect, Json
-from hosting.environment import fleet_settings, gateway_settings, host_settings
+from hosting.environment import fleet_settings, host_settings
 from hosting.errors import DATABASE_AWAY, ApiError, as_api_error
-from hosting.gateway.admission import Admitted, admit
+from hosting.gateway.admission import Admitted, admit_all
 from hosting.gateway.generation import Generation, Status
+from hosting.gateway.limits import open_limits
 from hosting.gateway.recorder import Recorder
 from hosting.gateway.upkeep import Upkeep
 from hosting.records import leases
 from inference.backend import Backend
 from inference.events import Event
-from inference.jobs import Job, ModelSpec, job_id_of
+from inference.jobs import ModelSpec, job_id_of
 from inference.status import HostStatus
 
 LAST_RECORDS_SECONDS = 10
-# Of its app's open requests, so that one visitor cannot shut out the others.
-SUBJECT_SHARE = 0.25
 
 
 class Gateway:
@@ -77,8 +75,14 @@ class Gateway:
 
     def admit(self, dialect: Dialect, body: Json, caller: Caller, *, websocket: bool = False) -> Admitted:
         """On a database thread. The result must be passed to `generate`, which will close its record."""
-        return admit(
-            dialect, body, caller, gateway_id=self.id, websocket=websocket, check_room=self._check_room
+        return self.admit_all(dialect, [body], caller, websocket=websocket)[0]
+
+    def admit_all(
+        self, dialect: Dialect, bodies: Sequence[Json], caller: Caller, *, websocket: bool = False
+    ) -> list[Admitted]:
+        """As `admit`, for requests that are admitted or refused together."""
+        return admit_all(
+            dialect, bodies, caller, gateway_id=self.id, websocket=websocket, check_room=self._check_room
         )
 
     def generate(self, admitted: Admitted) -> Generation:
@@ -124,17 +128,14 @@ class Gateway:
 
         return Host(self._machine, host_settings)
 
-    def _check_room(self, job: Job, caller: Caller) -> None:
+    def _check_room(self, caller: Caller, wanted: int) -> None:
         if self.draining:
             raise _shutting_down()
         if not self.started:
             raise ApiError(503, "unavailable", "Only an ASGI server can generate. Start `russet serve`.")
-        limits = {job.owner: gateway_settings.max_requests_per_user}
-        if caller.subject:
-            limits[job.cache_scope] = math.ceil(SUBJECT_SHARE * limits[job.owner])
-        for holder, limit in limits.items():
-            if self._open[holder] >= limit:
-                message = f"You have {limit} requests open, the most that you may. Try again when one ends."
+        for holder, limit in open_limits(caller).items():
+            if self._open[holder] + wanted > limit:
+                message = f"You may have {limit} requests open at a time. Try again when one ends."
                 raise ApiError(429, "rate_limit_exceeded", message)
 
     def _deliver(self, events: Sequence[Event]) -> None:

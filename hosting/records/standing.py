@@ -10,6 +10,7 @@ from typing import NamedTuple
 from django.db import connection
 
 from hosting.accounts.models import ApiKey, Limited
+from hosting.records.models import Request
 
 _QUERY = """
     SELECT * FROM
@@ -44,3 +45,10 @@ def standing_of(holder: Limited, *, since: datetime, first_day: date) -> Standin
     if isinstance(oldest, str):  # SQLite keeps times as text, in UTC.
         oldest = datetime.fromisoformat(oldest).replace(tzinfo=UTC)
     return Standing(running, int(reserved), recent, oldest, int(spent))
+
+
+def nth_recent(holder: Limited, n: int, *, since: datetime) -> datetime | None:
+    """When the holder made its `n`th request after `since`, counting from 1."""
+    own = {"key" if isinstance(holder, ApiKey) else "user": holder.pk}
+    recent = Request.objects.filter(created_at__gt=since, **own).order_by("created_at")
+    return recent.values_list("created_at", flat=True)[n - 1 :].first()

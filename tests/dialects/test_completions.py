@@ -1,9 +1,18 @@
 """`POST /v1/completions`, read by the official SDK."""
 
+from datetime import UTC, datetime, timedelta
+
+import msgspec
 import pytest
 
+from hosting.accounts.callers import Caller
+from hosting.accounts.models import User
+from hosting.dialects.completions.reader import split_prompts
+from hosting.environment import gateway_settings
+from hosting.errors import ApiError
+from hosting.gateway import limits
 from tests.conformance.load import TEXT
-from tests.support.asking import bearer, prose
+from tests.support.asking import bearer, endless, prose
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK calls this API legacy.
 
@@ -69,6 +78,7 @@ def test_echo_and_stop(embedded):
         ({"prompt": "~" * 20_000}, "prompt"),
         ({"suffix": "end"}, "suffix"),
         ({"best_of": 3}, "best_of"),
+        ({"guided_regex": "a+"}, "guided_regex"),
         ({"echo": True, "logprobs": 1}, "echo"),
     ],
 )
@@ -87,3 +97,46 @@ def test_a_list_that_could_never_be_admitted_is_refused_whole(embedded):
     assert refused(prompt=["a"] * 4) == "prompt"
     assert refused(prompt=["a"] * 3, suffix="x" * 11 * 2**20) == "suffix"
     assert embedded.http.post("chat/completions", json=prose(1), headers=headers).status_code == 200
+
+
+def test_a_list_longer_than_a_gateway_keeps_open_is_refused(monkeypatch):
+    settings = msgspec.structs.replace(gateway_settings, max_requests_per_user=8)
+    monkeypatch.setattr(limits, "gateway_settings", settings)
+    with pytest.raises(ApiError, match="you may make 2 at once"):
+        split_prompts(REQUEST | {"prompt": ["a"] * 3}, Caller(User(pk=1), subject="visitor"))
+
+
+def test_unknown_fields_are_not_copied_for_each_prompt():
+    body = REQUEST | {"prompt": ["a", "b"], "unknown": 1, "stream_options": {"unknown": 1}}
+    assert "unknown" not in repr(split_prompts(body, Caller(User(pk=1))))
+
+
+def ask_many(site, key, count):
+    body = REQUEST | {"prompt": [REQUEST["prompt"]] * count, "max_tokens": 1}
+    return site.http.post("completions", json=body, headers=bearer(key))
+
+
+@pytest.mark.parametrize("holder", ["user", "key"])
+def test_a_refused_list_costs_nothing_and_is_told_when_it_will_fit(embedded, holder):
+    key = embedded.new_key(**{f"{holder}_requests_per_minute": 4})
+    for age in (40, 10):
+        then = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%F %T")
+        request_id = ask_many(embedded, key, 1).json()["id"]
+        embedded.sql("UPDATE records_request SET created_at = ? WHERE id = ?", then, request_id)
+    refusal = ask_many(embedded, key, 4)
+    assert (refusal.status_code, refusal.headers["x-ratelimit-remaining-requests"]) == (429, "2")
+    assert 20 < int(refusal.headers["retry-after"]) <= 50
+    admitted = ask_many(embedded, key, 2)
+    assert (admitted.status_code, admitted.headers["x-ratelimit-remaining-requests"]) == (200, "0")
+
+
+def test_a_list_needs_a_free_slot_for_each_prompt(embedded):
+    key = embedded.new_key(key_concurrent_requests=2, user_requests_per_minute=3)
+    with embedded.http.stream("POST", "chat/completions", json=endless(), headers=bearer(key)):
+        assert ask_many(embedded, key, 2).status_code == 429
+        assert ask_many(embedded, key, 1).headers["x-ratelimit-remaining-requests"] == "1"
+
+
+def test_a_list_is_not_refused_for_its_own_holds_on_the_budget(embedded):
+    key = embedded.new_key(user_token_budget=1)
+    assert len(ask_many(embedded, key, 2).json()["choices"]) == 2

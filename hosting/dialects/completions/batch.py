@@ -1,4 +1,4 @@
-"""Several prompts in one request. Each is admitted and recorded by itself, and their replies are merged."""
+"""Several prompts in one request. Each has its own job and record, and their replies are merged."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable
@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from hosting.api.connection import Connection, Handoff
 from hosting.dialects.base import Json
 from hosting.dialects.chunks import usage_of
-from hosting.errors import ApiError
 from hosting.gateway.admission import Admitted
 from hosting.gateway.frames import stream_frames, whole_reply
 from hosting.gateway.generation import Generation
@@ -17,12 +16,11 @@ ResultT = TypeVar("ResultT")
 
 
 class ReplyingTogether(Handoff):
-    """The reply has the first prompt's id. If one prompt fails, or was refused, the rest are cancelled."""
+    """The reply has the first prompt's id. If one prompt fails, the rest are cancelled."""
 
-    def __init__(self, batch: list[Admitted], refusal: ApiError | None) -> None:
-        super().__init__(batch[-1].headers | {"x-request-id": batch[0].job.id})
+    def __init__(self, batch: list[Admitted]) -> None:
+        super().__init__(batch[0].headers)
         self._batch = batch
-        self._refusal = refusal
         self._sending = asyncio.Lock()
 
     async def respond(self, connection: Connection) -> None:
@@ -33,8 +31,6 @@ class ReplyingTogether(Handoff):
                 generation.cancel()
 
         try:
-            if self._refusal:
-                raise self._refusal
             with connection.on_disconnect(cancel):
                 await (self._stream if self._batch[0].stream else self._whole)(connection, generations)
         finally:

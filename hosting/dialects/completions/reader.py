@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import msgspec
+
 from hosting.accounts.callers import Caller
 from hosting.api.request_body import MAX_BODY_BYTES
 from hosting.dialects import bounds, fields
@@ -10,9 +12,10 @@ from hosting.dialects.bodies import validate
 from hosting.dialects.completions.shapes import CompletionRequest
 from hosting.dialects.completions.writer import CompletionWriter
 from hosting.errors import invalid, unsupported
+from hosting.gateway.limits import most_at_once
 from inference.jobs import RawPrompt
 
-USUAL_MAX_TOKENS = 16
+DEFAULT_MAX_TOKENS = 16
 
 
 class CompletionsDialect(Dialect):
@@ -22,7 +25,6 @@ class CompletionsDialect(Dialect):
 
     def read(self, body: Json, caller: Caller) -> Ask:
         request = validate(body, CompletionRequest)
-        fields.refuse_unsupported(body, dict.fromkeys(fields.GRAMMAR_FIELDS, "Use chat's `response_format`."))
         if request.best_of not in (None, 1, request.n):
             raise unsupported("best_of", "Ask for `n` choices with `logprobs`, and pick the best.")
         (prompt,) = _prompts(request)  # The view has split a list of several.
@@ -33,7 +35,7 @@ class CompletionsDialect(Dialect):
             sampling=request.sampling(),
             writer=partial(CompletionWriter, include_usage=include_usage, echo=_echo(request, prompt)),
             stream=bool(request.stream),
-            max_tokens=request.max_tokens or USUAL_MAX_TOKENS,
+            max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS,
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,
             top_logprobs=request.logprobs,
@@ -43,15 +45,16 @@ class CompletionsDialect(Dialect):
 def split_prompts(body: Json, caller: Caller) -> list[Json]:
     """The body once for each of its prompts. Each is a request, so the list must fit the caller's limits."""
     request = validate(body, CompletionRequest)
+    fields.refuse_unsupported(body, dict.fromkeys(fields.GRAMMAR_FIELDS, "Use chat's `response_format`."))
     prompts = _prompts(request)
-    limits = (limit for h in caller.limit_holders for limit in (h.requests_per_minute, h.concurrent_requests))
-    if len(prompts) > (most := min(filter(None, limits), default=len(prompts))):
+    if len(prompts) > (most := most_at_once(caller)):
         raise invalid("prompt", f"Each prompt is a request, and you may make {most} at once. Send fewer.")
     if len(prompts) * len(request.suffix or "") > MAX_BODY_BYTES:
         raise invalid(
             "suffix", f"With `suffix` on each, the prompts pass {MAX_BODY_BYTES} bytes. Send fewer."
         )
-    return [body | {"prompt": prompt} for prompt in prompts]
+    known = msgspec.structs.asdict(request)  # The body may also hold millions of unknown fields.
+    return [known | {"prompt": prompt} for prompt in prompts]
 
 
 def _prompts(request: CompletionRequest) -> list[str | tuple[int, ...]]:

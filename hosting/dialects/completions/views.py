@@ -11,7 +11,6 @@ from hosting.dialects.completions.batch import ReplyingTogether
 from hosting.dialects.completions.reader import CompletionsDialect, split_prompts
 from hosting.dialects.completions.replies import Completion
 from hosting.dialects.completions.shapes import CompletionRequest
-from hosting.errors import as_api_error
 from hosting.gateway.service import gateway
 
 
@@ -24,11 +23,5 @@ class CompletionsView(GenerationView):
     }
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
-        first, *others = split_prompts(self.body(), self.caller)
-        batch = [gateway.admit(self.dialect, first, self.caller)]
-        try:
-            for body in others:
-                batch.append(gateway.admit(self.dialect, body, self.caller))
-        except Exception as error:
-            return ReplyingTogether(batch, refusal=as_api_error(error))  # Their records must be closed.
-        return ReplyingTogether(batch, refusal=None) if others else Replying(batch[0])
+        batch = gateway.admit_all(self.dialect, split_prompts(self.body(), self.caller), self.caller)
+        return ReplyingTogether(batch) if len(batch) > 1 else Replying(batch[0])

@@ -108,13 +108,31 @@ def test_a_picture_in_a_tools_result_does_not_end_the_conversation():
 def test_free_text_streams_whole_wherever_it_is_split(text, escaped, size):
     arguments, free_text = json.dumps({"input": text}, ensure_ascii=escaped), FreeText()
     pieces = [free_text.feed(arguments[i : i + size]) for i in range(0, len(arguments), size)]
-    assert ("".join(pieces), free_text.flush()) == (text, "")
+    assert ("".join(pieces), free_text.flush()) == (text, ("", True))
 
 
-@pytest.mark.parametrize(("arguments", "text"), [('{"patch": "a"}', "a"), ('{"a": 1}', '{"a": 1}')])
-def test_free_text_under_another_key_is_not_lost(arguments, text):
-    _, events = written(read(tools=[PATCH]), [CallStart("a", "patch"), CallArguments(arguments)])
-    assert events[-2]["item"]["input"] == text
+def test_free_text_under_another_key_is_not_lost():
+    _, events = written(read(tools=[PATCH]), [CallStart("a", "patch"), CallArguments('{"patch": "a\\n"}')])
+    assert (events[-2]["item"]["input"], events[-2]["item"]["status"]) == ("a\n", "completed")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        '{"input":"ls","timeout":5}',
+        '{"timeout":5,"input":"ls"}',
+        '{"input":"ls","input":"rm"}',
+        '{"cmd":"ls","cmd":"rm"}',
+        '{"input":["ls"]}',
+        "{}",
+    ],
+)
+def test_a_custom_call_that_is_not_one_string_is_kept_but_never_done(arguments):
+    writer, events = written(read(tools=[PATCH]), [CallStart("a", "patch"), CallArguments(arguments)])
+    assert not [event for event in events if event["type"].endswith(".done")]
+    (call,) = writer.whole()["output"]
+    assert (call["input"], call["status"]) == (arguments.removeprefix('{"input":"'), "incomplete")
+    assert "".join(event.get("delta", "") for event in events) == call["input"]
 
 
 @pytest.mark.parametrize("reason", ["length", "tool_calls"])

@@ -1,6 +1,5 @@
 """Reads a custom tool's text out of the `{"input": "..."}` in which a model writes it, as it comes."""
 
-import contextlib
 import re
 
 import msgspec
@@ -15,6 +14,8 @@ _CHARACTERS = re.compile(
         )*+""",
     re.VERBOSE,
 )
+_STRING = f'"{_CHARACTERS.pattern}"'
+_ONE_STRING = re.compile(rf"\s* \{{ \s* {_STRING} \s* : \s* ({_STRING}) \s* \}} \s*", re.VERBOSE)
 
 
 class FreeText:
@@ -33,11 +34,10 @@ class FreeText:
         self._unread = self._unread[characters.end() :]
         return msgspec.json.decode(f'"{characters[0]}"', type=str)
 
-    def flush(self) -> str:
-        """What is left. The one string under another key is the text too; anything else goes as written."""
+    def flush(self) -> tuple[str, bool]:
+        """What is left, and whether the arguments were one string, under any key. Else it goes as written."""
         if self._in_string:
-            return "" if re.fullmatch(r'"\s*\}?\s*', self._unread) else self._unread
-        with contextlib.suppress(ValueError):
-            (text,) = msgspec.json.decode(self._unread, type=dict[str, str]).values()
-            return text
-        return self._unread
+            return ("", True) if re.fullmatch(r'"\s*\}?\s*', self._unread) else (self._unread, False)
+        if only := _ONE_STRING.fullmatch(self._unread):
+            return msgspec.json.decode(only[1], type=str), True
+        return self._unread, False

@@ -144,12 +144,15 @@ class CustomCall(_Call):
     def add(self, piece: str) -> list[Json]:
         return self._send(self._free_text.feed(piece))
 
+    def close(self, *, cut: bool) -> list[Json]:
+        rest, sound = self._free_text.flush()
+        return self._send(rest) + super().close(cut=cut or not sound)
+
     def last_events(self) -> list[Json]:
-        events = self._send(self._free_text.flush())
-        # Half a text looks as good as a whole one, and Codex runs whatever `output_item.done` holds.
-        if self.status == "completed":
-            events += [self.event("done", input="".join(self._input)), self.item_event("done")]
-        return events
+        # A cut or garbled text looks as good as any, and Codex runs whatever `output_item.done` holds.
+        if self.status != "completed":
+            return []
+        return [self.event("done", input="".join(self._input)), self.item_event("done")]
 
     def _send(self, text: str) -> list[Json]:
         self._input.append(text)

@@ -28,7 +28,8 @@ def give_up_lease(gateway_id: str) -> None:
 def interrupt_orphans(gateway_id: str, own_open_ids: Container[str]) -> None:
     running = Request.objects.filter(status=Request.Status.RUNNING)
     live = GatewayLease.objects.filter(renewed_at__gt=Now() - LEASE)
-    orphans = list(running.exclude(gateway__in=live.values("pk"))[:BATCH])
+    # This gateway is alive, even if a stall has let its lease lapse.
+    orphans = list(running.exclude(gateway=gateway_id).exclude(gateway__in=live.values("pk"))[:BATCH])
     # Admission failed for these, and yet the database saved them: its answer was lost.
     old = running.filter(gateway=gateway_id, created_at__lt=timezone.now() - STRAY_AFTER)
     orphans += [record for record in old if record.pk not in own_open_ids]

@@ -1,12 +1,17 @@
-"""Closing, interrupting and expiring records."""
+"""Closing, interrupting and expiring records, and dropping clients that have stopped reading."""
 
+import asyncio
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
+from django.db import OperationalError
 from django.db.models import Sum
 from django.utils import timezone
 
 from hosting.accounts.models import User
+from hosting.gateway import recorder
+from hosting.operations import server
 from hosting.records import leases, retention
 from hosting.records.closing import Outcome, close_records
 from hosting.records.models import Excerpt, GatewayLease, ParserFailure, Request, Usage
@@ -60,6 +65,13 @@ def test_only_records_that_no_live_gateway_holds_are_interrupted():
     }
 
 
+def test_a_gateway_whose_own_lease_has_lapsed_keeps_its_requests():
+    GatewayLease.objects.create(id="here", renewed_at=timezone.now() - 2 * leases.LEASE)
+    running("a")
+    leases.interrupt_orphans("here", {"a"})
+    assert Request.objects.get().status == "running"
+
+
 def test_a_gateway_that_was_only_slow_corrects_its_interrupted_record():
     record = running("a", gateway="slow")
     leases.interrupt_orphans("here", ())
@@ -74,3 +86,30 @@ def test_excerpts_and_then_records_expire_while_usage_stays():
     assert [record.id for record in Request.objects.all()] == ["1 days", "30 days"]
     assert [excerpt.failure.request_id for excerpt in Excerpt.objects.all()] == ["1 days"]
     assert totals() == (3, 21)
+
+
+async def test_after_an_outage_the_lease_is_renewed_before_a_record_is_closed(monkeypatch):
+    database = Mock(**{"close.side_effect": [OperationalError, None]})
+    monkeypatch.setattr(recorder, "close_records", database.close)
+    monkeypatch.setattr(recorder, "renew_lease", database.renew)
+    monkeypatch.setattr(recorder, "complete_record", Mock())
+    monkeypatch.setattr(recorder, "outcome_of", Mock())
+    monkeypatch.setattr(recorder, "RETRY_SECONDS", 0)
+    generation = Mock(record=Request(id="a", gateway="here", duration_ms=1), recorded=asyncio.Event())
+    saver = recorder.Recorder()
+    saver.add(generation)
+    saving = asyncio.create_task(saver.run())
+    await asyncio.wait_for(generation.recorded.wait(), 30)
+    saving.cancel()
+    assert [name for name, *_ in database.mock_calls] == ["close", "renew", "close"]
+    database.renew.assert_called_once_with("here")
+
+
+async def test_a_slow_reader_is_dropped_only_once_it_stalls(monkeypatch):
+    monkeypatch.setattr(server, "gateway_settings", Mock(stalled_client_seconds=0))
+    unsent, dropped = [300, 200, 100, 100], asyncio.Event()
+    protocol = server._DropsStalledReaders()
+    protocol.transport = Mock(get_write_buffer_size=lambda: unsent.pop(0), abort=dropped.set)
+    protocol.pause_writing()
+    await asyncio.wait_for(dropped.wait(), 30)
+    assert unsent == []

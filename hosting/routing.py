@@ -1,11 +1,12 @@
 """Sends each connection to what serves it: the API's consumers, the health checks, or Django's pages."""
 
-from typing import Any
+from typing import IO, Any
 
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from channels.generic.websocket import AsyncWebsocketConsumer
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.handlers.asgi import ASGIHandler
+from django.http import HttpResponseBadRequest
 from django.urls import re_path
 
 from hosting.api.connection import Connection
@@ -16,7 +17,16 @@ from hosting.dialects.responses.socket import ResponsesConsumer
 from hosting.gateway.service import gateway
 from hosting.operations.health import healthz, readyz
 
-_django = ASGIHandler()
+
+class _PagesHandler(ASGIHandler):
+    def create_request(self, scope: Any, body_file: IO[bytes]) -> Any:
+        try:
+            return super().create_request(scope, body_file)
+        except (LookupError, ValueError):  # Django lets these out when it parses the header.
+            return None, HttpResponseBadRequest("The Content-Type header is not valid.", "text/plain")
+
+
+_django = _PagesHandler()
 
 
 async def pages(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
+from django.conf import settings
+from django.core.exceptions import TooManyFieldsSent
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponseBase
 from rest_framework.exceptions import MethodNotAllowed
@@ -17,9 +19,10 @@ from hosting.api.connection import Connection, Handoff
 from hosting.api.error_shapes import error_body
 from hosting.api.operations import Operation
 from hosting.api.request_body import too_large
+from hosting.api.threads import LargeWork
 from hosting.dialects.base import Dialect, Json
 from hosting.dialects.bodies import ShapeT, parse_body, validate
-from hosting.errors import ApiError, as_api_error
+from hosting.errors import ApiError, as_api_error, invalid
 from hosting.gateway.admission import Admitted
 from hosting.gateway.frames import stream_frames, whole_reply
 from hosting.gateway.service import gateway
@@ -59,13 +62,20 @@ class ApiView(APIView):
         return parse_body(data)
 
     def query(self, shape: type[ShapeT]) -> ShapeT:
-        return validate(self.request.query_params.dict(), shape, strict=False)
+        try:
+            parameters = self.request.query_params.dict()
+        except TooManyFieldsSent:
+            limit = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
+            raise invalid(None, f"The query has more than {limit} parameters. Send fewer.") from None
+        return validate(parameters, shape, strict=False)
 
     def check_permissions(self, request: Request) -> None:
         if request.auth and self.caller.subject and not self.takes_browser_tokens:
-            raise ApiError(403, "permission_denied", "A browser token can only generate. Use an API key.")
+            raise ApiError(403, "permission_denied", "A browser token cannot do this. Use an API key.")
 
     def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, LargeWork):
+            raise exc
         if isinstance(exc, MethodNotAllowed):
             message = (
                 f"This route does not take {self.request.method}. Use {' or '.join(self.allowed_methods)}."

@@ -2,9 +2,11 @@
 
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from io import BytesIO
+from string import punctuation
 from typing import Any, cast
+from urllib.parse import quote
 
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from channels.consumer import AsyncConsumer
@@ -36,10 +38,12 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             body = await read_body(scope, receive)
         except ClientGone:
             return
+        scope = _readable(scope) | {"body": body}
         try:
-            response = await run_by_size(scope, len(body or b""), lambda: _run_view(scope | {"body": body}))
+            response = await run_by_size(scope, len(body or b""), lambda: _answer(scope, _dispatch))
         except Exception as exception:
-            response = _error_response(scope, as_api_error(exception))
+            failure = _error_response(scope, as_api_error(exception))
+            response = _answer(scope, lambda _: failure)
         connection = Connection(receive, send, response.headers)
         if not isinstance(response, Handoff):
             await connection.respond(response.status_code, response.content, {})
@@ -54,8 +58,16 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
                 await connection.respond_json(error_body(scope, error), error.status, error.headers)
 
 
-def _run_view(scope: dict[str, Any]) -> HttpResponse:
-    response = cast(HttpResponse, _with_cors(ASGIRequest(scope, BytesIO())))
+def _readable(scope: dict[str, Any]) -> dict[str, Any]:
+    """Django raises on raw bytes in a query, and on a malformed content type, which the API ignores."""
+    headers = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
+    return scope | {"headers": headers, "query_string": quote(scope["query_string"], punctuation).encode()}
+
+
+def _answer(scope: dict[str, Any], view: Callable[[HttpRequest], HttpResponseBase]) -> HttpResponse:
+    """The view's response, with the headers that every response has."""
+    # The only middleware that the API needs: it uses no session, and so no CSRF check.
+    response = cast(HttpResponse, CorsMiddleware(view)(ASGIRequest(scope, BytesIO())))
     response["x-content-type-options"] = "nosniff"
     # An admitted request has its id already, and is logged when it ends.
     if "x-request-id" not in response:
@@ -79,7 +91,3 @@ def _dispatch(request: HttpRequest) -> HttpResponseBase:
     match = resolve(request.path_info.rstrip("/"), URLCONF)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response
-
-
-# The only middleware that the API needs: it uses no session, and so no CSRF check.
-_with_cors = CorsMiddleware(_dispatch)

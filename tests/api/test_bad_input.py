@@ -8,6 +8,8 @@ import pytest
 from hosting.dialects import bounds
 from tests.support.asking import prose
 
+MALFORMED_TYPE = {"content-type": "a/b; x*=bogus''%41"}
+
 
 def user_says(content):
     return {"messages": [{"role": "user", "content": content}]}
@@ -135,9 +137,19 @@ def test_untidy_http_works(embedded):
         post(path, content=body, headers={"content-type": "application/x-www-form-urlencoded"}),
         post(path, content=body, headers={"authorization": f"bearer  {embedded.key}"}),
         post(path, content=body, headers={"accept": "text/event-stream"}),
+        post(path, content=body, headers=MALFORMED_TYPE),
         post(f"{path}/?format=xml", content=body),
     ]
-    assert [response.json()["choices"][0]["message"]["content"] for response in responses] == ["Once"] * 7
+    assert [response.json()["choices"][0]["message"]["content"] for response in responses] == ["Once"] * 8
+
+
+def test_a_page_refuses_a_malformed_content_type(embedded):
+    assert embedded.http.post(f"{embedded.url}/admin/login/", headers=MALFORMED_TYPE).status_code == 400
+
+
+def test_a_query_with_too_many_parameters_is_refused(embedded):
+    response = embedded.http.get("responses/resp_1?" + "&".join(["a=1"] * 1001))
+    assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_request")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Stored events, their endings and retention, straight on the database."""
 
+import tracemalloc
 from datetime import timedelta
 
 import msgspec
@@ -8,8 +9,9 @@ from django.utils import timezone
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
-from hosting.dialects.responses import journal, reader, store
+from hosting.dialects.responses import conversation, journal, reader, store
 from hosting.dialects.responses.models import EventBatch, StoredInput, StoredResponse
+from hosting.dialects.responses.shapes import Item
 from hosting.environment import gateway_settings
 from hosting.errors import ApiError
 from hosting.records import leases, retention
@@ -64,6 +66,40 @@ def test_a_response_fails_only_once_nobody_will_finish_it(writer, caller, record
         leases.renew_lease("g")
     journal.fail_if_abandoned(writer.reply.id)
     assert store.find(writer.reply.id, caller).status == status
+
+
+def test_a_response_whose_gateway_died_can_be_continued(writer, caller):
+    Request.objects.create(id=writer.reply.id, gateway="dead", status="interrupted")
+    items = conversation.stored_items(writer.reply.id, caller)
+    assert [item.kind for item in items] == ["message", "message", "function_call"]
+
+
+@pytest.fixture
+def references(caller):
+    """To the short first item of each of 20 conversations of 100 kB."""
+    items = [Item("message", role="user", content=text) for text in ("Hi", "x" * 100_000)]
+    for number in range(20):
+        response = {"id": f"resp_{number:024}", "background": False, "status": "completed", "output": []}
+        store.create(caller, response, store.pack_items(items, response["id"]))
+    return [Item("item_reference", id=f"msg_{number:024}i0") for number in range(20)]
+
+
+def test_references_hold_only_the_items_that_they_name(references, caller):
+    tracemalloc.start()
+    try:
+        items = conversation.resolved([], references, caller)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert [item.content for item in items] == ["Hi"] * 20
+    assert peak < 1_500_000
+
+
+def test_references_may_read_only_so_much(references, caller, monkeypatch):
+    monkeypatch.setattr(conversation, "MAX_REFERENCED_BYTES", 250_000)
+    assert len(conversation.resolved([], references[:2] * 5, caller)) == 10
+    with pytest.raises(ApiError, match="references lead to"):
+        conversation.resolved([], references[:3], caller)
 
 
 def test_a_response_is_gone_after_its_retention_time(writer, caller):

@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from hosting.accounts.callers import Caller
 from hosting.dialects.base import Json
 from hosting.dialects.responses import store
 from hosting.dialects.responses.models import UNFINISHED, EventBatch, StoredResponse
@@ -54,6 +55,15 @@ def still_wanted(response_ids: Collection[str]) -> set[str]:
 def cancel(response_id: str) -> None:
     # The API has no event for this, and a stream must not just stop.
     _break_off(response_id, "response.incomplete", {"status": "cancelled"})
+
+
+def find_current(response_id: str, caller: Caller) -> StoredResponse | None:
+    """As `store.find`, but a response that nobody will finish is failed first."""
+    stored = store.find(response_id, caller)
+    if stored and stored.status in UNFINISHED:
+        fail_if_abandoned(response_id)
+        return store.find(response_id, caller)
+    return stored
 
 
 def fail_if_abandoned(response_id: str) -> None:

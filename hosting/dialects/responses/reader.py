@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from hosting.accounts.callers import Caller
+from hosting.api.threads import expect_large_work
 from hosting.dialects import fields
 from hosting.dialects.base import Ask, Dialect, Json, Writer
 from hosting.dialects.bodies import required, validate
@@ -41,8 +42,11 @@ class ResponsesDialect(Dialect):
         request = validate(body, ResponsesRequest)
         fields.refuse_unsupported(body, _UNSUPPORTED)
         previous, include = request.previous_response_id, request.include or []
+        given = _own_items(request)
+        if previous or any(item.kind == "item_reference" for item in given):
+            expect_large_work()
         earlier = self.earlier_items(previous, caller) if previous else []
-        own = conversation.resolved(earlier, _own_items(request), caller)
+        own = conversation.resolved(earlier, given, caller)
         turns, toolbox = _gather(request, earlier, own)
         settings = _settings(request, body)
         exchange = Exchange(settings, earlier + own, toolbox, "reasoning.encrypted_content" in include)

@@ -8,10 +8,11 @@ from rest_framework.response import Response
 
 from hosting.api.base import ApiView, GenerationView, Replying
 from hosting.api.operations import Operation
+from hosting.api.threads import expect_large_work
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.background import Following, Launching
 from hosting.dialects.responses.listing import page_of
-from hosting.dialects.responses.models import UNFINISHED, StoredResponse
+from hosting.dialects.responses.models import StoredResponse
 from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.replies import DeletedResponse, ItemList, ResponseEvent, ResponseObject
 from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, RetrieveQuery
@@ -39,7 +40,7 @@ class _StoredView(ApiView):
     takes_browser_tokens = True  # A subject sees its own responses, and no other's.
 
     def find(self, response_id: str) -> StoredResponse:
-        if stored := store.find(response_id, self.caller):
+        if stored := journal.find_current(response_id, self.caller):
             return stored
         raise store.not_found(response_id)
 
@@ -58,9 +59,6 @@ class StoredResponseView(_StoredView):
 
     def get(self, request: Request, response_id: str) -> HttpResponseBase:
         query, stored = self.query(RetrieveQuery), self.find(response_id)
-        if stored.status in UNFINISHED:
-            journal.fail_if_abandoned(response_id)
-            stored = self.find(response_id)
         if not query.stream:
             return Response(store.body_of(stored))
         if not stored.background:
@@ -88,6 +86,7 @@ class InputItemsView(_StoredView):
     }
 
     def get(self, request: Request, response_id: str) -> Response:
+        expect_large_work()
         if (items := store.input_of(self.find(response_id))) is None:
             raise store.not_found(response_id)
         return Response(page_of(items, self.query(ItemsQuery)))

@@ -278,7 +278,14 @@ def test_a_web_app_with_a_bad_token_gets_an_error(web_app):
     assert web_app.evaluate("ask('script:short').catch((error) => error.code)") == "connection_lost"
 
 
-def test_a_web_app_hears_of_a_request_that_the_server_cannot_read(web_app, server):
+def test_a_request_that_the_server_cannot_read_fails_alone(web_app, server):
     web_app.expose_function("mintToken", lambda: mint(server, server.key))
-    assert web_app.evaluate("ask('x'.repeat(2 ** 20)).catch((error) => error.code)") == "request_too_large"
-    assert web_app.evaluate("ask('script:short')") == "The ferry leaves at nine."
+    answers = web_app.evaluate(
+        """() => {
+          const deep = JSON.parse("[".repeat(200) + "]".repeat(200));
+          const cues = ["script:short", "x".repeat(2 ** 20), deep, "script:short"];
+          return Promise.all(cues.map((cue) => ask(cue).catch((error) => error.code)));
+        }"""
+    )
+    reply = "The ferry leaves at nine."
+    assert answers == [reply, "request_too_large", "invalid_request", reply]

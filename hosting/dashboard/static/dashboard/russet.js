@@ -11,6 +11,10 @@ export class RussetError extends Error {
   }
 }
 
+// The server reads frames in order, and refuses one without a type at once, under its `stream_id`.
+// So that refusal is a receipt for the request before it.
+const RECEIPT = "receipt";
+
 const lost = (message) => ({ message, type: "connection_error", code: "connection_lost" });
 
 export class Russet {
@@ -64,7 +68,7 @@ class Connection {
   #opening;
   #socket;
   #inboxes = new Map();
-  #unanswered = new Set();
+  #unread = [];
   #streamCount = 0;
 
   constructor(url, token) {
@@ -84,7 +88,8 @@ class Connection {
       await this.#opening;
       if (signal?.aborted) return;
       this.#send({ type: "create", stream_id: id, request });
-      this.#unanswered.add(id);
+      this.#send({ stream_id: RECEIPT });
+      this.#unread.push(id);
       mayBeRunning = true;
       while (mayBeRunning && !signal?.aborted) {
         const { value: frame } = await frames.read();
@@ -96,7 +101,6 @@ class Connection {
       if (mayBeRunning) this.#send({ type: "cancel", stream_id: id });
       signal?.removeEventListener("abort", abort);
       this.#inboxes.delete(id);
-      this.#unanswered.delete(id);
       if (!this.isUsable) this.retire();
     }
   }
@@ -124,11 +128,9 @@ class Connection {
   }
 
   #deliver(frame) {
-    // An error without an id is about a request that the server could not read: one of the unanswered.
-    for (const id of frame.stream_id ? [frame.stream_id] : [...this.#unanswered]) {
-      this.#unanswered.delete(id);
-      this.#inboxes.get(id)?.enqueue(frame);
-    }
+    if (frame.stream_id === RECEIPT) this.#unread.shift();
+    // An error without an id is about a request that the server could not read: the first without a receipt.
+    else this.#inboxes.get(frame.stream_id ?? this.#unread[0])?.enqueue(frame);
   }
 
   #send(frame) {

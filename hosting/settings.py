@@ -48,7 +48,6 @@ MIDDLEWARE = [
     *DASHBOARD_MIDDLEWARE,
 ]
 ROOT_URLCONF = "hosting.urls"
-ASGI_APPLICATION = "hosting.asgi.application"
 AUTH_USER_MODEL = "accounts.User"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = environment.time_zone
@@ -109,7 +108,6 @@ CORS_EXPOSE_HEADERS = ["*"]
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["hosting.accounts.authentication.BearerAuthentication"],
-    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_SCHEMA_CLASS": "hosting.api.openapi.ShapesSchema",

@@ -9,10 +9,14 @@ from hosting.accounts.callers import Caller, identify
 from hosting.accounts.models import User
 
 
+def bearer_token(headers: Mapping[str, str]) -> str:
+    scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
 def presented_secret(headers: Mapping[str, str]) -> str:
     """The bearer token, or else the `x-api-key` that Anthropic's clients send."""
-    scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
-    return (secret.strip() if scheme.lower() == "bearer" else "") or headers.get("x-api-key", "").strip()
+    return bearer_token(headers) or headers.get("x-api-key", "").strip()
 
 
 class BearerAuthentication(BaseAuthentication):

@@ -45,14 +45,13 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._streams: dict[str, _Stream] = {}
-        self._frame_size = 0  # Of the frame that is being handled.
 
     @abstractmethod
     def stream_id_of(self, frame: Json) -> str: ...
 
     @abstractmethod
-    def handle(self, stream_id: str, frame: Json) -> None:
-        """Call `create`, `enqueue` or `cancel`, or raise ApiError."""
+    def handle(self, stream_id: str, frame: Json, size: int) -> None:
+        """Call `create`, `enqueue` or `cancel`, or raise ApiError. `size` is the frame's, as it was sent."""
 
     @abstractmethod
     async def relay(self, stream_id: str, generation: Generation) -> Json | None:
@@ -61,23 +60,23 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     @abstractmethod
     def error_frame(self, stream_id: str | None, error: ApiError) -> Json: ...
 
-    def create(self, stream_id: str, body: Json) -> None:
+    def create(self, stream_id: str, body: Json, size: int) -> None:
         if stream_id in self._streams:
             message = f"The stream {quoted(stream_id)} is still open. Use another `stream_id`."
             raise ApiError(400, "stream_id_in_use", message, "stream_id")
-        self.enqueue(stream_id, body)
+        self.enqueue(stream_id, body, size)
 
-    def enqueue(self, stream_id: str, body: Json) -> None:
+    def enqueue(self, stream_id: str, body: Json, size: int) -> None:
         """As `create`, but a request whose id is in use waits until it is free."""
         if sum(1 + len(stream.waiting) for stream in self._streams.values()) >= MAX_SOCKET_STREAMS:
             message = f"A socket may have {MAX_SOCKET_STREAMS} streams. Wait for one, or open another socket."
             raise ApiError(429, "rate_limit_exceeded", message)
         if stream := self._streams.get(stream_id):
-            self._check_room_to_wait()
-            stream.waiting.append(_Create(body, self._frame_size))
+            self._check_room_to_wait(size)
+            stream.waiting.append(_Create(body, size))
         else:
             self._streams[stream_id] = _Stream()
-            gateway.spawn(self._run(stream_id, _Create(body, self._frame_size)))
+            gateway.spawn(self._run(stream_id, _Create(body, size)))
 
     def cancel(self, stream_id: str) -> None:
         """An unknown id is no error: its stream may have ended as the frame was on its way."""
@@ -110,12 +109,12 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         try:
             if len(data) > MAX_BODY_BYTES:
                 raise too_large()
-            size = self._frame_size = len(data)
+            size = len(data)
             # A large frame is parsed on a thread, so that other streams keep moving.
             parse = partial(parse_body, data)
             frame = parse() if size < LARGE_BYTES else await run_by_size(self.scope, size, parse)
             stream_id = self.stream_id_of(frame)
-            self.handle(stream_id, frame)
+            self.handle(stream_id, frame, size)
         except Exception as exception:
             # An error that names an open stream would read as that stream's end.
             named = None if stream_id in self._streams else stream_id
@@ -125,10 +124,10 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         for stream_id in self._streams:
             self.cancel(stream_id)
 
-    def _check_room_to_wait(self) -> None:
+    def _check_room_to_wait(self, size: int) -> None:
         """Waiting requests are not admitted yet, so no other limit counts them."""
         waiting = sum(create.size for stream in self._streams.values() for create in stream.waiting)
-        if waiting + self._frame_size > MAX_BODY_BYTES:
+        if waiting + size > MAX_BODY_BYTES:
             message = (
                 f"A socket may have {MAX_BODY_BYTES // 2**20} MiB of requests waiting. Wait for one to end."
             )

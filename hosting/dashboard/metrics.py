@@ -13,6 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
+from hosting.accounts.authentication import bearer_token
 from hosting.dashboard.access.roles import is_admin
 from hosting.environment import gateway_settings
 from hosting.gateway.service import gateway
@@ -93,9 +94,8 @@ def count_requests(requests: Sequence[Request], failures: Sequence[ParserFailure
 
 
 def _has_token(request: HttpRequest) -> bool:
-    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
     token = gateway_settings.metrics_token
-    return bool(token) and scheme.lower() == "bearer" and constant_time_compare(offered, token)
+    return bool(token) and constant_time_compare(bearer_token(request.headers), token)
 
 
 def _count(requests: Sequence[Request], failures: Sequence[ParserFailure]) -> None:

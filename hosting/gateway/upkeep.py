@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from hosting.catalog.models import ServedModel
 from hosting.database import expiry_thread, record_thread
-from hosting.errors import DATABASE_AWAY
+from hosting.errors import DATABASE_AWAY, log_database_away
 from hosting.records import leases, retention
 from inference.backend import Backend
 
@@ -48,7 +48,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
         try:
             await chore()
         except DATABASE_AWAY as error:
-            logger.warning("The database is away: %s", str(error).partition("\n")[0])
+            log_database_away(error)
         except Exception:
             logger.exception("A periodic chore failed, and will be tried again.")
         await asyncio.sleep(seconds)

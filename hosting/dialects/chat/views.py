@@ -32,10 +32,10 @@ class ChatConsumer(StreamsConsumer):
             raise invalid("stream_id", f"`stream_id` must be text of 1 to {MAX_STREAM_ID_LENGTH} characters.")
         return stream_id
 
-    def handle(self, stream_id: str, frame: Json) -> None:
+    def handle(self, stream_id: str, frame: Json, size: int) -> None:
         match frame:
             case {"type": "create", "request": dict(request)}:
-                self.create(stream_id, request)
+                self.create(stream_id, request, size)
             case {"type": "create"}:
                 raise invalid("request", "`request` must be an object: the body that you would send by HTTP.")
             case {"type": "cancel"}:

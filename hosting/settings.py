@@ -48,6 +48,7 @@ MIDDLEWARE = [
     *DASHBOARD_MIDDLEWARE,
 ]
 ROOT_URLCONF = "hosting.urls"
+ASGI_APPLICATION = "hosting.asgi.application"
 AUTH_USER_MODEL = "accounts.User"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = environment.time_zone

@@ -50,7 +50,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     def stream_id_of(self, frame: Json) -> str: ...
 
     @abstractmethod
-    def handle(self, stream_id: str, frame: Json, size: int) -> None:
+    async def handle(self, stream_id: str, frame: Json, size: int) -> None:
         """Call `create`, `enqueue` or `cancel`, or raise ApiError. `size` is the frame's, as it was sent."""
 
     @abstractmethod
@@ -114,7 +114,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             parse = partial(parse_body, data)
             frame = parse() if size < LARGE_BYTES else await run_by_size(self.scope, size, parse)
             stream_id = self.stream_id_of(frame)
-            self.handle(stream_id, frame, size)
+            await self.handle(stream_id, frame, size)
         except Exception as exception:
             # An error that names an open stream would read as that stream's end.
             named = None if stream_id in self._streams else stream_id

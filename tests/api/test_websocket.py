@@ -58,6 +58,14 @@ def test_a_bad_frame_gets_an_error_and_leaves_the_socket_open(embedded, frame):
         assert socket.ask(prose(1, padding="x" * 2**21)) == "Once"
 
 
+def test_a_pong_follows_the_errors_of_earlier_frames(embedded):
+    with ChatSocket(embedded, bearer(embedded.key)) as socket:
+        socket.connection.send("not json" * 100_000)
+        socket.send({"type": "ping", "stream_id": "a"})
+        assert socket.receive()["type"] == "error"
+        assert socket.receive() == {"type": "pong", "stream_id": "a"}
+
+
 def test_an_id_that_is_in_use_is_refused_without_ending_its_stream(embedded):
     with ChatSocket(embedded, bearer(embedded.key)) as socket:
         socket.create("a", prose(300))

@@ -32,7 +32,7 @@ class ChatConsumer(StreamsConsumer):
             raise invalid("stream_id", f"`stream_id` must be text of 1 to {MAX_STREAM_ID_LENGTH} characters.")
         return stream_id
 
-    def handle(self, stream_id: str, frame: Json, size: int) -> None:
+    async def handle(self, stream_id: str, frame: Json, size: int) -> None:
         match frame:
             case {"type": "create", "request": dict(request)}:
                 self.create(stream_id, request, size)
@@ -40,8 +40,10 @@ class ChatConsumer(StreamsConsumer):
                 raise invalid("request", "`request` must be an object: the body that you would send by HTTP.")
             case {"type": "cancel"}:
                 self.cancel(stream_id)
+            case {"type": "ping"}:
+                await self.send_frame({"type": "pong", "stream_id": stream_id})
             case _:
-                raise invalid("type", "`type` must be `create` or `cancel`.")
+                raise invalid("type", "`type` must be `create`, `cancel` or `ping`.")
 
     async def relay(self, stream_id: str, generation: Generation) -> Json:
         async for chunks in stream_frames(generation):

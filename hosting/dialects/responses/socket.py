@@ -62,7 +62,7 @@ class ResponsesConsumer(StreamsConsumer):
             raise invalid("stream_id", "`stream_id` must be 1 to 256 letters, digits, `_`, `-` or `.`.")
         return lane
 
-    def handle(self, stream_id: str, frame: Json, size: int) -> None:
+    async def handle(self, stream_id: str, frame: Json, size: int) -> None:
         self.enqueue(stream_id, frame, size)
 
     async def relay(self, stream_id: str, generation: Generation) -> None:

@@ -11,10 +11,6 @@ export class RussetError extends Error {
   }
 }
 
-// The server reads frames in order, and refuses one without a type at once, under its `stream_id`.
-// So that refusal is a receipt for the request before it.
-const RECEIPT = "receipt";
-
 const lost = (message) => ({ message, type: "connection_error", code: "connection_lost" });
 
 export class Russet {
@@ -88,7 +84,7 @@ class Connection {
       await this.#opening;
       if (signal?.aborted) return;
       this.#send({ type: "create", stream_id: id, request });
-      this.#send({ stream_id: RECEIPT });
+      this.#send({ type: "ping", stream_id: id }); // Frames are read in order, so the pong is a receipt.
       this.#unread.push(id);
       mayBeRunning = true;
       while (mayBeRunning && !signal?.aborted) {
@@ -128,7 +124,7 @@ class Connection {
   }
 
   #deliver(frame) {
-    if (frame.stream_id === RECEIPT) this.#unread.shift();
+    if (frame.type === "pong") this.#unread.shift();
     // An error without an id is about a request that the server could not read: the first without a receipt.
     else this.#inboxes.get(frame.stream_id ?? this.#unread[0])?.enqueue(frame);
   }

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.checkpoints import CASES, Checkpoints
 from tests.support.deployment import Deployment
-from tests.support.services import RedisServer
+from tests.support.services import PostgresServer, RedisServer
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +47,20 @@ def embedded(site_in):
     return site_in("embedded")
 
 
+@pytest.fixture(scope="session")
+def pair(checkpoints, tmp_path_factory):
+    """Two embedded gateways on one PostgreSQL database. The first has its model loaded."""
+    models = {"firehose": checkpoints.firehose()}
+    with (
+        PostgresServer() as database,
+        Deployment(tmp_path_factory.mktemp("pair"), models, database_url=database.new_database()) as pair,
+    ):
+        pair.database = database
+        pair.start().start_gateway()
+        pair.client().responses.create(model="firehose", input="\0", max_output_tokens=1)
+        yield pair
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share running servers go to one xdist worker, and first, since they take the longest."""
@@ -56,4 +70,5 @@ def pytest_collection_modifyitems(items):
 
 
 def _shared_servers(item):
-    return next((name for name in ("site_in", "shared_cluster") if name in item.fixturenames), "")
+    groups = {"site_in": "sites", "pair": "sites", "shared_cluster": "cluster"}
+    return next((group for fixture, group in groups.items() if fixture in item.fixturenames), "")

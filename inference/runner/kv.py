@@ -42,7 +42,7 @@ def can_always_trim(cache: Cache) -> bool:
 def shared_padding(layer: Any) -> int:
     """How many positions of a batch's sliding window no row uses."""
     windows = (each for each in _layers([layer]) if isinstance(each, BatchRotatingKVCache))
-    return max((min(window.left_padding.tolist()) for window in windows), default=0)
+    return max((int(window.left_padding.min()) for window in windows), default=0)
 
 
 def snapshot(cache: Cache) -> Cache:

@@ -11,21 +11,9 @@ import pytest
 
 from hosting.gateway.limits import budget_period
 from tests.support.asking import bearer, endless, prose, sse_events
-from tests.support.deployment import Deployment
-from tests.support.services import PostgresServer
 
-pytestmark = pytest.mark.usefixtures("site_in")  # Keeps the module, and its one pair, on one xdist worker.
+pytestmark = pytest.mark.usefixtures("site_in")  # Keeps the module with the servers that it shares.
 HOLDERS = pytest.mark.parametrize("holder", ["user", "key"])
-
-
-@pytest.fixture(scope="module")
-def pair(checkpoints, tmp_path_factory):
-    with ExitStack() as stack:
-        url = stack.enter_context(PostgresServer()).new_database()
-        models = {"firehose": checkpoints.firehose()}
-        site = stack.enter_context(Deployment(tmp_path_factory.mktemp("pair"), models, database_url=url))
-        site.start().start_gateway()
-        yield site
 
 
 @pytest.fixture(params=["embedded", "pair"])

@@ -7,26 +7,9 @@ import pytest
 
 from tests.conformance.load import TEXT
 from tests.dialects.support import PLAIN, TOO_LONG, cue, runners_paused
-from tests.support.deployment import Deployment
-from tests.support.services import PostgresServer
 from tests.support.waiting import eventually
 
 PROSE = {"model": "firehose", "input": "script:prose", "background": True, "max_output_tokens": 600}
-
-
-@pytest.fixture(scope="module")
-def pair(checkpoints, tmp_path_factory):
-    """Two gateways on one PostgreSQL database. Only the first runs a model."""
-    models = {"firehose": checkpoints.firehose()}
-    with (
-        PostgresServer() as database,
-        Deployment(tmp_path_factory.mktemp("pair"), models, database_url=database.new_database()) as pair,
-    ):
-        pair.database = database
-        pair.start().models = {}
-        pair.start_gateway()
-        pair.client().responses.create(model="firehose", input="\0", max_output_tokens=1)
-        yield pair
 
 
 @pytest.fixture
@@ -96,11 +79,10 @@ def test_deleting_stops_the_generation_and_its_followers(pair, other):
 
 
 def test_a_response_fails_when_its_gateway_dies(pair, other):
-    """The last test of the pair, which it breaks."""
-    with runners_paused(pair.gateway):
-        response = pair.client().responses.create(**PROSE)
-        stream = other.responses.retrieve(response.id, stream=True)
-        pair.gateway.kill()
+    doomed = pair.start_gateway()
+    response = pair.client(gateway=doomed).responses.create(**PROSE | {"max_output_tokens": 4000})
+    stream = other.responses.retrieve(response.id, stream=True)
+    pair.gateways.pop().kill()
     events = list(stream)
     assert [event.sequence_number for event in events] == list(range(len(events)))
     assert (events[-1].type, events[-1].response.error.code) == ("response.failed", "server_error")

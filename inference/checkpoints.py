@@ -2,10 +2,12 @@
 
 import hashlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import huggingface_hub
-from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils import tqdm, validate_repo_id  # type: ignore[attr-defined]
+import huggingface_hub  # Its parts load when they are used. They would add a fifth to every command's time.
+
+if TYPE_CHECKING:
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 DATA_FILES = [
     "*.json",
@@ -35,14 +37,16 @@ def normalise_source(source: str) -> str:
     hub_id = source.removeprefix("https://huggingface.co/").removesuffix("/tree/main").rstrip("/")
     if source.startswith(("/", "~", ".")) or (source and Path(source).is_dir()):
         return str(Path(source).expanduser().absolute().resolve())
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
     try:
         validate_repo_id(hub_id)
-    except hub_errors.HFValidationError:
+    except ValueError:
         raise SourceError(f"{source!r} is neither a folder nor a hub id such as owner/name.") from None
     return hub_id
 
 
-def fetch(source: str, *, with_code: bool = False, progress: type[tqdm] | None = None) -> Path:
+def fetch(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
     """The source's folder, downloaded if this machine lacks it. A cached copy is never refreshed."""
     if is_folder(source):
         if not Path(source).is_dir():
@@ -52,7 +56,7 @@ def fetch(source: str, *, with_code: bool = False, progress: type[tqdm] | None =
     return _cached(source, patterns) or _download(source, patterns, progress)
 
 
-def fetch_model(source: str, *, with_code: bool = False, progress: type[tqdm] | None = None) -> Path:
+def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
     folder = fetch(source, with_code=with_code, progress=progress)
     for pattern in ("config.json", "model*.safetensors"):
         if not any(folder.glob(pattern)):
@@ -83,7 +87,9 @@ def _cached(hub_id: str, patterns: list[str]) -> Path | None:
     return folder if any(folder.glob("*.safetensors")) else None
 
 
-def _download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+def _download(hub_id: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:
+    from huggingface_hub import errors as hub_errors
+
     try:
         return Path(huggingface_hub.snapshot_download(hub_id, allow_patterns=patterns, tqdm_class=progress))
     except hub_errors.GatedRepoError:

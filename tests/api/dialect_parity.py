@@ -6,12 +6,14 @@ import anthropic
 import jiter
 
 from tests.conformance import check
+from tests.support.deployment import LOOPBACK
 
 STOP_REASONS = {"stop": {"end_turn", "stop_sequence"}, "length": {"max_tokens"}, "tool_calls": {"tool_use"}}
 
 
 def anthropic_client(site, key=None):
-    return anthropic.Anthropic(base_url=site.url, api_key=key or site.key, max_retries=0, timeout=120)
+    options = {"max_retries": 0, "timeout": 120, "http_client": anthropic.DefaultHttpxClient(**LOOPBACK)}
+    return anthropic.Anthropic(base_url=site.url, api_key=key or site.key, **options)
 
 
 def check_responses(client, body, chat, case_id, unstreamed_too):

@@ -22,6 +22,7 @@ class Cable(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
+        self.plugged.set()  # Or its threads would wait for ever.
         self.shutdown()
         self.server_close()
 

@@ -6,6 +6,8 @@ import time
 
 import httpx
 
+from tests.support.deployment import LOOPBACK
+
 PATIENCE_SECONDS = 90
 
 
@@ -49,8 +51,7 @@ class Stream(threading.Thread):
 
     def run(self):
         try:
-            # No certificates are needed, and loading them costs more than the reply does.
-            options = {"timeout": PATIENCE_SECONDS, "trust_env": False, "verify": False}
+            options = {"timeout": PATIENCE_SECONDS} | LOOPBACK
             with httpx.stream("POST", self.url, json=self.body, headers=self.headers, **options) as response:
                 self.status = response.status_code
                 if response.is_success:

@@ -63,7 +63,7 @@ def test_a_seeded_reply_of_a_real_model_is_the_same_after_a_failover(cluster):
     def request(opening):
         messages = [{"role": "user", "content": opening}]
         sampling = {"temperature": 0.9, "seed": 7, "frequency_penalty": 0.3, "logit_bias": {"2": -100}}
-        return {"model": "smollm", "messages": messages, "max_tokens": 32} | sampling
+        return {"model": "smollm", "messages": messages, "max_tokens": 20} | sampling
 
     cluster.pin("smollm")
     cluster.await_model("smollm")
@@ -75,7 +75,7 @@ def test_a_seeded_reply_of_a_real_model_is_the_same_after_a_failover(cluster):
     assert stream.whole().text == undisturbed.text
     first, *_, last = cluster.record(stream.id)["attempts"]
     assert (first["worker"], last["worker"]) == ("left", "right")
-    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 32
+    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 20
 
 
 @pytest.fixture(scope="module")

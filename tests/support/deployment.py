@@ -23,6 +23,8 @@ from tests.support.waiting import eventually
 RUSSET = str(Path(sys.executable).with_name("russet"))
 LONG_AGO = "2026-01-01 00:00:00"
 NOT_INHERITED = ("RUSSET_", "DJANGO_")
+# Plain HTTP needs no proxy and no certificates, and loading those costs more than most requests do.
+LOOPBACK = {"trust_env": False, "verify": False}
 
 
 def environment(**settings):
@@ -74,7 +76,7 @@ class Gateway(Process):
     def answers(self, path):
         assert self.popen.poll() is None, f"the gateway has exited:\n{self.log}"
         try:
-            return httpx.get(self.url + path, trust_env=False, timeout=10).status_code == 200
+            return httpx.get(self.url + path, timeout=10, **LOOPBACK).status_code == 200
         except httpx.TransportError:
             return False
 
@@ -148,11 +150,12 @@ class Deployment:
     def http(self):
         """For `self.key`, with paths relative to /v1."""
         headers = {"authorization": f"Bearer {self.key}"}
-        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=120, trust_env=False)
+        return httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=120, **LOOPBACK)
 
     def client(self, key=None, gateway=None):
         url = (gateway or self.gateway).url
-        return openai.OpenAI(base_url=f"{url}/v1", api_key=key or self.key, max_retries=0, timeout=120)
+        options = {"max_retries": 0, "timeout": 120, "http_client": openai.DefaultHttpxClient(**LOOPBACK)}
+        return openai.OpenAI(base_url=f"{url}/v1", api_key=key or self.key, **options)
 
     def sql(self, statement, *parameters):
         """Rows as dicts, straight from the database. Write `?` for values."""

@@ -72,12 +72,18 @@ class ShapesSchema(AutoSchema):
         return responses | {status: OpenApiResponse(error, text) for status, text in _ERRORS.items()}
 
     def _events(self, frame: Any) -> Json:
+        events = [self._json_event(frame)]
+        if self._operation.ends_with_done:
+            events += [self._json_event(OpenAIErrorBody), {"properties": {"data": {"const": "[DONE]"}}}]
+        return {"description": "With `stream`: server-sent events.", "anyOf": events}
+
+    def _json_event(self, shape: Any) -> Json:
         data = {
             "type": "string",
             "contentMediaType": "application/json",
-            "contentSchema": self._schema(frame),
+            "contentSchema": self._schema(shape),
         }
-        return {"description": "With `stream`: server-sent events.", "properties": {"data": data}}
+        return {"properties": {"data": data}}
 
     def _schema(self, shape: Any) -> Json:
         (schema,), components = msgspec.json.schema_components(

@@ -14,3 +14,4 @@ class Operation:
     body: Any = None
     query: Any = None
     frame: Any = None  # Of each server-sent event, if it can stream.
+    ends_with_done: bool = False  # Its last event is `[DONE]`, which may follow an error's body.

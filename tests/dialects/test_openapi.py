@@ -49,8 +49,13 @@ def test_replies_and_events_fit_it(embedded, description, path):
     check(body, operation["requestBody"]["content"]["application/json"]["schema"])
     check(post().json(), replies["200"]["application/json"]["schema"])
     check(post(model="absent").json(), replies["404"]["application/json"]["schema"])
-    for event in events_of(post(stream=True)):
-        check(event, replies["200"]["text/event-stream"]["schema"]["properties"]["data"]["contentSchema"])
+    frame, *others = (
+        each["properties"]["data"] for each in replies["200"]["text/event-stream"]["schema"]["anyOf"]
+    )
+    stream = post(stream=True)
+    for event in events_of(stream):
+        check(event, frame["contentSchema"])
+    assert stream.text.endswith("data: [DONE]\n\n") == ({"const": "[DONE]"} in others)
 
 
 def test_the_page_loads_nothing_from_elsewhere(embedded):

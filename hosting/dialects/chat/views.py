@@ -18,7 +18,12 @@ class ChatView(GenerationView):
     dialect = ChatDialect()
     operations = {
         "post": Operation(
-            "createChatCompletion", "Continue a chat", ChatCompletion, ChatRequest, frame=ChatChunk
+            "createChatCompletion",
+            "Continue a chat",
+            ChatCompletion,
+            ChatRequest,
+            frame=ChatChunk,
+            ends_with_done=True,
         )
     }
 

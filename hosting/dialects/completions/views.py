@@ -18,7 +18,12 @@ class CompletionsView(GenerationView):
     dialect = CompletionsDialect()
     operations = {
         "post": Operation(
-            "createCompletion", "Continue a text", Completion, CompletionRequest, frame=Completion
+            "createCompletion",
+            "Continue a text",
+            Completion,
+            CompletionRequest,
+            frame=Completion,
+            ends_with_done=True,
         )
     }
 

@@ -12,6 +12,7 @@ schemas compile a new grammar and write one token, and those with stop strings o
 import argparse
 import json
 import secrets
+import statistics
 import sys
 import tempfile
 import time
@@ -108,7 +109,10 @@ def milliseconds(site, kind, size):
 
 
 def measure(site, kind):
-    """The best time at each size. The sizes take turns, so that noise hits them all."""
+    """The median time at each size. The sizes take turns, so that noise hits them all.
+
+    The best time would favour small sizes, which can fit within a moment when the machine is fast.
+    """
     sizes = [1, kind.usual, 1, kind.usual, 10 * kind.usual]
     times, tokens = {size: [] for size in sizes}, {}
     deadline = time.monotonic() + SECONDS
@@ -120,7 +124,7 @@ def measure(site, kind):
             break
     if kind.path == COUNT:
         assert tokens[10 * kind.usual] > 9 * tokens[kind.usual], f"{kind.name}: text was dropped: {tokens}"
-    return [min(each) for each in times.values()]
+    return [statistics.median(each) for each in times.values()]
 
 
 def ratio(size, fixed, usual, large):

@@ -24,8 +24,12 @@ class Row:
     sequence: Sequence
     tokens: list[int]  # Without one that the device is still computing.
     cached: int  # How many tokens the cache holds.
-    position: int  # Of the next token to draw.
     present: bool = True
+
+    @property
+    def position(self) -> int:
+        """Of the next token to draw, within the reply."""
+        return self.cached + 1 - len(self.sequence.request.prompt.tokens)
 
 
 @dataclass(slots=True)
@@ -92,8 +96,7 @@ class Batch:
         if self._joining:
             self._cache.add(list(self._joining.values()))
             self._rows = self._rows + [
-                Row(sequence, sequence.tokens(), sequence.length - 1, len(sequence.generated))
-                for sequence in self._joining
+                Row(sequence, sequence.tokens(), sequence.length - 1) for sequence in self._joining
             ]
             self._joining = {}
 
@@ -118,7 +121,6 @@ class Batch:
         scores = {}
         for index, row in enumerate(rows):
             row.cached += 1
-            row.position += 1
             if (alternatives := row.sequence.request.job.top_logprobs) is not None:
                 scores[row] = sampling.score(logits[index], tokens[index], alternatives)
         mx.async_eval(tokens, list(scores.values()))

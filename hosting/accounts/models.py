@@ -51,7 +51,6 @@ class User(AbstractUser, Limited):  # noqa: DJ008 (AbstractUser has one)
 
 class ApiKey(Limited):
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
-    user_id: int
     name = models.CharField(max_length=100, blank=True, help_text="What the key is for.")
     prefix = models.CharField(max_length=DISPLAY_LENGTH, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)

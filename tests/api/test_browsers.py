@@ -7,6 +7,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from tests.support.asking import bearer, prose
+from tests.support.deployment import LOOPBACK
 from tests.support.sockets import ChatSocket
 from tests.support.waiting import eventually
 
@@ -69,7 +70,7 @@ def test_subjects_and_users_do_not_share_cached_prefixes(site):
 
 def test_a_session_works_only_from_russets_own_origin_and_until_it_ends(embedded):
     password = embedded.run("password").stdout.strip()
-    with httpx.Client(base_url=embedded.url, trust_env=False, timeout=60) as browser:
+    with httpx.Client(base_url=embedded.url, timeout=60, **LOOPBACK) as browser:
         csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get("/admin/login/").text)[1]
         browser.post(
             "/admin/login/", data={"username": "admin", "password": password, "csrfmiddlewaretoken": csrf}

@@ -15,6 +15,7 @@ import httpx
 
 from tests.conformance.load import TEXT, WORDS
 from tests.support.asking import bearer, sse_events
+from tests.support.deployment import LOOPBACK
 
 LONG_CALL = '<tool_call>\n{"name": "save", "arguments": {"text": "%s"}}\n</tool_call>' % TEXT[:2500]  # noqa: UP031
 SAVE_TOOL = {"name": "save", "parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
@@ -105,7 +106,7 @@ class _Stream:
         self.first_token_seconds = (self.times or [time.perf_counter()])[0] - began
 
 
-_http = httpx.Client(timeout=1800, trust_env=False)
+_http = httpx.Client(timeout=1800, **LOOPBACK)
 
 
 def _open(server, messages, **fields):

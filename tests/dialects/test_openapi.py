@@ -11,6 +11,7 @@ from drf_spectacular.validation import validate_schema
 
 from hosting.api import urls
 from tests.dialects.support import WEATHER, cue, events_of
+from tests.support.deployment import LOOPBACK
 
 FUNCTION = {"name": "get_weather", "parameters": WEATHER}
 MESSAGES = [{"role": "user", "content": cue("text-around-calls")}]
@@ -24,7 +25,7 @@ BODIES = {
 
 @pytest.fixture(scope="module")
 def description(site_in):
-    return httpx.get(site_in("embedded").url + "/openapi.json", trust_env=False, timeout=60).json()
+    return httpx.get(site_in("embedded").url + "/openapi.json", timeout=60, **LOOPBACK).json()
 
 
 def test_it_is_valid_and_covers_every_route():
@@ -59,7 +60,7 @@ def test_replies_and_events_fit_it(embedded, description, path):
 
 
 def test_the_page_loads_nothing_from_elsewhere(embedded):
-    with httpx.Client(base_url=embedded.url, trust_env=False, timeout=60) as browser:
+    with httpx.Client(base_url=embedded.url, timeout=60, **LOOPBACK) as browser:
         page = browser.get("/docs/").text
         assets = re.findall(r'(?:src|href)="([^"]+)"', page)
         assert "/openapi.json" in page

@@ -10,6 +10,7 @@ import psutil
 
 from tests.fleet import scripts
 from tests.fleet.cluster import SILENCE
+from tests.support.deployment import LOOPBACK
 from tests.support.waiting import eventually
 
 SHORT = scripts.request("prose", max_tokens=3)
@@ -143,7 +144,7 @@ def test_a_worker_speaks_another_protocol_version(cluster):
     redis = cluster.redis.client
     heartbeat = {"address": "future:1", "protocol": 99, "beat": 1, "body": "{}"}
     password = cluster.run("password", "admin").stdout.split()[-1]
-    with httpx.Client(base_url=cluster.url, trust_env=False, follow_redirects=True) as admin:
+    with httpx.Client(base_url=cluster.url, follow_redirects=True, **LOOPBACK) as admin:
         token = admin.get("/admin/login/").cookies["russet_csrf"]
         form = {"username": "admin", "password": password, "csrfmiddlewaretoken": token, "next": "/admin/"}
         admin.post("/admin/login/", data=form)

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.deployment import Gateway, environment
+from tests.support.deployment import LOOPBACK, Gateway, environment
 from tests.support.services import require_program
 from tests.support.waiting import eventually
 
@@ -60,7 +60,7 @@ def test_the_printed_curl_line_streams_an_answer(first):
 def test_a_colleague_signs_in_under_any_host_name_and_gets_the_static_files(first):
     password = re.search(r"Password: +(\S+)", first.log)[1]
     headers = {"host": "studio.local:8000", "origin": "http://studio.local:8000"}
-    with httpx.Client(base_url=first.url, headers=headers, trust_env=False, timeout=60) as browser:
+    with httpx.Client(base_url=first.url, headers=headers, timeout=60, **LOOPBACK) as browser:
         csrf = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get("/admin/login/").text)[1]
         browser.post(
             "/admin/login/", data={"username": "admin", "password": password, "csrfmiddlewaretoken": csrf}

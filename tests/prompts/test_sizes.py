@@ -47,7 +47,7 @@ def test_each_reference_is_followed_once_whatever_the_order_of_definitions(monke
 
 @pytest.mark.parametrize("large", [{"enum": list(range(1000))}, {"const": "x" * 16_000}])
 def test_a_large_definition_counts_at_each_use(monkeypatch, large):
-    monkeypatch.setattr(shapes, "MAX_VALUES", 10_000, raising=False)
+    monkeypatch.setattr(shapes, "MAX_VALUES", 10_000)
     finder, reference = shapes.Shapes({"0": large}), {"$ref": "#/$defs/0"}
     assert finder.of(reference)
     with pytest.raises(schemas.Unenforceable, match="more than 10000 values"):

@@ -7,6 +7,6 @@ import django
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "hosting.settings")
 django.setup(set_prefix=False)
 
-from hosting.routing import application  # noqa: E402 (its models need the set-up above)
+from hosting.api.routing import application  # noqa: E402 (its models need the set-up above)
 
 __all__ = ["application"]

@@ -1,4 +1,4 @@
-"""Django's settings, derived from the environment (hosting/environment.py)."""
+"""Django's settings, derived from the environment (hosting/core/environment.py)."""
 
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 import dj_database_url
 import django_stubs_ext
 
+from hosting.core.environment import gateway_settings as environment
+from hosting.core.home import prepare_home, private_file, stored_secret_key
 from hosting.dashboard.settings import *  # noqa: F403
 from hosting.dashboard.settings import DASHBOARD_APPS, DASHBOARD_MIDDLEWARE
-from hosting.environment import gateway_settings as environment
-from hosting.home import prepare_home, private_file, stored_secret_key
 from inference.environment import SettingError
 
 django_stubs_ext.monkeypatch()
@@ -35,7 +35,7 @@ INSTALLED_APPS = [
     "hosting.records",
     "hosting.dialects.responses",
 ]
-# The pages use these. API requests skip them: see hosting/api/http.py.
+# The pages use these. API requests skip them: see hosting/transport/http.py.
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.core import signing
 
 from hosting.accounts.models import ApiKey, Limited, User
-from hosting.errors import ApiError
+from hosting.core.errors import ApiError
 
 TOKEN_PREFIX = "rst_"
 _TOKEN_SALT = "russet.browser-token"

@@ -1,1 +1,1 @@
-"""The routes under /v1: DRF views that admit, and Channels consumers that stream."""
+"""The route table, and the routes that belong to no dialect: models, tokens, health and docs."""

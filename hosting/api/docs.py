@@ -8,12 +8,12 @@ from django.views.decorators.http import require_safe
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.views import SpectacularSwaggerView
 
-from hosting.api.http import URLCONF
+from hosting.api import urls
 
 
 @cache
 def description() -> bytes:
-    return msgspec.json.encode(SchemaGenerator(urlconf=URLCONF).get_schema(public=True))
+    return msgspec.json.encode(SchemaGenerator(urlconf=urls).get_schema(public=True))
 
 
 @require_safe

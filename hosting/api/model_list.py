@@ -7,10 +7,10 @@ import msgspec
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.api.base import ApiView
-from hosting.api.operations import Operation
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
+from hosting.transport.operations import Operation
+from hosting.transport.views import ApiView
 
 
 class Model(msgspec.Struct):

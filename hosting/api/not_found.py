@@ -4,8 +4,8 @@ from typing import Any, NoReturn
 
 from rest_framework.request import Request
 
-from hosting.api.base import ApiView
-from hosting.errors import ApiError, quoted
+from hosting.core.errors import ApiError, quoted
+from hosting.transport.views import ApiView
 
 
 class NotFoundView(ApiView):

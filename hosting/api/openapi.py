@@ -8,11 +8,11 @@ from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.plumbing import ResolvedComponent
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
-from hosting.api.base import ApiView
-from hosting.api.error_shapes import OpenAIErrorBody
-from hosting.api.operations import Operation
-from hosting.dialects.base import Json
-from hosting.dialects.messages.errors import AnthropicErrorBody
+from hosting.gateway.dialect import Json
+from hosting.transport.anthropic_errors import AnthropicErrorBody
+from hosting.transport.error_shapes import OpenAIErrorBody
+from hosting.transport.operations import Operation
+from hosting.transport.views import ApiView
 
 _SECURITY = {
     "bearer": {"type": "http", "scheme": "bearer", "description": "An API key, or a browser token."},

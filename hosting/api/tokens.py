@@ -10,11 +10,11 @@ from rest_framework.response import Response
 
 from hosting.accounts.callers import mint_token
 from hosting.accounts.models import ApiKey
-from hosting.api.base import ApiView
-from hosting.api.operations import Operation
 from hosting.catalog.lookup import find_model
-from hosting.dialects.bodies import validate
 from hosting.dialects.fields import ModelName
+from hosting.transport.bodies import validate
+from hosting.transport.operations import Operation
+from hosting.transport.views import ApiView
 
 USUAL_SECONDS = 600
 MAX_SECONDS = 3600

@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 
 from hosting.accounts.callers import Caller
 from hosting.catalog.models import NAME_LENGTH, ServedModel, validate_name
-from hosting.errors import ApiError, quoted
+from hosting.core.errors import ApiError, quoted
 
 
 def find_model(name: str, caller: Caller) -> ServedModel:

@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 
-from hosting.environment import fleet_settings
+from hosting.core.environment import fleet_settings
 from inference import checkpoints
 from inference.jobs import PLAIN_FORMAT, ModelSpec
 from toolcalls import FORMATS

@@ -5,8 +5,8 @@ from pathlib import PurePath
 from typing import Any
 
 from hosting.catalog.models import ServedModel
-from hosting.commands import setup_lock
-from hosting.environment import fleet_settings
+from hosting.core.commands import setup_lock
+from hosting.core.environment import fleet_settings
 from inference import checkpoints
 
 

@@ -9,13 +9,12 @@ class DashboardConfig(AppConfig):
     default = True
 
     def ready(self) -> None:
-        from hosting.dashboard import admin, metrics  # noqa: F401
+        from hosting.dashboard import admin  # noqa: F401
         from hosting.dashboard.access import throttle
         from hosting.dashboard.overview import tallies
         from hosting.records.signals import expiry_due, requests_closed
 
         requests_closed.connect(tallies.add_requests)
-        requests_closed.connect(metrics.count_requests)
         expiry_due.connect(tallies.expire)
         expiry_due.connect(throttle.expire)
 

@@ -1,9 +1,9 @@
-"""Every address that a person opens, and /metrics."""
+"""Every address that a person opens."""
 
 from django.contrib import admin
 from django.urls import path
 
-from hosting.dashboard import metrics, playground
+from hosting.dashboard import playground
 from hosting.dashboard.access import passwords, signin
 from hosting.dashboard.people import account
 
@@ -15,5 +15,4 @@ urlpatterns = [
     path("account/password/", passwords.ChangePassword.as_view(), name="change_password"),
     path("welcome/<uidb64>/<token>/", passwords.SetPassword.as_view(), name="set_password"),
     path("playground/", playground.playground, name="playground"),
-    path("metrics", metrics.metrics, name="metrics"),
 ]

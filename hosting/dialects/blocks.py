@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from hosting.dialects.base import Json, Writer
+from hosting.gateway.dialect import Json, Writer
 from hosting.gateway.reply import Reply
 from inference.events import CallArguments, CallStart, Content, Finish, ParserFailure, Reasoning, Step
 

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 
-from hosting.dialects.base import Json, Writer
-from hosting.errors import ApiError
+from hosting.core.errors import ApiError
+from hosting.gateway.dialect import Json, Writer
 from hosting.gateway.reply import Choice, Reply
 
 

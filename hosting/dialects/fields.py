@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from hosting.dialects import bounds
-from hosting.errors import invalid, quoted, unsupported
+from hosting.core.errors import invalid, quoted, unsupported
+from hosting.transport import bounds
 from inference.jobs import JsonSchema, Sampling, Tool
 
 ModelName = Annotated[str, Meta(min_length=1, description="A name that `GET /v1/models` lists.")]

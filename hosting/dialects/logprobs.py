@@ -1,6 +1,6 @@
 """A token's log probability, as chat and Responses both write it."""
 
-from hosting.dialects.base import Json
+from hosting.gateway.dialect import Json
 from inference.events import Logprob
 
 

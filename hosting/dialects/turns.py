@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from hosting.errors import ApiError, quoted, unsupported
+from hosting.core.errors import ApiError, quoted, unsupported
 from inference.jobs import Message, ToolCall
 
 

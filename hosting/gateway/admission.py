@@ -12,7 +12,7 @@ from django.utils import timezone
 from hosting.accounts.callers import Caller
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
-from hosting.dialects.base import Ask, Dialect, Json, Writer
+from hosting.gateway.dialect import Ask, Dialect, Json, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request

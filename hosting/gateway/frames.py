@@ -5,9 +5,9 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
-from hosting.dialects.base import Json
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError, as_api_error
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError, as_api_error
+from hosting.gateway.dialect import Json
 from hosting.gateway.generation import Generation
 
 RECORD_PATIENCE_SECONDS = 2

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError
 from hosting.gateway.admission import Admitted
 from hosting.records.models import Request
 from inference.backend import Backend

@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited, User
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError
 from hosting.records.standing import nth_recent, standing_of
 
 MINUTE = timedelta(minutes=1)

@@ -4,8 +4,8 @@ import json
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
 
-from hosting.dialects.base import Json
-from hosting.environment import gateway_settings
+from hosting.core.environment import gateway_settings
+from hosting.gateway.dialect import Json
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, fold
 from hosting.records import models

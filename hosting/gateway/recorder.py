@@ -6,8 +6,8 @@ import logging
 from collections.abc import Collection
 from itertools import islice
 
-from hosting.database import RETRY_SECONDS, record_thread
-from hosting.errors import DATABASE_AWAY
+from hosting.core.database import RETRY_SECONDS, record_thread
+from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
 from hosting.gateway.outcome import complete_record, outcome_of
 from hosting.records.closing import close_records

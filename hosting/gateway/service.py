@@ -10,11 +10,11 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from hosting.accounts.callers import Caller
-from hosting.database import record_thread
-from hosting.dialects.base import Dialect, Json
-from hosting.environment import fleet_settings, host_settings
-from hosting.errors import DATABASE_AWAY, ApiError, as_api_error
+from hosting.core.database import record_thread
+from hosting.core.environment import fleet_settings, host_settings
+from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted, admit_all
+from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation, Status
 from hosting.gateway.limits import open_limits
 from hosting.gateway.recorder import Recorder

@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from hosting.catalog.models import ServedModel
-from hosting.database import expiry_thread, record_thread
-from hosting.errors import DATABASE_AWAY, log_database_away
+from hosting.core.database import expiry_thread, record_thread
+from hosting.core.errors import DATABASE_AWAY, log_database_away
 from hosting.records import leases, retention
 from inference.backend import Backend
 

@@ -6,7 +6,7 @@ import shlex
 from itertools import count
 
 from hosting.accounts.models import ApiKey, User
-from hosting.commands import setup_lock
+from hosting.core.commands import setup_lock
 
 APPLE_SILICON_MODEL = "mlx-community/Qwen3-4B-Instruct-2507-4bit"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

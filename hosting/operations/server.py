@@ -9,18 +9,16 @@ import signal
 import socket
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from types import FrameType
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-from hosting.api.http import URLCONF
-from hosting.api.request_body import MAX_BODY_BYTES
-from hosting.environment import gateway_settings
+from hosting.api.routing import application
+from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
-from hosting.routing import application
+from hosting.transport.request_body import MAX_BODY_BYTES
 
 # Longer than clients and proxies keep an idle connection, so that it is never we who close one under them.
 IDLE_CONNECTION_SECONDS = 95
@@ -66,7 +64,6 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        import_module(URLCONF)  # Or the first request would pay for it.
         gc.freeze()  # Or each full collection walks all of Django, and every stream pauses for it.
         self._on_ready()
 

@@ -7,7 +7,7 @@ from django.core.management import call_command
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from hosting.environment import gateway_settings
+from hosting.core.environment import gateway_settings
 from hosting.records.models import Excerpt, Request
 from hosting.records.signals import expiry_due
 

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from hosting.dialects import bounds
+from hosting.transport import bounds
 from tests.support.asking import prose
 
 MALFORMED_TYPE = {"content-type": "a/b; x*=bogus''%41"}

@@ -4,7 +4,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from hosting.dialects.bounds import MAX_SOCKET_STREAMS
+from hosting.transport.bounds import MAX_SOCKET_STREAMS
 from tests.support.asking import bearer, case_request, content, endless, prose, sse_events
 from tests.support.sockets import ChatSocket
 

@@ -3,7 +3,7 @@ import pytest
 from django.db import transaction
 from prometheus_client.parser import text_string_to_metric_families
 
-from hosting.dashboard import metrics
+from hosting.operations import metrics
 from inference.status import HostStatus, ModelStatus
 
 

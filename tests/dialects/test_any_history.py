@@ -6,11 +6,11 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hosting.core.errors import ApiError
 from hosting.dialects.messages.reader import MessagesDialect
 from hosting.dialects.responses import listing, store
 from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.shapes import Item, ItemsQuery
-from hosting.errors import ApiError
 
 WORDS = st.sampled_from(["", "a", "b", "\0é"])
 ROLES = st.sampled_from(["user", "assistant", "system"])

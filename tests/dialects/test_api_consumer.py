@@ -9,8 +9,8 @@ from django.db import OperationalError
 from hosting.accounts import authentication
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
-from hosting.api import http
 from hosting.dialects.responses import store
+from hosting.transport import http
 
 APP = b"https://app.example"
 
@@ -18,7 +18,7 @@ APP = b"https://app.example"
 async def answer(method, path, body=b"", query=b""):
     scope = {"type": "http", "method": method, "path": path, "query_string": query}
     scope["headers"] = [(b"host", b"testserver"), (b"origin", APP)]
-    client = ApplicationCommunicator(http.ApiConsumer.as_asgi(), scope)
+    client = ApplicationCommunicator(http.ApiConsumer("hosting.api.urls"), scope)
     await client.send_input({"type": "http.request", "body": body})
     start = await client.receive_output(30)
     await client.wait(30)

@@ -7,9 +7,9 @@ import pytest
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError
 from hosting.dialects.completions.reader import split_prompts
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError
 from hosting.gateway import limits
 from tests.conformance.load import TEXT
 from tests.support.asking import bearer, endless, prose

@@ -9,11 +9,11 @@ from django.utils import timezone
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError
 from hosting.dialects.responses import conversation, journal, reader, store
 from hosting.dialects.responses.models import EventBatch, StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError
 from hosting.records import leases, retention
 from hosting.records.models import Request
 from inference.events import CallArguments, CallStart, Content

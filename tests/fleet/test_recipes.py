@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from hosting.environment import GatewaySettings
+from hosting.core.environment import GatewaySettings
 from inference.environment import variable_name
 from inference.settings import FleetSettings, HostSettings
 

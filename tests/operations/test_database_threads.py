@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from hosting.api.threads import LARGE_BYTES, run_by_size
-from hosting.database import DatabaseThreads
-from hosting.errors import DATABASE_AWAY
+from hosting.core.database import DatabaseThreads
+from hosting.core.errors import DATABASE_AWAY
+from hosting.transport.threads import LARGE_BYTES, run_by_size
 
 
 async def test_work_that_never_answers_counts_as_a_database_that_is_away():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 
-from hosting.dialects import bounds
+from hosting.transport import bounds
 from tests.support import settings_page
 
 ROOT = Path(__file__).parents[2]

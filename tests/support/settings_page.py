@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from hosting.environment import GatewaySettings
+from hosting.core.environment import GatewaySettings
 from inference.environment import description, variable_name
 from inference.settings import FleetSettings, HostSettings
 

@@ -8,12 +8,12 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import content_disposition_header
 
+from hosting.core.environment import gateway_settings
 from hosting.dashboard import formats
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
 from hosting.dashboard.records.base import PeriodFilter, RecordAdmin, as_options, dropdown
 from hosting.dashboard.records.conformance import case_line
-from hosting.environment import gateway_settings
 from hosting.records.models import Excerpt, ParserFailure
 from toolcalls import FORMATS, FailureKind
 

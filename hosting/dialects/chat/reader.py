@@ -4,13 +4,13 @@ import json
 from functools import partial
 
 from hosting.accounts.callers import Caller
+from hosting.core.errors import invalid, quoted, unsupported
 from hosting.dialects import fields
-from hosting.dialects.base import Ask, Dialect, Json
-from hosting.dialects.bodies import validate
 from hosting.dialects.chat import shapes
 from hosting.dialects.chat.writer import ChatWriter
 from hosting.dialects.turns import not_text
-from hosting.errors import invalid, quoted, unsupported
+from hosting.gateway.dialect import Ask, Dialect, Json
+from hosting.transport.bodies import validate
 from inference.jobs import Chat, JsonSchema, Message, Role, Tool, ToolCall
 
 # Fields that would change the answer, with what to do instead.

@@ -1,15 +1,15 @@
 """`/v1/chat/completions`, over HTTP and as a websocket."""
 
-from hosting.api.base import GenerationView
-from hosting.api.operations import Operation
-from hosting.api.sockets import StreamsConsumer
-from hosting.dialects.base import Json
+from hosting.core.errors import ApiError, invalid
 from hosting.dialects.chat.reader import ChatDialect
 from hosting.dialects.chat.replies import ChatChunk, ChatCompletion
 from hosting.dialects.chat.shapes import ChatRequest
-from hosting.errors import ApiError, invalid
+from hosting.gateway.dialect import Json
 from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
+from hosting.transport.operations import Operation
+from hosting.transport.sockets import StreamsConsumer
+from hosting.transport.views import GenerationView
 
 MAX_STREAM_ID_LENGTH = 200
 

@@ -1,8 +1,8 @@
 """Translates events into chat chunks, and their fold into a completion."""
 
-from hosting.dialects.base import Json
 from hosting.dialects.chunks import ChunkWriter
 from hosting.dialects.logprobs import logprob_entry
+from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Choice, Reply
 from inference.events import CallArguments, CallStart, Content, Logprob, Part, Reasoning, Step
 

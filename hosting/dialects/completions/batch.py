@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
-from hosting.api.connection import Connection, Handoff
-from hosting.dialects.base import Json
 from hosting.dialects.chunks import usage_of
 from hosting.gateway.admission import Admitted
+from hosting.gateway.dialect import Json
 from hosting.gateway.frames import stream_frames, whole_reply
 from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
+from hosting.transport.connection import Connection, Handoff
 
 ResultT = TypeVar("ResultT")
 

@@ -5,14 +5,15 @@ from functools import partial
 import msgspec
 
 from hosting.accounts.callers import Caller
-from hosting.api.request_body import MAX_BODY_BYTES
-from hosting.dialects import bounds, fields
-from hosting.dialects.base import Ask, Dialect, Json
-from hosting.dialects.bodies import validate
+from hosting.core.errors import invalid, unsupported
+from hosting.dialects import fields
 from hosting.dialects.completions.shapes import CompletionRequest
 from hosting.dialects.completions.writer import CompletionWriter
-from hosting.errors import invalid, unsupported
+from hosting.gateway.dialect import Ask, Dialect, Json
 from hosting.gateway.limits import most_at_once
+from hosting.transport import bounds
+from hosting.transport.bodies import validate
+from hosting.transport.request_body import MAX_BODY_BYTES
 from inference.jobs import RawPrompt
 
 DEFAULT_MAX_TOKENS = 16

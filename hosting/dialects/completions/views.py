@@ -5,13 +5,13 @@ from typing import Any
 from django.http import HttpResponseBase
 from rest_framework.request import Request
 
-from hosting.api.base import GenerationView, Replying
-from hosting.api.operations import Operation
 from hosting.dialects.completions.batch import ReplyingTogether
 from hosting.dialects.completions.reader import CompletionsDialect, split_prompts
 from hosting.dialects.completions.replies import Completion
 from hosting.dialects.completions.shapes import CompletionRequest
 from hosting.gateway.service import gateway
+from hosting.transport.operations import Operation
+from hosting.transport.views import GenerationView, Replying
 
 
 class CompletionsView(GenerationView):

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from hosting.dialects.base import Json
 from hosting.dialects.chunks import ChunkWriter
 from hosting.dialects.logprobs import token_text
+from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Choice, Reply
 from inference.events import Content, Step
 

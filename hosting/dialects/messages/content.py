@@ -5,8 +5,8 @@ from abc import abstractmethod
 
 import msgspec
 
-from hosting.dialects.base import Json
 from hosting.dialects.blocks import Block, is_json_object
+from hosting.gateway.dialect import Json
 from inference.events import CallStart
 
 

@@ -2,10 +2,10 @@
 
 import json
 
-from hosting.dialects.bodies import required
+from hosting.core.errors import invalid
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
 from hosting.dialects.turns import Turns, not_text
-from hosting.errors import invalid
+from hosting.transport.bodies import required
 from inference.jobs import Message, Role, ToolCall
 
 # Claude Code opens its system prompt with this line. It differs each time, which would defeat the cache.

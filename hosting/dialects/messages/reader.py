@@ -3,13 +3,13 @@
 from functools import partial
 
 from hosting.accounts.callers import Caller
+from hosting.core.errors import invalid
 from hosting.dialects import fields
-from hosting.dialects.base import Ask, Dialect, Json
-from hosting.dialects.bodies import required, validate
 from hosting.dialects.messages import shapes
 from hosting.dialects.messages.history import read_history
 from hosting.dialects.messages.writer import CountWriter, MessagesWriter
-from hosting.errors import invalid
+from hosting.gateway.dialect import Ask, Dialect, Json
+from hosting.transport.bodies import required, validate
 from inference.jobs import Chat, JsonSchema, Message, Tool
 
 _UNSUPPORTED = {

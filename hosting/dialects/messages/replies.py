@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from hosting.dialects.messages.errors import AnthropicErrorBody
+from hosting.transport.anthropic_errors import AnthropicErrorBody
 
 StopReason = Literal["end_turn", "stop_sequence", "tool_use", "max_tokens", "model_context_window_exceeded"]
 

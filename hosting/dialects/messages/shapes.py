@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from hosting.dialects import bounds, fields
+from hosting.dialects import fields
+from hosting.transport import bounds
 
 
 class ContentBlock(Struct):

@@ -1,10 +1,10 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
-from hosting.api.base import GenerationView
-from hosting.api.operations import Operation
 from hosting.dialects.messages.reader import CountTokensDialect, MessagesDialect
 from hosting.dialects.messages.replies import Message, MessageEvent, TokenCount
 from hosting.dialects.messages.shapes import CountTokensRequest, MessagesRequest
+from hosting.transport.operations import Operation
+from hosting.transport.views import GenerationView
 
 
 class MessagesView(GenerationView):

@@ -1,11 +1,11 @@
 """Translates events into Anthropic's, and their fold into a message."""
 
-from hosting.dialects.base import Json
+from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
 from hosting.dialects.messages.content import MessageBlock, Text, Thinking, ToolUse
-from hosting.dialects.messages.errors import anthropic_error
-from hosting.errors import ApiError
+from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Reply
+from hosting.transport.anthropic_errors import anthropic_error
 from inference.events import CallStart, Content, ParserFailure
 from toolcalls import FailureKind
 

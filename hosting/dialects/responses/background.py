@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 
-from hosting.api.connection import Connection, Handoff
-from hosting.database import DatabaseThreads
-from hosting.dialects.base import Json
+from hosting.core.database import DatabaseThreads
+from hosting.core.errors import DATABASE_AWAY, as_api_error
 from hosting.dialects.responses import journal
-from hosting.errors import DATABASE_AWAY, as_api_error
 from hosting.gateway.admission import Admitted
+from hosting.gateway.dialect import Json
 from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
+from hosting.transport.connection import Connection, Handoff
 
 # Events that come within this time share a transaction.
 GATHER_SECONDS = 0.03

@@ -3,15 +3,15 @@
 import msgspec
 
 from hosting.accounts.callers import Caller
-from hosting.api.request_body import MAX_BODY_BYTES
-from hosting.dialects import bounds
-from hosting.dialects.base import Json
-from hosting.dialects.bodies import required
+from hosting.core.errors import ApiError, invalid, quoted
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.ids import response_id_of
 from hosting.dialects.responses.models import UNFINISHED
 from hosting.dialects.responses.shapes import Item
-from hosting.errors import ApiError, invalid, quoted
+from hosting.gateway.dialect import Json
+from hosting.transport import bounds
+from hosting.transport.bodies import required
+from hosting.transport.request_body import MAX_BODY_BYTES
 
 # More than one request, since each response that is read repeats its request's tools and instructions.
 MAX_REFERENCED_BYTES = 4 * MAX_BODY_BYTES

@@ -2,12 +2,12 @@
 
 import json
 
-from hosting.dialects.bodies import required
+from hosting.core.errors import quoted, unsupported
 from hosting.dialects.responses import carried
 from hosting.dialects.responses.shapes import Item, ItemPart
 from hosting.dialects.responses.tools import Toolbox, flat_name
 from hosting.dialects.turns import Turns, not_text
-from hosting.errors import quoted, unsupported
+from hosting.transport.bodies import required
 from inference.jobs import Message, ToolCall
 
 _TEXT_PARTS = {"input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"}

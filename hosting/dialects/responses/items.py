@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 
-from hosting.dialects.base import Json
 from hosting.dialects.blocks import Block, is_json_object
 from hosting.dialects.responses import carried
 from hosting.dialects.responses.free_text import FreeText
 from hosting.dialects.responses.ids import item_id
 from hosting.dialects.responses.tools import Callee
+from hosting.gateway.dialect import Json
 
 
 class OutputItem(Block):

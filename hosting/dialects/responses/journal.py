@@ -14,10 +14,10 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
-from hosting.dialects.base import Json
 from hosting.dialects.responses import store
 from hosting.dialects.responses.models import UNFINISHED, EventBatch, StoredResponse
 from hosting.dialects.responses.writer import broken_off
+from hosting.gateway.dialect import Json
 from hosting.records.leases import LEASE
 from hosting.records.models import GatewayLease, Request
 

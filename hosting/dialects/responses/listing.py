@@ -2,9 +2,9 @@
 
 import msgspec
 
-from hosting.dialects.base import Json
+from hosting.core.errors import invalid, quoted
 from hosting.dialects.responses.shapes import Item, ItemsQuery
-from hosting.errors import invalid, quoted
+from hosting.gateway.dialect import Json
 
 
 def page_of(items: list[Item], query: ItemsQuery) -> Json:

@@ -6,10 +6,9 @@ from functools import partial
 import msgspec
 
 from hosting.accounts.callers import Caller
-from hosting.api.threads import expect_large_work
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import invalid, unsupported
 from hosting.dialects import fields
-from hosting.dialects.base import Ask, Dialect, Json, Writer
-from hosting.dialects.bodies import required, validate
 from hosting.dialects.responses import conversation, store
 from hosting.dialects.responses.history import add_item
 from hosting.dialects.responses.ids import RESPONSE_PREFIX
@@ -18,9 +17,10 @@ from hosting.dialects.responses.storing import BackgroundWriter, StoringWriter
 from hosting.dialects.responses.tools import Toolbox
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
 from hosting.dialects.turns import Turns
-from hosting.environment import gateway_settings
-from hosting.errors import invalid, unsupported
+from hosting.gateway.dialect import Ask, Dialect, Json, Writer
 from hosting.gateway.reply import Reply
+from hosting.transport.bodies import required, validate
+from hosting.transport.threads import expect_large_work
 from inference.jobs import Chat, JsonSchema, Message
 
 _UNSUPPORTED = {

@@ -5,17 +5,17 @@ import re
 import msgspec
 
 from hosting.accounts.callers import Caller
-from hosting.api.request_body import MAX_BODY_BYTES
-from hosting.api.sockets import StreamsConsumer
-from hosting.dialects.base import Ask, Json
-from hosting.dialects.bounds import MAX_SOCKET_STREAMS
+from hosting.core.errors import ApiError, invalid, unsupported
 from hosting.dialects.responses.conversation import continued
 from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.shapes import Item
 from hosting.dialects.responses.writer import ResponsesWriter
-from hosting.errors import ApiError, invalid, unsupported
+from hosting.gateway.dialect import Ask, Json
 from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
+from hosting.transport.bounds import MAX_SOCKET_STREAMS
+from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.sockets import StreamsConsumer
 
 _LANE = re.compile(r"[A-Za-z0-9_.-]{1,256}")
 _DEFAULT_LANE = ""

@@ -8,12 +8,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
-from hosting.dialects.base import Json
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError, quoted
 from hosting.dialects.responses.ids import RESPONSE_ID, item_id
 from hosting.dialects.responses.models import StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError, quoted
+from hosting.gateway.dialect import Json
 from hosting.records.retention import delete_in_batches
 
 

@@ -1,11 +1,11 @@
 """The writers of responses that are stored."""
 
 from hosting.accounts.callers import Caller
-from hosting.database import request_threads
-from hosting.dialects.base import Json
+from hosting.core.database import request_threads
+from hosting.core.errors import DATABASE_AWAY, ApiError
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
-from hosting.errors import DATABASE_AWAY, ApiError
+from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Reply
 from hosting.gateway.service import gateway
 

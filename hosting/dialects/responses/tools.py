@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hosting.dialects import bounds, fields
-from hosting.dialects.bodies import required
+from hosting.core.errors import invalid, quoted, unsupported
+from hosting.dialects import fields
 from hosting.dialects.responses.shapes import ChosenTool, ResponsesTool
-from hosting.errors import invalid, quoted, unsupported
+from hosting.transport import bounds
+from hosting.transport.bodies import required
 from inference.jobs import Tool
 
 Mode = Literal["auto", "none", "required"]

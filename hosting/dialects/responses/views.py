@@ -6,9 +6,7 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.api.base import ApiView, GenerationView, Replying
-from hosting.api.operations import Operation
-from hosting.api.threads import expect_large_work
+from hosting.core.errors import invalid
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.background import Following, Launching
 from hosting.dialects.responses.listing import page_of
@@ -17,8 +15,10 @@ from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.replies import DeletedResponse, ItemList, ResponseEvent, ResponseObject
 from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, RetrieveQuery
 from hosting.dialects.responses.storing import BackgroundWriter
-from hosting.errors import invalid
 from hosting.gateway.service import gateway
+from hosting.transport.operations import Operation
+from hosting.transport.threads import expect_large_work
+from hosting.transport.views import ApiView, GenerationView, Replying
 
 
 class ResponsesView(GenerationView):

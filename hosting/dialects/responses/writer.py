@@ -4,13 +4,13 @@ import itertools
 import time
 from dataclasses import dataclass
 
-from hosting.dialects.base import Json
+from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
 from hosting.dialects.logprobs import logprob_entry
 from hosting.dialects.responses.items import CustomCall, FunctionCall, MessageItem, OutputItem, ReasoningItem
 from hosting.dialects.responses.shapes import Item
 from hosting.dialects.responses.tools import Toolbox
-from hosting.errors import ApiError
+from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Reply
 from inference.events import CallStart, Content, Reasoning, Step
 

@@ -4,7 +4,7 @@ from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from hosting.catalog.models import ServedModel
-from hosting.environment import fleet_settings
+from hosting.core.environment import fleet_settings
 from hosting.operations.doctor.findings import Finding
 
 

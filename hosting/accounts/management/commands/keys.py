@@ -5,7 +5,7 @@ from django.core.management import CommandError, CommandParser
 from django.utils import timezone
 
 from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, User
-from hosting.commands import RussetCommand, add_actions, positive_number, setup_lock
+from hosting.core.commands import RussetCommand, add_actions, positive_number, setup_lock
 
 MAX_DAYS = 36_500
 

@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 
 from hosting.accounts.models import User
-from hosting.commands import RussetCommand
+from hosting.core.commands import RussetCommand
 
 
 class Command(RussetCommand):

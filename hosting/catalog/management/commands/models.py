@@ -6,7 +6,7 @@ from django.core.management import CommandError, CommandParser
 
 from hosting.catalog.models import ServedModel, tool_formats
 from hosting.catalog.registration import register
-from hosting.commands import RussetCommand, add_actions, positive_number
+from hosting.core.commands import RussetCommand, add_actions, positive_number
 
 OPTIONAL_FIELDS = ("adapter", "chat_template", "tool_format", "context_limit", "trust_remote_code", "pinned")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from hosting.environment import fleet_settings
+from hosting.core.environment import fleet_settings
 from hosting.operations.doctor.database import check_database
 from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet

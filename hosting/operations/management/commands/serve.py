@@ -8,8 +8,8 @@ from django.db import connection
 
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
-from hosting.commands import RussetCommand
-from hosting.environment import fleet_settings
+from hosting.core.commands import RussetCommand
+from hosting.core.environment import fleet_settings
 from hosting.gateway.service import gateway
 from hosting.operations import first_start, server
 

@@ -5,7 +5,7 @@ from django.core.management import CommandParser
 from django.forms import model_to_dict
 from django.utils import timezone
 
-from hosting.commands import RussetCommand, positive_number
+from hosting.core.commands import RussetCommand, positive_number
 from hosting.records.models import Request
 
 TABLE_ROWS = 20

@@ -12,7 +12,7 @@ from django.http import HttpRequest, parse_cookie
 from hosting.accounts.authentication import presented_secret
 from hosting.accounts.callers import TOKEN_PREFIX, Caller, identify, unauthenticated
 from hosting.accounts.models import User
-from hosting.errors import ApiError
+from hosting.core.errors import ApiError
 
 SUBPROTOCOL = "russet"
 TOKEN_SUBPROTOCOL = "russet.token."

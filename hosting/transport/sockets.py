@@ -12,17 +12,17 @@ import msgspec
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
 
-from hosting.api.request_body import MAX_BODY_BYTES, too_large
-from hosting.api.socket_credentials import chosen_subprotocol, credential_of
-from hosting.api.threads import LARGE_BYTES, run_by_size
-from hosting.database import request_threads
-from hosting.dialects.base import Dialect, Json
-from hosting.dialects.bodies import parse_body
-from hosting.dialects.bounds import MAX_SOCKET_STREAMS
-from hosting.errors import ApiError, as_api_error, quoted
+from hosting.core.database import request_threads
+from hosting.core.errors import ApiError, as_api_error, quoted
 from hosting.gateway.admission import Admitted
+from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
+from hosting.transport.bodies import parse_body
+from hosting.transport.bounds import MAX_SOCKET_STREAMS
+from hosting.transport.request_body import MAX_BODY_BYTES, too_large
+from hosting.transport.socket_credentials import chosen_subprotocol, credential_of
+from hosting.transport.threads import LARGE_BYTES, run_by_size
 
 logger = logging.getLogger(__name__)
 

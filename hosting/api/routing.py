@@ -9,13 +9,14 @@ from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpResponseBadRequest
 from django.urls import re_path
 
-from hosting.api.connection import Connection
-from hosting.api.http import ApiConsumer
-from hosting.api.request_body import ClientGone, read_body, too_large
+from hosting.api import urls
+from hosting.api.health import healthz, readyz
 from hosting.dialects.chat.views import ChatConsumer
 from hosting.dialects.responses.socket import ResponsesConsumer
 from hosting.gateway.service import gateway
-from hosting.operations.health import healthz, readyz
+from hosting.transport.connection import Connection
+from hosting.transport.http import ApiConsumer
+from hosting.transport.request_body import ClientGone, read_body, too_large
 
 
 class _PagesHandler(ASGIHandler):
@@ -67,7 +68,7 @@ _router = ProtocolTypeRouter(
     {
         "http": _routes(
             # The others are what a base URL without /v1 leads to, which deserves a clear error.
-            (r"^(?:v1|chat|models|completions|responses|messages)(?:/|$)", ApiConsumer.as_asgi()),
+            (r"^(?:v1|chat|models|completions|responses|messages)(?:/|$)", ApiConsumer(urls.__name__)),
             (r"^healthz/?$", healthz),
             (r"^readyz/?$", readyz),
             (r"", pages),

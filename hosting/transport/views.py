@@ -15,17 +15,17 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from hosting.accounts.callers import Caller
-from hosting.api.connection import Connection, Handoff
-from hosting.api.error_shapes import error_body
-from hosting.api.operations import Operation
-from hosting.api.request_body import too_large
-from hosting.api.threads import LargeWork
-from hosting.dialects.base import Dialect, Json
-from hosting.dialects.bodies import ShapeT, parse_body, validate
-from hosting.errors import ApiError, as_api_error, invalid
+from hosting.core.errors import ApiError, as_api_error, invalid
 from hosting.gateway.admission import Admitted
+from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.frames import stream_frames, whole_reply
 from hosting.gateway.service import gateway
+from hosting.transport.bodies import ShapeT, parse_body, validate
+from hosting.transport.connection import Connection, Handoff
+from hosting.transport.error_shapes import error_body
+from hosting.transport.operations import Operation
+from hosting.transport.request_body import too_large
+from hosting.transport.threads import LargeWork
 
 
 class IgnoreAccept(DefaultContentNegotiation):

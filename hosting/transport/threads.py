@@ -7,7 +7,7 @@ from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from hosting.database import CLIENT_PATIENCE_SECONDS, DatabaseThreads, request_threads
+from hosting.core.database import CLIENT_PATIENCE_SECONDS, DatabaseThreads, request_threads
 
 ResultT = TypeVar("ResultT")
 

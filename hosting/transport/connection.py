@@ -9,7 +9,7 @@ import msgspec
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from django.http import HttpResponse
 
-from hosting.dialects.base import Json
+from hosting.gateway.dialect import Json
 
 SSE_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",

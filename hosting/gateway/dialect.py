@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hosting.accounts.callers import Caller
-from hosting.errors import ApiError
+from hosting.core.errors import ApiError
 from hosting.gateway.reply import Reply
 from inference.events import Step
 from inference.jobs import Chat, RawPrompt, Sampling

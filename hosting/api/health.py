@@ -6,10 +6,10 @@ from typing import Any
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from django.db import connection
 
-from hosting.api.connection import Connection
-from hosting.database import record_thread
-from hosting.errors import DATABASE_AWAY
+from hosting.core.database import record_thread
+from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.service import gateway
+from hosting.transport.connection import Connection
 
 DATABASE_PATIENCE_SECONDS = 3
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from hosting.dialects.base import Json
-from hosting.dialects.messages.errors import anthropic_error
-from hosting.errors import ApiError
+from hosting.core.errors import ApiError
+from hosting.gateway.dialect import Json
+from hosting.transport.anthropic_errors import anthropic_error
 
 
 class OpenAIError(Struct):

@@ -12,7 +12,7 @@ from django.core.management import BaseCommand, CommandError, CommandParser, cal
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from hosting.errors import DATABASE_AWAY
+from hosting.core.errors import DATABASE_AWAY
 from inference.checkpoints import SourceError
 
 _POSTGRES_LOCK = int.from_bytes(b"russet")

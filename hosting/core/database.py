@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 
 from django.db import OperationalError, connection
 
-from hosting.errors import DATABASE_AWAY
+from hosting.core.errors import DATABASE_AWAY
 
 Params = ParamSpec("Params")
 ResultT = TypeVar("ResultT")

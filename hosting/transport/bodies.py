@@ -7,9 +7,9 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
-from hosting.dialects.base import Json
-from hosting.dialects.bounds import MAX_DEPTH, MAX_VALUES
-from hosting.errors import ApiError, invalid
+from hosting.core.errors import ApiError, invalid
+from hosting.gateway.dialect import Json
+from hosting.transport.bounds import MAX_DEPTH, MAX_VALUES
 
 ShapeT = TypeVar("ShapeT")
 

@@ -14,8 +14,8 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from hosting.accounts.authentication import bearer_token
+from hosting.core.environment import gateway_settings
 from hosting.dashboard.access.roles import is_admin
-from hosting.environment import gateway_settings
 from hosting.gateway.service import gateway
 from hosting.records.models import ParserFailure, Request
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from hosting.dialects.base import Json
-from hosting.errors import ApiError
+from hosting.core.errors import ApiError
+from hosting.gateway.dialect import Json
 
 _TYPES = {
     401: "authentication_error",

@@ -4,8 +4,8 @@ from typing import Any
 
 from asgiref.typing import ASGIReceiveCallable
 
-from hosting.environment import gateway_settings
-from hosting.errors import ApiError
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError
 
 MAX_BODY_BYTES = gateway_settings.max_body_mb * 2**20
 

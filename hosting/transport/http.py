@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable, Mapping
+from functools import partial
 from io import BytesIO
 from string import punctuation
 from typing import Any, cast
@@ -17,19 +18,20 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonRespons
 from django.template.response import SimpleTemplateResponse
 from django.urls import resolve
 
-from hosting.api.connection import Connection, Handoff
-from hosting.api.error_shapes import error_body, speaks_anthropic
-from hosting.api.request_body import ClientGone, read_body
-from hosting.api.threads import run_by_size
-from hosting.errors import ApiError, as_api_error, invalid, quoted
+from hosting.core.errors import ApiError, as_api_error, invalid, quoted
+from hosting.transport.connection import Connection, Handoff
+from hosting.transport.error_shapes import error_body, speaks_anthropic
+from hosting.transport.request_body import ClientGone, read_body
+from hosting.transport.threads import run_by_size
 
 logger = logging.getLogger(__name__)
-
-URLCONF = "hosting.api.urls"
 
 
 class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
     """Does without Channels' dispatch loop, which hops threads for each message and misses a disconnect."""
+
+    def __init__(self, urlconf: str) -> None:
+        self._dispatch = partial(_dispatch, urlconf)
 
     async def __call__(
         self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable
@@ -40,7 +42,7 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             return
         scope = _readable(scope) | {"body": body}
         try:
-            response = await run_by_size(scope, len(body or b""), lambda: _answer(scope, _dispatch))
+            response = await run_by_size(scope, len(body or b""), lambda: _answer(scope, self._dispatch))
         except Exception as exception:
             failure = _error_response(scope, as_api_error(exception))
             response = _answer(scope, lambda _: failure)
@@ -82,12 +84,12 @@ def _error_response(scope: Mapping[str, Any], error: ApiError) -> HttpResponse:
     return JsonResponse(error_body(scope, error), status=error.status, headers=error.headers)
 
 
-def _dispatch(request: HttpRequest) -> HttpResponseBase:
+def _dispatch(urlconf: str, request: HttpRequest) -> HttpResponseBase:
     try:
         request.get_host()
     except DisallowedHost:
         error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
         return _error_response(cast(ASGIRequest, request).scope, error)
-    match = resolve(request.path_info.rstrip("/"), URLCONF)
+    match = resolve(request.path_info.rstrip("/"), urlconf)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response

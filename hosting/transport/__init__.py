@@ -1,0 +1,1 @@
+"""HTTP and websockets, whatever the dialect: bodies, bounds, credentials, threads and error shapes."""

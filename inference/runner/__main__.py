@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 
 from inference.checkpoints import SourceError
 from inference.pipe import Launch
-from inference.runner.channel import Channel
-from inference.runner.checkpoint import Checkpoint
-from inference.runner.cpu import BlasThreads, load_openblas, prefer_throughput
-from inference.runner.inbox import Inbox
-from inference.runner.intake import Intake
-from inference.runner.memory import LoadError, wait_for_room
-from inference.runner.vitals import Vitals
+from inference.runner.models.checkpoint import Checkpoint, LoadError
+from inference.runner.models.cpu import BlasThreads, load_openblas, prefer_throughput
+from inference.runner.process.channel import Channel
+from inference.runner.process.inbox import Inbox
+from inference.runner.process.intake import Intake
+from inference.runner.process.room import wait_for_room
+from inference.runner.process.vitals import Vitals
 
 if TYPE_CHECKING:
     from inference.runner.engine import Engine
@@ -45,13 +45,14 @@ def start(
     intake.open(checkpoint, prompter)
     vitals.update(tool_format=prompter.tool_format, context_length=checkpoint.context_length)
 
+    from inference.runner.decoding.model import Model
     from inference.runner.engine import Engine
-    from inference.runner.model import Model, plan_weights
+    from inference.runner.models.weights import load_network, plan_weights
 
     weights = plan_weights(checkpoint, launch.memory_budget)
     wait_for_room(weights.bytes, launch.memory_budget, inbox, vitals)
     vitals.update(state="loading")
-    model = Model.load(checkpoint, weights, launch.memory_budget)
+    model = Model(load_network(checkpoint, weights, launch.memory_budget))
     engine = Engine(model, launch.settings, inbox, vitals, channel.send)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)

@@ -5,17 +5,17 @@ import time
 from inference.events import Done, Event, Lost, Started
 from inference.pipe import Report
 from inference.problems import JobError
-from inference.runner.batch import Batch
-from inference.runner.channel import Send
-from inference.runner.inbox import Inbox, News
-from inference.runner.intake import failure
-from inference.runner.model import Model
-from inference.runner.prefill import Prefill, Reading
-from inference.runner.prefix_cache import PrefixCache
-from inference.runner.request import Request
-from inference.runner.scheduler import Scheduler
-from inference.runner.sequence import Sequence
-from inference.runner.vitals import Load, Vitals
+from inference.runner.cache.prefix_cache import PrefixCache
+from inference.runner.decoding.batch import Batch
+from inference.runner.decoding.model import Model
+from inference.runner.decoding.prefill import Prefill, Reading
+from inference.runner.decoding.request import Request
+from inference.runner.decoding.sequence import Sequence
+from inference.runner.process.channel import Send
+from inference.runner.process.inbox import Inbox, News
+from inference.runner.process.intake import failure
+from inference.runner.process.vitals import Load, Vitals
+from inference.runner.scheduling.scheduler import Scheduler
 from inference.settings import HostSettings
 
 

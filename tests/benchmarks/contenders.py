@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 # mlx_lm.server, given the BLAS that Russet's runner would load, on every core.
 TUNED_PEER = """
-from inference.runner.cpu import load_openblas
+from inference.runner.models.cpu import load_openblas
 assert load_openblas()
 from mlx_lm.server import main
 main()

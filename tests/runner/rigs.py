@@ -14,13 +14,14 @@ import pytest
 from inference import events
 from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
-from inference.runner.checkpoint import Checkpoint
+from inference.runner.decoding.model import Model
 from inference.runner.engine import Engine
-from inference.runner.inbox import Inbox
-from inference.runner.intake import Intake
-from inference.runner.model import Model, plan_weights
+from inference.runner.models.checkpoint import Checkpoint
+from inference.runner.models.weights import load_network, plan_weights
+from inference.runner.process.inbox import Inbox
+from inference.runner.process.intake import Intake
+from inference.runner.process.vitals import Vitals
 from inference.runner.prompts import Prompter
-from inference.runner.vitals import Vitals
 from inference.settings import HostSettings
 
 PLENTY = 8 * 2**30
@@ -137,7 +138,7 @@ class Driver:
 @functools.cache
 def _load(spec):
     checkpoint = Checkpoint.fetch(spec)
-    model = Model.load(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY)
+    model = Model(load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY))
     model.can_run_ahead = True  # As on a GPU. A Process covers the CPU's own way.
     return checkpoint, Prompter(checkpoint.folder, spec), model
 

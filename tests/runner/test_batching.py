@@ -7,9 +7,9 @@ import pytest
 
 from inference.events import Done, Failed, Started
 from inference.problems import JobError
-from inference.runner.prefill import SHARED_CHUNK
-from inference.runner.sampling import Sampler
-from inference.runner.transcript import Transcript
+from inference.runner.decoding.prefill import SHARED_CHUNK
+from inference.runner.decoding.sampling import Sampler
+from inference.runner.decoding.transcript import Transcript
 from tests.runner.rigs import Rig, assert_same_output, raw
 from tests.support import tiny
 

@@ -6,7 +6,7 @@ import pytest
 
 from inference.checkpoints import SourceError
 from inference.jobs import ModelSpec
-from inference.runner.checkpoint import UNSTATED_CONTEXT_LENGTH, Checkpoint
+from inference.runner.models.checkpoint import UNSTATED_CONTEXT_LENGTH, Checkpoint
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
 

@@ -6,8 +6,8 @@ import mlx.core as mx
 import pytest
 
 from inference.events import Accepted, Lost, Started
-from inference.runner.memory import KV_BLOCK
-from inference.runner.model import plan_weights
+from inference.runner.cache.footprint import KV_BLOCK
+from inference.runner.models.weights import plan_weights
 from tests.runner.rigs import PLENTY, Rig, assert_same_output, raw, resumed
 from tests.support import tiny
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import mlx.core as mx
 import pytest
 
-from inference.runner.request import Knobs
-from inference.runner.sampling import sample
+from inference.runner.decoding.request import Knobs
+from inference.runner.decoding.sampling import sample
 from tests.runner.rigs import Rig, raw, say
 
 PROBABILITIES = [0.1, 0.4, 0.05, 0.25, 0.2]

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from inference.runner.cpu import Clocks, free_cores
-from inference.runner.lane import Lane
+from inference.runner.models.cpu import Clocks, free_cores
+from inference.runner.process.lane import Lane
 from tests.support.waiting import eventually
 
 

@@ -9,9 +9,9 @@ from collections.abc import Collection
 
 from inference.pipe import Allowance
 from inference.problems import JobError
-from inference.runner.fairness import FairQueue
-from inference.runner.memory import KV_BLOCK, Footprint, amount
-from inference.runner.sequence import Sequence
+from inference.runner.cache.footprint import KV_BLOCK, Footprint, amount
+from inference.runner.decoding.sequence import Sequence
+from inference.runner.scheduling.fairness import FairQueue
 
 
 class Scheduler:

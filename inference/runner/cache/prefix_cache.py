@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.runner import kv
+from inference.runner.cache import kv
 
 # A look-up scans one scope's entries, and each entry costs some memory that its arrays do not show.
 MAX_ENTRIES_PER_SCOPE = 128

@@ -25,6 +25,10 @@ UNSTATED_CONTEXT_LENGTH = 32_768  # Recurrent models have no limit of their own.
 ADAPTER_WEIGHTS = "adapters.safetensors"
 
 
+class LoadError(Exception):
+    """Says in one line why a model cannot be loaded, and what to do."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     spec: ModelSpec

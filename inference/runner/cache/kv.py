@@ -9,7 +9,7 @@ import mlx.core as mx
 from mlx.utils import tree_flatten, tree_map
 from mlx_lm.models.cache import BatchRotatingKVCache, CacheList, KVCache
 
-from inference.runner.memory import Footprint
+from inference.runner.cache.footprint import Footprint
 
 Cache = list[Any]  # One item for each layer.
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from inference.events import Logprob, Step
-from inference.runner.kv import Cache
-from inference.runner.request import Request
-from inference.runner.sampling import Sampler
-from inference.runner.transcript import Transcript
+from inference.runner.cache.kv import Cache
+from inference.runner.decoding.request import Request
+from inference.runner.decoding.sampling import Sampler
+from inference.runner.decoding.transcript import Transcript
 
 Scores = list[tuple[int, float]]  # Token ids with log probabilities: the chosen one, then the likeliest.
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from inference.jobs import Job, Progress, Sampling
 from inference.problems import JobError
-from inference.runner.checkpoint import Checkpoint
+from inference.runner.models.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from inference.runner.prompts import Prompter

@@ -11,10 +11,11 @@ from typing import cast
 
 import mlx.core as mx
 
-from inference.runner import kv, sampling
-from inference.runner.batch_cache import BatchCache
-from inference.runner.model import Model
-from inference.runner.sequence import Computed, Scores, Sequence
+from inference.runner.cache import kv
+from inference.runner.cache.batch_cache import BatchCache
+from inference.runner.decoding import sampling
+from inference.runner.decoding.model import Model
+from inference.runner.decoding.sequence import Computed, Scores, Sequence
 
 EVALUATE_STATE_EVERY = 256
 

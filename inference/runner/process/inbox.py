@@ -7,7 +7,7 @@ from inference.jobs import Job
 from inference.pipe import Allowance
 
 if TYPE_CHECKING:
-    from inference.runner.request import Request
+    from inference.runner.decoding.request import Request
 
 
 class News(NamedTuple):

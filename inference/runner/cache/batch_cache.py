@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from inference.runner.kv import Cache, shared_padding
-from inference.runner.memory import KV_BLOCK
+from inference.runner.cache.footprint import KV_BLOCK
+from inference.runner.cache.kv import Cache, shared_padding
 
 
 class BatchCache:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import toolcalls
 from inference import events
 from inference.events import Finish, Part
-from inference.runner.request import Request
+from inference.runner.decoding.request import Request
 
 
 def call_id(job_id: str, choice: int, index: int) -> str:

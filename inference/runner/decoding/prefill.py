@@ -7,10 +7,10 @@ short prompt paid for another user's long one.
 import time
 from dataclasses import dataclass, field
 
-from inference.runner import kv
-from inference.runner.model import Model
-from inference.runner.prefix_cache import PrefixCache
-from inference.runner.sequence import Computed, Sequence
+from inference.runner.cache import kv
+from inference.runner.cache.prefix_cache import PrefixCache
+from inference.runner.decoding.model import Model
+from inference.runner.decoding.sequence import Computed, Sequence
 
 MIN_CHUNK = 32
 # The most seconds and tokens to read between two decode steps, and when nothing is decoding.

@@ -8,7 +8,7 @@ Within one owner, such as a web app, its cache scopes take turns.
 from collections import deque
 from dataclasses import dataclass, field
 
-from inference.runner.sequence import Sequence
+from inference.runner.decoding.sequence import Sequence
 
 
 @dataclass(slots=True)

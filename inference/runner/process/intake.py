@@ -8,11 +8,11 @@ from inference.events import Accepted, Done, Event, Failed, Lost
 from inference.jobs import Job
 from inference.pipe import Allowance, Cancel, Report
 from inference.problems import JobError, Problem
-from inference.runner.channel import Channel, Send
-from inference.runner.checkpoint import Checkpoint
-from inference.runner.inbox import Inbox
-from inference.runner.lane import Lane
-from inference.runner.request import Request
+from inference.runner.decoding.request import Request
+from inference.runner.models.checkpoint import Checkpoint
+from inference.runner.process.channel import Channel, Send
+from inference.runner.process.inbox import Inbox
+from inference.runner.process.lane import Lane
 
 if TYPE_CHECKING:
     from inference.runner.prompts import Prompter

@@ -9,8 +9,8 @@ import msgspec
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from inference.pipe import Pulse, Report
-from inference.runner.channel import Send
-from inference.runner.inbox import Inbox
+from inference.runner.process.channel import Send
+from inference.runner.process.inbox import Inbox
 from inference.status import ModelStatus
 
 PULSE_SECONDS = 0.5

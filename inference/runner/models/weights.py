@@ -1,0 +1,47 @@
+"""Loads a checkpoint's weights, in the form that this device computes with fastest."""
+
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+from mlx_lm.utils import load_adapters, load_model, maybe_set_recommended_wired_limit
+
+from inference.runner.models.checkpoint import Checkpoint
+
+MAX_BUFFER_POOL_BYTES = 512 * 2**20
+
+
+class WeightsPlan(NamedTuple):
+    bytes: int
+    widened: bool
+
+
+def plan_weights(checkpoint: Checkpoint, budget: int) -> WeightsPlan:
+    """A CPU's BLAS serves float32 alone, so weights are widened there if half of the budget holds them."""
+    widened = on_cpu() and checkpoint.weights_bytes(widened=True) <= budget // 2
+    return WeightsPlan(checkpoint.weights_bytes(widened=widened), widened)
+
+
+def on_cpu() -> bool:
+    return mx.default_device() == mx.Device(mx.cpu)
+
+
+def _column_major(weight: mx.array) -> mx.array:
+    """The same matrix, laid out as OpenBLAS reads it fastest."""
+    return mx.contiguous(weight.T).T if weight.ndim == 2 and weight.dtype == mx.float32 else weight
+
+
+def load_network(checkpoint: Checkpoint, plan: WeightsPlan, budget: int) -> Any:
+    # MLX keeps freed buffers for reuse, by default until they fill the machine.
+    mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
+    maybe_set_recommended_wired_limit()
+    trusted = checkpoint.spec.trust_remote_code
+    network, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trusted)
+    if checkpoint.adapter:
+        network = load_adapters(network, str(checkpoint.adapter))
+        network.eval()  # The adapter's dropout starts in training mode.
+    if plan.widened:
+        network.set_dtype(mx.float32)
+        network.apply(_column_major)
+    mx.eval(network.parameters())
+    mx.clear_cache()
+    return network

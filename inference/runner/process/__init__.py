@@ -1,0 +1,1 @@
+"""The runner as a process: its socket, the checking of jobs, and what it says about itself."""

@@ -49,7 +49,7 @@ class DatabaseThreads:
                 raise OperationalError(f"no answer within {self._patience} s")
         return future.result()
 
-    async def insist(
+    async def run_with_retries(
         self, work: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
     ) -> ResultT:
         """As `run`, again and again while the database is away. The work must be safe to repeat."""

@@ -15,7 +15,7 @@ from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited, User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
-from hosting.records.standing import nth_recent, standing_of
+from hosting.records.consumption import consumption_of, nth_recent
 
 MINUTE = timedelta(minutes=1)
 # Of its app's open requests, so that one visitor cannot shut out the others.
@@ -67,13 +67,13 @@ class _Check:
         self.now = timezone.now()
         self.whose = "This key" if isinstance(holder, ApiKey) else "Your account"
         first_day, self.renewal = budget_period(holder.budget_period, timezone.localdate(self.now))
-        self.standing = standing_of(holder, since=self.now - MINUTE, first_day=first_day)
+        self.consumption = consumption_of(holder, since=self.now - MINUTE, first_day=first_day)
 
     def budget(self) -> None:
         if (limit := self.holder.token_budget) is None:
             return
         period, renewal = self.holder.budget_period, self.renewal
-        spent, reserved = self.standing.spent_tokens, self.standing.reserved_tokens
+        spent, reserved = self.consumption.spent_tokens, self.consumption.reserved_tokens
         reset = (timezone.make_aware(datetime.combine(renewal, time())) - self.now).total_seconds()
         self._report("tokens", limit, limit - spent - reserved, reset)
         if spent >= limit:
@@ -92,7 +92,7 @@ class _Check:
     def rate(self, wanted: int) -> None:
         if (limit := self.holder.requests_per_minute) is None:
             return
-        count, oldest = self.standing.recent, self.standing.oldest_recent
+        count, oldest = self.consumption.recent, self.consumption.oldest_recent
         if (excess := count + wanted - limit) > 1:  # That many must leave the minute first.
             oldest = nth_recent(self.holder, excess, since=self.now - MINUTE)
         reset = ((oldest or self.now) + MINUTE - self.now).total_seconds()
@@ -103,8 +103,8 @@ class _Check:
 
     def concurrency(self, wanted: int) -> None:
         limit = self.holder.concurrent_requests
-        if limit is not None and self.standing.running + wanted > limit:
-            self._report("requests", limit, limit - self.standing.running, 1)
+        if limit is not None and self.consumption.running + wanted > limit:
+            self._report("requests", limit, limit - self.consumption.running, 1)
             raise self._refusal(f"{self.whose} may have {limit} requests at a time. Try again when one ends.")
 
     def _report(self, unit: str, limit: int, remaining: int, reset_seconds: float) -> None:

@@ -55,7 +55,7 @@ class Recorder:
         except DATABASE_AWAY:
             await asyncio.sleep(RETRY_SECONDS)
             # First, or a closed record beside a lapsed lease would look like a dead gateway's.
-            await record_thread.insist(renew_lease, batch[0].record.gateway)
+            await record_thread.run_with_retries(renew_lease, batch[0].record.gateway)
             return
         except Exception:
             if len(batch) > 1:

@@ -1,7 +1,8 @@
 """What gateways and workers say to each other, apart from the Celery task that carries a job.
 
 Any of it may be lost or come twice, since Redis may restart or a connection break between a command and
-its answer. So orders can be repeated safely, and events are numbered.
+its answer. So orders can be repeated safely, and events are numbered. A tag is part of protocol 1, so it
+stays when its class is renamed.
 """
 
 import msgspec
@@ -21,7 +22,7 @@ class Numbered(_Message, frozen=True, tag="n", gc=False):
     event: Event
 
 
-class Roll(_Message, frozen=True):
+class HeldTickets(_Message, frozen=True, tag="Roll"):
     """Sent with each heartbeat: the gateway's tickets that the worker holds, and how many events each had."""
 
     tickets: dict[str, int]
@@ -31,7 +32,7 @@ class Farewell(_Message, frozen=True):
     """The worker is exiting, and hands over whatever it holds or has yet to take from its queue."""
 
 
-class Cancel(_Message, frozen=True):
+class Revoke(_Message, frozen=True, tag="Cancel"):
     ticket: str
 
 
@@ -47,8 +48,8 @@ class Unload(_Message, frozen=True):
     name: str
 
 
-Report = Numbered | Roll | Farewell
-Order = Cancel | Catalog | Load | Unload
+Report = Numbered | HeldTickets | Farewell
+Order = Revoke | Catalog | Load | Unload
 
 
 class Heartbeat(Struct, frozen=True):

@@ -11,13 +11,13 @@ import msgspec
 from inference.events import LAST_EVENTS, Event, Lost
 from inference.fleet.link import Link
 from inference.fleet.messages import (
-    Cancel,
     Catalog,
     Farewell,
     Heartbeat,
+    HeldTickets,
     Load,
     Numbered,
-    Roll,
+    Revoke,
     Unload,
     decode_orders,
 )
@@ -30,7 +30,7 @@ from inference.status import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
 
-# A task that comes again after this many others does run, until its gateway sees it in a roll.
+# A task that comes again after this many others does run, until its gateway sees it listed.
 REMEMBERED_CLAIMS = 50_000
 
 
@@ -77,7 +77,7 @@ class Relay:
         gateways = await self.link.beat(msgspec.json.encode(Heartbeat(self._host.status(), held)))
         if gateways is not None:
             self._note(gateways)
-            self._call_roll()
+            self._report_held()
         for gateway, heard_at in list(self._heard_at.items()):
             if self.link.is_silent(heard_at):
                 self._abandon(gateway)
@@ -110,7 +110,7 @@ class Relay:
         _, orders = decode_orders(entry)
         for order in orders:
             match order:
-                case Cancel(ticket):
+                case Revoke(ticket):
                     self._cancel(ticket)
                 case Catalog(models):
                     self._host.set_catalog(models)
@@ -125,12 +125,12 @@ class Relay:
             self._heard_at[gateway] = time.monotonic()
         self._beats = beats
 
-    def _call_roll(self) -> None:
-        rolls: dict[str, dict[str, int]] = {}
+    def _report_held(self) -> None:
+        by_gateway: dict[str, dict[str, int]] = {}
         for ticket, held in self._held.items():
-            rolls.setdefault(held.gateway, {})[ticket] = held.events
-        for gateway, tickets in rolls.items():
-            self.link.send(gateway, Roll(tickets))
+            by_gateway.setdefault(held.gateway, {})[ticket] = held.events
+        for gateway, tickets in by_gateway.items():
+            self.link.send(gateway, HeldTickets(tickets))
 
     def _abandon(self, gateway: str) -> None:
         tickets = [ticket for ticket, held in self._held.items() if held.gateway == gateway]

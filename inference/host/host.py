@@ -153,7 +153,7 @@ class Host:
         self._next_tick = asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
         for model in list(self._models.values()):
             if model.runner and (fault := model.runner.fault()):
-                model.bury(fault)
+                model.handle_crash(fault)
         self._wake()
 
     def _wake(self) -> None:

@@ -151,7 +151,7 @@ class HostedModel:
             self._place_in_line = self.runner.waiting_since if self.runner.jobs else None
             self._deliver(self._retire().lose_jobs(f"{self.name} was unloaded: {why}.", crashed=False))
 
-    def bury(self, fault: str) -> None:
+    def handle_crash(self, fault: str) -> None:
         """The runner died, or must be killed. A second death in a row before it is ready fails the load."""
         assert self.runner
         reason = f"The runner of {self.name} {fault}."
@@ -200,7 +200,7 @@ class HostedModel:
         return bool(self.held) or not (draining or lacks_folder(spec))
 
     def _launch(self, launch: Launch) -> None:
-        self.runner = Runner(launch, self._deliver, self._on_change, self.bury)
+        self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)
         if self._place_in_line is not None:
             self.runner.waiting_since, self._place_in_line = self._place_in_line, None
 

@@ -9,13 +9,13 @@ from inference.events import Accepted, Done, Lost, Started
 from inference.fleet import Fleet
 from inference.fleet.link import Link
 from inference.fleet.messages import (
-    Cancel,
     Catalog,
     Farewell,
     Heartbeat,
+    HeldTickets,
     Load,
     Numbered,
-    Roll,
+    Revoke,
     Unload,
     decode_orders,
 )
@@ -36,7 +36,7 @@ class Puppet:
 
     def __init__(self, settings):
         self.orders = []
-        self.roll = {}
+        self.held = {}
         self.gateways = []
         self.link = Link(
             "workers", "puppet", settings, lambda entry: self.orders.extend(decode_orders(entry)[1])
@@ -48,7 +48,7 @@ class Puppet:
         body = msgspec.json.encode(Heartbeat(HostStatus(name="puppet", max_jobs=2)))
         while True:
             self.gateways = await self.link.beat(body) or self.gateways
-            self.say(Roll(self.roll))
+            self.say(HeldTickets(self.held))
             await asyncio.sleep(self.link.beat_seconds)
 
     def say(self, *reports):
@@ -96,13 +96,13 @@ async def test_an_entry_that_is_written_twice_is_delivered_once(fleet, puppet, e
     assert events == [ACCEPTED, STARTED, DONE]
 
 
-@pytest.mark.parametrize("next_report", [Numbered(2, DONE), Roll({TICKET: 2})])
+@pytest.mark.parametrize("next_report", [Numbered(2, DONE), HeldTickets({TICKET: 2})])
 async def test_a_missing_event_loses_the_attempt_and_stops_it(fleet, puppet, events, next_report):
     fleet.submit(job())
     puppet.say(Numbered(0, ACCEPTED), next_report)
     await ending(events)
     assert events == [ACCEPTED, Lost(TICKET, "dropped", "Redis lost a part of the reply.")]
-    await eventually_async(lambda: Cancel(TICKET) in puppet.orders)
+    await eventually_async(lambda: Revoke(TICKET) in puppet.orders)
 
 
 @pytest.mark.parametrize("heard", [[], [Numbered(0, ACCEPTED)]], ids=["its task", "its last event"])
@@ -114,7 +114,7 @@ async def test_an_attempt_ends_although_a_live_worker_lost(fleet, puppet, events
 
 async def test_a_job_may_wait_at_its_worker_for_longer_than_the_silence(fleet, puppet, events):
     fleet.submit(job())
-    puppet.roll = {TICKET: 0}
+    puppet.held = {TICKET: 0}
     await asyncio.sleep(2.5 * SILENCE)
     assert events == []
 
@@ -135,8 +135,8 @@ async def test_a_farewell_hands_over_even_the_tasks_that_were_never_taken(fleet,
 
 
 async def test_a_ticket_that_nobody_waits_for_is_cancelled(puppet):
-    puppet.roll = {"forgotten#1": 7}
-    await eventually_async(lambda: Cancel("forgotten#1") in puppet.orders)
+    puppet.held = {"forgotten#1": 7}
+    await eventually_async(lambda: Revoke("forgotten#1") in puppet.orders)
 
 
 async def test_jobs_count_against_a_worker_before_its_next_heartbeat(fleet, puppet):

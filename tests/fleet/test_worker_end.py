@@ -3,7 +3,7 @@
 import pytest
 
 from inference.fleet.link import Link
-from inference.fleet.messages import Cancel, Catalog, Numbered, decode_reports
+from inference.fleet.messages import Catalog, Numbered, Revoke, decode_reports
 from inference.fleet.relay import Relay
 from inference.host import Host
 from inference.settings import FleetSettings, HostSettings
@@ -55,7 +55,7 @@ async def test_a_task_that_comes_again_after_its_job_ended_does_not_run(pair):
 
 
 async def test_a_cancellation_may_overtake_its_task(pair):
-    for order in (Cancel("1#1"), Catalog((MODEL,))):
+    for order in (Revoke("1#1"), Catalog((MODEL,))):
         pair.gateway.send(pair.relay.link.address, order)
     await eventually_async(lambda: pair.host.status().lacking)
     assert [event.ticket for event in await pair.run(job("1"), job("2"))] == ["2#1"]

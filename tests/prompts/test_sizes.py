@@ -6,7 +6,7 @@ from inference.jobs import Message, ToolCall
 from inference.problems import JobError
 from inference.runner.grammar import LAYOUTS, schemas, shapes
 from inference.runner.prompts import history
-from inference.runner.prompts.habits import Habits
+from inference.runner.prompts.features import TemplateFeatures
 from inference.runner.prompts.spelling import Spelling
 from tests.prompts.schemas import SHORT, obj
 from tests.prompts.support import prepare, result, user
@@ -23,7 +23,7 @@ class CountingPrefix(str):
 
 
 def adapted(*messages):
-    return history.adapt(messages, Habits(Spelling()), LAYOUTS["hermes"])
+    return history.adapt(messages, TemplateFeatures(Spelling()), LAYOUTS["hermes"])
 
 
 def test_a_key_that_is_required_twice_does_not_double_the_work():

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import mlx.core as mx
 import pytest
 
-from inference.runner.decoding.request import Knobs
+from inference.runner.decoding.request import SamplingParams
 from inference.runner.decoding.sampling import sample
 from tests.runner.rigs import Rig, raw, say
 
@@ -17,38 +17,38 @@ PROBABILITIES = [0.1, 0.4, 0.05, 0.25, 0.2]
 DRAWS = 4000
 
 
-def draws(*knobs):
+def draws(*params):
     """For each setting, how often each token is drawn, with all the settings in one batch."""
-    samplers = [SimpleNamespace(knobs=each, adjusts=False, key=int) for each in knobs] * DRAWS
+    samplers = [SimpleNamespace(params=each, adjusts=False, key=int) for each in params] * DRAWS
     logits = mx.broadcast_to(mx.log(mx.array(PROBABILITIES)), (len(samplers), len(PROBABILITIES)))
     tokens = sample(logits, samplers, list(range(len(samplers)))).tolist()
-    return [Counter(tokens[index :: len(knobs)]) for index in range(len(knobs))]
+    return [Counter(tokens[index :: len(params)]) for index in range(len(params))]
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1.0, 2.0])
 def test_tokens_are_drawn_with_their_probabilities(temperature):
     weights = [probability ** (1 / temperature) for probability in PROBABILITIES]
-    (counts,) = draws(Knobs(temperature))
+    (counts,) = draws(SamplingParams(temperature))
     shares = [counts[token] / DRAWS for token in range(len(weights))]
     assert shares == pytest.approx([weight / sum(weights) for weight in weights], abs=0.025)
 
 
 SURVIVORS = {
-    Knobs(temperature=0): {1},
-    Knobs(): {0, 1, 2, 3, 4},
-    Knobs(top_k=2): {1, 3},
-    Knobs(top_k=10**9): {0, 1, 2, 3, 4},
-    Knobs(top_p=0.7): {1, 3, 4},
-    Knobs(top_p=0): {1},
-    Knobs(top_k=3, top_p=0.7): {1, 3},
-    Knobs(min_p=0.55): {1, 3},
-    Knobs(min_p=1): {1},
+    SamplingParams(temperature=0): {1},
+    SamplingParams(): {0, 1, 2, 3, 4},
+    SamplingParams(top_k=2): {1, 3},
+    SamplingParams(top_k=10**9): {0, 1, 2, 3, 4},
+    SamplingParams(top_p=0.7): {1, 3, 4},
+    SamplingParams(top_p=0): {1},
+    SamplingParams(top_k=3, top_p=0.7): {1, 3},
+    SamplingParams(min_p=0.55): {1, 3},
+    SamplingParams(min_p=1): {1},
 }
 
 
 def test_each_row_is_cut_by_its_own_settings():
     assert [set(counts) for counts in draws(*SURVIVORS)] == list(SURVIVORS.values())
-    assert [set(draws(knobs)[0]) for knobs in SURVIVORS] == list(SURVIVORS.values())
+    assert [set(draws(params)[0]) for params in SURVIVORS] == list(SURVIVORS.values())
 
 
 def test_the_seed_decides_the_reply(rig):

@@ -40,7 +40,7 @@ class _Running:
         response_id = generation.reply.id
         try:
             async for events in stream_frames(generation):
-                if not await _writing_thread.insist(journal.append, response_id, events):
+                if not await _writing_thread.run_with_retries(journal.append, response_id, events):
                     generation.cancel()
                 await asyncio.sleep(GATHER_SECONDS)
         except Exception as error:

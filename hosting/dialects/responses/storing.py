@@ -34,7 +34,7 @@ class StoringWriter(_KeptWriter):
             await request_threads.run(store.update, response)
         except DATABASE_AWAY:
             # The reply is whole, and no request can name it until the database is back.
-            gateway.spawn(request_threads.insist(store.update, response))
+            gateway.spawn(request_threads.run_with_retries(store.update, response))
 
 
 class BackgroundWriter(_KeptWriter):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
 
 
-class Knobs(NamedTuple):
+class SamplingParams(NamedTuple):
     """The sampling settings that a checkpoint may have defaults for. These defaults change nothing."""
 
     temperature: float = 1.0
@@ -30,7 +30,7 @@ class Request:
         self.ticket = job.ticket
         self.prompter = prompter
         self.prompt = prompter.prepare(job, checkpoint.context_length)
-        self.knobs = _knobs(job.sampling, checkpoint.sampling_defaults)
+        self.params = _params(job.sampling, checkpoint.sampling_defaults)
         room = checkpoint.context_length - len(self.prompt.tokens)
         self.max_tokens = min(job.max_tokens or room, room)
         self.started = False
@@ -39,18 +39,18 @@ class Request:
         self.choices = {index: each.tokens for index, each in enumerate(progress) if not each.finished}
 
 
-def _knobs(sampling: Sampling, defaults: dict[str, float]) -> Knobs:
+def _params(sampling: Sampling, defaults: dict[str, float]) -> SamplingParams:
     def setting(name: str) -> float:
         asked: float | None = getattr(sampling, name)
-        neutral: float = Knobs._field_defaults[name]
+        neutral: float = SamplingParams._field_defaults[name]
         return defaults.get(name, neutral) if asked is None else asked
 
     temperature = setting("temperature")
     repetition_penalty = setting("repetition_penalty") or 1.0
     if temperature < GREEDY_BELOW:
-        return Knobs(temperature=0.0, repetition_penalty=repetition_penalty)
+        return SamplingParams(temperature=0.0, repetition_penalty=repetition_penalty)
     top_k = max(int(setting("top_k")), 0)
-    return Knobs(temperature, setting("top_p"), top_k, setting("min_p"), repetition_penalty)
+    return SamplingParams(temperature, setting("top_p"), top_k, setting("min_p"), repetition_penalty)
 
 
 def _check_logit_bias(logit_bias: dict[int, float], vocabulary_size: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from inference.runner.decoding.request import Knobs, Request
+from inference.runner.decoding.request import Request, SamplingParams
 
 LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks.
 
@@ -22,7 +22,7 @@ class Sampler:
 
     def __init__(self, request: Request, choice: int, width: int) -> None:
         sampling = request.job.sampling
-        self.knobs = request.knobs
+        self.params = request.params
         self.error: BaseException | None = None
         self._sampling = sampling
         self.width = width
@@ -37,7 +37,7 @@ class Sampler:
             biased = [token for token in sampling.logit_bias if token < width]
             self._offsets[biased] = [sampling.logit_bias[token] for token in biased]
         self._repeated = None
-        if self.knobs.repetition_penalty != 1:
+        if self.params.repetition_penalty != 1:
             # As in transformers, for which checkpoints tune it, this one penalty counts the prompt too.
             self._repeated = np.isin(np.arange(width), request.prompt.tokens)
 
@@ -60,7 +60,7 @@ class Sampler:
 
     def adjust(self, logits: mx.array) -> mx.array:
         if self._repeated is not None:
-            penalty = self.knobs.repetition_penalty
+            penalty = self.params.repetition_penalty
             lowered = mx.where(logits > 0, logits / penalty, logits * penalty)
             logits = mx.where(_to_mlx(self._repeated), lowered, logits)
         if self._offsets is not None:
@@ -78,15 +78,15 @@ def sample(logits: mx.array, samplers: list[Sampler], positions: list[int]) -> m
     """One token for each row of logits."""
     if any(sampler.adjusts for sampler in samplers):
         logits = mx.stack([sampler.adjust(logits[row]) for row, sampler in enumerate(samplers)])
-    rows = [row for row, sampler in enumerate(samplers) if sampler.knobs.temperature]
+    rows = [row for row, sampler in enumerate(samplers) if sampler.params.temperature]
     if not rows:
         return mx.argmax(logits, axis=-1)
-    knobs = [samplers[row].knobs for row in rows]
+    params = [samplers[row].params for row in rows]
     keys = [samplers[row].key(positions[row]) for row in rows]
     if len(rows) == len(samplers):
-        return _draw(logits, knobs, keys)
+        return _draw(logits, params, keys)
     tokens = mx.argmax(logits, axis=-1)
-    tokens[mx.array(rows)] = _draw(logits[mx.array(rows)], knobs, keys)
+    tokens[mx.array(rows)] = _draw(logits[mx.array(rows)], params, keys)
     return tokens
 
 
@@ -100,29 +100,29 @@ def score(logits: mx.array, token: mx.array, alternatives: int) -> tuple[mx.arra
     return ids, mx.clip(logprobs, LOWEST_LOGPROB, 0)
 
 
-def _draw(logits: mx.array, knobs: list[Knobs], keys: list[int]) -> mx.array:
-    scaled = logits / _column([each.temperature for each in knobs])
-    if any(each.top_k or each.top_p < 1 for each in knobs):
-        scaled = mx.where(scaled >= _lowest_kept(scaled, knobs), scaled, -mx.inf)
-    if any(each.min_p for each in knobs):
-        gaps = _column([math.log(min(each.min_p, 1)) if each.min_p > 0 else -math.inf for each in knobs])
+def _draw(logits: mx.array, params: list[SamplingParams], keys: list[int]) -> mx.array:
+    scaled = logits / _column([each.temperature for each in params])
+    if any(each.top_k or each.top_p < 1 for each in params):
+        scaled = mx.where(scaled >= _lowest_kept(scaled, params), scaled, -mx.inf)
+    if any(each.min_p for each in params):
+        gaps = _column([math.log(min(each.min_p, 1)) if each.min_p > 0 else -math.inf for each in params])
         scaled = mx.where(scaled >= scaled.max(axis=-1, keepdims=True) + gaps, scaled, -mx.inf)
     key_pairs = mx.array(keys, mx.uint64).view(mx.uint32).reshape(-1, 2)
     noise = mx.vmap(lambda key: mx.random.gumbel(logits.shape[1:], key=key))(key_pairs)
     return mx.argmax(scaled + noise, axis=-1)
 
 
-def _lowest_kept(scaled: mx.array, knobs: list[Knobs]) -> mx.array:
+def _lowest_kept(scaled: mx.array, params: list[SamplingParams]) -> mx.array:
     """Each row's smallest logit that survives top-k and then top-p."""
     width = scaled.shape[-1]
-    counts = [min(each.top_k or width, width) for each in knobs]
+    counts = [min(each.top_k or width, width) for each in params]
     most = max(counts)
     ranked = -mx.sort(-(scaled if most == width else mx.topk(scaled, most, axis=-1)), axis=-1)
     in_top_k = mx.arange(most) < mx.array(counts)[:, None]
     probabilities = mx.softmax(mx.where(in_top_k, ranked, -mx.inf), axis=-1)
     mass_before = mx.cumsum(probabilities, axis=-1, inclusive=False)
     # Rounding can carry the sum past 1, which must not cut a row that asks for everything.
-    in_top_p = mass_before <= _column([max(each.top_p, 0) if each.top_p < 1 else math.inf for each in knobs])
+    in_top_p = mass_before <= _column([max(each.top_p, 0) if each.top_p < 1 else math.inf for each in params])
     return mx.where(in_top_k & in_top_p, ranked, mx.inf).min(axis=-1, keepdims=True)
 
 

@@ -2,8 +2,8 @@
 
 from inference.runner.grammar.compiler import Compiler, constrains_calls
 from inference.runner.grammar.constraint import Constraint
+from inference.runner.grammar.framing import Framing
 from inference.runner.grammar.layouts import LAYOUTS, Layout
 from inference.runner.grammar.tokens import Tokens
-from inference.runner.grammar.wire import Wire
 
-__all__ = ["LAYOUTS", "Compiler", "Constraint", "Layout", "Tokens", "Wire", "constrains_calls"]
+__all__ = ["LAYOUTS", "Compiler", "Constraint", "Framing", "Layout", "Tokens", "constrains_calls"]

@@ -13,12 +13,12 @@ from inference.jobs import Chat, JsonSchema, Tool
 from inference.problems import JobError
 from inference.runner.grammar.arguments import arguments_rule
 from inference.runner.grammar.constraint import Constraint, reason_in
+from inference.runner.grammar.framing import Framing, Stage
 from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
 from inference.runner.grammar.reply import Demands, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
 from inference.runner.grammar.tokens import Tokens
-from inference.runner.grammar.wire import Stage, Wire
 
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
@@ -43,28 +43,28 @@ class Compiler:
         self._tokens = tokens
         self._cached = functools.lru_cache(maxsize=32)(self._matcher)
 
-    def constraint(self, chat: Chat, wire: Wire, prompt: str, scope: str) -> Constraint | None:
+    def constraint(self, chat: Chat, framing: Framing, prompt: str, scope: str) -> Constraint | None:
         """At the start of the reply, or None if the request leaves the model free."""
         if chat.response_schema is None and not constrains_calls(chat):
             return None
         without_history = msgspec.structs.replace(chat, messages=(), template_variables={})
-        matcher = self._cached(msgspec.json.encode(without_history), wire, wire.stage(prompt), scope)
+        matcher = self._cached(msgspec.json.encode(without_history), framing, framing.stage(prompt), scope)
         return Constraint(matcher, _param(chat)).copy()
 
-    def _matcher(self, encoded_chat: bytes, wire: Wire, stage: Stage, _scope: str) -> LLMatcher:
+    def _matcher(self, encoded_chat: bytes, framing: Framing, stage: Stage, _scope: str) -> LLMatcher:
         """Cached for each scope, so that timing does not tell one user what another's tools are."""
         chat = msgspec.json.decode(encoded_chat, type=Chat)
-        tools = _tool_schemas(chat, wire.layout.arguments) if constrains_calls(chat) else {}
+        tools = _tool_schemas(chat, framing.layout.arguments) if constrains_calls(chat) else {}
         # A model that was never taught to call tools was never taught to stop calling them.
-        may_repeat = chat.required_tool is None and (wire.taught or chat.tool_choice != "required")
+        may_repeat = chat.required_tool is None and (framing.taught or chat.tool_choice != "required")
         several_calls = chat.parallel_tool_calls and may_repeat
         demands = Demands(tools, several_calls, _answer(chat, bool(tools)), stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
             with contextlib.suppress(Unenforceable):  # Each fits alone, but together they may not.
-                return self._compile(reply_grammar(wire, demands))
+                return self._compile(reply_grammar(framing, demands))
         try:
-            return self._compile(reply_grammar(wire, replace(demands, tools=loosest)))
+            return self._compile(reply_grammar(framing, replace(demands, tools=loosest)))
         except Unenforceable as error:
             raise _refusal("The request's schemas", error, _param(chat)) from None
 

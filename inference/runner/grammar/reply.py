@@ -6,9 +6,9 @@ from typing import Literal
 
 from inference.jobs import JsonSchema
 from inference.runner.grammar.arguments import arguments_rule
+from inference.runner.grammar.framing import Framing, Stage
 from inference.runner.grammar.lark import ANYTHING, SPACE, Lark, Regular, exactly, one_of, text_without
 from inference.runner.grammar.layouts import ARGUMENTS, NAME, NUMBER, Channels
-from inference.runner.grammar.wire import Stage, Wire
 from toolcalls import Format
 from toolcalls.reader import END
 
@@ -30,23 +30,23 @@ class Demands:
     stage: Stage
 
 
-def reply_grammar(wire: Wire, demands: Demands) -> str:
-    reply = _Reply(wire, demands)
-    channels = wire.layout.channels
+def reply_grammar(framing: Framing, demands: Demands) -> str:
+    reply = _Reply(framing, demands)
+    channels = framing.layout.channels
     return reply.lark.text(reply.in_channels(channels) if channels else reply.in_one_message())
 
 
 class _Reply:
-    def __init__(self, wire: Wire, demands: Demands) -> None:
-        self.lark = Lark(wire.control_ids)
-        self._wire = wire
-        self._layout = wire.layout
+    def __init__(self, framing: Framing, demands: Demands) -> None:
+        self.lark = Lark(framing.control_ids)
+        self._framing = framing
+        self._layout = framing.layout
         self._demands = demands
-        self._openers = _call_openers(wire.format, demands.tools) if demands.tools else []
+        self._openers = _call_openers(framing.format, demands.tools) if demands.tools else []
         self._call = self.lark.rule(*map(self._call_from_name, demands.tools)) if demands.tools else ""
 
     def in_one_message(self) -> str:
-        lark, tags, bare = self.lark, self._wire.reasoning_tags, self._layout.is_bare
+        lark, tags, bare = self.lark, self._framing.reasoning_tags, self._layout.is_bare
         text = text_without(self._openers, *([_NOT_JSON] if bare and self._call else []))
         body = self._answers(text)
         if self._call:
@@ -65,7 +65,7 @@ class _Reply:
 
     def in_channels(self, channels: Channels) -> str:
         lark = self.lark
-        text = text_without(map(exactly, self._wire.format.markers))
+        text = text_without(map(exactly, self._framing.format.markers))
 
         def message(header: str) -> str:
             return lark.sequence(*lark.markup(header), text, *lark.markup(channels.next_message))
@@ -79,7 +79,7 @@ class _Reply:
             last.append(preamble + lark.sequence(*head, self._call))
         if self._demands.stage == "reasoning":
             return f"{message('')} {lark.rule(*last)}"
-        return f"({message(self._wire.format.reasoning_opener)})? {lark.rule(*last)}"
+        return f"({message(self._framing.format.reasoning_opener)})? {lark.rule(*last)}"
 
     def _answers(self, text: Regular, *header: str) -> list[str]:
         answer = self._demands.answer

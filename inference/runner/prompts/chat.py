@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from inference.jobs import Chat, Message, Tool, ToolCall
 from inference.problems import JobError
-from inference.runner.grammar import Wire
+from inference.runner.grammar import Framing
 from inference.runner.prompts import declarations, history
+from inference.runner.prompts.features import TemplateFeatures
 from inference.runner.prompts.guard import SEPARATOR, Guard
-from inference.runner.prompts.habits import Habits
 from inference.runner.prompts.spelling import parse_arguments
 from inference.runner.prompts.template import Json, Template, TemplateRefusal
 
@@ -38,8 +38,8 @@ class Rendered:
 @dataclass(frozen=True)
 class ChatRenderer:
     template: Template
-    habits: Habits
-    wire: Wire
+    features: TemplateFeatures
+    framing: Framing
     guard: Guard
 
     def render(self, chat: Chat, date: datetime.date) -> Rendered:
@@ -49,7 +49,9 @@ class ChatRenderer:
         except TemplateRefusal as refusal:
             message = f"The model's chat template refused this request: {refusal}"
         # It has a rule that no probe found. Plain turns of text break the fewest.
-        cautious = ChatRenderer(self.template, Habits(self.habits.spelling), self.wire, self.guard)
+        cautious = ChatRenderer(
+            self.template, TemplateFeatures(self.features.spelling), self.framing, self.guard
+        )
         try:
             return cautious._render(chat, date)
         except TemplateRefusal:
@@ -60,12 +62,12 @@ class ChatRenderer:
         tools = [self._guarded_tool(tool) for tool in chat.tools] if chat.tool_choice != "none" else []
         messages = self._guarded(chat.messages)
         prefill = _take_prefill(messages) if chat.continue_last_message else None
-        if tools and not self.habits.tools:
+        if tools and not self.features.tools:
             messages, tools = self._instructed(messages, tools), []
-        messages = history.adapt(messages, self.habits, self.wire.layout)
+        messages = history.adapt(messages, self.features, self.framing.layout)
 
         def render(declared: list[Json] | None, messages: Sequence[Message], prompt: bool) -> str:
-            spelled = [self.habits.spelling.message(message) for message in messages]
+            spelled = [self.features.spelling.message(message) for message in messages]
             return self.template.render(spelled, declared, variables, date, add_generation_prompt=prompt)
 
         try:
@@ -78,7 +80,7 @@ class ChatRenderer:
     def _rendered(
         self, render: Render, messages: list[Message], prefill: str | None, has_tools: bool
     ) -> Rendered:
-        opener, closer = self.wire.reasoning_tags
+        opener, closer = self.framing.reasoning_tags
         if prefill is None:
             opening = parsers_prompt = render(messages, True)
         elif self._begins_with_reasoning(prefill) and len(messages) > 1:
@@ -94,12 +96,12 @@ class ChatRenderer:
         return Rendered(opening, prefill or "", parsers_prompt, _cuts(render, messages, opening, has_tools))
 
     def _begins_with_reasoning(self, text: str) -> bool:
-        opener, _ = self.wire.reasoning_tags
+        opener, _ = self.framing.reasoning_tags
         return bool(opener) and text.lstrip().startswith(opener)
 
     def _instructed(self, messages: list[Message], tools: list[Tool]) -> list[Message]:
         leading = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
-        instruction = Message("system", declarations.instruction(tools, self.wire.layout))
+        instruction = Message("system", declarations.instruction(tools, self.framing.layout))
         return [*messages[:leading], instruction, *messages[leading:]]
 
     def _guarded(self, messages: Sequence[Message]) -> list[Message]:
@@ -121,13 +123,13 @@ class ChatRenderer:
         guard = self.guard.text
         if message.role != "assistant":
             return guard(message.content)
-        opener, closer = self.wire.reasoning_tags
+        opener, closer = self.framing.reasoning_tags
         # Some clients replay reasoning inside the content, and templates look for it there.
         if self._begins_with_reasoning(message.content):
             space, _, rest = message.content.partition(opener)
             thought, closed, answer = rest.partition(closer)
             return space + opener + guard(thought) + closed + guard(answer)
-        if message.reasoning and opener and not (self.habits.reasoning or self.habits.calls):
+        if message.reasoning and opener and not (self.features.reasoning or self.features.calls):
             return f"{opener}\n{guard(message.reasoning)}\n{closer}\n\n{guard(message.content)}"
         return guard(message.content)
 

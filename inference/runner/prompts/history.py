@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from inference.jobs import Message, ToolCall
 from inference.runner.grammar import Layout
-from inference.runner.prompts.habits import CallIds, Habits
+from inference.runner.prompts.features import CallIds, TemplateFeatures
 from inference.runner.prompts.spelling import arguments_mapping
 from toolcalls.names import MAX_NAME
 
@@ -23,11 +23,13 @@ FILLERS = {"user": Message("user", "Continue."), "assistant": Message("assistant
 Exchange = tuple[Message, list[Message]]
 
 
-def adapt(messages: Sequence[Message], habits: Habits, layout: Layout) -> list[Message]:
-    exchanges = _with_fitting_ids(_exchanges(messages), habits.call_ids)
-    flat = [message for exchange in exchanges for message in _unfold(*exchange, habits, layout)]
-    placed = _with_system_placed(flat, habits)
-    return _in_turns(placed if habits.user_after_results else list(_with_results_answered(placed)), habits)
+def adapt(messages: Sequence[Message], features: TemplateFeatures, layout: Layout) -> list[Message]:
+    exchanges = _with_fitting_ids(_exchanges(messages), features.call_ids)
+    flat = [message for exchange in exchanges for message in _unfold(*exchange, features, layout)]
+    placed = _with_system_placed(flat, features)
+    return _in_turns(
+        placed if features.user_after_results else list(_with_results_answered(placed)), features
+    )
 
 
 def _exchanges(messages: Sequence[Message]) -> list[Exchange]:
@@ -87,52 +89,54 @@ def _answering(call: ToolCall, result: Message) -> Message:
     return replace(result, tool_call_id=call.id, name=call.name)
 
 
-def _unfold(message: Message, results: list[Message], habits: Habits, layout: Layout) -> Iterator[Message]:
+def _unfold(
+    message: Message, results: list[Message], features: TemplateFeatures, layout: Layout
+) -> Iterator[Message]:
     if message.role == "tool":
-        yield message if habits.results_without_calls else _results_as_text([message])
+        yield message if features.results_without_calls else _results_as_text([message])
     elif not message.tool_calls:
-        if message.role != "assistant" or message.content or habits.empty_assistant:
+        if message.role != "assistant" or message.content or features.empty_assistant:
             yield message
-    elif not habits.calls:
+    elif not features.calls:
         written = layout.write([(call.name, arguments_mapping(call)) for call in message.tool_calls])
         yield replace(message, content=_joined(message.content.rstrip(), written), tool_calls=())
-        yield from _shown_results(results, habits)
+        yield from _shown_results(results, features)
     else:
-        yield from _native_calls(message, results, habits)
+        yield from _native_calls(message, results, features)
 
 
-def _native_calls(message: Message, results: list[Message], habits: Habits) -> Iterator[Message]:
-    if message.content and not habits.text_beside_calls:
+def _native_calls(message: Message, results: list[Message], features: TemplateFeatures) -> Iterator[Message]:
+    if message.content and not features.text_beside_calls:
         yield replace(message, reasoning="", tool_calls=())
         message = replace(message, content="")
-    if habits.several_calls:
+    if features.several_calls:
         yield message
-        yield from _shown_results(results, habits)
+        yield from _shown_results(results, features)
         return
     for index, call in enumerate(message.tool_calls):
         yield replace(Message("assistant") if index else message, tool_calls=(call,))
-        yield from _shown_results(results[index : index + 1], habits)
+        yield from _shown_results(results[index : index + 1], features)
 
 
-def _shown_results(results: list[Message], habits: Habits) -> list[Message]:
-    return results if habits.results or not results else [_results_as_text(results)]
+def _shown_results(results: list[Message], features: TemplateFeatures) -> list[Message]:
+    return results if features.results or not results else [_results_as_text(results)]
 
 
 def _results_as_text(results: list[Message]) -> Message:
     return Message("user", _joined(*(f"Result of {result.name}:\n{result.content}" for result in results)))
 
 
-def _with_system_placed(messages: list[Message], habits: Habits) -> list[Message]:
+def _with_system_placed(messages: list[Message], features: TemplateFeatures) -> list[Message]:
     """A system message that the template will not take where it stands becomes the user's, in that place."""
     leading = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
     rest = [
-        replace(message, role="user") if message.role == "system" and not habits.late_system else message
+        replace(message, role="user") if message.role == "system" and not features.late_system else message
         for message in messages[leading:]
     ]
     if not leading:
         return rest
     system = replace(messages[0], content=_joined(*(message.content for message in messages[:leading])))
-    if habits.first_system and (rest or habits.no_user):
+    if features.first_system and (rest or features.no_user):
         return [system, *rest]
     if rest and rest[0].role == "user":
         return [replace(rest[0], content=_joined(system.content, rest[0].content)), *rest[1:]]
@@ -146,17 +150,17 @@ def _with_results_answered(messages: list[Message]) -> Iterator[Message]:
         yield message
 
 
-def _in_turns(messages: list[Message], habits: Habits) -> list[Message]:
+def _in_turns(messages: list[Message], features: TemplateFeatures) -> list[Message]:
     """Templates that demand turns count neither system messages, nor calls, nor results."""
     turns: list[list[Message]] = []  # Each is joined once, at the end.
     speaker = None
     has_user = any(message.role == "user" for message in messages)
-    opens_with_user = not (habits.assistant_first and (has_user or habits.no_user))
+    opens_with_user = not (features.assistant_first and (has_user or features.no_user))
     for message in messages:
         if speaker is None and message.role in ("assistant", "tool") and opens_with_user:
             turns.append([FILLERS[speaker := "user"]])
         if message.role in FILLERS and not message.tool_calls:
-            if message.role == speaker and not habits.any_order:
+            if message.role == speaker and not features.any_order:
                 if turns[-1][0].role == speaker and not turns[-1][0].tool_calls:
                     turns[-1].append(message)
                     continue

@@ -10,12 +10,12 @@ from transformers import AutoTokenizer
 
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Tokens, Wire, constrains_calls
+from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Framing, Tokens, constrains_calls
 from inference.runner.prompts import formats, raw
 from inference.runner.prompts.chat import ChatRenderer, Rendered
 from inference.runner.prompts.encoder import Encoder, is_huge
+from inference.runner.prompts.features import probe
 from inference.runner.prompts.guard import Guard
-from inference.runner.prompts.habits import probe
 from inference.runner.prompts.template import Template
 from inference.runner.prompts.vocabulary import Detokenizer, Vocabulary, find_eos_ids
 from toolcalls import Format, Parser
@@ -54,15 +54,15 @@ class Prompter:
         tokens = Tokens(vocabulary.size, self.token_bytes, self._encode_plainly, control_ids, self.eos_ids)
         self._compiler = Compiler(tokens)
 
-        habits = probe(template)
+        features = probe(template)
         parser_type = stated.get("tool_parser_type", defaults.get("tool_parser_type"))
         native = formats.native_format(spec.tool_format, parser_type, template.source, vocabulary)
         # The template's own way with tools would contradict the plain instruction.
-        plain = self._wire(formats.plain_format(vocabulary), taught=False)
-        self._usual = self._plain = ChatRenderer(template, habits.without_tools(), plain, self._guard)
-        if native and (native.name in LAYOUTS or (habits.tools and habits.calls)):
-            self._usual = ChatRenderer(template, habits, self._wire(native, taught=True), self._guard)
-        self.tool_format = self._usual.wire.format.name
+        plain = self._framing(formats.plain_format(vocabulary), taught=False)
+        self._usual = self._plain = ChatRenderer(template, features.without_tools(), plain, self._guard)
+        if native and (native.name in LAYOUTS or (features.tools and features.calls)):
+            self._usual = ChatRenderer(template, features, self._framing(native, taught=True), self._guard)
+        self.tool_format = self._usual.framing.format.name
 
     def detokenizer(self) -> Detokenizer:
         return Detokenizer(self._vocabulary)
@@ -103,8 +103,8 @@ class Prompter:
         tokens, boundaries = self._tokens(job, rendered, limit)
         tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
         stop = (*job.stop, *self._template.stop)
-        parser = partial(Parser, renderer.wire.format, tools, rendered.parsers_prompt[-_TAIL:], stop)
-        constraint = None if job.count_only else self._constraint(job, chat, renderer.wire, rendered)
+        parser = partial(Parser, renderer.framing.format, tools, rendered.parsers_prompt[-_TAIL:], stop)
+        constraint = None if job.count_only else self._constraint(job, chat, renderer.framing, rendered)
         return Prompt(tokens, parser, constraint.copy if constraint else lambda: None, boundaries)
 
     def _tokens(self, job: Job, rendered: Rendered, limit: int) -> tuple[list[int], tuple[int, ...]]:
@@ -119,8 +119,8 @@ class Prompter:
         # The last token is never cached: the model must read it to begin its reply.
         return tokens, tuple(sorted({min(count, len(tokens) - 1) for count in counts} - {0}))
 
-    def _constraint(self, job: Job, chat: Chat, wire: Wire, rendered: Rendered) -> Constraint | None:
-        constraint = self._compiler.constraint(chat, wire, rendered.opening[-_TAIL:], job.cache_scope)
+    def _constraint(self, job: Job, chat: Chat, framing: Framing, rendered: Rendered) -> Constraint | None:
+        constraint = self._compiler.constraint(chat, framing, rendered.opening[-_TAIL:], job.cache_scope)
         if constraint and rendered.prefill:
             try:
                 for token in self._encoder.encode_continuation(rendered.prefill):
@@ -133,11 +133,11 @@ class Prompter:
     def _encode_plainly(self, text: str) -> list[int]:
         return self._encoder.encode_continuation(self._guard.text(text))
 
-    def _wire(self, format: Format, *, taught: bool) -> Wire:
+    def _framing(self, format: Format, *, taught: bool) -> Framing:
         control_ids = self._vocabulary.control_ids
         markers = "".join(format.markers)
         reasons = any(format.reasoning_opener.startswith(text) for text in control_ids)
-        return Wire(
+        return Framing(
             format,
             {text: token for text, token in control_ids.items() if text in markers},
             taught,

@@ -16,7 +16,7 @@ import msgspec
 from inference.backend import Deliver
 from inference.events import LAST_EVENTS, Event, Lost
 from inference.fleet.link import Link
-from inference.fleet.messages import Cancel, Catalog, Load, Numbered, Roll, Unload, decode_reports
+from inference.fleet.messages import Catalog, HeldTickets, Load, Numbered, Revoke, Unload, decode_reports
 from inference.fleet.peers import Attempt, Peer
 from inference.fleet.registry import Member, NameTakenError
 from inference.fleet.routing import Candidate, Router, costs_for
@@ -66,7 +66,7 @@ class Fleet:
     def cancel(self, ticket: str) -> None:
         if attempt := self._attempts.pop(ticket, None):
             attempt.close()
-            self._link.send(attempt.peer.member.address, Cancel(ticket))
+            self._link.send(attempt.peer.member.address, Revoke(ticket))
 
     def set_catalog(self, models: Sequence[ModelSpec]) -> None:
         self._catalog = Catalog(tuple(models))
@@ -121,8 +121,8 @@ class Fleet:
             if isinstance(report, Numbered):
                 if event := self._accept(report, now):
                     events.append(event)
-            elif isinstance(report, Roll):
-                events += self._check_roll(sender, report, now)
+            elif isinstance(report, HeldTickets):
+                events += self._check_held(sender, report, now)
             elif peer := self._peers.get(sender):
                 peer.departed = True
                 events += self._lose_all(peer, "has shut down")
@@ -144,12 +144,12 @@ class Fleet:
             self._attempts.pop(event.ticket).close()
         return event
 
-    def _check_roll(self, sender: str, roll: Roll, now: float) -> Iterator[Lost]:
-        for ticket, events in roll.tickets.items():
+    def _check_held(self, sender: str, held: HeldTickets, now: float) -> Iterator[Lost]:
+        for ticket, events in held.tickets.items():
             attempt = self._attempts.get(ticket)
             if attempt is None:  # Its cancellation went astray.
                 if sender in self._peers:
-                    self._link.send(sender, Cancel(ticket))
+                    self._link.send(sender, Revoke(ticket))
             elif events > attempt.events:
                 yield self._lose(ticket, "Redis lost a part of the reply.")
             else:
@@ -183,7 +183,7 @@ class Fleet:
             members = await self._link.beat()
         self._present = {member.name: self._meet(member) for member in members or ()}
         self._share_catalog()
-        if lost := [*self._bury_peers(), *self._expire_attempts()]:
+        if lost := [*self._handle_crash_peers(), *self._expire_attempts()]:
             self._deliver(lost)
 
     def _meet(self, member: Member) -> Peer:
@@ -201,7 +201,7 @@ class Fleet:
                 peer.catalog, peer.catalog_sent_at = self._catalog, time.monotonic()
                 self._link.send(peer.member.address, self._catalog)
 
-    def _bury_peers(self) -> Iterator[Lost]:
+    def _handle_crash_peers(self) -> Iterator[Lost]:
         for address, peer in list(self._peers.items()):
             holder = self._present.get(peer.member.name)
             was_replaced = holder is not None and holder is not peer

@@ -12,7 +12,7 @@ Stage = Literal["start", "reasoning", "answer"]
 
 
 @dataclass(frozen=True, eq=False)
-class Wire:
+class Framing:
     format: Format
     control_ids: Mapping[str, int]
     taught: bool  # Otherwise the model knows the format only from the prompt.

@@ -23,7 +23,7 @@ _QUERY = """
 """
 
 
-class Standing(NamedTuple):
+class Consumption(NamedTuple):
     running: int
     reserved_tokens: int
     recent: int
@@ -31,7 +31,7 @@ class Standing(NamedTuple):
     spent_tokens: int
 
 
-def standing_of(holder: Limited, *, since: datetime, first_day: date) -> Standing:
+def consumption_of(holder: Limited, *, since: datetime, first_day: date) -> Consumption:
     """Requests count as recent from `since`, and tokens as spent from `first_day`."""
     own = "key_id = %(holder)s" if isinstance(holder, ApiKey) else "user_id = %(holder)s"
     values = {
@@ -44,7 +44,7 @@ def standing_of(holder: Limited, *, since: datetime, first_day: date) -> Standin
         running, reserved, recent, oldest, spent = cursor.fetchone()
     if isinstance(oldest, str):  # SQLite keeps times as text, in UTC.
         oldest = datetime.fromisoformat(oldest).replace(tzinfo=UTC)
-    return Standing(running, int(reserved), recent, oldest, int(spent))
+    return Consumption(running, int(reserved), recent, oldest, int(spent))
 
 
 def nth_recent(holder: Limited, n: int, *, since: datetime) -> datetime | None:

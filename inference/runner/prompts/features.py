@@ -17,7 +17,7 @@ CallIds = Literal["any", "nine", "numbered"]
 
 
 @dataclass(frozen=True)
-class Habits:
+class TemplateFeatures:
     """Each flag says that the template shows this, where it belongs. With none, it is asked for little."""
 
     spelling: Spelling
@@ -88,7 +88,7 @@ class _Probe:
         return replace(self, spelling=spelling)
 
 
-def probe(template: Template) -> Habits:
+def probe(template: Template) -> TemplateFeatures:
     asked = _first_contact(template)
     spelling = _spelling_of_calls(asked)
     asked = asked.spelled(spelling or asked.spelling)
@@ -100,7 +100,7 @@ def probe(template: Template) -> Habits:
     step = (call, _RESULT) if results else (_ANSWER, _ASK_AGAIN)
     answers = (_RESULT, _RESULT_AGAIN) if results else ()
     talking = [Message("assistant", f"Qtext{n}", "Qthought", _CALLS[n : n + 1]) for n in (0, 1)]
-    return Habits(
+    return TemplateFeatures(
         spelling=asked.spelling,
         call_ids=_call_ids(asked) if spelling else "any",
         tools=asked.with_tools,

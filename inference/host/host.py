@@ -34,6 +34,7 @@ class Host:
         self._only_models = tuple(only_models)
         self._catalog: tuple[ModelSpec, ...] = ()
         self._models: dict[str, HostedModel] = {}
+        self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._budget = 0
         self._draining = False
         self._listener: Deliver | None = None
@@ -164,7 +165,7 @@ class Host:
     def _reconcile(self) -> None:
         self._reconcile_due = False
         for model in list(self._models.values()):
-            model.advance(self._budget, draining=self._draining)
+            model.advance(self._budget, draining=self._draining, held_back=model.name in self._held_back)
             if model.forgettable:
                 del self._models[model.name]
         self._share_memory()
@@ -172,11 +173,9 @@ class Host:
     def _share_memory(self) -> None:
         tenants = [tenant for model in self._models.values() if (tenant := model.tenant())]
         plan = plan_residency(self._budget, tenants)
-        for tenant in tenants:
-            model = self._models[tenant.name]
-            if model.held_back and tenant not in plan.hold_back:
-                self._wake()
-            model.held_back = tenant in plan.hold_back
+        before, self._held_back = self._held_back, {tenant.name for tenant in plan.hold_back}
+        if before - self._held_back:
+            self._wake()
         for tenant in plan.evict:
             self._models[tenant.name].stop("another model needs its memory")
         if plan.evict:

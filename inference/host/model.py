@@ -16,6 +16,7 @@ from inference.backend import Deliver
 from inference.checkpoints import is_folder
 from inference.events import Failed
 from inference.host.runner import Runner
+from inference.host.state import Change, State
 from inference.host.tenants import Tenant
 from inference.jobs import Job, ModelSpec
 from inference.pipe import Launch
@@ -59,17 +60,14 @@ class HostedModel:
         self.runner: Runner | None = None
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
         self.held: dict[str, tuple[Job, bytes]] = {}
-        self.held_back = False  # It must fall idle, to make room for another model.
+        self.state = State.ABSENT
         self._settings = settings
         self._deliver = deliver
         self._on_change = on_change
         self._pinned: ModelSpec | None = None
         self._preload: ModelSpec | None = None
-        self._outdated = False
-        self._unloading = False
         self._failure: FailedLoad | None = None
-        self._recovering = False  # The last runner died.
-        self._died_loading = False
+        self._crashed: Runner | None = None  # The runner before this one, if it died.
         self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
     @property
@@ -114,7 +112,8 @@ class HostedModel:
             return spec is None or not same_model(known, spec)
 
         self._pinned = spec if spec and spec.pinned else None
-        self._outdated = self.runner is not None and is_stale(self.runner.spec)
+        if self.runner:
+            self._note(Change.CATALOG_DIFFERS if is_stale(self.runner.spec) else Change.CATALOG_AGREES)
         if self._preload and is_stale(self._preload):
             self._preload = spec
         if self._failure and is_stale(self._failure.spec):
@@ -123,25 +122,25 @@ class HostedModel:
     def load(self, spec: ModelSpec) -> None:
         self._preload = spec
         self._failure = None
-        self._unloading = False
+        self._note(Change.LOAD_ASKED)
 
     def unload(self) -> None:
         self._preload = self._failure = None
-        self._unloading = self.runner is not None
+        self._note(Change.UNLOAD_ASKED)
 
     def cancel(self, ticket: str) -> None:
         if not self.held.pop(ticket, None) and self.runner:
             self.runner.cancel(ticket)
 
-    def advance(self, budget: int, *, draining: bool) -> None:
-        """Take whichever step is due: stop the runner, start one, or hand it jobs."""
+    def advance(self, budget: int, *, draining: bool, held_back: bool) -> None:
+        """Take whichever step is due: stop the runner, start one, or hand it jobs unless it is held back."""
         if self.leaving and self.leaving.process.lifetime.done():
             self.leaving = None
         if self.runner:
             self._review(self.runner)
         elif (spec := self._next_spec()) and self._may_launch(spec, draining):
             self._launch(Launch(spec, self._settings, budget))
-        if self.runner and not self.held_back:
+        if self.runner and not held_back:
             self._feed(self.runner)
 
     def stop(self, why: str) -> None:
@@ -158,19 +157,16 @@ class HostedModel:
         if self.runner.pulse.status.state == "failed":
             self._fail(self.runner.pulse.status.error)
             return
-        if self._died_loading and not self.runner.ready:
+        if self._crashed and not (self._crashed.ready or self.runner.ready):
             self._fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
-        restart = (
-            not self._unloading and not self._outdated and (self.runner.ever_used or not self._recovering)
-        )
+        restart = self.state is State.KEPT and (self.runner.ever_used or not self._crashed)
         runner = self._retire()
         logger.warning("%s Jobs lost: %d.", reason, len(runner.jobs))
         if restart:
             self._preload = self._preload or runner.spec
-        self._recovering = True
-        self._died_loading = not runner.ready
+        self._crashed = runner
         self._deliver(runner.lose_jobs(reason, crashed=True))
 
     def _fail(self, error: str) -> None:
@@ -187,6 +183,9 @@ class HostedModel:
         problem = Problem("unavailable", self._failure.message)
         self._deliver([Failed(ticket, problem) for ticket in (*runner.jobs, *doomed)])
 
+    def _note(self, change: Change) -> None:
+        self.state = self.state.after(change)
+
     def _next_spec(self) -> ModelSpec | None:
         return self._next_job().model if self.held else self._preload or self._pinned
 
@@ -201,6 +200,7 @@ class HostedModel:
 
     def _launch(self, launch: Launch) -> None:
         self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)
+        self._note(Change.LAUNCHED)
         if self._place_in_line is not None:
             self.runner.waiting_since, self._place_in_line = self._place_in_line, None
 
@@ -210,7 +210,6 @@ class HostedModel:
             return
         if runner.ready:
             self._failure = None
-            self._died_loading = False
             if self._preload and same_model(self._preload, runner.spec):
                 self._preload = None
         if not runner.jobs and (why := self._reason_to_unload(runner)):
@@ -220,9 +219,9 @@ class HostedModel:
         needed = self._next_job().model if self.held else self._preload
         if needed:
             return None if same_model(needed, runner.spec) else "its registration changed"
-        if self._unloading:
+        if self.state is State.UNLOADING:
             return "on request"
-        if self._outdated:
+        if self.state is State.OUTDATED:
             return "its registration changed or was removed"
         limit = self._settings.idle_unload_seconds
         settled = runner.pulse.status.state in ("waiting", "ready")
@@ -232,7 +231,7 @@ class HostedModel:
 
     def _feed(self, runner: Runner) -> None:
         # After a death the runner loads undisturbed, so that a poison prompt cannot pass for a failed load.
-        if not runner.process.listening or (self._recovering and not runner.ready):
+        if not runner.process.listening or (self._crashed and not runner.ready):
             return
         while self.held and same_model((job := self._next_job()).model, runner.spec) and runner.can_take(job):
             runner.submit(*self.held.pop(job.ticket))
@@ -240,7 +239,8 @@ class HostedModel:
     def _retire(self) -> Runner:
         assert self.runner
         self.leaving, self.runner = self.runner, None
-        self.held_back = self._outdated = self._unloading = self._recovering = self._died_loading = False
+        self._crashed = None
+        self._note(Change.RETIRED)
         self.leaving.process.stop()
         self.leaving.process.lifetime.add_done_callback(lambda _: self._on_change())
         return self.leaving

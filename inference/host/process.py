@@ -1,4 +1,8 @@
-"""A runner's process and the socket to it."""
+"""A runner's process and the socket to it.
+
+The socket is the runner's lifeline: it exits when the host hangs up or dies, so none is ever orphaned. Its
+memory is free only once the process is gone, and `lifetime` says when that is.
+"""
 
 import asyncio
 import os

@@ -1,6 +1,10 @@
 """Decides which models keep their weights in memory when they do not all fit.
 
 Only weights make a model leave. KV and prefix caches come and go, and `allowances` shares them out.
+
+Blocked models are served in the order in which they began to wait. For the first that does not fit, idle
+models are evicted, and busy ones are held back until they fall idle. A model that has just loaded keeps a
+turn first, or two that do not fit together would do nothing but load.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""The host's view of one runner, from its launch to its death: its jobs, its pulse and its allowance."""
+"""The host's view of one runner, from its launch to its death: its jobs, its pulse and its allowance.
+
+A runner that dies cannot say which job killed it. So the host follows each job's stage from the events that
+pass through here, and blames only those that were being worked on. Events of a job that is no longer listed
+are dropped, which is how a cancellation takes effect before the runner has heard of it.
+"""
 
 import logging
 import time

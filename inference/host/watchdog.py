@@ -1,4 +1,9 @@
-"""Tells a runner that is stuck from one that is only slow."""
+"""Tells a runner that is stuck from one that is only slow.
+
+Silence alone proves nothing, since a library may hold the interpreter's lock for seconds. A runner is frozen
+when it is silent and uses no CPU either. One that still works is given much longer, by a limit for each kind
+of work: a step, a prompt, or a stage of its load.
+"""
 
 from collections.abc import Hashable
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""The batch loop: take the news, choose who runs, read some prompt, decode one token for everyone."""
+"""The batch loop: take the news, choose who runs, read some prompt, decode one token for everyone.
+
+A job has a sequence for each choice. The scheduler moves it from the queue to prefill, which builds its KV,
+and from there it joins the batch. However it leaves, its KV is offered to the prefix cache. All of a turn's
+events go out as one message.
+"""
 
 import time
 

@@ -1,4 +1,8 @@
-"""Reads the host's orders, and checks each job before it queues: off the MLX thread, and without weights."""
+"""Reads the host's orders, and checks each job before it queues: off the MLX thread, and without weights.
+
+Rendering and tokenizing a long prompt takes seconds, in which running replies must keep moving. It needs only
+the tokenizer, so a bad request is refused while the model is still loading or its batch is full.
+"""
 
 import logging
 from concurrent.futures import Future

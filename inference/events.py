@@ -2,6 +2,8 @@
 
 An attempt that goes well yields Accepted, Started, a Step for each token, and Done. It may end at any point
 with Failed or Lost instead. Nothing follows those three, and a cancelled attempt just falls silent.
+
+Events cross between releases: inference/fleet/messages.py says how to add to them.
 """
 
 from typing import Literal

@@ -1,4 +1,7 @@
-"""The one kind of work that a host takes, whichever API asked for it."""
+"""The one kind of work that a host takes, whichever API asked for it.
+
+Older workers read these too. A new field needs a default, and a line in inference/capabilities.py.
+"""
 
 import datetime
 from typing import Any, Literal

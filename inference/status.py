@@ -1,10 +1,13 @@
 """What runners and hosts say about themselves, for routing, the dashboard and metrics."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-# Raise it whenever a job, an event or a fleet message changes in a way that an older peer would misread.
+from inference.capabilities import CAPABILITIES
+
+# Peers of different versions do not work together. So add to this one, as inference/fleet/messages.py says.
 PROTOCOL_VERSION = 1
 
 ModelState = Literal["starting", "downloading", "waiting", "loading", "ready", "failed"]
@@ -38,7 +41,12 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     models: tuple[ModelStatus, ...] = ()
     only_models: tuple[str, ...] = ()  # Empty: it serves every model.
     lacking: tuple[str, ...] = ()  # Registered models whose folders it does not have.
+    capabilities: tuple[str, ...] = ()
 
     @property
     def takes_work(self) -> bool:
         return self.protocol == PROTOCOL_VERSION and not self.draining
+
+    def unmet(self, needs: Iterable[str] = CAPABILITIES) -> list[str]:
+        """The capabilities that it would take an upgrade to give this host: of those needed, or of all."""
+        return sorted(need for need in needs if need not in self.capabilities)

@@ -14,9 +14,20 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from inference.backend import Deliver
+from inference.capabilities import model_needs
 from inference.events import LAST_EVENTS, Event, Lost
 from inference.fleet.link import Link
-from inference.fleet.messages import Catalog, HeldTickets, Load, Numbered, Revoke, Unload, decode_reports
+from inference.fleet.messages import (
+    Catalog,
+    Farewell,
+    HeldTickets,
+    Load,
+    Numbered,
+    Revoke,
+    UnknownEvent,
+    Unload,
+    decode_reports,
+)
 from inference.fleet.peers import Attempt, Peer
 from inference.fleet.registry import Member, NameTakenError
 from inference.fleet.routing import Candidate, Router, costs_for
@@ -41,7 +52,7 @@ class Fleet:
         self._peers: dict[str, Peer] = {}  # By address. One stays until it is silent, in Redis or not.
         self._present: dict[str, Peer] = {}  # By name. Replaced, never changed, since other threads read it.
         self._attempts: dict[str, Attempt] = {}
-        self._catalog: Catalog | None = None
+        self._models: tuple[ModelSpec, ...] | None = None
 
     async def start(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -69,13 +80,13 @@ class Fleet:
             self._link.send(attempt.peer.member.address, Revoke(ticket))
 
     def set_catalog(self, models: Sequence[ModelSpec]) -> None:
-        self._catalog = Catalog(tuple(models))
+        self._models = tuple(models)
         self._share_catalog()
 
     def load(self, model: ModelSpec) -> None:
         """On the worker that its first job would go to. Pinning a model loads it everywhere."""
         try:
-            costs = costs_for(model.name, self._candidates())
+            costs = costs_for(model.name, model_needs(model), self._candidates())
         except JobError as error:
             logger.info("Not loading %s yet. %s", model.name, error)
         else:
@@ -118,12 +129,12 @@ class Fleet:
         now = time.monotonic()
         events: list[Event] = []
         for report in reports:
-            if isinstance(report, Numbered):
+            if isinstance(report, Numbered | UnknownEvent):
                 if event := self._accept(report, now):
                     events.append(event)
             elif isinstance(report, HeldTickets):
                 events += self._check_held(sender, report, now)
-            elif peer := self._peers.get(sender):
+            elif isinstance(report, Farewell) and (peer := self._peers.get(sender)):
                 peer.departed = True
                 events += self._lose_all(peer, "has shut down")
         if peer := self._peers.get(sender):
@@ -131,18 +142,24 @@ class Fleet:
         if events:
             self._deliver(events)
 
-    def _accept(self, report: Numbered, now: float) -> Event | None:
-        event = report.event
-        attempt = self._attempts.get(event.ticket)
+    def _accept(self, report: Numbered | UnknownEvent, now: float) -> Event | None:
+        ticket = report.ticket
+        attempt = self._attempts.get(ticket)
         if attempt is None or report.number < attempt.events:
             return None
         if report.number > attempt.events:
-            return self._lose(event.ticket, "Redis lost a part of the reply.")
+            return self._lose(ticket, "Redis lost a part of the reply.")
         attempt.events += 1
         attempt.hear(now)
-        if isinstance(event, LAST_EVENTS):
-            self._attempts.pop(event.ticket).close()
-        return event
+        if isinstance(report, Numbered):
+            if isinstance(report.event, LAST_EVENTS):
+                self._attempts.pop(ticket).close()
+            return report.event
+        if report.is_essential:
+            self.cancel(ticket)
+            reason = f"The gateway needs an upgrade to read what the worker {attempt.peer.member.name} sent."
+            return Lost(ticket, "declined", reason)
+        return None
 
     def _check_held(self, sender: str, held: HeldTickets, now: float) -> Iterator[Lost]:
         for ticket, events in held.tickets.items():
@@ -183,7 +200,7 @@ class Fleet:
             members = await self._link.beat()
         self._present = {member.name: self._meet(member) for member in members or ()}
         self._share_catalog()
-        if lost := [*self._handle_crash_peers(), *self._expire_attempts()]:
+        if lost := [*self._drop_dead_peers(), *self._expire_attempts()]:
             self._deliver(lost)
 
     def _meet(self, member: Member) -> Peer:
@@ -195,13 +212,19 @@ class Fleet:
         return peer
 
     def _share_catalog(self) -> None:
+        """A worker hears only of the models that it would load as they are registered."""
+        if self._models is None:
+            return
+        needs = [(model, model_needs(model)) for model in self._models]
         for peer in self._compatible_peers():
+            status = peer.heartbeat.status
+            catalog = Catalog(tuple(model for model, needed in needs if not status.unmet(needed)))
             may_be_lost = peer.catalog_sent_at < self._link.steady_since
-            if self._catalog is not None and (peer.catalog != self._catalog or may_be_lost):
-                peer.catalog, peer.catalog_sent_at = self._catalog, time.monotonic()
-                self._link.send(peer.member.address, self._catalog)
+            if peer.catalog != catalog or may_be_lost:
+                peer.catalog, peer.catalog_sent_at = catalog, time.monotonic()
+                self._link.send(peer.member.address, catalog)
 
-    def _handle_crash_peers(self) -> Iterator[Lost]:
+    def _drop_dead_peers(self) -> Iterator[Lost]:
         for address, peer in list(self._peers.items()):
             holder = self._present.get(peer.member.name)
             was_replaced = holder is not None and holder is not peer

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from inference.capabilities import job_needs
 from inference.jobs import Chat, Job
 from inference.problems import JobError
 from inference.status import PROTOCOL_VERSION, HostStatus
@@ -37,7 +38,7 @@ class Router:
 
     def choose(self, job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> str:
         """The name of the best worker. Raises JobError if none will do."""
-        costs = costs_for(job.model.name, candidates, avoid)
+        costs = costs_for(job.model.name, job_needs(job), candidates, avoid)
         conversation = _conversation(job)
         holder = self._holders.pop(conversation, None)
         # With nothing cached anywhere, the least busy is best. Hashing makes gateways agree without talking.
@@ -54,13 +55,15 @@ class Router:
         return name
 
 
-def costs_for(model: str, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> dict[str, int]:
+def costs_for(
+    model: str, needs: Collection[str], candidates: Sequence[Candidate], avoid: Collection[str] = ()
+) -> dict[str, int]:
     """The workers that can take a job for the model, and the cost of each. Raises JobError if none can."""
     if not candidates:
         raise JobError("unavailable", "No worker is connected. Start one with `russet worker`.")
     known = (each for candidate in candidates for each in candidate.status.models if each.name == model)
     weights = max((each.weights_bytes for each in known), default=0)
-    obstacles = {each.status.name: _obstacle(each, model, weights, avoid) for each in candidates}
+    obstacles = {each.status.name: _obstacle(each, model, needs, weights, avoid) for each in candidates}
     able = [each for each in candidates if not obstacles[each.status.name]]
     if not able:
         reasons = "; ".join(f"{name} {obstacle}" for name, obstacle in list(obstacles.items())[:8])
@@ -72,7 +75,9 @@ def costs_for(model: str, candidates: Sequence[Candidate], avoid: Collection[str
     return {each.status.name: each.jobs + _handicap(each, model, weights) for each in free}
 
 
-def _obstacle(candidate: Candidate, model: str, weights: int, avoid: Collection[str]) -> str | None:
+def _obstacle(
+    candidate: Candidate, model: str, needs: Collection[str], weights: int, avoid: Collection[str]
+) -> str | None:
     status = candidate.status
     if status.protocol != PROTOCOL_VERSION:
         return f"speaks protocol {status.protocol}, not {PROTOCOL_VERSION}, so one side needs an upgrade"
@@ -80,6 +85,8 @@ def _obstacle(candidate: Candidate, model: str, weights: int, avoid: Collection[
         return "serves other models"
     if model in status.lacking:
         return "lacks the model's folder"
+    if unmet := status.unmet(needs):
+        return f"needs an upgrade for {', '.join(unmet)}"
     if status.draining:
         return "is shutting down"
     if candidate.silent:

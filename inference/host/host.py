@@ -9,6 +9,7 @@ import logging
 from collections.abc import Collection, Sequence
 
 from inference.backend import Deliver
+from inference.capabilities import CAPABILITIES
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
@@ -100,6 +101,7 @@ class Host:
             models=models,
             only_models=self._only_models,
             lacking=tuple(spec.name for spec in self._catalog if self._lacks(spec)),
+            capabilities=tuple(CAPABILITIES),
         )
 
     async def close(self) -> None:

@@ -1,9 +1,13 @@
 import pytest
 
+from inference.fleet import Fleet
+from inference.settings import FleetSettings
 from tests.fleet import scripts
 from tests.fleet.cable import Cable
 from tests.fleet.cluster import Cluster
+from tests.fleet.puppet import SILENCE, Puppet
 from tests.support.services import PostgresServer, RedisServer
+from tests.support.waiting import eventually_async
 
 
 @pytest.fixture
@@ -31,3 +35,30 @@ def shared_cluster(checkpoints, tmp_path_factory):
 def cluster(shared_cluster):
     shared_cluster.heal()
     return shared_cluster
+
+
+@pytest.fixture
+def fleet_settings(own_redis):
+    return FleetSettings(redis_url=own_redis.url, silence_seconds=SILENCE)
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+async def fleet(fleet_settings, events):
+    fleet = Fleet("gateway", fleet_settings)
+    await fleet.start(events.extend)
+    yield fleet
+    await fleet.close()
+
+
+@pytest.fixture
+async def puppet(fleet_settings, fleet):
+    puppet = Puppet(fleet_settings)
+    await eventually_async(lambda: fleet.hosts() and puppet.gateways)
+    yield puppet
+    puppet.beating.cancel()
+    await puppet.link.close()

@@ -2,91 +2,25 @@
 
 import asyncio
 
-import msgspec
 import pytest
 
-from inference.events import Accepted, Done, Lost, Started
+from inference.events import Lost
 from inference.fleet import Fleet
-from inference.fleet.link import Link
 from inference.fleet.messages import (
     Catalog,
     Farewell,
-    Heartbeat,
     HeldTickets,
     Load,
     Numbered,
     Revoke,
     Unload,
-    decode_orders,
 )
 from inference.fleet.registry import tasks_key
 from inference.problems import JobError
-from inference.settings import FleetSettings
 from inference.status import HostStatus
 from tests.fleet.jobs import MODEL, job
+from tests.fleet.puppet import ACCEPTED, DONE, SILENCE, STARTED, TICKET, ending
 from tests.support.waiting import eventually_async
-
-SILENCE = 1
-TICKET = job().ticket
-ACCEPTED, STARTED, DONE = Accepted(TICKET, 3, "r", "hermes"), Started(TICKET, 0), Done(TICKET)
-
-
-class Puppet:
-    """Beats like a worker, but takes no task and says only what it is told to."""
-
-    def __init__(self, settings):
-        self.orders = []
-        self.held = {}
-        self.gateways = []
-        self.link = Link(
-            "workers", "puppet", settings, lambda entry: self.orders.extend(decode_orders(entry)[1])
-        )
-        self.link.start()
-        self.beating = asyncio.create_task(self.beat())
-
-    async def beat(self):
-        body = msgspec.json.encode(Heartbeat(HostStatus(name="puppet", max_jobs=2)))
-        while True:
-            self.gateways = await self.link.beat(body) or self.gateways
-            self.say(HeldTickets(self.held))
-            await asyncio.sleep(self.link.beat_seconds)
-
-    def say(self, *reports):
-        for gateway in self.gateways:
-            for report in reports:
-                self.link.send(gateway.address, report)
-
-
-@pytest.fixture
-def settings(own_redis):
-    return FleetSettings(redis_url=own_redis.url, silence_seconds=SILENCE)
-
-
-@pytest.fixture
-def events():
-    return []
-
-
-@pytest.fixture
-async def fleet(settings, events):
-    fleet = Fleet("gateway", settings)
-    await fleet.start(events.extend)
-    yield fleet
-    await fleet.close()
-
-
-@pytest.fixture
-async def puppet(settings, fleet):
-    puppet = Puppet(settings)
-    await eventually_async(lambda: fleet.hosts() and puppet.gateways)
-    yield puppet
-    puppet.beating.cancel()
-    await puppet.link.close()
-
-
-async def ending(events):
-    await eventually_async(lambda: events and isinstance(events[-1], Done | Lost))
-    return events[-1]
 
 
 async def test_an_entry_that_is_written_twice_is_delivered_once(fleet, puppet, events):
@@ -192,14 +126,14 @@ async def test_an_outage_without_end_does_not_hang_a_job(fleet, puppet, events, 
 
 
 async def test_a_job_that_redis_refuses_is_lost_at_once_and_others_are_turned_away(
-    settings, puppet, own_redis
+    fleet_settings, puppet, own_redis
 ):
     def resubmit(events):
         with pytest.raises(JobError, match="cannot reach Redis"):
             fleet.submit(job("2"))
         lost.extend(events)
 
-    lost, fleet = [], Fleet("other", settings)
+    lost, fleet = [], Fleet("other", fleet_settings)
     await fleet.start(resubmit)
     own_redis.client.execute_command("ACL SETUSER default -lpush")
     fleet.submit(job())

@@ -1,20 +1,21 @@
-"""Checks that the database answers and is migrated, and reads the names of the registered models."""
+"""Checks that the database answers and is migrated, and reads the registered models."""
 
 from django.db import Error, connection
-from django.db.migrations.executor import MigrationExecutor
 
 from hosting.catalog.models import ServedModel
 from hosting.core.environment import fleet_settings
+from hosting.core.schema import as_if_migrated, count_pending_migrations
 from hosting.operations.doctor.findings import Finding
+from inference.jobs import ModelSpec
 
 
-def check_database() -> tuple[list[Finding], list[str]]:
+def check_database() -> tuple[list[Finding], list[ModelSpec]]:
     """The findings, and the models, which are none if they cannot be read."""
     where = _location()
     try:
-        executor = MigrationExecutor(connection)
-        pending = executor.migration_plan(executor.loader.graph.leaf_nodes())
-        models = [] if pending else list(ServedModel.objects.values_list("name", flat=True))
+        pending = count_pending_migrations()
+        with as_if_migrated():
+            models = [model.spec for model in ServedModel.objects.all()]
     except Error as error:
         reason = str(error).strip().partition("\n")[0]
         cure = (
@@ -24,8 +25,8 @@ def check_database() -> tuple[list[Finding], list[str]]:
         )
         return [Finding("FAIL", "database", f"Cannot use {where} ({reason}). {cure}")], []
     if pending:
-        text = f"{where} lacks {len(pending)} migrations. `russet serve` applies them when it starts."
-        return [Finding("warn", "database", text)], []
+        text = f"{where} lacks {pending} migrations. `russet serve` applies them when it starts."
+        return [Finding("warn", "database", text)], models
     findings = [Finding("ok", "database", where)]
     if fleet_settings.redis_url and connection.vendor == "sqlite":
         text = "SQLite serves one gateway. Before adding another, point RUSSET_DATABASE_URL at PostgreSQL."

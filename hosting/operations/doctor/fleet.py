@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Iterator, Sequence
 
 from hosting.operations.doctor.findings import Finding
+from inference.capabilities import model_needs
 from inference.environment import SettingError
 from inference.fleet import connections
 from inference.fleet.registry import list_members
 from inference.fleet.routing import Candidate, costs_for
+from inference.jobs import ModelSpec
 from inference.problems import JobError
 from inference.settings import FleetSettings
 from inference.status import PROTOCOL_VERSION, HostStatus
@@ -16,7 +18,9 @@ OLDEST_REDIS = (6, 2)
 GIB = 2**30
 
 
-def check_fleet(settings: FleetSettings, models: Sequence[str], worker: str | None) -> Iterator[Finding]:
+def check_fleet(
+    settings: FleetSettings, models: Sequence[ModelSpec], worker: str | None
+) -> Iterator[Finding]:
     """Given a worker's name, it looks at that worker alone."""
     try:
         facts, workers = asyncio.run(_survey(settings))
@@ -75,6 +79,9 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
     loaded = ", ".join(each.name for each in status.models if each.state == "ready") or "no model"
     draining = ", shutting down" if status.draining else ""
     yield Finding("ok", subject, f"{status.jobs} requests, {memory}, {loaded} loaded{draining}")
+    if unmet := status.unmet():
+        text = f"It needs an upgrade for {', '.join(unmet)}, and serves all other requests meanwhile."
+        yield Finding("warn", subject, text)
     for model in status.models:
         if model.state == "failed":
             yield Finding("warn", subject, f"It could not load {model.name}. {model.error}")
@@ -82,9 +89,10 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
         yield Finding("warn", subject, f"It lacks the folder of {name}. Copy it there, under the same path.")
 
 
-def _check_model(name: str, workers: Sequence[HostStatus]) -> Finding:
+def _check_model(model: ModelSpec, workers: Sequence[HostStatus]) -> Finding:
+    name = model.name
     try:
-        able = costs_for(name, [Candidate(status, jobs=0) for status in workers])
+        able = costs_for(name, model_needs(model), [Candidate(status, jobs=0) for status in workers])
     except JobError as error:
         return Finding("FAIL", f"model {name}", str(error))
     failed = {each.name for each in workers for m in each.models if (m.name, m.state) == (name, "failed")}

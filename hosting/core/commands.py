@@ -1,18 +1,23 @@
-"""The base of Russet's own commands, each of which works on a new data folder and beside a running server."""
+"""The base of Russet's own commands, each of which works on a new data folder and beside a running server.
+
+A command migrates the database before it runs. One that only reads does so only if the database is new, since
+an older gateway may be running on it.
+"""
 
 import argparse
 import fcntl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 
 from hosting.core.errors import DATABASE_AWAY
+from hosting.core.schema import as_if_migrated, count_pending_migrations
 from inference.checkpoints import SourceError
 
 _POSTGRES_LOCK = int.from_bytes(b"russet")
@@ -30,10 +35,14 @@ class RussetCommand(BaseCommand):
         "--force-color",
     }
 
+    def only_reads(self, options: dict[str, Any]) -> bool:
+        return options.get("action") == "list"
+
     def execute(self, *args: Any, **options: Any) -> None:
         try:
-            _migrate()
-            super().execute(*args, **options)
+            is_current = _migrate(only_if_new=self.only_reads(options))
+            with nullcontext() if is_current else as_if_migrated():
+                super().execute(*args, **options)
         except SourceError as error:
             raise CommandError(error) from None
         except ValidationError as error:
@@ -78,14 +87,17 @@ def setup_lock() -> Iterator[None]:
             yield
 
 
-def _migrate() -> None:
+def _migrate(*, only_if_new: bool) -> bool:
+    """Whether the database is up to date afterwards."""
     with setup_lock():
         if connection.vendor == "sqlite" and not connection.in_atomic_block:
             with connection.cursor() as cursor:
                 cursor.execute("PRAGMA journal_mode=WAL")  # Readers then never hold up a writer.
-        executor = MigrationExecutor(connection)
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if count_pending_migrations():
+            if only_if_new and MigrationRecorder(connection).applied_migrations():
+                return False
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+        return True
 
 
 def _printable(cell: object) -> str:

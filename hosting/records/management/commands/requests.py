@@ -20,6 +20,9 @@ class Command(RussetCommand):
             "--last", metavar="N", type=positive_number, help=f"default: {TABLE_ROWS}, or all with --json"
         )
 
+    def only_reads(self, options: dict[str, Any]) -> bool:
+        return True
+
     def handle(self, last: int | None, **options: Any) -> None:
         records = Request.objects.select_related("user", "key")
         if options["json"]:

@@ -57,7 +57,7 @@ def _filler(field: "Field[Any, Any]") -> str:
     sql, values = (
         editor.db_default_sql(field) if field.has_db_default() else ("%s", [editor.effective_default(field)])
     )
-    value = sql % tuple(map(editor.quote_value, values))
+    value = sql % tuple(map(editor.quote_value, values)) if values else sql
     if connection.vendor == "postgresql":  # It would take NULL or a quoted value for text.
         value = f"CAST({value} AS {field.cast_db_type(connection)})"
     return f"{value} AS {connection.ops.quote_name(str(field.column))}"

@@ -83,3 +83,7 @@ class Dialect(ABC):
     @abstractmethod
     def read(self, body: Json, caller: Caller) -> Ask:
         """Validate a request, or raise ApiError. It runs on a thread, and may use the database."""
+
+    def reads_stored_data(self, body: Json) -> bool:
+        """Whether `read` will fetch data of any size. The body is not validated yet."""
+        return False

@@ -16,13 +16,14 @@ from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.template.response import SimpleTemplateResponse
-from django.urls import resolve
+from django.urls import ResolverMatch, resolve
 
 from hosting.core.errors import ApiError, as_api_error, invalid, quoted
 from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import error_body, speaks_anthropic
 from hosting.transport.request_body import ClientGone, read_body
-from hosting.transport.threads import run_by_size
+from hosting.transport.threads import LARGE_BYTES, run_by_size
+from hosting.transport.views import ApiView
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
     """Does without Channels' dispatch loop, which hops threads for each message and misses a disconnect."""
 
     def __init__(self, urlconf: str) -> None:
-        self._dispatch = partial(_dispatch, urlconf)
+        self._urlconf = urlconf
 
     async def __call__(
         self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable
@@ -42,7 +43,10 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             return
         scope = _readable(scope) | {"body": body}
         try:
-            response = await run_by_size(scope, len(body or b""), lambda: _answer(scope, self._dispatch))
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            match = resolve(path.rstrip("/"), self._urlconf)
+            view = partial(_dispatch, match)
+            response = await run_by_size(scope, _size(match, body or b""), lambda: _answer(scope, view))
         except Exception as exception:
             failure = _error_response(scope, as_api_error(exception))
             response = _answer(scope, lambda _: failure)
@@ -66,6 +70,13 @@ def _readable(scope: dict[str, Any]) -> dict[str, Any]:
     return scope | {"headers": headers, "query_string": quote(scope["query_string"], punctuation).encode()}
 
 
+def _size(match: ResolverMatch, body: bytes) -> int:
+    view: type = getattr(match.func, "view_class", object)
+    if len(body) < LARGE_BYTES and issubclass(view, ApiView) and view.reads_stored_data(body):
+        return LARGE_BYTES
+    return len(body)
+
+
 def _answer(scope: dict[str, Any], view: Callable[[HttpRequest], HttpResponseBase]) -> HttpResponse:
     """The view's response, with the headers that every response has."""
     # The only middleware that the API needs: it uses no session, and so no CSRF check.
@@ -84,12 +95,11 @@ def _error_response(scope: Mapping[str, Any], error: ApiError) -> HttpResponse:
     return JsonResponse(error_body(scope, error), status=error.status, headers=error.headers)
 
 
-def _dispatch(urlconf: str, request: HttpRequest) -> HttpResponseBase:
+def _dispatch(match: ResolverMatch, request: HttpRequest) -> HttpResponseBase:
     try:
         request.get_host()
     except DisallowedHost:
         error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
         return _error_response(cast(ASGIRequest, request).scope, error)
-    match = resolve(request.path_info.rstrip("/"), urlconf)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response

@@ -136,7 +136,8 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     async def _run(self, stream_id: str, create: _Create) -> None:
         stream = self._streams[stream_id]
         try:
-            admitted = await run_by_size(self.scope, create.size, partial(self._admit, create.body))
+            size = LARGE_BYTES if self.dialect.reads_stored_data(create.body) else create.size
+            admitted = await run_by_size(self.scope, size, partial(self._admit, create.body))
             stream.generation = gateway.generate(admitted)
             if stream.cancelled:
                 stream.generation.cancel()

@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,26 +14,15 @@ _CREDENTIAL_HEADERS = (b"authorization", b"x-api-key", b"sec-websocket-protocol"
 
 _large_threads = DatabaseThreads("large-requests", 2, patience=CLIENT_PATIENCE_SECONDS)
 _turns: WeakValueDictionary[tuple[bytes, ...], asyncio.Lock] = WeakValueDictionary()
-_taken_for_small = ContextVar("taken_for_small", default=False)
-
-
-class LargeWork(Exception):
-    """Must reach `run_by_size`, which starts the work again on a thread for large bodies."""
-
-
-def expect_large_work() -> None:
-    """For a small request that names stored data of any size. Call it before anything is written."""
-    if _taken_for_small.get():
-        raise LargeWork
 
 
 async def run_by_size(scope: Mapping[str, Any], size: int, work: Callable[[], ResultT]) -> ResultT:
-    """Large bodies have threads of their own, of which one credential holds one at most."""
+    """Large bodies have threads of their own, of which one credential holds one at most.
+
+    A small request that names stored data, which may be of any size, gives LARGE_BYTES as its size.
+    """
     if size < LARGE_BYTES:
-        context = Context()
-        context.run(_taken_for_small.set, True)
-        with suppress(LargeWork):
-            return await request_threads.run(lambda: context.run(work))
+        return await request_threads.run(work)
     sender = tuple(value for name, value in scope["headers"] if name in _CREDENTIAL_HEADERS)
     turn = _turns.setdefault(sender, asyncio.Lock())
     async with turn:

@@ -25,7 +25,6 @@ from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import error_body
 from hosting.transport.operations import Operation
 from hosting.transport.request_body import too_large
-from hosting.transport.threads import LargeWork
 
 
 class IgnoreAccept(DefaultContentNegotiation):
@@ -43,6 +42,11 @@ class ApiView(APIView):
     http_method_names = ["get", "post", "delete"]
     takes_browser_tokens = False
     operations: Mapping[str, Operation]  # By method.
+
+    @classmethod
+    def reads_stored_data(cls, body: bytes) -> bool:
+        """Whether a request with this small body may be large work. Asked on the loop, of anyone's bytes."""
+        return False
 
     @property
     def caller(self) -> Caller:
@@ -74,8 +78,6 @@ class ApiView(APIView):
             raise ApiError(403, "permission_denied", "A browser token cannot do this. Use an API key.")
 
     def handle_exception(self, exc: Exception) -> Response:
-        if isinstance(exc, LargeWork):
-            raise exc
         if isinstance(exc, MethodNotAllowed):
             message = (
                 f"This route does not take {self.request.method}. Use {' or '.join(self.allowed_methods)}."

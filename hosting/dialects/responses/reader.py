@@ -20,7 +20,6 @@ from hosting.dialects.turns import Turns
 from hosting.gateway.dialect import Ask, Dialect, Json, Writer
 from hosting.gateway.reply import Reply
 from hosting.transport.bodies import required, validate
-from hosting.transport.threads import expect_large_work
 from inference.jobs import Chat, JsonSchema, Message
 
 _UNSUPPORTED = {
@@ -38,13 +37,19 @@ class ResponsesDialect(Dialect):
     def earlier_items(self, response_id: str, caller: Caller) -> list[Item]:
         return conversation.stored_items(response_id, caller)
 
+    def reads_stored_data(self, body: Json) -> bool:
+        items = given if isinstance(given := body.get("input"), list) else []
+        return bool(body.get("previous_response_id")) or any(
+            Item(type=item.get("type"), id=item.get("id"), role=item.get("role")).kind == "item_reference"
+            for item in items
+            if isinstance(item, dict)
+        )
+
     def read(self, body: Json, caller: Caller) -> Ask:
         request = validate(body, ResponsesRequest)
         fields.refuse_unsupported(body, _UNSUPPORTED)
         previous, include = request.previous_response_id, request.include or []
         given = _own_items(request)
-        if previous or any(item.kind == "item_reference" for item in given):
-            expect_large_work()
         earlier = self.earlier_items(previous, caller) if previous else []
         own = conversation.resolved(earlier, given, caller)
         turns, toolbox = _gather(request, earlier, own)

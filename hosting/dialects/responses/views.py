@@ -1,5 +1,6 @@
 """`/v1/responses`: making a response, and what can be done with a stored one."""
 
+import json
 from typing import Any
 
 from django.http import HttpResponseBase
@@ -17,7 +18,6 @@ from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, Retr
 from hosting.dialects.responses.storing import BackgroundWriter
 from hosting.gateway.service import gateway
 from hosting.transport.operations import Operation
-from hosting.transport.threads import expect_large_work
 from hosting.transport.views import ApiView, GenerationView, Replying
 
 
@@ -28,6 +28,14 @@ class ResponsesView(GenerationView):
             "createResponse", "Make a response", ResponseObject, ResponsesRequest, frame=ResponseEvent
         )
     }
+
+    @classmethod
+    def reads_stored_data(cls, body: bytes) -> bool:
+        try:
+            fields = json.loads(body)
+        except (RecursionError, ValueError):
+            return False  # `post` says what is wrong.
+        return isinstance(fields, dict) and cls.dialect.reads_stored_data(fields)
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
         admitted = gateway.admit(self.dialect, self.body(), self.caller)
@@ -85,8 +93,11 @@ class InputItemsView(_StoredView):
         "get": Operation("listInputItems", "List what led to a response", ItemList, query=ItemsQuery)
     }
 
+    @classmethod
+    def reads_stored_data(cls, body: bytes) -> bool:
+        return True
+
     def get(self, request: Request, response_id: str) -> Response:
-        expect_large_work()
         if (items := store.input_of(self.find(response_id))) is None:
             raise store.not_found(response_id)
         return Response(page_of(items, self.query(ItemsQuery)))

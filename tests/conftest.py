@@ -26,25 +26,24 @@ def site_in(checkpoints, tmp_path_factory):
         def site_in(mode):
             if mode not in started:
                 redis_url = stack.enter_context(RedisServer()).url if mode == "fleet" else None
-                deployment = Deployment(
-                    tmp_path_factory.mktemp(mode), models, redis_url=redis_url, memory_gb=16
-                )
+                folder, daphne = tmp_path_factory.mktemp(mode), mode == "daphne"
+                deployment = Deployment(folder, models, daphne=daphne, redis_url=redis_url, memory_gb=16)
                 started[mode] = stack.enter_context(deployment).start()
             return started[mode]
 
         yield site_in
 
 
-@pytest.fixture(params=["embedded", "fleet"])
+@pytest.fixture(params=["embedded", "fleet", "daphne"])
 def site(request, site_in):
-    """Runs a test once in each mode."""
+    """Runs a test once in each mode. "daphne" is an embedded gateway on that server."""
     return site_in(request.param)
 
 
-@pytest.fixture
-def embedded(site_in):
-    """For what a gateway does by itself, whichever backend is behind it."""
-    return site_in("embedded")
+@pytest.fixture(params=["embedded", "daphne"])
+def embedded(request, site_in):
+    """For what a gateway does by itself, whichever backend is behind it. Runs a test on each server."""
+    return site_in(request.param)
 
 
 @pytest.fixture(scope="session")
@@ -64,9 +63,17 @@ def pair(checkpoints, tmp_path_factory):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share running servers go to one xdist worker, and first, since they take the longest."""
+    items[:] = [item for item in items if not _adds_nothing_under_daphne(item)]
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_shared_servers(item) or item.path.parent.name))
     items.sort(key=_shared_servers, reverse=True)
+
+
+def _adds_nothing_under_daphne(item):
+    """These spend their time in models, and ask no more of a server than the others do."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    about_models = "family" in params or item.path.name in ("test_conformance.py", "test_structured.py")
+    return about_models and "daphne" in (params.get("site"), params.get("embedded"))
 
 
 def _shared_servers(item):

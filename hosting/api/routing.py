@@ -84,7 +84,7 @@ _router = ProtocolTypeRouter(
 
 
 async def application(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
-    # Here and not in `lifespan`, which some servers never run.
+    # Here and not in `lifespan`, which some servers never run. Daphne has a hook of its own.
     if not gateway.started:
         await gateway.start()
     await _router(scope, receive, send)

@@ -63,6 +63,7 @@ class Gateway:
         await _wait_until(lambda: not self._generations or hurry(), fleet_settings.drain_seconds)
         for generation in list(self._generations.values()):
             generation.fail(_shutting_down(), Status.INTERRUPTED)
+        await asyncio.sleep(0.1)  # For the last frames, since a server that stops closes websockets at once.
 
     async def stop(self) -> None:
         await self.drain()

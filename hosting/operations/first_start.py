@@ -3,10 +3,14 @@
 import json
 import platform
 import shlex
+from collections.abc import Sequence
 from itertools import count
 
 from hosting.accounts.models import ApiKey, User
+from hosting.catalog.models import ServedModel
 from hosting.core.commands import setup_lock
+from hosting.core.environment import fleet_settings
+from hosting.gateway.service import gateway
 
 APPLE_SILICON_MODEL = "mlx-community/Qwen3-4B-Instruct-2507-4bit"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -30,7 +34,25 @@ def default_model() -> str:
     )
 
 
-def create_first_admin(url: str, model: str) -> str:
+def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedModel] = ()) -> str:
+    """What a gateway prints once it serves. With no admin yet, this makes one and shows the credentials."""
+    example = (given or served)[0].name if served else "chat"
+    names = ", ".join(model.name for model in served)
+    names = names or f"no model yet: run `russet models add {example} {default_model()}`"
+    text = f"Russet is serving {names}.\n\n  API:       {url}/v1\n  Dashboard: {url}/admin/\n"
+    text += _create_first_admin(url, example)
+    if fleet_settings.redis_url:
+        text += "\nWorkers run the models: start `russet worker` on each machine.\n"
+    return text
+
+
+def load_only_model(served: Sequence[ServedModel]) -> None:
+    """With no other to choose from, the first request need not wait for it."""
+    if len(served) == 1 and not fleet_settings.redis_url:
+        gateway.load(served[0].spec)
+
+
+def _create_first_admin(url: str, model: str) -> str:
     """The lines that show the new credentials, or nothing if there is an admin already."""
     with setup_lock():
         if User.objects.filter(is_superuser=True).exists():

@@ -24,6 +24,8 @@ from hosting.transport.request_body import MAX_BODY_BYTES
 IDLE_CONNECTION_SECONDS = 95
 # macOS starts a process with 256, and refuses more than this.
 OPEN_FILES = 10_240
+# With room to spare, so that a frame past the limit gets an error and not a closed socket.
+MAX_FRAME_BYTES = 2 * MAX_BODY_BYTES
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -31,11 +33,20 @@ def listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=2048)
 
 
-def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Until SIGTERM or Ctrl-C, and the drain that follows. A second Ctrl-C cuts the drain short."""
+def url_of(address: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def prepare_process() -> None:
     _allow_many_connections()
     # WhiteNoise's files are small, so it does no harm that Django reads each one whole.
     warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+
+
+def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    """Until SIGTERM or Ctrl-C, and the drain that follows. A second Ctrl-C cuts the drain short."""
+    prepare_process()
     config = uvicorn.Config(
         application,
         loop="uvloop",
@@ -49,8 +60,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
         forwarded_allow_ips=list(gateway_settings.proxy_addresses),
         timeout_keep_alive=IDLE_CONNECTION_SECONDS,
         timeout_graceful_shutdown=5,
-        # With room to spare, so that a frame past the limit gets an error and not a closed socket.
-        ws_max_size=2 * MAX_BODY_BYTES,
+        ws_max_size=MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
     )
     _Server(config, on_ready).run([listener])
@@ -73,7 +83,6 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await gateway.drain(lambda: self._hurry)
-        await asyncio.sleep(0.1)  # For the last frames, since uvicorn closes websockets at once.
         await super().shutdown(sockets)
 
 

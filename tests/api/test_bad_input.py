@@ -88,7 +88,8 @@ def test_a_body_that_is_not_a_reasonable_json_object_is_refused(embedded, body):
     assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_request")
 
 
-def test_an_oversized_body_is_refused_before_it_is_sent(embedded):
+def test_an_oversized_body_is_refused_before_it_is_sent(site_in):
+    embedded = site_in("embedded")  # Daphne reads a whole body first.
     with socket.create_connection(("127.0.0.1", embedded.gateway.port), timeout=30) as connection:
         head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {embedded.key}\r\n"
         connection.sendall(f"{head}Content-Length: {2**40}\r\n\r\n".encode())

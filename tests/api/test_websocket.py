@@ -95,4 +95,4 @@ def test_a_socket_needs_a_credential_outside_the_url(embedded):
     url = f"{embedded.gateway.socket_url}/v1/chat/completions?api_key={embedded.key}"
     with pytest.raises(InvalidStatus) as refusal, connect(url, proxy=None):
         pass
-    assert refusal.value.response.status_code == 401
+    assert refusal.value.response.status_code == (403 if embedded.daphne else 401)

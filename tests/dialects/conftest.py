@@ -15,7 +15,7 @@ def claude(site):
         yield client
 
 
-@pytest.fixture(scope="session")
-def outsider_key(site_in):
+@pytest.fixture
+def outsider_key(embedded):
     """Another user's, on the embedded site."""
-    return site_in("embedded").new_key()
+    return embedded.new_key()

@@ -21,6 +21,9 @@ from tests.support.services import free_port
 from tests.support.waiting import eventually
 
 RUSSET = str(Path(sys.executable).with_name("russet"))
+DAPHNE = [str(Path(sys.executable).with_name("daphne")), "hosting.asgi:application"]
+# As docs/operations.md gives them.
+DAPHNE_FLAGS = ["--websocket-max-message-size", "67108864", "--websocket-max-frame-size", "67108864"]
 LONG_AGO = "2026-01-01 00:00:00"
 NOT_INHERITED = ("RUSSET_", "DJANGO_")
 # Plain HTTP needs no proxy and no certificates, and loading those costs more than most requests do.
@@ -87,7 +90,8 @@ class Deployment:
     `start` brings up a gateway, and a worker if one is needed. Or call `start_gateway` and `start_worker`.
     """
 
-    def __init__(self, folder, models, **settings):
+    def __init__(self, folder, models, *, daphne=False, **settings):
+        self.daphne = daphne
         self.folder = Path(folder)
         self.models = models
         self.settings = {"home": self.folder / "home"} | settings
@@ -111,13 +115,21 @@ class Deployment:
         return self
 
     def start_gateway(self, *arguments, port=None, **settings):
-        models = [f"--model={name}={source}" for name, source in self.models.items()]
         log_path = self.folder / f"gateway-{len(self.gateways)}.log"
         env = environment(**self.settings | settings)
-        gateway = Gateway([RUSSET, "serve", *models, *arguments], env, log_path, port)
+        gateway = Gateway([*self._gateway_command(), *arguments], env, log_path, port)
         self.gateways.append(gateway)
         eventually(lambda: gateway.answers("/healthz"))
         return gateway
+
+    def _gateway_command(self):
+        if not self.daphne:
+            return [RUSSET, "serve", *(f"--model={name}={source}" for name, source in self.models.items())]
+        if self.models:  # In one process, since each takes a second to start.
+            calls = [f"run('models', 'add', {name!r}, {str(path)!r})" for name, path in self.models.items()]
+            script = "; ".join(["from django.core.management import call_command as run", *calls])
+            self.run("manage", "shell", "-c", script)
+        return [*DAPHNE, *DAPHNE_FLAGS]
 
     def start_worker(self, name, *arguments, **settings):
         """Returns at once: wait for it to join."""

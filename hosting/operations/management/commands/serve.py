@@ -1,4 +1,3 @@
-import socket
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,6 @@ from django.db import connection
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand
-from hosting.core.environment import fleet_settings
-from hosting.gateway.service import gateway
 from hosting.operations import first_start, server
 
 
@@ -44,18 +41,14 @@ class Command(RussetCommand):
             ) from None
         given = [register(*_name_and_source(model)) for model in models]
         served = list(ServedModel.objects.all()) or [register(None, first_start.default_model())]
-        url = settings.PUBLIC_URL or _url(listener)
-        welcome = first_start.create_first_admin(url, (given or served)[0].name)
+        url = settings.PUBLIC_URL or server.url_of(*listener.getsockname()[:2])
+        greeting = first_start.greeting(url, served, given)
         connection.close()
 
         def announce() -> None:
-            self.stdout.write(f"Russet is serving {', '.join(model.name for model in served)}.\n\n")
-            self.stdout.write(f"  API:       {url}/v1\n  Dashboard: {url}/admin/\n{welcome}")
-            if fleet_settings.redis_url:
-                self.stdout.write("\nWorkers run the models: start `russet worker` on each machine.")
-            elif len(served) == 1:
-                gateway.load(served[0].spec)
+            self.stdout.write(greeting)
             self.stdout.flush()
+            first_start.load_only_model(served)
 
         server.serve(listener, announce)
 
@@ -63,9 +56,3 @@ class Command(RussetCommand):
 def _name_and_source(text: str) -> tuple[str | None, str]:
     name, equals, source = text.partition("=")
     return (name, source) if equals and not Path(text).is_dir() else (None, text)
-
-
-def _url(listener: socket.socket) -> str:
-    address, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from hosting.gateway.dialect import Json, Writer
+from hosting.gateway.dialect import Writer
 from hosting.gateway.reply import Reply
 from inference.events import CallArguments, CallStart, Content, Finish, ParserFailure, Reasoning, Step
 
@@ -27,13 +28,13 @@ class Block:
         return "".join(self.pieces)
 
     @abstractmethod
-    def open(self) -> list[Json]: ...
+    def open(self) -> list[Struct]: ...
 
     @abstractmethod
-    def add(self, piece: str) -> list[Json]: ...
+    def add(self, piece: str) -> list[Struct]: ...
 
     @abstractmethod
-    def close(self, *, cut: bool) -> list[Json]:
+    def close(self, *, cut: bool) -> list[Struct]:
         """`cut`: the token limit ended it, and not the model."""
 
 
@@ -55,8 +56,8 @@ class BlockWriter(Writer, Generic[BlockT]):
     @abstractmethod
     def new_block(self, opener: Opener, index: int) -> BlockT: ...
 
-    def write(self, step: Step) -> list[Json]:
-        frames: list[Json] = []
+    def write(self, step: Step) -> list[Struct]:
+        frames: list[Struct] = []
         for part in step.parts:
             if isinstance(part, ParserFailure):
                 continue
@@ -73,7 +74,7 @@ class BlockWriter(Writer, Generic[BlockT]):
         for step in steps:
             self.write(step)
 
-    def _begin_block(self, opener: Opener) -> list[Json]:
+    def _begin_block(self, opener: Opener) -> list[Struct]:
         frames = self.blocks[-1].close(cut=False) if self.blocks else []
         self.blocks.append(self.new_block(opener, len(self.blocks)))
         self._continued_by = CallArguments if isinstance(opener, CallStart) else type(opener)

@@ -1,55 +1,50 @@
 """What chat and text completions write alike: chunks that share a head, and the usage after the last."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from msgspec import UNSET, Struct, UnsetType
 
 from hosting.core.errors import ApiError
-from hosting.gateway.dialect import Json, Writer
-from hosting.gateway.reply import Choice, Reply
+from hosting.dialects.replies import CompletionUsage, PromptDetails
+from hosting.gateway.dialect import Writer
+from hosting.gateway.reply import Reply
+from hosting.transport.error_shapes import openai_error
+
+ChoiceT = TypeVar("ChoiceT")
 
 
-class ChunkWriter(Writer):
+class ChunkWriter(Writer, Generic[ChoiceT]):
     sse_trailer = b"data: [DONE]\n\n"
-    chunk_object: str
-    whole_object: str
+    chunk_type: Callable[[str, int, str, list[ChoiceT], CompletionUsage | UnsetType | None], Struct]
 
     def __init__(self, reply: Reply, include_usage: bool) -> None:
         super().__init__(reply)
-        self.head: Json = {
-            "id": reply.id,
-            "object": self.chunk_object,
-            "created": reply.created,
-            "model": reply.model,
-        }
-        if include_usage:
-            self.head["usage"] = None
+        self._include_usage = include_usage
 
     @abstractmethod
-    def empty_chunk(self, index: int) -> Json: ...
+    def empty_choice(self, index: int) -> ChoiceT: ...
 
-    @abstractmethod
-    def whole_choice(self, index: int, choice: Choice) -> Json: ...
+    def chunk(self, choices: list[ChoiceT], usage: CompletionUsage | None = None) -> Struct:
+        reply = self.reply
+        return self.chunk_type(
+            reply.id, reply.created, reply.model, choices, usage if self._include_usage else UNSET
+        )
 
-    def keep_alive(self) -> list[Json]:
+    def keep_alive(self) -> list[Struct]:
         unfinished = [index for index, choice in enumerate(self.reply.choices) if not choice.finish]
-        return [self.empty_chunk(index) for index in unfinished[:1]]
+        return [self.chunk([self.empty_choice(index)]) for index in unfinished[:1]]
 
-    def end(self) -> list[Json]:
-        return [self.head | {"choices": [], "usage": usage_of([self.reply])}] if "usage" in self.head else []
+    def end(self) -> list[Struct]:
+        return [self.chunk([], usage_of([self.reply]))] if self._include_usage else []
 
-    def fail(self, error: ApiError) -> list[Json]:
-        return [{"error": error.as_openai()}]
-
-    def whole(self) -> Json:
-        choices = [self.whole_choice(index, choice) for index, choice in enumerate(self.reply.choices)]
-        return self.head | {"object": self.whole_object, "choices": choices, "usage": usage_of([self.reply])}
+    def fail(self, error: ApiError) -> list[Struct]:
+        return [openai_error(error)]
 
 
-def usage_of(replies: list[Reply]) -> Json:
+def usage_of(replies: list[Reply]) -> CompletionUsage:
     prompt_tokens = sum(reply.prompt_tokens for reply in replies)
     completion_tokens = sum(reply.completion_tokens for reply in replies)
-    return {
-        "prompt_tokens": prompt_tokens,
-        "completion_tokens": completion_tokens,
-        "total_tokens": prompt_tokens + completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": sum(reply.cached_tokens for reply in replies)},
-    }
+    details = PromptDetails(cached_tokens=sum(reply.cached_tokens for reply in replies))
+    return CompletionUsage(prompt_tokens, completion_tokens, prompt_tokens + completion_tokens, details)

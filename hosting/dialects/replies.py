@@ -1,4 +1,4 @@
-"""The parts of replies that OpenAI's dialects share, for the OpenAPI description."""
+"""The parts of replies that OpenAI's dialects share."""
 
 from msgspec import Struct
 

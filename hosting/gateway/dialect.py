@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from hosting.accounts.callers import Caller
 from hosting.core.errors import ApiError
 from hosting.gateway.reply import Reply
@@ -15,7 +17,10 @@ Json = dict[str, Any]
 
 
 class Writer(ABC):
-    """Turns one reply's events into frames: `start`, `write` for each step, then `end` or `fail`."""
+    """Turns one reply's events into frames: `start`, `write` for each step, then `end` or `fail`.
+
+    Frames are the Structs that the view names in its Operation, so OpenAPI describes what is really sent.
+    """
 
     sse_trailer = b""
 
@@ -23,23 +28,23 @@ class Writer(ABC):
         self.reply = reply
 
     @abstractmethod
-    def start(self) -> list[Json]: ...
+    def start(self) -> list[Struct]: ...
 
     @abstractmethod
-    def write(self, step: Step) -> list[Json]: ...
+    def write(self, step: Step) -> list[Struct]: ...
 
     @abstractmethod
-    def keep_alive(self) -> list[Json]:
+    def keep_alive(self) -> list[Struct]:
         """Frames that add nothing. Not SSE comments, which some clients do not count as a sign of life."""
 
     @abstractmethod
-    def end(self) -> list[Json]: ...
+    def end(self) -> list[Struct]: ...
 
     @abstractmethod
-    def fail(self, error: ApiError) -> list[Json]: ...
+    def fail(self, error: ApiError) -> list[Struct]: ...
 
     @abstractmethod
-    def whole(self) -> Json:
+    def whole(self) -> Struct:
         """The body of an unstreamed reply."""
 
     def absorb(self, steps: Iterable[Step]) -> None:  # noqa: B027 (optional)

@@ -5,15 +5,16 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
+from msgspec import Struct
+
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, as_api_error
-from hosting.gateway.dialect import Json
 from hosting.gateway.generation import Generation
 
 RECORD_PATIENCE_SECONDS = 2
 
 
-async def stream_frames(generation: Generation) -> AsyncIterator[list[Json]]:
+async def stream_frames(generation: Generation) -> AsyncIterator[list[Struct]]:
     """Batches of frames, each holding all that was waiting. It ends with the writer's `end` or `fail`.
 
     Nothing is yielded before the first token or keep-alive, and an error until then is raised instead.
@@ -44,15 +45,15 @@ async def stream_frames(generation: Generation) -> AsyncIterator[list[Json]]:
             due = time.monotonic() + interval
 
 
-async def whole_reply(generation: Generation) -> Json:
-    """The fold of the same steps. Raises the generation's error, if it has one."""
+async def whole_reply(generation: Generation) -> Struct:
+    """The fold of the same steps, or `{}` if it was cancelled. Raises its error, if it has one."""
     writer, ended = generation.admitted.writer, False
     while not ended:
         writer.absorb(await generation.read(patience=60))
         ended = generation.ended
     if error := await _settle(generation, generation.error):
         raise error
-    return {} if generation.cancelled else writer.whole()
+    return Struct() if generation.cancelled else writer.whole()
 
 
 async def _settle(generation: Generation, error: ApiError | None) -> ApiError | None:

@@ -3,7 +3,6 @@
 import msgspec
 
 from hosting.core.errors import ApiError
-from hosting.gateway.dialect import Json
 
 _TYPES = {
     401: "authentication_error",
@@ -24,11 +23,10 @@ class AnthropicErrorBody(msgspec.Struct, tag="error"):
     error: AnthropicError
 
 
-def anthropic_error(error: ApiError) -> Json:
+def anthropic_error(error: ApiError) -> AnthropicErrorBody:
     kind = _TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     message = error.message
     if overflow := error.overflow:
         # Claude Code reads both numbers from these words, and then compacts its history.
         message = f"prompt is too long: {overflow.prompt_tokens} tokens > {overflow.limit} maximum"
-    body: Json = msgspec.to_builtins(AnthropicErrorBody(AnthropicError(kind, message)))
-    return body
+    return AnthropicErrorBody(AnthropicError(kind, message))

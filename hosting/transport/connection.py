@@ -4,12 +4,15 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 import msgspec
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from django.http import HttpResponse
 
 from hosting.gateway.dialect import Json
+
+Frame = msgspec.Struct | Json
 
 SSE_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -47,13 +50,13 @@ class Connection:
         await self._send({"type": "http.response.body", "body": body, "more_body": False})
 
     async def respond_json(
-        self, body: Json, status: int = 200, headers: Mapping[str, str] | None = None
+        self, body: Frame, status: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
         await self.respond(
             status, msgspec.json.encode(body), {"content-type": "application/json", **(headers or {})}
         )
 
-    async def stream(self, frames: Iterable[Json], *, trailer: bytes | None = None) -> None:
+    async def stream(self, frames: Iterable[Frame], *, trailer: bytes | None = None) -> None:
         """Send server-sent events. A trailer, even an empty one, ends the response."""
         if not self.started:
             await self._start(200, SSE_HEADERS)
@@ -68,12 +71,19 @@ class Connection:
         )
 
 
-def _as_event(frame: Json) -> bytes:
+def _as_event(frame: Frame) -> bytes:
     """An API whose frames have a `type` names its events after it."""
+    name = (
+        frame.get("type") if isinstance(frame, dict) else getattr(frame, "type", _type_tag(frame.__class__))
+    )
     data = msgspec.json.encode(frame)
-    if "type" in frame:
-        return b"event: %b\ndata: %b\n\n" % (frame["type"].encode(), data)
-    return b"data: %b\n\n" % data
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), data) if name else b"data: %b\n\n" % data
+
+
+@cache
+def _type_tag(shape: type[msgspec.Struct]) -> str | None:
+    config = shape.__struct_config__
+    return str(config.tag) if config.tag_field == "type" else None
 
 
 class Handoff(HttpResponse, ABC):

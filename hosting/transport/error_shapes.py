@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from hosting.core.errors import ApiError
 from hosting.gateway.dialect import Json
@@ -21,8 +21,13 @@ class OpenAIErrorBody(Struct):
     error: OpenAIError
 
 
+def openai_error(error: ApiError) -> OpenAIErrorBody:
+    return OpenAIErrorBody(OpenAIError(**error.as_openai()))
+
+
 def error_body(scope: Mapping[str, Any], error: ApiError) -> Json:
-    return anthropic_error(error) if speaks_anthropic(scope) else {"error": error.as_openai()}
+    body: Json = to_builtins(anthropic_error(error) if speaks_anthropic(scope) else openai_error(error))
+    return body
 
 
 def speaks_anthropic(scope: Mapping[str, Any]) -> bool:

@@ -86,7 +86,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             if stream.generation:
                 stream.generation.cancel()
 
-    async def send_frame(self, frame: Json) -> None:
+    async def send_frame(self, frame: msgspec.Struct | Json) -> None:
         # Servers raise these once the client has gone, which `disconnect` deals with.
         with contextlib.suppress(OSError, RuntimeError):
             await self.send(text_data=msgspec.json.encode(frame).decode())

@@ -3,6 +3,8 @@
 import json
 from contextlib import contextmanager
 
+import msgspec
+
 from hosting.gateway.reply import Choice, Reply
 from inference.events import Accepted, Finish, Step
 
@@ -27,6 +29,10 @@ def events_of(response):
     return events
 
 
+def as_sent(frames):
+    return json.loads(msgspec.json.encode(frames))
+
+
 def written(ask, parts, reason="stop"):
     """The writer and its frames, for a reply in which each token brings one of the parts."""
     finishes = [*[None] * (len(parts) - 1), reason and Finish(reason)]
@@ -35,7 +41,7 @@ def written(ask, parts, reason="stop"):
     writer = ask.writer(reply)
     writer.admitted()
     frames = [*writer.start(), *(frame for step in steps for frame in writer.write(step))]
-    return writer, frames + (writer.end() if reason else [])
+    return writer, as_sent(frames + (writer.end() if reason else []))
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def test_responses_items_that_are_read_can_be_stored_and_listed(items, tools, to
         assert ResponsesDialect().read(body, None).input.messages
         packed = store.pack_items(msgspec.convert(items, list[Item]), "resp_0")
         page = listing.page_of(store.unpack_items(packed), ItemsQuery())
-        assert len({item["id"] for item in page["data"]}) == len(items)
+        assert len({item["id"] for item in page.data}) == len(items)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

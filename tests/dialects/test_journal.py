@@ -17,7 +17,7 @@ from hosting.dialects.responses.shapes import Item
 from hosting.records import leases, retention
 from hosting.records.models import Request
 from inference.events import CallArguments, CallStart, Content
-from tests.dialects.support import written
+from tests.dialects.support import as_sent, written
 
 BACKGROUND = {"model": "m", "input": "Hi", "background": True}
 
@@ -45,7 +45,7 @@ def test_a_cancelled_response_keeps_what_was_streamed_and_takes_no_more(writer, 
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     stored = store.body_of(store.find(writer.reply.id, caller))
     assert stored == events[-1]["response"]
-    assert (stored["status"], stored["output"]) == ("cancelled", writer.ended("cancelled")["output"])
+    assert (stored["status"], stored["output"]) == ("cancelled", as_sent(writer.ended("cancelled").output))
     assert [item["status"] for item in stored["output"]] == ["completed", "incomplete"]
 
 
@@ -118,7 +118,7 @@ def test_the_off_switch_stores_nothing_and_says_so(caller, monkeypatch):
         )
     ask = reader.ResponsesDialect().read({"model": "m", "input": "Hi", "store": True}, caller)
     writer, _ = written(ask, [Content("Hello.")])
-    assert writer.whole()["store"] is False
+    assert writer.whole().store is False
     assert not StoredResponse.objects.exists()
     with pytest.raises(ApiError, match="RUSSET_RESPONSE_DAYS"):
         reader.ResponsesDialect().read(BACKGROUND, caller)

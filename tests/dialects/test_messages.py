@@ -160,4 +160,4 @@ def test_tool_choice_and_hosted_tools():
 @pytest.mark.parametrize(("max_tokens", "reason"), [(1, "max_tokens"), (2, "model_context_window_exceeded")])
 def test_a_full_context_is_told_from_the_token_limit(max_tokens, reason):
     writer, _ = written(read(max_tokens=max_tokens), [Content("a")], "length")
-    assert writer.whole()["stop_reason"] == reason
+    assert writer.whole().stop_reason == reason

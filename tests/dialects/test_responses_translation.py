@@ -10,7 +10,7 @@ from hosting.dialects.responses.free_text import FreeText
 from hosting.dialects.responses.reader import ResponsesDialect
 from inference.events import CallArguments, CallStart, Content, Reasoning
 from inference.jobs import Message, ToolCall
-from tests.dialects.support import written
+from tests.dialects.support import as_sent, written
 
 PATCH = {
     "type": "custom",
@@ -40,7 +40,7 @@ def test_output_sent_back_is_the_one_message_that_the_model_wrote():
     }
     ask = read(
         instructions="Be brief.",
-        input=[*writer.whole()["output"], result, {"role": "developer", "content": "Go"}],
+        input=[*as_sent(writer.whole())["output"], result, {"role": "developer", "content": "Go"}],
     )
     calls = (ToolCall("a", "crm__find", "{}"), ToolCall("b", "patch", '{"input": "x"}'))
     assert ask.input.messages == (
@@ -53,7 +53,10 @@ def test_output_sent_back_is_the_one_message_that_the_model_wrote():
 
 def test_reasoning_survives_a_client_that_keeps_only_encrypted_content():
     writer, _ = written(read(include=["reasoning.encrypted_content"]), [Reasoning("Hmm, é.")])
-    ours = {"type": "reasoning", "encrypted_content": writer.whole()["output"][0]["encrypted_content"]}
+    ours = {
+        "type": "reasoning",
+        "encrypted_content": as_sent(writer.whole())["output"][0]["encrypted_content"],
+    }
     foreign = {"type": "reasoning", "encrypted_content": "gAAAA"}
     assert read(input=[ours, foreign]).input.messages == (Message("assistant", reasoning="Hmm, é."),)
 
@@ -71,7 +74,7 @@ def test_custom_and_namespace_tools_are_shown_as_functions():
 @pytest.mark.parametrize("called", ["crm__find", "crm.find", "find"])
 def test_a_call_gets_its_namespace_back(called):
     writer, _ = written(read(tools=[CRM]), [CallStart("a", called), CallArguments("{}")])
-    (call,) = writer.whole()["output"]
+    (call,) = as_sent(writer.whole())["output"]
     assert (call["namespace"], call["name"]) == ("crm", "find")
 
 
@@ -79,7 +82,7 @@ def test_a_name_in_two_namespaces_is_not_guessed():
     writer, _ = written(
         read(tools=[CRM, CRM | {"name": "erp"}]), [CallStart("a", "find"), CallArguments("{}")]
     )
-    assert "namespace" not in writer.whole()["output"][0]
+    assert "namespace" not in as_sent(writer.whole())["output"][0]
 
 
 def test_tool_choice_narrows_the_tools():
@@ -130,7 +133,7 @@ def test_free_text_under_another_key_is_not_lost():
 def test_a_custom_call_that_is_not_one_string_is_kept_but_never_done(arguments):
     writer, events = written(read(tools=[PATCH]), [CallStart("a", "patch"), CallArguments(arguments)])
     assert not [event for event in events if event["type"].endswith(".done")]
-    (call,) = writer.whole()["output"]
+    (call,) = as_sent(writer.whole())["output"]
     assert (call["input"], call["status"]) == (arguments.removeprefix('{"input":"'), "incomplete")
     assert "".join(event.get("delta", "") for event in events) == call["input"]
 
@@ -141,6 +144,6 @@ def test_half_a_custom_call_is_never_done(reason):
         read(tools=[PATCH]), [CallStart("a", "patch"), CallArguments('{"input": "rm -r sr')], reason
     )
     assert not [event for event in events if event["type"].endswith(".done")]
-    assert [(item["input"], item["status"]) for item in writer.whole()["output"]] == [
+    assert [(item["input"], item["status"]) for item in as_sent(writer.whole())["output"]] == [
         ("rm -r sr", "incomplete")
     ]

@@ -53,7 +53,7 @@ class ChatConsumer(StreamsConsumer):
     async def relay(self, stream_id: str, generation: Generation) -> Json:
         async for chunks in stream_frames(generation):
             for chunk in chunks:
-                if "error" not in chunk:
+                if isinstance(chunk, ChatChunk):
                     await self.send_frame({"type": "chunk", "stream_id": stream_id, "chunk": chunk})
         if generation.error:
             raise generation.error

@@ -1,74 +1,91 @@
 """Translates events into chat chunks, and their fold into a completion."""
 
-from hosting.dialects.chunks import ChunkWriter
+from msgspec import UNSET, Struct
+
+from hosting.dialects.chat.replies import (
+    CallDelta,
+    ChatAnswer,
+    ChatChoice,
+    ChatChunk,
+    ChatCompletion,
+    ChatDelta,
+    ChatLogprobs,
+    ChunkChoice,
+    FunctionDelta,
+    WrittenCall,
+    WrittenFunction,
+)
+from hosting.dialects.chunks import ChunkWriter, usage_of
 from hosting.dialects.logprobs import logprob_entry
-from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Choice, Reply
 from inference.events import CallArguments, CallStart, Content, Logprob, Part, Reasoning, Step
 
 
-class ChatWriter(ChunkWriter):
-    chunk_object = "chat.completion.chunk"
-    whole_object = "chat.completion"
+class ChatWriter(ChunkWriter[ChunkChoice]):
+    chunk_type = ChatChunk
 
     def __init__(self, reply: Reply, include_usage: bool) -> None:
         super().__init__(reply, include_usage)
         self._calls = [0] * len(reply.choices)
 
-    def start(self) -> list[Json]:
-        return [self._chunk(i, {"role": "assistant", "content": ""}) for i in range(len(self.reply.choices))]
+    def start(self) -> list[Struct]:
+        opening = ChatDelta(role="assistant", content="")
+        return [self.chunk([ChunkChoice(i, opening, None)]) for i in range(len(self.reply.choices))]
 
-    def write(self, step: Step) -> list[Json]:
-        index = step.choice
-        chunks = [self._chunk(index, delta) for part in step.parts if (delta := self._delta(index, part))]
+    def write(self, step: Step) -> list[Struct]:
+        index, choices = step.choice, []
+        for part in step.parts:
+            if delta := self._delta(index, part):
+                choices.append(ChunkChoice(index, delta, None))
         if step.logprob:
-            chunks = chunks or [self._chunk(index, {})]
-            chunks[0]["choices"][0]["logprobs"] = _logprobs([step.logprob])
+            choices = choices or [self.empty_choice(index)]
+            choices[0].logprobs = _logprobs([step.logprob])
         if step.finish:
-            chunks.append(self._chunk(index, {}, step.finish.reason))
-        return chunks
+            choices.append(ChunkChoice(index, ChatDelta(), step.finish.reason))
+        return [self.chunk([choice]) for choice in choices]
 
-    def empty_chunk(self, index: int) -> Json:
-        return self._chunk(index, {})
+    def empty_choice(self, index: int) -> ChunkChoice:
+        return ChunkChoice(index, ChatDelta(), None)
 
-    def whole_choice(self, index: int, choice: Choice) -> Json:
-        folded = choice.message
-        content = folded.content or (None if folded.tool_calls else "")
-        message: Json = {"role": "assistant", "content": content, "refusal": None}
-        if folded.reasoning:
-            message["reasoning_content"] = folded.reasoning
-        if folded.tool_calls:
-            message["tool_calls"] = [_call(call.id, call.name, call.arguments) for call in folded.tool_calls]
-        logprobs = [step.logprob for step in choice.steps if step.logprob]
-        return {
-            "index": index,
-            "message": message,
-            "logprobs": _logprobs(logprobs) if logprobs else None,
-            "finish_reason": choice.finish and choice.finish.reason,
-        }
+    def whole(self) -> ChatCompletion:
+        reply = self.reply
+        choices = [_whole_choice(index, choice) for index, choice in enumerate(reply.choices)]
+        return ChatCompletion(reply.id, reply.created, reply.model, choices, usage_of([reply]))
 
-    def _chunk(self, index: int, delta: Json, finish_reason: str | None = None) -> Json:
-        return self.head | {"choices": [{"index": index, "delta": delta, "finish_reason": finish_reason}]}
-
-    def _delta(self, index: int, part: Part) -> Json | None:
+    def _delta(self, index: int, part: Part) -> ChatDelta | None:
         match part:
             case Content():
-                return {"content": part.text}
+                return ChatDelta(content=part.text)
             case CallArguments():
-                return {
-                    "tool_calls": [{"index": self._calls[index] - 1, "function": {"arguments": part.text}}]
-                }
+                return ChatDelta(tool_calls=[CallDelta(self._calls[index] - 1, FunctionDelta(part.text))])
             case Reasoning():
-                return {"reasoning_content": part.text}
+                return ChatDelta(reasoning_content=part.text)
             case CallStart():
                 self._calls[index] += 1
-                return {"tool_calls": [{"index": self._calls[index] - 1} | _call(part.id, part.name, "")]}
+                function = FunctionDelta(arguments="", name=part.name)
+                return ChatDelta(
+                    tool_calls=[CallDelta(self._calls[index] - 1, function, part.id, "function")]
+                )
         return None
 
 
-def _call(call_id: str, name: str, arguments: str) -> Json:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+def _whole_choice(index: int, choice: Choice) -> ChatChoice:
+    assert choice.finish
+    folded = choice.message
+    calls = [
+        WrittenCall(call.id, "function", WrittenFunction(call.name, call.arguments))
+        for call in folded.tool_calls
+    ]
+    message = ChatAnswer(
+        role="assistant",
+        content=folded.content or (None if calls else ""),
+        refusal=None,
+        reasoning_content=folded.reasoning or UNSET,
+        tool_calls=calls or UNSET,
+    )
+    logprobs = [step.logprob for step in choice.steps if step.logprob]
+    return ChatChoice(index, message, _logprobs(logprobs) if logprobs else None, choice.finish.reason)
 
 
-def _logprobs(logprobs: list[Logprob]) -> Json:
-    return {"content": [logprob_entry(entry) for entry in logprobs], "refusal": None}
+def _logprobs(logprobs: list[Logprob]) -> ChatLogprobs:
+    return ChatLogprobs([logprob_entry(entry) for entry in logprobs], refusal=None)

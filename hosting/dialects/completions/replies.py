@@ -1,4 +1,4 @@
-"""What the writer sends, for the OpenAPI description."""
+"""What the writer sends. The docstrings of these classes are part of the OpenAPI description."""
 
 from typing import Literal
 

@@ -2,61 +2,67 @@
 
 import hashlib
 from abc import abstractmethod
+from typing import Any
 
-import msgspec
+from msgspec import Raw, Struct
 
 from hosting.dialects.blocks import Block, is_json_object
-from hosting.gateway.dialect import Json
+from hosting.dialects.messages.replies import (
+    AnyBlock,
+    BlockDelta,
+    BlockStart,
+    BlockStop,
+    InputJsonDelta,
+    SignatureDelta,
+    TextBlock,
+    TextDelta,
+    ThinkingBlock,
+    ThinkingDelta,
+    ToolUseBlock,
+)
 from inference.events import CallStart
 
 
 class MessageBlock(Block):
-    delta_type: str
-    delta_field: str
+    delta_type: type[TextDelta | ThinkingDelta | InputJsonDelta]
 
     @abstractmethod
-    def empty(self) -> Json: ...
+    def empty(self) -> AnyBlock: ...
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def whole(self) -> AnyBlock: ...
 
-    def open(self) -> list[Json]:
-        return [{"type": "content_block_start", "index": self.index, "content_block": self.empty()}]
+    def open(self) -> list[Struct]:
+        return [BlockStart(self.index, self.empty())]
 
-    def add(self, piece: str) -> list[Json]:
-        return [self._delta({"type": self.delta_type, self.delta_field: piece})]
+    def add(self, piece: str) -> list[Struct]:
+        return [BlockDelta(self.index, self.delta_type(piece))]
 
-    def close(self, *, cut: bool) -> list[Json]:
-        return [{"type": "content_block_stop", "index": self.index}]
-
-    def _delta(self, delta: Json) -> Json:
-        return {"type": "content_block_delta", "index": self.index, "delta": delta}
+    def close(self, *, cut: bool) -> list[Struct]:
+        return [BlockStop(self.index)]
 
 
 class Text(MessageBlock):
-    delta_type, delta_field = "text_delta", "text"
+    delta_type = TextDelta
 
-    def empty(self) -> Json:
-        return {"type": "text", "text": ""}
+    def empty(self) -> TextBlock:
+        return TextBlock("")
 
-    def whole(self) -> Json:
-        return self.empty() | {"text": self.text}
+    def whole(self) -> TextBlock:
+        return TextBlock(self.text)
 
 
 class Thinking(MessageBlock):
-    delta_type, delta_field = "thinking_delta", "thinking"
+    delta_type = ThinkingDelta
 
-    def empty(self) -> Json:
-        return {"type": "thinking", "thinking": "", "signature": ""}
+    def empty(self) -> ThinkingBlock:
+        return ThinkingBlock("", signature="")
 
-    def whole(self) -> Json:
-        return self.empty() | {"thinking": self.text, "signature": self._signature()}
+    def whole(self) -> ThinkingBlock:
+        return ThinkingBlock(self.text, self._signature())
 
-    def close(self, *, cut: bool) -> list[Json]:
-        return [
-            self._delta({"type": "signature_delta", "signature": self._signature()}),
-            *super().close(cut=cut),
-        ]
+    def close(self, *, cut: bool) -> list[Struct]:
+        return [BlockDelta(self.index, SignatureDelta(self._signature())), *super().close(cut=cut)]
 
     def _signature(self) -> str:
         """It is never checked, but clients leave a block that has none out of their history."""
@@ -64,16 +70,17 @@ class Thinking(MessageBlock):
 
 
 class ToolUse(MessageBlock):
-    delta_type, delta_field = "input_json_delta", "partial_json"
+    delta_type = InputJsonDelta
 
     def __init__(self, index: int, call: CallStart) -> None:
         super().__init__(index)
         self._call = call
 
-    def empty(self) -> Json:
-        return {"type": "tool_use", "id": self._call.id, "name": self._call.name, "input": {}}
+    def empty(self) -> ToolUseBlock:
+        return ToolUseBlock(self._call.id, self._call.name, {})
 
-    def whole(self) -> Json:
+    def whole(self) -> ToolUseBlock:
         """`input` must be an object, so broken arguments are wrapped: they are kept, and cannot be run."""
         text = self.text
-        return self.empty() | {"input": msgspec.Raw(text) if is_json_object(text) else {"INVALID_JSON": text}}
+        arguments: Any = Raw(text) if is_json_object(text) else {"INVALID_JSON": text}
+        return ToolUseBlock(self._call.id, self._call.name, arguments)

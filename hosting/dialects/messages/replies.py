@@ -1,4 +1,4 @@
-"""What the writer sends, for the OpenAPI description."""
+"""What the writer sends. The docstrings of these classes are part of the OpenAPI description."""
 
 from typing import Any, Literal
 
@@ -26,6 +26,9 @@ class ToolUseBlock(Struct, tag="tool_use"):
     input: dict[str, Any]
 
 
+AnyBlock = TextBlock | ThinkingBlock | ToolUseBlock
+
+
 class MessageUsage(Struct):
     input_tokens: int
     cache_creation_input_tokens: int
@@ -42,7 +45,7 @@ class Message(MessageEnding, tag="message"):
     id: str
     role: Literal["assistant"]
     model: str
-    content: list[TextBlock | ThinkingBlock | ToolUseBlock]
+    content: list[AnyBlock]
     usage: MessageUsage
 
 
@@ -72,7 +75,7 @@ class MessageStart(Struct, tag="message_start"):
 
 class BlockStart(Struct, tag="content_block_start"):
     index: int
-    content_block: TextBlock | ThinkingBlock | ToolUseBlock
+    content_block: AnyBlock
 
 
 class BlockDelta(Struct, tag="content_block_delta"):

@@ -1,9 +1,22 @@
 """Translates events into Anthropic's, and their fold into a message."""
 
+from msgspec import Struct
+
 from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
 from hosting.dialects.messages.content import MessageBlock, Text, Thinking, ToolUse
-from hosting.gateway.dialect import Json
+from hosting.dialects.messages.replies import (
+    AnyBlock,
+    Message,
+    MessageDelta,
+    MessageEnding,
+    MessageStart,
+    MessageStop,
+    MessageUsage,
+    Ping,
+    StopReason,
+    TokenCount,
+)
 from hosting.gateway.reply import Reply
 from hosting.transport.anthropic_errors import anthropic_error
 from inference.events import CallStart, Content, ParserFailure
@@ -20,43 +33,48 @@ class MessagesWriter(BlockWriter[MessageBlock]):
             return ToolUse(index, opener)
         return Text(index) if isinstance(opener, Content) else Thinking(index)
 
-    def start(self) -> list[Json]:
-        message = self._message([], {"stop_reason": None, "stop_sequence": None}, output_tokens=0)
-        return [{"type": "message_start", "message": message}, *self.keep_alive()]
+    def start(self) -> list[Struct]:
+        return [MessageStart(self._message([], MessageEnding(None, None), output_tokens=0)), Ping()]
 
-    def keep_alive(self) -> list[Json]:
-        return [{"type": "ping"}]
+    def keep_alive(self) -> list[Struct]:
+        return [Ping()]
 
-    def end(self) -> list[Json]:
+    def end(self) -> list[Struct]:
         # All of the usage again: a stream that started in the queue did not know it yet.
-        usage = self._usage(self.reply.completion_tokens)
-        return [{"type": "message_delta", "delta": self._stop(), "usage": usage}, {"type": "message_stop"}]
+        return [MessageDelta(self._ending(), self._usage(self.reply.completion_tokens)), MessageStop()]
 
-    def fail(self, error: ApiError) -> list[Json]:
+    def fail(self, error: ApiError) -> list[Struct]:
         return [anthropic_error(error)]
 
-    def whole(self) -> Json:
+    def whole(self) -> Message | TokenCount:
         content = [block.whole() for block in self.blocks]
-        return self._message(content, self._stop(), self.reply.completion_tokens)
+        return self._message(content, self._ending(), self.reply.completion_tokens)
 
-    def _message(self, content: list[Json], stop: Json, output_tokens: int) -> Json:
-        head = {"id": self.reply.id, "type": "message", "role": "assistant", "model": self.reply.model}
-        return {**head, "content": content, **stop, "usage": self._usage(output_tokens)}
+    def _message(self, content: list[AnyBlock], ending: MessageEnding, output_tokens: int) -> Message:
+        return Message(
+            id=self.reply.id,
+            role="assistant",
+            model=self.reply.model,
+            content=content,
+            stop_reason=ending.stop_reason,
+            stop_sequence=ending.stop_sequence,
+            usage=self._usage(output_tokens),
+        )
 
-    def _usage(self, output_tokens: int) -> Json:
-        return {
-            "input_tokens": self.reply.prompt_tokens - self.reply.cached_tokens,
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": self.reply.cached_tokens,
-            "output_tokens": output_tokens,
-        }
+    def _usage(self, output_tokens: int) -> MessageUsage:
+        return MessageUsage(
+            input_tokens=self.reply.prompt_tokens - self.reply.cached_tokens,
+            cache_creation_input_tokens=0,
+            cache_read_input_tokens=self.reply.cached_tokens,
+            output_tokens=output_tokens,
+        )
 
-    def _stop(self) -> Json:
+    def _ending(self) -> MessageEnding:
         reason = self._stop_reason()
         sequence = self.finish.stop_string if self.finish and reason == "stop_sequence" else None
-        return {"stop_reason": reason, "stop_sequence": sequence}
+        return MessageEnding(reason, sequence)
 
-    def _stop_reason(self) -> str:
+    def _stop_reason(self) -> StopReason:
         if self.finish is None or self.finish.reason == "length":
             at_limit = self.reply.completion_tokens >= self._max_tokens
             return "max_tokens" if at_limit else "model_context_window_exceeded"
@@ -73,5 +91,5 @@ class MessagesWriter(BlockWriter[MessageBlock]):
 
 
 class CountWriter(MessagesWriter):
-    def whole(self) -> Json:
-        return {"input_tokens": self.reply.prompt_tokens}
+    def whole(self) -> TokenCount:
+        return TokenCount(self.reply.prompt_tokens)

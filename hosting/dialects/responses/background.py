@@ -6,6 +6,7 @@ import contextlib
 from hosting.core.database import DatabaseThreads
 from hosting.core.errors import DATABASE_AWAY, as_api_error
 from hosting.dialects.responses import journal
+from hosting.dialects.responses.replies import ResponseObject
 from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Json
 from hosting.gateway.frames import stream_frames
@@ -64,7 +65,7 @@ _running = _Running()
 
 
 class Launching(Handoff):
-    def __init__(self, admitted: Admitted, queued: Json) -> None:
+    def __init__(self, admitted: Admitted, queued: ResponseObject) -> None:
         super().__init__(admitted.headers)
         self._admitted = admitted
         self._queued = queued

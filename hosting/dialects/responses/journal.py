@@ -1,6 +1,8 @@
 """The stored events of background responses, and the endings that need no help from the owning gateway.
 
 Whoever writes holds the response's row and checks that it is unfinished, so one ending wins and is the last.
+What is stored is read as plain JSON, not as the writer's Structs: a response repeats its request's tools as
+they were sent, with fields that no Struct knows.
 """
 
 from collections import defaultdict
@@ -16,7 +18,6 @@ from django.utils import timezone
 from hosting.accounts.callers import Caller
 from hosting.dialects.responses import store
 from hosting.dialects.responses.models import UNFINISHED, EventBatch, StoredResponse
-from hosting.dialects.responses.writer import broken_off
 from hosting.gateway.dialect import Json
 from hosting.records.leases import LEASE
 from hosting.records.models import GatewayLease, Request
@@ -29,11 +30,11 @@ _ABANDONED = {"code": "server_error", "message": "Its gateway went away before i
 
 
 @transaction.atomic
-def append(response_id: str, events: list[Json]) -> bool:
+def append(response_id: str, events: list[msgspec.Struct]) -> bool:
     """False if the response has been ended or deleted by someone else. Safe to repeat."""
     if not _unfinished().select_for_update().filter(pk=response_id).values_list("pk"):
         return False
-    _write(response_id, events)
+    _write(response_id, msgspec.to_builtins(events))
     return True
 
 
@@ -83,7 +84,7 @@ def _break_off(response_id: str, event_type: str, ending: Json) -> None:
     if not (stored := _unfinished().select_for_update().filter(pk=response_id).first()):
         return
     events = _events(_batches(response_id, after=-1))
-    response = store.body_of(stored) | {"output": broken_off(_output_so_far(events))} | ending
+    response = store.body_of(stored) | {"output": _output_so_far(events)} | ending
     if stored.background:
         _write(response_id, [{"type": event_type, "response": response, "sequence_number": len(events)}])
     else:
@@ -125,4 +126,6 @@ def _output_so_far(events: list[Json]) -> list[Json]:
         holder = item["content"][0] if "content" in item else item
         field = next(name for name in ("text", "arguments", "input") if name in holder)
         holder[field] = "".join(deltas[index])
+        if item["status"] == "in_progress":
+            item["status"] = "incomplete"
     return list(items.values())

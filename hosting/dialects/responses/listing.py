@@ -1,13 +1,16 @@
 """Pages through the items that led to a response, in the full form that the SDKs expect."""
 
+from typing import Any
+
 import msgspec
 
 from hosting.core.errors import invalid, quoted
+from hosting.dialects.responses.replies import ItemList
 from hosting.dialects.responses.shapes import Item, ItemsQuery
 from hosting.gateway.dialect import Json
 
 
-def page_of(items: list[Item], query: ItemsQuery) -> Json:
+def page_of(items: list[Item], query: ItemsQuery) -> ItemList:
     if query.order == "desc":
         items = items[::-1]
     if query.after:
@@ -15,14 +18,13 @@ def page_of(items: list[Item], query: ItemsQuery) -> Json:
         if query.after not in ids:
             raise invalid("after", f"No item has the id {quoted(query.after)}. Send a page's `last_id`.")
         items = items[ids.index(query.after) + 1 :]
-    data = [_listed(item) for item in items[: query.limit]]
-    return {
-        "object": "list",
-        "data": data,
-        "first_id": data[0]["id"] if data else None,
-        "last_id": data[-1]["id"] if data else None,
-        "has_more": len(items) > query.limit,
-    }
+    data: list[Any] = [_listed(item) for item in items[: query.limit]]
+    return ItemList(
+        data,
+        first_id=data[0]["id"] if data else None,
+        last_id=data[-1]["id"] if data else None,
+        has_more=len(items) > query.limit,
+    )
 
 
 def _listed(item: Item) -> Json:

@@ -1,4 +1,4 @@
-"""What the writer and the views send, for the OpenAPI description."""
+"""What the writer and the views send. The docstrings of these classes are part of the OpenAPI description."""
 
 from typing import Any, Literal
 
@@ -6,6 +6,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 from hosting.dialects.replies import TokenLogprob
 from hosting.dialects.responses.shapes import ChosenTool, Item, ResponsesTool, TextOptions
+
+ItemStatus = Literal["in_progress", "completed", "incomplete"]
+ResponseStatus = Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
 
 
 class OutputText(Struct, tag="output_text"):
@@ -20,7 +23,7 @@ class ReasoningText(Struct, tag="reasoning_text"):
 
 class _Output(Struct):
     id: str
-    status: Literal["in_progress", "completed", "incomplete"]
+    status: ItemStatus
 
 
 class OutputMessage(_Output, tag="message"):
@@ -82,7 +85,7 @@ class ResponseObject(Struct, tag_field="object", tag="response"):
     created_at: int
     completed_at: int | None
     model: str
-    status: Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
+    status: ResponseStatus
     error: ResponseError | None
     incomplete_details: IncompleteDetails | None
     output: list[Output]

@@ -8,6 +8,7 @@ from hosting.accounts.callers import Caller
 from hosting.core.errors import ApiError, invalid, unsupported
 from hosting.dialects.responses.conversation import continued
 from hosting.dialects.responses.reader import ResponsesDialect
+from hosting.dialects.responses.replies import ResponseEvent
 from hosting.dialects.responses.shapes import Item
 from hosting.dialects.responses.writer import ResponsesWriter
 from hosting.gateway.dialect import Ask, Json
@@ -69,11 +70,13 @@ class ResponsesConsumer(StreamsConsumer):
         writer = generation.admitted.writer
         assert isinstance(writer, ResponsesWriter)
         async for events in stream_frames(generation):
-            if events[-1]["type"] in ("response.completed", "response.incomplete"):
-                items = continued(writer.exchange.items, events[-1]["response"]["output"])
+            last = events[-1]
+            assert isinstance(last, ResponseEvent)
+            if last.response and last.type in ("response.completed", "response.incomplete"):
+                items = continued(writer.exchange.items, msgspec.to_builtins(last.response.output))
                 self.dialect.remember(stream_id, writer.reply.id, items)
             for event in events:
-                await self.send_frame(_on_lane(stream_id, event))
+                await self.send_frame(_on_lane(stream_id, msgspec.to_builtins(event)) if stream_id else event)
 
     def error_frame(self, stream_id: str | None, error: ApiError) -> Json:
         details = error.as_openai() | {"headers": error.headers}

@@ -1,11 +1,13 @@
 """The writers of responses that are stored."""
 
+from msgspec import Struct, to_builtins
+
 from hosting.accounts.callers import Caller
 from hosting.core.database import request_threads
 from hosting.core.errors import DATABASE_AWAY, ApiError
 from hosting.dialects.responses import journal, store
+from hosting.dialects.responses.replies import ResponseObject, ResponseStatus
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
-from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Reply
 from hosting.gateway.service import gateway
 
@@ -16,9 +18,9 @@ class _KeptWriter(ResponsesWriter):
         self._caller = caller
         self._packed_items = store.pack_items(exchange.items, reply.id)  # Before any transaction begins.
 
-    def create(self, status: str) -> Json:
+    def create(self, status: ResponseStatus) -> ResponseObject:
         response = self.response(status)
-        store.create(self._caller, response, self._packed_items)
+        store.create(self._caller, to_builtins(response), self._packed_items)
         return response
 
 
@@ -29,7 +31,8 @@ class StoringWriter(_KeptWriter):
         self.create("in_progress")
 
     async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:
-        response = self.ended("cancelled") if cancelled else self.failed(error) if error else self.whole()
+        ending = self.ended("cancelled") if cancelled else self.failed(error) if error else self.whole()
+        response = to_builtins(ending)
         try:
             await request_threads.run(store.update, response)
         except DATABASE_AWAY:
@@ -47,5 +50,5 @@ class BackgroundWriter(_KeptWriter):
     def streams_error(self, error: ApiError) -> bool:
         return True
 
-    def start(self) -> list[Json]:
+    def start(self) -> list[Struct]:
         return self.keep_alive()

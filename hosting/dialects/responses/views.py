@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from django.http import HttpResponseBase
+from msgspec import to_builtins
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -75,7 +76,7 @@ class StoredResponseView(_StoredView):
 
     def delete(self, request: Request, response_id: str) -> Response:
         store.delete(self.find(response_id))
-        return Response({"id": response_id, "object": "response", "deleted": True})
+        return Response(to_builtins(DeletedResponse(response_id, deleted=True)))
 
 
 class CancelView(_StoredView):
@@ -100,4 +101,4 @@ class InputItemsView(_StoredView):
     def get(self, request: Request, response_id: str) -> Response:
         if (items := store.input_of(self.find(response_id))) is None:
             raise store.not_found(response_id)
-        return Response(page_of(items, self.query(ItemsQuery)))
+        return Response(to_builtins(page_of(items, self.query(ItemsQuery))))

@@ -4,10 +4,23 @@ import itertools
 import time
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
 from hosting.dialects.logprobs import logprob_entry
+from hosting.dialects.replies import TokenLogprob
 from hosting.dialects.responses.items import CustomCall, FunctionCall, MessageItem, OutputItem, ReasoningItem
+from hosting.dialects.responses.replies import (
+    IncompleteDetails,
+    InputDetails,
+    OutputDetails,
+    ResponseError,
+    ResponseEvent,
+    ResponseObject,
+    ResponseStatus,
+    ResponseUsage,
+)
 from hosting.dialects.responses.shapes import Item
 from hosting.dialects.responses.tools import Toolbox
 from hosting.gateway.dialect import Json
@@ -30,7 +43,7 @@ class ResponsesWriter(BlockWriter[OutputItem]):
         super().__init__(reply)
         self.exchange = exchange
         self._numbers = itertools.count()
-        self._unsent_logprobs: list[Json] = []
+        self._unsent_logprobs: list[TokenLogprob] = []
         self._reasoning_tokens = 0
         self._completed_at: int | None = None
 
@@ -45,10 +58,10 @@ class ResponsesWriter(BlockWriter[OutputItem]):
     def streams_error(self, error: ApiError) -> bool:
         return error.code == "context_length_exceeded"  # Codex compacts only on `response.failed`.
 
-    def start(self) -> list[Json]:
+    def start(self) -> list[Struct]:
         return [self.announce("created", self.response("in_progress")), *self.keep_alive()]
 
-    def write(self, step: Step) -> list[Json]:
+    def write(self, step: Step) -> list[Struct]:
         if step.logprob:
             self._unsent_logprobs.append(logprob_entry(step.logprob))
         events = super().write(step)
@@ -57,64 +70,64 @@ class ResponsesWriter(BlockWriter[OutputItem]):
             if isinstance(step.parts[0], Reasoning):
                 self._reasoning_tokens = step.position + 1  # Reasoning opens a reply.
         for event in events:
-            event["sequence_number"] = next(self._numbers)
+            assert isinstance(event, ResponseEvent)
+            event.sequence_number = next(self._numbers)
         return events
 
-    def keep_alive(self) -> list[Json]:
+    def keep_alive(self) -> list[Struct]:
         return [self.announce("in_progress", self.response("in_progress"))]
 
-    def end(self) -> list[Json]:
+    def end(self) -> list[Struct]:
         response = self.whole()
-        return [self.announce(response["status"], response)]
+        return [self.announce(response.status, response)]
 
-    def fail(self, error: ApiError) -> list[Json]:
+    def fail(self, error: ApiError) -> list[Struct]:
         return [self.announce("failed", self.failed(error))]
 
-    def whole(self) -> Json:
+    def whole(self) -> ResponseObject:
         if self.finish and self.finish.reason == "length":
-            return self.ended("incomplete") | {"incomplete_details": {"reason": "max_output_tokens"}}
+            response = self.ended("incomplete")
+            response.incomplete_details = IncompleteDetails("max_output_tokens")
+            return response
         self._completed_at = self._completed_at or int(time.time())
         return self.ended("completed")
 
-    def failed(self, error: ApiError) -> Json:
-        return self.ended("failed") | {"error": response_error(error)}
+    def failed(self, error: ApiError) -> ResponseObject:
+        response = self.ended("failed")
+        response.error = ResponseError("server_error" if error.status >= 500 else error.code, error.message)
+        return response
 
-    def ended(self, status: str) -> Json:
+    def ended(self, status: ResponseStatus) -> ResponseObject:
         response = self.response(status)
-        return response | {"output": broken_off(response["output"]), "usage": self._usage()}
+        response.usage = self._usage()
+        for item in response.output:
+            if item.status == "in_progress":
+                item.status = "incomplete"
+        return response
 
-    def response(self, status: str) -> Json:
-        return {
-            "id": self.reply.id,
-            "object": "response",
-            "created_at": self.reply.created,
-            "completed_at": self._completed_at if status == "completed" else None,
-            "model": self.reply.model,
-            "status": status,
-            "error": None,
-            "incomplete_details": None,
-            "output": [block.whole() for block in self.blocks],
-            "usage": None,
+    def response(self, status: ResponseStatus) -> ResponseObject:
+        return ResponseObject(
+            id=self.reply.id,
+            created_at=self.reply.created,
+            completed_at=self._completed_at if status == "completed" else None,
+            model=self.reply.model,
+            status=status,
+            error=None,
+            incomplete_details=None,
+            output=[block.whole() for block in self.blocks],
+            usage=None,
             **self.exchange.settings,
-        }
+        )
 
-    def announce(self, what: str, response: Json) -> Json:
-        return {"type": f"response.{what}", "response": response, "sequence_number": next(self._numbers)}
+    def announce(self, what: str, response: ResponseObject) -> ResponseEvent:
+        return ResponseEvent(f"response.{what}", next(self._numbers), response)
 
-    def _usage(self) -> Json:
+    def _usage(self) -> ResponseUsage:
         reply = self.reply
-        return {
-            "input_tokens": reply.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": reply.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": reply.completion_tokens,
-            "output_tokens_details": {"reasoning_tokens": self._reasoning_tokens},
-            "total_tokens": reply.prompt_tokens + reply.completion_tokens,
-        }
-
-
-def broken_off(output: list[Json]) -> list[Json]:
-    return [item | {"status": "incomplete"} if item["status"] == "in_progress" else item for item in output]
-
-
-def response_error(error: ApiError) -> Json:
-    return {"code": "server_error" if error.status >= 500 else error.code, "message": error.message}
+        return ResponseUsage(
+            input_tokens=reply.prompt_tokens,
+            input_tokens_details=InputDetails(reply.cached_tokens, cache_write_tokens=0),
+            output_tokens=reply.completion_tokens,
+            output_tokens_details=OutputDetails(self._reasoning_tokens),
+            total_tokens=reply.prompt_tokens + reply.completion_tokens,
+        )

@@ -42,12 +42,17 @@ def validate(body: Json, shape: type[ShapeT], *, strict: bool = True) -> ShapeT:
     try:
         return msgspec.convert(body, shape, strict=strict)
     except msgspec.ValidationError as error:
-        reason, _, place = str(error).partition(" - at `")
+        raise _refusal(error) from None
+
+
+def _refusal(error: msgspec.ValidationError) -> ApiError:
+    """msgspec names the field only in its error's text, whose wording `tests/test_libraries.py` pins."""
+    reason, _, place = str(error).partition(" - at `")
     param = place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
     if missing := _MISSING.fullmatch(reason):
-        raise _missing(f"{param}.{missing[1]}".lstrip("."))
+        return _missing(f"{param}.{missing[1]}".lstrip("."))
     param = param.lstrip(".")
-    raise invalid(param or None, f"`{param}` is not valid. {reason[:300]}.")
+    return invalid(param or None, f"`{param}` is not valid. {reason[:300]}.")
 
 
 def required(value: ShapeT | None, param: str) -> ShapeT:

@@ -54,7 +54,7 @@ class ApiView(APIView):
 
     @property
     def scope(self) -> Mapping[str, Any]:
-        return cast(ASGIRequest, self.request._request).scope
+        return cast(ASGIRequest, self.request).scope  # DRF passes on what its own request lacks.
 
     def body(self) -> Json:
         """Read as JSON whatever its content type, since curl's default is a form's."""

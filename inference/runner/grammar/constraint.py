@@ -35,7 +35,10 @@ class Constraint:
 
 
 def reason_in(error: str) -> str:
-    """llguidance also quotes the grammar and gives advice on it, which mean nothing to a client."""
+    """llguidance also quotes the grammar and gives advice on it, which mean nothing to a client.
+
+    Its errors are only text, whose wording `tests/test_libraries.py` pins.
+    """
     if "oneOf constraints" in error:
         return "the branches of a oneOf may overlap, so use anyOf"
     if fault := re.search(r"regex parse error:.*?^error: ([^\n]*)", error, re.DOTALL | re.MULTILINE):

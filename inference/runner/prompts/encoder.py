@@ -7,6 +7,7 @@ from typing import Any
 from tokenizers import pre_tokenizers
 
 from inference.problems import JobError
+from inference.runner import internals
 from inference.runner.prompts.guard import SEPARATOR
 
 # Below this many characters, getting the GIL back would take longer than the work.
@@ -26,8 +27,7 @@ class Encoder:
             self._backend.encode_special_tokens = False
             self._backend.pre_tokenizer = _dropping_separators(self._backend.pre_tokenizer)
             # Its cache of words takes 6 MB more on each thread, and its timing tells what others have sent.
-            if resize_cache := getattr(self._backend.model, "_resize_cache", None):
-                resize_cache(0)
+            internals.disable_word_cache(self._backend.model)
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         if self._backend is None:

@@ -3,12 +3,12 @@
 import importlib
 import pkgutil
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
-from mlx_lm import tokenizer_utils, tool_parsers
+from mlx_lm import tool_parsers
 
 from inference.jobs import PLAIN_FORMAT
+from inference.runner import internals
 from inference.runner.prompts.vocabulary import Vocabulary
 from toolcalls import FORMATS, Format, buffering_format, detect_format
 from toolcalls.format import Tools
@@ -24,14 +24,15 @@ def native_format(
         return FORMATS.get(override) or _borrowed(override, vocabulary)
     if detected := detect_format(template, vocabulary.ids):
         return detected
-    name = configured or tokenizer_utils._infer_tool_parser(_as_tokenizer(vocabulary, template))
+    name = configured or internals.infer_tool_parser(template, vocabulary.ids)
     return (FORMATS.get(name) or _borrowed(name, vocabulary)) if name else None
 
 
 def plain_format(vocabulary: Vocabulary) -> Format:
     """What the plain instruction asks for: Hermes's calls, which most models have seen somewhere."""
     hermes = FORMATS["hermes"]
-    opener, closer = _reasoning_tags(vocabulary) or (hermes.reasoning_opener, hermes.reasoning_closer)
+    tags = internals.infer_reasoning_tags(vocabulary.ids)
+    opener, closer = tags or (hermes.reasoning_opener, hermes.reasoning_closer)
     return replace(hermes, reasoning_opener=opener, reasoning_closer=closer)
 
 
@@ -48,17 +49,9 @@ def _borrowed(name: str, vocabulary: Vocabulary) -> Format:
         return [(call["name"], call["arguments"]) for call in (found if isinstance(found, list) else [found])]
 
     return buffering_format(
-        name, module.tool_call_start, module.tool_call_end, parse, _reasoning_tags(vocabulary)
-    )
-
-
-def _reasoning_tags(vocabulary: Vocabulary) -> tuple[str, str] | None:
-    opener, closer, *_ = tokenizer_utils._infer_thinking(_as_tokenizer(vocabulary))
-    return (opener, closer) if opener else None
-
-
-def _as_tokenizer(vocabulary: Vocabulary, template: str = "") -> Any:
-    """All that mlx-lm asks of a tokenizer here, without building the vocabulary again at each question."""
-    return SimpleNamespace(
-        chat_template=template, get_vocab=lambda: vocabulary.ids, encode=lambda *_, **__: ()
+        name,
+        module.tool_call_start,
+        module.tool_call_end,
+        parse,
+        internals.infer_reasoning_tags(vocabulary.ids),
     )

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mlx_lm.utils import _tokenizer_defaults
 from transformers import AutoTokenizer
 
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
+from inference.runner import internals
 from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Framing, Tokens, constrains_calls
 from inference.runner.prompts import formats, raw
 from inference.runner.prompts.chat import ChatRenderer, Rendered
@@ -36,7 +36,7 @@ class Prompter:
 
     def __init__(self, folder: Path, spec: ModelSpec) -> None:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
-        defaults = _tokenizer_defaults(folder) or {}
+        defaults = internals.tokenizer_defaults(folder)
         stated = tokenizer.init_kwargs
         python_template = None if tokenizer.chat_template else defaults.get("chat_template_type")
         template = Template(tokenizer, spec.chat_template, stated.get("chat_template_type", python_template))

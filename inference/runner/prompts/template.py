@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
-from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from inference.problems import JobError
+from inference.runner import internals
 from inference.runner.prompts.guard import unguard
 
 Json = dict[str, Any]
@@ -52,8 +52,8 @@ class Template:
         default = sources.get("default") or next(iter(sources.values()))
         self.source: str = sources.get("tool_use", default)
         self.stop = (TRANSCRIPT_STOP,) if self.source == TRANSCRIPT else ()
-        self._without_tools = _compile_jinja_template(default)
-        self._with_tools = _compile_jinja_template(self.source)
+        self._without_tools = internals.compile_template(default)
+        self._with_tools = internals.compile_template(self.source)
 
     def check_variables(self, variables: Mapping[str, Any]) -> None:
         if len(variables) > MAX_VARIABLES:
@@ -103,7 +103,10 @@ def _joined_in_time(pieces: Iterator[str]) -> str:
 
 
 def _call_with_known(render: Callable[..., str], messages: list[Json], arguments: Json) -> str:
-    """Ignores the variables that the function does not know, as Jinja would."""
+    """Ignores the variables that the function does not know, as Jinja would.
+
+    Its signature does not tell: it takes `**kwargs` and passes them on. Only the error's text names them.
+    """
     while True:
         try:
             return render(messages, **arguments)

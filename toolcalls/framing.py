@@ -1,4 +1,9 @@
-"""Reads the markers that follow a call, which models omit, repeat and misplace."""
+"""Reads the markers that follow a call, which models omit, repeat and misplace.
+
+The closers that are owed form a stack: the block's, a code fence's, the call's. One that comes also settles
+all that were opened inside it. One that never comes is recorded and forgiven, since the call has already been
+sent and cannot be taken back.
+"""
 
 import re
 

@@ -1,4 +1,9 @@
-"""Searches text that is still growing for any of several strings."""
+"""Searches text that is still growing for any of several strings.
+
+A search has three answers: a needle is here, none is, or only more text can tell. The third is what lets a
+caller release all the text before it and keep back only the tail. A regular expression skips to the next
+character with which any needle starts, so ordinary text costs one scan.
+"""
 
 import bisect
 import re

@@ -1,4 +1,9 @@
-"""Turns what the machine reads into events: drops framing whitespace and applies stop strings."""
+"""Turns what the machine reads into events: drops framing whitespace and applies stop strings.
+
+An event cannot be taken back, so three things are held until later text decides them: whitespace after a
+marker, line breaks at the end of the reasoning, and content that could still become a stop string. All else
+goes out at once. Stop strings apply to content alone, and after one has matched nothing more goes out.
+"""
 
 import re
 from collections.abc import Callable, Iterable

@@ -1,4 +1,9 @@
-"""Cuts a reply into the blocks of Responses and Messages: a run of reasoning, a run of text, or a call."""
+"""Cuts a reply into the blocks of Responses and Messages: a run of reasoning, a run of text, or a call.
+
+Steps bring bare pieces of text, while these APIs announce where each block starts and stops. So only the last
+block is ever open: a piece of the same kind continues it, and any other closes it and opens the next. Each
+block keeps its pieces, since its closing frames and the whole reply repeat them.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable

@@ -1,4 +1,9 @@
-"""Turns a request into a job and a record, or refuses it. HTTP and websockets both come through here."""
+"""Turns a request into a job and a record, or refuses it. HTTP and websockets both come through here.
+
+The dialect reads the body, the model is looked up, and the job is built, all before any lock is taken. Then
+the limits are checked and the record is saved in one transaction. The records are what the limits count, so
+two requests cannot both take the last place.
+"""
 
 import secrets
 from collections.abc import Callable, Sequence

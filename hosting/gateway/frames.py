@@ -1,4 +1,10 @@
-"""Runs a generation's steps through its dialect's writer. SSE, websockets and JSON only carry the result."""
+"""Runs a generation's steps through its dialect's writer. SSE, websockets and JSON only carry the result.
+
+An HTTP status can be sent only once, so a stream opens as late as it can: at the first token or keep-alive.
+An error before that gets its own status, and one after it becomes the writer's last frame. Whatever the
+client's next request may depend on, such as a stored response or a closed record, is saved before the client
+sees the end.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,13 @@
-"""One admitted request on its way: dispatched, dispatched again when an attempt is lost, and ended once."""
+"""One admitted request on its way: dispatched, dispatched again when an attempt is lost, and ended once.
+
+The backend's events come in through `handle`, and the transport takes steps out through `read`. Both run on
+the event loop, so nothing here needs a lock. Each attempt has its own ticket, and events under any other are
+ignored, which fences off a worker that was given up for lost.
+
+A step is taken only if it is the next of its choice. A repeat is dropped, and a gap counts as a lost attempt.
+The next attempt carries the tokens that were delivered, so the client sees one unbroken reply. Every ending
+goes through `_end`, where the first one wins.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,9 @@
-"""Saves ended generations in batches, off the reply's path, and keeps them while the database is away."""
+"""Saves ended generations in batches, off the reply's path, and keeps them while the database is away.
+
+A generation stays in memory until its record is committed. Endings that come close together share a
+transaction, but for a caller with limits, who waits for the record. If a batch fails for any reason but an
+outage, its records are saved one by one, so that a bad one costs only itself.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,8 @@
-"""From bytes to a typed request, with errors that name the field."""
+"""From bytes to a typed request, with errors that name the field.
+
+There are two stages. `parse_body` bounds the size and depth of any JSON and mends its text, so that later
+code may walk, encode and store it without care. `validate` then converts it to one route's shape.
+"""
 
 import json
 import math

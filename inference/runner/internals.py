@@ -8,16 +8,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from jinja2 import Template
 from mlx_lm.tokenizer_utils import _infer_thinking, _infer_tool_parser
 from mlx_lm.utils import _tokenizer_defaults
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 
-def compile_template(source: str) -> Template:
-    """In transformers' sandbox, with the filters and tags that chat templates expect."""
-    template: Template = _compile_jinja_template(source)
-    return template
+def compile_template(source: str) -> Any:
+    """A Jinja template in transformers' sandbox, with the filters and tags that chat templates expect."""
+    return _compile_jinja_template(source)
 
 
 def tokenizer_defaults(folder: Path) -> dict[str, Any]:

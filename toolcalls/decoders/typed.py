@@ -1,4 +1,10 @@
-"""Gives an untyped value the type that its schema asks for."""
+"""Gives an untyped value the type that its schema asks for.
+
+Between tags, `42` may be a number or a string, and only the schema can say which. A value that can only be a
+string streams at once. Any other is first read as a scalar or a container, by a reader of its own. If that
+fails, or gives a type that the schema does not allow, the reader is rewound and the same text becomes a
+string.
+"""
 
 from toolcalls.call import Call, Outcome, Target
 from toolcalls.decoders.literal import JSON_SCALAR, PYTHON_CONSTANTS, WORD, Literal

@@ -1,4 +1,8 @@
-"""Several prompts in one request. Each has its own job and record, and their replies are merged."""
+"""Several prompts in one request. Each has its own job and record, and their replies are merged.
+
+The generations run side by side on one connection. Each chunk takes the first reply's id, and its choices are
+numbered after those of the prompts before it. The usage is summed, and sent once at the end.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Iterable

@@ -1,4 +1,9 @@
-"""Generates responses that outlive their connection, and streams them from the journal on any gateway."""
+"""Generates responses that outlive their connection, and streams them from the journal on any gateway.
+
+Writing and reading never meet but in the database. The gateway that admitted a response appends its events to
+the journal, and every client polls the journal, even the one that asked. So resuming a stream is the same as
+starting one. A cancellation also goes through the database, where the writing gateway finds it.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""The output items of a response, each with its own events."""
+"""The output items of a response, each with its own events.
+
+An item is announced empty, grows by deltas, and is repeated whole when it is done. Text and reasoning do the
+same again for the one part that they hold. Clients run a call once they see it done, so a call that was cut
+or garbled ends as `incomplete`, without the events that would have it run.
+"""
 
 from abc import abstractmethod
 from typing import Any

@@ -1,6 +1,6 @@
 """The layout of most formats: reasoning first, then text with blocks of calls in it.
 
-A block is an opener, one or more calls, and a closer, and models leave out any of the three markers. An
+A block is an opener, one or more calls, and a closer, and models leave out either marker. An
 opener proves nothing, since prose may quote it: a block exists once a call's head has been read. Without an
 opener the bar is higher, and the name must be a declared tool's. From the name on, a decoder streams the
 arguments, and `Closers` keeps count of the markers that are still owed.

@@ -17,7 +17,7 @@ from django.utils import timezone
 from hosting.accounts.callers import Caller
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
-from hosting.gateway.dialect import Ask, Dialect, Json, Writer
+from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
@@ -64,9 +64,9 @@ def admit_all(
 
 
 def _prepare(dialect: Dialect, body: Json, caller: Caller, gateway_id: str, websocket: bool) -> Admitted:
-    ask = dialect.read(body, caller)
-    model = find_model(ask.model, caller)
-    job = _job(dialect.id_prefix + secrets.token_hex(12), ask, model, caller)
+    request = dialect.read(body, caller)
+    model = find_model(request.model, caller)
+    job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
     record = Request(
         id=job.id,
         user=caller.user,
@@ -74,35 +74,35 @@ def _prepare(dialect: Dialect, body: Json, caller: Caller, gateway_id: str, webs
         subject=caller.subject,
         model=model.name,
         api=dialect.name,
-        transport="websocket" if websocket else "sse" if ask.stream else "json",
+        transport="websocket" if websocket else "sse" if request.stream else "json",
         gateway=gateway_id,
-        notes=list(ask.notes),
+        notes=list(request.notes),
     )
     if limited := any(holder.has_limits for holder in caller.limit_holders):
         record.reserved_tokens = _likely_cost(job)
     created = int(record.created_at.timestamp())
-    reply = Reply(job.id, ask.model, created, [Choice() for _ in range(ask.choices)])
+    reply = Reply(job.id, request.model, created, [Choice() for _ in range(request.choices)])
     headers = {"x-request-id": job.id}
-    return Admitted(dialect, job, record, reply, ask.writer(reply), ask.stream, headers, limited)
+    return Admitted(dialect, job, record, reply, request.writer(reply), request.stream, headers, limited)
 
 
-def _job(job_id: str, ask: Ask, model: ServedModel, caller: Caller) -> Job:
+def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller) -> Job:
     unsaid = (
-        name for name in ("temperature", "top_p", "top_k", "min_p") if getattr(ask.sampling, name) is None
+        name for name in ("temperature", "top_p", "top_k", "min_p") if getattr(request.sampling, name) is None
     )
     return Job(
         id=job_id,
         owner=str(caller.user.pk),
         cache_scope=caller.scope,
         model=model.spec,
-        input=ask.input,
-        sampling=msgspec.structs.replace(ask.sampling, **{name: getattr(model, name) for name in unsaid}),
+        input=request.input,
+        sampling=msgspec.structs.replace(request.sampling, **{name: getattr(model, name) for name in unsaid}),
         date=timezone.localdate(),
-        max_tokens=ask.max_tokens or model.max_tokens,
-        stop=ask.stop,
-        choices=ask.choices,
-        top_logprobs=ask.top_logprobs,
-        count_only=ask.count_only,
+        max_tokens=request.max_tokens or model.max_tokens,
+        stop=request.stop,
+        choices=request.choices,
+        top_logprobs=request.top_logprobs,
+        count_only=request.count_only,
     )
 
 

@@ -64,8 +64,8 @@ class Writer(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ask:
-    """A valid request that is not yet admitted. Its fields mean what a Job's do."""
+class ValidRequest:
+    """What a dialect has read, and is not yet admitted. Its fields mean what a Job's do."""
 
     model: str
     input: Chat | RawPrompt
@@ -86,7 +86,7 @@ class Dialect(ABC):
     params: Mapping[str, str] = {}  # Its own names for the chat fields that a runner's errors name.
 
     @abstractmethod
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         """Validate a request, or raise ApiError. It runs on a thread, and may use the database."""
 
     def reads_stored_data(self, body: Json) -> bool:

@@ -9,7 +9,7 @@ from hosting.dialects import fields
 from hosting.dialects.chat import shapes
 from hosting.dialects.chat.writer import ChatWriter
 from hosting.dialects.turns import not_text
-from hosting.gateway.dialect import Ask, Dialect, Json
+from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.transport.bodies import validate
 from inference.jobs import Chat, JsonSchema, Message, Role, Tool, ToolCall
 
@@ -35,13 +35,13 @@ class ChatDialect(Dialect):
     name = "chat"
     id_prefix = "chatcmpl-"
 
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         request = validate(body, shapes.ChatRequest)
         _refuse_unsupported(body)
         if request.top_logprobs and not request.logprobs:
             raise invalid("top_logprobs", "`top_logprobs` needs `logprobs`. Set that to true.")
         include_usage = bool(request.stream_options and request.stream_options.include_usage)
-        return Ask(
+        return ValidRequest(
             model=request.model,
             input=_chat(request),
             sampling=request.sampling(),

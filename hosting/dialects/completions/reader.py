@@ -9,7 +9,7 @@ from hosting.core.errors import invalid, unsupported
 from hosting.dialects import fields
 from hosting.dialects.completions.shapes import CompletionRequest
 from hosting.dialects.completions.writer import CompletionWriter
-from hosting.gateway.dialect import Ask, Dialect, Json
+from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.gateway.limits import most_at_once
 from hosting.transport import bounds
 from hosting.transport.bodies import validate
@@ -24,13 +24,13 @@ class CompletionsDialect(Dialect):
     id_prefix = "cmpl-"
     params = {"messages": "prompt"}
 
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         request = validate(body, CompletionRequest)
         if request.best_of not in (None, 1, request.n):
             raise unsupported("best_of", "Ask for `n` choices with `logprobs`, and pick the best.")
         (prompt,) = _prompts(request)  # The view has split a list of several.
         include_usage = bool(request.stream_options and request.stream_options.include_usage)
-        return Ask(
+        return ValidRequest(
             model=request.model,
             input=RawPrompt(prompt, request.suffix or None),
             sampling=request.sampling(),

@@ -8,7 +8,7 @@ from hosting.dialects import fields
 from hosting.dialects.messages import shapes
 from hosting.dialects.messages.history import read_history
 from hosting.dialects.messages.writer import CountWriter, MessagesWriter
-from hosting.gateway.dialect import Ask, Dialect, Json
+from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.transport.bodies import required, validate
 from inference.jobs import Chat, JsonSchema, Message, Tool
 
@@ -22,11 +22,11 @@ class MessagesDialect(Dialect):
     name = "messages"
     id_prefix = "msg_"
 
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         request = validate(body, shapes.MessagesRequest)
         fields.refuse_unsupported(body, _UNSUPPORTED)
         chat, notes = _chat(request)
-        return Ask(
+        return ValidRequest(
             model=request.model,
             input=chat,
             sampling=request.sampling(),
@@ -43,10 +43,10 @@ class CountTokensDialect(Dialect):
     name = "count_tokens"
     id_prefix = "count_"
 
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         request = validate(body, shapes.CountTokensRequest)
         chat, notes = _chat(request)
-        return Ask(
+        return ValidRequest(
             model=request.model,
             input=chat,
             sampling=request.sampling(),

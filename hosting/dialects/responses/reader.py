@@ -17,7 +17,7 @@ from hosting.dialects.responses.storing import BackgroundWriter, StoringWriter
 from hosting.dialects.responses.tools import Toolbox
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
 from hosting.dialects.turns import Turns
-from hosting.gateway.dialect import Ask, Dialect, Json, Writer
+from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.reply import Reply
 from hosting.transport.bodies import required, validate
 from inference.jobs import Chat, JsonSchema, Message
@@ -45,7 +45,7 @@ class ResponsesDialect(Dialect):
             if isinstance(item, dict)
         )
 
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         request = validate(body, ResponsesRequest)
         fields.refuse_unsupported(body, _UNSUPPORTED)
         previous, include = request.previous_response_id, request.include or []
@@ -56,7 +56,7 @@ class ResponsesDialect(Dialect):
         settings = _settings(request, body)
         exchange = Exchange(settings, earlier + own, toolbox, "reasoning.encrypted_content" in include)
         logprobs = bool(request.top_logprobs) or "message.output_text.logprobs" in include
-        return Ask(
+        return ValidRequest(
             model=request.model,
             input=_chat(request, turns, toolbox),
             sampling=request.sampling(),

@@ -11,7 +11,7 @@ from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.replies import ResponseEvent
 from hosting.dialects.responses.shapes import Item
 from hosting.dialects.responses.writer import ResponsesWriter
-from hosting.gateway.dialect import Ask, Json
+from hosting.gateway.dialect import Json, ValidRequest
 from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
 from hosting.transport.bounds import MAX_SOCKET_STREAMS
@@ -40,7 +40,7 @@ class SocketDialect(ResponsesDialect):
             return msgspec.json.decode(data, type=list[Item])
         return super().earlier_items(response_id, caller)
 
-    def read(self, body: Json, caller: Caller) -> Ask:
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
         # Checked here, so that the error comes in its turn and is not taken for an earlier response's end.
         if body.get("type") != "response.create":
             raise invalid("type", "`type` must be `response.create`.")

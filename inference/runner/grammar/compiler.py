@@ -1,4 +1,4 @@
-"""Decides what a request demands of its reply, and compiles that into a constraint."""
+"""Decides what a request requires of its reply, and compiles that into a constraint."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.framing import Framing, Stage
 from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
-from inference.runner.grammar.reply import Demands, Schema, reply_grammar
+from inference.runner.grammar.reply import Requirements, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
 from inference.runner.grammar.tokens import Tokens
 
@@ -58,13 +58,13 @@ class Compiler:
         # A model that was never taught to call tools was never taught to stop calling them.
         may_repeat = chat.required_tool is None and (framing.taught or chat.tool_choice != "required")
         several_calls = chat.parallel_tool_calls and may_repeat
-        demands = Demands(tools, several_calls, _answer(chat, bool(tools)), stage)
+        requirements = Requirements(tools, several_calls, _answer(chat, bool(tools)), stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
             with contextlib.suppress(Unenforceable):  # Each fits alone, but together they may not.
-                return self._compile(reply_grammar(framing, demands))
+                return self._compile(reply_grammar(framing, requirements))
         try:
-            return self._compile(reply_grammar(framing, replace(demands, tools=loosest)))
+            return self._compile(reply_grammar(framing, replace(requirements, tools=loosest)))
         except Unenforceable as error:
             raise _refusal("The request's schemas", error, _param(chat)) from None
 

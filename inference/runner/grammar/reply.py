@@ -23,43 +23,45 @@ class Schema:
 
 
 @dataclass(frozen=True)
-class Demands:
+class Requirements:
     tools: Mapping[str, Schema]
     several_calls: bool
     answer: Schema | Literal["text", "none"]
     stage: Stage
 
 
-def reply_grammar(framing: Framing, demands: Demands) -> str:
-    reply = _Reply(framing, demands)
+def reply_grammar(framing: Framing, requirements: Requirements) -> str:
+    reply = _Reply(framing, requirements)
     channels = framing.layout.channels
     return reply.lark.text(reply.in_channels(channels) if channels else reply.in_one_message())
 
 
 class _Reply:
-    def __init__(self, framing: Framing, demands: Demands) -> None:
+    def __init__(self, framing: Framing, requirements: Requirements) -> None:
         self.lark = Lark(framing.control_ids)
         self._framing = framing
         self._layout = framing.layout
-        self._demands = demands
-        self._openers = _call_openers(framing.format, demands.tools) if demands.tools else []
-        self._call = self.lark.rule(*map(self._call_from_name, demands.tools)) if demands.tools else ""
+        self._requirements = requirements
+        self._openers = _call_openers(framing.format, requirements.tools) if requirements.tools else []
+        self._call = (
+            self.lark.rule(*map(self._call_from_name, requirements.tools)) if requirements.tools else ""
+        )
 
     def in_one_message(self) -> str:
         lark, tags, bare = self.lark, self._framing.reasoning_tags, self._layout.is_bare
         text = text_without(self._openers, *([_NOT_JSON] if bare and self._call else []))
         body = self._answers(text)
         if self._call:
-            body.append(self._calls(text if self._demands.answer == "text" and not bare else SPACE))
+            body.append(self._calls(text if self._requirements.answer == "text" and not bare else SPACE))
         answer = lark.rule(*body)
-        if self._demands.stage == "answer":
+        if self._requirements.stage == "answer":
             return answer
-        opener = [] if self._demands.stage == "reasoning" else [SPACE, *lark.markup(tags[0])]
+        opener = [] if self._requirements.stage == "reasoning" else [SPACE, *lark.markup(tags[0])]
         thought = text_without([exactly(tags[1]), *self._openers])
         options = [lark.sequence(*opener, thought, *lark.markup(tags[1]), SPACE, answer)]
         if self._call and not bare:
             options.append(self._calls(*opener, thought))
-        if self._demands.answer == "text":  # Nothing is promised, so the model may end while it reasons.
+        if self._requirements.answer == "text":  # Nothing is promised, so the model may end while it reasons.
             options.append(lark.sequence(*opener, thought))
         return lark.rule(*options, *([answer] if opener else []))
 
@@ -70,19 +72,19 @@ class _Reply:
         def message(header: str) -> str:
             return lark.sequence(*lark.markup(header), text, *lark.markup(channels.next_message))
 
-        if self._demands.stage == "answer":
+        if self._requirements.stage == "answer":
             return lark.rule(*self._answers(text) or ['""'])
         last = self._answers(text, *lark.markup(channels.answer))
         if self._call:
-            preamble = f"({message(channels.preamble)})? " if self._demands.answer == "text" else ""
+            preamble = f"({message(channels.preamble)})? " if self._requirements.answer == "text" else ""
             head = lark.markup(self._layout.call.partition(NAME)[0])
             last.append(preamble + lark.sequence(*head, self._call))
-        if self._demands.stage == "reasoning":
+        if self._requirements.stage == "reasoning":
             return f"{message('')} {lark.rule(*last)}"
         return f"({message(self._framing.format.reasoning_opener)})? {lark.rule(*last)}"
 
     def _answers(self, text: Regular, *header: str) -> list[str]:
-        answer = self._demands.answer
+        answer = self._requirements.answer
         if isinstance(answer, Schema):
             return [self.lark.sequence(*header, self.lark.json(answer.reduced, strict=answer.strict))]
         return [self.lark.sequence(*header, text)] if answer == "text" else []
@@ -95,10 +97,10 @@ class _Reply:
             first = lark.rule(first, lark.sequence(*lead, *lark.markup(layout.tag)))
         more = f"({lark.sequence(*lark.loose_markup(layout.between), *head, self._call)})*"
         end = lark.sequence(*lark.loose_markup(layout.after), SPACE)
-        return " ".join([first, self._call, *([more] if self._demands.several_calls else []), end])
+        return " ".join([first, self._call, *([more] if self._requirements.several_calls else []), end])
 
     def _call_from_name(self, name: str) -> str:
-        lark, layout, schema = self.lark, self._layout, self._demands.tools[name]
+        lark, layout, schema = self.lark, self._layout, self._requirements.tools[name]
         if layout.is_bare:
             return lark.json(_envelope(name, schema.reduced), strict=schema.strict)
         middle, tail = layout.call.partition(NAME)[2].split(ARGUMENTS)

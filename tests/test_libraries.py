@@ -9,6 +9,7 @@ import pkgutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import daphne
 import msgspec
 import pytest
 from llguidance import LLMatcher
@@ -64,6 +65,14 @@ def test_the_fields_of_mlx_lms_caches_are_still_there():
     ]
     for layer, names in fields:
         assert names <= vars(layer).keys()
+
+
+def test_the_fields_of_daphnes_server_are_still_there():
+    """For `hosting/operations/daphne_server.py`. Read as text, since an import would install a reactor."""
+    folder = Path(daphne.__file__).parent
+    assert "self.server = " in (folder / "http_protocol.py").read_text()
+    for name in ("websocket_max_message_size", "websocket_max_frame_size"):
+        assert f"self.{name} = " in (folder / "server.py").read_text()
 
 
 def test_the_runners_private_names_still_answer_as_they_did(tmp_path):

@@ -1,4 +1,10 @@
-"""The running gateway: its backend, its open generations, and how it starts and stops."""
+"""The running gateway: its backend, its open generations, and how it starts and stops.
+
+There is one for each process. A request crosses it in two steps: `admit` on a database thread, which saves
+the record, and `generate` on the event loop, which owns all state here. The backend delivers every request's
+events to one callback, which routes them by ticket. An ended generation passes to the recorder, and counts as
+unrecorded until that has saved it.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,9 @@
-"""Serves an API request: its DRF view runs on a database thread, and any reply streams from here."""
+"""Serves an API request: its DRF view runs on a database thread, and any reply streams from here.
+
+A view never waits for a model. One whose answer takes time returns a `Handoff`, which frees the thread and
+goes on here, on the event loop. An error from it is an HTTP response if nothing has been sent yet, and
+otherwise the stream's last event.
+"""
 
 import logging
 import secrets

@@ -1,4 +1,10 @@
-"""A websocket on which replies stream side by side. A dialect adds only the shape of its frames."""
+"""A websocket on which replies stream side by side. A dialect adds only the shape of its frames.
+
+Receiving a frame never waits for a reply: each request runs as a task of its own, so a cancel is read at
+once. Each is authenticated and admitted anew, as if it had come by HTTP, so a revoked key stops working on an
+open socket too. A stream's id is freed before its last frame is sent, since a client may use it again the
+moment that it sees the end.
+"""
 
 import contextlib
 import logging

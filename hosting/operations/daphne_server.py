@@ -18,6 +18,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection
 from twisted.internet import reactor as installed_reactor
 from twisted.internet.interfaces import IListeningPort
+from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from hosting.catalog.models import ServedModel
 from hosting.core.commands import RussetCommand
@@ -77,7 +78,8 @@ class _Startup(RussetCommand):
 def _url(port: Any) -> str:
     address = port.getHost()
     # A Unix socket has no address that a client could be told.
-    return server.url_of(address.host, address.port) if hasattr(address, "port") else "http://localhost"
+    url = server.url_of(address.host, address.port) if hasattr(address, "port") else "http://localhost"
+    return url.replace("http:", "https:") if isinstance(port.factory, TLSMemoryBIOFactory) else url
 
 
 def _warn_of_small_frames(port: Any) -> None:

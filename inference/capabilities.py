@@ -27,7 +27,9 @@ class ForModels(NamedTuple):
     is_needed: Callable[[ModelSpec], bool]
 
 
-CAPABILITIES: dict[str, ForJobs | ForModels] = {}
+CAPABILITIES: dict[str, ForJobs | ForModels] = {
+    "flex": ForJobs(lambda job: job.flex),
+}
 
 
 def model_needs(model: ModelSpec) -> set[str]:

@@ -107,6 +107,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     choices: int = 1
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
     count_only: bool = False  # Report the prompt's length and generate nothing.
+    flex: bool = False  # It runs on what other jobs leave, and is paused for them.
 
     # A reply that has lost its runner is dispatched again with these.
     attempt: int = 1

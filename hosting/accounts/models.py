@@ -57,6 +57,11 @@ class ApiKey(Limited):
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True, blank=True)
     revoked_at = models.DateTimeField(null=True, blank=True, editable=False)
+    flex = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="Its requests run only on what others leave, and are paused for them.",
+    )
 
     class Meta:
         ordering = ["-created_at"]
@@ -71,9 +76,11 @@ class ApiKey(Limited):
         return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
     @classmethod
-    def issue(cls, user: User, name: str = "", expires_at: datetime | None = None) -> tuple[Self, str]:
+    def issue(
+        cls, user: User, name: str = "", expires_at: datetime | None = None, *, flex: bool = False
+    ) -> tuple[Self, str]:
         """A saved key, and its secret, which is not stored."""
-        key = cls(user=user, name=name, expires_at=expires_at)
+        key = cls(user=user, name=name, expires_at=expires_at, flex=flex)
         secret = key.generate_secret()
         key.full_clean()
         key.save()

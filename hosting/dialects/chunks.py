@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from hosting.core.errors import ApiError
 from hosting.dialects.replies import CompletionUsage, PromptDetails
 from hosting.gateway.dialect import Writer
-from hosting.gateway.reply import Reply
+from hosting.gateway.reply import Reply, ServiceTier
 from hosting.transport.error_shapes import openai_error
 
 ChoiceT = TypeVar("ChoiceT")
@@ -17,11 +17,14 @@ ChoiceT = TypeVar("ChoiceT")
 
 class ChunkWriter(Writer, Generic[ChoiceT]):
     sse_trailer = b"data: [DONE]\n\n"
-    chunk_type: Callable[[str, int, str, list[ChoiceT], CompletionUsage | UnsetType | None], Struct]
+    chunk_type: Callable[
+        [str, int, str, list[ChoiceT], CompletionUsage | UnsetType | None, ServiceTier | UnsetType], Struct
+    ]
 
     def __init__(self, reply: Reply, include_usage: bool) -> None:
         super().__init__(reply)
         self._include_usage = include_usage
+        self.tier = reply.service_tier or UNSET
 
     @abstractmethod
     def empty_choice(self, index: int) -> ChoiceT: ...
@@ -29,7 +32,7 @@ class ChunkWriter(Writer, Generic[ChoiceT]):
     def chunk(self, choices: list[ChoiceT], usage: CompletionUsage | None = None) -> Struct:
         reply = self.reply
         return self.chunk_type(
-            reply.id, reply.created, reply.model, choices, usage if self._include_usage else UNSET
+            reply.id, reply.created, reply.model, choices, usage if self._include_usage else UNSET, self.tier
         )
 
     def keep_alive(self) -> list[Struct]:

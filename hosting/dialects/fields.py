@@ -20,6 +20,7 @@ TopLogprobs = Annotated[int, Meta(ge=0, le=bounds.MAX_TOP_LOGPROBS)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Effort = Annotated[str, Meta(max_length=40, description="For the template's `reasoning_effort`.")]
+Tier = Annotated[str, Meta(description="`flex` runs on what others leave. Any other is the default tier.")]
 StopString = Annotated[str, Meta(max_length=bounds.MAX_STOP_LENGTH)]
 StopStrings = Annotated[list[StopString], Meta(max_length=bounds.MAX_STOP_STRINGS)]
 LogitBias = Annotated[
@@ -54,6 +55,7 @@ class SamplingFields(Struct, kw_only=True):
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Meta(ge=0.01, le=10)] | None = None
     logit_bias: LogitBias | None = None
+    service_tier: Tier | None = None
 
     def sampling(self) -> Sampling:
         return Sampling(

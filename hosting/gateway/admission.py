@@ -82,6 +82,7 @@ def _prepare(dialect: Dialect, body: Json, caller: Caller, gateway_id: str, webs
         record.reserved_tokens = _likely_cost(job)
     created = int(record.created_at.timestamp())
     reply = Reply(job.id, request.model, created, [Choice() for _ in range(request.choices)])
+    reply.service_tier = "flex" if job.flex else "default" if request.service_tier else None
     headers = {"x-request-id": job.id}
     return Admitted(dialect, job, record, reply, request.writer(reply), request.stream, headers, limited)
 
@@ -103,7 +104,13 @@ def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller)
         choices=request.choices,
         top_logprobs=request.top_logprobs,
         count_only=request.count_only,
+        flex=_is_flex(request, caller),
     )
+
+
+def _is_flex(request: ValidRequest, caller: Caller) -> bool:
+    """Every other tier that a client may name is served as the default one."""
+    return (request.service_tier or "").strip().lower() == "flex" or bool(caller.key and caller.key.flex)
 
 
 def _likely_cost(job: Job) -> int:

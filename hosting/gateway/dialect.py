@@ -77,6 +77,7 @@ class ValidRequest:
     choices: int = 1
     top_logprobs: int | None = None
     count_only: bool = False
+    service_tier: str | None = None  # As the client named it.
     notes: tuple[str, ...] = ()  # For the record.
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from inference.events import Accepted, CallArguments, CallStart, Content, Finish, Reasoning, Step
 from inference.jobs import Message, Progress, ToolCall
+
+ServiceTier = Literal["default", "flex"]
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Reply:
     choices: list[Choice]
     accepted: Accepted | None = None
     cached_tokens: int = 0
+    service_tier: ServiceTier | None = None  # None: the default, and the client did not ask.
 
     @property
     def prompt_tokens(self) -> int:

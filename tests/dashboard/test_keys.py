@@ -80,3 +80,9 @@ def test_the_playground_offers_only_allowed_models(as_member, member):
         ServedModel.objects.create(name=name, source=f"owner/{name}")
     User.objects.filter(pk=member.pk).update(allowed_models=["small"])
     assert as_member.get("/playground/").context["models"] == ["small"]
+
+
+def test_an_admin_marks_a_key_flex(as_admin, key):
+    as_admin.post(f"{KEYS}{key.pk}/change/", {"flex": "on", "budget_period": "month"})
+    assert ApiKey.objects.get(pk=key.pk).flex
+    assert "flex" in words(as_admin.get(KEYS))

@@ -40,7 +40,7 @@ class ApiKeyAdmin(Admin):
     list_display = ["key", "name", "user", "state", "tokens", "limits", "expires"]
     search_fields = ["prefix", "name", "user__username"]
     fieldsets = [
-        (None, {"fields": ["user", "name", "expires_at"]}),
+        (None, {"fields": ["user", "name", "expires_at", "flex"]}),
         (
             "Limits",
             {"fields": LIMIT_FIELDS, "description": "On top of the user's own. Empty means no limit."},

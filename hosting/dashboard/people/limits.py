@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
-from hosting.accounts.models import Limited
+from hosting.accounts.models import ApiKey, Limited
 from hosting.catalog.models import ServedModel
 from hosting.dashboard.formats import compact
 
@@ -36,7 +36,7 @@ class LimitsForm(forms.ModelForm[Any]):
 
 
 def describe_limits(holder: Limited) -> str:
-    parts = []
+    parts = ["flex"] if isinstance(holder, ApiKey) and holder.flex else []
     if holder.requests_per_minute is not None:
         parts.append(f"{holder.requests_per_minute:,} requests a minute")
     if holder.concurrent_requests is not None:

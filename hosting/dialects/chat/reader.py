@@ -47,6 +47,7 @@ class ChatDialect(Dialect):
             sampling=request.sampling(),
             writer=partial(ChatWriter, include_usage=include_usage),
             stream=bool(request.stream),
+            service_tier=request.service_tier,
             max_tokens=request.max_completion_tokens or request.max_tokens,
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from hosting.dialects.replies import CompletionUsage, TokenLogprob
+from hosting.gateway.reply import ServiceTier
 from inference.events import FinishReason
 
 
@@ -73,6 +74,7 @@ class ChatCompletion(Struct, tag_field="object", tag="chat.completion"):
     model: str
     choices: list[ChatChoice]
     usage: CompletionUsage
+    service_tier: ServiceTier | UnsetType = UNSET
 
 
 class ChatChunk(Struct, tag_field="object", tag="chat.completion.chunk"):
@@ -83,3 +85,4 @@ class ChatChunk(Struct, tag_field="object", tag="chat.completion.chunk"):
     model: str
     choices: list[ChunkChoice]
     usage: CompletionUsage | UnsetType | None = UNSET
+    service_tier: ServiceTier | UnsetType = UNSET

@@ -50,7 +50,7 @@ class ChatWriter(ChunkWriter[ChunkChoice]):
     def whole(self) -> ChatCompletion:
         reply = self.reply
         choices = [_whole_choice(index, choice) for index, choice in enumerate(reply.choices)]
-        return ChatCompletion(reply.id, reply.created, reply.model, choices, usage_of([reply]))
+        return ChatCompletion(reply.id, reply.created, reply.model, choices, usage_of([reply]), self.tier)
 
     def _delta(self, index: int, part: Part) -> ChatDelta | None:
         match part:

@@ -36,6 +36,7 @@ class CompletionsDialect(Dialect):
             sampling=request.sampling(),
             writer=partial(CompletionWriter, include_usage=include_usage, echo=_echo(request, prompt)),
             stream=bool(request.stream),
+            service_tier=request.service_tier,
             max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS,
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,

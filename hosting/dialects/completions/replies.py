@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from hosting.dialects.replies import CompletionUsage
+from hosting.gateway.reply import ServiceTier
 
 
 class CompletionLogprobs(Struct):
@@ -29,3 +30,4 @@ class Completion(Struct, tag_field="object", tag="text_completion"):
     model: str
     choices: list[CompletionChoice]
     usage: CompletionUsage | UnsetType | None = UNSET
+    service_tier: ServiceTier | UnsetType = UNSET

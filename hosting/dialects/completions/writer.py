@@ -33,7 +33,7 @@ class CompletionWriter(ChunkWriter[CompletionChoice]):
     def whole(self) -> Completion:
         reply = self.reply
         choices = [_choice(index, self._echo, choice.steps) for index, choice in enumerate(reply.choices)]
-        return Completion(reply.id, reply.created, reply.model, choices, usage_of([reply]))
+        return Completion(reply.id, reply.created, reply.model, choices, usage_of([reply]), self.tier)
 
 
 def _choice(index: int, opening: str, steps: Sequence[Step], offset: int = 0) -> CompletionChoice:

@@ -32,6 +32,7 @@ class MessagesDialect(Dialect):
             sampling=request.sampling(),
             writer=partial(MessagesWriter, max_tokens=request.max_tokens),
             stream=bool(request.stream),
+            service_tier=request.service_tier,
             max_tokens=request.max_tokens,
             stop=fields.stop_strings(request.stop_sequences),
             count_only=request.max_tokens == 0,

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from hosting.transport.anthropic_errors import AnthropicErrorBody
 
@@ -34,6 +34,7 @@ class MessageUsage(Struct):
     cache_creation_input_tokens: int
     cache_read_input_tokens: int
     output_tokens: int
+    service_tier: Literal["standard", "batch"] | UnsetType = UNSET
 
 
 class MessageEnding(Struct):

@@ -1,6 +1,8 @@
 """Translates events into Anthropic's, and their fold into a message."""
 
-from msgspec import Struct
+from typing import Literal
+
+from msgspec import UNSET, Struct
 
 from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
@@ -21,6 +23,9 @@ from hosting.gateway.reply import Reply
 from hosting.transport.anthropic_errors import anthropic_error
 from inference.events import CallStart, Content, ParserFailure
 from toolcalls import FailureKind
+
+# Anthropic has no flex tier, and its SDKs know only its own names.
+_TIERS: dict[str, Literal["standard", "batch"]] = {"default": "standard", "flex": "batch"}
 
 
 class MessagesWriter(BlockWriter[MessageBlock]):
@@ -67,6 +72,7 @@ class MessagesWriter(BlockWriter[MessageBlock]):
             cache_creation_input_tokens=0,
             cache_read_input_tokens=self.reply.cached_tokens,
             output_tokens=output_tokens,
+            service_tier=_TIERS[self.reply.service_tier] if self.reply.service_tier else UNSET,
         )
 
     def _ending(self) -> MessageEnding:

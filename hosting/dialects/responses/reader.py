@@ -62,6 +62,7 @@ class ResponsesDialect(Dialect):
             sampling=request.sampling(),
             writer=_writer(exchange, caller),
             stream=bool(request.stream),
+            service_tier=request.service_tier,
             max_tokens=request.max_output_tokens,
             top_logprobs=(request.top_logprobs or 0) if logprobs else None,
             count_only=request.generate is False,

@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from hosting.dialects.replies import TokenLogprob
 from hosting.dialects.responses.shapes import ChosenTool, Item, ResponsesTool, TextOptions
+from hosting.gateway.reply import ServiceTier
 
 ItemStatus = Literal["in_progress", "completed", "incomplete"]
 ResponseStatus = Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
@@ -105,6 +106,7 @@ class ResponseObject(Struct, tag_field="object", tag="response"):
     top_logprobs: int
     top_p: float | None
     truncation: Literal["disabled"]
+    service_tier: ServiceTier = "default"
 
 
 class ResponseEvent(Struct):

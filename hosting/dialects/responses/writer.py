@@ -116,6 +116,7 @@ class ResponsesWriter(BlockWriter[OutputItem]):
             incomplete_details=None,
             output=[block.whole() for block in self.blocks],
             usage=None,
+            service_tier=self.reply.service_tier or "default",
             **self.exchange.settings,
         )
 

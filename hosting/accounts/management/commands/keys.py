@@ -11,7 +11,7 @@ MAX_DAYS = 36_500
 
 
 class Command(RussetCommand):
-    help = "Create, list and revoke API keys."
+    help = "Create, list, mark and revoke API keys."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = add_actions(parser)
@@ -19,20 +19,26 @@ class Command(RussetCommand):
         create.add_argument("user", metavar="USER", help="the key's owner, who is created if need be")
         create.add_argument("--name", default="", help="what the key is for")
         create.add_argument("--days", type=positive_number, help="expire after this many days")
+        create.add_argument("--flex", action="store_true", help="run only on what other requests leave")
         listing = actions.add_parser("list", help="list keys by their prefix")
         listing.add_argument("user", metavar="USER", nargs="?", help="only this user's")
+        flex = actions.add_parser("flex", help="let a key run only on what other requests leave")
+        flex.add_argument("--off", action="store_true", help="make it an ordinary key again")
         revoke = actions.add_parser("revoke", help="revoke a key, at once")
-        revoke.add_argument("key", metavar="KEY", help="the key, or its prefix as `list` shows it")
+        for action in (flex, revoke):
+            action.add_argument("key", metavar="KEY", help="the key, or its prefix as `list` shows it")
 
     def handle(self, action: str, **options: Any) -> None:
         if action == "create":
-            self._create(options["user"], options["name"], options["days"])
+            self._create(options["user"], options["name"], options["days"], options["flex"])
         elif action == "list":
             self._list(options["user"])
+        elif action == "flex":
+            self._mark(_find(options["key"]), flex=not options["off"])
         else:
-            self._revoke(options["key"].strip().rstrip("…"))
+            self._revoke(_find(options["key"]))
 
-    def _create(self, username: str, name: str, days: int | None) -> None:
+    def _create(self, username: str, name: str, days: int | None, flex: bool) -> None:
         username = User.normalize_username(username.strip())
         with setup_lock():
             user = User.objects.filter(username=username).first()
@@ -46,24 +52,42 @@ class Command(RussetCommand):
                 f"{user} is deactivated, so a key would not work. Activate them in the dashboard."
             )
         expires_at = timezone.now() + timedelta(days=min(days, MAX_DAYS)) if days else None
-        self.stdout.write(ApiKey.issue(user, name, expires_at)[1])
+        self.stdout.write(ApiKey.issue(user, name, expires_at, flex=flex)[1])
 
     def _list(self, username: str | None) -> None:
         keys = ApiKey.objects.select_related("user")
         if username:
             keys = keys.filter(user__username=username)
         rows = [
-            (k.prefix, k.user, k.name, k.state, k.created_at.date(), k.expires_at and k.expires_at.date())
+            (
+                k.prefix,
+                k.user,
+                k.name,
+                k.state,
+                k.created_at.date(),
+                k.expires_at and k.expires_at.date(),
+                "flex" if k.flex else "default",
+            )
             for k in keys
         ]
-        self.write_table([("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES"), *rows])
+        self.write_table([("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES", "TIER"), *rows])
 
-    def _revoke(self, text: str) -> None:
-        lookup = {"digest": ApiKey.digest_of(text)} if len(text) > DISPLAY_LENGTH else {"prefix": text}
-        keys = list(ApiKey.objects.filter(**lookup))
-        if len(keys) != 1:
-            raise CommandError(
-                f"{len(keys)} keys match. Give the whole key, or a prefix from `russet keys list`."
-            )
-        keys[0].revoke()
-        self.stdout.write(f"Revoked {keys[0].prefix}, a key of {keys[0].user}.")
+    def _mark(self, key: ApiKey, *, flex: bool) -> None:
+        key.flex = flex
+        key.save(update_fields=["flex"])
+        self.stdout.write(f"{key.prefix}, a key of {key.user}, has the {'flex' if flex else 'default'} tier.")
+
+    def _revoke(self, key: ApiKey) -> None:
+        key.revoke()
+        self.stdout.write(f"Revoked {key.prefix}, a key of {key.user}.")
+
+
+def _find(text: str) -> ApiKey:
+    text = text.strip().rstrip("…")
+    lookup = {"digest": ApiKey.digest_of(text)} if len(text) > DISPLAY_LENGTH else {"prefix": text}
+    keys = list(ApiKey.objects.filter(**lookup))
+    if len(keys) != 1:
+        raise CommandError(
+            f"{len(keys)} keys match. Give the whole key, or a prefix from `russet keys list`."
+        )
+    return keys[0]

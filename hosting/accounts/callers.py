@@ -69,8 +69,8 @@ def _usable_key(**lookup: object) -> ApiKey:
         key = ApiKey.objects.select_related("user").get(**lookup)
     except ApiKey.DoesNotExist:
         raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.") from None
+    if key.state == "deactivated":
+        raise unauthenticated("The API key's user is deactivated. Ask an admin.")
     if key.state != "active":
         raise unauthenticated(f"The API key is {key.state}. Make a new one in the dashboard.")
-    if not key.user.is_active:
-        raise unauthenticated("The API key's user is deactivated. Ask an admin.")
     return key

@@ -1,10 +1,17 @@
-"""A registered model: where its files are, how to load it, and the defaults for its requests."""
+"""A registered model: where its files are, how to load it, and the defaults for its requests.
+
+The rules are here, so that whatever calls `full_clean` and `save` shares them: pages, commands and programs.
+"""
+
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
-from django.db import models
+from django.db import models, transaction
 
+from hosting.accounts.models import ApiKey, User
 from hosting.core.environment import fleet_settings
+from hosting.core.rows import is_changed, saved_value
 from inference import checkpoints
 from inference.jobs import PLAIN_FORMAT, ModelSpec
 from toolcalls import FORMATS
@@ -20,11 +27,11 @@ def tool_formats() -> list[tuple[str, str]]:
     return [(name, name) for name in (*sorted(FORMATS), PLAIN_FORMAT)]
 
 
-def checked_source(source: str) -> str:
+def checked_source(source: str, *, is_model: bool = False) -> str:
     source = checkpoints.normalise_source(source)
     # In a fleet the folder need only exist on some worker.
     if checkpoints.is_folder(source) and not fleet_settings.redis_url:
-        checkpoints.fetch(source)
+        (checkpoints.fetch_model if is_model else checkpoints.fetch)(source)
     return source
 
 
@@ -62,9 +69,12 @@ class ServedModel(models.Model):
     min_p = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(1)])
     max_tokens = models.PositiveIntegerField(null=True, blank=True, validators=[MinValueValidator(1)])
 
+    # What `serve --model` last gave, which tells a changed flag from an edit that the flag must not undo.
+    flag_source = models.CharField(max_length=1000, blank=True, db_default="", default="", editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     aliases: "models.Manager[Alias]"
+    _trusts_new_source = False
 
     class Meta:
         ordering = ["name"]
@@ -73,15 +83,33 @@ class ServedModel(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        with transaction.atomic():
+            old_name = saved_value(self, "name")
+            super().save(*args, **kwargs)
+            if old_name and old_name != (name := saved_value(self, "name")):
+                _rename_in_limits(old_name, name)
+
+    def assign(self, **fields: Any) -> None:
+        """Sets fields as an admin states them. Trust that is stated together with a source holds for it."""
+        for field, value in fields.items():
+            setattr(self, field, value)
+        self._trusts_new_source = bool(fields.get("trust_remote_code"))
+
     def clean(self) -> None:
-        if Alias.objects.filter(name=self.name).exists():
-            raise ValidationError({"name": "An alias has this name. Remove it, or choose another name."})
+        errors = {}
+        if is_changed(self, "name") and Alias.objects.filter(name=self.name).exists():
+            errors["name"] = "An alias has this name. Remove it, or choose another name."
         for field in ("source", "adapter"):
             try:
-                if source := getattr(self, field):
-                    setattr(self, field, checked_source(source))
+                if (source := getattr(self, field)) and is_changed(self, field):
+                    setattr(self, field, checked_source(source, is_model=field == "source"))
             except checkpoints.SourceError as error:
-                raise ValidationError({field: str(error)}) from None
+                errors[field] = str(error)
+        if errors:
+            raise ValidationError(errors)
+        if saved_value(self, "trust_remote_code") and is_changed(self, "source"):
+            self.trust_remote_code = self._trusts_new_source  # It was given to other code.
 
     @property
     def spec(self) -> ModelSpec:
@@ -112,5 +140,15 @@ class Alias(models.Model):
         return self.name
 
     def clean(self) -> None:
-        if ServedModel.objects.filter(name=self.name).exists():
+        if not is_changed(self, "name"):
+            return
+        own_model = getattr(self, "model", None)  # Which may not be saved yet.
+        if (own_model and own_model.name == self.name) or ServedModel.objects.filter(name=self.name).exists():
             raise ValidationError({"name": "A model has this name. Choose another."})
+
+
+def _rename_in_limits(old: str, new: str) -> None:
+    for holder in (*User.objects.exclude(allowed_models=[]), *ApiKey.objects.exclude(allowed_models=[])):
+        if old in holder.allowed_models:
+            holder.allowed_models = [new if name == old else name for name in holder.allowed_models]
+            holder.save(update_fields=["allowed_models"])

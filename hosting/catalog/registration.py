@@ -1,6 +1,7 @@
 """Registers a model, from what an admin typed."""
 
 import re
+import shlex
 from pathlib import PurePath
 from typing import Any
 
@@ -28,10 +29,27 @@ def register(name: str | None, source: str, *, download: bool = True, **fields: 
         checkpoints.fetch_model(source, with_code=fields.get("trust_remote_code", False))
     with setup_lock():
         model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
-        if model.source != source:
-            model.trust_remote_code = False  # It was given to other code.
-        for field, value in (fields | {"source": source}).items():
-            setattr(model, field, value)
+        model.assign(**fields, source=source)
         model.full_clean()
         model.save()
     return model
+
+
+def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:
+    """For `serve --model`, which is repeated at every start: the later of the flag and an edit wins.
+
+    Also returns what to tell the admin, if the two differ.
+    """
+    source = checkpoints.normalise_source(source)
+    old = ServedModel.objects.filter(name=name or default_name(source)).first()
+    if old is None or old.source == source:
+        return register(name, source, flag_source=source), ""
+    if old.flag_source == source:
+        return old, (
+            f"{old} keeps its edited source, {old.source}, although --model says {source}. "
+            f"To undo the edit, run `russet models add {old} {shlex.quote(source)}`."
+        )
+    note = f"--model changed the source of {old} from {old.source} to {source}."
+    if old.trust_remote_code:
+        note += " Its remote code is not trusted until you say so again."
+    return register(name, source, flag_source=source), note

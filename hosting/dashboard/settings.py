@@ -24,13 +24,14 @@ TEMPLATES = [
 LOGIN_URL = LOGOUT_REDIRECT_URL = "admin:login"
 LOGIN_REDIRECT_URL = "home"
 CSRF_COOKIE_NAME = "russet_csrf"
+CSRF_FAILURE_VIEW = "hosting.dashboard.access.lapses.stale_form"
 PASSWORD_RESET_TIMEOUT = 3 * 24 * 3600
 
 _VALIDATION = "django.contrib.auth.password_validation"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"{_VALIDATION}.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
     {"NAME": f"{_VALIDATION}.UserAttributeSimilarityValidator"},
-    {"NAME": f"{_VALIDATION}.CommonPasswordValidator"},
+    {"NAME": "hosting.accounts.passwords.PaddedWordValidator"},
     {"NAME": f"{_VALIDATION}.NumericPasswordValidator"},
 ]
 
@@ -47,6 +48,7 @@ UNFOLD = {
     "SITE_ICON": lambda request: static("dashboard/icon.svg"),
     "SITE_FAVICONS": [{"rel": "icon", "href": lambda request: static("dashboard/icon.svg")}],
     "STYLES": [lambda request: static("dashboard/dashboard.css")],
+    "SCRIPTS": [lambda request: static("dashboard/once.js")],
     "SIDEBAR": {"navigation": "hosting.dashboard.navigation.sidebar"},
     "COLORS": {
         "base": _palette(

@@ -8,6 +8,7 @@ from itertools import count
 
 from hosting.accounts.models import ApiKey, User
 from hosting.catalog.models import ServedModel
+from hosting.catalog.registration import register
 from hosting.core.commands import setup_lock
 from hosting.core.environment import fleet_settings
 from hosting.gateway.service import gateway
@@ -34,6 +35,12 @@ def default_model() -> str:
     )
 
 
+def served_models() -> list[ServedModel]:
+    """Those registered. Only the first start, which is the one that makes an admin, adds the default."""
+    served = list(ServedModel.objects.all())
+    return served if served or _has_admin() else [register(None, default_model())]
+
+
 def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedModel] = ()) -> str:
     """What a gateway prints once it serves. With no admin yet, this makes one and shows the credentials."""
     example = (given or served)[0].name if served else "chat"
@@ -52,14 +59,18 @@ def load_only_model(served: Sequence[ServedModel]) -> None:
         gateway.load(served[0].spec)
 
 
+def _has_admin() -> bool:
+    return User.objects.filter(is_superuser=True).exists()
+
+
 def _create_first_admin(url: str, model: str) -> str:
     """The lines that show the new credentials, or nothing if there is an admin already."""
     with setup_lock():
-        if User.objects.filter(is_superuser=True).exists():
+        if _has_admin():
             return ""
         # A member may have been given the name, and must not be promoted by it.
         names = (f"admin{number}" if number > 1 else "admin" for number in count(1))
-        name = next(name for name in names if not User.objects.filter(username=name).exists())
+        name = next(name for name in names if not User.namesakes(name).exists())
         admin = User(username=name, is_staff=True, is_superuser=True)
         password = admin.reset_password()
         _, key = ApiKey.issue(admin, "first key")

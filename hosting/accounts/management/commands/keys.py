@@ -39,11 +39,10 @@ class Command(RussetCommand):
             self._revoke(_find(options["key"]))
 
     def _create(self, username: str, name: str, days: int | None, flex: bool) -> None:
-        username = User.normalize_username(username.strip())
         with setup_lock():
-            user = User.objects.filter(username=username).first()
+            user = User.named(username)
             if user is None:
-                user = User(username=username)
+                user = User(username=User.normalize_username(username.strip()))
                 user.set_unusable_password()
                 user.full_clean()
                 user.save()
@@ -57,7 +56,7 @@ class Command(RussetCommand):
     def _list(self, username: str | None) -> None:
         keys = ApiKey.objects.select_related("user")
         if username:
-            keys = keys.filter(user__username=username)
+            keys = keys.filter(user=User.named(username))
         rows = [
             (
                 k.prefix,

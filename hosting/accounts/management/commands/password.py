@@ -13,7 +13,7 @@ class Command(RussetCommand):
         parser.add_argument("user", metavar="USER", nargs="?", default="admin", help="default: admin")
 
     def handle(self, **options: Any) -> None:
-        user = User.objects.filter(username=options["user"]).first()
+        user = User.named(options["user"])
         if user is None:
             admins = ", ".join(User.objects.filter(is_superuser=True).values_list("username", flat=True))
             cure = f"The admins are: {admins}." if admins else "`russet serve` creates the first admin."

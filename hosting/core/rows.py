@@ -1,0 +1,16 @@
+"""For rules that judge only what has changed, so that a row saved under looser rules can still be edited."""
+
+from typing import Any
+
+from django.db.models import Model
+
+
+def saved_value(row: Model, field: str) -> Any:
+    """What the database holds for a field, or None if the row is new."""
+    if row.pk is None:
+        return None
+    return type(row)._default_manager.filter(pk=row.pk).values_list(field, flat=True).first()
+
+
+def is_changed(row: Model, field: str) -> bool:
+    return bool(getattr(row, field) != saved_value(row, field))

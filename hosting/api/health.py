@@ -7,6 +7,7 @@ from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from django.db import connection
 
 from hosting.core.database import record_thread
+from hosting.core.database_faults import write_fault
 from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection
@@ -29,10 +30,12 @@ async def _why_not_ready() -> str | None:
         return "The gateway is shutting down."
     if not any(host.takes_work for host in gateway.hosts()):
         return "No worker can take work. Start one with `russet worker`, or run `russet doctor`."
+    if fault := write_fault():
+        return fault.value
     try:
         await asyncio.wait_for(record_thread.run(_query), DATABASE_PATIENCE_SECONDS)
     except (*DATABASE_AWAY, TimeoutError):
-        return "The database is away."
+        return "The database is away, or locked."
     return None
 
 

@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
 from django.db import OperationalError, connection
 
+from hosting.core.database_faults import note_fault
 from hosting.core.errors import DATABASE_AWAY
 
 Params = ParamSpec("Params")
@@ -24,6 +26,37 @@ CLIENT_PATIENCE_SECONDS = 15
 RETRY_SECONDS = 1
 
 
+class _Wait:
+    """One caller's wait for its work. A thread cannot be stopped, so the work must ask if it is wanted."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._over = False
+        self._extended = False
+
+    def extend(self) -> bool:
+        with self._lock:
+            self._extended = not self._over
+            return self._extended
+
+    def give_up(self) -> bool:
+        with self._lock:
+            self._over, self._extended = not self._extended, False
+            return self._over
+
+
+_wait: ContextVar[_Wait | None] = ContextVar("wait", default=None)
+
+
+def confirm_awaited() -> None:
+    """Call last in a transaction that must not commit once its client has been told that it failed.
+
+    It raises if the caller has given up, and otherwise has the caller wait for the commit.
+    """
+    if (wait := _wait.get()) and not wait.extend():
+        raise OperationalError("it answered after the client had been refused")
+
+
 class DatabaseThreads:
     def __init__(self, name: str, count: int, patience: float | None = None) -> None:
         self._patience = patience
@@ -34,7 +67,10 @@ class DatabaseThreads:
     async def run(
         self, work: Callable[Params, ResultT], *args: Params.args, **kwargs: Params.kwargs
     ) -> ResultT:
+        wait = _Wait()
+
         def on_thread() -> ResultT:
+            _wait.set(wait)
             self._drop_dead_connection()
             try:
                 return work(*args, **kwargs)
@@ -43,10 +79,15 @@ class DatabaseThreads:
 
         future = asyncio.get_running_loop().run_in_executor(self._executor, on_thread)
         # Waiting behind other work is no fault, as long as that work gets its answers.
-        while not (await asyncio.wait([future], timeout=self._patience))[0]:
-            if self._patience and time.monotonic() - self._answered_at >= self._patience:
-                future.cancel()
-                raise OperationalError(f"no answer within {self._patience} s")
+        try:
+            while not (await asyncio.wait([future], timeout=self._patience))[0]:
+                silence = time.monotonic() - self._answered_at
+                if self._patience and silence >= self._patience and wait.give_up():
+                    future.cancel()
+                    raise OperationalError(f"no answer within {self._patience} s")
+        except asyncio.CancelledError:
+            wait.give_up()
+            raise
         return future.result()
 
     async def run_with_retries(
@@ -56,7 +97,8 @@ class DatabaseThreads:
         while True:
             try:
                 return await self.run(work, *args, **kwargs)
-            except DATABASE_AWAY:
+            except DATABASE_AWAY as error:
+                note_fault(error)
                 await asyncio.sleep(RETRY_SECONDS)
 
     def _drop_dead_connection(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from django.db import InterfaceError, OperationalError
 
+from hosting.core.database_faults import log_fault
 from inference.problems import Overflow, Problem
 
 logger = logging.getLogger(__name__)
@@ -73,16 +74,11 @@ def quoted(text: str, limit: int = 80) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
-def log_database_away(error: Exception) -> None:
-    logger.warning("The database is away: %s", str(error).partition("\n")[0])
-
-
 def as_api_error(error: Exception) -> ApiError:
     """What to tell the client about any exception. A bug is logged, and its details stay here."""
     if isinstance(error, ApiError):
         return error
     if isinstance(error, DATABASE_AWAY):
-        log_database_away(error)
-        return ApiError(503, "unavailable", "The service cannot reach its database. Try again shortly.")
+        return ApiError(503, "unavailable", log_fault(error).value)
     logger.error("A request met an unexpected error.", exc_info=error)
     return ApiError(500, "internal", "The server met an unexpected error. Its log has the details.")

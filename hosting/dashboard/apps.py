@@ -2,6 +2,7 @@
 
 from django.apps import AppConfig
 from django.contrib.admin import apps as admin_apps
+from django.db import transaction
 
 
 class DashboardConfig(AppConfig):
@@ -14,7 +15,7 @@ class DashboardConfig(AppConfig):
         from hosting.dashboard.overview import tallies
         from hosting.records.signals import expiry_due, requests_closed
 
-        requests_closed.connect(tallies.add_requests)
+        requests_closed.connect(transaction.atomic(tallies.add_requests), weak=False)
         expiry_due.connect(tallies.expire)
         expiry_due.connect(throttle.expire)
 

@@ -7,8 +7,7 @@ two requests cannot both take the last place.
 
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from django.db import transaction
@@ -17,11 +16,13 @@ from django.utils import timezone
 from hosting.accounts.callers import Caller
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
+from hosting.core.database import confirm_awaited
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
 from inference.jobs import Job
+from inference.status import HostStatus
 
 # What a running request is taken to need from a budget, until its true cost is known.
 BYTES_PER_TOKEN = 4
@@ -38,6 +39,8 @@ class Admitted:
     stream: bool
     headers: dict[str, str]
     limited: bool  # The caller's next request is judged by this one's record.
+    # The records of those admitted with it, if it is the first, whose id the client knows them all by.
+    companions: list[Request] = field(default_factory=list)
 
 
 def admit_all(
@@ -48,22 +51,30 @@ def admit_all(
     gateway_id: str,
     websocket: bool,
     check_room: Callable[[Caller, int], None],
+    hosts: Callable[[], Sequence[HostStatus]],
 ) -> list[Admitted]:
     """All or none, on a database thread. The records are saved as running, so the results must be started."""
-    batch = [_prepare(dialect, body, caller, gateway_id, websocket) for body in bodies]
+    batch = [_prepare(dialect, body, caller, gateway_id, websocket, hosts) for body in bodies]
     check_room(caller, len(batch))
-    limited = batch[0].limited
-    # One insert with nothing to check is spared a transaction's round trips.
-    with transaction.atomic() if limited or len(batch) > 1 else nullcontext():
-        headers = check_limits(caller, len(batch)) if limited else {}
+    batch[0].companions.extend(admitted.record for admitted in batch[1:])
+    with transaction.atomic():
+        headers = check_limits(caller, len(batch)) if batch[0].limited else {}
         for admitted in batch:
             admitted.headers.update(headers)
             admitted.writer.admitted()
             admitted.record.save(force_insert=True)
+        confirm_awaited()
     return batch
 
 
-def _prepare(dialect: Dialect, body: Json, caller: Caller, gateway_id: str, websocket: bool) -> Admitted:
+def _prepare(
+    dialect: Dialect,
+    body: Json,
+    caller: Caller,
+    gateway_id: str,
+    websocket: bool,
+    hosts: Callable[[], Sequence[HostStatus]],
+) -> Admitted:
     request = dialect.read(body, caller)
     model = find_model(request.model, caller)
     job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
@@ -79,7 +90,7 @@ def _prepare(dialect: Dialect, body: Json, caller: Caller, gateway_id: str, webs
         notes=list(request.notes),
     )
     if limited := any(holder.has_limits for holder in caller.limit_holders):
-        record.reserved_tokens = _likely_cost(job)
+        record.reserved_tokens = _likely_cost(job, _context_of(job, hosts()))
     created = int(record.created_at.timestamp())
     reply = Reply(job.id, request.model, created, [Choice() for _ in range(request.choices)])
     reply.service_tier = "flex" if job.flex else "default" if request.service_tier else None
@@ -113,8 +124,18 @@ def _is_flex(request: ValidRequest, caller: Caller) -> bool:
     return (request.service_tier or "").strip().lower() == "flex" or bool(caller.key and caller.key.flex)
 
 
-def _likely_cost(job: Job) -> int:
+def _context_of(job: Job, hosts: Sequence[HostStatus]) -> int | None:
+    """Only a host that holds the model knows its own context."""
+    copies = (model for host in hosts for model in host.models if model.name == job.model.name)
+    loaded = max((model.context_length or 0 for model in copies), default=0)
+    return min(filter(None, (loaded, job.model.context_limit)), default=None)
+
+
+def _likely_cost(job: Job, context: int | None) -> int:
     if job.count_only:
         return 0
     prompt_tokens = len(msgspec.json.encode(job.input)) // BYTES_PER_TOKEN
-    return prompt_tokens + job.choices * (job.max_tokens or ASSUMED_REPLY_TOKENS)
+    reply_tokens = job.max_tokens or ASSUMED_REPLY_TOKENS
+    if context is None:  # Clients send a huge `max_tokens` to mean "no limit".
+        return prompt_tokens + job.choices * min(reply_tokens, ASSUMED_REPLY_TOKENS)
+    return min(context, prompt_tokens + job.choices * reply_tokens)

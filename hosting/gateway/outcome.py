@@ -10,13 +10,13 @@ from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, fold
 from hosting.records import models
 from hosting.records.closing import Outcome
+from hosting.records.models import MESSAGE_LENGTH, storable
 from inference.events import Accepted, ParserFailure, Step
 from inference.jobs import Chat, Job
 
 EXCERPT_BYTES = 16_000
 # Later failures of a reply are recorded without their text.
 MAX_EXCERPTS = 8
-MESSAGE_LENGTH = 500
 
 
 def complete_record(generation: Generation) -> None:
@@ -29,7 +29,16 @@ def complete_record(generation: Generation) -> None:
     if record.status == models.Request.Status.COMPLETED and (finish := reply.choices[0].finish):
         record.finish_reason = finish.reason
     if error:
-        record.error_code, record.error_message = error.code, _storable(error.message)[:MESSAGE_LENGTH]
+        record.error_code, record.error_message = error.code, storable(error.message)[:MESSAGE_LENGTH]
+
+
+def adopt_failure(first: models.Request, companions: list[models.Request]) -> None:
+    """The client knows a list of prompts by the first one's id, so that record tells of any that failed."""
+    for number, record in enumerate(companions, 2):
+        if record.error_code and not first.error_code:
+            first.status, first.finish_reason, first.error_code = record.status, "", record.error_code
+            message = f"Prompt {number} of {len(companions) + 1} ({record.pk}): {record.error_message}"
+            first.error_message = message[:MESSAGE_LENGTH]
 
 
 def outcome_of(generation: Generation) -> Outcome:
@@ -58,8 +67,8 @@ def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, ch
         tools = job.input.tools if isinstance(job.input, Chat) else ()
         excerpt = models.Excerpt(
             failure=failure,
-            detail=_storable(found.detail),
-            output=_storable("".join(step.raw for step in choice.steps[first:last])),
+            detail=storable(found.detail),
+            output=storable("".join(step.raw for step in choice.steps[first:last])),
             start=sum(len(step.raw) for step in choice.steps[:first]),
             is_whole=(first, last) == (0, len(choice.steps)),
             prompt_suffix=accepted.prompt_suffix,
@@ -73,7 +82,7 @@ def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, ch
 def _window(steps: list[Step], position: int) -> tuple[int, int]:
     """The slice of steps around a position whose text fills an excerpt."""
     failing = bisect_left(list(accumulate(len(step.raw) for step in steps)), position)
-    offsets = [0, *accumulate(len(_storable(step.raw).encode()) for step in steps)]
+    offsets = [0, *accumulate(len(storable(step.raw).encode()) for step in steps)]
     start = min(offsets[failing] - EXCERPT_BYTES // 2, offsets[-1] - EXCERPT_BYTES)
     first = bisect_left(offsets, start)
     return first, bisect_right(offsets, offsets[first] + EXCERPT_BYTES) - 1
@@ -81,14 +90,9 @@ def _window(steps: list[Step], position: int) -> tuple[int, int]:
 
 def _delivered(steps: list[Step]) -> Json:
     message = fold(steps)
-    calls = [{"name": call.name, "arguments": _storable(call.arguments)} for call in message.tool_calls]
+    calls = [{"name": call.name, "arguments": storable(call.arguments)} for call in message.tool_calls]
     return {
-        "content": _storable(message.content),
-        "reasoning": _storable(message.reasoning),
+        "content": storable(message.content),
+        "reasoning": storable(message.reasoning),
         "tool_calls": calls,
     }
-
-
-def _storable(text: str) -> str:
-    """PostgreSQL refuses NUL. Its stand-in is one character too, so positions hold."""
-    return text.replace("\0", "␀")

@@ -2,7 +2,8 @@
 
 A generation stays in memory until its record is committed. Endings that come close together share a
 transaction, but for a caller with limits, who waits for the record. If a batch fails for any reason but an
-outage, its records are saved one by one, so that a bad one costs only itself.
+outage, its records are saved one by one, so that a bad one costs only itself. The first of a list of prompts
+is held back until the others have ended, since it answers for them all.
 """
 
 import asyncio
@@ -12,9 +13,10 @@ from collections.abc import Collection
 from itertools import islice
 
 from hosting.core.database import RETRY_SECONDS, record_thread
+from hosting.core.database_faults import note_fault
 from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
-from hosting.gateway.outcome import complete_record, outcome_of
+from hosting.gateway.outcome import adopt_failure, complete_record, outcome_of
 from hosting.records.closing import close_records
 from hosting.records.leases import renew_lease
 from hosting.records.models import Request
@@ -29,15 +31,24 @@ GATHER_SECONDS = 0.03
 class Recorder:
     def __init__(self) -> None:
         self._unsaved: dict[str, Generation] = {}
+        self._held: dict[str, Generation] = {}
         self._news = asyncio.Event()
         self._urgent = asyncio.Event()
 
     @property
     def unsaved_ids(self) -> Collection[str]:
-        return self._unsaved.keys()
+        return self._unsaved.keys() | self._held.keys()
 
     def add(self, generation: Generation) -> None:
         complete_record(generation)
+        self._held[generation.record.pk] = generation
+        for held in list(self._held.values()):
+            if all(record.duration_ms is not None for record in held.admitted.companions):
+                self._release(held)
+
+    def _release(self, generation: Generation) -> None:
+        del self._held[generation.record.pk]
+        adopt_failure(generation.record, generation.admitted.companions)
         _log(generation.record)
         self._unsaved[generation.record.pk] = generation
         self._news.set()
@@ -57,7 +68,8 @@ class Recorder:
     async def _save(self, batch: list[Generation]) -> None:
         try:
             await record_thread.run(lambda: close_records([outcome_of(generation) for generation in batch]))
-        except DATABASE_AWAY:
+        except DATABASE_AWAY as error:
+            note_fault(error)
             await asyncio.sleep(RETRY_SECONDS)
             # First, or a closed record beside a lapsed lease would look like a dead gateway's.
             await record_thread.run_with_retries(renew_lease, batch[0].record.gateway)

@@ -24,6 +24,7 @@ from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation, Status
 from hosting.gateway.limits import open_limits
 from hosting.gateway.recorder import Recorder
+from hosting.gateway.refusals import Refusals
 from hosting.gateway.upkeep import Upkeep
 from hosting.records import leases
 from inference.backend import Backend
@@ -45,6 +46,7 @@ class Gateway:
         self.id = f"{self._machine}-{secrets.token_hex(4)}"
         self.started = False
         self.draining = False
+        self.refusals = Refusals()
         self._starting = asyncio.Lock()
         self._recorder = Recorder()
         self._generations: dict[str, Generation] = {}
@@ -60,6 +62,7 @@ class Gateway:
             await record_thread.run(leases.renew_lease, self.id)
             await self._backend.start(self._deliver)
             self.spawn(self._recorder.run())
+            self.spawn(self.refusals.run())
             self.spawn(Upkeep(self.id, self._backend, self._unrecorded_ids).run())
             self.started = True
 
@@ -73,7 +76,9 @@ class Gateway:
 
     async def stop(self) -> None:
         await self.drain()
-        await _wait_until(lambda: not self._recorder.unsaved_ids, LAST_RECORDS_SECONDS)
+        await _wait_until(
+            lambda: self.refusals.all_saved and not self._recorder.unsaved_ids, LAST_RECORDS_SECONDS
+        )
         for task in self._tasks:
             task.cancel()
         await self._backend.close()
@@ -89,7 +94,13 @@ class Gateway:
     ) -> list[Admitted]:
         """As `admit`, for requests that are admitted or refused together."""
         return admit_all(
-            dialect, bodies, caller, gateway_id=self.id, websocket=websocket, check_room=self._check_room
+            dialect,
+            bodies,
+            caller,
+            gateway_id=self.id,
+            websocket=websocket,
+            check_room=self._check_room,
+            hosts=self.hosts,
         )
 
     def generate(self, admitted: Admitted) -> Generation:

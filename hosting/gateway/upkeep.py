@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from hosting.catalog.models import ServedModel
 from hosting.core.database import expiry_thread, record_thread
-from hosting.core.errors import DATABASE_AWAY, log_database_away
+from hosting.core.database_faults import log_fault
+from hosting.core.errors import DATABASE_AWAY
 from hosting.records import leases, retention
 from inference.backend import Backend
 
@@ -48,7 +49,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
         try:
             await chore()
         except DATABASE_AWAY as error:
-            log_database_away(error)
+            log_fault(error)
         except Exception:
             logger.exception("A periodic chore failed, and will be tried again.")
         await asyncio.sleep(seconds)

@@ -9,7 +9,7 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
@@ -74,7 +74,19 @@ class LiveState(Collector):
         yield states
 
 
+class RefusalTotals(Collector):
+    """From the gateway's memory, so that those made while the database is away are seen at once."""
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        description = "Requests that got an error without being admitted."
+        refusals = CounterMetricFamily("russet_refusals", description, labels=["status", "code"])
+        for (status, code), count in dict(gateway.refusals.totals).items():
+            refusals.add_metric([str(status), code], count)
+        yield refusals
+
+
 registry.register(LiveState())
+registry.register(RefusalTotals())
 ProcessCollector(registry=registry)
 
 

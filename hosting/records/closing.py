@@ -10,7 +10,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from hosting.records.models import Excerpt, ParserFailure, Request, Usage
-from hosting.records.signals import requests_closed
+from hosting.records.signals import announce, requests_closed
 
 Status = Request.Status
 
@@ -59,7 +59,7 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
     failures = ParserFailure.objects.bulk_create(failure for o in outcomes for failure in o.failures)
     Excerpt.objects.bulk_create(excerpt for outcome in outcomes for excerpt in outcome.excerpts)
     _add_usage(records, {record.pk for record in newly_closed})
-    requests_closed.send(Request, requests=newly_closed, failures=failures)
+    announce(requests_closed, Request, requests=newly_closed, failures=failures)
 
 
 def _add_usage(records: list[Request], uncounted: set[str]) -> None:

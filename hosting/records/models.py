@@ -4,13 +4,19 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from hosting.accounts.models import ApiKey
+from hosting.accounts.models import DISPLAY_LENGTH, ApiKey
 from hosting.catalog.models import NAME_LENGTH
 
 # Carried by the indexes, so that a filter of the dashboard's that matches little need not read the table.
 FILTER_COLUMNS = ["model", "worker", "finish_reason", "error_code", "parser_failure_count"]
 
 RUNNING = models.Q(status="running")
+MESSAGE_LENGTH = 500
+
+
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and no database takes half a surrogate pair. Stand-ins keep every position."""
+    return text.replace("\0", "␀").encode(errors="replace").decode()
 
 
 class Request(models.Model):
@@ -35,7 +41,7 @@ class Request(models.Model):
     status = models.CharField(max_length=12, choices=Status, default=Status.RUNNING)
     finish_reason = models.CharField(max_length=12, blank=True)
     error_code = models.CharField(max_length=40, blank=True)
-    error_message = models.CharField(max_length=500, blank=True)
+    error_message = models.CharField(max_length=MESSAGE_LENGTH, blank=True)
     notes = models.JSONField(default=list, blank=True)  # Sentences, such as which tools were left out.
     # One {"worker", "at_ms", "from_token", "ended"} for each dispatch; "ended" says why one was lost.
     attempts = models.JSONField(default=list, blank=True)
@@ -77,6 +83,34 @@ class Request(models.Model):
             return None
         elapsed_ms = self.duration_ms - self.first_token_ms
         return 1000 * (self.completion_tokens - 1) / elapsed_ms if elapsed_ms > 0 else None
+
+
+class Refusal(models.Model):
+    """A request that got an error without being admitted. No limit counts these."""
+
+    id = models.CharField(primary_key=True, max_length=64)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
+    key_prefix = models.CharField(max_length=DISPLAY_LENGTH, blank=True)  # Of a key that may not exist.
+    subject = models.CharField(max_length=200, blank=True, help_text="A web app's own user.")
+    address = models.CharField(max_length=64, blank=True)
+    route = models.CharField(max_length=200)
+    model = models.CharField(max_length=NAME_LENGTH, blank=True)  # As the client wrote it.
+    status = models.PositiveSmallIntegerField()
+    code = models.CharField(max_length=40)
+    message = models.CharField(max_length=MESSAGE_LENGTH)
+
+    user_id: int | None
+
+    class Meta:
+        ordering = ["-created_at"]
+        indexes = [
+            models.Index(fields=["user", "created_at"], name="refusal_user_created"),
+            models.Index(fields=["user", "address", "created_at"], name="refusal_address_created"),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
 
 
 class ParserFailure(models.Model):

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from hosting.core.environment import gateway_settings
-from hosting.records.models import Excerpt, Request
+from hosting.records.models import Excerpt, Refusal, Request
 from hosting.records.signals import expiry_due
 
 BATCH = 500
@@ -22,8 +22,9 @@ def expire() -> None:
     delete_in_batches(
         Request.objects.filter(created_at__lt=records_since).exclude(status=Request.Status.RUNNING)
     )
+    delete_in_batches(Refusal.objects.filter(created_at__lt=records_since))
     call_command("clearsessions")
-    expiry_due.send(Request)
+    expiry_due.send_robust(Request)
 
 
 def delete_in_batches(rows: QuerySet[Any]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.http import JsonResponse
 from msgspec import Struct, to_builtins
 
 from hosting.core.errors import ApiError
@@ -28,6 +29,14 @@ def openai_error(error: ApiError) -> OpenAIErrorBody:
 def error_body(scope: Mapping[str, Any], error: ApiError) -> Json:
     body: Json = to_builtins(anthropic_error(error) if speaks_anthropic(scope) else openai_error(error))
     return body
+
+
+class ErrorResponse(JsonResponse):
+    """Keeps its error, for the consumer to record as a refusal."""
+
+    def __init__(self, scope: Mapping[str, Any], error: ApiError) -> None:
+        super().__init__(error_body(scope, error), status=error.status, headers=error.headers)
+        self.error = error
 
 
 def speaks_anthropic(scope: Mapping[str, Any]) -> bool:

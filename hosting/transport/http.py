@@ -6,7 +6,6 @@ otherwise the stream's last event.
 """
 
 import logging
-import secrets
 from collections.abc import Callable, Mapping
 from functools import partial
 from io import BytesIO
@@ -19,13 +18,15 @@ from channels.consumer import AsyncConsumer
 from corsheaders.middleware import CorsMiddleware
 from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 from django.urls import ResolverMatch, resolve
 
 from hosting.core.errors import ApiError, as_api_error, invalid, quoted
+from hosting.gateway.refusals import new_request_id
+from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection, Handoff
-from hosting.transport.error_shapes import error_body, speaks_anthropic
+from hosting.transport.error_shapes import ErrorResponse, error_body, speaks_anthropic
 from hosting.transport.request_body import ClientGone, read_body
 from hosting.transport.threads import LARGE_BYTES, run_by_size
 from hosting.transport.views import ApiView
@@ -53,8 +54,10 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             view = partial(_dispatch, match)
             response = await run_by_size(scope, _size(match, body or b""), lambda: _answer(scope, view))
         except Exception as exception:
-            failure = _error_response(scope, as_api_error(exception))
+            failure = ErrorResponse(scope, as_api_error(exception))
             response = _answer(scope, lambda _: failure)
+        admitted = "x-request-id" in response
+        _name(scope, response)
         connection = Connection(receive, send, response.headers)
         if not isinstance(response, Handoff):
             await connection.respond(response.status_code, response.content, {})
@@ -63,6 +66,8 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             await response.respond(connection)
         except Exception as exception:
             error = as_api_error(exception)
+            if not admitted:
+                _note_refusal(scope, error)
             if connection.started:
                 await connection.stream([error_body(scope, error)], trailer=b"")
             else:
@@ -87,17 +92,23 @@ def _answer(scope: dict[str, Any], view: Callable[[HttpRequest], HttpResponseBas
     # The only middleware that the API needs: it uses no session, and so no CSRF check.
     response = cast(HttpResponse, CorsMiddleware(view)(ASGIRequest(scope, BytesIO())))
     response["x-content-type-options"] = "nosniff"
-    # An admitted request has its id already, and is logged when it ends.
-    if "x-request-id" not in response:
-        response["x-request-id"] = request_id = f"req_{secrets.token_hex(12)}"
-        logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(scope["path"]))
-    if speaks_anthropic(scope):
-        response["request-id"] = response["x-request-id"]
     return response
 
 
-def _error_response(scope: Mapping[str, Any], error: ApiError) -> HttpResponse:
-    return JsonResponse(error_body(scope, error), status=error.status, headers=error.headers)
+def _name(scope: Mapping[str, Any], response: HttpResponse) -> None:
+    """Gives the response an id, and logs it. An admitted request has one, and is logged when it ends."""
+    if isinstance(response, ErrorResponse):
+        _note_refusal(scope, response.error)
+        response["x-request-id"] = response.error.headers["x-request-id"]
+    elif "x-request-id" not in response:
+        response["x-request-id"] = request_id = new_request_id()
+        logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(scope["path"]))
+    if speaks_anthropic(scope):
+        response["request-id"] = response["x-request-id"]
+
+
+def _note_refusal(scope: Mapping[str, Any], error: ApiError) -> None:
+    gateway.refusals.note(scope, error, scope.get("caller"), scope.get("model"))
 
 
 def _dispatch(match: ResolverMatch, request: HttpRequest) -> HttpResponseBase:
@@ -105,6 +116,6 @@ def _dispatch(match: ResolverMatch, request: HttpRequest) -> HttpResponseBase:
         request.get_host()
     except DisallowedHost:
         error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
-        return _error_response(cast(ASGIRequest, request).scope, error)
+        return ErrorResponse(cast(ASGIRequest, request).scope, error)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response

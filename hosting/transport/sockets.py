@@ -7,7 +7,6 @@ moment that it sees the end.
 """
 
 import contextlib
-import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ import msgspec
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
 
+from hosting.accounts.callers import Caller
 from hosting.core.database import request_threads
 from hosting.core.errors import ApiError, as_api_error, quoted
 from hosting.gateway.admission import Admitted
@@ -29,8 +29,6 @@ from hosting.transport.bounds import MAX_SOCKET_STREAMS
 from hosting.transport.request_body import MAX_BODY_BYTES, too_large
 from hosting.transport.socket_credentials import chosen_subprotocol, credential_of
 from hosting.transport.threads import LARGE_BYTES, run_by_size
-
-logger = logging.getLogger(__name__)
 
 
 class _Create(NamedTuple):
@@ -51,6 +49,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._streams: dict[str, _Stream] = {}
+        self._caller: Caller | None = None  # As of the handshake, for the records of refusals.
 
     @abstractmethod
     def stream_id_of(self, frame: Json) -> str: ...
@@ -104,7 +103,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     async def connect(self) -> None:
         self._identify = credential_of(self.scope)
         try:
-            await request_threads.run(self._identify)
+            self._caller = await request_threads.run(self._identify)
         except Exception as exception:
             await self._refuse(as_api_error(exception))
         else:
@@ -124,7 +123,8 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         except Exception as exception:
             # An error that names an open stream would read as that stream's end.
             named = None if stream_id in self._streams else stream_id
-            await self.send_frame(self.error_frame(named, as_api_error(exception)))
+            gateway.refusals.note(self.scope, error := as_api_error(exception), self._caller)
+            await self.send_frame(self.error_frame(named, error))
 
     async def disconnect(self, code: int) -> None:
         for stream_id in self._streams:
@@ -150,11 +150,12 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             last_frame = await self.relay(stream_id, stream.generation)
         except Exception as exception:
             error = as_api_error(exception)
-            last_frame = self.error_frame(stream_id, error)
             if stream.generation:
+                error.headers["x-request-id"] = stream.generation.record.pk
                 stream.generation.fail(error)
             else:
-                logger.info("%d %s on the websocket %s", error.status, error.code, quoted(self.scope["path"]))
+                gateway.refusals.note(self.scope, error, self._caller, create.body.get("model"))
+            last_frame = self.error_frame(stream_id, error)
         following = stream.waiting.popleft() if stream.waiting else None
         if following is None:
             del self._streams[stream_id]
@@ -170,10 +171,14 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
 
     async def _refuse(self, error: ApiError) -> None:
         """With a status and a reason where the server can send them, and else with a bare 403."""
+        gateway.refusals.note(self.scope, error)
         if "websocket.http.response" not in self.scope.get("extensions", {}):
             await self.close()
             return
-        headers = [(b"content-type", b"application/json")]
+        headers = [
+            (b"content-type", b"application/json"),
+            (b"x-request-id", error.headers["x-request-id"].encode()),
+        ]
         await self.base_send(
             {"type": "websocket.http.response.start", "status": error.status, "headers": headers}
         )

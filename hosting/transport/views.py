@@ -11,7 +11,6 @@ from rest_framework.exceptions import MethodNotAllowed
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
-from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from hosting.accounts.callers import Caller
@@ -22,7 +21,7 @@ from hosting.gateway.frames import stream_frames, whole_reply
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import ShapeT, parse_body, validate
 from hosting.transport.connection import Connection, Handoff
-from hosting.transport.error_shapes import error_body
+from hosting.transport.error_shapes import ErrorResponse
 from hosting.transport.operations import Operation
 from hosting.transport.request_body import too_large
 
@@ -53,8 +52,11 @@ class ApiView(APIView):
         return cast(Caller, self.request.auth)
 
     @property
-    def scope(self) -> Mapping[str, Any]:
-        return cast(ASGIRequest, self.request).scope  # DRF passes on what its own request lacks.
+    def scope(self) -> dict[str, Any]:
+        """A view adds the `caller` and the `model` as it learns them, for the record of a refusal."""
+        return cast(
+            dict[str, Any], cast(ASGIRequest, self.request).scope
+        )  # DRF passes on what its own request lacks.
 
     def body(self) -> Json:
         """Read as JSON whatever its content type, since curl's default is a form's."""
@@ -63,7 +65,9 @@ class ApiView(APIView):
         data = self.scope["body"]
         if data is None:
             raise too_large()
-        return parse_body(data)
+        body = parse_body(data)
+        self.scope["model"] = body.get("model")
+        return body
 
     def query(self, shape: type[ShapeT]) -> ShapeT:
         try:
@@ -74,17 +78,17 @@ class ApiView(APIView):
         return validate(parameters, shape, strict=False)
 
     def check_permissions(self, request: Request) -> None:
+        self.scope["caller"] = request.auth
         if request.auth and self.caller.subject and not self.takes_browser_tokens:
             raise ApiError(403, "permission_denied", "A browser token cannot do this. Use an API key.")
 
-    def handle_exception(self, exc: Exception) -> Response:
+    def handle_exception(self, exc: Exception) -> ErrorResponse:  # type: ignore[override]
         if isinstance(exc, MethodNotAllowed):
             message = (
                 f"This route does not take {self.request.method}. Use {' or '.join(self.allowed_methods)}."
             )
             exc = ApiError(405, "method_not_allowed", message)
-        error = as_api_error(exc)
-        return Response(error_body(self.scope, error), error.status, headers=error.headers)
+        return ErrorResponse(self.scope, as_api_error(exc))
 
 
 class GenerationView(ApiView):

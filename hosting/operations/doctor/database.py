@@ -1,12 +1,21 @@
-"""Checks that the database answers and is migrated, and reads the registered models."""
+"""Checks that the database answers, takes writes and is migrated, and reads the registered models."""
 
 from django.db import Error, connection
 
 from hosting.catalog.models import ServedModel
+from hosting.core.database_faults import Fault, fault_of, free_bytes, write_fault
 from hosting.core.environment import fleet_settings
 from hosting.core.schema import as_if_migrated, count_pending_migrations
 from hosting.operations.doctor.findings import Finding
+from hosting.records import leases
 from inference.jobs import ModelSpec
+
+LOW_SPACE_BYTES = 256 * 2**20
+CURES = {
+    Fault.FULL: "Its disk is full. Free some space.",
+    Fault.UNWRITABLE: "Check whether its disk is full or read-only, and the file's owner.",
+    Fault.LOCKED: "Another program has locked it. End that program's transaction.",
+}
 
 
 def check_database() -> tuple[list[Finding], list[ModelSpec]]:
@@ -16,18 +25,25 @@ def check_database() -> tuple[list[Finding], list[ModelSpec]]:
         pending = count_pending_migrations()
         with as_if_migrated():
             models = [model.spec for model in ServedModel.objects.all()]
+        if not pending:
+            _try_writing()
     except Error as error:
         reason = str(error).strip().partition("\n")[0]
-        cure = (
+        cure = CURES.get(fault_of(error)) or (
             "Check the file's owner and the free disk space, or restore it from a backup."
             if connection.vendor == "sqlite"
             else "Check that it is running, and the host, user and password in RUSSET_DATABASE_URL."
         )
         return [Finding("FAIL", "database", f"Cannot use {where} ({reason}). {cure}")], []
+    if write_fault() == Fault.FULL:
+        return [Finding("FAIL", "database", f"Cannot write to {where}. {CURES[Fault.FULL]}")], models
     if pending:
         text = f"{where} lacks {pending} migrations. `russet serve` applies them when it starts."
         return [Finding("warn", "database", text)], models
     findings = [Finding("ok", "database", where)]
+    if (free := free_bytes()) is not None and free < LOW_SPACE_BYTES:
+        text = f"Its disk has {free // 2**20} MiB left. Once that is full, every request is refused."
+        findings.append(Finding("warn", "database", text))
     if fleet_settings.redis_url and connection.vendor == "sqlite":
         text = "SQLite serves one gateway. Before adding another, point RUSSET_DATABASE_URL at PostgreSQL."
         findings.append(Finding("warn", "database", text))
@@ -35,6 +51,12 @@ def check_database() -> tuple[list[Finding], list[ModelSpec]]:
         text = "None is registered. Add one with `russet models add NAME SOURCE`."
         findings.append(Finding("warn", "models", text))
     return findings, models
+
+
+def _try_writing() -> None:
+    """Committed, since nothing reaches the disk before that."""
+    leases.renew_lease("doctor")
+    leases.give_up_lease("doctor")
 
 
 def _location() -> str:

@@ -6,7 +6,7 @@ from django.forms import model_to_dict
 from django.utils import timezone
 
 from hosting.core.commands import RussetCommand, positive_number
-from hosting.records.models import Request
+from hosting.records.models import Refusal, Request
 
 TABLE_ROWS = 20
 
@@ -17,6 +17,9 @@ class Command(RussetCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--json", action="store_true", help="one JSON object a line, with every field")
         parser.add_argument(
+            "--refused", action="store_true", help="show those that were not admitted instead"
+        )
+        parser.add_argument(
             "--last", metavar="N", type=positive_number, help=f"default: {TABLE_ROWS}, or all with --json"
         )
 
@@ -24,8 +27,23 @@ class Command(RussetCommand):
         return True
 
     def handle(self, last: int | None, **options: Any) -> None:
+        if options["refused"]:
+            self._show_refusals(last, options["json"])
+        else:
+            self._show_records(last, options["json"])
+
+    def _show_refusals(self, last: int | None, as_json: bool) -> None:
+        refusals = Refusal.objects.select_related("user")
+        if as_json:
+            for refusal in refusals[:last].iterator(chunk_size=500):
+                self.stdout.write(json.dumps(_refusal_as_json(refusal)))
+        else:
+            heading = ("TIME", "ID", "USER", "KEY", "ADDRESS", "ROUTE", "MODEL", "STATUS", "CODE", "MESSAGE")
+            self.write_table([heading, *map(_refusal_as_row, refusals[: last or TABLE_ROWS])])
+
+    def _show_records(self, last: int | None, as_json: bool) -> None:
         records = Request.objects.select_related("user", "key")
-        if options["json"]:
+        if as_json:
             for record in records.prefetch_related("parser_failures")[:last].iterator(chunk_size=500):
                 self.stdout.write(json.dumps(_as_json(record)))
         else:
@@ -46,11 +64,26 @@ def _as_json(record: Request) -> dict[str, Any]:
     }
 
 
+def _refusal_as_json(refusal: Refusal) -> dict[str, Any]:
+    return model_to_dict(refusal, exclude=["key_prefix"]) | {
+        "created_at": refusal.created_at.isoformat(),
+        "user": refusal.user and refusal.user.username,
+        "key": refusal.key_prefix or None,
+    }
+
+
+def _first_cells(row: Request | Refusal) -> tuple[object, ...]:
+    return f"{timezone.localtime(row.created_at):%Y-%m-%d %H:%M:%S}", row.id, row.user
+
+
+def _refusal_as_row(refusal: Refusal) -> tuple[object, ...]:
+    sent = (refusal.key_prefix, refusal.address, refusal.route, refusal.model)
+    return (*_first_cells(refusal), *sent, refusal.status, refusal.code, refusal.message)
+
+
 def _as_row(record: Request) -> tuple[object, ...]:
     return (
-        f"{timezone.localtime(record.created_at):%Y-%m-%d %H:%M:%S}",
-        record.id,
-        record.user,
+        *_first_cells(record),
         record.model,
         record.status,
         record.finish_reason or record.error_code,

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import huggingface_hub  # Its parts load when they are used. They would add a fifth to every command's time.
 
+from inference.damage import WEIGHTS, missing_shards
+
 if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
@@ -53,14 +55,18 @@ def fetch(source: str, *, with_code: bool = False, progress: "type[tqdm] | None"
             raise SourceError(f"The folder {source} does not exist. Give a model's folder or a hub id.")
         return Path(source)
     patterns = [*DATA_FILES, "*.py"] if with_code else DATA_FILES
-    return _cached(source, patterns) or _download(source, patterns, progress)
+    return find_local(source, patterns) or _download(source, patterns, progress)
 
 
 def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
     folder = fetch(source, with_code=with_code, progress=progress)
-    for pattern in ("config.json", "model*.safetensors"):
+    for pattern in ("config.json", WEIGHTS):
         if not any(folder.glob(pattern)):
             raise SourceError(f"{source} has no {pattern}. Choose an MLX or safetensors checkpoint.")
+    if missing := missing_shards(folder):
+        raise SourceError(
+            f"{source} lacks {len(missing)} of its shards, such as {missing[0]}. Copy it again."
+        )
     return folder
 
 
@@ -77,26 +83,27 @@ def revision(folder: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _cached(hub_id: str, patterns: list[str]) -> Path | None:
+def find_local(source: str, patterns: list[str] = DATA_FILES) -> Path | None:
+    """The source's folder, if this machine has it, or all of its download. Asks nobody."""
+    if is_folder(source):
+        return Path(source) if Path(source).is_dir() else None
     try:
         folder = Path(
-            huggingface_hub.snapshot_download(hub_id, allow_patterns=patterns, local_files_only=True)
+            huggingface_hub.snapshot_download(source, allow_patterns=patterns, local_files_only=True)
         )
     except OSError:
         return None
-    return folder if any(folder.glob("*.safetensors")) else None
+    # The hub's client notices what is missing only in a download for which it has kept a list of files.
+    has_config = (folder / "config.json").exists() or (folder / "adapter_config.json").exists()
+    has_parts = has_config and any(folder.glob("*.safetensors"))
+    links_hold = all(path.exists() for path in folder.iterdir())
+    return folder if has_parts and links_hold and not missing_shards(folder) else None
 
 
 def _download(hub_id: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:
-    from huggingface_hub import errors as hub_errors
+    from inference import downloads
 
     try:
-        return Path(huggingface_hub.snapshot_download(hub_id, allow_patterns=patterns, tqdm_class=progress))
-    except hub_errors.GatedRepoError:
-        cure = "It is gated: accept its terms on the hub, and set HF_TOKEN."
-    except hub_errors.RepositoryNotFoundError:
-        cure = "No such folder or hub repository. Check the spelling, or set HF_TOKEN if it is private."
+        return downloads.download(hub_id, patterns, progress)
     except Exception as error:  # The hub's client raises those of its HTTP library too.
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        cure = f"Check its spelling, the network and HF_TOKEN. ({reason})"
-    raise SourceError(f"Cannot download {hub_id}. {cure}")
+        raise SourceError(f"Cannot download {hub_id}. {downloads.explain(error)}") from None

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ from typing import Any, Self
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from inference import checkpoints
+from inference.damage import damaged_files, tensor_sizes
 from inference.jobs import ModelSpec
 
 CONTEXT_KEYS = (
@@ -22,6 +24,8 @@ CONTEXT_KEYS = (
     "seq_length",
 )
 UNSTATED_CONTEXT_LENGTH = 32_768  # Recurrent models have no limit of their own.
+# Their configs leave out whatever equals transformers' default.
+DEFAULT_CONTEXT_LENGTHS = {"gemma3": 131_072, "gemma3_text": 131_072}
 ADAPTER_WEIGHTS = "adapters.safetensors"
 
 
@@ -42,14 +46,17 @@ class Checkpoint:
     def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None) -> Self:
         folder = checkpoints.fetch_model(spec.source, with_code=spec.trust_remote_code, progress=progress)
         adapter = _fetch_adapter(spec.adapter, progress) if spec.adapter else None
-        return cls(
-            spec=spec,
-            folder=folder,
-            adapter=adapter,
-            revision=checkpoints.revision(folder) + (f"+{_digest(adapter)}" if adapter else ""),
-            context_length=_context_length(json.loads((folder / "config.json").read_bytes()), spec),
-            sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
-        )
+        # MLX would read short weights without a word, so these are checked whether or not anything fails.
+        _refuse_damage([folder, adapter], "*.safetensors")
+        with naming_damage(folder, adapter):
+            return cls(
+                spec=spec,
+                folder=folder,
+                adapter=adapter,
+                revision=checkpoints.revision(folder) + (f"+{_digest(adapter)}" if adapter else ""),
+                context_length=_context_length(json.loads((folder / "config.json").read_bytes()), spec),
+                sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
+            )
 
     def weights_bytes(self, *, widened: bool) -> int:
         """The size of the weights in memory, as they are or with 16-bit floats widened to 32."""
@@ -59,8 +66,26 @@ class Checkpoint:
         return sum(
             size * (2 if widened and dtype in ("F16", "BF16") else 1)
             for path in files
-            for dtype, size in _tensor_sizes(path)
+            for dtype, size in tensor_sizes(path)
         )
+
+
+@contextmanager
+def naming_damage(*folders: Path | None) -> Iterator[None]:
+    """Replaces an error with the name of a damaged file in these folders, if there is one."""
+    try:
+        yield
+    except (checkpoints.SourceError, LoadError):
+        raise
+    except Exception:
+        _refuse_damage(folders)
+        raise
+
+
+def _refuse_damage(folders: Iterable[Path | None], pattern: str = "*") -> None:
+    for folder in filter(None, folders):
+        for line in damaged_files(folder, pattern):
+            raise checkpoints.SourceError(line)
 
 
 def _fetch_adapter(source: str, progress: type[tqdm] | None) -> Path:
@@ -78,7 +103,8 @@ def _digest(adapter: Path) -> str:
 
 def _context_length(config: dict[str, Any], spec: ModelSpec) -> int:
     config = config | (config.get("text_config") or {})
-    length = next((int(config[key]) for key in CONTEXT_KEYS if config.get(key)), None)
+    default = DEFAULT_CONTEXT_LENGTHS.get(config.get("model_type", ""))
+    length = next((int(config[key]) for key in CONTEXT_KEYS if config.get(key)), default)
     if length is None:
         return spec.context_limit or UNSTATED_CONTEXT_LENGTH
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
@@ -96,14 +122,3 @@ def _sampling_defaults(path: Path) -> dict[str, float]:
     if config.get("do_sample") is False:
         config["temperature"] = 0
     return {name: value for name, value in config.items() if isinstance(value, int | float)}
-
-
-def _tensor_sizes(path: Path) -> list[tuple[str, int]]:
-    with path.open("rb") as file:
-        try:
-            (length,) = struct.unpack("<Q", file.read(8))
-            header = json.loads(file.read(min(length, 100_000_000)))
-        except (struct.error, ValueError):
-            raise checkpoints.SourceError(f"{path} is not a safetensors file. Download it again.") from None
-    header.pop("__metadata__", None)
-    return [(each["dtype"], each["data_offsets"][1] - each["data_offsets"][0]) for each in header.values()]

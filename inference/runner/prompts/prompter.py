@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from transformers import AutoTokenizer
-
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
 from inference.runner import internals
@@ -17,6 +15,7 @@ from inference.runner.prompts.encoder import Encoder, is_huge
 from inference.runner.prompts.features import probe
 from inference.runner.prompts.guard import Guard
 from inference.runner.prompts.template import Template
+from inference.runner.prompts.tokenizer import load_tokenizer
 from inference.runner.prompts.vocabulary import Detokenizer, Vocabulary, find_eos_ids
 from toolcalls import Format, Parser
 
@@ -35,7 +34,7 @@ class Prompter:
     """Safe to use from several threads at once."""
 
     def __init__(self, folder: Path, spec: ModelSpec) -> None:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
+        tokenizer = load_tokenizer(folder, trusted=spec.trust_remote_code)
         defaults = internals.tokenizer_defaults(folder)
         stated = tokenizer.init_kwargs
         python_template = None if tokenizer.chat_template else defaults.get("chat_template_type")

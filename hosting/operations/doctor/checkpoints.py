@@ -1,0 +1,30 @@
+"""Checks the files of the models that this machine runs, without loading or downloading any."""
+
+from collections.abc import Iterator, Sequence
+
+from hosting.operations.doctor.findings import Finding
+from inference import checkpoints
+from inference.damage import damaged_files
+from inference.jobs import ModelSpec
+
+
+def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
+    for model in models:
+        subject = f"model {model.name}"
+        sources = [source for source in (model.source, model.adapter) if source]
+        absent = [
+            each for each in sources if not checkpoints.is_folder(each) and not checkpoints.find_local(each)
+        ]
+        if absent:
+            yield Finding(
+                "warn", subject, f"{absent[0]} is not all downloaded. Its first request will wait for that."
+            )
+            continue
+        try:
+            folders = [checkpoints.fetch_model(model.source), *map(checkpoints.fetch, sources[1:])]
+            faults = [line for folder in folders for line in damaged_files(folder)]
+        except (checkpoints.SourceError, OSError) as error:
+            faults = [str(error)]
+        yield from [Finding("FAIL", subject, fault) for fault in faults] or [
+            Finding("ok", subject, model.source)
+        ]

@@ -1,0 +1,109 @@
+"""Finds the file at fault in a checkpoint, which the libraries' own errors seldom name. Needs no MLX."""
+
+import importlib.util
+import json
+import re
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+WEIGHTS = "model*.safetensors"
+SHARD = re.compile(r"(model.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)")
+MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+
+
+def missing_shards(folder: Path) -> list[str]:
+    """Those that the names of the others, or the index, call for."""
+    present = {path.name for path in folder.glob(WEIGHTS) if path.exists()}
+    series = {
+        (shard[1], len(shard[2]), shard[3], int(shard[4])) for shard in map(SHARD.fullmatch, present) if shard
+    }
+    expected: set[str] = set()
+    for stem, digits, ending, count in series:
+        names = [f"{stem}{number:0{digits}}{ending}" for number in range(count + 1)]
+        expected.update(names[:-1] if names[0] in present else names[1:])  # A few count from zero.
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # mlx-lm needs no index.
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        listed = {name for name in index["weight_map"].values() if fnmatch(name, WEIGHTS)}
+        if listed & present:  # Many conversions carry the index of the checkpoint that they were made from.
+            expected |= listed
+    return sorted(expected - present)
+
+
+def tensor_sizes(path: Path) -> list[tuple[str, int]]:
+    """The type and bytes of each tensor. Raises ValueError unless the file holds them all."""
+    with path.open("rb") as file:
+        try:
+            (length,) = struct.unpack("<Q", file.read(8))
+            header = json.loads(file.read(length) if length <= MAX_HEADER_BYTES else b"")
+            header.pop("__metadata__", None)
+            tensors = [(each["dtype"], *each["data_offsets"]) for each in header.values()]
+            needed = file.tell() + max((end for _, _, end in tensors), default=0)
+        except (struct.error, ValueError, LookupError, TypeError, AttributeError):
+            raise ValueError("it is not a safetensors file") from None
+    if (size := path.stat().st_size) < needed:
+        raise ValueError(f"it ends after {size:,} of its {needed:,} bytes")
+    return [(dtype, end - start) for dtype, start, end in tensors]
+
+
+def _check_json(path: Path) -> None:
+    """As strictly as transformers and mlx-lm read it, which refuse a byte-order mark."""
+    read_by_russet = path.name in ("generation_config.json", "chat_template.json")
+    if not isinstance(json.loads(path.read_bytes() if read_by_russet else path.read_text("utf-8")), dict):
+        raise ValueError("it is not a JSON object")
+
+
+def _check_template(path: Path) -> None:
+    if not importlib.util.find_spec("jinja2"):  # It comes with the runner's libraries.
+        return
+    import jinja2
+
+    source = re.sub(r"{%-?\s*(end)?generation\s*-?%}", "", path.read_text("utf-8"))  # transformers' own tag.
+    try:
+        jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno}: {error.message}") from None
+
+
+def _check_not_empty(path: Path) -> None:
+    if not path.stat().st_size:
+        raise ValueError("it is empty")
+
+
+CHECKS: dict[str, Callable[[Path], object]] = {
+    WEIGHTS: tensor_sizes,
+    "adapters.safetensors": tensor_sizes,
+    "config.json": _check_json,
+    "generation_config.json": _check_json,
+    "adapter_config.json": _check_json,
+    "tokenizer.json": _check_json,
+    "tokenizer_config.json": _check_json,
+    "special_tokens_map.json": _check_json,
+    "added_tokens.json": _check_json,
+    "vocab.json": _check_json,
+    "chat_template.json": _check_json,
+    "chat_template.jinja": _check_template,
+    "tokenizer.model": _check_not_empty,
+    "tiktoken.model": _check_not_empty,
+}
+
+
+def damaged_files(folder: Path, pattern: str = "*") -> Iterator[str]:
+    """A line for each, with its cure. Of the weights it reads only the headers."""
+    for path in sorted(folder.glob(pattern)):
+        check = next((check for name, check in CHECKS.items() if fnmatch(path.name, name)), None)
+        try:
+            if check:
+                check(path)
+        except OSError as error:
+            yield f"{path.name} cannot be read ({error.strerror}). Check {path}."
+        except ValueError as error:
+            yield f"{path.name} is damaged: {str(error).rstrip('.')}. {_cure(path)}"
+
+
+def _cure(path: Path) -> str:
+    if path.parent.parent.name == "snapshots":  # In the hub's cache, where the file is a link to its content.
+        return f"Delete {path.resolve()}, and the next load downloads it again."
+    return f"Replace {path} with a good copy."

@@ -1,0 +1,171 @@
+"""Downloads a repository into the Hugging Face cache, and carries on where an earlier download was cut.
+
+The hub's client gives each try a temporary file of its own. So it starts a 5 GB shard again after every cut,
+and a process that is killed leaves its part behind for ever. Weights are therefore fetched here, into the
+place where that client keeps their content and under its lock. It then finds them, and does the rest.
+"""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    WeakFileLock,
+    build_hf_headers,
+    hf_raise_for_status,
+    tqdm,
+)
+
+PARALLEL_FILES = 8
+TRIES = 3  # In a row that bring nothing new.
+SHA256 = re.compile(r"[0-9a-f]{64}")
+CURES = {
+    401: "The hub lacks it, or wants a valid token. Check the spelling, and HF_TOKEN if it is private.",
+    403: "The hub refuses access. Give HF_TOKEN the right to read it, and accept its terms if it has any.",
+    404: "No such folder or hub repository. Check the spelling, or set HF_TOKEN if it is private.",
+}
+
+
+def download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+    api = hub.HfApi()
+    commit = api.repo_info(hub_id, revision="main").sha
+    shards = [
+        _Shard(hub_id, name, commit)
+        for name in api.list_repo_files(hub_id, revision=commit)
+        if name.endswith(".safetensors") and any(fnmatch(name, pattern) for pattern in patterns)
+    ]
+    _fetch_all(shards, progress or tqdm, hub_id)
+    folder = Path(hub.snapshot_download(hub_id, allow_patterns=patterns, tqdm_class=progress))
+    for orphan in _blobs(hub_id).glob("*.incomplete"):
+        # Whoever holds the lock is still writing it.
+        with suppress(OSError), WeakFileLock(_lock(hub_id, orphan.name.partition(".")[0]), timeout=0.01):
+            orphan.unlink()
+    return folder
+
+
+def explain(error: BaseException) -> str:
+    """Why a download failed, and the cure."""
+    cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
+    if isinstance(cause, errors.GatedRepoError):
+        return (
+            f"It is gated: accept its terms on the hub, and set HF_TOKEN. (HTTP {cause.response.status_code})"
+        )
+    if isinstance(cause, errors.HfHubHTTPError) and (status := cause.response.status_code) in CURES:
+        return f"{CURES[status]} (HTTP {status})"
+    if isinstance(cause, OSError) and cause.strerror and not isinstance(cause, ConnectionError):
+        return f"Check the free space and the owner of {constants.HF_HUB_CACHE}. ({cause.strerror})"
+    reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+    return f"Check its spelling, the network and HF_TOKEN. The next try keeps what has come. ({reason})"
+
+
+class _Shard:
+    def __init__(self, hub_id: str, name: str, commit: str | None) -> None:
+        self._name = name
+        self._url = hub.hf_hub_url(hub_id, name, revision=commit)
+        metadata = hub.get_hf_file_metadata(self._url)
+        if metadata.size is None or not re.fullmatch(r"[\w-]+", metadata.etag or ""):
+            raise ValueError(f"the hub gave no size or ETag for {name}")
+        self.size = metadata.size
+        self.done = 0
+        self._blob = _blobs(hub_id) / str(metadata.etag)
+        self._part = self._blob.with_suffix(".incomplete")
+        self._lock = _lock(hub_id, self._blob.name)
+
+    def fetch(self, on_progress: Callable[[], None]) -> None:
+        for path in (self._blob, self._lock):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with WeakFileLock(self._lock):
+            if not self._blob.exists():
+                resumed = self._adopt_longest_part()
+                self._complete(on_progress)
+                if resumed and not self._is_intact():  # A power cut can leave anything in a file.
+                    self._part.write_bytes(b"")
+                    self._complete(on_progress)
+                self._part.replace(self._blob)
+        self.done = self.size
+        on_progress()
+
+    def _adopt_longest_part(self) -> bool:
+        """Whether there was one. The hub's client may have left some too."""
+        parts = sorted(
+            self._blob.parent.glob(f"{self._blob.name}.*incomplete"), key=lambda p: p.stat().st_size
+        )
+        if parts:
+            parts[-1].replace(self._part)
+        self._part.touch()
+        return bool(parts)
+
+    def _complete(self, on_progress: Callable[[], None]) -> None:
+        self.done = furthest = self._part.stat().st_size
+        tries = 0
+        while self.done < self.size:
+            try:
+                self._append(on_progress)
+                if self.done < self.size:
+                    raise ConnectionError(f"{self._name} ended after {self.done:,} of {self.size:,} bytes")
+            except Exception:  # The HTTP library's own errors too.
+                tries = 0 if self.done > furthest else tries + 1
+                furthest = max(furthest, self.done)
+                if tries == TRIES:
+                    raise
+
+    def _append(self, on_progress: Callable[[], None]) -> None:
+        headers = build_hf_headers() | ({"Range": f"bytes={self.done}-"} if self.done else {})
+        timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+        request = hub.get_session().stream(
+            "GET", self._url, headers=headers, timeout=timeout, follow_redirects=True
+        )
+        with request as response:
+            hf_raise_for_status(response)
+            if response.status_code != 206:  # A mirror may ignore the range.
+                self.done = 0
+            with self._part.open("ab") as part:
+                part.truncate(self.done)
+                for chunk in response.iter_bytes():
+                    part.write(chunk)
+                    part.flush()
+                    self.done += len(chunk)
+                    on_progress()
+
+    def _is_intact(self) -> bool:
+        if not SHA256.fullmatch(self._blob.name):  # Only a file of a few kB is named otherwise.
+            return self.done == self.size
+        with self._part.open("rb") as part:
+            return hashlib.file_digest(part, "sha256").hexdigest() == self._blob.name
+
+
+def _fetch_all(shards: list[_Shard], progress: type[tqdm], title: str) -> None:
+    abandoned = threading.Event()
+    total = sum(shard.size for shard in shards)
+    with progress(desc=title, total=total, unit="B", unit_scale=True, disable=None) as bar:
+
+        def on_progress() -> None:
+            if abandoned.is_set():
+                raise SystemExit  # Or Ctrl-C would wait for every shard.
+            with bar.get_lock():
+                bar.update(sum(shard.done for shard in shards) - bar.n)
+
+        with ThreadPoolExecutor(PARALLEL_FILES) as pool:
+            try:
+                list(pool.map(lambda shard: shard.fetch(on_progress), shards))
+            finally:
+                abandoned.set()
+
+
+def _folder_name(hub_id: str) -> str:
+    return "--".join(["models", *hub_id.split("/")])
+
+
+def _blobs(hub_id: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, _folder_name(hub_id), "blobs")
+
+
+def _lock(hub_id: str, etag: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, ".locks", _folder_name(hub_id), f"{etag}.lock")

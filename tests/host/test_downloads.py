@@ -1,0 +1,136 @@
+"""Downloads from a hub on loopback that refuses, cuts and stalls."""
+
+import random
+import shutil
+
+import pytest
+from huggingface_hub import constants
+from huggingface_hub.utils import WeakFileLock
+
+from inference.checkpoints import SourceError, fetch_model
+from inference.events import Done
+from inference.jobs import ModelSpec
+from tests.host.client import hosting
+from tests.support.hub import REPO, Hub
+from tests.support.waiting import eventually_async
+
+SHARD_BYTES = 100_000
+FIRST, SECOND = (f"model-0000{number}-of-00002.safetensors" for number in (1, 2))
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    files = {"config.json": b"{}"} | {
+        name: random.Random(name).randbytes(SHARD_BYTES) for name in (FIRST, SECOND)
+    }
+    with Hub(files) as hub:
+        # For runners, and for this process, which has read its environment already.
+        for name, value in {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": tmp_path, "HF_TOKEN": "hf_test"}.items():
+            monkeypatch.setenv(name, str(value))
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        hub.repository = tmp_path / "models--team--model"
+        hub.blobs = hub.repository / "blobs"
+        yield hub
+
+
+def assert_fetched_whole(hub):
+    assert {path.name: path.read_bytes() for path in fetch_model(REPO).iterdir()} == hub.files
+    assert not list(hub.blobs.glob("*.incomplete"))
+
+
+def cut(hub):
+    hub.weights_quota = SHARD_BYTES // 2
+    with pytest.raises(SourceError, match="Cannot download team/model"):
+        fetch_model(REPO)
+    hub.weights_quota = float("inf")
+
+
+def test_a_cut_download_resumes_and_a_whole_one_asks_nobody(hub):
+    cut(hub)
+    assert_fetched_whole(hub)
+    assert hub.weights_sent == 2 * SHARD_BYTES
+    hub.refusal = (500, "", "/")
+    assert_fetched_whole(hub)
+
+
+def test_a_mirror_that_ignores_ranges_starts_the_shard_again(hub):
+    cut(hub)
+    hub.takes_ranges = False
+    assert_fetched_whole(hub)
+
+
+@pytest.mark.parametrize(
+    ("is_true", "sent"), [(True, 2 * SHARD_BYTES - 1000), (False, 3 * SHARD_BYTES - 1000)]
+)
+def test_what_the_hubs_client_left_is_used_if_it_is_true_and_then_removed(hub, is_true, sent):
+    hub.blobs.mkdir(parents=True)
+    part = hub.files[FIRST][:1000] if is_true else bytes(1000)
+    (hub.blobs / f"{hub.etag(FIRST)}.0a1b2c3d.incomplete").write_bytes(part)
+    (hub.blobs / f"{hub.etag(FIRST)}.4e5f6a7b.incomplete").write_bytes(b"shorter")
+    (hub.blobs / "outdated.4e5f6a7b.incomplete").write_bytes(b"of an earlier commit")
+    assert_fetched_whole(hub)
+    assert hub.weights_sent == sent
+
+
+def test_a_part_that_another_process_is_writing_stays(hub, tmp_path):
+    locks = tmp_path / ".locks" / hub.repository.name
+    for folder in (hub.blobs, locks):
+        folder.mkdir(parents=True)
+    (theirs := hub.blobs / "other.0a1b2c3d.incomplete").touch()
+    with WeakFileLock(locks / "other.lock"):
+        fetch_model(REPO)
+    assert theirs.exists()
+
+
+@pytest.mark.parametrize("name", [SECOND, "config.json"])
+@pytest.mark.parametrize("keeps_link", [True, False])
+def test_a_cache_that_lacks_a_file_is_completed(hub, name, keeps_link):
+    path = fetch_model(REPO) / name
+    shutil.rmtree(hub.repository / "trees", ignore_errors=True)  # Earlier clients kept no list of files.
+    path.resolve().unlink()
+    if not keeps_link:
+        path.unlink()
+    assert_fetched_whole(hub)
+
+
+@pytest.mark.parametrize("where", ["/", "/resolve/"])
+@pytest.mark.parametrize(
+    ("status", "code", "words"),
+    [
+        (401, "", "wants a valid token"),
+        (401, "GatedRepo", "accept its terms"),
+        (403, "GatedRepo", "accept its terms"),
+        (403, "", "refuses access"),
+        (404, "RepoNotFound", "No such folder or hub repository"),
+        (404, "", "No such folder or hub repository"),
+    ],
+)
+def test_a_refusal_is_explained(hub, where, status, code, words):
+    hub.refusal = (status, code, where)
+    with pytest.raises(SourceError, match=rf"^Cannot download team/model\. .*{words}.*\(HTTP {status}\)$"):
+        fetch_model(REPO)
+
+
+async def test_a_model_shows_the_hubs_refusal_and_then_survives_a_kill_in_its_download(hub, checkpoints):
+    hub.files = {path.name: path.read_bytes() for path in checkpoints.firehose().iterdir()}
+    model = ModelSpec("model", REPO)
+    hub.refusal = (403, "", "/")
+    async with hosting() as client:
+        message = (await client.ending(client.submit(model))).problem.message
+        assert "HTTP 403" in message
+        assert "HF_TOKEN" in client.host.status().models[0].error
+        await eventually_async(lambda: not client.runners())
+
+        hub.refusal, hub.weights_quota, hub.stalls = None, 5000, True
+        client.host.load(model)
+        await client.reaches("downloading")
+        await eventually_async(lambda: [p.stat().st_size for p in hub.blobs.glob("*.incomplete")] == [5000])
+        hub.weights_quota = float("inf")
+        (await client.runner()).kill()
+        await client.reaches("ready")
+        assert isinstance(await client.ending(client.submit(model)), Done)
+    assert hub.weights_sent == len(hub.files["model.safetensors"])
+    assert_fetched_whole(hub)

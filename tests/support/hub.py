@@ -1,0 +1,77 @@
+"""A stand-in for the Hugging Face Hub on loopback, which serves one repository and can refuse or cut."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+REPO = "team/model"
+COMMIT = "c" * 40
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, files):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files = files
+        self.refusal = None  # A status, the hub's error code, and the part of the paths that get them.
+        self.weights_quota = float("inf")  # Bytes of weights that it sends before it cuts every transfer.
+        self.weights_sent = 0
+        self.stalls = False  # At the quota, hold the connection open.
+        self.takes_ranges = True
+        self.closing = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def etag(self, name):
+        return hashlib.sha256(self.files[name]).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server, self.path.partition("?")[0]
+        if hub.refusal and hub.refusal[2] in path:
+            self._head(hub.refusal[0], 0, {"X-Error-Code": hub.refusal[1]})
+        elif "/resolve/" in path:
+            self._file(path.rpartition("/")[2])
+        else:
+            tree = [
+                {"type": "file", "path": name, "size": len(data), "oid": "0" * 40}
+                for name, data in hub.files.items()
+            ]
+            body = json.dumps(tree if "/tree/" in path else {"id": REPO, "sha": COMMIT}).encode()
+            self._head(200, len(body), {})
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def _file(self, name):
+        hub = self.server
+        whole = hub.files[name]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.takes_ranges else 0
+        data = whole[start:]
+        self._head(206 if start else 200, len(data), {"ETag": f'"{hub.etag(name)}"', "X-Repo-Commit": COMMIT})
+        if self.command == "HEAD":
+            return
+        if name.endswith(".safetensors"):
+            data = data[: min(len(data), hub.weights_quota - hub.weights_sent)]
+            hub.weights_sent += len(data)
+        self.wfile.write(data)
+        if hub.stalls and start + len(data) < len(whole):
+            hub.closing.wait()
+
+    def _head(self, status, length, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": length}).items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass

@@ -235,6 +235,7 @@ class Fleet:
                     logger.info("Worker %s is gone.", peer.member.name)
                     del self._peers[address]
                     self._link.forget(address)
+                    self._publishing.submit(self._publisher.forget, address)
 
     def _expire_attempts(self) -> Iterator[Lost]:
         for ticket, attempt in list(self._attempts.items()):

@@ -18,7 +18,7 @@ from kombu import serialization
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Producer
 
-from inference.fleet.connections import patience
+from inference.fleet.connections import REDIS_ERRORS, patience
 from inference.fleet.registry import tasks_key
 from inference.jobs import Job
 from inference.settings import FleetSettings
@@ -97,6 +97,13 @@ class TaskPublisher:
             argsrepr="()",  # Keeps the prompt out of headers and logs.
             kwargsrepr="{}",
         )
+
+    def forget(self, worker: str) -> None:
+        """Each start of a worker has an address of its own, so what is kept for one must go with it."""
+        if self._queues.pop(worker, None):
+            # The channel keeps a queue's expiry until the queue is declared without one.
+            with contextlib.suppress(*REDIS_ERRORS):  # By then it has let go of it.
+                Queue(tasks_key(worker), Exchange("")).declare(channel=self._connected().channel)
 
     def close(self) -> None:
         if self._producer:

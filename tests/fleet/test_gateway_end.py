@@ -163,3 +163,13 @@ async def test_a_stranger_is_listed_and_gets_no_job(fleet, own_redis, fields, pr
     assert await eventually_async(fleet.hosts) == [HostStatus(name="future", protocol=protocol)]
     with pytest.raises(JobError, match=f"future speaks protocol {protocol}"):
         fleet.submit(job())
+
+
+async def test_nothing_is_kept_for_a_worker_that_is_gone(fleet, puppet, events):
+    publisher = fleet._publisher
+    fleet.submit(job())
+    await eventually_async(lambda: publisher._queues)
+    expiries = publisher._producer.channel._expires
+    assert expiries
+    puppet.beating.cancel()
+    await eventually_async(lambda: not (publisher._queues or expiries))

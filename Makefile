@@ -6,7 +6,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test lint bench settings-page
+.PHONY: install serve test lint bench settings-page
+
+install: .venv/installed
 
 serve: .venv/installed
 	$(BIN)/russet serve $(ARGS)
@@ -28,6 +30,7 @@ settings-page: .venv/installed-dev
 
 $(BIN)/pip:
 	$(if $(PYTHON),,$(error Russet needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python))
+	@$(PYTHON) -m inference.machine
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip

@@ -79,7 +79,9 @@ def _database() -> dict[str, Any]:
             "init_command": "PRAGMA synchronous=NORMAL",
         }
     else:
-        options = {"connect_timeout": 5, "tcp_user_timeout": 10_000}
+        # macOS has no tcp_user_timeout, and by default probes a silent connection only after two hours.
+        keepalives = {"keepalives": 1, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+        options = {"connect_timeout": 5, "tcp_user_timeout": 10_000, **keepalives}
     return database | {"OPTIONS": options | database.get("OPTIONS", {})}
 
 

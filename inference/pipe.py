@@ -14,6 +14,7 @@ from inference.settings import HostSettings
 from inference.status import ModelStatus
 
 LENGTH = struct.Struct("!I")
+DEVICE_ERROR_STATUS = 70  # What a runner exits with when the GPU has failed it.
 
 
 class Launch(Struct, frozen=True, tag="launch"):

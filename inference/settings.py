@@ -13,9 +13,18 @@ class HostSettings(Struct, frozen=True, kw_only=True):
         Meta(
             ge=0,
             description="Budget in GiB for weights, running requests and prefix caches. "
-            "0 takes the device's recommended working set.",
+            "0 takes the device's recommended working set, less room for a step's scratch.",
         ),
     ] = 0
+    wired_share: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1,
+            description="The share of Metal's recommended working set that a model may wire, which keeps "
+            "macOS from paging it out. 0 wires nothing.",
+        ),
+    ] = 0.8
     prefix_cache_gb: Annotated[
         float, Meta(ge=0, description="Most GiB that one model's prefix cache may hold. 0 switches it off.")
     ] = 4

@@ -5,15 +5,11 @@ import asyncio
 import contextlib
 import gc
 import logging
-import os
 import re
-import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
 
 import uvloop
 
@@ -23,6 +19,7 @@ from inference.fleet.registry import NameTakenError
 from inference.fleet.relay import Relay
 from inference.fleet.tasks import TaskConsumer
 from inference.host import Host
+from inference.machine import staying_awake, why_unsupported
 from inference.settings import FleetSettings, HostSettings
 
 logger = logging.getLogger(__name__)
@@ -96,21 +93,6 @@ class Worker:
         self._signalled.set()
 
 
-@contextlib.contextmanager
-def staying_awake() -> Iterator[None]:
-    """On a Mac, holds off sleep. `caffeinate` watches this process, so it ends even after kill -9."""
-    program = shutil.which("caffeinate")
-    if program is None:
-        yield
-        return
-    # In a session of its own, so that Ctrl-C leaves the Mac awake while the worker drains.
-    with subprocess.Popen([program, "-i", "-s", "-w", str(os.getpid())], start_new_session=True) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-
-
 def _name(text: str) -> str:
     if not NAME.fullmatch(text):
         raise argparse.ArgumentTypeError(f"{text!r} must be 1 to 63 letters, digits, dots, - or _")
@@ -148,6 +130,8 @@ def main(argv: list[str]) -> int:
     for chatty in ("celery", "kombu"):  # A line for each task, and a traceback whenever Redis is away.
         logging.getLogger(chatty).setLevel(logging.ERROR)
     try:
+        if reason := why_unsupported():
+            raise WorkerError(reason)
         with staying_awake():
             uvloop.run(Worker(arguments.name, tuple(arguments.models)).run())
     except (SettingError, NameTakenError, WorkerError) as error:

@@ -15,7 +15,7 @@ from inference.settings import HostSettings
 logger = logging.getLogger(__name__)
 
 GIB = 2**30
-RAM_SHARE = 0.7  # Near what Metal recommends. The rest is for the system, and for the runners' own code.
+RAM_SHARE = 0.7  # Near what Metal recommends. The rest is for the system, runners' code and scratch.
 ASK_METAL = "import mlx.core as mx; print(mx.device_info()['max_recommended_working_set_size'])"
 
 
@@ -23,7 +23,14 @@ def memory_budget(settings: HostSettings) -> int:
     """In bytes. On a Mac this waits for a child process, so keep it off the event loop."""
     if settings.memory_gb:
         return int(settings.memory_gb * GIB)
-    return _metal_working_set() or int(RAM_SHARE * min([psutil.virtual_memory().total, *cgroup_limits()]))
+    if working_set := _metal_working_set():
+        return working_set - scratch_bytes(working_set)
+    return int(RAM_SHARE * min([psutil.virtual_memory().total, *cgroup_limits()]))
+
+
+def scratch_bytes(working_set: int) -> int:
+    """What a step's temporary arrays get. A prefill chunk's take gigabytes, however small the Mac is."""
+    return min(max(working_set // 8, 2 * GIB), working_set // 4)
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:

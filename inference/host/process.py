@@ -5,6 +5,8 @@ memory is free only once the process is gone, and `lifetime` says when that is.
 """
 
 import asyncio
+import contextlib
+import itertools
 import os
 import re
 import signal
@@ -16,18 +18,20 @@ from typing import cast
 
 import msgspec
 
-from inference.pipe import LENGTH, Report, decode_report
+from inference.pipe import DEVICE_ERROR_STATUS, LENGTH, Report, decode_report
 
 # -P keeps the current folder, which may be a checkpoint with code in it, off the import path.
 COMMAND = (sys.executable, "-P", "-m", "inference.runner")
 EXIT_SECONDS = 1.0
 POLL_SECONDS = 0.01
+# macOS gives a socket pair 8 kB, so a runner would wait for its host in every step of a large batch.
+BUFFER_BYTES = 2**20
 
 # A runner may run a checkpoint's own code, so it gets no secret but the hub's token.
 INHERITED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|TERM|NO_COLOR|(REQUESTS|CURL)_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY"
     r"|(PYTHON|MALLOC).*|(LC|XDG|SSL|LD|DYLD|HF|HUGGINGFACE|HUGGING_FACE|TRANSFORMERS|TOKENIZERS|TIKTOKEN"
-    r"|MLX|MTL|METAL|OMP|OPENBLAS|VECLIB|RAYON)_.*",
+    r"|MLX|MTL|METAL|AGX|OMP|OPENBLAS|VECLIB|RAYON)_.*",
     re.IGNORECASE,
 )
 
@@ -119,9 +123,17 @@ def take_reports(buffer: bytearray) -> list[Report]:
     return reports
 
 
+def roomy_socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end, option in itertools.product(pair, (socket.SO_SNDBUF, socket.SO_RCVBUF)):
+        with contextlib.suppress(OSError):  # Past its limit, Linux gives the limit and macOS refuses.
+            end.setsockopt(socket.SOL_SOCKET, option, BUFFER_BYTES)
+    return pair
+
+
 def _spawn() -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Not through the loop: uvloop would fork this threaded process and run Python in the copy."""
-    ours, theirs = socket.socketpair()
+    ours, theirs = roomy_socket_pair()
     environment = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
     with theirs:
         try:
@@ -144,6 +156,8 @@ async def _exit_of(child: subprocess.Popen[bytes], seconds: float) -> None:
 def _describe_exit(code: int | None) -> str:
     if code is None:
         return "closed its socket"
+    if code == DEVICE_ERROR_STATUS:
+        return "met an error of the GPU, which its log describes"
     if code >= 0:
         return f"exited with status {code}"
     hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""

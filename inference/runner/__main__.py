@@ -14,9 +14,11 @@ import threading
 from typing import TYPE_CHECKING
 
 from inference.checkpoints import SourceError
-from inference.pipe import Launch
-from inference.runner.models.checkpoint import Checkpoint, LoadError
+from inference.machine import why_unsupported
+from inference.pipe import DEVICE_ERROR_STATUS, Launch
+from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
 from inference.runner.models.cpu import BlasThreads, load_openblas, prefer_throughput
+from inference.runner.models.device import is_device_error
 from inference.runner.process.channel import Channel
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
@@ -35,24 +37,30 @@ GIL_SWITCH_SECONDS = 0.0005
 def start(
     launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
 ) -> tuple["Engine", BlasThreads | None]:
+    if reason := why_unsupported():
+        raise LoadError(reason)
     checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
     openblas = load_openblas()
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
 
     from inference.runner.prompts import Prompter
 
-    prompter = Prompter(checkpoint.folder, launch.model)
+    with naming_damage(checkpoint.folder):
+        prompter = Prompter(checkpoint.folder, launch.model)
     intake.open(checkpoint, prompter)
     vitals.update(tool_format=prompter.tool_format, context_length=checkpoint.context_length)
 
     from inference.runner.decoding.model import Model
     from inference.runner.engine import Engine
-    from inference.runner.models.weights import load_network, plan_weights
+    from inference.runner.models.weights import load_network, plan_weights, wire_memory
 
     weights = plan_weights(checkpoint, launch.memory_budget)
     wait_for_room(weights.bytes, launch.memory_budget, inbox, vitals)
     vitals.update(state="loading")
-    model = Model(load_network(checkpoint, weights, launch.memory_budget))
+    wire_memory(launch.settings.wired_share, launch.memory_budget)
+    with naming_damage(checkpoint.folder, checkpoint.adapter):
+        network = load_network(checkpoint, weights, launch.memory_budget)
+    model = Model(network)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
@@ -96,7 +104,7 @@ def main() -> None:
 def die(error: BaseException | None) -> None:
     """Nothing can be trusted after an error that belongs to no one job. The host replays them all."""
     logger.critical("The runner cannot go on", exc_info=error)
-    os._exit(1)
+    os._exit(DEVICE_ERROR_STATUS if is_device_error(error) else 1)
 
 
 if __name__ == "__main__":

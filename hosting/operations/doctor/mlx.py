@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from hosting.operations.doctor.findings import Finding
+from inference.machine import why_unsupported
 
 PROBE = (
     "import mlx.core as mx; mx.eval(mx.ones(4).sum()); print(mx.__version__, mx.default_device().type.name)"
@@ -16,13 +17,11 @@ REINSTALL = "Install Russet with its dependencies: `pip install .` in its checko
 
 def check_mlx(*, required: bool) -> Finding:
     is_mac = platform.system() == "Darwin"
+    if required and (unsupported := why_unsupported()):
+        return Finding("FAIL", "MLX", unsupported)
     if importlib.util.find_spec("mlx") is None:
         if not required:
             return Finding("ok", "MLX", "Not installed, which suits a gateway whose workers run the models.")
-        if is_mac and platform.machine() != "arm64":
-            return Finding(
-                "FAIL", "MLX", "It needs Apple Silicon, and an arm64 Python that is not under Rosetta."
-            )
         return Finding("FAIL", "MLX", f"Not installed. {REINSTALL}")
     try:
         probe = subprocess.run(

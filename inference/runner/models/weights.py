@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import mlx.core as mx
-from mlx_lm.utils import load_adapters, load_model, maybe_set_recommended_wired_limit
+from mlx_lm.utils import load_adapters, load_model
 
 from inference.runner.models.checkpoint import Checkpoint
 
@@ -25,6 +25,13 @@ def on_cpu() -> bool:
     return mx.default_device() == mx.Device(mx.cpu)
 
 
+def wire_memory(share: float, budget: int) -> None:
+    """Keeps macOS from paging the weights out. Wiring all that it allows has panicked the kernel."""
+    working_set = mx.device_info().get("max_recommended_working_set_size")  # Only Metal has one.
+    if working_set and share:
+        mx.set_wired_limit(min(int(share * int(working_set)), budget))
+
+
 def _column_major(weight: mx.array) -> mx.array:
     """The same matrix, laid out as OpenBLAS reads it fastest."""
     return mx.contiguous(weight.T).T if weight.ndim == 2 and weight.dtype == mx.float32 else weight
@@ -33,7 +40,6 @@ def _column_major(weight: mx.array) -> mx.array:
 def load_network(checkpoint: Checkpoint, plan: WeightsPlan, budget: int) -> Any:
     # MLX keeps freed buffers for reuse, by default until they fill the machine.
     mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
-    maybe_set_recommended_wired_limit()
     trusted = checkpoint.spec.trust_remote_code
     network, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trusted)
     if checkpoint.adapter:

@@ -14,6 +14,7 @@ from inference.pipe import Allowance, Cancel, Report
 from inference.problems import JobError, Problem
 from inference.runner.decoding.request import Request
 from inference.runner.models.checkpoint import Checkpoint
+from inference.runner.models.device import is_device_error
 from inference.runner.process.channel import Channel, Send
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.lane import Lane
@@ -27,7 +28,12 @@ LARGE_JOB_BYTES = 64 * 1024
 
 
 def failure(ticket: str, error: BaseException) -> Failed:
-    """Callers catch BaseException, which is what a panic in tokenizers or llguidance raises."""
+    """Callers catch BaseException, which is what a panic in tokenizers or llguidance raises.
+
+    A device error is no one job's failure. It is raised again, to end the runner, and every job is replayed.
+    """
+    if is_device_error(error):
+        raise error
     if isinstance(error, JobError):
         return Failed(ticket, error.problem)
     logger.error("Job %s failed", ticket, exc_info=error)

@@ -7,10 +7,12 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from hosting.core.environment import fleet_settings
+from hosting.operations.doctor.checkpoints import check_checkpoints
 from hosting.operations.doctor.database import check_database
 from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet
 from hosting.operations.doctor.mlx import check_mlx
+from hosting.operations.doctor.network import check_backlog
 
 
 class Command(BaseCommand):
@@ -37,9 +39,12 @@ def _examine(worker: str | None) -> Iterator[Finding]:
     findings, models = ([], []) if worker else check_database()
     yield from findings
     yield check_mlx(required=bool(worker) or not fleet_settings.redis_url)
+    if not worker:
+        yield from check_backlog()
     if worker or fleet_settings.redis_url:
         yield from check_fleet(fleet_settings, models, worker)
     else:
+        yield from check_checkpoints(models)
         yield Finding(
             "ok", "Redis", "Not used: without RUSSET_REDIS_URL, `russet serve` runs the models itself."
         )

@@ -1,3 +1,4 @@
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ from django.db import connection
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand
+from hosting.core.environment import fleet_settings
 from hosting.operations import first_start, server
+from inference.machine import staying_awake, why_unsupported
 
 
 class Command(RussetCommand):
@@ -33,12 +36,18 @@ class Command(RussetCommand):
         parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
 
     def handle(self, models: list[str], host: str, port: int, **options: Any) -> None:
+        if not fleet_settings.redis_url and (reason := why_unsupported()):
+            raise CommandError(reason)
         try:
             listener = server.listen(host, port)
         except (OSError, OverflowError) as error:
             raise CommandError(
                 f"Cannot listen on {host}:{port} ({error}). Change --host or --port."
             ) from None
+        with staying_awake():  # From before the download, which may take an hour.
+            self._serve(listener, models)
+
+    def _serve(self, listener: socket.socket, models: list[str]) -> None:
         given = [register(*_name_and_source(model)) for model in models]
         served = list(ServedModel.objects.all()) or [register(None, first_start.default_model())]
         url = settings.PUBLIC_URL or server.url_of(*listener.getsockname()[:2])

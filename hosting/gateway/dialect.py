@@ -54,10 +54,13 @@ class Writer(ABC):
         """Whether to open a stream just to `fail` it, where an HTTP status could still tell the error."""
         return False
 
-    # These two are for a dialect that stores its replies.
+    # These three are for a dialect that stores its replies.
 
     def admitted(self) -> None:  # noqa: B027 (optional)
         """Called on a database thread, once the request is within its limits."""
+
+    async def opening(self) -> None:  # noqa: B027 (optional)
+        """Called before a stream's first frames, unless they are also its last."""
 
     async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:  # noqa: B027 (optional)
         """Called after the last step, however the reply ended. The client sees no end until it returns."""

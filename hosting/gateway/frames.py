@@ -32,6 +32,8 @@ async def stream_frames(generation: Generation) -> AsyncIterator[list[Struct]]:
         ended, now = generation.ended, time.monotonic()
         if not (steps or ended or now >= due):
             continue
+        if not (started or ended):
+            await _open(generation)
         frames, error = [] if started else writer.start(), generation.error
         try:
             frames += [frame for step in steps for frame in writer.write(step)]
@@ -60,6 +62,13 @@ async def whole_reply(generation: Generation) -> Struct:
     if error := await _settle(generation, generation.error):
         raise error
     return Struct() if generation.cancelled else writer.whole()
+
+
+async def _open(generation: Generation) -> None:
+    try:
+        await generation.admitted.writer.opening()
+    except Exception as exception:
+        generation.fail(as_api_error(exception))
 
 
 async def _settle(generation: Generation, error: ApiError | None) -> ApiError | None:

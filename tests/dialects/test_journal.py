@@ -11,7 +11,7 @@ from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
-from hosting.dialects.responses import conversation, journal, reader, store
+from hosting.dialects.responses import conversation, inputs, journal, reader, store
 from hosting.dialects.responses.models import EventBatch, StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
 from hosting.records import leases, retention
@@ -80,7 +80,7 @@ def references(caller):
     items = [Item("message", role="user", content=text) for text in ("Hi", "x" * 100_000)]
     for number in range(20):
         response = {"id": f"resp_{number:024}", "background": False, "status": "completed", "output": []}
-        store.create(caller, response, store.pack_items(items, response["id"]))
+        store.create(caller, response, inputs.pack(items, response["id"]))
     return [Item("item_reference", id=f"msg_{number:024}i0") for number in range(20)]
 
 

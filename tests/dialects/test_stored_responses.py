@@ -5,7 +5,7 @@ import pydantic
 import pytest
 from openai.types.responses import ResponseItemList
 
-from tests.dialects.support import PLAIN, WEATHER, cue
+from tests.dialects.support import PLAIN, TOO_LONG, WEATHER, cue
 
 
 def test_a_response_is_stored_before_its_client_sees_the_end(client):
@@ -96,3 +96,13 @@ def test_a_bad_query_is_refused_by_name(embedded, tail):
     refusal = embedded.http.get(f"responses/{response.id}{tail}")
     assert refusal.status_code == 400
     assert f"?{refusal.json()['error']['param']}=" in tail
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_nothing_is_stored_for_a_request_that_the_runner_refuses(site_in, stream):
+    site = site_in("embedded")
+    refusal = site.http.post("responses", json={"model": "hermes", "input": TOO_LONG, "stream": stream})
+    assert "context_length_exceeded" in refusal.text
+    for table, column in [("storedresponse", "id"), ("storedinput", "response_id")]:
+        query = f"SELECT {column} FROM responses_{table} WHERE {column} = ?"
+        assert site.sql(query, refusal.headers["x-request-id"]) == []

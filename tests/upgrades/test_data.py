@@ -120,6 +120,20 @@ def test_a_stored_conversation_continues_with_all_its_history(upgraded, name):
     assert listed[:-1] == [item["id"] for item in history]
 
 
+def test_an_old_conversation_is_shared_by_new_turns_until_the_last_is_deleted(upgraded):
+    responses, old = (
+        upgraded.client(upgraded.facts["token"]).responses,
+        upgraded.facts["responses"]["visitors"],
+    )
+    new = responses.create(model="orchard", input="Thanks.", previous_response_id=old, max_output_tokens=1)
+    query = "SELECT parent_id FROM responses_storedinput WHERE response_id IN (?, ?)"
+    assert {row["parent_id"] for row in upgraded.sql(query, old, new.id)} == {None, old}
+    responses.delete(old)
+    assert len(list(responses.input_items.list(new.id))) == 3
+    responses.delete(new.id)
+    assert upgraded.sql(query, old, new.id) == []
+
+
 def test_the_admin_signs_in_and_the_pages_show_it(upgraded):
     [failure, *_] = upgraded.tables_before["records_parserfailure"]
     pages = {

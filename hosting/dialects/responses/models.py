@@ -24,10 +24,19 @@ class StoredResponse(models.Model):
 
 
 class StoredInput(models.Model):
-    """All the items that led to a response, so that it outlives those that it continues."""
+    """The items that led to a response, less those of the input that it continues.
 
-    response = models.OneToOneField(StoredResponse, models.CASCADE, primary_key=True, related_name="input")
+    It outlives its response for as long as another continues it, so `store` deletes it, and no cascade.
+    """
+
+    response = models.OneToOneField(
+        StoredResponse, models.DO_NOTHING, primary_key=True, related_name="input", db_constraint=False
+    )
+    parent = models.ForeignKey("self", models.DO_NOTHING, null=True, related_name="continuations")
     items = models.BinaryField()  # Compressed.
+    length = models.PositiveIntegerField(
+        null=True
+    )  # In items, inherited ones too. None in rows that were migrated.
 
     def __str__(self) -> str:
         return f"Input of {self.pk}"

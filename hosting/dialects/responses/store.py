@@ -1,51 +1,41 @@
 """Keeps responses for their owners, until they delete them or the retention time ends."""
 
-import zlib
 from datetime import datetime, timedelta
 
 import msgspec
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
+from hosting.accounts.models import User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, quoted
-from hosting.dialects.responses.ids import RESPONSE_ID, item_id
-from hosting.dialects.responses.models import StoredInput, StoredResponse
+from hosting.dialects.responses import inputs
+from hosting.dialects.responses.ids import RESPONSE_ID
+from hosting.dialects.responses.models import StoredResponse
 from hosting.dialects.responses.shapes import Item
 from hosting.gateway.dialect import Json
-from hosting.records.retention import delete_in_batches
+
+# Short transactions, since on SQLite admission waits for each.
+DELETION_BATCH = 100
 
 
 @transaction.atomic
-def create(caller: Caller, response: Json, packed_items: bytes) -> None:
-    stored = StoredResponse.objects.create(
-        id=response["id"],
-        user=caller.user,
-        scope=caller.scope,
-        background=response["background"],
-        status=response["status"],
-        body=msgspec.json.encode(response),
-    )
-    StoredInput.objects.create(response=stored, items=packed_items)
-
-
-def pack_items(items: list[Item], response_id: str) -> bytes:
-    """Gives each item an id of its own, by which `input_items` is paged."""
-    seen: set[str | None] = {None, ""}
-    named = []
-    for index, item in enumerate(items):
-        if item.id in seen:
-            item = msgspec.structs.replace(
-                item, type=item.kind, id=item_id(item.kind, response_id, f"i{index}")
-            )
-        seen.add(item.id)
-        named.append(item)
-    return zlib.compress(msgspec.json.encode(named), level=1)
-
-
-def unpack_items(packed: bytes | memoryview) -> list[Item]:
-    return msgspec.json.decode(zlib.decompress(packed), type=list[Item])
+def create(caller: Caller, response: Json, packed: inputs.PackedInput) -> None:
+    """Safe to repeat. Nothing is stored for a user who has been deleted meanwhile."""
+    if StoredResponse.objects.filter(pk=response["id"]).exists():
+        update(response)
+    elif User.objects.filter(pk=caller.user.pk).exists():
+        StoredResponse.objects.create(
+            id=response["id"],
+            user=caller.user,
+            scope=caller.scope,
+            background=response["background"],
+            status=response["status"],
+            body=msgspec.json.encode(response),
+        )
+        inputs.save(response["id"], packed)
 
 
 def update(response: Json) -> None:
@@ -55,10 +45,12 @@ def update(response: Json) -> None:
 
 
 @transaction.atomic
-def delete(stored: StoredResponse) -> None:
+def delete(*response_ids: str) -> None:
     # Locked first, so that no event is added between the deletion of its events and its own.
-    if StoredResponse.objects.select_for_update().filter(pk=stored.pk).values_list("pk"):
-        stored.delete()
+    rows = StoredResponse.objects.filter(pk__in=response_ids)
+    if locked := list(rows.select_for_update().order_by("-created_at").values_list("pk", flat=True)):
+        rows.only("pk").delete()
+        inputs.release(locked)
 
 
 def find(response_id: str, caller: Caller) -> StoredResponse | None:
@@ -74,8 +66,7 @@ def body_of(stored: StoredResponse) -> Json:
 
 def input_of(stored: StoredResponse) -> list[Item] | None:
     """None if it has just been deleted."""
-    packed = StoredInput.objects.filter(pk=stored.pk).values_list("items", flat=True).first()
-    return None if packed is None else unpack_items(packed)
+    return inputs.read(stored.pk)
 
 
 def not_found(response_id: str) -> ApiError:
@@ -90,7 +81,17 @@ def why_missing() -> str:
 
 
 def expire(**_: object) -> None:
-    delete_in_batches(StoredResponse.objects.filter(created_at__lte=_kept_since()))
+    _delete_all(StoredResponse.objects.filter(created_at__lte=_kept_since()))
+
+
+def forget_user(instance: User, **_: object) -> None:
+    _delete_all(StoredResponse.objects.filter(user=instance))
+
+
+def _delete_all(rows: QuerySet[StoredResponse]) -> None:
+    # Newest first, so that a chain of inputs is dropped a batch at a time.
+    while batch := list(rows.order_by("-created_at").values_list("pk", flat=True)[:DELETION_BATCH]):
+        delete(*batch)
 
 
 def _kept_since() -> datetime:

@@ -1,12 +1,16 @@
 """The writers of responses that are stored."""
 
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
 from msgspec import Struct, to_builtins
 
 from hosting.accounts.callers import Caller
 from hosting.core.database import request_threads
 from hosting.core.errors import DATABASE_AWAY, ApiError
-from hosting.dialects.responses import journal, store
-from hosting.dialects.responses.replies import ResponseObject, ResponseStatus
+from hosting.dialects.responses import inputs, journal, store
+from hosting.dialects.responses.replies import ResponseObject
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
 from hosting.gateway.reply import Reply
 from hosting.gateway.service import gateway
@@ -16,35 +20,49 @@ class _KeptWriter(ResponsesWriter):
     def __init__(self, reply: Reply, exchange: Exchange, caller: Caller) -> None:
         super().__init__(reply, exchange)
         self._caller = caller
-        self._packed_items = store.pack_items(exchange.items, reply.id)  # Before any transaction begins.
+        self._input = inputs.pack(exchange.items, reply.id, exchange.settings["previous_response_id"])
 
-    def create(self, status: ResponseStatus) -> ResponseObject:
-        response = self.response(status)
-        store.create(self._caller, to_builtins(response), self._packed_items)
-        return response
+    def create(self, response: ResponseObject) -> None:
+        store.create(self._caller, to_builtins(response), self._input)
 
 
 class StoringWriter(_KeptWriter):
-    """The client may name this response in its next request the moment that it sees the end."""
+    """Stores a response just before its client learns its id, and again before the client sees its end.
 
-    def admitted(self) -> None:
-        self.create("in_progress")
+    Not at admission, since a runner may yet refuse the request, and nothing is stored for a refusal.
+    """
+
+    _is_stored = False
+
+    async def opening(self) -> None:
+        with contextlib.suppress(*DATABASE_AWAY):  # Its end will store it.
+            await request_threads.run(self.create, self.response("in_progress"))
+            self._is_stored = True
 
     async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:
+        if error and not self.reply.completion_tokens and not (self._is_stored and error.status >= 500):
+            if self._is_stored:  # A keep-alive opened the stream before the refusal came.
+                await _write(partial(store.delete, self.reply.id))
+            return
         ending = self.ended("cancelled") if cancelled else self.failed(error) if error else self.whole()
-        response = to_builtins(ending)
-        try:
-            await request_threads.run(store.update, response)
-        except DATABASE_AWAY:
-            # The reply is whole, and no request can name it until the database is back.
-            gateway.spawn(request_threads.run_with_retries(store.update, response))
+        await _write(
+            partial(store.update, to_builtins(ending)) if self._is_stored else partial(self.create, ending)
+        )
+
+
+async def _write(work: Callable[[], None]) -> None:
+    try:
+        await request_threads.run(work)
+    except DATABASE_AWAY:
+        # The reply is whole, and no request can name it until the database is back.
+        gateway.spawn(request_threads.run_with_retries(work))
 
 
 class BackgroundWriter(_KeptWriter):
     """Its frames go to the journal, whose last event also stores the response."""
 
     def admitted(self) -> None:
-        response = self.create("queued")
+        self.create(response := self.response("queued"))
         journal.append(self.reply.id, [self.announce("created", response), self.announce("queued", response)])
 
     def streams_error(self, error: ApiError) -> bool:

@@ -75,7 +75,7 @@ class StoredResponseView(_StoredView):
         return Following(response_id, query.starting_after)
 
     def delete(self, request: Request, response_id: str) -> Response:
-        store.delete(self.find(response_id))
+        store.delete(self.find(response_id).pk)
         return Response(to_builtins(DeletedResponse(response_id, deleted=True)))
 
 

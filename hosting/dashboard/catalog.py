@@ -12,8 +12,10 @@ from unfold.admin import TabularInline
 
 from hosting.catalog.models import Alias, ServedModel
 from hosting.catalog.registration import default_name
+from hosting.dashboard.forms import EditForm
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
+from hosting.records.models import Usage
 from inference import checkpoints
 from inference.status import HostStatus, ModelStatus
 
@@ -37,7 +39,7 @@ def placement(model: ServedModel, hosts: list[HostStatus]) -> Placement:
     return Placement(model, copies, [host.name for host in hosts if model.name in host.lacking])
 
 
-class ServedModelForm(forms.ModelForm[ServedModel]):
+class ServedModelForm(EditForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "name" in self.fields:
@@ -51,11 +53,20 @@ class ServedModelForm(forms.ModelForm[ServedModel]):
             raise forms.ValidationError(str(error)) from None
 
     def clean_name(self) -> str:
+        if self.instance.pk and "name" not in self.data:
+            return str(self.instance.name)
         source = self.cleaned_data.get("source", "")
         name: str = self.cleaned_data["name"] or default_name(source)
         if source and not name:
             raise forms.ValidationError("Give the model a name.")
         return name
+
+    def clean(self) -> dict[str, Any]:
+        """A name that was taken from the source follows it, so that correcting a typo corrects both."""
+        fields, old = super().clean(), self.instance
+        if old.pk and "source" in fields and fields.get("name") == old.name == default_name(old.source):
+            fields["name"] = default_name(fields["source"]) or old.name
+        return fields
 
 
 class AliasInline(TabularInline):
@@ -88,7 +99,9 @@ class ServedModelAdmin(Admin):
     ]
 
     def get_readonly_fields(self, request: HttpRequest, obj: ServedModel | None = None) -> list[str]:
-        return ["name"] if obj else []  # Limits and records refer to it. An alias gives another.
+        # Once it has answered, clients and records rely on its name. An alias gives another.
+        has_answered = obj and Usage.objects.filter(model=obj.name, prompt_tokens__gt=0).exists()
+        return ["name"] if has_answered else []
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         hosts = gateway.hosts()
@@ -100,7 +113,10 @@ class ServedModelAdmin(Admin):
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save()
-        if not change:  # So that a download starts, and a wrong source shows, at once.
+        if form.cleaned_data["trust_remote_code"] and not obj.trust_remote_code:
+            messages.warning(request, "Trust remote code is switched off, since the source has changed.")
+        # So that a download starts, and a wrong source shows, at once.
+        if {"source", "adapter"} & {*form.changed_data}:
             transaction.on_commit(partial(gateway.load, obj.spec))
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:

@@ -13,7 +13,7 @@ TONES = {
     "good": {"completed", "ready", "active", "serving"},
     "busy": {"running", "starting", "downloading", "waiting", "loading", "draining"},
     "warn": {"interrupted", "expired", "parser failure"},
-    "bad": {"failed", "revoked", "deactivated", "incompatible"},
+    "bad": {"failed", "revoked", "deactivated", "blocked", "incompatible"},
 }
 
 

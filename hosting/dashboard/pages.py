@@ -8,9 +8,10 @@ from django.contrib.admin.utils import unquote
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
-from django.views.decorators.http import require_POST
 from django.views.generic.base import ContextMixin
 from unfold.admin import ModelAdmin
+
+from hosting.dashboard.access.lapses import button_view
 
 
 def page(request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:
@@ -40,7 +41,7 @@ class Admin(ModelAdmin):
     empty_value_display = "–"
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(require_POST(self._press))
+        view = self.admin_site.admin_view(button_view(self._press))
         prefix = f"{self.opts.app_label}_{self.opts.model_name}"
         own = [
             path(f"<object_id>/{name}/", view, {"button": name}, name=f"{prefix}_{name}")

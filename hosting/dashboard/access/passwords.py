@@ -1,14 +1,16 @@
 """Setting a password: by a one-time link that an admin passes on, or by knowing the old one."""
 
-from django.contrib.auth import views
+from typing import Any
+
+from django.contrib.auth import get_user, views
 from django.contrib.auth.forms import PasswordChangeForm
-from django.contrib.auth.tokens import default_token_generator
 from django.contrib.messages.views import SuccessMessageMixin
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponseBase
 from django.urls import reverse, reverse_lazy
 from django.utils.http import urlsafe_base64_encode
 
 from hosting.accounts.models import User
+from hosting.accounts.passwords import link_tokens
 from hosting.dashboard.pages import FramedView, public_url
 
 
@@ -17,19 +19,21 @@ def has_password(user: User) -> bool:
 
 
 def new_password_link(request: HttpRequest, user: User) -> str:
-    """Its token signs the user's password hash and last sign-in, so it dies when either changes."""
-    if not has_password(user):
-        user.set_unusable_password()  # A new random value, which voids earlier invitations.
-        user.save(update_fields=["password"])
+    """It voids the user's earlier links."""
     user_id = urlsafe_base64_encode(str(user.pk).encode())
-    token = default_token_generator.make_token(user)
-    return public_url(request, reverse("set_password", args=[user_id, token]))
+    return public_url(request, reverse("set_password", args=[user_id, link_tokens.issue(user)]))
 
 
 class SetPassword(FramedView, views.PasswordResetConfirmView):
     template_name = "dashboard/access/set_password.html"
     post_reset_login = True
     success_url = reverse_lazy("home")
+    token_generator = link_tokens
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        # The token is kept in the session. Looking at an outdated one empties it, so that comes first.
+        get_user(request)
+        return super().dispatch(request, *args, **kwargs)
 
     def get_user(self, uidb64: str) -> User | None:
         user = super().get_user(uidb64)

@@ -3,12 +3,15 @@
 import math
 from typing import Any
 
+from django.contrib import messages
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from hosting.accounts.models import User
+from hosting.dashboard.access.lapses import page_behind
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.throttle import Throttle
 from hosting.dashboard.pages import FramedView
@@ -23,6 +26,22 @@ def home(request: HttpRequest) -> HttpResponse:
 class SignInForm(AuthenticationForm):
     error_messages = AuthenticationForm.error_messages | {"invalid_login": "Wrong username or password."}
     wait_seconds = 0
+    account: User | None = None
+
+    def clean_username(self) -> str:
+        """In the account's own spelling, so that another letter case works, and earns no extra guesses."""
+        self.account = User.named(self.cleaned_data["username"])
+        return self.account.username if self.account else str(self.cleaned_data["username"])
+
+    def get_invalid_login_error(self) -> ValidationError:
+        # Only somebody who knows the password learns that the account exists.
+        if (
+            (user := self.account)
+            and not user.is_active
+            and user.check_password(self.cleaned_data["password"])
+        ):
+            return ValidationError("This account is deactivated. Ask an admin to activate it.")
+        return super().get_invalid_login_error()
 
     def clean(self) -> dict[str, Any]:
         if self.request and not self.errors:
@@ -37,6 +56,12 @@ class SignInForm(AuthenticationForm):
 class SignIn(FramedView, LoginView):
     template_name = "dashboard/access/sign_in.html"
     form_class = SignInForm
+
+    def get_success_url(self) -> str:
+        wanted = super().get_success_url()
+        if (page := page_behind(wanted)) != wanted:
+            messages.warning(self.request, "You had been signed out, so nothing was changed. Try it again.")
+        return page
 
     def form_valid(self, form: Any) -> HttpResponse:
         response = super().form_valid(form)

@@ -30,7 +30,9 @@ class Throttle:
     def __init__(self, request: HttpRequest, username: str) -> None:
         # With the password's hash in it, a reset gives the account a fresh count.
         password = User.objects.filter(username=username).values_list("password", flat=True).first()
-        self.account = salted_hmac(__name__, f"{password} {username}", algorithm="sha256").hexdigest()
+        self.account = salted_hmac(
+            __name__, f"{password} {username.casefold()}", algorithm="sha256"
+        ).hexdigest()
         browser = request.get_signed_cookie(BROWSER_COOKIE, None, salt=self.account, max_age=BROWSER_MEMORY)
         self.source = browser or _network(request.META.get("REMOTE_ADDR") or "")
 

@@ -9,9 +9,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST
 
 from hosting.accounts.models import ApiKey
+from hosting.dashboard.access.lapses import button_view
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.pages import page, public_url
 from hosting.dashboard.people.keys import show_new_key
@@ -49,7 +49,7 @@ def account(request: HttpRequest) -> HttpResponse:
 
 
 @login_required
-@require_POST
+@button_view
 def revoke_key(request: HttpRequest, key_id: int) -> HttpResponse:
     key = get_object_or_404(ApiKey, user=signed_in_user(request), pk=key_id)
     key.revoke()

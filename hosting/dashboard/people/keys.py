@@ -1,18 +1,24 @@
 """Everyone's API keys, for an admin, and the page that shows a new one."""
 
+from datetime import datetime
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.contrib.admin import display
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
+from django.utils import timezone
+from unfold.widgets import UnfoldAdminSplitDateTimeWidget
 
+from hosting.accounts.dates import parse_expiry
 from hosting.accounts.models import ApiKey
 from hosting.catalog.models import ServedModel
 from hosting.dashboard import formats
 from hosting.dashboard.pages import Admin, page, public_url
+from hosting.dashboard.people.budgets import key_state
 from hosting.dashboard.people.limits import LIMIT_FIELDS, LimitsForm, describe_limits
 from hosting.dashboard.people.usage import recent_tokens
 
@@ -33,8 +39,25 @@ def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> H
     )
 
 
+class ExpiryField(forms.Field):
+    widget = UnfoldAdminSplitDateTimeWidget
+
+    def to_python(self, value: Any) -> datetime | None:
+        text = " ".join(filter(None, value)) if isinstance(value, list) else str(value or "")
+        return parse_expiry(text) if text.strip() else None
+
+
+class ApiKeyForm(LimitsForm):
+    expires_at = ExpiryField(required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        zone = timezone.get_current_timezone_name()
+        self.fields["expires_at"].help_text = f"In {zone}. With no time, the key lasts to the end of the day."
+
+
 class ApiKeyAdmin(Admin):
-    form = LimitsForm
+    form = ApiKeyForm
     buttons = ("revoke",)
     change_form_template = "dashboard/people/key.html"
     list_display = ["key", "name", "user", "state", "tokens", "limits", "expires"]
@@ -43,7 +66,10 @@ class ApiKeyAdmin(Admin):
         (None, {"fields": ["user", "name", "expires_at", "flex"]}),
         (
             "Limits",
-            {"fields": LIMIT_FIELDS, "description": "On top of the user's own. Empty means no limit."},
+            {
+                "fields": LIMIT_FIELDS,
+                "description": "On top of the user's own. Empty means no limit, and 0 blocks the key.",
+            },
         ),
     ]
 
@@ -69,6 +95,9 @@ class ApiKeyAdmin(Admin):
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:
         return show_new_key(request, obj, obj.secret, back="admin:accounts_apikey_changelist")
 
+    def about(self, original: ApiKey) -> dict[str, Any]:
+        return {"state": key_state(original)}
+
     def revoke(self, request: HttpRequest, key: ApiKey) -> HttpResponse:
         key.revoke()
         self.log_change(request, key, "Revoked.")
@@ -80,7 +109,7 @@ class ApiKeyAdmin(Admin):
         return f"{key.prefix}…"
 
     def state(self, key: ApiKey) -> str:
-        return formats.badge(key.state)
+        return formats.badge(key_state(key))
 
     @display(description="Tokens, 30 days", ordering="recent_tokens")
     def tokens(self, key: Any) -> str:

@@ -8,6 +8,7 @@ from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 from hosting.accounts.models import ApiKey, Limited
 from hosting.catalog.models import ServedModel
 from hosting.dashboard.formats import compact
+from hosting.dashboard.forms import EditForm
 
 LIMIT_FIELDS = (
     "allowed_models",
@@ -18,7 +19,7 @@ LIMIT_FIELDS = (
 )
 
 
-class LimitsForm(forms.ModelForm[Any]):
+class LimitsForm(EditForm):
     allowed_models = forms.MultipleChoiceField(
         required=False,
         widget=UnfoldAdminCheckboxSelectMultipleWidget,

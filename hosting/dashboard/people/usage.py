@@ -3,18 +3,17 @@
 from datetime import date, timedelta
 from typing import Any
 
-from django.db.models import F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import dateformat, timezone
 
 from hosting.accounts.models import ApiKey, User
 from hosting.dashboard.charts import Series, bar_chart
+from hosting.dashboard.people.budgets import TOKENS, Budget, key_state
 from hosting.dashboard.people.limits import describe_limits
-from hosting.gateway.limits import budget_period
 from hosting.records.models import Usage
 
 DAYS = 30
-TOKENS = Sum(F("prompt_tokens") + F("completion_tokens"), default=0)
 
 
 def first_day() -> date:
@@ -31,14 +30,11 @@ class UserUsage:
     def __init__(self, user: User) -> None:
         self.user = user
         self.limits = describe_limits(user)
+        self.budget = Budget(user)
         self.recent: QuerySet[Usage] = Usage.objects.filter(user=user, day__gte=first_day())
 
     def totals(self) -> dict[str, int]:
         return self.recent.aggregate(count=Sum("requests", default=0), tokens=TOKENS)
-
-    def budget_spent(self) -> int:
-        start, _ = budget_period(self.user.budget_period, timezone.localdate())
-        return int(Usage.objects.filter(user=self.user, day__gte=start).aggregate(tokens=TOKENS)["tokens"])
 
     def models(self) -> list[Any]:
         return list(
@@ -46,9 +42,14 @@ class UserUsage:
         )
 
     def api_keys(self) -> list[dict[str, Any]]:
-        keys = ApiKey.objects.filter(user=self.user).annotate(tokens=recent_tokens("key"))
+        keys = (
+            ApiKey.objects.filter(user=self.user).select_related("user").annotate(tokens=recent_tokens("key"))
+        )
         ordered = sorted(keys, key=lambda key: key.state != "active")
-        return [{"key": key, "limits": describe_limits(key)} for key in ordered]
+        return [
+            {"key": key, "state": key_state(key), "limits": describe_limits(key), "budget": Budget(key)}
+            for key in ordered
+        ]
 
     def chart(self) -> dict[str, Any]:
         days = [first_day() + timedelta(days=offset) for offset in range(DAYS)]

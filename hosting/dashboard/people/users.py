@@ -13,6 +13,7 @@ from hosting.accounts.models import User
 from hosting.dashboard import formats
 from hosting.dashboard.access.passwords import has_password, new_password_link
 from hosting.dashboard.pages import Admin, page
+from hosting.dashboard.people.budgets import Budget
 from hosting.dashboard.people.limits import LIMIT_FIELDS, LimitsForm, describe_limits
 from hosting.dashboard.people.usage import UserUsage, recent_tokens
 
@@ -22,7 +23,7 @@ class UserForm(LimitsForm):
         labels = {"is_superuser": "Admin"}
         help_texts = {
             "is_superuser": "Admins manage everything, and can read the excerpts of parser failures.",
-            "is_active": "Switching this off signs the user out and stops their keys at once.",
+            "is_active": "Switching this off signs the user out, and stops their keys and running replies.",
         }
 
 
@@ -36,7 +37,10 @@ class UserAdmin(Admin):
         (None, {"fields": ["username", "is_superuser", "is_active"]}),
         (
             "Limits",
-            {"fields": LIMIT_FIELDS, "description": "Over all of the user's keys. Empty means no limit."},
+            {
+                "fields": LIMIT_FIELDS,
+                "description": "Over all of the user's keys. Empty means no limit, and 0 blocks the user.",
+            },
         ),
     ]
 
@@ -52,7 +56,7 @@ class UserAdmin(Admin):
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.is_staff = obj.is_superuser
-        obj.save()
+        obj.save(update_fields=[*form.changed_data, "is_staff"] if change else None)
 
     def about(self, original: User) -> dict[str, Any]:
         return {"usage": UserUsage(original)}
@@ -78,6 +82,8 @@ class UserAdmin(Admin):
     def state(self, user: User) -> str:
         if not user.is_active:
             return formats.badge("deactivated")
+        if Budget(user).obstacle():
+            return formats.badge("blocked")
         return formats.badge("active" if has_password(user) else "no password")
 
     @display(description="Tokens, 30 days", ordering="recent_tokens")

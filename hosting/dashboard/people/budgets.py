@@ -1,0 +1,49 @@
+"""Where a user or a key stands against its budget, and whether its requests are refused."""
+
+from functools import cached_property
+from typing import Any
+
+from django.db.models import F, Sum
+from django.utils import dateformat, timezone
+
+from hosting.accounts.models import ApiKey, Limited
+from hosting.gateway.limits import budget_period
+from hosting.records.models import Usage
+
+TOKENS = Sum(F("prompt_tokens") + F("completion_tokens"), default=0)
+
+
+class Budget:
+    def __init__(self, holder: Limited) -> None:
+        self._holder = holder
+        self.limit = holder.token_budget
+        self.period = "today" if holder.budget_period == Limited.Period.DAY else "this month"
+        zone = timezone.get_default_timezone()  # Budgets follow it, wherever the viewer is.
+        start, renewal = budget_period(holder.budget_period, timezone.localdate(timezone=zone))
+        self.renewal = f"{dateformat.format(renewal, 'j M Y')}, 00:00 {zone}"
+        owner = {"key" if isinstance(holder, ApiKey) else "user": holder}
+        self._usage = Usage.objects.filter(**owner, day__gte=start)
+
+    @cached_property
+    def spent(self) -> int:
+        return int(self._usage.aggregate(tokens=TOKENS)["tokens"])
+
+    def spenders(self) -> list[dict[str, Any]]:
+        """This period's tokens by key. The playground, and a key that was deleted, have none."""
+        rows = list(self._usage.values_list("key").annotate(tokens=TOKENS).order_by("-tokens"))
+        keys = ApiKey.objects.in_bulk([key for key, _ in rows if key])
+        return [{"key": keys.get(key), "tokens": tokens} for key, tokens in rows if tokens]
+
+    def obstacle(self) -> str:
+        """Why every request is refused, if it is."""
+        if unit := self._holder.zero_limit:
+            return f"Requests are blocked: an admin has set the limit of {unit} to 0."
+        if self.limit is not None and self.spent >= self.limit:
+            return f"Requests are blocked: the budget is spent. It renews on {self.renewal}."
+        return ""
+
+
+def key_state(key: ApiKey) -> str:
+    """As `ApiKey.state`, but "blocked" if its own limits or its user's refuse every request."""
+    is_blocked = key.state == "active" and (Budget(key).obstacle() or Budget(key.user).obstacle())
+    return "blocked" if is_blocked else key.state

@@ -7,9 +7,10 @@ import pytest
 
 from inference.events import Done, Failed, Started
 from inference.problems import JobError
-from inference.runner.decoding.prefill import SHARED_CHUNK
+from inference.runner.decoding.pace import CPU, GPU
 from inference.runner.decoding.sampling import Sampler
 from inference.runner.decoding.transcript import Transcript
+from inference.runner.models.weights import on_cpu
 from tests.runner.rigs import Rig, assert_same_output, raw
 from tests.support import tiny
 
@@ -77,7 +78,7 @@ def test_running_replies_keep_moving_while_a_long_prompt_is_read(rig):
     rig.until(lambda: running.steps)
     long = rig.submit(raw(2000, start=1), owner="bob", max_tokens=1)
     rig.finish(long)
-    assert len(running.steps) >= 2000 // SHARED_CHUNK[1]
+    assert len(running.steps) >= 2000 // (CPU if on_cpu() else GPU).shared.most
 
 
 @pytest.mark.parametrize("owner", ["ann", "bob"])

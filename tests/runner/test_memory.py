@@ -116,15 +116,15 @@ def test_what_can_never_fit_is_refused_with_the_numbers(rig):
     problem = rig.run(raw(1000)).problem
     assert (problem.code, problem.overflow.prompt_tokens) == ("context_length_exceeded", 1000)
     assert problem.message.startswith(
-        "This model's maximum context length is 511 tokens in this host's memory"
+        "This model's maximum context length is 512 tokens in this host's memory"
     )
-    assert "needs 0.31 MiB, and the weights leave 0.19 MiB" in problem.message
+    assert "needs 0.25 MiB, and the weights leave 0.12 MiB" in problem.message
 
 
 def test_a_reply_ends_where_memory_does(rig):
     rig.allow(room_for(rig, 1, 300), ceiling=room_for(rig, 1, 300))
     reply = rig.run(raw(500), sampling=rig.endless)
-    assert (len(reply.steps), reply.steps[-1].finish.reason) == (11, "length")
+    assert (len(reply.steps), reply.steps[-1].finish.reason) == (12, "length")
 
 
 def test_a_lower_ceiling_refuses_what_is_already_waiting(rig):

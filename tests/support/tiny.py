@@ -41,6 +41,18 @@ ARCHITECTURES = {
         "moe_intermediate_size": 32,
         "partial_rotary_factor": 0.5,
     },
+    "latent": {
+        "model_type": "deepseek_v3",
+        "num_key_value_heads": 2,
+        "kv_lora_rank": 32,
+        "q_lora_rank": 16,
+        "qk_rope_head_dim": 32,
+        "qk_nope_head_dim": 16,
+        "v_head_dim": 16,
+        "n_routed_experts": 4,
+        "first_k_dense_replace": 2,
+    },
+    "padded": {"model_type": "gemma2", "query_pre_attn_scalar": 16, "num_key_value_heads": 2},
     "unbatchable": {
         "model_type": "llama4",
         "num_hidden_layers": 4,
@@ -79,14 +91,16 @@ ODDITIES = {
 }
 
 
-def build(checkpoints, kind, *, dtype=mx.float32, quantized=False):
-    """A checkpoint with the hermes family's tokenizer and template."""
-    folder = checkpoints.root / f"tiny-{kind}-{dtype.size}-{quantized}"
+def build(checkpoints, kind, *, dtype=mx.float32, quantized=False, **changes):
+    """A checkpoint with the hermes family's tokenizer and template. `changes` go into its config."""
+    folder = checkpoints.root / "-".join(
+        map(str, ["tiny", kind, dtype.size, quantized, *changes, *changes.values()])
+    )
     if folder.exists():
         return folder
     scripted.build("hermes", [{"id": "none", "output": "The quick brown fox."}], folder)
     original = json.loads((folder / "config.json").read_text())
-    architecture = (ARCHITECTURES | ODDITIES)[kind]
+    architecture = (ARCHITECTURES | ODDITIES)[kind] | changes
     config = COMMON | architecture | {key: original[key] for key in ("vocab_size", "eos_token_id")}
     if config["model_type"] == "llama4":
         config = {"model_type": "llama4", "text_config": config}

@@ -1,9 +1,15 @@
 """The arithmetic of memory: what a sequence's cache takes as it grows."""
 
 from bisect import bisect_right
+from collections.abc import Collection
 from dataclasses import dataclass
 
 KV_BLOCK = 256  # mlx-lm grows a cache by this many tokens at a time.
+
+
+def capacity(length: int) -> int:
+    """The slots that a cache of this many tokens has: whole blocks."""
+    return -(-length // KV_BLOCK) * KV_BLOCK
 
 
 @dataclass(frozen=True)
@@ -12,15 +18,22 @@ class Footprint:
 
     fixed_bytes: int  # Recurrent state.
     token_bytes: dict[int | None, int]  # Per token, by attention window; None stands for full attention.
+    is_padded: bool = False  # The model's batch pads every row to the longest.
 
     def bytes(self, length: int) -> int:
-        # Whole blocks and a spare one: a batch's blocks start wherever its longest sequence joined.
-        held = (length // KV_BLOCK + 2) * KV_BLOCK
-        # A window may also keep a block of padding from a longer sequence that has left.
+        # A padded batch's blocks start wherever its longest sequence joined, so it may hold one more.
+        held = capacity(length) + self.is_padded * KV_BLOCK
+        # Past its width, a window holds the tokens that it was last fed, or padding.
         return self.fixed_bytes + sum(
-            size * (held if window is None else min(held, window) + KV_BLOCK)
+            size * (held if window is None else min(held, window + KV_BLOCK))
             for window, size in self.token_bytes.items()
         )
+
+    def batch_bytes(self, lengths: Collection[int]) -> int:
+        """What sequences of these lengths take when they run together."""
+        if self.is_padded and lengths:
+            return len(lengths) * self.bytes(max(lengths))
+        return sum(map(self.bytes, lengths))
 
     def longest(self, room: int, limit: int) -> int:
         """The greatest length up to `limit` that fits in `room` bytes, or 0."""

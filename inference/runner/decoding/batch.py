@@ -3,6 +3,10 @@
 Prompts are read before they come here (see prefill.py), so a sequence joins with one token left, and shares
 the next pass with the others. mlx-lm's BatchGenerator would give it a pass of its own, and would slice out
 log probabilities for every row, which doubles the operations of a small model's step.
+
+On a GPU the batch runs ahead. The next pass needs the last tokens only as arrays, so it starts before they
+are known, and they are parsed and sent while it runs. Sampling comes after that, so a grammar or a penalty
+has seen the last token by then, and holds up nobody.
 """
 
 from collections.abc import Iterator
@@ -12,7 +16,6 @@ from typing import cast
 import mlx.core as mx
 
 from inference.runner.cache import kv
-from inference.runner.cache.batch_cache import BatchCache
 from inference.runner.decoding import sampling
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.sequence import Computed, Scores, Sequence
@@ -34,7 +37,7 @@ class Row:
 
 
 @dataclass(slots=True)
-class Draw:
+class Sampled:
     """Tokens that the device may still be computing."""
 
     rows: list[Row]
@@ -46,9 +49,9 @@ class Batch:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._rows: list[Row] = []  # In the cache's order.
-        self._cache = BatchCache()
+        self._cache = model.new_batch_cache()
         self._joining: dict[Sequence, kv.Cache] = {}
-        self._ahead: Draw | None = None
+        self._ahead: Sampled | None = None
         self._passes = 0
 
     def __len__(self) -> int:
@@ -85,39 +88,49 @@ class Batch:
         earlier, self._ahead = self._ahead, None
         is_first = bool(self._joining)
         self._join()
-        draw = self._draw(self._inputs(earlier))
-        if may_run_ahead and not is_first and self._can_run_ahead():
-            self._ahead = draw
+        runs_ahead = may_run_ahead and not is_first and self._can_run_ahead()
+        logits = self._forward(self._inputs(earlier))
+        if earlier:
+            mx.async_eval(logits)
+            yield from _deliver(earlier)
+        sampled = self._sample(logits)
+        if runs_ahead:
+            self._ahead = sampled
+        else:
+            yield from _deliver(sampled)
+
+    def drain(self) -> Iterator[tuple[Sequence, int, Scores | None]]:
+        """Yields the tokens that running ahead has left. Each cache then holds all tokens but the last."""
+        earlier, self._ahead = self._ahead, None
         if earlier:
             yield from _deliver(earlier)
-        if not self._ahead:
-            yield from _deliver(draw)
 
     def _join(self) -> None:
         if self._joining:
-            self._cache.add(list(self._joining.values()))
-            self._rows = self._rows + [
-                Row(sequence, sequence.tokens(), sequence.length - 1) for sequence in self._joining
-            ]
+            rows = [Row(sequence, sequence.tokens(), sequence.length - 1) for sequence in self._joining]
+            self._cache.add(list(self._joining.values()), [row.cached for row in rows])
+            self._rows = self._rows + rows
             self._joining = {}
 
-    def _inputs(self, earlier: Draw | None) -> mx.array:
-        """Each row's last token, as a column. Those of an earlier draw are taken without waiting for them."""
+    def _inputs(self, earlier: Sampled | None) -> mx.array:
+        """Each row's last token. Those of an earlier step are taken without waiting for them."""
         if earlier is None:
-            return mx.array([row.tokens[-1:] for row in self._rows])
+            return mx.array([row.tokens[-1] for row in self._rows])
         if earlier.rows == self._rows:
-            return earlier.tokens[:, None]
+            return earlier.tokens
         stayed = [index for index, row in enumerate(earlier.rows) if row.present]
         joined = mx.array([row.tokens[-1] for row in self._rows[len(stayed) :]], earlier.tokens.dtype)
-        return mx.concatenate([earlier.tokens[mx.array(stayed)], joined])[:, None]
+        return mx.concatenate([earlier.tokens[mx.array(stayed, mx.int32)], joined])
 
-    def _draw(self, inputs: mx.array) -> Draw:
-        rows, layers = self._rows, self._cache.layers
+    def _forward(self, inputs: mx.array) -> mx.array:
         self._passes += 1
         if self._passes % EVALUATE_STATE_EVERY == 0:
-            kv.evaluate(layers)  # Counters that no logit depends on would grow a lazy graph for ever.
+            self._cache.evaluate()  # Counters that no logit depends on would grow a lazy graph for ever.
+        return self._cache.forward(inputs)[:, : self._rows[0].sequence.sampler.width].astype(mx.float32)
+
+    def _sample(self, logits: mx.array) -> Sampled:
+        rows = self._rows
         samplers = [row.sequence.sampler for row in rows]
-        logits = self._model.network(inputs, cache=layers)[:, -1, : samplers[0].width].astype(mx.float32)
         tokens = sampling.sample(logits, samplers, [row.position for row in rows])
         scores = {}
         for index, row in enumerate(rows):
@@ -125,20 +138,19 @@ class Batch:
             if (alternatives := row.sequence.request.job.top_logprobs) is not None:
                 scores[row] = sampling.score(logits[index], tokens[index], alternatives)
         mx.async_eval(tokens, list(scores.values()))
-        return Draw(rows, tokens, scores)
+        return Sampled(rows, tokens, scores)
 
     def _can_run_ahead(self) -> bool:
         return self._model.can_run_ahead and not any(
-            row.sequence.sampler.needs_history or row.sequence.length + 2 >= row.sequence.max_length
-            for row in self._rows
+            row.sequence.length + 2 >= row.sequence.max_length for row in self._rows
         )
 
 
-def _deliver(draw: Draw) -> Iterator[tuple[Sequence, int, Scores | None]]:
-    for row, token in zip(draw.rows, cast(list[int], draw.tokens.tolist()), strict=True):
+def _deliver(sampled: Sampled) -> Iterator[tuple[Sequence, int, Scores | None]]:
+    for row, token in zip(sampled.rows, cast(list[int], sampled.tokens.tolist()), strict=True):
         if row.present:
             row.tokens.append(token)
-            scores = draw.scores.get(row)
+            scores = sampled.scores.get(row)
             yield row.sequence, token, scores and _listed(*scores)
 
 

@@ -1,13 +1,21 @@
-"""A model's weights in memory, and what the loop needs to know about its caches."""
+"""A model's weights in memory, and what the loop needs to know about its caches.
 
+How a model can batch is found by trial as it loads: by group if it can, else padded, else not at all. Nothing
+in those trials is evaluated, so they take no memory.
+"""
+
+import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import make_prompt_cache
+from mlx_lm.models.cache import ArraysCache, make_prompt_cache
 
-from inference.runner.cache import kv
-from inference.runner.cache.batch_cache import BatchCache
+from inference.runner.cache import attention, kv, quantized, recurrent
+from inference.runner.cache.grouped import GroupedCache, can_group
+from inference.runner.cache.padded import PaddedCache
+from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.weights import on_cpu
 
 logger = logging.getLogger(__name__)
@@ -18,41 +26,86 @@ MISPLACED_BY_PADDING = {"afm7"}
 
 
 class Model:
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, kv_bits: int | None = None) -> None:
         self.network = network
         self.weights_bytes = kv.array_bytes(network.parameters())
-        # A trial run, which also compiles kernels before any request has to wait for them.
-        cache = self.new_cache()
-        self.read([0, 0], cache)
-        logits = network(mx.array([[0]]), cache=cache)
-        mx.eval(logits)
-        self.width: int = logits.shape[-1]
-        self.footprint = kv.footprint(cache)
+        self._quantization: tuple[list[int | None], int] | None = None
+        cache = self._warm_up()
+        if kv_bits:
+            self._quantization = _group_sizes(cache), kv_bits
+            cache = self._warm_up()
+        self.blank = kv.blank(cache)
         self.can_run_ahead = not on_cpu()  # There, starting a step takes as long as finishing it.
-        self.can_batch = self._runs_batches(cache)
         self.can_always_trim = kv.can_always_trim(cache)
+        self.is_grouped = can_group(cache) and _passes(self._try_groups, "run attention by group")
+        # Whether `GroupedCache.forward` may be given counts, and a row be rolled back.
+        self.can_feed_several = self.is_grouped and _passes(self._try_several, "feed a row several tokens")
+        self.can_batch = self.is_grouped or _passes(self._try_padding, "run a padded batch")
+        if not self.can_batch:
+            logger.warning("This model cannot batch, and will answer one request at a time.")
+        self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.is_grouped)
 
     def new_cache(self) -> kv.Cache:
-        return make_prompt_cache(self.network)
+        cache: kv.Cache = make_prompt_cache(self.network)
+        return quantized.convert(cache, *self._quantization) if self._quantization else cache
+
+    def new_batch_cache(self) -> GroupedCache | PaddedCache:
+        return GroupedCache(self.network, self.blank) if self.is_grouped else PaddedCache(self.network)
 
     def read(self, tokens: list[int], cache: kv.Cache) -> None:
         """Adds tokens to a cache. Their logits are never evaluated, and so cost nothing."""
-        self.network(mx.array([tokens]), cache=cache)
+        self.network(mx.array([tokens]), cache=quantized.readable(cache))
         kv.evaluate(cache)
 
-    def _runs_batches(self, cache: kv.Cache) -> bool:
-        """Found by trial: some caches cannot merge, and some models fail on a merged one.
+    def _warm_up(self) -> kv.Cache:
+        """Shows the cache's shapes, and compiles kernels before any request has to wait for them."""
+        cache = self.new_cache()
+        self.read([0, 0], cache)
+        logits = self.network(mx.array([[0]]), cache=quantized.readable(cache))
+        mx.eval(logits)
+        self.width: int = logits.shape[-1]
+        return cache
 
-        Nothing is evaluated, so the trial takes no memory.
-        """
+    def _try_groups(self) -> None:
+        attention.install(self.network)
+        self._trial_batch().forward(mx.array([0] * TRIAL_ROWS))
+
+    def _try_several(self) -> None:
+        if any(isinstance(layer, ArraysCache) for layer in kv.layers(self.blank)):
+            recurrent.install(self.network)
+        batch = self._trial_batch()
+        batch.forward(mx.array([0] * (TRIAL_ROWS + 2)), [3] + [1] * (TRIAL_ROWS - 1))
+        batch.roll_back(0, 1)
+
+    def _trial_batch(self) -> GroupedCache:
+        batch = GroupedCache(self.network, self.blank)
+        batch.add([self.new_cache() for _ in range(TRIAL_ROWS)], [0] * TRIAL_ROWS)
+        return batch
+
+    def _try_padding(self) -> None:
         if getattr(self.network, "model_type", None) in MISPLACED_BY_PADDING:
-            return False
-        try:
-            batch = BatchCache()
-            batch.add([cache, *(self.new_cache() for _ in range(TRIAL_ROWS - 1))])
-            self.network(mx.array([[0]] * TRIAL_ROWS), cache=batch.layers)
-            batch.keep([0])
-        except Exception as error:
-            logger.warning("This model cannot batch, and will answer one request at a time: %r", error)
-            return False
-        return True
+            raise NotImplementedError("Padding would change its output.")
+        caches = [self.new_cache() for _ in range(TRIAL_ROWS)]
+        self.read([0, 0], caches[0])
+        batch = PaddedCache(self.network)
+        batch.add(caches, [2] + [0] * (TRIAL_ROWS - 1))
+        batch.forward(mx.array([0] * TRIAL_ROWS))
+        batch.keep([0])
+
+
+def _passes(trial: Callable[[], None], what: str) -> bool:
+    try:
+        trial()
+    except Exception as error:
+        logger.info("This model cannot %s: %r", what, error)
+        return False
+    return True
+
+
+def _group_sizes(cache: kv.Cache) -> list[int | None]:
+    if not any(sizes := quantized.group_sizes(cache)):
+        raise LoadError(
+            "This model's KV cannot be quantized: it has no full-attention layer whose heads are a "
+            f"multiple of {min(quantized.GROUP_SIZES)} wide. Register it without --kv-bits."
+        )
+    return sizes

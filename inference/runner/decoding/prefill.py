@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 from inference.runner.cache import kv
 from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.model import Model
+from inference.runner.decoding.pace import CPU, GPU, Pace
 from inference.runner.decoding.sequence import Computed, Sequence
+from inference.runner.models.weights import on_cpu
 
-MIN_CHUNK = 32
-# The most seconds and tokens to read between two decode steps, and when nothing is decoding.
-SHARED_CHUNK = (0.5, 256)
-SOLE_CHUNK = (1.0, 2048)
-# Each group that joins the batch costs a copy of its KV, so a burst of short prompts should join
-# as one. They are read whole, and count for less against the budget.
+# Rows that join a stack together cost it one copy, so a burst of short prompts should join as one.
+# They are read whole, and count for less against the budget.
 SHORT_PROMPT = 64
 SHORT_PROMPT_DISCOUNT = 6
 
@@ -27,6 +25,7 @@ class Reading:
     sequence: Sequence
     due: int  # Short prompts come first, but cannot overtake a long one for ever.
     tokens: list[int]  # All but the last, which the first decode step reads.
+    pace: Pace
     cache: kv.Cache = field(default_factory=list)
     done: int = 0
 
@@ -42,13 +41,19 @@ class Prefill:
         self._owners: dict[str, list[Reading]] = {}  # In the order of their turns.
         self._last_owner: str | None = None
         self._tokens_read = 0
-        self._tokens_per_second = 64.0  # Cautious, until measured.
+        self._token_seconds = 1 / 64  # What a new prompt starts from. Cautious, until measured.
+        self._device = CPU if on_cpu() else GPU
+        self._limits = self._device.sole
 
     def __bool__(self) -> bool:
         return bool(self._owners)
 
-    def add(self, sequence: Sequence) -> None:
-        reading = Reading(sequence, self._tokens_read + sequence.length, sequence.tokens()[:-1])
+    def add(self, sequence: Sequence, computed: Computed | None = None) -> None:
+        """With what it had `computed` when it was paused, it carries on from there."""
+        due = self._tokens_read + sequence.length
+        reading = Reading(sequence, due, sequence.tokens()[:-1], Pace(self._token_seconds))
+        if computed:
+            reading.cache, reading.done = computed.cache, len(computed.tokens)
         self._owners.setdefault(sequence.owner, []).append(reading)
 
     def remove(self, sequences: list[Sequence]) -> list[Computed]:
@@ -57,15 +62,17 @@ class Prefill:
         for owner in self._owners.keys() & {sequence.owner for sequence in sequences}:
             for reading in [each for each in self._owners[owner] if each.sequence in sequences]:
                 self._owners[owner].remove(reading)
+                kv.resize(reading.cache, reading.done + 1)  # Gives back the room for what was not read.
                 computed.append(Computed(reading.sequence, reading.tokens[: reading.done], reading.cache))
             if not self._owners[owner]:
                 del self._owners[owner]
         return computed
 
-    def budget(self, *, shared: bool) -> int:
-        """How many tokens to read before the loop does anything else."""
-        seconds, most = SHARED_CHUNK if shared else SOLE_CHUNK
-        return max(min(int(seconds * self._tokens_per_second), most), MIN_CHUNK)
+    def budget(self, *, shared: bool, flex: bool = False) -> float:
+        """Begins a turn, and returns how many chunks it may read before the loop does anything else."""
+        device = self._device
+        self._limits = device.flex if flex else device.shared if shared else device.sole
+        return 1.0
 
     def next(self) -> Reading:
         """Owners take turns. Whoever had the last one goes behind all who have come since."""
@@ -78,25 +85,31 @@ class Prefill:
         """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
         cache, reading.done = self._prefixes.find(reading.sequence.scope, reading.tokens)
         reading.cache = cache or self._model.new_cache()
+        reading.pace = Pace(self._token_seconds)
 
-    def read(self, reading: Reading, budget: int) -> int:
+    def read(self, reading: Reading, budget: float) -> float:
         """Reads one chunk, and returns how much of the budget that took."""
         request = reading.sequence.request
         # A cache that cannot be trimmed serves a later prompt only from a point where it was saved.
         stops = () if self._model.can_always_trim else request.prompt.boundaries
         stop = min((each for each in stops if reading.done < each < len(reading.tokens)), default=None)
         stop = stop or len(reading.tokens)
+        size = reading.pace.chunk(self._limits)
         is_short = len(reading.tokens) - reading.done <= SHORT_PROMPT
-        chunk = reading.tokens[reading.done : stop if is_short else min(reading.done + budget, stop)]
+        chunk = reading.tokens[reading.done : stop if is_short else min(reading.done + size, stop)]
         if not chunk:
             return 0
+        # Allocated once, with room for the first decode step. A snapshot must not hold room for what follows.
+        kv.resize(reading.cache, stop + 1, like=self._model.blank)
         began = time.perf_counter()
         self._model.read(chunk, reading.cache)
-        speed = len(chunk) / (time.perf_counter() - began)
-        if 2 * len(chunk) >= budget >= MIN_CHUNK or speed > self._tokens_per_second:
-            self._tokens_per_second = speed  # A small chunk's time is mostly overhead.
+        seconds = time.perf_counter() - began
+        if len(chunk) == size:
+            reading.pace.record(size, seconds)
+        if 2 * len(chunk) >= size or seconds / len(chunk) < self._token_seconds:
+            self._token_seconds = seconds / len(chunk)  # A small chunk's time is mostly overhead.
         self._tokens_read += len(chunk)
         reading.done += len(chunk)
         if reading.done == stop:
             self._prefixes.keep(reading.sequence.scope, reading.tokens[:stop], reading.cache)
-        return len(chunk) // SHORT_PROMPT_DISCOUNT if is_short else len(chunk)
+        return len(chunk) / size / (SHORT_PROMPT_DISCOUNT if is_short else 1)

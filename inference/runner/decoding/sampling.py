@@ -29,20 +29,22 @@ class Sampler:
         digest = hashlib.blake2b(f"{sampling.seed}/{choice}".encode(), digest_size=8).digest()
         self._first_key = int.from_bytes(digest) >> 1  # Leaves room to add a position.
         self._constraint = request.prompt.constraint()
-        self._generated: set[int] = set()
 
         penalised = bool(sampling.presence_penalty or sampling.frequency_penalty)
-        self._offsets = np.zeros(width, np.float32) if penalised or sampling.logit_bias else None
-        if self._offsets is not None:
-            biased = [token for token in sampling.logit_bias if token < width]
-            self._offsets[biased] = [sampling.logit_bias[token] for token in biased]
-        self._repeated = None
+        # These are as wide as the vocabulary, so they stay on the device. Only new tokens are sent there.
+        self._uncounted: list[int] = []
+        self._counts = mx.zeros(width) if penalised or self.params.repetition_penalty != 1 else None
+        self._is_penalised = penalised
+        self._bias = None
+        if biased := {token: bias for token, bias in sampling.logit_bias.items() if token < width}:
+            self._bias = mx.zeros(width).at[mx.array(list(biased))].add(mx.array(list(biased.values())))
+        self._in_prompt = None
         if self.params.repetition_penalty != 1:
             # As in transformers, for which checkpoints tune it, this one penalty counts the prompt too.
-            self._repeated = np.isin(np.arange(width), request.prompt.tokens)
+            self._in_prompt = _to_mlx(np.isin(np.arange(width), request.prompt.tokens))
 
-        self.needs_history = penalised or self._repeated is not None or self._constraint is not None
-        self.adjusts = self.needs_history or self._offsets is not None
+        self.needs_history = self._counts is not None or self._constraint is not None
+        self.adjusts = self.needs_history or self._bias is not None
 
     def key(self, position: int) -> int:
         return self._first_key + position
@@ -50,27 +52,35 @@ class Sampler:
     def observe(self, token: int) -> None:
         if self._constraint is not None:
             self._constraint.advance(token)
-        if self._repeated is not None:
-            self._repeated[token] = True
-        if self._offsets is not None:
-            self._offsets[token] -= self._sampling.frequency_penalty
-            if token not in self._generated:
-                self._generated.add(token)
-                self._offsets[token] -= self._sampling.presence_penalty
+        if self._counts is not None:
+            self._uncounted.append(token)
 
     def adjust(self, logits: mx.array) -> mx.array:
-        if self._repeated is not None:
-            penalty = self.params.repetition_penalty
-            lowered = mx.where(logits > 0, logits / penalty, logits * penalty)
-            logits = mx.where(_to_mlx(self._repeated), lowered, logits)
-        if self._offsets is not None:
-            logits = logits + _to_mlx(self._offsets)
+        if self._counts is not None:
+            if self._uncounted:
+                self._counts = self._counts.at[mx.array(self._uncounted)].add(1)
+                self._uncounted = []
+            logits = self._penalise(logits, self._counts)
+        if self._bias is not None:
+            logits = logits + self._bias
         if self._constraint is not None:
             try:
                 logits = mx.where(_to_mlx(self._constraint.allowed(self.width)), logits, -mx.inf)
             except BaseException as error:
                 # Raising in mid-step would leave every other sequence's cache a token ahead.
                 self.error = error
+        return logits
+
+    def _penalise(self, logits: mx.array, counts: mx.array) -> mx.array:
+        seen = counts > 0
+        if self._in_prompt is not None:
+            penalty = self.params.repetition_penalty
+            lowered = mx.where(logits > 0, logits / penalty, logits * penalty)
+            logits = mx.where(self._in_prompt | seen, lowered, logits)
+        if self._is_penalised:
+            logits = (
+                logits - counts * self._sampling.frequency_penalty - seen * self._sampling.presence_penalty
+            )
         return logits
 
 

@@ -41,8 +41,9 @@ def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
         User.objects.select_for_update(no_key=True).values("pk").get(pk=caller.user.pk)
     headers: dict[str, str] = {}
     checks = [_Check(holder, headers) for holder in caller.limit_holders if holder.has_limits]
-    # A spent budget comes first, since waiting will not mend it.
+    # These come first, since waiting will not mend them.
     for check in checks:
+        check.block()
         check.budget()
     for check in checks:
         check.rate(wanted)
@@ -68,6 +69,12 @@ class _Check:
         self.whose = "This key" if isinstance(holder, ApiKey) else "Your account"
         first_day, self.renewal = budget_period(holder.budget_period, timezone.localdate(self.now))
         self.consumption = consumption_of(holder, since=self.now - MINUTE, first_day=first_day)
+
+    def block(self) -> None:
+        if unit := self.holder.zero_limit:
+            message = f"{self.whose} is blocked: its limit of {unit} is 0. Ask an admin to raise it."
+            code = "insufficient_quota" if self.holder.token_budget == 0 else "rate_limit_exceeded"
+            raise ApiError(429, code, message, headers={"x-should-retry": "false"}, retry_after=60)
 
     def budget(self) -> None:
         if (limit := self.holder.token_budget) is None:

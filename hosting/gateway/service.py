@@ -63,7 +63,7 @@ class Gateway:
             await self._backend.start(self._deliver)
             self.spawn(self._recorder.run())
             self.spawn(self.refusals.run())
-            self.spawn(Upkeep(self.id, self._backend, self._unrecorded_ids).run())
+            self.spawn(Upkeep(self.id, self._backend, self._unrecorded_ids, self._generations).run())
             self.started = True
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:

@@ -3,12 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
+from hosting.accounts.callers import unauthenticated
+from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
 from hosting.core.database import expiry_thread, record_thread
 from hosting.core.database_faults import log_fault
 from hosting.core.errors import DATABASE_AWAY
+from hosting.gateway.generation import Generation
 from hosting.records import leases, retention
 from inference.backend import Backend
 
@@ -19,15 +22,23 @@ EXPIRY_SECONDS = 300
 
 
 class Upkeep:
-    def __init__(self, gateway_id: str, backend: Backend, open_ids: Callable[[], set[str]]) -> None:
+    def __init__(
+        self,
+        gateway_id: str,
+        backend: Backend,
+        open_ids: Callable[[], set[str]],
+        generations: Mapping[str, Generation],
+    ) -> None:
         self._gateway_id = gateway_id
         self._backend = backend
         self._open_ids = open_ids
+        self._generations = generations
         self._judge_after = 0.0
 
     async def run(self) -> None:
         await asyncio.gather(
             _repeat(self.beat, BEAT_SECONDS),
+            _repeat(self.end_unwelcome, BEAT_SECONDS),
             _repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
         )
 
@@ -42,6 +53,16 @@ class Upkeep:
             await record_thread.run(leases.interrupt_orphans, self._gateway_id, self._open_ids())
         catalog = await record_thread.run(lambda: [model.spec for model in ServedModel.objects.all()])
         self._backend.set_catalog(catalog)
+
+    async def end_unwelcome(self) -> None:
+        """Ends the replies of users who have been deactivated or deleted, by whatever gateway or command."""
+        if not (running := list(self._generations.values())):
+            return
+        users = User.objects.filter(pk__in={x.record.user_id for x in running}, is_active=True)
+        welcome = await record_thread.run(lambda: set(users.values_list("pk", flat=True)))
+        for generation in running:
+            if not generation.ended and generation.record.user_id not in welcome:
+                generation.fail(unauthenticated("Your account was deactivated or deleted. Ask an admin."))
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

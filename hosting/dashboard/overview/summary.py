@@ -79,11 +79,14 @@ class Summary:
         self.models = sorted(by_model.items(), key=lambda item: -item[1].requests)
 
     def top_users(self) -> list[dict[str, Any]]:
-        """By tokens. The `user` of one who has been deleted is None."""
-        requests, tokens = self.total.counts[Measure.USER_REQUESTS], self.total.counts[Measure.USER_TOKENS]
-        top = sorted(requests, key=lambda label: -tokens[label])[:TOP_USERS]
-        users = User.objects.in_bulk(top)
-        return [{"user": users.get(int(x)), "requests": requests[x], "tokens": tokens[x]} for x in top]
+        """By tokens. Those who have been deleted count together, and their `user` is None."""
+        users = User.objects.in_bulk(self.total.counts[Measure.USER_REQUESTS].keys())
+        rows: defaultdict[User | None, Counter[str]] = defaultdict(Counter)
+        for name, measure in (("requests", Measure.USER_REQUESTS), ("tokens", Measure.USER_TOKENS)):
+            for label, amount in self.total.counts[measure].items():
+                rows[users.get(int(label))][name] += amount
+        top = sorted(rows, key=lambda user: -rows[user]["tokens"])[:TOP_USERS]
+        return [{"user": x, "requests": rows[x]["requests"], "tokens": rows[x]["tokens"]} for x in top]
 
     def requests_chart(self) -> dict[str, Any]:
         steps = self._steps(Measure.STATUS)

@@ -70,9 +70,9 @@ def _counts(request: Request) -> Iterator[tuple[Measure, str, str, int]]:
         yield Measure.FIRST_TOKEN, model, bucket_of(request.first_token_ms), 1
     if speed := request.tokens_per_second:
         yield Measure.SPEED, model, bucket_of(speed), 1
-    if user_id := request.serializable_value("user"):
-        yield Measure.USER_REQUESTS, "", str(user_id), 1
-        yield Measure.USER_TOKENS, "", str(user_id), request.prompt_tokens + request.completion_tokens
+    user = str(request.user_id or 0)  # Nobody has the id 0: it stands for a user deleted during the reply.
+    yield Measure.USER_REQUESTS, "", user, 1
+    yield Measure.USER_TOKENS, "", user, request.prompt_tokens + request.completion_tokens
 
 
 def _for_database(moment: datetime) -> str:

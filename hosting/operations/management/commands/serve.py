@@ -6,8 +6,7 @@ from django.conf import settings
 from django.core.management import CommandError, CommandParser
 from django.db import connection
 
-from hosting.catalog.models import ServedModel
-from hosting.catalog.registration import register
+from hosting.catalog.registration import register_flag
 from hosting.core.commands import RussetCommand
 from hosting.core.environment import fleet_settings
 from hosting.operations import first_start, server
@@ -28,7 +27,7 @@ class Command(RussetCommand):
             action="append",
             default=[],
             help="a Hugging Face id or a folder, which stays registered; may be repeated "
-            f"(when none is registered: {first_start.default_model()})",
+            f"(at the first start, if there is none: {first_start.default_model()})",
         )
         parser.add_argument(
             "--host", default="127.0.0.1", help="0.0.0.0 serves the network (default: %(default)s)"
@@ -48,8 +47,13 @@ class Command(RussetCommand):
             self._serve(listener, models)
 
     def _serve(self, listener: socket.socket, models: list[str]) -> None:
-        given = [register(*_name_and_source(model)) for model in models]
-        served = list(ServedModel.objects.all()) or [register(None, first_start.default_model())]
+        given = []
+        for flag in models:
+            model, note = register_flag(*_name_and_source(flag))
+            given.append(model)
+            if note:
+                self.stdout.write(note)
+        served = first_start.served_models()
         url = settings.PUBLIC_URL or server.url_of(*listener.getsockname()[:2])
         greeting = first_start.greeting(url, served, given)
         connection.close()

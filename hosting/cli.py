@@ -15,6 +15,7 @@ COMMANDS = {
     "requests": "show the records of recent requests",
     "password": "give a user a new password",
     "doctor": "check the database, Redis, MLX and the workers",
+    "bench": "check and time a model on this machine",
     "manage": "run a Django management command, such as `check --deploy`",
 }
 

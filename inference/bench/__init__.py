@@ -1,0 +1,1 @@
+"""`russet bench`: checks and times one model on this machine, through a real host and runner."""

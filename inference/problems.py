@@ -6,6 +6,9 @@ from msgspec import Struct
 
 ProblemCode = Literal["invalid_request", "context_length_exceeded", "overloaded", "unavailable", "internal"]
 
+# Marks a context limit as one host's own. Workers of every release say it in these words.
+IN_HOST_MEMORY = "in this host's memory"
+
 
 class Overflow(Struct, frozen=True):
     prompt_tokens: int
@@ -17,6 +20,11 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     message: str
     param: str | None = None  # As the chat API names the field.
     overflow: Overflow | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """It lies with one host, such as a failed load or too little memory, and another may not have it."""
+        return self.code == "unavailable" or (self.overflow is not None and IN_HOST_MEMORY in self.message)
 
 
 class JobError(Exception):

@@ -28,6 +28,8 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     weights_bytes: int = 0  # An estimate until the model is ready.
     kv_bytes: int = 0  # Set aside for running sequences, padding included.
     cache_bytes: int = 0  # The prefix cache.
+    flex_bytes: int = 0  # The part of `kv_bytes` that flex work holds, and would give up.
+    token_bytes: int = 0  # What a further token of a long sequence takes. 0: not known.
 
 
 class HostStatus(Struct, frozen=True, kw_only=True):
@@ -42,6 +44,7 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     only_models: tuple[str, ...] = ()  # Empty: it serves every model.
     lacking: tuple[str, ...] = ()  # Registered models whose folders it does not have.
     capabilities: tuple[str, ...] = ()
+    flex_jobs: int = 0  # Among `jobs`.
 
     @property
     def takes_work(self) -> bool:

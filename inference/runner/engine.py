@@ -1,21 +1,23 @@
 """The batch loop: take the news, choose who runs, read some prompt, decode one token for everyone.
 
 A job has a sequence for each choice. The scheduler moves it from the queue to prefill, which builds its KV,
-and from there it joins the batch. However it leaves, its KV is offered to the prefix cache. All of a turn's
-events go out as one message.
+and from there it joins the batch. However it leaves, its KV is offered to the prefix cache. A sequence
+that is paused keeps its KV here, and goes back to where it was. All of a turn's events go out as one message.
 """
 
 import time
+from collections.abc import Iterable
 
 from inference.events import Done, Event, Lost, Started
 from inference.pipe import Report
 from inference.problems import JobError
+from inference.runner.cache import kv
 from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.batch import Batch
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.prefill import Prefill, Reading
 from inference.runner.decoding.request import Request
-from inference.runner.decoding.sequence import Sequence
+from inference.runner.decoding.sequence import Computed, Scores, Sequence
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, News
 from inference.runner.process.intake import failure
@@ -38,25 +40,33 @@ class Engine:
         self._prefill = Prefill(model, self._prefixes)
         self._batch = Batch(model)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
+        self._paused: dict[Sequence, Computed] = {}
         self._events: list[Event] = []
         self.is_idle = True  # Nothing can happen until there is news.
+        vitals.update(token_bytes=model.footprint.token_bytes.get(None, 0))
 
     def turn(self) -> None:
         if self.is_idle or self._inbox.has_news:
             self._apply(self._inbox.take())
         self._schedule()
-        if self._prefill:
+        reads = bool(self._prefill) and self._scheduler.may_read
+        if reads:
             self._read_prompts()
-        if self._batch:
-            self._decode()
+        if self._batch and not (reads and self._should_give_way):
+            self._decode(self._batch.step(may_run_ahead=not self._prefill))
         self._flush()
         self._vitals.step_began = None
+
+    @property
+    def _should_give_way(self) -> bool:
+        """Whoever has just come should wait for one piece of flex work at most."""
+        return self._scheduler.serves_flex and self._inbox.has_news
 
     def _apply(self, news: News) -> None:
         for ticket in news.cancelled:
             self._release(self._jobs.pop(ticket, []))
         ceiling_fell = news.allowance.ceiling < self._scheduler.allowance.ceiling
-        self._scheduler.allowance = news.allowance
+        self._scheduler.allow(news.allowance)
         for request in news.requests:
             self._enqueue(request)
         for ticket in list(self._jobs) if ceiling_fell else [each.ticket for each in news.requests]:
@@ -66,7 +76,7 @@ class Engine:
         sequences = [Sequence(request, choice, self._model.width) for choice in request.choices]
         self._jobs[request.ticket] = sequences
         for sequence in sequences:
-            self._scheduler.queue.add(sequence)
+            self._scheduler.add(sequence)
 
     def _check_fit(self, ticket: str) -> None:
         try:
@@ -79,19 +89,36 @@ class Engine:
 
     def _schedule(self) -> None:
         scheduler = self._scheduler
-        evicted, admitted = scheduler.plan()
+        evicted, paused, started = scheduler.plan()
+        self.is_idle = not scheduler.running
         self._prefixes.fit(scheduler.spare_bytes)
         if evicted:
             self._unload(evicted)
-        for sequence in admitted:
-            self._prefill.add(sequence)
-        self.is_idle = not scheduler.running
+        for sequence in started:
+            self._start(sequence)
+        if paused:
+            self._pause(paused)
         running = len({sequence.request for sequence in scheduler.running})
-        self._vitals.load = Load(running, len(self._jobs) - running, scheduler.kv_bytes, self._prefixes.bytes)
+        self._vitals.load = Load(
+            running, len(self._jobs) - running, scheduler.kv_bytes, self._prefixes.bytes, scheduler.flex_bytes
+        )
         self._vitals.report_memory(scheduler.allowance.bytes, scheduler.wanted_bytes)
 
+    def _start(self, sequence: Sequence) -> None:
+        computed = self._paused.pop(sequence, None)
+        if computed and computed.cache and len(computed.tokens) == sequence.length - 1:
+            self._batch.add(sequence, computed.cache)
+        else:
+            self._prefill.add(sequence, computed)
+
+    def _pause(self, sequences: list[Sequence]) -> None:
+        self._decode(self._batch.drain())  # Not every cache can take back a token that ran ahead.
+        for computed in self._batch.remove(sequences) + self._prefill.remove(sequences):
+            kv.evaluate(computed.cache)  # Or it would keep its neighbours' arrays alive.
+            self._paused[computed.sequence] = computed
+
     def _read_prompts(self) -> None:
-        budget = self._prefill.budget(shared=bool(self._batch))
+        budget = self._prefill.budget(shared=bool(self._batch), flex=self._scheduler.serves_flex)
         while self._prefill and budget > 0:
             self._vitals.step_began = time.monotonic()
             reading = self._prefill.next()
@@ -106,21 +133,23 @@ class Engine:
             if reading.is_complete:
                 self._prefill.remove([reading.sequence])
                 self._batch.add(reading.sequence, reading.cache)
+            if self._should_give_way:
+                return
 
     def _begin(self, reading: Reading) -> None:
         sequence, request = reading.sequence, reading.sequence.request
         sequence.prepare()
         self._prefill.begin(reading)
-        self._scheduler.queue.charge(sequence.owner, -reading.done)  # Cached tokens cost nothing.
+        self._scheduler.charge(sequence, -reading.done)  # Cached tokens cost nothing.
         if not request.started:
             request.started = True
             self._events.append(Started(request.ticket, min(reading.done, len(request.prompt.tokens))))
             self._flush()  # Should this prompt kill the runner, the host must know that it was being read.
 
-    def _decode(self) -> None:
+    def _decode(self, tokens: Iterable[tuple[Sequence, int, Scores | None]]) -> None:
         self._vitals.step_began = time.monotonic()
         ended: list[Sequence] = []
-        for sequence, token, scores in self._batch.step(may_run_ahead=not self._prefill):
+        for sequence, token, scores in tokens:
             if sequence in ended:
                 continue  # The batch ran a token past its end.
             ticket = sequence.request.ticket
@@ -131,7 +160,7 @@ class Engine:
                 ended += self._jobs.pop(ticket)
                 continue
             self._events.append(step)
-            self._scheduler.queue.charge(sequence.owner, 1)
+            self._scheduler.charge(sequence, 1)
             if step.finish:
                 ended.append(sequence)
                 self._finish(sequence)
@@ -158,6 +187,7 @@ class Engine:
     def _unload(self, sequences: list[Sequence], *, keep: bool = True) -> None:
         """Takes sequences off the device, and offers what they had computed to the prefix cache."""
         computed = self._batch.remove(sequences) + self._prefill.remove(sequences)
+        computed += [self._paused.pop(each) for each in sequences if each in self._paused]
         for sequence, tokens, cache in computed if keep else ():
             self._prefixes.keep(sequence.scope, tokens, cache)
 

@@ -54,13 +54,14 @@ def test_no_max_tokens_does_not_reserve_the_context(rig):
     assert all(reply.steps for reply in replies)
 
 
-def test_a_short_request_costs_as_much_as_the_longest_in_the_batch(rig):
-    rig.allow(room_for(rig, 1, 1010) + room_for(rig, 2, 10))
-    long, short = (rig.submit(raw(length), max_tokens=5, sampling=rig.endless) for length in (1000, 5))
-    rig.finish(long)
-    assert not short.steps
-    assert rig.pulses[-1].wanted_bytes == rig.model.weights_bytes + room_for(rig, 2, 1005)
-    rig.finish(short)
+def test_a_short_request_costs_its_own_length_beside_a_long_one(rig):
+    room = room_for(rig, 1, 1005) + room_for(rig, 1, 10)
+    rig.allow(room)
+    long, short, extra = (rig.submit(raw(size), max_tokens=5, sampling=rig.endless) for size in (1000, 5, 5))
+    rig.until(lambda: long.steps and short.steps)
+    assert (rig.vitals.load.kv_bytes, extra.steps) == (room, [])
+    assert rig.pulses[-1].wanted_bytes == rig.model.weights_bytes + room + room_for(rig, 1, 10)
+    rig.finish(long, short, extra)
 
 
 def test_work_waits_for_an_allowance_and_says_what_it_needs(rig):

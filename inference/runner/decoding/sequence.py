@@ -24,6 +24,7 @@ class Sequence:
         self.request = request
         self.owner = request.job.owner
         self.scope = request.job.cache_scope
+        self.flex = request.job.flex
         self.choice = choice
         self.generated = list(request.choices[choice])
         self.length = len(request.prompt.tokens) + len(self.generated)

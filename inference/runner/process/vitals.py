@@ -21,6 +21,7 @@ class Load(NamedTuple):
     waiting: int = 0
     kv_bytes: int = 0
     cache_bytes: int = 0
+    flex_bytes: int = 0
 
 
 class Vitals:

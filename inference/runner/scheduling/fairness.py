@@ -6,6 +6,7 @@ Within one owner, such as a web app, its cache scopes take turns.
 """
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from inference.runner.decoding.sequence import Sequence
@@ -20,9 +21,13 @@ class Account:
 
 class FairQueue:
     def __init__(self) -> None:
+        self.arrivals: dict[Sequence, None] = {}  # Waiting, and new since the scheduler last looked.
         self._accounts: dict[str, Account] = {}
         self._backlog: dict[str, Account] = {}  # Those with something waiting, in order of arrival.
         self._level = 0  # What the owner who went last had been served by then.
+
+    def __bool__(self) -> bool:
+        return bool(self._backlog)
 
     def add(self, sequence: Sequence) -> None:
         if not self._backlog:
@@ -33,6 +38,7 @@ class FairQueue:
             account.served = max(account.served, self._level)
         account.waiting.setdefault(sequence.scope, deque()).append(sequence)
         self._backlog[sequence.owner] = account
+        self.arrivals[sequence] = None
 
     def put_back(self, sequence: Sequence) -> None:
         account = self._backlog[sequence.owner] = self._accounts[sequence.owner]
@@ -40,17 +46,19 @@ class FairQueue:
         line.appendleft(sequence)
         account.waiting = {sequence.scope: line} | account.waiting
 
-    def peek(self) -> Sequence | None:
-        if not self._backlog:
-            return None
-        least_served = min(self._backlog.values(), key=lambda account: account.served)
-        return next(iter(least_served.waiting.values()))[0]
+    def contenders(self, paused: Iterable[Sequence]) -> list[Sequence]:
+        """Each owner's next sequence, in order. Then those that may have a claim out of turn."""
+        accounts = sorted(self._backlog.values(), key=lambda account: account.served)
+        firsts = [next(iter(account.waiting.values()))[0] for account in accounts]
+        scopes = dict.fromkeys((each.owner, each.scope) for each in self.arrivals)
+        firsts += [self._backlog[owner].waiting[scope][0] for owner, scope in scopes]
+        return list(dict.fromkeys([*firsts, *paused]))
 
-    def take(self, sequence: Sequence) -> None:
+    def take(self, sequence: Sequence, prompt_tokens: int) -> None:
         """Charges for the prompt at once, so that one owner cannot take every slot that is free."""
         self._leave_queue(sequence)
         self._level = max(self._level, self.served(sequence.owner))
-        self.charge(sequence.owner, sequence.length)
+        self.charge(sequence.owner, prompt_tokens)
 
     def remove(self, sequence: Sequence, *, waiting: bool) -> None:
         if waiting:
@@ -70,6 +78,7 @@ class FairQueue:
             account.served = 0
 
     def _leave_queue(self, sequence: Sequence) -> None:
+        self.arrivals.pop(sequence, None)
         waiting = self._accounts[sequence.owner].waiting
         line = waiting.pop(sequence.scope)
         line.remove(sequence)

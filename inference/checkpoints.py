@@ -23,6 +23,25 @@ DATA_FILES = [
     "adapters.safetensors",
 ]
 
+# What shapes a reply besides the weights: the template, the tokenizer and the generation config.
+PROMPT_FILES = [
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "tekken.json",
+    "tiktoken.model",
+    "*.tiktoken",
+    "generation_config.json",
+]
+
 
 class SourceError(Exception):
     """Says in one line what is wrong with a source, and how to mend it."""
@@ -72,6 +91,14 @@ def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] |
 
 def revision(folder: Path) -> str:
     """Tells checkpoints apart cheaply, and is the same for copies on different machines."""
+    digest = hashlib.sha256(weights_revision(folder).encode())
+    for path in sorted({path for pattern in PROMPT_FILES for path in folder.glob(pattern)}):
+        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:16]
+
+
+def weights_revision(folder: Path) -> str:
+    """Of the config and weights alone. The first release's workers compare this, so it must not change."""
     digest = hashlib.sha256((folder / "config.json").read_bytes())
     for path in sorted(folder.glob("model*.safetensors")):
         size = path.stat().st_size

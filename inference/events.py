@@ -63,9 +63,10 @@ class Accepted(_Tagged, frozen=True):
 
     ticket: str
     prompt_tokens: int
-    revision: str
+    revision: str  # Of the config and weights, which is all that workers of the first release know.
     tool_format: str
     prompt_suffix: str = ""  # The reasoning marker that the prompt leaves open, if any.
+    full_revision: str | None = None  # Of the template, tokenizer and generation config too.
 
 
 class Started(_Tagged, frozen=True):

@@ -106,6 +106,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     stop: tuple[str, ...] = ()
     choices: int = 1
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
+    cache_salt: str = ""  # Sets a scope apart from its namesake in another installation, or of another time.
     count_only: bool = False  # Report the prompt's length and generate nothing.
     flex: bool = False  # It runs on what other jobs leave, and is paused for them.
 
@@ -113,6 +114,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     attempt: int = 1
     delivered: tuple[Progress, ...] = ()  # One for each choice, or none.
     revision: str | None = None  # A runner that has other weights must decline.
+    full_revision: str | None = None  # So must one with another template, tokenizer or generation config.
     alone: bool = False  # It may be what kills runners, so it shares one with nobody.
 
     @property

@@ -37,7 +37,11 @@ class Allowance(Struct, frozen=True, tag="allowance"):
     ceiling: int  # The most that the host could ever allow, given the models that are pinned.
 
 
-Order = Launch | Job | Cancel | Allowance
+class Stop(Struct, frozen=True, tag="stop"):
+    """Tells a runner that is ready to write its prefix cache to disk, and exit."""
+
+
+Order = Launch | Job | Cancel | Allowance | Stop
 
 
 class Pulse(Struct, frozen=True):

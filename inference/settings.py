@@ -26,8 +26,21 @@ class HostSettings(Struct, frozen=True, kw_only=True):
         ),
     ] = 0.8
     prefix_cache_gb: Annotated[
-        float, Meta(ge=0, description="Most GiB that one model's prefix cache may hold. 0 switches it off.")
+        Annotated[float, Meta(ge=0)] | None,
+        Meta(
+            description="Most GiB of memory that one model's prefix cache may hold. "
+            "Unset: all that is spare. 0 switches it off, on disk too."
+        ),
     ] = 4
+    disk_cache_gb: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1e9,
+            description="Most GiB of prefix cache on disk, for all models. 0 stops and deletes it.",
+        ),
+    ] = 64
+    home: Annotated[str, Meta(description="The data folder. The disk cache is its `kv-cache`.")] = "~/.russet"
     batch_size: Annotated[int, Meta(ge=1, description="Replies that one model generates at a time.")] = 32
     max_jobs: Annotated[
         int, Meta(ge=1, description="Requests that a host holds, running and waiting. More get a 503.")

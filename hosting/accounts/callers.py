@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from django.core import signing
+from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models import ApiKey, Limited, User
 from hosting.core.errors import ApiError
@@ -29,6 +30,12 @@ class Caller:
     def scope(self) -> str:
         """Cached prefixes and stored data are shared within one scope, and no further."""
         return f"{self.user.pk}/{self.subject}"
+
+    @property
+    def cache_salt(self) -> str:
+        """A worker's disk outlasts a database, whose successor gives the same ids to other people."""
+        joined = self.user.date_joined.timestamp()
+        return salted_hmac("russet.cache-salt", str(joined), algorithm="sha256").hexdigest()[:16]
 
     def may_use(self, model: str) -> bool:
         return self.only_model in (None, model) and all(h.allows_model(model) for h in self.limit_holders)

@@ -137,6 +137,7 @@ class Generation:
             attempt=len(self.record.attempts) + 1,
             delivered=tuple(choice.progress for choice in self.reply.choices) if begun else (),
             revision=begun.revision if begun else None,
+            full_revision=begun.full_revision if begun else None,
             alone=self._crashes >= CRASHES_BEFORE_ISOLATION,
         )
 

@@ -6,9 +6,11 @@ whole picture, in a callback of its own, and again on every tick.
 
 import asyncio
 import logging
+import time
 from collections.abc import Collection, Sequence
 
 from inference.backend import Deliver
+from inference.cache_folder import CacheFolder
 from inference.capabilities import CAPABILITIES
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
@@ -24,6 +26,8 @@ from inference.settings import HostSettings
 from inference.status import HostStatus
 
 logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 3600
 
 
 class Host:
@@ -41,6 +45,7 @@ class Host:
         self._listener: Deliver | None = None
         self._next_tick: asyncio.TimerHandle | None = None  # None unless it is running.
         self._reconcile_due = False
+        self._next_sweep = 0.0
 
     async def start(self, deliver: Deliver) -> None:
         self._budget = await asyncio.to_thread(memory_budget, self._settings)
@@ -154,6 +159,9 @@ class Host:
 
     def _tick(self) -> None:
         self._next_tick = asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
+        if time.time() >= self._next_sweep:  # Files must expire even while no runner writes any.
+            self._next_sweep = time.time() + SWEEP_SECONDS
+            asyncio.get_running_loop().run_in_executor(None, CacheFolder(self._settings).sweep)
         for model in list(self._models.values()):
             if model.runner and (fault := model.runner.fault()):
                 model.handle_crash(fault)

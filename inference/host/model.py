@@ -148,7 +148,8 @@ class HostedModel:
         if self.runner:
             logger.info("Unloaded %s: %s", self.name, why)
             self._place_in_line = self.runner.waiting_since if self.runner.jobs else None
-            self._deliver(self._retire().lose_jobs(f"{self.name} was unloaded: {why}.", crashed=False))
+            runner = self._retire(saving=self.runner.ready and self._settings.disk_cache_gb > 0)
+            self._deliver(runner.lose_jobs(f"{self.name} was unloaded: {why}.", crashed=False))
 
     def handle_crash(self, fault: str) -> None:
         """The runner died, or must be killed. A second death in a row before it is ready fails the load."""
@@ -236,11 +237,11 @@ class HostedModel:
         while self.held and same_model((job := self._next_job()).model, runner.spec) and runner.can_take(job):
             runner.submit(*self.held.pop(job.ticket))
 
-    def _retire(self) -> Runner:
+    def _retire(self, *, saving: bool = False) -> Runner:
         assert self.runner
         self.leaving, self.runner = self.runner, None
         self._crashed = None
         self._note(Change.RETIRED)
-        self.leaving.process.stop()
+        self.leaving.process.stop(saving=saving)
         self.leaving.process.lifetime.add_done_callback(lambda _: self._on_change())
         return self.leaving

@@ -18,11 +18,12 @@ from typing import cast
 
 import msgspec
 
-from inference.pipe import DEVICE_ERROR_STATUS, LENGTH, Report, decode_report
+from inference.pipe import DEVICE_ERROR_STATUS, LENGTH, Report, Stop, decode_report, frame
 
 # -P keeps the current folder, which may be a checkpoint with code in it, off the import path.
 COMMAND = (sys.executable, "-P", "-m", "inference.runner")
 EXIT_SECONDS = 1.0
+SAVE_SECONDS = 30  # For writing the prefix cache to disk.
 POLL_SECONDS = 0.01
 # macOS gives a socket pair 8 kB, so a runner would wait for its host in every step of a large batch.
 BUFFER_BYTES = 2**20
@@ -54,16 +55,20 @@ class RunnerProcess(asyncio.Protocol):
     def listening(self) -> bool:
         return not self._hung_up.is_set()
 
-    def send(self, frame: bytes) -> None:
+    def send(self, data: bytes) -> None:
         if self._transport is None:
-            self._unsent.append(frame)
+            self._unsent.append(data)
         elif not self._transport.is_closing():
-            self._transport.write(frame)
+            self._transport.write(data)
 
-    def stop(self) -> None:
-        """Hang up, which tells the runner to exit, and kill it if it does not."""
+    def stop(self, *, saving: bool = False) -> None:
+        """Hang up, which tells the runner to exit, and kill it if it does not. `saving` delays that."""
         self._stopped = True
-        self._hung_up.set()
+        if saving:
+            self.send(frame(Stop()))
+            asyncio.get_running_loop().call_later(SAVE_SECONDS, self._hung_up.set)
+        else:
+            self._hung_up.set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

@@ -93,12 +93,13 @@ def main() -> None:
         vitals.update(state="failed", error=one_line(error))
         os._exit(1)
     try:
-        while True:
+        while not inbox.is_stopped:
             if blas:
                 blas.tune()
             engine.turn()
     except BaseException as error:
         die(error)
+    os._exit(0)
 
 
 def die(error: BaseException | None) -> None:

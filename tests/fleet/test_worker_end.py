@@ -6,15 +6,16 @@ from inference.fleet.link import Link
 from inference.fleet.messages import Catalog, Numbered, Revoke, decode_reports
 from inference.fleet.relay import Relay
 from inference.host import Host
-from inference.settings import FleetSettings, HostSettings
+from inference.settings import FleetSettings
 from tests.fleet.jobs import MODEL, job
+from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
 
 class Pair:
     def __init__(self, settings):
         self.reports = []
-        self.host = Host("mini", HostSettings())
+        self.host = Host("mini", host_settings())
         self.relay = Relay("mini", settings, self.host)
         self.gateway = Link(
             "gateways", "g", settings, lambda entry: self.reports.extend(decode_reports(entry)[1])

@@ -9,7 +9,7 @@ import psutil
 from inference.events import LAST_EVENTS, Step
 from inference.host import Host
 from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
-from inference.settings import HostSettings
+from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
 _numbers = itertools.count()
@@ -87,7 +87,7 @@ class Client:
 
 @asynccontextmanager
 async def hosting(only_models=(), **settings):
-    client = Client(Host("mac", HostSettings(**settings), only_models))
+    client = Client(Host("mac", host_settings(**settings), only_models))
     await client.host.start(client.events.extend)
     try:
         yield client

@@ -23,6 +23,7 @@ from inference.runner.process.intake import Intake
 from inference.runner.process.vitals import Vitals
 from inference.runner.prompts import Prompter
 from inference.settings import HostSettings
+from tests.support.deployment import host_settings
 
 PLENTY = 8 * 2**30
 _ids = itertools.count()
@@ -189,7 +190,7 @@ class Process(Driver):
             command = [sys.executable, "-m", "inference.runner", str(theirs.fileno())]
             self.child = subprocess.Popen(command, pass_fds=[theirs.fileno()])
         self._reader = self.socket.makefile("rb")
-        self.send(Launch(self.spec, HostSettings(**settings), budget))
+        self.send(Launch(self.spec, host_settings(**settings), budget))
 
     def __enter__(self):
         return self

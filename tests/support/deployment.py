@@ -17,6 +17,7 @@ import openai
 import psutil
 import psycopg
 
+from inference.settings import HostSettings
 from tests.support.services import free_port
 from tests.support.waiting import eventually
 
@@ -36,6 +37,11 @@ def environment(**settings):
     return inherited | {
         f"RUSSET_{name.upper()}": str(value) for name, value in settings.items() if value is not None
     }
+
+
+def host_settings(**settings):
+    """For a host or a runner outside a deployment, which must keep out of the developer's own data folder."""
+    return HostSettings(**{"home": f"{os.environ['RUSSET_HOME']}/{secrets.token_hex(4)}"} | settings)
 
 
 class Process:

@@ -39,6 +39,7 @@ class Checkpoint:
     folder: Path
     adapter: Path | None
     revision: str
+    weights_revision: str  # Leaves out the template, the tokenizer and the generation config.
     context_length: int
     sampling_defaults: dict[str, float]
 
@@ -49,14 +50,22 @@ class Checkpoint:
         # MLX would read short weights without a word, so these are checked whether or not anything fails.
         _refuse_damage([folder, adapter], "*.safetensors")
         with naming_damage(folder, adapter):
+            tuning = f"+{_digest(adapter / ADAPTER_WEIGHTS)}" if adapter else ""
+            scaling = _digest(adapter / "adapter_config.json") if adapter else ""
             return cls(
                 spec=spec,
                 folder=folder,
                 adapter=adapter,
-                revision=checkpoints.revision(folder) + (f"+{_digest(adapter)}" if adapter else ""),
+                revision=checkpoints.revision(folder) + tuning + scaling,
+                weights_revision=checkpoints.weights_revision(folder) + tuning,
                 context_length=_context_length(json.loads((folder / "config.json").read_bytes()), spec),
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
             )
+
+    def fingerprint(self) -> str:
+        """Tells this machine's copies apart. A revision samples the weights, and may miss a small edit."""
+        files = sorted([*self.folder.glob("model*.safetensors"), *self.folder.glob("*.py")])
+        return repr([self.revision, *((path.name, path.stat().st_mtime_ns) for path in files)])
 
     def weights_bytes(self, *, widened: bool) -> int:
         """The size of the weights in memory, as they are or with 16-bit floats widened to 32."""
@@ -96,9 +105,9 @@ def _fetch_adapter(source: str, progress: type[tqdm] | None) -> Path:
     return folder
 
 
-def _digest(adapter: Path) -> str:
-    with (adapter / ADAPTER_WEIGHTS).open("rb") as weights:
-        return hashlib.file_digest(weights, "sha256").hexdigest()[:8]
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
 def _context_length(config: dict[str, Any], spec: ModelSpec) -> int:

@@ -21,6 +21,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self.has_news = False  # Read without the lock, once a step.
+        self.is_stopped = False
         self._changed = threading.Condition()
         self._unchecked: dict[str, Job] = {}
         self._accepted: dict[str, Request] = {}
@@ -53,6 +54,11 @@ class Inbox:
     def allow(self, allowance: Allowance) -> None:
         with self._changed:
             self._allowance = allowance
+            self._announce()
+
+    def stop(self) -> None:
+        with self._changed:
+            self.is_stopped = True
             self._announce()
 
     def next_allowance(self, known: Allowance | None) -> Allowance:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from inference.events import Accepted, Done, Event, Failed, Lost
 from inference.jobs import Job
-from inference.pipe import Allowance, Cancel, Report
+from inference.pipe import Allowance, Cancel, Report, Stop
 from inference.problems import JobError, Problem
 from inference.runner.decoding.request import Request
 from inference.runner.models.checkpoint import Checkpoint
@@ -64,6 +64,8 @@ class Intake:
                     self._inbox.cancel(order.ticket)
                 case Allowance():
                     self._inbox.allow(order)
+                case Stop():
+                    self._inbox.stop()
 
     def check(self, ticket: str) -> None:
         """Answers a job that the inbox holds, and passes it on if there is something to generate."""
@@ -71,8 +73,10 @@ class Intake:
         job = self._inbox.unchecked(ticket)
         if job is None:
             return
-        if job.revision not in (None, checkpoint.revision):
-            reason = f"The reply began on revision {job.revision}, and this host has {checkpoint.revision}."
+        began_on = job.full_revision or job.revision
+        if began_on not in (None, checkpoint.revision, checkpoint.weights_revision):
+            ours = checkpoint.revision if job.full_revision else checkpoint.weights_revision
+            reason = f"The reply began on revision {began_on}, and this host has {ours}."
             self._end(ticket, Lost(ticket, "declined", reason))
             return
         try:
@@ -82,7 +86,9 @@ class Intake:
             self._end(ticket, failure(ticket, error))
             return
         length = len(request.prompt.tokens)
-        accepted = Accepted(ticket, length, checkpoint.revision, prompter.tool_format, suffix)
+        accepted = Accepted(
+            ticket, length, checkpoint.weights_revision, prompter.tool_format, suffix, checkpoint.revision
+        )
         if job.count_only or not request.choices:
             self._end(ticket, accepted, Done(ticket))
         elif self._inbox.unchecked(ticket):

@@ -1,0 +1,122 @@
+"""The folder of the prefix cache's disk tier, and its bounds: size, age, and the space left on the disk.
+
+All runners on a machine share it, and take turns to write under a lock on the folder itself. A file's
+modification time is when its conversation was last used, and the oldest go first. Anyone may delete any of it
+at any time.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from inference.settings import HostSettings
+
+logger = logging.getLogger(__name__)
+
+MAX_AGE_SECONDS = 7 * 24 * 3600
+MAX_FILES = 20_000  # Bounds the time that a look-up or a sweep takes.
+# The free space that is left alone is the lesser of these.
+RESERVE_BYTES = 20 * 2**30
+RESERVE_SHARE = 0.1
+HEADROOM_SHARE = 0.05  # A full folder is emptied by this much more, so that few writes have to list it.
+DRAFT = ".draft"
+
+
+class CacheFolder:
+    def __init__(self, settings: HostSettings) -> None:
+        self.root = Path(settings.home).expanduser().absolute() / "kv-cache"
+        self.max_bytes = 0 if settings.prefix_cache_gb == 0 else int(settings.disk_cache_gb * 2**30)
+        self._bytes = self._files = 0
+        self._stamp = 0  # The folder's modification time, for as long as those two counts hold.
+
+    def refresh(self, path: Path, used_at: float) -> bool:
+        """Notes a use of the file, if it is there."""
+        try:
+            used_at = max(used_at, path.stat().st_mtime)
+            os.utime(path, (used_at, used_at))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def write(self, path: Path, content: Sequence[bytes | memoryview], used_at: float) -> bool:
+        """Writes a file whole, unless only files that were used later could make room for it."""
+        size = sum(memoryview(part).nbytes for part in content)
+        if size > self.max_bytes or used_at < time.time() - MAX_AGE_SECONDS:
+            return False
+        self.root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        with self._locked():
+            if self.root.stat().st_mtime_ns != self._stamp or not self._has_room(size):
+                self._prune(size, used_at)
+                if not self._has_room(size):
+                    return False
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            draft = path.with_suffix(DRAFT)
+            try:
+                with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                    file.writelines(content)
+                os.utime(draft, (used_at, used_at))
+                draft.replace(path)  # No fsync: the checksum finds what a power cut has torn.
+            finally:
+                draft.unlink(missing_ok=True)
+            self._bytes += size
+            self._files += 1
+            self._stamp = time.time_ns()
+            os.utime(self.root, ns=(self._stamp, self._stamp))
+        return True
+
+    def sweep(self) -> None:
+        """Applies the bounds, which time, a changed setting or other programs' files may have broken."""
+        try:
+            with self._locked():
+                self._prune(0, float("inf"))
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            logger.warning("Cannot tidy the disk cache in %s: %s", self.root, error)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            os.fchmod(descriptor, 0o700)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _capacity(self) -> int:
+        """What the folder may hold in all, given what else is on the disk."""
+        disk = shutil.disk_usage(self.root)
+        return min(
+            self.max_bytes, self._bytes + disk.free - int(min(RESERVE_BYTES, RESERVE_SHARE * disk.total))
+        )
+
+    def _has_room(self, size: int) -> bool:
+        return self._bytes + size <= self._capacity() and self._files < MAX_FILES
+
+    def _prune(self, incoming: int, used_at: float) -> None:
+        files = []
+        for path in self.root.glob("*/*"):
+            with contextlib.suppress(FileNotFoundError):
+                status = path.lstat()
+                # Under the lock, a draft can only be a dead runner's.
+                files.append((0 if path.suffix == DRAFT else status.st_mtime, status.st_size, path))
+        self._bytes, self._files = sum(size for _, size, _ in files), len(files)
+        share = 1 if self._has_room(incoming) else 1 - HEADROOM_SHARE
+        max_bytes, max_files = share * self._capacity() - incoming, share * MAX_FILES
+        expiry = time.time() - MAX_AGE_SECONDS
+        for modified, size, path in sorted(files):
+            fits = self._bytes <= max_bytes and self._files <= max_files
+            if modified >= expiry and (fits or modified >= used_at):
+                break
+            with contextlib.suppress(OSError):
+                path.unlink()
+                self._bytes -= size
+                self._files -= 1
+                path.parent.rmdir()  # Only if that was its last file.

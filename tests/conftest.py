@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -5,6 +6,10 @@ import pytest
 from tests.support.checkpoints import CASES, Checkpoints
 from tests.support.deployment import Deployment
 from tests.support.services import PostgresServer, RedisServer
+
+# Newer Macs multiply float32 at a lower precision unless told not to, and near ties would then fall either
+# way. MLX reads this at its first product, and runners inherit it.
+os.environ.setdefault("MLX_ENABLE_TF32", "0")
 
 
 @pytest.fixture(scope="session")

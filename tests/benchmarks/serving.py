@@ -3,7 +3,6 @@
 import argparse
 import json
 import platform
-import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import psutil
 from inference.checkpoints import fetch_model, normalise_source
 from tests.benchmarks import workloads
 from tests.benchmarks.contenders import peer, russet
-from tests.support.checkpoints import SMOLLM, Checkpoints
+from tests.support.checkpoints import SMOLLM, Checkpoints, as_float32
 
 PEER, TUNED_PEER = "mlx_lm.server", "mlx_lm.server, tuned"
 RUSSETS = {"embedded": partial(russet, fleet=False), "fleet": partial(russet, fleet=True)}
@@ -57,19 +56,6 @@ def model_turns(checkpoints, source):
     # As installed, it takes many minutes to read 2,000 tokens on a CPU.
     tuned = served(partial(peer, tuned=True), as_float32(folder, checkpoints.root / "float32"), *shared)
     return {PEER: served(peer, folder, workloads.eight_clients), TUNED_PEER: tuned} | turns
-
-
-def as_float32(folder, copy):
-    import mlx.core as mx
-
-    shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("*.safetensors"))
-    for path in folder.glob("*.safetensors"):
-        weights = {
-            name: array.astype(mx.float32) if mx.issubdtype(array.dtype, mx.floating) else array
-            for name, array in mx.load(str(path)).items()
-        }
-        mx.save_safetensors(str(copy / path.name), weights)
-    return copy
 
 
 SUITES = {"firehose": firehose_turns, "call": call_turns, "model": model_turns}

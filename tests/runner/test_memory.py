@@ -7,7 +7,7 @@ import pytest
 
 from inference.events import Accepted, Lost, Started
 from inference.runner.cache.footprint import KV_BLOCK
-from inference.runner.models.weights import plan_weights
+from inference.runner.models.weights import on_cpu, plan_weights
 from tests.runner.rigs import PLENTY, Rig, assert_same_output, raw, resumed
 from tests.support import tiny
 
@@ -160,6 +160,7 @@ def test_nothing_is_left_of_finished_jobs(rig):
 
 
 @pytest.mark.skipif(mx.default_device() != mx.cpu, reason="Only a CPU widens weights")
+@pytest.mark.skipif(not on_cpu(), reason="A GPU takes weights as they are")
 def test_weights_are_widened_on_a_cpu_only_if_memory_allows(checkpoints):
     rig = Rig(tiny.build(checkpoints, "attention", dtype=mx.bfloat16))
     wide = rig.model.weights_bytes

@@ -2,8 +2,8 @@
 
 import signal
 import sys
-from pathlib import Path
 
+import psutil
 import pytest
 
 from inference.events import Accepted, Failed
@@ -68,4 +68,4 @@ def test_a_seeded_reply_of_a_real_model_survives_a_replay(smollm):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux needs another BLAS")
 def test_openblas_is_loaded_on_linux(smollm):
-    assert "libopenblas" in Path(f"/proc/{smollm.child.pid}/maps").read_text()
+    assert any("libopenblas" in each.path for each in psutil.Process(smollm.child.pid).memory_maps())

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 from inference.checkpoints import fetch_model
@@ -38,4 +39,21 @@ class Checkpoints:
         return folder
 
     def smollm(self):
-        return fetch_model(SMOLLM)
+        """In float32 on any device, so tests may compare its tokens. In 16 bits, near ties would flip."""
+        if sys.platform != "darwin":
+            return fetch_model(SMOLLM)  # The runner widens it for the CPU.
+        copy = self.root / "smollm"
+        return copy if copy.exists() else as_float32(fetch_model(SMOLLM), copy)
+
+
+def as_float32(folder, copy):
+    import mlx.core as mx
+
+    shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("*.safetensors"))
+    for path in folder.glob("*.safetensors"):
+        weights = {
+            name: array.astype(mx.float32) if mx.issubdtype(array.dtype, mx.floating) else array
+            for name, array in mx.load(str(path)).items()
+        }
+        mx.save_safetensors(str(copy / path.name), weights)
+    return copy

@@ -100,4 +100,7 @@ class PostgresServer:
 
     def _control(self, *arguments, check=True):
         command = [self.pg_ctl, "-D", self.folder, *arguments]
-        subprocess.run(command, user=self.account, cwd=self.folder, check=check, stdout=subprocess.DEVNULL)
+        env = os.environ | {"LC_ALL": "C"}  # Without a locale, it refuses to start on macOS.
+        subprocess.run(
+            command, user=self.account, cwd=self.folder, env=env, check=check, stdout=subprocess.DEVNULL
+        )

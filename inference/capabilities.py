@@ -5,7 +5,6 @@ worker lists this table's names in its heartbeat, and a gateway sends it only th
 are all among them. A new field of a Job or a ModelSpec takes one line here, such as
 
     "min_tokens": ForJobs(lambda job: job.sampling.min_tokens > 0),
-    "kv_bits": ForModels(lambda model: model.kv_bits is not None),
 
 Routing, its errors, the catalog that each worker is sent, `russet doctor` and the dashboard follow from that.
 Admins read the name, so use the one that they know the feature by. Once released, it never changes.
@@ -29,6 +28,7 @@ class ForModels(NamedTuple):
 
 CAPABILITIES: dict[str, ForJobs | ForModels] = {
     "flex": ForJobs(lambda job: job.flex),
+    "kv_bits": ForModels(lambda model: model.kv_bits is not None),
 }
 
 

@@ -29,6 +29,7 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     chat_template: str | None = None
     context_limit: int | None = None
     pinned: bool = False
+    kv_bits: int | None = None  # 8 or 4. None: unquantized.
 
 
 class ToolCall(Struct, frozen=True):

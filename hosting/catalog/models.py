@@ -55,6 +55,13 @@ class ServedModel(models.Model):
         validators=[MinValueValidator(2)],
         help_text="Tokens, if fewer than the model's.",
     )
+    kv_bits = models.PositiveSmallIntegerField(
+        "KV bits",
+        null=True,
+        blank=True,
+        choices=[(8, "8"), (4, "4")],
+        help_text="Quantizes the KV cache, so that more context fits. 4 can make replies worse.",
+    )
     trust_remote_code = models.BooleanField(
         default=False, help_text="Runs Python from the checkpoint, with the worker's rights."
     )
@@ -123,6 +130,7 @@ class ServedModel(models.Model):
             chat_template=self.chat_template.replace("\r\n", "\n") or None,
             context_limit=self.context_limit,
             pinned=self.pinned,
+            kv_bits=self.kv_bits,
         )
 
 

@@ -92,7 +92,14 @@ class ServedModelAdmin(Admin):
         (
             "Loading",
             {
-                "fields": ["tool_format", "context_limit", "adapter", "chat_template", "trust_remote_code"],
+                "fields": [
+                    "tool_format",
+                    "context_limit",
+                    "kv_bits",
+                    "adapter",
+                    "chat_template",
+                    "trust_remote_code",
+                ],
                 "classes": ["collapse"],
             },
         ),

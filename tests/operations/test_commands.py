@@ -47,6 +47,14 @@ def test_remote_code_is_off_by_default_and_again_when_the_source_changes(new, ch
     assert not trusted(checkpoints.family("hermes"))
 
 
+def test_kv_bits_stay_until_they_are_switched_off(new, checkpoints):
+    def bits(*arguments):
+        new.run("models", "add", "m", str(checkpoints.firehose()), *arguments)
+        return new.sql("SELECT kv_bits FROM catalog_servedmodel")[0]["kv_bits"]
+
+    assert [bits("--kv-bits", "4"), bits(), bits("--kv-bits", "off")] == [4, 4, None]
+
+
 def test_a_port_in_use_gives_one_line_and_spends_no_credentials(new):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in one_line(new.run("serve", f"--port={taken.getsockname()[1]}", check=False))

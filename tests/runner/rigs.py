@@ -139,7 +139,7 @@ class Driver:
 @functools.cache
 def _load(spec):
     checkpoint = Checkpoint.fetch(spec)
-    model = Model(load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY))
+    model = Model(load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY), spec.kv_bits)
     model.can_run_ahead = True  # As on a GPU. A Process covers the CPU's own way.
     return checkpoint, Prompter(checkpoint.folder, spec), model
 

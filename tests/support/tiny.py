@@ -50,7 +50,7 @@ ARCHITECTURES = {
         "qk_nope_head_dim": 16,
         "v_head_dim": 16,
         "n_routed_experts": 4,
-        "first_k_dense_replace": 2,
+        "first_k_dense_replace": 8,
     },
     "padded": {"model_type": "gemma2", "query_pre_attn_scalar": 16, "num_key_value_heads": 2},
     "unbatchable": {

@@ -87,7 +87,7 @@ class Stack:
     def extend(self, rows: list[Row]) -> None:
         for index, layer in enumerate(self.layers):
             parts = [kv.arrays(layer)] if self.rows else []
-            parts += [_surrender(row.layers[index]) for row in rows]
+            parts += [_surrender(row.layers[index], self.slots) for row in rows]
             kv.set_arrays(layer, kv.map_arrays(lambda *each: mx.concatenate(list(each)), *parts))
         self.rows = self.rows + rows
         for row in rows:
@@ -142,13 +142,15 @@ class Stack:
         return self._places[width]
 
 
-def _surrender(layer: Any) -> Any:
+def _surrender(layer: Any, slots: int) -> Any:
     """Takes a layer's arrays from it, laid out as in a stack."""
-    taken = kv.arrays(layer)
-    if isinstance(layer, RotatingKVCache) and layer.offset > layer.max_size:
+    if isinstance(layer, RotatingKVCache):
         width, end = layer.max_size, layer.state[-1]
-        shift = (layer.offset - min(end, width)) % width
-        taken = tuple(mx.roll(array[:, :, -width:], shift, axis=2) for array in taken)
+        if layer.offset > width:
+            shift = (layer.offset - min(end, width)) % width
+            kv.set_arrays(layer, [mx.roll(array[:, :, -width:], shift, axis=2) for array in kv.arrays(layer)])
+        kv.reallocate(layer, min(slots, width))
+    taken = kv.arrays(layer)
     kv.set_arrays(layer, [None] * len(taken))
     return taken
 

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 TRIAL_ROWS = 11  # No model has this many heads, so a misshapen mask cannot broadcast by luck.
 # These take a token's position from the padded length, and so are wrong in a batch without failing.
 MISPLACED_BY_PADDING = {"afm7"}
+NOT_QUANTIZABLE = "This model's KV cannot be quantized: {}. Register it with --kv-bits off."
 
 
 class Model:
@@ -33,7 +34,10 @@ class Model:
         cache = self._warm_up()
         if kv_bits:
             self._quantization = _group_sizes(cache), kv_bits
-            cache = self._warm_up()
+            try:
+                cache = self._warm_up()
+            except AttributeError as error:
+                raise LoadError(NOT_QUANTIZABLE.format("it reads its cache in a way of its own")) from error
         self.blank = kv.blank(cache)
         self.can_run_ahead = not on_cpu()  # There, starting a step takes as long as finishing it.
         self.can_always_trim = kv.can_always_trim(cache)
@@ -104,8 +108,6 @@ def _passes(trial: Callable[[], None], what: str) -> bool:
 
 def _group_sizes(cache: kv.Cache) -> list[int | None]:
     if not any(sizes := quantized.group_sizes(cache)):
-        raise LoadError(
-            "This model's KV cannot be quantized: it has no full-attention layer whose heads are a "
-            f"multiple of {min(quantized.GROUP_SIZES)} wide. Register it without --kv-bits."
-        )
+        why = f"it has no full attention with heads that are a multiple of {min(quantized.GROUP_SIZES)} wide"
+        raise LoadError(NOT_QUANTIZABLE.format(why))
     return sizes

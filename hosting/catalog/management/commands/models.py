@@ -9,6 +9,7 @@ from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand, add_actions, positive_number
 
 OPTIONAL_FIELDS = ("adapter", "chat_template", "tool_format", "context_limit", "trust_remote_code", "pinned")
+KV_BITS = {"8": 8, "4": 4, "off": None}
 
 
 class Command(RussetCommand):
@@ -29,6 +30,7 @@ class Command(RussetCommand):
         add.add_argument(
             "--context-limit", metavar="TOKENS", type=positive_number, help="below the model's own"
         )
+        add.add_argument("--kv-bits", choices=KV_BITS, type=str.lower, help="quantize the KV cache")
         switch = argparse.BooleanOptionalAction
         add.add_argument("--trust-remote-code", action=switch, help="run Python from the checkpoint")
         add.add_argument("--pin", dest="pinned", action=switch, help="keep it loaded")
@@ -40,6 +42,8 @@ class Command(RussetCommand):
     def handle(self, action: str, **options: Any) -> None:
         if action == "add":
             fields = {field: options[field] for field in OPTIONAL_FIELDS if options[field] is not None}
+            if bits := options["kv_bits"]:
+                fields["kv_bits"] = KV_BITS[bits]
             model = register(
                 options["name"], options["source"], download=not options["no_download"], **fields
             )

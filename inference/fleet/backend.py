@@ -16,6 +16,7 @@ import msgspec
 from inference.backend import Deliver
 from inference.capabilities import model_needs
 from inference.events import LAST_EVENTS, Event, Lost
+from inference.fleet.demand import demand_of
 from inference.fleet.link import Link
 from inference.fleet.messages import (
     Catalog,
@@ -71,7 +72,7 @@ class Fleet:
         name = self._router.choose(job, self._candidates(), avoid)
         peer = self._present[name]
         publication = self._publishing.submit(self._publish, peer.member.address, job.ticket, encoded)
-        self._attempts[job.ticket] = Attempt(peer, job.model.name, publication)
+        self._attempts[job.ticket] = Attempt(peer, job.model.name, publication, demand_of(job))
         return name
 
     def cancel(self, ticket: str) -> None:

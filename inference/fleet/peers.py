@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from inference.fleet.demand import Demand
 from inference.fleet.messages import Catalog, Heartbeat
 from inference.fleet.registry import Member
 from inference.fleet.routing import Candidate
@@ -18,6 +19,8 @@ class Peer:
     silent: bool = False  # It left a ticket unanswered, and has had no heartbeat since.
     departed: bool = False
     open_jobs: Counter[str] = field(default_factory=Counter)  # This gateway's, by model.
+    open_flex_jobs: int = 0
+    sent_tokens: int = 0  # Of the prompts sent since its heartbeat, but for flex ones.
     catalog: Catalog | None = None  # The latest that it was sent.
     catalog_sent_at: float = 0.0
     # Its queue is first in, first out. These say how far it has come, and when.
@@ -29,12 +32,15 @@ class Peer:
         if member.beat != self.member.beat:
             self.member, self.heartbeat = member, member.heartbeat()
             self.heard_at, self.silent = time.monotonic(), False
+            self.sent_tokens = 0
 
     def candidate(self, gateway: str, overdue_before: float) -> Candidate:
         """A gateway's own count of its jobs is fresher than any heartbeat."""
         status = self.heartbeat.status
         jobs = max(0, status.jobs - self.heartbeat.held.get(gateway, 0)) + self.open_jobs.total()
-        return Candidate(status, jobs, self.open_jobs, self.heard_at < overdue_before, self.silent)
+        flex_jobs = min(max(status.flex_jobs, self.open_flex_jobs), jobs)
+        overdue = self.heard_at < overdue_before
+        return Candidate(status, jobs, self.open_jobs, overdue, self.silent, flex_jobs, self.sent_tokens)
 
 
 @dataclass(slots=True, eq=False)
@@ -42,12 +48,15 @@ class Attempt:
     peer: Peer
     model: str
     publication: Future[None]
+    demand: Demand
     place: int = field(init=False)  # In the worker's queue.
     heard_at: float = field(default_factory=time.monotonic)
     events: int = 0
 
     def __post_init__(self) -> None:
         self.peer.open_jobs[self.model] += 1
+        self.peer.open_flex_jobs += self.demand.flex
+        self.peer.sent_tokens += 0 if self.demand.flex else self.demand.tokens
         self.peer.tasks_sent += 1
         self.place = self.peer.tasks_sent
 
@@ -64,3 +73,4 @@ class Attempt:
     def close(self) -> None:
         self.publication.cancel()
         self.peer.open_jobs -= Counter([self.model])
+        self.peer.open_flex_jobs -= self.demand.flex

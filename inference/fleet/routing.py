@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from inference.capabilities import job_needs
+from inference.fleet.demand import NO_DEMAND, Demand, ModelSize, demand_of, room_at_most, room_now, size_of
 from inference.jobs import Chat, Job
 from inference.problems import JobError
 from inference.status import PROTOCOL_VERSION, HostStatus
@@ -18,8 +19,13 @@ LOADING = 16
 FITS = 32  # A full batch: past that, it pays to load the model on a second machine.
 MUST_EVICT = 128
 DOUBTFUL = 100_000  # Its heartbeat is overdue, or it failed to load the model.
+# And one of these, for the job's KV.
+TAKES_ALL_FREE_MEMORY = 8  # In proportion, for less.
+WAITS_FOR_MEMORY = 64
+TOO_SMALL = 10_000
 
 PREFIX_WORTH = 4  # In jobs: a conversation stays with its prefix unless that worker is busier by more.
+PREFIX_TOKENS_PER_JOB = 1000  # A long one is worth more, since reading it again takes minutes.
 REMEMBERED_CONVERSATIONS = 20_000
 OPENING_LENGTH = 1024  # Of a raw prompt, which has no messages to tell its opening by.
 
@@ -30,6 +36,8 @@ class Candidate(NamedTuple):
     sent_models: Collection[str] = ()  # It is loading these, whether or not it has said so yet.
     overdue: bool = False
     silent: bool = False
+    flex_jobs: int = 0  # Among `jobs`.
+    sent_tokens: int = 0  # Of the prompts sent since its heartbeat, which that does not count.
 
 
 class Router:
@@ -38,7 +46,8 @@ class Router:
 
     def choose(self, job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> str:
         """The name of the best worker. Raises JobError if none will do."""
-        costs = costs_for(job.model.name, job_needs(job), candidates, avoid)
+        demand = demand_of(job)
+        costs = costs_for(job.model.name, job_needs(job), candidates, avoid, demand)
         conversation = _conversation(job)
         holder = self._holders.pop(conversation, None)
         # With nothing cached anywhere, the least busy is best. Hashing makes gateways agree without talking.
@@ -46,9 +55,10 @@ class Router:
         has_prefix = holder is not None or _has_history(job)
         bearable = least + (PREFIX_WORTH + least // 4 if has_prefix else 0)
         names = [name for name, cost in costs.items() if cost <= bearable]
-        name = (
-            holder if holder in names else max(names, key=lambda name: _digest(conversation + name.encode()))
-        )
+        if holder in costs and costs[holder] <= bearable + demand.tokens // PREFIX_TOKENS_PER_JOB:
+            name = holder
+        else:
+            name = max(names, key=lambda name: _digest(conversation + name.encode()))
         self._holders[conversation] = name
         if len(self._holders) > REMEMBERED_CONVERSATIONS:
             self._holders.popitem(last=False)
@@ -56,13 +66,17 @@ class Router:
 
 
 def costs_for(
-    model: str, needs: Collection[str], candidates: Sequence[Candidate], avoid: Collection[str] = ()
+    model: str,
+    needs: Collection[str],
+    candidates: Sequence[Candidate],
+    avoid: Collection[str] = (),
+    demand: Demand = NO_DEMAND,
 ) -> dict[str, int]:
     """The workers that can take a job for the model, and the cost of each. Raises JobError if none can."""
     if not candidates:
         raise JobError("unavailable", "No worker is connected. Start one with `russet worker`.")
-    known = (each for candidate in candidates for each in candidate.status.models if each.name == model)
-    weights = max((each.weights_bytes for each in known), default=0)
+    size = size_of(model, [each.status for each in candidates])
+    weights = size.weights_bytes
     obstacles = {each.status.name: _obstacle(each, model, needs, weights, avoid) for each in candidates}
     able = [each for each in candidates if not obstacles[each.status.name]]
     if not able:
@@ -72,7 +86,34 @@ def costs_for(
     if not free:
         limit = sum(each.status.max_jobs for each in able)
         raise JobError("overloaded", f"The workers for {model} are full, at {limit} requests. Retry shortly.")
-    return {each.status.name: each.jobs + _handicap(each, model, weights) for each in free}
+    largest = max(room_at_most(each.status, model, size) for each in free)
+    return {
+        each.status.name: _load(each, demand)
+        + _handicap(each, model, weights)
+        + _memory_cost(each, model, size, demand, largest)
+        for each in free
+    }
+
+
+def _load(candidate: Candidate, demand: Demand) -> int:
+    """Flex jobs give way to the rest, and so count as one for them, however many there are."""
+    return candidate.jobs if demand.flex else candidate.jobs - max(candidate.flex_jobs - 1, 0)
+
+
+def _memory_cost(candidate: Candidate, model: str, size: ModelSize, demand: Demand, largest: int) -> int:
+    """`largest` is the most room that any worker has. A prompt that seems to fit nowhere is tried there."""
+    status, needed = candidate.status, demand.tokens * size.token_bytes
+    room = room_at_most(status, model, size)
+    if not needed:
+        return 0
+    if room < min(needed, largest):
+        return TOO_SMALL
+    free = room_now(status, model, size, flex=demand.flex) - candidate.sent_tokens * size.token_bytes
+    if needed > free:
+        return WAITS_FOR_MEMORY
+    # Few replies run to their max_tokens, so one that could be cut short here only tips the balance.
+    may_be_cut = room < min(needed + demand.reply_tokens * size.token_bytes, largest)
+    return TAKES_ALL_FREE_MEMORY if may_be_cut else TAKES_ALL_FREE_MEMORY * needed // free
 
 
 def _obstacle(
@@ -110,7 +151,8 @@ def _handicap(candidate: Candidate, model: str, weights: int) -> int:
         return MUST_EVICT
     if state or model in candidate.sent_models:
         return LOADING
-    return FITS if weights <= status.memory_budget - status.memory_used else MUST_EVICT
+    caches = sum(each.cache_bytes for each in status.models)
+    return FITS if weights <= status.memory_budget - status.memory_used + caches else MUST_EVICT
 
 
 def _conversation(job: Job) -> bytes:

@@ -1,7 +1,7 @@
 """Shares a budget between runners, so that their allowances never add up to more.
 
-Weights come first, then blocked models, running requests and prefix caches. What is left is handed out too,
-as slack, so that a runner seldom has to ask.
+Weights come first, then blocked models, running requests, flex ones and prefix caches. What is left is
+handed out too, as slack, so that a runner seldom has to ask.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,8 @@ def _targets(
     targets = {tenant.name: tenant.weights + (tenant.lack if tenant in promised else 0) for tenant in tenants}
     ready = [tenant for tenant in tenants if tenant.ready]
     kv = {t.name: _kv_demand(t, ceiling(budget, t, tenants)) for t in ready if not t.blocked}
-    for demands in (kv, {tenant.name: tenant.cache for tenant in ready}):
+    flex_kv = {t.name: kv.pop(t.name) for t in ready if t.flex and not t.blocked}
+    for demands in (kv, flex_kv, {tenant.name: tenant.cache for tenant in ready}):
         for name, share in _fair_shares(budget - sum(targets.values()), demands).items():
             targets[name] += share
     slack = max(0, budget - sum(targets.values())) // max(1, len(ready))

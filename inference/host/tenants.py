@@ -21,6 +21,8 @@ class Tenant:
     busy: bool = False  # It has jobs, or somebody asked for it to be loaded.
     running: bool = False
     in_turn: bool = False  # Loaded so lately that giving way now would be thrashing.
+    flex: bool = False  # It has jobs, and all of them are flex.
+    lately_in_demand: bool = False  # A job that was not flex has just ended.
 
     loaded_at: float = 0
     used_at: float = 0
@@ -35,6 +37,11 @@ class Tenant:
     def blocked(self) -> bool:
         """It can do nothing until it gets more memory."""
         return self.wanted > 0 and not self.running
+
+    @property
+    def in_demand(self) -> bool:
+        """Flex work must leave it alone."""
+        return self.lately_in_demand or (self.busy and not self.flex)
 
     @property
     def lack(self) -> int:

@@ -1,8 +1,10 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from inference.fleet.routing import Candidate, Router
+from inference.jobs import RawPrompt
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
 from tests.fleet.jobs import job
@@ -92,3 +94,54 @@ def test_a_conversation_leaves_a_much_busier_worker_and_stays_where_it_went():
 def test_users_with_the_same_opening_are_placed_independently():
     router, workers = Router(), [worker(name, "ready") for name in "ab"]
     assert {router.choose(job("1", "hi", scope=str(user)), workers) for user in range(30)} == {"a", "b"}
+
+
+def mac(name, gib, jobs=0, flex_jobs=0, sent_tokens=0, **model):
+    """A worker with the model loaded. 8,192 tokens take 1 GiB."""
+    models = (ModelStatus(name="m", state="ready", weights_bytes=8 * GIB, token_bytes=2**17, **model),)
+    plain = worker(name, jobs=jobs, models=models, memory_budget=gib * GIB, capabilities=("flex",))
+    return plain._replace(flex_jobs=flex_jobs, sent_tokens=sent_tokens)
+
+
+def choices_for(tokens, *workers, **fields):
+    jobs = (replace(job(), input=RawPrompt((number,) * tokens), **fields) for number in range(12))
+    return {Router().choose(each, workers) for each in jobs}
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        pytest.param({"gib": 64, "jobs": 300}, {"gib": 12}, id="the only one that could hold it"),
+        pytest.param({"gib": 12, "jobs": 9}, {"gib": 10}, id="the largest, if it seems to fit nowhere"),
+        pytest.param({"gib": 32, "jobs": 20}, {"gib": 64, "kv_bytes": 52 * GIB}, id="where it need not wait"),
+        pytest.param({"gib": 32, "jobs": 5}, {"gib": 32, "sent_tokens": 150_000}, id="counting a burst"),
+        pytest.param({"gib": 64, "cache_bytes": 55 * GIB}, {"gib": 20}, id="a cache counts as free"),
+        pytest.param(
+            {"gib": 64, "kv_bytes": 55 * GIB, "flex_bytes": 55 * GIB}, {"gib": 20}, id="so does flex"
+        ),
+    ],
+)
+def test_a_long_prompt_goes_to(better, worse):
+    assert choices_for(65_536, mac("better", **better), mac("worse", **worse)) == {"better"}
+
+
+def test_a_short_prompt_goes_to_a_small_idle_worker():
+    assert choices_for(100, mac("mini", 12), mac("studio", 64, jobs=1)) == {"mini"}
+
+
+def test_a_long_chat_goes_to_the_larger_worker_before_any_has_loaded_the_model():
+    workers = [worker("mini", memory_budget=4 * GIB), worker("studio", jobs=3, memory_budget=64 * GIB)]
+    assert Router().choose(job("1", "word " * 60_000), workers) == "studio"
+
+
+def test_a_long_conversation_bears_more_load_to_stay_with_its_prefix():
+    router, opening = Router(), "word " * 60_000
+    first = router.choose(job("1", opening), [mac(name, 64) for name in "ab"])
+    lopsided = [mac(name, 64, jobs=30 * (name == first)) for name in "ab"]
+    assert router.choose(job("2", opening, "Yes?", "More."), lopsided) == first
+
+
+def test_flex_jobs_are_a_load_only_to_each_other():
+    workers = mac("night", 64, jobs=200, flex_jobs=200), mac("day", 64, jobs=3)
+    assert choices_for(10, *workers) == {"night"}
+    assert choices_for(10, *workers, flex=True) == {"day"}

@@ -144,3 +144,23 @@ def test_a_model_that_must_leave_still_gets_memory_to_finish():
 def test_of_two_models_that_block_each_other_the_later_gives_way():
     first, second = (idle(name, 45, busy=True, wanted=70, waiting_since=at) for at, name in enumerate("ab"))
     assert residency(first, second).evict == [second]
+
+
+def test_a_model_with_only_flex_work_leaves_at_once_for_another():
+    assert names(residency(running("night", 60, flex=True, in_turn=True), newcomer("b", 60)).evict) == [
+        "night"
+    ]
+
+
+def test_flex_work_unloads_only_a_model_that_nobody_else_has_used_lately():
+    night = newcomer("night", 60, flex=True)
+    for other in (running("a", 60), idle("a", 60, lately_in_demand=True)):
+        plan = residency(other, night)
+        assert (plan.evict, plan.hold_back, plan.promised) == ([], [], [])
+    assert names(residency(idle("a", 60), night).evict) == ["a"]
+
+
+def test_flex_work_takes_no_memory_that_replies_use_and_gives_up_its_own():
+    assert allowances(running("a", 10, kv=80), idle("night", 10, busy=True, wanted=70, flex=True)) == {}
+    tenants = running("a", 10, kv=40, wanted=80), running("night", 10, kv=40, flex=True)
+    assert allowances(*tenants) == {"night": 20}

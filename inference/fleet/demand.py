@@ -1,0 +1,67 @@
+"""What a job asks of a worker's memory, as far as a gateway can tell without a tokenizer.
+
+These are estimates, so they only rank workers. The worker that gets the job counts exactly, and if it
+cannot hold the job, the gateway tries the next.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from inference.jobs import Chat, Job, RawPrompt
+from inference.status import HostStatus
+
+TEXT_BYTES_PER_TOKEN = 4
+ASSUMED_TOKEN_BYTES = 100_000  # Of KV, until some worker has loaded the model and measured it.
+ASSUMED_REPLY_TOKENS = 256
+
+
+class Demand(NamedTuple):
+    tokens: int = 0  # To be read before the first new one.
+    reply_tokens: int = 0
+    flex: bool = False
+
+
+NO_DEMAND = Demand()
+
+
+class ModelSize(NamedTuple):
+    weights_bytes: int
+    token_bytes: int
+
+
+def demand_of(job: Job) -> Demand:
+    delivered = max((len(each.tokens) for each in job.delivered), default=0)
+    reply_tokens = max((job.max_tokens or ASSUMED_REPLY_TOKENS) - delivered, 0)
+    return Demand(_prompt_tokens(job.input) + delivered, reply_tokens, job.flex)
+
+
+def size_of(model: str, hosts: Sequence[HostStatus]) -> ModelSize:
+    known = [each for host in hosts for each in host.models if each.name == model]
+    measured = [each.token_bytes for each in known if each.state == "ready"]
+    weights = max((each.weights_bytes for each in known), default=0)
+    return ModelSize(weights, max(measured, default=ASSUMED_TOKEN_BYTES))
+
+
+def room_at_most(host: HostStatus, model: str, size: ModelSize) -> int:
+    """For KV, if the host did nothing else."""
+    own = next((each.weights_bytes for each in host.models if each.name == model), 0)
+    return host.memory_budget - (own or size.weights_bytes)
+
+
+def room_now(host: HostStatus, model: str, size: ModelSize, *, flex: bool) -> int:
+    """For KV, with nobody waiting or unloaded. Prefix caches give way, and so does flex work to the rest."""
+    resident = [each for each in host.models if each.state in ("loading", "ready")]
+    others = sum(each.weights_bytes for each in resident if each.name != model)
+    kv = sum(each.kv_bytes - (0 if flex else each.flex_bytes) for each in resident)
+    return room_at_most(host, model, size) - others - kv
+
+
+def _prompt_tokens(given: Chat | RawPrompt) -> int:
+    if isinstance(given, Chat):
+        texts = [(each.content, each.reasoning, each.tool_calls) for each in given.messages]
+        return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN
+    if isinstance(given.prompt, str):
+        return len(msgspec.json.encode((given.prompt, given.suffix))) // TEXT_BYTES_PER_TOKEN
+    return len(given.prompt)

@@ -21,6 +21,7 @@ from hosting.transport.bodies import validate
 from inference.runner import internals
 from inference.runner.grammar.constraint import reason_in
 from inference.runner.prompts.template import Template
+from inference.runner.sandbox import jinja
 
 ROOT = Path(__file__).parent.parent
 
@@ -78,7 +79,7 @@ def test_the_fields_of_daphnes_server_are_still_there():
 def test_the_runners_private_names_still_answer_as_they_did(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     assert internals.tokenizer_defaults(tmp_path) == {}
-    assert internals.compile_template("{{ word | tojson }}").render(word="<é>") == '"<é>"'
+    assert jinja.render("{{ word | tojson }}", {"word": "<é>"}) == '"<é>"'
     assert internals.infer_tool_parser("<longcat_tool_call>", {}) == "longcat"
     assert internals.infer_tool_parser("", {}) is None
     assert internals.infer_reasoning_tags({"<think>": 0, "</think>": 1}) == ("<think>", "</think>")

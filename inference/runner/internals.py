@@ -1,4 +1,4 @@
-"""The private names of other libraries that the runner uses. No other module may touch one.
+"""The private names of other libraries that the runner uses. Only `sandbox/jinja.py` has one more.
 
 Any release may move or change these. `tests/test_libraries.py` then fails, and only this file needs mending.
 """
@@ -10,12 +10,6 @@ from typing import Any
 
 from mlx_lm.tokenizer_utils import _infer_thinking, _infer_tool_parser
 from mlx_lm.utils import _tokenizer_defaults
-from transformers.utils.chat_template_utils import _compile_jinja_template
-
-
-def compile_template(source: str) -> Any:
-    """A Jinja template in transformers' sandbox, with the filters and tags that chat templates expect."""
-    return _compile_jinja_template(source)
 
 
 def tokenizer_defaults(folder: Path) -> dict[str, Any]:

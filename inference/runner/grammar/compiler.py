@@ -1,8 +1,12 @@
-"""Decides what a request requires of its reply, and compiles that into a constraint."""
+"""Decides what a request requires of its reply, and compiles that into a constraint.
+
+llguidance's limits do not cover all of its work: it intersects a schema's patterns at any cost. So each
+schema is first compiled alone in the sandbox. The whole grammar, which has to be compiled in the runner, is
+made only of parts that have proved cheap.
+"""
 
 import contextlib
 import functools
-import time
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +14,7 @@ import msgspec
 from llguidance import LLMatcher, LLParserLimits
 
 from inference.jobs import Chat, JsonSchema, Tool
-from inference.problems import JobError
+from inference.problems import JobError, Problem
 from inference.runner.grammar.arguments import arguments_rule
 from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.framing import Framing, Stage
@@ -19,10 +23,11 @@ from inference.runner.grammar.layouts import Arguments, JsonArguments
 from inference.runner.grammar.reply import Requirements, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
 from inference.runner.grammar.tokens import Tokens
+from inference.runner.sandbox import Budget, Exhausted
 
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
-MAX_SECONDS = 3  # Of processor time, after which no further tool is checked.
+MAX_SECONDS = 3  # Of processor time, for checking all of a request's schemas.
 _ANY_OBJECT = Schema({"type": "object"}, strict=False)
 _NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
 
@@ -38,27 +43,54 @@ def constrains_calls(chat: Chat) -> bool:
     )
 
 
+class _TooCostly(JobError):
+    def __init__(self, subject: str, need: Exhausted, param: str) -> None:
+        cure = "Use fewer or simpler patterns, above all under allOf"
+        super().__init__(
+            "invalid_request", f"{subject} cannot be enforced: compiling needs {need}. {cure}.", param
+        )
+        self.would_recur = need.would_recur
+
+
 class Compiler:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
-        self._cached = functools.lru_cache(maxsize=32)(self._matcher)
+        self._cached = functools.lru_cache(maxsize=32)(self._outcome)
 
     def constraint(self, chat: Chat, framing: Framing, prompt: str, scope: str) -> Constraint | None:
         """At the start of the reply, or None if the request leaves the model free."""
         if chat.response_schema is None and not constrains_calls(chat):
             return None
         without_history = msgspec.structs.replace(chat, messages=(), template_variables={})
-        matcher = self._cached(msgspec.json.encode(without_history), framing, framing.stage(prompt), scope)
-        return Constraint(matcher, _param(chat)).copy()
+        try:
+            outcome = self._cached(
+                msgspec.json.encode(without_history), framing, framing.stage(prompt), scope
+            )
+        except _TooCostly as refusal:
+            outcome = refusal.problem
+        if isinstance(outcome, Problem):
+            raise JobError(outcome.code, outcome.message, outcome.param)
+        return Constraint(outcome, _param(chat)).copy()
 
-    def _matcher(self, encoded_chat: bytes, framing: Framing, stage: Stage, _scope: str) -> LLMatcher:
+    def _outcome(
+        self, encoded_chat: bytes, framing: Framing, stage: Stage, _scope: str
+    ) -> LLMatcher | Problem:
         """Cached for each scope, so that timing does not tell one user what another's tools are."""
+        try:
+            return self._matcher(encoded_chat, framing, stage)
+        except _TooCostly as refusal:
+            if not refusal.would_recur:
+                raise
+            return refusal.problem  # Kept, so that sending it again costs nothing.
+
+    def _matcher(self, encoded_chat: bytes, framing: Framing, stage: Stage) -> LLMatcher:
         chat = msgspec.json.decode(encoded_chat, type=Chat)
-        tools = _tool_schemas(chat, framing.layout.arguments) if constrains_calls(chat) else {}
+        budget = Budget(MAX_SECONDS)
+        tools = _tool_schemas(chat, framing.layout.arguments, budget) if constrains_calls(chat) else {}
         # A model that was never taught to call tools was never taught to stop calling them.
         may_repeat = chat.required_tool is None and (framing.taught or chat.tool_choice != "required")
         several_calls = chat.parallel_tool_calls and may_repeat
-        requirements = Requirements(tools, several_calls, _answer(chat, bool(tools)), stage)
+        requirements = Requirements(tools, several_calls, _answer(chat, bool(tools), budget), stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
             with contextlib.suppress(Unenforceable):  # Each fits alone, but together they may not.
@@ -80,33 +112,34 @@ def _param(chat: Chat) -> str:
     return "tools" if chat.response_schema is None else "response_format"
 
 
-def _answer(chat: Chat, has_tools: bool) -> Schema | Literal["text", "none"]:
+def _answer(chat: Chat, has_tools: bool, budget: Budget) -> Schema | Literal["text", "none"]:
     if has_tools and chat.tool_choice == "required":
         return "none"
     if chat.response_schema is None:
         return "text"
     try:
-        return _checked(chat.response_schema, JsonArguments(), strict=True)
+        return budget.run(_checked, chat.response_schema, JsonArguments(), True)
+    except Exhausted as need:
+        raise _TooCostly("The schema of response_format", need, "response_format") from None
     except Unenforceable as error:
         raise _refusal("The schema of response_format", error, "response_format") from None
 
 
-def _tool_schemas(chat: Chat, style: Arguments) -> dict[str, Schema]:
+def _tool_schemas(chat: Chat, style: Arguments, budget: Budget) -> dict[str, Schema]:
     schemas = {}
-    deadline = time.thread_time() + MAX_SECONDS
     for index, tool in enumerate(chat.tools):
         if chat.required_tool not in (None, tool.name):
             continue
-        if time.thread_time() > deadline:
-            raise _refusal("The tools", Unenforceable(f"they take over {MAX_SECONDS} s to compile"), "tools")
+        param = f"tools[{index}].function.parameters"
         try:
             enforced = tool.strict or chat.tool_choice == "required"
             schemas[tool.name] = (
-                _checked(_parameters(tool), style, strict=tool.strict) if enforced else _ANY_OBJECT
+                budget.run(_checked, _parameters(tool), style, tool.strict) if enforced else _ANY_OBJECT
             )
+        except Exhausted as need:
+            raise _TooCostly(f"The schemas of the tools up to {tool.name!r}", need, param) from None
         except Unenforceable as error:
             if tool.strict:
-                param = f"tools[{index}].function.parameters"
                 raise _refusal(f"The schema of the strict tool {tool.name!r}", error, param) from None
             schemas[tool.name] = _ANY_OBJECT
     if not schemas:
@@ -124,7 +157,7 @@ def _parameters(tool: Tool) -> JsonSchema:
     return {**tool.parameters, "type": "object"}
 
 
-def _checked(schema: JsonSchema, style: Arguments, *, strict: bool) -> Schema:
+def _checked(schema: JsonSchema, style: Arguments, strict: bool) -> Schema:
     """Compiles one schema alone, to know which of a request's schemas is at fault."""
     result = Schema(reduced(schema, strict=strict), strict)
     for each in dict.fromkeys([JsonArguments(), style]):  # llguidance's verdict on the JSON comes first.

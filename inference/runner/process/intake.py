@@ -9,9 +9,10 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from inference.events import Accepted, Done, Event, Failed, Lost
-from inference.jobs import Job
+from inference.jobs import Chat, Job
 from inference.pipe import Allowance, Cancel, Report, Stop
 from inference.problems import JobError, Problem
+from inference.runner import sandbox
 from inference.runner.decoding.request import Request
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.device import is_device_error
@@ -41,6 +42,15 @@ def failure(ticket: str, error: BaseException) -> Failed:
     return Failed(ticket, Problem("internal", message))
 
 
+def _has_schema(job: Job) -> bool:
+    chat = job.input
+    return isinstance(chat, Chat) and (
+        chat.response_schema is not None
+        or chat.tool_choice == "required"
+        or any(tool.strict for tool in chat.tools)
+    )
+
+
 class Intake:
     def __init__(self, inbox: Inbox, send: Send) -> None:
         self._inbox = inbox
@@ -51,15 +61,21 @@ class Intake:
         self._opened.set_result((checkpoint, prompter))
 
     def listen(self, channel: Channel) -> None:
-        # Two lanes, so that no number of huge prompts holds up a small one.
-        small_jobs, large_jobs = Lane(4, self.check), Lane(2, self.check)
+        # Apart, so that no number of huge prompts or costly schemas holds up an ordinary request.
+        small_jobs, large_jobs, schemas = Lane(4, self.check), Lane(3, self.check), Lane(4, self.check)
         while True:
             order, size = channel.receive()
             match order:
                 case Job():
                     self._inbox.hold(order)
-                    lane = large_jobs if size > LARGE_JOB_BYTES else small_jobs
-                    lane.submit(order.owner, order.ticket)
+                    lane = (
+                        large_jobs
+                        if size > LARGE_JOB_BYTES
+                        else schemas
+                        if _has_schema(order)
+                        else small_jobs
+                    )
+                    lane.submit(order.owner, order.ticket, order.cache_scope)
                 case Cancel():
                     self._inbox.cancel(order.ticket)
                 case Allowance():
@@ -80,7 +96,8 @@ class Intake:
             self._end(ticket, Lost(ticket, "declined", reason))
             return
         try:
-            request = Request(job, checkpoint, prompter)
+            with sandbox.for_job(lambda: self._inbox.unchecked(ticket)):
+                request = Request(job, checkpoint, prompter)
             suffix = request.prompt.parser().prompt_suffix
         except BaseException as error:
             self._end(ticket, failure(ticket, error))

@@ -1,37 +1,55 @@
 """A few threads that owners share fairly."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
-from queue import SimpleQueue
+
+THREADS_AN_OWNER = 2  # So that one visitor of an app does not hold up the others.
 
 
 class Lane:
-    """An owner's tickets are handled in order, on one thread at a time, so no owner can occupy them all."""
+    """A scope's tickets are handled in order, one at a time. No owner can occupy all the threads."""
 
     def __init__(self, threads: int, handle: Callable[[str], None]) -> None:
         self._handle = handle
-        self._tickets: dict[str, deque[str]] = {}  # By owner; the first is being handled or is next.
-        self._turns: SimpleQueue[str] = SimpleQueue()
-        self._lock = threading.Lock()
+        self._share = min(THREADS_AN_OWNER, threads - 1)
+        self._tickets: dict[tuple[str, str], deque[str]] = {}  # The first is being handled or is next.
+        self._ready: dict[str, deque[str]] = {}  # By owner, in turn: the scopes that wait for a thread.
+        self._busy: Counter[str] = Counter()  # Threads, by owner.
+        self._changed = threading.Condition()
         for _ in range(threads):
             threading.Thread(target=self._work, name="lane", daemon=True).start()
 
-    def submit(self, owner: str, ticket: str) -> None:
-        with self._lock:
-            tickets = self._tickets.setdefault(owner, deque())
+    def submit(self, owner: str, ticket: str, scope: str = "") -> None:
+        with self._changed:
+            tickets = self._tickets.setdefault((owner, scope), deque())
             tickets.append(ticket)
             if len(tickets) == 1:
-                self._turns.put(owner)
+                self._ready.setdefault(owner, deque()).append(scope)
+                self._changed.notify()
 
     def _work(self) -> None:
         while True:
-            owner = self._turns.get()
-            tickets = self._tickets[owner]
+            owner, scope = self._take_turn()
+            tickets = self._tickets[owner, scope]
             self._handle(tickets[0])
-            with self._lock:
+            with self._changed:
                 tickets.popleft()
+                self._busy -= Counter([owner])
                 if tickets:
-                    self._turns.put(owner)
+                    self._ready.setdefault(owner, deque()).append(scope)
                 else:
-                    del self._tickets[owner]
+                    del self._tickets[owner, scope]
+                self._changed.notify()
+
+    def _take_turn(self) -> tuple[str, str]:
+        with self._changed:
+            while not (owners := [owner for owner in self._ready if self._busy[owner] < self._share]):
+                self._changed.wait()
+            owner = owners[0]
+            scopes = self._ready.pop(owner)
+            scope = scopes.popleft()
+            if scopes:
+                self._ready[owner] = scopes
+            self._busy[owner] += 1
+            return owner, scope

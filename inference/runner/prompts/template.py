@@ -2,19 +2,18 @@
 
 import datetime
 import importlib
-import itertools
 import re
-import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from transformers import PreTrainedTokenizerBase
 
 from inference.problems import JobError
-from inference.runner import internals
 from inference.runner.prompts.guard import unguard
+from inference.runner.sandbox import Budget, Exhausted, jinja
 
 Json = dict[str, Any]
+ResultT = TypeVar("ResultT")
 
 # For a model that has no template. Its replies must be cut where it goes on to write the user's turn.
 TRANSCRIPT = (
@@ -24,7 +23,7 @@ TRANSCRIPT = (
 )
 TRANSCRIPT_STOP = "\nUser:"
 
-MAX_SECONDS = 10  # Of processor time. Some templates search the whole history for each message.
+MAX_SECONDS = 6  # Of processor time. Some templates search the whole history for each message.
 MAX_VARIABLES = 64  # A template in Python is called again for each one that it does not know.
 
 RESERVED = frozenset(
@@ -52,8 +51,9 @@ class Template:
         default = sources.get("default") or next(iter(sources.values()))
         self.source: str = sources.get("tool_use", default)
         self.stop = (TRANSCRIPT_STOP,) if self.source == TRANSCRIPT else ()
-        self._without_tools = internals.compile_template(default)
-        self._with_tools = internals.compile_template(self.source)
+        self._without_tools: str = default
+        for source in {default, self.source}:
+            _in_sandbox(jinja.check, source)
 
     def check_variables(self, variables: Mapping[str, Any]) -> None:
         if len(variables) > MAX_VARIABLES:
@@ -82,24 +82,21 @@ class Template:
         try:
             if self._in_python:
                 return _call_with_known(self._in_python, messages, arguments)
-            template = self._with_tools if tools else self._without_tools
+            source = self.source if tools else self._without_tools
             fixed = {"messages": messages, "documents": None, "strftime_now": date.strftime}
-            return _joined_in_time(template.generate(arguments | self._special_tokens | fixed))
+            return _in_sandbox(jinja.render, source, arguments | self._special_tokens | fixed)
         except JobError:
             raise
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateRefusal(unguard(str(error))[:500] or type(error).__name__) from error
 
 
-def _joined_in_time(pieces: Iterator[str]) -> str:
-    done: list[str] = []
-    deadline = time.thread_time() + MAX_SECONDS
-    while batch := list(itertools.islice(pieces, 100)):
-        done += batch
-        if time.thread_time() > deadline:
-            message = f"The model's chat template needs over {MAX_SECONDS} s for this. Send fewer messages."
-            raise JobError("invalid_request", message, "messages")
-    return "".join(done)
+def _in_sandbox(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    try:
+        return Budget(MAX_SECONDS).run(function, *arguments)
+    except Exhausted as need:
+        message = f"The model's chat template needs {need} for this. Send fewer messages, or simpler tools."
+        raise JobError("invalid_request", message, "messages") from None
 
 
 def _call_with_known(render: Callable[..., str], messages: list[Json], arguments: Json) -> str:

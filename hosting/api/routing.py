@@ -5,18 +5,21 @@ from typing import IO, Any
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from channels.generic.websocket import AsyncWebsocketConsumer
 from channels.routing import ProtocolTypeRouter, URLRouter
+from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpResponseBadRequest
 from django.urls import re_path
 
 from hosting.api import urls
 from hosting.api.health import healthz, readyz
+from hosting.core.errors import ApiError
 from hosting.dialects.chat.views import ChatConsumer
 from hosting.dialects.responses.socket import ResponsesConsumer
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection
 from hosting.transport.http import ApiConsumer
-from hosting.transport.request_body import ClientGone, read_body, too_large
+from hosting.transport.in_flight import Hold
+from hosting.transport.request_body import MAX_BODY_BYTES, BodyBound, ClientGone, read_body
 
 
 class _PagesHandler(ASGIHandler):
@@ -28,23 +31,30 @@ class _PagesHandler(ASGIHandler):
 
 
 _django = _PagesHandler()
+_PAGE_BOUND = BodyBound(
+    min(settings.DATA_UPLOAD_MAX_MEMORY_SIZE, MAX_BODY_BYTES),
+    f"That is the most for a form; the API, under /v1, takes {MAX_BODY_BYTES // 2**20} MiB.",
+)
 
 
 async def pages(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
-    """Django, behind the bound on bodies: by itself it would spool any amount to disk."""
-    try:
-        body = await read_body(scope, receive)
-    except ClientGone:
-        return
-    if body is None:
-        await Connection(receive, send, {}).respond_json({"error": too_large().as_openai()}, 413)
-        return
-    unread = [{"type": "http.request", "body": body}]
+    """Django, behind the bounds on bodies: by itself it would spool any amount to disk, for anyone."""
+    with Hold() as hold:
+        try:
+            unread = [{"type": "http.request", "body": await read_body(scope, receive, _PAGE_BOUND, hold)}]
+        except ClientGone:
+            return
+        except ApiError as error:
+            gateway.refusals.note(scope, error)
+            await Connection(receive, send, error.headers).respond_json(
+                {"error": error.as_openai()}, error.status
+            )
+            return
 
-    async def receive_again() -> Any:
-        return unread.pop() if unread else await receive()
+        async def receive_again() -> Any:
+            return unread.pop() if unread else await receive()
 
-    await _django(scope, receive_again, send)  # type: ignore[arg-type]
+        await _django(scope, receive_again, send)  # type: ignore[arg-type]
 
 
 async def lifespan(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
@@ -57,6 +67,7 @@ async def lifespan(scope: dict[str, Any], receive: ASGIReceiveCallable, send: AS
 
 class NoSuchSocket(AsyncWebsocketConsumer):  # type: ignore[misc]
     async def connect(self) -> None:
+        gateway.refusals.note(self.scope, ApiError(403, "unknown_url", "This route has no websocket."))
         await self.close()
 
 

@@ -1,9 +1,7 @@
-"""Runs the gateway on uvicorn, with what uvicorn lacks: a drain, and a bound on clients that stop reading."""
+"""Runs the gateway on uvicorn, with what uvicorn lacks: a drain, and bounds on connections."""
 
-import asyncio
 import contextlib
 import gc
-import math
 import resource
 import signal
 import socket
@@ -12,12 +10,11 @@ from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from hosting.api.routing import application
 from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
+from hosting.operations import protocols
 from hosting.transport.request_body import MAX_BODY_BYTES
 
 # Longer than clients and proxies keep an idle connection, so that it is never we who close one under them.
@@ -50,8 +47,8 @@ def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
     config = uvicorn.Config(
         application,
         loop="uvloop",
-        http=_Http,
-        ws=_WebSocket,
+        http=protocols.Http,
+        ws=protocols.WebSocket,
         lifespan="on",
         log_config=None,
         access_log=False,
@@ -84,37 +81,6 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await gateway.drain(lambda: self._hurry)
         await super().shutdown(sockets)
-
-
-class _DropsStalledReaders(asyncio.Protocol):
-    """The transport pauses when its buffer is full. If that never shrinks, the app sees a disconnect."""
-
-    transport: asyncio.Transport
-    _drop: asyncio.TimerHandle | None = None
-
-    def pause_writing(self) -> None:
-        self._watch(unsent_before=math.inf)
-        super().pause_writing()
-
-    def resume_writing(self) -> None:
-        if self._drop:
-            self._drop.cancel()
-        super().resume_writing()
-
-    def _watch(self, unsent_before: float) -> None:
-        if (unsent := self.transport.get_write_buffer_size()) >= unsent_before:
-            self.transport.abort()
-        else:  # Slow is not stalled.
-            seconds = gateway_settings.stalled_client_seconds
-            self._drop = asyncio.get_running_loop().call_later(seconds, self._watch, unsent)
-
-
-class _Http(_DropsStalledReaders, HttpToolsProtocol):
-    pass
-
-
-class _WebSocket(_DropsStalledReaders, WebSocketsSansIOProtocol):
-    pass
 
 
 def _allow_many_connections() -> None:

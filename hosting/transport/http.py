@@ -3,10 +3,14 @@
 A view never waits for a model. One whose answer takes time returns a `Handoff`, which frees the thread and
 goes on here, on the event loop. An error from it is an HTTP response if nothing has been sent yet, and
 otherwise the stream's last event.
+
+No byte of a body is read before its key is known to be good.
 """
 
 import logging
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from string import punctuation
@@ -16,22 +20,26 @@ from urllib.parse import quote
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from channels.consumer import AsyncConsumer
 from corsheaders.middleware import CorsMiddleware
-from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 from django.urls import ResolverMatch, resolve
 
-from hosting.core.errors import ApiError, as_api_error, invalid, quoted
+from hosting.accounts.authentication import BearerAuthentication
+from hosting.core.errors import ApiError, as_api_error, quoted
 from hosting.gateway.refusals import new_request_id
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import ErrorResponse, error_body, speaks_anthropic
-from hosting.transport.request_body import ClientGone, read_body
+from hosting.transport.hosts import check_host
+from hosting.transport.in_flight import Hold
+from hosting.transport.request_body import ClientGone, read_body, stream_body
 from hosting.transport.threads import LARGE_BYTES, run_by_size
 from hosting.transport.views import ApiView
 
 logger = logging.getLogger(__name__)
+
+_BODILESS = ("GET", "HEAD", "OPTIONS", "DELETE")
 
 
 class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
@@ -43,19 +51,28 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
     async def __call__(
         self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable
     ) -> None:
+        with Hold() as hold, suppress(ClientGone):
+            await self._serve(_readable(scope), receive, send, hold)
+
+    async def _serve(
+        self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable, hold: Hold
+    ) -> None:
         try:
-            body = await read_body(scope, receive)
-        except ClientGone:
-            return
-        scope = _readable(scope) | {"body": body}
-        try:
+            check_host(scope)
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             match = resolve(path.rstrip("/"), self._urlconf)
-            view = partial(_dispatch, match)
-            response = await run_by_size(scope, _size(match, body or b""), lambda: _answer(scope, view))
+            view: type[ApiView] = match.func.view_class  # type: ignore[attr-defined]
+            scope["body"] = b""
+            if scope["method"] not in _BODILESS and view.authentication_classes:
+                await _take_body(view, scope, receive, hold)
+            size = _size(view, scope["body"])
+            response = await run_by_size(scope, size, lambda: _answer(scope, partial(_dispatch, match)))
+        except ClientGone:
+            raise
         except Exception as exception:
             failure = ErrorResponse(scope, as_api_error(exception))
             response = _answer(scope, lambda _: failure)
+        scope["body"] = b""
         admitted = "x-request-id" in response
         _name(scope, response)
         connection = Connection(receive, send, response.headers)
@@ -64,6 +81,8 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             return
         try:
             await response.respond(connection)
+        except ClientGone:
+            raise
         except Exception as exception:
             error = as_api_error(exception)
             if not admitted:
@@ -80,9 +99,20 @@ def _readable(scope: dict[str, Any]) -> dict[str, Any]:
     return scope | {"headers": headers, "query_string": quote(scope["query_string"], punctuation).encode()}
 
 
-def _size(match: ResolverMatch, body: bytes) -> int:
-    view: type = getattr(match.func, "view_class", object)
-    if len(body) < LARGE_BYTES and issubclass(view, ApiView) and view.reads_stored_data(body):
+async def _take_body(
+    view: type[ApiView], scope: dict[str, Any], receive: ASGIReceiveCallable, hold: Hold
+) -> None:
+    request: Any = ASGIRequest(scope, BytesIO())
+    _, hold.caller = await run_by_size(scope, 0, partial(BearerAuthentication().authenticate, request))
+    scope |= {"caller": hold.caller, "identified_at": time.monotonic()}
+    if view.body_bound.streamed:
+        scope["upload"] = stream_body(scope, receive, view.body_bound)
+    else:
+        scope["body"] = await read_body(scope, receive, view.body_bound, hold)
+
+
+def _size(view: type[ApiView], body: bytes) -> int:
+    if len(body) < LARGE_BYTES and view.reads_stored_data(body):
         return LARGE_BYTES
     return len(body)
 
@@ -112,10 +142,5 @@ def _note_refusal(scope: Mapping[str, Any], error: ApiError) -> None:
 
 
 def _dispatch(match: ResolverMatch, request: HttpRequest) -> HttpResponseBase:
-    try:
-        request.get_host()
-    except DisallowedHost:
-        error = invalid(None, "The Host header is not allowed. Add it to RUSSET_ALLOWED_HOSTS.")
-        return ErrorResponse(cast(ASGIRequest, request).scope, error)
     response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
     return response.render() if isinstance(response, SimpleTemplateResponse) else response

@@ -1,36 +1,83 @@
-"""Reads a request's body up to a bound, whether it has a length or comes in chunks."""
+"""Reads a request's body within its bounds of size and time, whether it has a length or comes in chunks."""
 
-from typing import Any
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, NamedTuple
 
 from asgiref.typing import ASGIReceiveCallable
 
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
+from hosting.transport.in_flight import MAX_BODY_BYTES, Hold
 
-MAX_BODY_BYTES = gateway_settings.max_body_mb * 2**20
+__all__ = ["MAX_BODY_BYTES", "USUAL_BOUND", "BodyBound", "ClientGone", "read_body", "stream_body"]
+
+SLOWEST_BYTES_A_SECOND = 1024  # On average. Or a byte now and then would keep a connection for ever.
 
 
 class ClientGone(Exception):
     pass
 
 
-async def read_body(scope: dict[str, Any], receive: ASGIReceiveCallable) -> bytes | None:
-    """The body, or None as soon as it is known to be too large."""
-    declared = next((value for name, value in scope["headers"] if name == b"content-length"), b"")
-    if declared.isdigit() and int(declared) > MAX_BODY_BYTES:
-        return None
-    chunks, size = [], 0
-    while (message := await receive())["type"] == "http.request":
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if size > MAX_BODY_BYTES:
-            return None
+class BodyBound(NamedTuple):
+    size: int
+    cure: str
+    streamed: bool = False  # The route reads the body piece by piece, and keeps none of it in memory.
+
+    def check(self, size: int) -> None:
+        if size > self.size:
+            message = f"The body is larger than {self.size / 2**20:g} MiB. {self.cure}"
+            raise ApiError(413, "request_too_large", message)
+
+
+USUAL_BOUND = BodyBound(MAX_BODY_BYTES, "Send less, or have an admin raise RUSSET_MAX_BODY_MB.")
+
+
+async def read_body(
+    scope: Mapping[str, Any], receive: ASGIReceiveCallable, bound: BodyBound, hold: Hold
+) -> bytes:
+    pieces = stream_body(scope, receive, bound)
+    hold.grow_to(_declared_size(scope))
+    body, size = [], 0
+    async for piece in pieces:
+        hold.grow_to(size := size + len(piece))
+        # A piece costs more than its bytes, so tiny ones are not kept apart.
+        if body and len(body[-1]) < 1024:
+            body[-1] += piece
+        else:
+            body.append(piece)
+    return b"".join(body)
+
+
+def stream_body(
+    scope: Mapping[str, Any], receive: ASGIReceiveCallable, bound: BodyBound
+) -> AsyncIterator[bytes]:
+    """Refuses a declared length at once. The iterator raises ApiError or ClientGone."""
+    bound.check(_declared_size(scope))
+    return _pieces(receive, bound)
+
+
+async def _pieces(receive: ASGIReceiveCallable, bound: BodyBound) -> AsyncIterator[bytes]:
+    clock, patience = asyncio.get_running_loop().time, gateway_settings.stalled_client_seconds
+    size, waited = 0, 0.0
+    while True:
+        began = clock()
+        try:
+            async with asyncio.timeout(patience - max(0, waited - size / SLOWEST_BYTES_A_SECOND)):
+                message = await receive()
+        except TimeoutError:
+            text = f"The body stalled for {patience:g} s, or came at under 1 KiB a second. Send it again."
+            raise ApiError(408, "request_timeout", text, headers={"connection": "close"}) from None
+        waited += clock() - began
+        if message["type"] != "http.request":
+            raise ClientGone
+        piece = message.get("body", b"")
+        bound.check(size := size + len(piece))
+        yield piece
         if not message.get("more_body"):
-            return b"".join(chunks)
-    raise ClientGone
+            return
 
 
-def too_large() -> ApiError:
-    limit = gateway_settings.max_body_mb
-    message = f"The body is larger than {limit} MiB. Send less, or have an admin raise RUSSET_MAX_BODY_MB."
-    return ApiError(413, "request_too_large", message)
+def _declared_size(scope: Mapping[str, Any]) -> int:
+    declared = next((value for name, value in scope["headers"] if name == b"content-length"), b"")
+    return int(declared) if declared.isdigit() else 0

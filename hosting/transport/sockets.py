@@ -26,7 +26,9 @@ from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import parse_body
 from hosting.transport.bounds import MAX_SOCKET_STREAMS
-from hosting.transport.request_body import MAX_BODY_BYTES, too_large
+from hosting.transport.hosts import check_host
+from hosting.transport.in_flight import Hold
+from hosting.transport.request_body import MAX_BODY_BYTES, USUAL_BOUND
 from hosting.transport.socket_credentials import chosen_subprotocol, credential_of
 from hosting.transport.threads import LARGE_BYTES, run_by_size
 
@@ -34,6 +36,7 @@ from hosting.transport.threads import LARGE_BYTES, run_by_size
 class _Create(NamedTuple):
     body: Json
     size: int  # Of its frame.
+    hold: Hold
 
 
 @dataclass
@@ -49,7 +52,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._streams: dict[str, _Stream] = {}
-        self._caller: Caller | None = None  # As of the handshake, for the records of refusals.
+        self._caller: Caller | None = None  # As of the handshake, for refusals and bytes in flight.
 
     @abstractmethod
     def stream_id_of(self, frame: Json) -> str: ...
@@ -78,16 +81,20 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             raise ApiError(429, "rate_limit_exceeded", message)
         if stream := self._streams.get(stream_id):
             self._check_room_to_wait(size)
-            stream.waiting.append(_Create(body, size))
+        create = _Create(body, size, Hold(self._caller))
+        create.hold.grow_to(size)
+        if stream:
+            stream.waiting.append(create)
         else:
             self._streams[stream_id] = _Stream()
-            gateway.spawn(self._run(stream_id, _Create(body, size)))
+            gateway.spawn(self._run(stream_id, create))
 
     def cancel(self, stream_id: str) -> None:
         """An unknown id is no error: its stream may have ended as the frame was on its way."""
         if stream := self._streams.get(stream_id):
             stream.cancelled = True
-            stream.waiting.clear()
+            while stream.waiting:
+                stream.waiting.pop().hold.release()
             if stream.generation:
                 stream.generation.cancel()
 
@@ -103,23 +110,20 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     async def connect(self) -> None:
         self._identify = credential_of(self.scope)
         try:
+            check_host(self.scope)
             self._caller = await request_threads.run(self._identify)
         except Exception as exception:
             await self._refuse(as_api_error(exception))
         else:
+            self.scope.get("state", {})["caller"] = self._caller  # For the server, which reads the frames.
             await self.accept(chosen_subprotocol(self.scope))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         data, stream_id = text_data or bytes_data or "", None
         try:
-            if len(data) > MAX_BODY_BYTES:
-                raise too_large()
-            size = len(data)
-            # A large frame is parsed on a thread, so that other streams keep moving.
-            parse = partial(parse_body, data)
-            frame = parse() if size < LARGE_BYTES else await run_by_size(self.scope, size, parse)
+            frame = await self._parse(data)
             stream_id = self.stream_id_of(frame)
-            await self.handle(stream_id, frame, size)
+            await self.handle(stream_id, frame, len(data))
         except Exception as exception:
             # An error that names an open stream would read as that stream's end.
             named = None if stream_id in self._streams else stream_id
@@ -129,6 +133,15 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
     async def disconnect(self, code: int) -> None:
         for stream_id in self._streams:
             self.cancel(stream_id)
+
+    async def _parse(self, data: str | bytes) -> Json:
+        """A large frame is parsed on a thread, so that other streams keep moving."""
+        if len(data) < LARGE_BYTES:
+            return parse_body(data)
+        USUAL_BOUND.check(len(data))
+        with Hold(self._caller) as hold:
+            hold.grow_to(len(data))
+            return await run_by_size(self.scope, len(data), partial(parse_body, data))
 
     def _check_room_to_wait(self, size: int) -> None:
         """Waiting requests are not admitted yet, so no other limit counts them."""
@@ -156,6 +169,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             else:
                 gateway.refusals.note(self.scope, error, self._caller, create.body.get("model"))
             last_frame = self.error_frame(stream_id, error)
+        create.hold.release()
         following = stream.waiting.popleft() if stream.waiting else None
         if following is None:
             del self._streams[stream_id]

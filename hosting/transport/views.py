@@ -1,6 +1,7 @@
 """What every API view shares: credentials, JSON whatever the headers say, and one shape of error."""
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, cast
 
 from django.conf import settings
@@ -23,7 +24,10 @@ from hosting.transport.bodies import ShapeT, parse_body, validate
 from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import ErrorResponse
 from hosting.transport.operations import Operation
-from hosting.transport.request_body import too_large
+from hosting.transport.request_body import USUAL_BOUND
+
+# A key that was checked before the body was read is checked again if that took longer.
+KEY_FRESH_SECONDS = 0.25
 
 
 class IgnoreAccept(DefaultContentNegotiation):
@@ -40,6 +44,7 @@ class ApiView(APIView):
     content_negotiation_class = IgnoreAccept
     http_method_names = ["get", "post", "delete"]
     takes_browser_tokens = False
+    body_bound = USUAL_BOUND
     operations: Mapping[str, Operation]  # By method.
 
     @classmethod
@@ -62,12 +67,14 @@ class ApiView(APIView):
         """Read as JSON whatever its content type, since curl's default is a form's."""
         if self.request.headers.get("content-encoding", "identity") != "identity":
             raise ApiError(415, "unsupported_encoding", "The body is compressed. Send it as plain JSON.")
-        data = self.scope["body"]
-        if data is None:
-            raise too_large()
-        body = parse_body(data)
+        body = parse_body(self.scope["body"])
         self.scope["model"] = body.get("model")
         return body
+
+    def upload(self) -> AsyncIterator[bytes]:
+        """The unread body of a route whose `body_bound` is streamed, for a `Handoff` to read on the loop."""
+        pieces: AsyncIterator[bytes] = self.scope["upload"]
+        return pieces
 
     def query(self, shape: type[ShapeT]) -> ShapeT:
         try:
@@ -76,6 +83,15 @@ class ApiView(APIView):
             limit = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS
             raise invalid(None, f"The query has more than {limit} parameters. Send fewer.") from None
         return validate(parameters, shape, strict=False)
+
+    def perform_authentication(self, request: Request) -> None:
+        if (
+            "identified_at" in self.scope
+            and time.monotonic() - self.scope["identified_at"] < KEY_FRESH_SECONDS
+        ):
+            request.user, request.auth = self.scope["caller"].user, self.scope["caller"]
+        else:
+            super().perform_authentication(request)
 
     def check_permissions(self, request: Request) -> None:
         self.scope["caller"] = request.auth

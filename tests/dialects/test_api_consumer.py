@@ -5,20 +5,24 @@ import threading
 import pytest
 from asgiref.testing import ApplicationCommunicator
 from django.db import OperationalError
+from django.urls import path as route
 
 from hosting.accounts import authentication
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
 from hosting.dialects.responses import store
 from hosting.transport import http
+from hosting.transport.connection import Handoff
+from hosting.transport.request_body import BodyBound
+from hosting.transport.views import ApiView
 
 APP = b"https://app.example"
 
 
-async def answer(method, path, body=b"", query=b""):
+async def answer(method, path, body=b"", query=b"", urls="hosting.api.urls"):
     scope = {"type": "http", "method": method, "path": path, "query_string": query}
     scope["headers"] = [(b"host", b"testserver"), (b"origin", APP)]
-    client = ApplicationCommunicator(http.ApiConsumer("hosting.api.urls"), scope)
+    client = ApplicationCommunicator(http.ApiConsumer(urls), scope)
     await client.send_input({"type": "http.request", "body": body})
     start = await client.receive_output(30)
     await client.wait(30)
@@ -57,3 +61,30 @@ async def test_stored_conversations_are_read_off_the_admission_thread(monkeypatc
 async def test_raw_bytes_in_a_query_are_no_fault_of_the_servers():
     status, _ = await answer("GET", "/v1/models", query=b"a=\xff")
     assert status == 401
+
+
+class Counting(Handoff):
+    def __init__(self, pieces):
+        super().__init__()
+        self.pieces = pieces
+
+    async def respond(self, connection):
+        await connection.respond(200, b"", {"size": str(sum([len(piece) async for piece in self.pieces]))})
+
+
+class UploadView(ApiView):
+    body_bound = BodyBound(40 * 2**20, "Split the file.", streamed=True)
+
+    def post(self, request):
+        return Counting(self.upload())
+
+
+urlpatterns = [route("v1/upload", UploadView.as_view())]
+
+
+async def test_a_route_may_stream_a_body_within_a_bound_of_its_own(monkeypatch):
+    monkeypatch.setattr(authentication, "identify", lambda _: Caller(User(pk=1)))
+    status, headers = await answer("POST", "/v1/upload", bytes(40 * 2**20), urls=__name__)
+    assert (status, int(headers[b"size"])) == (200, 40 * 2**20)
+    status, _ = await answer("POST", "/v1/upload", bytes(40 * 2**20 + 1), urls=__name__)
+    assert status == 413

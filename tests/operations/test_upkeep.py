@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from hosting.accounts.models import User
 from hosting.gateway import recorder
-from hosting.operations import server
+from hosting.operations import protocols
 from hosting.records import leases, retention
 from hosting.records.closing import Outcome, close_records
 from hosting.records.models import Excerpt, GatewayLease, ParserFailure, Request, Usage
@@ -106,9 +106,9 @@ async def test_after_an_outage_the_lease_is_renewed_before_a_record_is_closed(mo
 
 
 async def test_a_slow_reader_is_dropped_only_once_it_stalls(monkeypatch):
-    monkeypatch.setattr(server, "gateway_settings", Mock(stalled_client_seconds=0))
+    monkeypatch.setattr(protocols, "gateway_settings", Mock(stalled_client_seconds=0))
     unsent, dropped = [300, 200, 100, 100], asyncio.Event()
-    protocol = server._DropsStalledReaders()
+    protocol = protocols._DropsStalledReaders()
     protocol.transport = Mock(get_write_buffer_size=lambda: unsent.pop(0), abort=dropped.set)
     protocol.pause_writing()
     await asyncio.wait_for(dropped.wait(), 30)

@@ -1,0 +1,71 @@
+"""Bounds the bytes of requests that a gateway has in memory, from their first byte to the end of the reply.
+
+One rule bounds both each user and all of them: nobody may hold more than is then left free. So one user gets
+half of the total at most, and whatever the others hold, there is room for the next one's ordinary request.
+"""
+
+from collections import Counter
+from typing import Self
+
+from hosting.accounts.callers import Caller
+from hosting.core.environment import gateway_settings
+from hosting.core.errors import ApiError
+
+MAX_BODY_BYTES = gateway_settings.max_body_mb * 2**20
+MAX_TOTAL_BYTES = 8 * MAX_BODY_BYTES
+MAX_SUBJECT_BYTES = 2 * MAX_BODY_BYTES
+MAX_KEYLESS_BYTES = MAX_BODY_BYTES
+# Of each request. So a short chat or a sign-in always gets through, and connections bound the sum.
+UNCOUNTED_BYTES = 16 * 1024
+
+_held: Counter[str] = Counter()  # By holder, and for everybody.
+_EVERYBODY = "*"
+
+
+class Hold:
+    """One request's bytes. Used on the event loop."""
+
+    def __init__(self, caller: Caller | None = None) -> None:
+        self.caller = caller  # May be set until the first bytes are held. None: a page, which needs no key.
+        self._counted = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def grow_to(self, size: int) -> None:
+        """Or raises ApiError, and holds what it held."""
+        more = size - UNCOUNTED_BYTES - self._counted
+        if more <= 0:
+            return
+        for holder, limit in self._limits().items():
+            if _held[holder] + more > limit:
+                raise self._too_much(limit)
+            if _held[holder] + more > MAX_TOTAL_BYTES - _held[_EVERYBODY] - more:
+                message = "The gateway is holding too many large requests. Retry shortly, or send less."
+                raise ApiError(503, "overloaded", message)
+        self._count(more)
+
+    def release(self) -> None:
+        if self._counted:
+            self._count(-self._counted)
+
+    def _limits(self) -> dict[str, int]:
+        if self.caller is None:
+            return {"": MAX_KEYLESS_BYTES}
+        subject = {self.caller.scope: MAX_SUBJECT_BYTES} if self.caller.subject else {}
+        return subject | {str(self.caller.user.pk): MAX_TOTAL_BYTES // 2}
+
+    def _count(self, size: int) -> None:
+        self._counted += size
+        for holder in (*self._limits(), _EVERYBODY):
+            _held[holder] += size
+            if not _held[holder]:
+                del _held[holder]
+
+    def _too_much(self, limit: int) -> ApiError:
+        whose = "Your open requests" if self.caller else "The forms that are being sent"
+        message = f"{whose} may hold {limit // 2**20} MiB together. Wait for one to end."
+        return ApiError(429, "rate_limit_exceeded", message)

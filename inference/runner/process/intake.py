@@ -56,6 +56,7 @@ class Intake:
         self._inbox = inbox
         self._send = send
         self._opened: Future[tuple[Checkpoint, Prompter]] = Future()
+        sandbox.start()  # Its imports overlap the runner's own.
 
     def open(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
         self._opened.set_result((checkpoint, prompter))

@@ -117,7 +117,11 @@ class _Shard:
                     raise
 
     def _append(self, on_progress: Callable[[], None]) -> None:
-        headers = build_hf_headers() | ({"Range": f"bytes={self.done}-"} if self.done else {})
+        headers = build_hf_headers() | {
+            "Accept-Encoding": "identity"
+        }  # A range counts bytes as they are sent.
+        if self.done:
+            headers["Range"] = f"bytes={self.done}-"
         timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
         request = hub.get_session().stream(
             "GET", self._url, headers=headers, timeout=timeout, follow_redirects=True

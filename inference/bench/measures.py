@@ -46,29 +46,26 @@ async def load(session: Session, sizes: Sizes) -> list[Row]:
     return [Row("Start, load and first token", f"{time.perf_counter() - began:.1f} s")]
 
 
-async def prefill_and_cache(session: Session, sizes: Sizes) -> list[Row]:
+async def prefill_and_caches(session: Session, sizes: Sizes) -> list[Row]:
     before = await session.status()
     # The prompt's size is an estimate, so it keeps clear of the context's end.
     room = (before.context_length or sizes.prompt_tokens) * 4 // 5 - sizes.reply_tokens
     prompt = await prompt_of(session, max(min(sizes.prompt_tokens, room), 1))
     cold = await session.run(_checked_job(session, prompt, sizes))
-    after = await session.status()
-    warm = await session.run(_checked_job(session, prompt, sizes, cache_scope=cold.job.cache_scope))
-    tokens, first, again = cold.prompt_tokens, cold.times[0], warm.times[0]
+    cache_bytes = (await session.status()).cache_bytes - before.cache_bytes
+    warm = await session.run(_checked_job(session, prompt, sizes, cold.job.cache_scope))
+    tokens, first = cold.prompt_tokens, cold.times[0]
     rows = [
         Row(f"Prefill of {tokens:,} tokens", f"{tokens / first:,.0f} tokens/s; first token in {first:.2f} s"),
         Row("Decode after that prompt", _speed([cold])),
+        Row("Cache memory for that prompt", _amount(max(cache_bytes, 0))),
+        *_cache_rows("That prompt again", "Cached reply agrees", warm, cold),
     ]
-    if not warm.cached_tokens:
-        reason = "Not checked: nothing was cached. See RUSSET_PREFIX_CACHE_GB and RUSSET_MEMORY_GB"
-        return [*rows, Row("Cached reply agrees", reason)]
-    gain = f"first token in {again:.2f} s, {first / again:.1f}× sooner; {warm.cached_tokens:,} tokens cached"
-    return [
-        *rows,
-        Row("That prompt again", gain),
-        Row("Cache memory for that prompt", _amount(max(after.cache_bytes - before.cache_bytes, 0))),
-        _verdict("Cached reply agrees", [compare(warm.steps, cold.steps)]),
-    ]
+    if warm.cached_tokens and session.settings.disk_cache_gb:
+        await session.restart()
+        restored = await session.run(_checked_job(session, prompt, sizes, cold.job.cache_scope))
+        rows += _cache_rows("That prompt after a restart", "Reply from disk agrees", restored, cold)
+    return rows
 
 
 async def decode(session: Session, sizes: Sizes) -> list[Row]:
@@ -107,11 +104,21 @@ async def memory(session: Session, sizes: Sizes) -> list[Row]:
 
 
 Measure = Callable[[Session, Sizes], Awaitable[list[Row]]]
-MEASURES: tuple[Measure, ...] = (load, memory, prefill_and_cache, decode, batching, replay)
+MEASURES: tuple[Measure, ...] = (load, memory, prefill_and_caches, decode, batching, replay)
 
 
-def _checked_job(session: Session, prompt: str, sizes: Sizes, **fields: str) -> Job:
-    return session.job(prompt, sizes.reply_tokens, top_logprobs=TOP_LOGPROBS, **fields)
+def _checked_job(session: Session, prompt: str, sizes: Sizes, cache_scope: str = "") -> Job:
+    return session.job(prompt, sizes.reply_tokens, cache_scope, top_logprobs=TOP_LOGPROBS)
+
+
+def _cache_rows(measure: str, check: str, warm: Reply, cold: Reply) -> list[Row]:
+    if not warm.cached_tokens:
+        return [
+            Row(measure, "Not cached: the cache is off or has no room, or the prompt is too short for it")
+        ]
+    seconds, gain = warm.times[0], cold.times[0] / warm.times[0]
+    result = f"{warm.cached_tokens:,} tokens cached; first token in {seconds:.2f} s, {gain:.1f}× sooner"
+    return [Row(measure, result), _verdict(check, [compare(warm.steps, cold.steps)])]
 
 
 def _verdict(measure: str, agreements: Sequence[Agreement]) -> Row:

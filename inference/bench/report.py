@@ -1,7 +1,8 @@
-"""Runs the measures in order, and writes each row of the Markdown table as soon as it is known."""
+"""Runs the measures in order, and writes their rows as a Markdown table."""
 
+import logging
 import platform
-from collections.abc import Callable
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import psutil
@@ -11,21 +12,22 @@ from inference.bench.session import EndedEarly, Session, open_session
 from inference.jobs import ModelSpec
 from inference.settings import HostSettings
 
+logger = logging.getLogger(__name__)
 
-async def run_bench(
-    model: ModelSpec, settings: HostSettings, sizes: Sizes, device: str, write: Callable[[str], object]
-) -> list[Row]:
+
+async def run_bench(model: ModelSpec, settings: HostSettings, sizes: Sizes) -> list[Row]:
     """Raises JobError if the model does not load, or a job fails."""
     rows = []
-    write("| Measure | Result |\n| --- | --- |")
-    for row in _setting(model, device):
-        write(_line(row))
     async with open_session(model, settings) as session:
-        for measure in MEASURES:
-            for row in await _take(measure, session, sizes):
-                rows.append(row)
-                write(_line(row))
+        for number, measure in enumerate(MEASURES, 1):
+            logger.info("Measuring %s (%d of %d)", measure.__name__.replace("_", " "), number, len(MEASURES))
+            rows += await _take(measure, session, sizes)
     return rows
+
+
+def table(model: ModelSpec, device: str, rows: Sequence[Row]) -> str:
+    heading = [Row("Measure", "Result"), Row("---", "---")]
+    return "\n".join(map(_line, [*heading, *_setting(model, device), *rows]))
 
 
 async def _take(measure: Measure, session: Session, sizes: Sizes) -> list[Row]:

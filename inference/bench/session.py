@@ -2,12 +2,15 @@
 
 import asyncio
 import datetime
+import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from inference.events import LAST_EVENTS, Accepted, Event, Failed, Lost, Started, Step
 from inference.host import Host
@@ -53,19 +56,20 @@ class Session:
         self._replies: dict[str, Reply] = {}
         self._end_tokens: set[int] = set()
 
-    def job(self, prompt: str, max_tokens: int, **fields: Any) -> Job:
+    def job(self, prompt: str, max_tokens: int, cache_scope: str = "", **fields: Any) -> Job:
         """Greedy, and in a cache scope of its own unless it is given one."""
         name = uuid.uuid4().hex
         bias = dict.fromkeys(self._end_tokens, -100.0)
         return Job(
             id=name,
             owner=name,
+            cache_scope=cache_scope or name,
             model=self.model,
             input=RawPrompt(prompt),
             sampling=Sampling(seed=0, temperature=0, repetition_penalty=1, logit_bias=bias),
             date=datetime.datetime.now(datetime.UTC).date(),
             max_tokens=max_tokens,
-            **{"cache_scope": name} | fields,
+            **fields,
         )
 
     async def run(self, job: Job) -> Reply:
@@ -89,6 +93,12 @@ class Session:
             raise EndedEarly
         return replies
 
+    async def restart(self) -> None:
+        """Returns once a new runner is serving."""
+        self.host.unload(self.model.name)
+        await asyncio.sleep(PULSE_WAIT_SECONDS)  # A job that came at once would keep the old one.
+        await self.run(self.job("1, 2, 3,", 1))
+
     async def status(self) -> ModelStatus:
         """As of now, which takes a moment."""
         await asyncio.sleep(PULSE_WAIT_SECONDS)
@@ -104,9 +114,11 @@ class Session:
 
 @asynccontextmanager
 async def open_session(model: ModelSpec, settings: HostSettings) -> AsyncIterator[Session]:
-    session = Session(model, settings)
-    await session.host.start(session.deliver)
-    try:
-        yield session
-    finally:
-        await session.host.close()
+    """Its disk cache is in a folder of its own, so that it displaces nothing of the installation's."""
+    with tempfile.TemporaryDirectory(prefix="russet-bench-") as home:
+        session = Session(model, replace(settings, home=home))
+        await session.host.start(session.deliver)
+        try:
+            yield session
+        finally:
+            await session.host.close()

@@ -12,7 +12,7 @@ from hosting.core.commands import RussetCommand, positive_number
 from hosting.operations.doctor.mlx import check_mlx
 from inference import checkpoints
 from inference.bench.measures import Sizes
-from inference.bench.report import run_bench
+from inference.bench.report import run_bench, table
 from inference.environment import read_settings
 from inference.jobs import ModelSpec
 from inference.machine import staying_awake
@@ -55,17 +55,14 @@ class Command(RussetCommand):
         with staying_awake():
             checkpoints.fetch_model(spec.source, with_code=spec.trust_remote_code)  # Not to be timed.
             try:
-                rows = asyncio.run(run_bench(spec, settings, sizes, mlx.text, self._write))
+                rows = asyncio.run(run_bench(spec, settings, sizes))
             except JobError as error:
                 raise CommandError(error) from None
+        self.stdout.write(table(spec, mlx.text, rows))
         if failed := [row.measure for row in rows if not row.passed]:
             raise CommandError(
                 f"Not true on this machine: {'; '.join(failed)}. Please report it, with the table."
             )
-
-    def _write(self, line: str) -> None:
-        self.stdout.write(line)
-        self.stdout.flush()
 
 
 def _find(text: str) -> ModelSpec:

@@ -1,6 +1,8 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
 import hashlib
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,8 +58,8 @@ def normalise_source(source: str) -> str:
     """A hub id or an absolute path, from what an admin typed or pasted."""
     source = source.strip()
     hub_id = source.removeprefix("https://huggingface.co/").removesuffix("/tree/main").rstrip("/")
-    if source.startswith(("/", "~", ".")) or (source and Path(source).is_dir()):
-        return str(Path(source).expanduser().absolute().resolve())
+    if source.startswith(("/", "~", ".")) or os.path.isdir(source):  # noqa: PTH112 (this one never raises)
+        return _absolute(source)
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:
@@ -70,8 +72,7 @@ def normalise_source(source: str) -> str:
 def fetch(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
     """The source's folder, downloaded if this machine lacks it. A cached copy is never refreshed."""
     if is_folder(source):
-        if not Path(source).is_dir():
-            raise SourceError(f"The folder {source} does not exist. Give a model's folder or a hub id.")
+        _require_folder(source)
         return Path(source)
     patterns = [*DATA_FILES, "*.py"] if with_code else DATA_FILES
     return find_local(source, patterns) or _download(source, patterns, progress)
@@ -125,6 +126,28 @@ def find_local(source: str, patterns: list[str] = DATA_FILES) -> Path | None:
     has_parts = has_config and any(folder.glob("*.safetensors"))
     links_hold = all(path.exists() for path in folder.iterdir())
     return folder if has_parts and links_hold and not missing_shards(folder) else None
+
+
+def _absolute(source: str) -> str:
+    try:
+        path = Path(source).expanduser().resolve()
+        with suppress(PermissionError):  # The folder may be a worker's, so only its form is judged here.
+            path.exists()
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+        raise SourceError(f"{source!r} cannot be a folder ({reason}). Give its full path.") from None
+    return str(path)
+
+
+def _require_folder(source: str) -> None:
+    try:
+        os.scandir(source).close()
+    except PermissionError:
+        raise SourceError(f"The folder {source} cannot be read. Let Russet's account read it.") from None
+    except OSError:
+        if Path(source).is_file():
+            raise SourceError(f"{source} is a file. Give the folder that holds the checkpoint.") from None
+        raise SourceError(f"The folder {source} does not exist. Give a model's folder or a hub id.") from None
 
 
 def _download(hub_id: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:

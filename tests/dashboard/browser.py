@@ -1,11 +1,22 @@
 """Chromium, under Playwright."""
 
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+from tests.conformance import load
 from tests.support.services import require_program
 
+SCRIPT = "<script>window.ran = true</script>"
+CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "%s"%s}}\n</tool_call>'
+CASES = [
+    {"id": "short", "output": "The ferry leaves at nine."},
+    {"id": "call", "output": "<think>\nAsk the tool.\n</think>\n" + CALL % ("Oslo", "")},
+    {"id": "slip", "output": f"Look: {SCRIPT}\n" + CALL % (SCRIPT, ",")},
+    {"id": "long", "output": " ".join([load.TEXT] * 3)},
+]
+PATIENCE_MS = 90_000
 # No name resolves, so nothing can leave this machine.
 ARGUMENTS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
@@ -25,3 +36,38 @@ def sign_in(page, url, username, password):
     page.get_by_label("Password").fill(password)
     page.get_by_role("button", name="Sign in").click()
     page.wait_for_url(lambda address: "/login/" not in address)
+
+
+@contextmanager
+def watched(context):
+    """A page that fails the test on a script error, a missing file or a request to another host."""
+    errors, requests, responses = [], [], []
+    page = context.new_page()
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("response", lambda response: responses.append((response.status, response.url)))
+    yield page
+    page.close()
+    assert errors == []
+    assert {urlsplit(url).hostname for url in requests} == {"127.0.0.1"}
+    assert [url for status, url in responses if status >= 400 and "/static/" in url] == []
+
+
+def new_profile(browser):
+    return browser.new_context(viewport={"width": 1280, "height": 720}, reduced_motion="reduce")
+
+
+def go(page, section):
+    page.locator("#nav-sidebar").get_by_role("link", name=section).click()
+    expect(page.get_by_role("heading", level=1).last).to_contain_text(section)
+    page.wait_for_load_state()
+
+
+def say(page, text):
+    """Sends a message in the playground, and returns the reply's element."""
+    replies = page.locator(".rs-assistant")
+    count = replies.count()
+    page.get_by_label("Message").fill(text)
+    page.get_by_role("button", name="Send").click()
+    return replies.nth(count)

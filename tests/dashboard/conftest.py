@@ -2,12 +2,15 @@ import secrets
 
 import pytest
 from django.test import Client
+from playwright.sync_api import expect
 
 from hosting.accounts.models import ApiKey, User
 from hosting.gateway.service import gateway
 from hosting.records.closing import Outcome, close_records
 from hosting.records.models import Excerpt, ParserFailure, Request
+from tests.dashboard.browser import CASES, PATIENCE_MS, chromium, new_profile, sign_in, watched
 from tests.dashboard.pages import PASSWORD, signed_in
+from tests.support.deployment import Deployment
 
 
 @pytest.fixture
@@ -74,3 +77,43 @@ def record(member):
         return request
 
     return record
+
+
+# A browser lasts one module, since Django refuses queries while Playwright's event loop runs.
+
+
+@pytest.fixture(scope="package")
+def server(checkpoints, tmp_path_factory):
+    models = {"scripted": checkpoints.scripted("dashboard", "hermes", CASES)}
+    with Deployment(tmp_path_factory.mktemp("dashboard"), models, max_body_mb=1) as deployment:
+        deployment.start()
+        deployment.password = deployment.run("password", "admin").stdout.strip()
+        yield deployment
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=PATIENCE_MS)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def admins_profile(browser, server):
+    profile = new_profile(browser)
+    with watched(profile) as page:
+        sign_in(page, server.url, "admin", server.password)
+    return profile
+
+
+@pytest.fixture
+def page(admins_profile, server):
+    with watched(admins_profile) as page:
+        page.goto(server.url)
+        yield page
+
+
+@pytest.fixture
+def strangers_page(browser):
+    with new_profile(browser) as profile, watched(profile) as page:
+        yield page

@@ -7,99 +7,15 @@ import re
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.conformance import load, scripted
-from tests.dashboard.browser import chromium, sign_in
+from tests.dashboard.browser import CASES, SCRIPT, go, say
 from tests.support.asking import bearer
-from tests.support.deployment import Deployment, environment
+from tests.support.deployment import environment
 from tests.support.waiting import eventually
-
-SCRIPT = "<script>window.ran = true</script>"
-CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "%s"%s}}\n</tool_call>'
-CASES = [
-    {"id": "short", "output": "The ferry leaves at nine."},
-    {"id": "call", "output": "<think>\nAsk the tool.\n</think>\n" + CALL % ("Oslo", "")},
-    {"id": "slip", "output": f"Look: {SCRIPT}\n" + CALL % (SCRIPT, ",")},
-    {"id": "long", "output": " ".join([load.TEXT] * 3)},
-]
-PATIENCE_MS = 90_000
-
-
-@pytest.fixture(scope="module")
-def server(checkpoints, tmp_path_factory):
-    models = {"scripted": checkpoints.scripted("dashboard", "hermes", CASES)}
-    with Deployment(tmp_path_factory.mktemp("dashboard"), models, max_body_mb=1) as deployment:
-        deployment.start()
-        deployment.password = deployment.run("password", "admin").stdout.strip()
-        yield deployment
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with chromium() as browser:
-        yield browser
-
-
-@contextmanager
-def watched(context):
-    """A page that fails the test on a script error, a missing file or a request to another host."""
-    errors, requests, responses = [], [], []
-    page = context.new_page()
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("response", lambda response: responses.append((response.status, response.url)))
-    yield page
-    page.close()
-    assert errors == []
-    assert {urlsplit(url).hostname for url in requests} == {"127.0.0.1"}
-    assert [url for status, url in responses if status >= 400 and "/static/" in url] == []
-
-
-def new_profile(browser):
-    return browser.new_context(viewport={"width": 1280, "height": 720}, reduced_motion="reduce")
-
-
-@pytest.fixture(scope="module")
-def admins_profile(browser, server):
-    profile = new_profile(browser)
-    with watched(profile) as page:
-        sign_in(page, server.url, "admin", server.password)
-    return profile
-
-
-@pytest.fixture
-def page(admins_profile, server):
-    with watched(admins_profile) as page:
-        page.goto(server.url)
-        yield page
-
-
-@pytest.fixture
-def strangers_page(browser):
-    with new_profile(browser) as profile, watched(profile) as page:
-        yield page
-
-
-def go(page, section):
-    page.locator("#nav-sidebar").get_by_role("link", name=section).click()
-    expect(page.get_by_role("heading", level=1).last).to_contain_text(section)
-    page.wait_for_load_state()
-
-
-def say(page, text):
-    """Sends a message in the playground, and returns the reply's element."""
-    replies = page.locator(".rs-assistant")
-    count = replies.count()
-    page.get_by_label("Message").fill(text)
-    page.get_by_role("button", name="Send").click()
-    return replies.nth(count)
 
 
 def record_id(reply):

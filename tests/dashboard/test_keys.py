@@ -1,5 +1,7 @@
+import re
 from datetime import timedelta
 
+import pytest
 from django.contrib.admin.models import LogEntry
 from django.utils import timezone
 
@@ -86,3 +88,58 @@ def test_an_admin_marks_a_key_flex(as_admin, key):
     as_admin.post(f"{KEYS}{key.pk}/change/", {"flex": "on", "budget_period": "month"})
     assert ApiKey.objects.get(pk=key.pk).flex
     assert "flex" in words(as_admin.get(KEYS))
+
+
+def add_expiring(client, user, day, time=""):
+    form = {"user": user.pk, "expires_at_0": day, "expires_at_1": time, "budget_period": "day"}
+    return client.post(f"{KEYS}add/", form)
+
+
+@pytest.mark.parametrize(
+    ("day", "time", "expected"),
+    [
+        *((day, "", "23:59:59") for day in (" 2091-03-25 ", "2091/3/25", "25.03.2091", "3/25/2091")),
+        *((day, "", "23:59:59") for day in ("25/3/2091", "25 mar 2091", "March 25th, 2091")),
+        ("2091-03-25", "5 pm", "17:00:00"),
+        ("25 March 2091", "9:30", "09:30:00"),
+        ("2091-03-25T12:00+02:00", "", "10:00:00"),
+    ],
+)
+def test_an_expiry_is_read_as_people_type_it(as_admin, member, day, time, expected):
+    add_expiring(as_admin, member, day, time)
+    assert ApiKey.objects.get().expires_at.isoformat() == f"2091-03-25T{expected}+00:00"
+
+
+@pytest.mark.parametrize(
+    ("day", "time", "complaint"),
+    [
+        ("2020-01-01", "10:00", "has passed"),
+        ("3/4/2091", "", "Write 2091-03-04 or 2091-04-03"),
+        ("2091-02-30", "", "is not a date"),
+        ("", "10:00", "is not a date"),
+        ("9999-12-31", "", "out of range"),
+    ],
+)
+def test_a_wrong_expiry_is_refused_with_the_reason(as_admin, member, day, time, complaint):
+    assert complaint in words(add_expiring(as_admin, member, day, time))
+    assert not ApiKey.objects.exists()
+
+
+def test_a_member_sees_what_spent_the_budget_and_when_it_renews(as_member, member, key, record):
+    User.objects.filter(pk=member.pk).update(token_budget=100, budget_period="day")
+    record(key=key, prompt_tokens=90)
+    assert "blocked" not in words(as_member.get("/account/"))
+    record(prompt_tokens=10)
+    page, tomorrow = words(as_member.get("/account/")), timezone.localdate() + timedelta(days=1)
+    assert f"blocked: the budget is spent. It renews on {tomorrow.day} {tomorrow:%b %Y}, 00:00 UTC" in page
+    assert "laptop 90 Playground, or a deleted key 10" in page
+
+
+def test_a_member_sees_a_keys_own_budget_and_a_limit_of_zero(as_member, member, key, record):
+    ApiKey.objects.update(token_budget=50)
+    record(key=key, prompt_tokens=60)
+    assert re.search(
+        r"60 of 50 tokens used this month\. Renews on .* UTC\. blocked", words(as_member.get("/account/"))
+    )
+    User.objects.filter(pk=member.pk).update(concurrent_requests=0)
+    assert "limit of concurrent requests to 0" in words(as_member.get("/account/"))

@@ -1,6 +1,11 @@
+from pathlib import Path
+
 import pytest
 
+from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
+from hosting.catalog.registration import register
+from hosting.gateway.service import gateway
 from inference.status import HostStatus, ModelStatus
 from tests.dashboard.pages import MODELS, words
 
@@ -11,7 +16,16 @@ def add(client, **fields):
     return client.post(f"{MODELS}add/", NO_ALIASES | fields)
 
 
+def edit(client, model, **fields):
+    form = NO_ALIASES | {"name": model.name, "source": model.source} | fields
+    page = words(client.post(f"{MODELS}{model.pk}/change/", form, follow=True))
+    model.refresh_from_db()
+    return page
+
+
 def test_a_model_is_named_after_its_source(as_admin, tmp_path):
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / name).touch()
     add(as_admin, source="https://huggingface.co/owner/small")
     add(as_admin, source=str(tmp_path))
     assert set(ServedModel.objects.values_list("name", flat=True)) == {"owner/small", tmp_path.name}
@@ -23,6 +37,14 @@ def test_a_model_is_named_after_its_source(as_admin, tmp_path):
         ({"source": "not a source"}, "neither a folder nor a hub id"),
         ({"source": "/no/such/folder"}, "does not exist"),
         ({"source": "/"}, "Give the model a name"),
+        ({"source": "~nouser/x"}, "cannot be a folder"),
+        ({"source": "x" * 300}, "neither a folder nor a hub id"),
+        ({"source": "/" + "x" * 300}, "cannot be a folder"),
+        ({"source": str(Path(__file__).parent)}, "has no config.json"),
+        ({"source": __file__}, "is a file"),
+        ({"source": "owner/small", "adapter": "~nouser/x"}, "cannot be a folder"),
+        ({"source": "owner/small", "name": "x" * 300}, "at most 200 characters"),
+        ({"source": "a/b", "aliases-TOTAL_FORMS": 1, "aliases-0-name": "a/b"}, "A model has this name"),
         ({"source": "owner/small", "name": "a b"}, "Use letters, digits"),
         ({"source": "owner/small", "temperature": 3}, "less than or equal to 2"),
     ],
@@ -61,3 +83,45 @@ def test_the_list_shows_what_each_host_says(as_admin, hosts):
 def test_loading_without_a_host_says_so(as_admin):
     model = ServedModel.objects.create(name="small", source="owner/small")
     assert "No host can load small" in words(as_admin.post(f"{MODELS}{model.pk}/load/", follow=True))
+
+
+def test_a_model_that_has_its_own_name_as_an_alias_or_has_lost_its_folder_can_be_edited(as_admin, record):
+    model = ServedModel.objects.create(name="small", source="/unplugged/small")
+    alias = model.aliases.create(name="small")
+    record(prompt_tokens=1)
+    aliases = {"aliases-0-id": alias.pk, "aliases-0-name": "small"} | dict.fromkeys(NO_ALIASES, 1)
+    edit(as_admin, model, top_k=5, **aliases)
+    assert model.top_k == 5
+
+
+def test_a_corrected_source_loads_and_corrects_the_name_in_limits_too(
+    as_admin, member, monkeypatch, django_capture_on_commit_callbacks
+):
+    model, loaded = ServedModel.objects.create(name="owner/smal", source="owner/smal"), []
+    User.objects.filter(pk=member.pk).update(allowed_models=["owner/smal"])
+    monkeypatch.setattr(gateway, "load", loaded.append)
+    with django_capture_on_commit_callbacks(execute=True):
+        edit(as_admin, model, source="owner/small")
+        edit(as_admin, model, top_k=5)
+    assert [(spec.name, spec.source) for spec in loaded] == [("owner/small", "owner/small")]
+    assert User.objects.get(pk=member.pk).allowed_models == ["owner/small"]
+
+
+def test_a_name_that_was_chosen_or_has_answered_stays_when_the_source_changes(as_admin, record):
+    record(model="owner/used", prompt_tokens=1)
+    for name, source in [("chosen", "owner/old"), ("owner/used", "owner/used")]:
+        model = ServedModel.objects.create(name=name, source=source)
+        edit(as_admin, model, source="owner/new")
+        assert (model.name, model.source) == (name, "owner/new")
+
+
+def test_trust_does_not_pass_to_another_source_unless_it_is_given_again(as_admin):
+    model = ServedModel.objects.create(name="small", source="owner/a", trust_remote_code=True)
+    edit(as_admin, model, source="https://huggingface.co/owner/a", trust_remote_code="on")
+    assert model.trust_remote_code
+    assert "is switched off" in edit(as_admin, model, source="owner/b", trust_remote_code="on")
+    assert not model.trust_remote_code
+    edit(as_admin, model, source="owner/c", trust_remote_code="on")
+    assert model.trust_remote_code
+    assert register("small", "owner/d", download=False, trust_remote_code=True).trust_remote_code
+    assert not register("small", "owner/e", download=False).trust_remote_code

@@ -1,10 +1,13 @@
 import pytest
+from django.contrib.auth.tokens import default_token_generator
+from django.core.management import call_command
 from django.test import Client
+from django.utils.http import urlsafe_base64_encode
 
 from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
 from hosting.records.models import Request
-from tests.dashboard.pages import PASSWORD, USERS, secret_on, words
+from tests.dashboard.pages import KEYS, LOGIN, PASSWORD, USERS, secret_on, signed_in, words
 
 DEAD_LINK = "This link no longer works"
 
@@ -18,9 +21,14 @@ def link(as_admin):
     return secret_on(as_admin.post(f"{USERS}add/", user_form("newcomer")))
 
 
-def follow(link, password=PASSWORD):
-    client = Client()
+def new_link(as_admin, user):
+    return secret_on(as_admin.post(f"{USERS}{user.pk}/password_link/"))
+
+
+def follow(link, password=PASSWORD, client=None):
+    client = client or Client()
     form_address = client.get(link).url
+    client.get(form_address)
     return client.post(form_address, {"new_password1": password, "new_password2": password}, follow=True)
 
 
@@ -77,6 +85,9 @@ def test_links_use_the_public_address(as_admin, member, settings):
         ("zq8-kx", "too short"),
         ("qwertyuiop", "too common"),
         ("newcomer12", "too similar"),
+        ("maria12345", "too common"),
+        ("!Sunshine2031", "too common"),
+        ("7-NewComer-4815", "too similar"),
         ("83620194755", "numeric"),
     ],
 )
@@ -122,3 +133,65 @@ def test_a_deleted_users_records_stay(as_admin, member, key, record):
     as_admin.post(f"{USERS}{member.pk}/delete/", {"post": "yes"})
     assert Request.objects.get().user is None
     assert "Top users tokens deleted" in words(as_admin.get("/admin/"))
+
+
+def test_a_reply_that_ends_after_its_user_is_deleted_stays_in_the_totals(as_admin, member, record):
+    record(prompt_tokens=100)
+    member.delete()
+    record(user=None, prompt_tokens=20)
+    assert "Top users tokens deleted 120" in words(as_admin.get("/admin/"))
+
+
+def test_a_newer_link_voids_that_of_a_user_with_a_password(as_admin, member, anonymous):
+    older, newer = new_link(as_admin, member), new_link(as_admin, member)
+    assert DEAD_LINK in words(anonymous.get(older))
+    assert "Your API keys" in words(follow(newer))
+
+
+def test_a_link_from_before_an_upgrade_works(member):
+    user_id = urlsafe_base64_encode(str(member.pk).encode())
+    assert "Your API keys" in words(
+        follow(f"/welcome/{user_id}/{default_token_generator.make_token(member)}/")
+    )
+
+
+@pytest.mark.parametrize("session", ["own", "outdated", "another's"])
+def test_a_link_works_whatever_session_the_browser_has(as_admin, member, outsider, session):
+    link = new_link(as_admin, member)
+    client = signed_in(member if session == "own" else outsider)
+    if session == "outdated":
+        outsider.reset_password()
+    assert follow(link, "something else entirely", client).context["user"] == member
+    assert User.objects.get(pk=member.pk).check_password("something else entirely")
+
+
+def test_sessions_and_links_do_not_return_with_a_reactivated_user(as_admin, as_member, member, anonymous):
+    link = new_link(as_admin, member)
+    for is_active in ("", "on"):
+        as_admin.post(f"{USERS}{member.pk}/change/", user_form("member", is_active=is_active))
+    assert User.objects.get(pk=member.pk).is_active
+    assert as_member.get("/account/").status_code == 302
+    assert DEAD_LINK in words(anonymous.get(link))
+
+
+def test_a_deactivated_user_is_told_so_only_with_the_right_password(as_admin, member, key, anonymous):
+    User.objects.filter(pk=member.pk).update(is_active=False)
+    assert "is deactivated" in words(anonymous.post(LOGIN, {"username": "member", "password": PASSWORD}))
+    assert "Wrong username" in words(anonymous.post(LOGIN, {"username": "member", "password": "wrong"}))
+    assert "laptop member deactivated" in words(as_admin.get(KEYS))
+
+
+@pytest.mark.parametrize(("first", "second"), [("Ada", "ada"), ("zoë", "ZOË")])
+def test_letter_case_makes_no_second_user(as_admin, anonymous, first, second):
+    user = User.objects.create_user(first, password=PASSWORD)
+    assert f"There is a user {first}" in words(as_admin.post(f"{USERS}add/", user_form(second)))
+    call_command("keys", "create", second)
+    assert user.keys.count() == 1
+    assert anonymous.post(LOGIN, {"username": second, "password": PASSWORD}).status_code == 302
+
+
+def test_existing_users_who_differ_by_letter_case_sign_in_and_can_be_edited(as_admin):
+    for user in [User.objects.create_user(name, password=f"{name} {PASSWORD}") for name in ("Ada", "ada")]:
+        form = {"username": user.username, "password": f"{user} {PASSWORD}"}
+        assert Client().post(LOGIN, form, follow=True).context["user"] == user
+        assert as_admin.post(f"{USERS}{user.pk}/change/", user_form(user.username)).status_code == 302

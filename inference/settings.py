@@ -31,7 +31,7 @@ class HostSettings(Struct, frozen=True, kw_only=True):
             description="Most GiB of memory that one model's prefix cache may hold. "
             "Unset: all that is spare. 0 switches it off, on disk too."
         ),
-    ] = 4
+    ] = None
     disk_cache_gb: Annotated[
         float,
         Meta(

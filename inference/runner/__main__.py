@@ -50,6 +50,7 @@ def start(
     intake.open(checkpoint, prompter)
     vitals.update(tool_format=prompter.tool_format, context_length=checkpoint.context_length)
 
+    from inference.runner.cache.disk import DiskTier
     from inference.runner.decoding.model import Model
     from inference.runner.engine import Engine
     from inference.runner.models.weights import load_network, plan_weights, wire_memory
@@ -61,7 +62,8 @@ def start(
     with naming_damage(checkpoint.folder, checkpoint.adapter):
         network = load_network(checkpoint, weights, launch.memory_budget)
     model = Model(network)
-    engine = Engine(model, launch.settings, inbox, vitals, channel.send)
+    disk = DiskTier.open(launch.settings, checkpoint.fingerprint(), model.blank)
+    engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
     return engine, blas
@@ -97,6 +99,7 @@ def main() -> None:
             if blas:
                 blas.tune()
             engine.turn()
+        engine.close()
     except BaseException as error:
         die(error)
     os._exit(0)

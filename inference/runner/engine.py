@@ -12,6 +12,7 @@ from inference.events import Done, Event, Lost, Started
 from inference.pipe import Report
 from inference.problems import JobError
 from inference.runner.cache import kv
+from inference.runner.cache.disk import DiskTier
 from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.batch import Batch
 from inference.runner.decoding.model import Model
@@ -25,10 +26,18 @@ from inference.runner.process.vitals import Load, Vitals
 from inference.runner.scheduling.scheduler import Scheduler
 from inference.settings import HostSettings
 
+DISK_POLL_SECONDS = 0.002
+
 
 class Engine:
     def __init__(
-        self, model: Model, settings: HostSettings, inbox: Inbox, vitals: Vitals, send: Send
+        self,
+        model: Model,
+        settings: HostSettings,
+        inbox: Inbox,
+        vitals: Vitals,
+        send: Send,
+        disk: DiskTier | None = None,
     ) -> None:
         self._model = model
         self._inbox = inbox
@@ -36,7 +45,8 @@ class Engine:
         self._send = send
         slots = settings.batch_size if model.can_batch else 1
         self._scheduler = Scheduler(slots, model.weights_bytes, model.footprint)
-        self._prefixes = PrefixCache(int(settings.prefix_cache_gb * 2**30))
+        cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)
+        self._prefixes: PrefixCache[Sequence] = PrefixCache(model.new_cache, cap, disk)
         self._prefill = Prefill(model, self._prefixes)
         self._batch = Batch(model)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
@@ -56,6 +66,13 @@ class Engine:
             self._decode(self._batch.step(may_run_ahead=not self._prefill))
         self._flush()
         self._vitals.step_began = None
+        if not (self._batch or self._prefill) and self._prefixes.is_busy:
+            time.sleep(DISK_POLL_SECONDS)
+
+    def close(self) -> None:
+        """Returns once all that has been computed is in the disk tier."""
+        self._release([sequence for sequences in self._jobs.values() for sequence in sequences])
+        self._prefixes.close()
 
     @property
     def _should_give_way(self) -> bool:
@@ -91,22 +108,31 @@ class Engine:
         scheduler = self._scheduler
         evicted, paused, started = scheduler.plan()
         self.is_idle = not scheduler.running
+        # Before the prefix cache makes room for them, which must not cost them their own prefixes.
+        for sequence in started:
+            if sequence not in self._paused:
+                boundaries = sequence.request.prompt.boundaries
+                self._prefixes.claim(sequence, sequence.scope, sequence.tokens()[:-1], boundaries)
         self._prefixes.fit(scheduler.spare_bytes)
         if evicted:
             self._unload(evicted)
         for sequence in started:
-            self._start(sequence)
+            if sequence in self._paused:
+                self._resume(self._paused.pop(sequence))
         if paused:
             self._pause(paused)
+        for sequence in self._prefixes.ready():
+            self._prefill.add(sequence)
+        self.is_idle &= not self._prefixes.is_busy  # The host must hear when that memory is free.
         running = len({sequence.request for sequence in scheduler.running})
         self._vitals.load = Load(
             running, len(self._jobs) - running, scheduler.kv_bytes, self._prefixes.bytes, scheduler.flex_bytes
         )
         self._vitals.report_memory(scheduler.allowance.bytes, scheduler.wanted_bytes)
 
-    def _start(self, sequence: Sequence) -> None:
-        computed = self._paused.pop(sequence, None)
-        if computed and computed.cache and len(computed.tokens) == sequence.length - 1:
+    def _resume(self, computed: Computed) -> None:
+        sequence = computed.sequence
+        if len(computed.tokens) == sequence.length - 1:
             self._batch.add(sequence, computed.cache)
         else:
             self._prefill.add(sequence, computed)
@@ -114,8 +140,10 @@ class Engine:
     def _pause(self, sequences: list[Sequence]) -> None:
         self._decode(self._batch.drain())  # Not every cache can take back a token that ran ahead.
         for computed in self._batch.remove(sequences) + self._prefill.remove(sequences):
-            kv.evaluate(computed.cache)  # Or it would keep its neighbours' arrays alive.
-            self._paused[computed.sequence] = computed
+            if computed.cache:
+                kv.evaluate(computed.cache)  # Or it would keep its neighbours' arrays alive.
+                self._paused[computed.sequence] = computed
+        self._prefixes.release(each for each in sequences if each not in self._paused)
 
     def _read_prompts(self) -> None:
         budget = self._prefill.budget(shared=bool(self._batch), flex=self._scheduler.serves_flex)
@@ -188,8 +216,9 @@ class Engine:
         """Takes sequences off the device, and offers what they had computed to the prefix cache."""
         computed = self._batch.remove(sequences) + self._prefill.remove(sequences)
         computed += [self._paused.pop(each) for each in sequences if each in self._paused]
+        self._prefixes.release(sequences)
         for sequence, tokens, cache in computed if keep else ():
-            self._prefixes.keep(sequence.scope, tokens, cache)
+            self._prefixes.keep(sequence.scope, tokens, cache, last_use=True)
 
     def _flush(self) -> None:
         if self._events:

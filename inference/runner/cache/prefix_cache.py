@@ -1,105 +1,200 @@
-"""Keeps the KV of earlier prompts and replies, so that a conversation's next turn reads only what is new."""
+"""Keeps the KV of earlier prompts and replies, so that a conversation's next turn reads only what is new.
 
-from collections import OrderedDict
+A sequence passes through four calls. `claim`, when it is admitted, protects its prefix from the shedding that
+makes room for it, and has the disk searched. `ready` names it once that is done. `find` gives it a copy of
+the prefix, and `release` ends the claim. No look-up crosses a scope.
+"""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from inference.runner.cache import kv
+from inference.runner.cache import kv, pieces
+from inference.runner.cache.disk import DiskTier, layers_in, rows_in
+from inference.runner.cache.disk_index import Loaded
+from inference.runner.cache.eviction import Eviction
+from inference.runner.cache.tree import Key, Match, Node, Tree
 
-# A look-up scans one scope's entries, and each entry costs some memory that its arrays do not show.
-MAX_ENTRIES_PER_SCOPE = 128
-MAX_ENTRIES = 1024
+# Each node costs some memory that its arrays do not show, and Metal allows a process about 500,000 buffers.
+MAX_NODES = 2048
+MAX_ARRAYS = 200_000
+DISK_PATIENCE_SECONDS = 60
 
-Tokens = NDArray[np.int32]
+Holder = TypeVar("Holder", bound=Hashable)
 
 
-@dataclass(eq=False, slots=True)
-class Entry:
+@dataclass(slots=True)
+class Claim:
     scope: str
-    tokens: Tokens
-    cache: kv.Cache
-    can_trim: bool
-    bytes: int
-
-    def usable(self, tokens: Tokens) -> int:
-        """How many of the tokens this entry can stand for."""
-        length = min(len(self.tokens), len(tokens))
-        differs = self.tokens[:length] != tokens[:length]
-        common = int(differs.argmax()) if differs.any() else length
-        return common if self.can_trim or common == len(self.tokens) else 0
+    key: Key
+    boundaries: Sequence[int]
+    made_at: float
+    search: Future[list[Loaded]] | None = None
+    has_copy: bool = False
 
 
-class PrefixCache:
-    """Least recently used entries go first. No look-up crosses a scope."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self.bytes = 0
+class PrefixCache(Generic[Holder]):
+    def __init__(
+        self, new_cache: Callable[[], kv.Cache], max_bytes: int | None, disk: DiskTier | None
+    ) -> None:
+        self._new_cache = new_cache
+        self._needs_snapshots = not kv.can_always_trim(new_cache())
         self._max_bytes = max_bytes
-        self._limit = max_bytes
-        self._entries: OrderedDict[Entry, None] = OrderedDict()
-        self._scopes: dict[str, list[Entry]] = {}
+        self._max_nodes = MAX_NODES
+        self._disk = disk
+        self._room = self._limit = 0
+        self._tree = Tree()
+        self._eviction = Eviction(self._tree)
+        self._claims: dict[Holder, Claim] = {}
+        self._new: dict[Holder, Claim] = {}  # Not yet named by `ready`.
+
+    @property
+    def bytes(self) -> int:
+        """Beyond what is set aside for sequences. What has been evicted counts until it is written."""
+        return min(self._tree.bytes, self._limit) + (self._disk.unwritten_bytes if self._disk else 0)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a claim or some memory waits for the disk."""
+        return bool(self._new) or bool(self._disk and self._disk.unwritten_bytes)
 
     def fit(self, room: int) -> None:
         """Sheds entries, now and later, to stay within `room` bytes."""
-        self._limit = max(min(room, self._max_bytes), 0)
+        self._room = max(room, 0)
+        self._limit = self._room if self._max_bytes is None else min(self._room, self._max_bytes)
         self._shed()
 
-    def find(self, scope: str, tokens: list[int]) -> tuple[kv.Cache | None, int]:
-        """A private copy of the longest known prefix, and its length."""
-        entry, length = self._best(scope, np.array(tokens, np.int32))
-        if entry is None:
-            return None, 0
-        self._touch(entry)
-        return kv.restore(entry.cache, len(entry.tokens) - length), length
+    def claim(self, holder: Holder, scope: str, tokens: list[int], boundaries: Sequence[int] = ()) -> None:
+        claim = Claim(scope, np.array(tokens, np.int64), boundaries, time.monotonic())
+        self._claims[holder] = self._new[holder] = claim
 
-    def keep(self, scope: str, tokens: list[int], cache: kv.Cache) -> None:
-        """Remembers a cache that holds exactly these tokens. The caller may go on using it."""
-        if not tokens or not self._limit:
-            return
-        key = np.array(tokens, np.int32)
-        known, length = self._best(scope, key)
-        if known and length == len(key):
-            self._touch(known)
-            return
-        size = kv.size(cache) + key.nbytes
-        if size > self._limit:
-            return
-        entry = Entry(scope, key, kv.snapshot(cache), kv.can_trim(cache), size)
-        for other in list(self._scopes.get(scope, ())):
-            if len(other.tokens) <= length and entry.usable(other.tokens) == len(other.tokens):
-                self._drop(other)
-        self._add(entry)
+    def ready(self) -> list[Holder]:
+        """Those that have no more to wait for from the disk. Each is named once."""
+        for claim in self._new.values():
+            claim.search = claim.search or self._search(claim)
+        holders = []
+        for holder, claim in list(self._new.items()):
+            if claim.search and claim.search.done():
+                self._take_in(claim, claim.search.result())
+            elif claim.search and time.monotonic() < claim.made_at + DISK_PATIENCE_SECONDS:
+                continue
+            claim.search = None
+            del self._new[holder]
+            holders.append(holder)
+        return holders
 
-    def _best(self, scope: str, tokens: Tokens) -> tuple[Entry | None, int]:
-        best, longest = None, 0
-        for entry in self._scopes.get(scope, ()):
-            if len(entry.tokens) > longest and (length := entry.usable(tokens)) > longest:
-                best, longest = entry, length
-        return best, longest
+    def find(self, holder: Holder) -> tuple[kv.Cache, int]:
+        """A private cache that holds the longest known prefix of the claim, and that prefix's length."""
+        claim = self._claims[holder]
+        claim.has_copy = True
+        hit, source = self._best(claim.scope, claim.key)
+        if not hit.length:
+            return self._new_cache(), 0
+        self._tree.touch(source.path() if source else hit.path)
+        self._eviction.note_turn(hit, claim.boundaries)
+        snapshot = source and source.snapshot
+        cache = kv.restore(snapshot, source.end - hit.length) if source and snapshot else self._new_cache()
+        rows = pieces.join([node.rows or {} for node in hit.path], hit.length)
+        self._shed()  # First, so that rows which must go are freed as they are copied.
+        pieces.evaluate([rows])
+        return pieces.assemble(cache, rows, hit.length), hit.length
 
-    def _add(self, entry: Entry) -> None:
-        self._entries[entry] = None
-        self.bytes += entry.bytes
-        neighbours = self._scopes.setdefault(entry.scope, [])
-        neighbours.append(entry)
-        if len(neighbours) > MAX_ENTRIES_PER_SCOPE:
-            self._drop(neighbours[0])
+    def release(self, holders: Iterable[Holder]) -> None:
+        for holder in holders:
+            self._claims.pop(holder, None)
+            self._new.pop(holder, None)
+
+    def keep(self, scope: str, tokens: list[int], cache: kv.Cache, *, last_use: bool = False) -> None:
+        """Remembers a cache that holds exactly these tokens. After its `last_use` it is taken apart."""
+        if not tokens or self._max_bytes == 0:
+            return
+        key = np.array(tokens, np.int64)
+        path = self._tree.insert(scope, key, pieces.rows_of(cache))
+        if self._needs_snapshots and not (path[-1].end == len(key) and path[-1].snapshot):
+            path = self._attach(path, len(key), pieces.snapshot_of(cache))
+        if last_use:
+            pieces.drop_rows(cache)
+        self._max_nodes = min(MAX_NODES, MAX_ARRAYS // max(len(path[0].rows or {}), 1))
         self._shed()
+        pieces.evaluate([node.rows for node in path if node.rows])
 
-    def _touch(self, entry: Entry) -> None:
-        self._entries.move_to_end(entry)
-        self._scopes[entry.scope].remove(entry)
-        self._scopes[entry.scope].append(entry)
+    def close(self) -> None:
+        """Returns once all is on disk. The latest goes first, in case the host cannot wait for the rest."""
+        if self._disk:
+            saved: set[Node] = set()
+            for leaf in reversed([node for node in self._tree if not node.children]):
+                self._save(leaf, saved)
+            self._disk.close()
+
+    def _best(self, scope: str, key: Key) -> tuple[Match, Node | None]:
+        """The longest prefix that a sequence can go on from, and the node whose snapshot it needs."""
+        match = self._tree.match(scope, key).solid()
+        if not self._needs_snapshots or not match.length:
+            return match, None
+        # A sliding window that is not yet full can be wound back, so a later snapshot serves too.
+        later = next((node for node in match.path[-1].subtree() if node.snapshot), None)
+        if later and later.snapshot and kv.can_trim(later.snapshot):
+            return match, later
+        usable = (node for node in reversed(match.path) if node.snapshot and node.end <= match.length)
+        source = next(usable, None)
+        return Match(source.path(), source.end) if source else Match([], 0), source
+
+    def _attach(self, path: list[Node], position: int, snapshot: kv.Cache) -> list[Node]:
+        if position < path[-1].end:
+            path = [*path[:-1], self._tree.split(path[-1], position)]
+        self._tree.fill(path[-1], path[-1].rows, snapshot)
+        self._tree.touch(path)
+        return path
+
+    def _search(self, claim: Claim) -> Future[list[Loaded]] | None:
+        if not self._disk:
+            return None
+        for other in self._new.values():
+            if other.search and other.scope == claim.scope and np.array_equal(other.key, claim.key):
+                return other.search  # Another choice of the same request.
+        rows = self._tree.match(claim.scope, claim.key).solid().length
+        usable = self._best(claim.scope, claim.key)[0].length
+        return self._disk.search(claim.scope, claim.key, rows, usable, needs_room=self.bytes > self._room)
+
+    def _take_in(self, claim: Claim, found: list[Loaded]) -> None:
+        while (
+            found
+        ):  # The list is emptied, since other choices share it, and so that each file's copy is freed.
+            loaded = found.pop(0)
+            key, start = claim.key[: loaded.reach], loaded.entry.start
+            path, length = self._tree.match(claim.scope, key).solid()
+            if length < start:
+                continue
+            if loaded.entry.is_snapshot:
+                self._attach(path, length, pieces.revive(self._new_cache(), layers_in(loaded)))
+            else:
+                path = self._tree.insert(claim.scope, key, rows_in(loaded), start)
+                pieces.evaluate([node.rows for node in path if node.rows and node.end > start])
 
     def _shed(self) -> None:
-        while self.bytes > self._limit or len(self._entries) > MAX_ENTRIES:
-            self._drop(next(iter(self._entries)))
+        tree = self._tree
+        if tree.bytes <= self._limit and len(tree) <= self._max_nodes:
+            return
+        matches = [(claim.has_copy, tree.match(claim.scope, claim.key)) for claim in self._claims.values()]
+        awaited = {node for has_copy, match in matches if not has_copy for node in match.path}
+        running = [match for has_copy, match in matches if has_copy]
+        saved: set[Node] = set()
+        self._eviction.shed(
+            self._limit, self._max_nodes, awaited, running, lambda leaf: self._save(leaf, saved)
+        )
 
-    def _drop(self, entry: Entry) -> None:
-        del self._entries[entry]
-        self.bytes -= entry.bytes
-        self._scopes[entry.scope].remove(entry)
-        if not self._scopes[entry.scope]:
-            del self._scopes[entry.scope]
+    def _save(self, leaf: Node, saved: set[Node]) -> None:
+        """Writes all that leads to a leaf too, without which its file would be of no use."""
+        if not self._disk or not leaf.used_at or leaf.rows is None:
+            return
+        if leaf not in saved:
+            path = leaf.path()
+            self._disk.save(
+                path, [node for node in path if node.snapshot and not self._eviction.is_spare(node)]
+            )
+            saved.update(path)
+        self._disk.hold(leaf.bytes)

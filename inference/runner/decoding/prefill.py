@@ -35,7 +35,7 @@ class Reading:
 
 
 class Prefill:
-    def __init__(self, model: Model, prefixes: PrefixCache) -> None:
+    def __init__(self, model: Model, prefixes: PrefixCache[Sequence]) -> None:
         self._model = model
         self._prefixes = prefixes
         self._owners: dict[str, list[Reading]] = {}  # In the order of their turns.
@@ -83,8 +83,7 @@ class Prefill:
 
     def begin(self, reading: Reading) -> None:
         """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
-        cache, reading.done = self._prefixes.find(reading.sequence.scope, reading.tokens)
-        reading.cache = cache or self._model.new_cache()
+        reading.cache, reading.done = self._prefixes.find(reading.sequence)
         reading.pace = Pace(self._token_seconds)
 
     def read(self, reading: Reading, budget: float) -> float:

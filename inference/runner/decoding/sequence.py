@@ -23,7 +23,7 @@ class Sequence:
     def __init__(self, request: Request, choice: int, width: int) -> None:
         self.request = request
         self.owner = request.job.owner
-        self.scope = request.job.cache_scope
+        self.scope = f"{request.job.cache_salt}/{request.job.cache_scope}"
         self.flex = request.job.flex
         self.choice = choice
         self.generated = list(request.choices[choice])

@@ -61,7 +61,7 @@ def start(
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder, checkpoint.adapter):
         network = load_network(checkpoint, weights, launch.memory_budget)
-    model = Model(network)
+    model = Model(network, launch.model.kv_bits)
     disk = DiskTier.open(launch.settings, checkpoint.fingerprint(), model.blank)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.

@@ -17,13 +17,16 @@ CASES = [
     {"id": "long", "output": " ".join([load.TEXT] * 3)},
 ]
 PATIENCE_MS = 90_000
+MAC_FOLDER = "/Applications/Google Chrome.app/Contents/MacOS"
 # No name resolves, so nothing can leave this machine.
 ARGUMENTS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @contextmanager
 def chromium():
-    program = require_program("chromium", "chromium-browser", "google-chrome")
+    program = require_program(
+        "chromium", "chromium-browser", "google-chrome", "Google Chrome", folders=[MAC_FOLDER]
+    )
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=ARGUMENTS)
         yield browser

@@ -5,7 +5,9 @@ import pytest
 
 from inference.events import Done, Failed
 from inference.runner.models.weights import wire_memory
+from tests.host.client import hosting, spec
 from tests.runner.rigs import raw
+from tests.support import tiny
 
 GIB = 2**30
 
@@ -51,3 +53,30 @@ def test_wired_memory(monkeypatch, working_set, share, budget, wired):
     monkeypatch.setattr(mx, "set_wired_limit", limits.append)
     wire_memory(share, budget * GIB)
     assert limits == [each * GIB for each in wired]
+
+
+FAILS_ONCE = """
+from pathlib import Path
+from mlx_lm.models import llama
+from mlx_lm.models.llama import ModelArgs
+
+class Model(llama.Model):
+    def __call__(self, inputs, *args, **options):
+        if (fuse := Path(__file__).with_name("fuse")).exists():
+            fuse.unlink()
+            raise RuntimeError("[METAL] Command buffer execution failed: Caused GPU Timeout Error")
+        return super().__call__(inputs, *args, **options)
+"""
+
+
+async def test_the_host_replaces_a_runner_whose_device_failed(checkpoints):
+    folder = checkpoints.variant("fails-once", tiny.build(checkpoints, "attention"), model_file="own.py")
+    (folder / "own.py").write_text(FAILS_ONCE)
+    model = spec(folder, trust_remote_code=True)
+    async with hosting() as client:
+        client.host.load(model)
+        await client.reaches("ready")
+        (folder / "fuse").touch()
+        ending = await client.ending(client.submit(model))
+        assert (ending.cause, "error of the GPU" in ending.reason) == ("crashed", True)
+        assert isinstance(await client.ending(client.submit(model)), Done)

@@ -16,6 +16,7 @@ from inference.runner.cache import attention, kv, quantized, recurrent
 from inference.runner.cache.grouped import GroupedCache, can_group
 from inference.runner.cache.padded import PaddedCache
 from inference.runner.models.checkpoint import LoadError
+from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
 
 logger = logging.getLogger(__name__)
@@ -101,6 +102,8 @@ def _passes(trial: Callable[[], None], what: str) -> bool:
     try:
         trial()
     except Exception as error:
+        if is_device_error(error):  # It says nothing about the model.
+            raise
         logger.info("This model cannot %s: %r", what, error)
         return False
     return True

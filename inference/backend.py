@@ -37,5 +37,8 @@ class Backend(Protocol):
     def hosts(self) -> list[HostStatus]:
         """The live hosts, as last heard of. Safe to call from any thread."""
 
+    def trouble(self) -> str | None:
+        """Why no host can be reached, if that is so, in words meant for anybody."""
+
     async def close(self) -> None:
         """Stop, and leave no process or key behind."""

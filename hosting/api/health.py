@@ -28,6 +28,8 @@ async def readyz(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGI
 async def _why_not_ready() -> str | None:
     if gateway.draining:
         return "The gateway is shutting down."
+    if trouble := gateway.trouble():
+        return trouble
     if not any(host.takes_work for host in gateway.hosts()):
         return "No worker can take work. Start one with `russet worker`, or run `russet doctor`."
     if fault := write_fault():

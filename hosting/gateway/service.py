@@ -128,6 +128,9 @@ class Gateway:
     def hosts(self) -> list[HostStatus]:
         return self._backend.hosts() if self.started else []
 
+    def trouble(self) -> str | None:
+        return self._backend.trouble() if self.started else None
+
     def load(self, model: ModelSpec) -> None:
         if self.started:
             self._loop.call_soon_threadsafe(self._backend.load, model)

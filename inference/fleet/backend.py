@@ -15,7 +15,8 @@ import msgspec
 
 from inference.backend import Deliver
 from inference.capabilities import model_needs
-from inference.events import LAST_EVENTS, Event, Lost
+from inference.events import LAST_EVENTS, Event, Failed, Lost
+from inference.fleet.connections import FULL, NoRoomError, is_full
 from inference.fleet.demand import demand_of
 from inference.fleet.link import Link
 from inference.fleet.messages import (
@@ -34,7 +35,7 @@ from inference.fleet.registry import Member, NameTakenError
 from inference.fleet.routing import Candidate, Router, costs_for
 from inference.fleet.tasks import TaskPublisher
 from inference.jobs import Job, ModelSpec, encode_job
-from inference.problems import JobError
+from inference.problems import JobError, Problem
 from inference.settings import FleetSettings
 from inference.status import PROTOCOL_VERSION, HostStatus
 
@@ -64,10 +65,8 @@ class Fleet:
         self._beating = asyncio.create_task(self._keep_beating())
 
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
-        if self._link.trouble:
-            raise JobError(
-                "unavailable", "The gateway cannot reach Redis, and so its workers. Retry shortly."
-            )
+        if trouble := self.trouble():
+            raise JobError("unavailable", trouble)
         encoded = encode_job(job)
         name = self._router.choose(job, self._candidates(), avoid)
         peer = self._present[name]
@@ -99,6 +98,11 @@ class Fleet:
 
     def hosts(self) -> list[HostStatus]:
         return [peer.heartbeat.status for peer in self._present.values() if not peer.departed]
+
+    def trouble(self) -> str | None:
+        if self._link.trouble in (None, FULL):  # The others name Redis's address, which is for the log.
+            return self._link.trouble
+        return "The gateway cannot reach Redis, and so its workers. Retry shortly."
 
     async def close(self) -> None:
         self._beating.cancel()
@@ -182,6 +186,12 @@ class Fleet:
         return [self._lose(ticket, f"The worker {peer.member.name} {fate}.") for ticket in tickets]
 
     def _fail_to_publish(self, ticket: str, error: Exception) -> None:
+        if isinstance(error, NoRoomError) or is_full(error):  # Trying again would only crowd out the others.
+            message = FULL if is_full(error) else str(error)
+            if ticket in self._attempts:
+                self.cancel(ticket)
+                self._deliver([Failed(ticket, Problem("overloaded", message))])
+            return
         self._link.distrust(error)  # Or the job would come straight back, and use up its attempts.
         attempt = self._attempts.get(ticket)
         if attempt and not attempt.events:  # Otherwise it arrived, and only Redis's answer was lost.

@@ -1,6 +1,8 @@
 """Opens Redis, and says what is wrong with it without showing its password."""
 
 import asyncio
+import math
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +16,15 @@ from inference.settings import FleetSettings
 
 REDIS_ERRORS = (exceptions.RedisError, OSError)
 URL_FORM = "redis://:PASSWORD@HOST:6379/0"
+FULL = "Redis is full: it has reached its `maxmemory`. An admin must raise that, or free some of it."
+MIB = 2**20
+RESERVED_BYTES = MIB  # For heartbeats and tokens, which no job may crowd out.
+# A job travels as base64, and Redis holds it twice as it arrives, in allocations that it rounds up.
+BYTES_A_JOB_BYTE = 3.5
+
+
+class NoRoomError(Exception):
+    """Redis would be full with this job in it. The message is for the job's client."""
 
 
 def location(settings: FleetSettings) -> str:
@@ -68,8 +79,34 @@ class Connection:
         await self._connection.disconnect(nowait=True)
 
 
+def room(facts: Mapping[str, Any]) -> float:
+    """The bytes that Redis could give to a job, by its INFO."""
+    limit = int(facts.get("maxmemory", 0))
+    if not limit:
+        return math.inf
+    evicts = facts.get("maxmemory_policy") != "noeviction"
+    return limit - (0 if evicts else int(facts["used_memory"])) - RESERVED_BYTES
+
+
+def check_room(facts: Mapping[str, Any], job_bytes: int) -> None:
+    """Redis counts a command against `maxmemory` as it arrives, and refuses all other writes meanwhile."""
+    needed, left = job_bytes * BYTES_A_JOB_BYTE, max(0, room(facts))
+    if needed > left:
+        raise NoRoomError(
+            f"Redis is too full for this request, which needs {needed / MIB:.1f} MiB of its memory when "
+            f"{left / MIB:.1f} MiB are left. Send less, or have an admin raise Redis's `maxmemory`."
+        )
+
+
+def is_full(error: Exception) -> bool:
+    """By its text, since scripts, transactions and kombu each wrap it in an error of their own."""
+    return "used memory > 'maxmemory'" in str(error)
+
+
 def explain(error: Exception, settings: FleetSettings) -> str:
     """One line on a failed command, with its cure."""
+    if is_full(error):
+        return FULL
     where = location(settings)
     if isinstance(error, exceptions.AuthenticationError):
         return f"Redis at {where} wants another password. Put the right one in RUSSET_REDIS_URL: {URL_FORM}."

@@ -17,8 +17,9 @@ from celery.worker.consumer import Consumer
 from kombu import serialization
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Producer
+from redis import ResponseError
 
-from inference.fleet.connections import REDIS_ERRORS, patience
+from inference.fleet.connections import REDIS_ERRORS, check_room, patience
 from inference.fleet.registry import tasks_key
 from inference.jobs import Job
 from inference.settings import FleetSettings
@@ -28,6 +29,7 @@ SERIALIZER = "russet"
 TASK_THREADS = 2  # A task only decodes its job and passes it on.
 RECONNECT_SECONDS = 0.25
 STOP_SECONDS = 2
+LARGE_JOB_BYTES = 128 * 1024  # A smaller one is not worth a round trip to ask for room.
 
 # The job stays raw until the task runs, since Celery logs the whole of a body that it cannot decode.
 _decode_body = msgspec.json.Decoder(tuple[tuple[str, msgspec.Raw], dict[str, Any], dict[str, Any]]).decode
@@ -81,6 +83,9 @@ class TaskPublisher:
 
     def publish(self, worker: str, gateway: str, ticket: str, job: msgspec.Raw) -> None:
         producer = self._connected()
+        if len(job) > LARGE_JOB_BYTES:
+            with contextlib.suppress(ResponseError):  # Redis's user may not be allowed INFO.
+                check_room(producer.channel.client.info("memory"), len(job))
         if worker not in self._queues:
             # Once declared, its key gets an expiry with every push. With no exchange there is no binding key.
             queue = Queue(tasks_key(worker), Exchange(""), expires=self._lifetime)

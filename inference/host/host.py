@@ -92,6 +92,9 @@ class Host:
     def hosts(self) -> list[HostStatus]:
         return [self.status()] if self._next_tick else []
 
+    def trouble(self) -> str | None:
+        return None
+
     def status(self) -> HostStatus:
         """Safe to call from any thread."""
         models = tuple(status for model in list(self._models.values()) if (status := model.status()))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
+from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
 from inference.capabilities import model_needs
 from inference.environment import SettingError
@@ -59,8 +60,14 @@ def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Fin
         yield Finding("FAIL", "Redis", f"{version} is too old. Upgrade it to 6.2 or later.")
     elif facts.get("role") == "slave":
         yield Finding("FAIL", "Redis", "It is a replica. Point RUSSET_REDIS_URL at the primary.")
+    elif connections.room(facts) <= 0:
+        yield Finding("FAIL", "Redis", connections.FULL)
     else:
         yield Finding("ok", "Redis", f"{version} at {connections.location(settings)}")
+    largest_mb = connections.room(facts) / connections.BYTES_A_JOB_BYTE / connections.MIB
+    if 0 < largest_mb < gateway_settings.max_body_mb:
+        text = f"It is nearly full: a request past {largest_mb:.1f} MiB would fail. Raise `maxmemory`."
+        yield Finding("warn", "Redis", text)
     if connections.is_exposed(settings):
         text = "It has no password, so anyone who reaches it can read prompts. Set `requirepass`."
         yield Finding("warn", "Redis", text)

@@ -7,6 +7,8 @@ ignored, which fences off a worker that was given up for lost.
 A step is taken only if it is the next of its choice. A repeat is dropped, and a gap counts as a lost attempt.
 The next attempt carries the tokens that were delivered, so the client sees one unbroken reply. Every ending
 goes through `_end`, where the first one wins.
+
+A failure that lies with one host, such as too little memory, reaches the client only if no other takes the job.
 """
 
 import asyncio
@@ -22,7 +24,7 @@ from hosting.records.models import Request
 from inference.backend import Backend
 from inference.events import Accepted, Done, Event, Failed, Lost, Started, Step
 from inference.jobs import Job
-from inference.problems import JobError
+from inference.problems import JobError, Problem
 
 # A job that was there at this many crashes runs alone, so that the next ones can only be its own.
 CRASHES_BEFORE_ISOLATION = 2
@@ -47,6 +49,7 @@ class Generation:
         self._ticket: str | None = None  # Of the attempt that is under way.
         self._crashes = 0
         self._declined: set[str] = set()
+        self._unable: dict[str, Problem] = {}  # Unlike those that declined, these are never asked again.
         self._unread: list[Step] = []
         self._news = asyncio.Event()
 
@@ -89,10 +92,11 @@ class Generation:
                 self._end(Status.COMPLETED)
             case Done():
                 self._replay_after_gap(event.ticket)
+            case Failed() if event.problem.is_local:
+                self._unable[self.record.worker] = event.problem
+                self._replay(Lost(event.ticket, "declined", event.problem.message), patient=False)
             case Failed():
-                error = ApiError.from_problem(event.problem)
-                error.param = self.admitted.dialect.params.get(error.param or "", error.param)
-                self.fail(error)
+                self.fail(self._error(event.problem))
             case Lost():
                 self._replay(event)
 
@@ -114,7 +118,7 @@ class Generation:
     def _replay_after_gap(self, ticket: str) -> None:
         self._replay(Lost(ticket, "dropped", "Some of its events never arrived."))
 
-    def _replay(self, lost: Lost) -> None:
+    def _replay(self, lost: Lost, *, patient: bool = True) -> None:
         self._withdraw()
         self.record.attempts[-1]["ended"] = lost.reason
         if lost.cause == "declined":
@@ -127,7 +131,7 @@ class Generation:
             self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {lost.reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
-            patience = gateway_settings.failover_seconds if self.reply.accepted else 0
+            patience = gateway_settings.failover_seconds if patient and self.reply.accepted else 0
             self._dispatch(self._next_attempt(), time.monotonic() + patience)
 
     def _next_attempt(self) -> Job:
@@ -145,7 +149,7 @@ class Generation:
         if self.ended:
             return
         try:
-            worker = self._backend.submit(job, avoid=self._declined)
+            worker = self._backend.submit(job, avoid={*self._declined, *self._unable})
         except JobError as refusal:
             if time.monotonic() < give_up_at:
                 self._declined.clear()  # A worker that was full or draining may have recovered.
@@ -160,10 +164,18 @@ class Generation:
 
     def _no_worker(self, refusal: JobError) -> ApiError:
         problem = refusal.problem
+        # A worker that is only full may yet serve it, so then the client should retry rather than shorten it.
+        if self.record.worker in self._unable and problem.code != "overloaded":
+            return self._error(max(self._unable.values(), key=_longest_prompt))
         if self.record.attempts:
             message = f"{problem.message} On {self.record.worker}: {self.record.attempts[-1]['ended']}"
             problem = msgspec.structs.replace(problem, message=message)
-        return ApiError.from_problem(problem)
+        return self._error(problem)
+
+    def _error(self, problem: Problem) -> ApiError:
+        error = ApiError.from_problem(problem)
+        error.param = self.admitted.dialect.params.get(error.param or "", error.param)
+        return error
 
     def _withdraw(self) -> None:
         if self._ticket:
@@ -183,3 +195,7 @@ class Generation:
 
     def _elapsed_ms(self) -> float:
         return round(1000 * (time.monotonic() - self._began), 1)
+
+
+def _longest_prompt(problem: Problem) -> int:
+    return problem.overflow.limit if problem.overflow else -1

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from inference.backend import Deliver
 from inference.checkpoints import is_folder
 from inference.events import Failed
+from inference.host.places import Holder
 from inference.host.runner import Runner
 from inference.host.state import Change, State
 from inference.host.tenants import Tenant
@@ -71,9 +72,11 @@ class HostedModel:
         self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
     @property
-    def jobs(self) -> int:
+    def holders(self) -> list[Holder]:
+        """One for each job. Safe to read from any thread."""
         runner = self.runner
-        return len(self.held) + (len(runner.jobs) if runner else 0)
+        held = [Holder(job.owner, job.flex) for job, _ in list(self.held.values())]
+        return held + list(runner.holders.values() if runner else ())
 
     @property
     def forgettable(self) -> bool:
@@ -93,7 +96,8 @@ class HostedModel:
     def tenant(self) -> Tenant | None:
         if not self.runner:
             return None
-        return self.runner.tenant(pinned=bool(self._pinned), expected=bool(self._next_spec()))
+        flex = {holder.flex for holder in self.holders} == {True}
+        return self.runner.tenant(pinned=bool(self._pinned), expected=bool(self._next_spec()), flex=flex)
 
     def has_loaded(self, spec: ModelSpec) -> bool:
         runner = self.runner

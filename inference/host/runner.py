@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.events import Accepted, Event, Lost, Started, Step
+from inference.host.places import Holder
 from inference.host.process import RunnerProcess
 from inference.host.tenants import Tenant
 from inference.host.watchdog import Watchdog, activity_of
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 TURN_SECONDS = 5
 TURN_PER_LOAD_SECOND = 4
 LINGER_SECONDS = 1  # A pause between one client's requests does not end a turn.
+DEMAND_SECONDS = 30  # Flex work unloads no model that has had other work so lately.
 
 
 class Stage(Enum):
@@ -41,6 +43,7 @@ class Runner:
     ) -> None:
         self.spec = launch.model
         self.jobs: dict[str, Stage] = {}
+        self.holders: dict[str, Holder] = {}  # Of the same jobs.
         self.ever_used = False
         self.pulse = Pulse(ModelStatus(name=self.spec.name, state="starting"), 0, 0, 0)
         self.ready = False
@@ -49,6 +52,7 @@ class Runner:
         self._alone: str | None = None
         self._allowance = Allowance(0, launch.memory_budget)
         self._reads = 0
+        self._in_demand_until = 0.0
         self._deliver = deliver
         self._on_change = on_change
         self._watchdog = Watchdog(launch.settings.stall_seconds)
@@ -64,18 +68,19 @@ class Runner:
         if self.ever_used and not self.jobs:
             self.waiting_since = time.monotonic()
         self.jobs[job.ticket] = Stage.PREPARING
+        self.holders[job.ticket] = Holder(job.owner, job.flex)
         self.ever_used = True
         self._alone = job.ticket if job.alone else None
         self.process.send(encoded)
 
     def cancel(self, ticket: str) -> None:
-        if self.jobs.pop(ticket, None):
-            self.used_at = time.monotonic()
+        if ticket in self.jobs:
+            self._forget(ticket)
             self.process.send(frame(Cancel(ticket)))
 
     def lose_jobs(self, reason: str, *, crashed: bool) -> list[Event]:
         """A queued job is not blamed for a crash, unless nothing else explains it."""
-        jobs, self.jobs = self.jobs, {}
+        jobs, self.jobs, self.holders = self.jobs, {}, {}
         suspects = {ticket for ticket, stage in jobs.items() if stage is not Stage.QUEUED}
         if self.ready and not suspects:
             suspects = set(jobs)  # One of them was about to start, and would otherwise be replayed for ever.
@@ -94,8 +99,8 @@ class Runner:
         preparing = next((ticket for ticket, stage in self.jobs.items() if stage is Stage.PREPARING), None)
         return self._watchdog.tick(self.pulse, self._reads, activity_of(self.process.pid), preparing)
 
-    def tenant(self, *, pinned: bool = False, expected: bool = False) -> Tenant:
-        """`expected` says that somebody waits for it to be ready."""
+    def tenant(self, *, pinned: bool = False, expected: bool = False, flex: bool = False) -> Tenant:
+        """`expected` says that somebody waits for it to be ready, and `flex` that all its work is flex."""
         status = self.pulse.status
         return Tenant(
             name=self.spec.name,
@@ -110,6 +115,8 @@ class Runner:
             busy=bool(self.jobs) or (expected and not self.ready),
             running=status.running > 0,
             in_turn=self._in_turn(),
+            flex=flex,
+            lately_in_demand=time.monotonic() < self._in_demand_until,
             loaded_at=self._loaded_at,
             used_at=self.used_at,
             waiting_since=self.waiting_since,
@@ -144,10 +151,15 @@ class Runner:
             self.jobs[event.ticket] = Stage.RUNNING
             self.waiting_since = time.monotonic()
         else:
-            del self.jobs[event.ticket]
-            self.used_at = time.monotonic()
+            self._forget(event.ticket)
             if not self.jobs:
                 self._on_change()
+
+    def _forget(self, ticket: str) -> None:
+        del self.jobs[ticket]
+        self.used_at = time.monotonic()
+        if not self.holders.pop(ticket).flex:
+            self._in_demand_until = self.used_at + DEMAND_SECONDS
 
     def _take_pulse(self, pulse: Pulse) -> None:
         before, self.pulse = self.pulse, pulse

@@ -8,7 +8,7 @@ A step is taken only if it is the next of its choice. A repeat is dropped, and a
 The next attempt carries the tokens that were delivered, so the client sees one unbroken reply. Every ending
 goes through `_end`, where the first one wins.
 
-A failure that lies with one host, such as too little memory, reaches the client only if no other takes the job.
+A failure that lies with one host, such as too little memory, is told only if no other host takes the job.
 """
 
 import asyncio
@@ -165,7 +165,7 @@ class Generation:
     def _no_worker(self, refusal: JobError) -> ApiError:
         problem = refusal.problem
         # A worker that is only full may yet serve it, so then the client should retry rather than shorten it.
-        if self.record.worker in self._unable and problem.code != "overloaded":
+        if self._unable and problem.code != "overloaded":
             return self._error(max(self._unable.values(), key=_longest_prompt))
         if self.record.attempts:
             message = f"{problem.message} On {self.record.worker}: {self.record.attempts[-1]['ended']}"

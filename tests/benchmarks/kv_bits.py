@@ -44,7 +44,9 @@ def main():
     checkpoint = Checkpoint.fetch(ModelSpec("model", options.model))
     network = load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY)
     text = topics["execmodel"] + topics["objects"] + topics["types"]
-    tokens = AutoTokenizer.from_pretrained(checkpoint.folder).encode(text)[: options.tokens + 1]
+    tokens = AutoTokenizer.from_pretrained(checkpoint.folder).encode(text, verbose=False)[
+        : options.tokens + 1
+    ]
     print("| KV | Perplexity | Bytes a token |\n| --- | --- | --- |")
     for bits in (None, 8, 4):
         model = Model(network, bits)

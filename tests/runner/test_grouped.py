@@ -4,8 +4,9 @@ import random
 
 import mlx.core as mx
 import pytest
+from mlx import nn
 
-from inference.runner.cache import grouped, kv, quantized
+from inference.runner.cache import grouped, kv, quantized, recurrent
 from tests.runner.rigs import Rig, raw
 from tests.support import tiny
 
@@ -97,14 +98,14 @@ def test_short_rows_share_one_attention_call(rig, monkeypatch):
 
 
 def test_short_replies_neither_copy_a_long_ones_kv_nor_are_padded_to_it(checkpoints):
-    rig = Rig(tiny.build(checkpoints, "attention", head_dim=128), prefix_cache_gb=0)
-    long = rig.submit(raw(3000), sampling=rig.endless)
+    rig = Rig(tiny.build(checkpoints, "attention", head_dim=128, num_attention_heads=1), prefix_cache_gb=0)
+    long = rig.submit(raw(2100), sampling=rig.endless)
     rig.until(lambda: len(long.steps) > 2)
     mx.synchronize()
     before = mx.get_active_memory()
     mx.reset_peak_memory()
     rig.finish(*(rig.submit(raw(5, start), max_tokens=4, sampling=rig.endless) for start in range(2)))
-    assert mx.get_peak_memory() - before < rig.model.footprint.bytes(3000) / 2
+    assert mx.get_peak_memory() - before < rig.model.footprint.bytes(2100) / 2
 
 
 def test_a_prompts_kv_is_allocated_once(rig, monkeypatch):
@@ -118,3 +119,13 @@ def test_a_prompts_kv_is_allocated_once(rig, monkeypatch):
     rig.run(raw(2500), max_tokens=1)
     assert len(sizes) > 1
     assert set(sizes) == {rig.model.footprint.bytes(2500)}
+
+
+def test_a_recurrent_module_may_be_called_with_keywords_alone():
+    class Mixer(nn.Module):
+        def __call__(self, x, cache=None):
+            return x + 1
+
+    recurrent.install(mixer := Mixer())
+    assert type(mixer) is not Mixer
+    assert mixer(x=1, cache=None) == 2

@@ -76,14 +76,15 @@ def _takes_cache(module: Any) -> bool:
 @functools.cache
 def _wrapped(kind: Any) -> type:
     @functools.wraps(kind.__call__)
-    def call(self: Any, inputs: mx.array, *args: Any, **named: Any) -> Any:
+    def call(self: Any, *args: Any, **named: Any) -> Any:
         state = next((each for each in (*args, *named.values()) if isinstance(each, GroupedState)), None)
         if state is None or not state.runs:
-            return kind.__call__(self, inputs, *args, **named)
+            return kind.__call__(self, *args, **named)
+        inputs, *others = args
 
         def with_cache(part: mx.array, cache: ArraysCache) -> Any:
             ours = {name: cache if each is state else each for name, each in named.items()}
-            return kind.__call__(self, part, *(cache if each is state else each for each in args), **ours)
+            return kind.__call__(self, part, *(cache if each is state else each for each in others), **ours)
 
         return state.run(with_cache, inputs)
 

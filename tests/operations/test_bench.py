@@ -9,7 +9,7 @@ from inference.events import Logprob, Step
 from tests.support import tiny
 from tests.support.deployment import Deployment
 
-SMALL = ["--prompt-tokens", "200", "--reply-tokens", "8", "--batch", "3"]
+SMALL = ["--prompt-tokens", "600", "--reply-tokens", "8", "--batch", "3"]
 
 
 def step(token, logprob=-1.0, **rivals):
@@ -38,7 +38,12 @@ def test_it_checks_and_times_a_registered_model(checkpoints, tmp_path):
     site.run("models", "add", "tiny", str(tiny.build(checkpoints, "hybrid")))
     lines = site.run("bench", "tiny", *SMALL).stdout.splitlines()
     table = dict(line.strip("| ").split(" | ") for line in lines)
-    for check in ("Batched replies agree", "Cached reply agrees", "Replayed reply agrees"):
+    for check in (
+        "Batched replies agree",
+        "Cached reply agrees",
+        "Reply from disk agrees",
+        "Replayed reply agrees",
+    ):
         assert table[check].startswith("Yes")
     assert "tokens cached" in table["That prompt again"]
     assert table["Decode, 3 at once"].endswith("tokens/s")

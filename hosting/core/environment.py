@@ -60,7 +60,12 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         float, Meta(gt=0, description="A stream that has been silent for this long gets a keep-alive.")
     ] = 10
     stalled_client_seconds: Annotated[
-        float, Meta(gt=0, description="A client that reads nothing for this long is dropped.")
+        float,
+        Meta(
+            gt=0,
+            description="A client that for this long sends no whole header, none of its body, "
+            "or reads nothing of its reply, is dropped.",
+        ),
     ] = 30
     failover_seconds: Annotated[
         float, Meta(ge=0, description="How long a reply that has lost its worker waits for another.")

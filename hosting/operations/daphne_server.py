@@ -22,6 +22,7 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from hosting.catalog.models import ServedModel
 from hosting.core.commands import RussetCommand
+from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
 from hosting.operations import first_start, server
 from hosting.transport.request_body import MAX_BODY_BYTES
@@ -51,7 +52,9 @@ class _Startup(RussetCommand):
         served = list(ServedModel.objects.all())
         greeting = first_start.greeting(settings.PUBLIC_URL or _url(port), served)
         connection.close()
-        _warn_of_small_frames(port)
+        factory = getattr(port.factory, "wrappedFactory", port.factory)  # TLS wraps it.
+        factory.timeOut = gateway_settings.stalled_client_seconds
+        _warn_of_small_frames(factory.server)
         server.prepare_process()
         self._serving = asyncio.get_event_loop().create_task(self._serve(served, greeting))
 
@@ -82,8 +85,7 @@ def _url(port: Any) -> str:
     return url.replace("http:", "https:") if isinstance(port.factory, TLSMemoryBIOFactory) else url
 
 
-def _warn_of_small_frames(port: Any) -> None:
-    daphne = getattr(port.factory, "wrappedFactory", port.factory).server  # TLS wraps it.
+def _warn_of_small_frames(daphne: Any) -> None:
     limits = (daphne.websocket_max_message_size, daphne.websocket_max_frame_size)
     if too_small := [limit for limit in limits if 0 < limit < MAX_BODY_BYTES]:
         logger.warning(

@@ -1,6 +1,7 @@
 """Runs schemathesis on a server's OpenAPI description: `python -m tests.api.fuzz PATH/TO/schemathesis`.
 
-It fails on a 500, a hang, a reply that breaks the description, a traceback or a runner's death.
+It fails on a 500, a hang, a reply that breaks the description, a traceback or a runner's death, and if one
+of the four APIs never got as far as a reply.
 """
 
 import argparse
@@ -8,24 +9,39 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tests.support.checkpoints import Checkpoints
 from tests.support.deployment import Deployment
 
 MODEL = "model"
+APIS = {"chat", "responses", "messages", "completions"}
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
-def narrowed(description):
+def narrowed(description, stored):
     """Or nearly every request would end at an unknown model or response, and never reach the runner."""
     schemas = description["components"]["schemas"]
     for name, schema in schemas.items():
         if name.endswith("Request"):
             schema["properties"]["model"] = {"const": MODEL}
     schemas["ResponsesRequest"]["required"].append("input")
-    schemas["ResponsesRequest"]["properties"]["previous_response_id"] = {"type": "null"}
+    *kept, doomed = stored
+    schemas["ResponsesRequest"]["properties"]["previous_response_id"] = {"enum": [None, *kept]}
+    for route in description["paths"].values():
+        for method, operation in route.items():
+            for parameter in operation.get("parameters", ()):
+                if parameter["name"] == "response_id":
+                    known = {"enum": [doomed] if method == "delete" else kept}
+                    parameter["schema"] = {"anyOf": [known, parameter["schema"]]}
     return description
+
+
+def store_responses(site):
+    create = partial(site.client().responses.create, model=MODEL, input="script:prose", max_output_tokens=4)
+    first = create()
+    return [first.id, create(previous_response_id=first.id).id, create(background=True).id, create().id]
 
 
 def main():
@@ -39,16 +55,20 @@ def main():
         site.run("models", "add", MODEL, str(firehose), "--context-limit=800")
         described = site.folder / "openapi.json"
         description = site.start().http.get(f"{site.url}/openapi.json").json()
-        described.write_text(json.dumps(narrowed(description)))
+        stored = store_responses(site)
+        described.write_text(json.dumps(narrowed(description, stored)))
         command = [options.schemathesis, "run", described, f"--url={site.url}", f"--checks={CHECKS}"]
         command += [f"--header=Authorization: Bearer {site.key}", "--request-timeout=60"]
         command += [f"--max-time={options.seconds}", f"--seed={options.seed}", "--phases=fuzzing,stateful"]
         failed = subprocess.run(command, cwd=folder).returncode
         print(*site.sql("SELECT api, status, COUNT(*) AS n FROM records_request GROUP BY 1, 2"), sep="\n")
+        completed = site.sql("SELECT id, api FROM records_request WHERE status = 'completed'")
+        unreached = APIS - {record["api"] for record in completed if record["id"] not in stored}
         faults = [line for line in site.gateway.log.splitlines() if " ERROR " in line or "Traceback" in line]
         retried = site.sql("SELECT id FROM records_request WHERE json_array_length(attempts) > 1")
     print(f"Errors in the log: {faults}. Requests that lost their runner: {retried}.")
-    return int(bool(failed or faults or retried))
+    print(f"APIs that gave no reply: {sorted(unreached)}.")
+    return int(bool(failed or faults or retried or unreached))
 
 
 if __name__ == "__main__":

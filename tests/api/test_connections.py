@@ -189,6 +189,18 @@ def test_unfinished_websocket_messages_count_as_bytes_in_flight(strict):
     eventually(lambda: status_of(strict, key, MIB) == 400)
 
 
+def test_daphne_closes_silent_connections_and_bounds_headers(tmp_path, dial):
+    with Deployment(tmp_path, {}, daphne=True, stalled_client_seconds=0.5) as site:
+        gateway = site.start_gateway()
+        with connect(gateway.socket_url + CHAT, additional_headers=bearer(site.key), proxy=None) as quiet:
+            stalled = [dial(data, gateway) for data in (b"", b"GET / HT", head() + b"{")]
+            assert {each.recv(1) for each in stalled} == {b""}
+            quiet.send("{}")
+            assert json.loads(quiet.recv(20))["type"] == "error"
+        crowded = b"GET /healthz HTTP/1.1\r\n" + b"X: yyyyyyyyyy\r\n" * 1500
+        assert dial(crowded, gateway).recv(100).startswith(b"HTTP/1.1 400 ")
+
+
 @pytest.mark.parametrize("path", [CHAT, "/v1/responses"])
 def test_websockets_keep_to_the_allowed_hosts(strict, dial, path):
     with connect(f"ws://127.0.0.1{path}", sock=dial(b""), additional_headers=bearer(strict.key)):

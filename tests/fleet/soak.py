@@ -1,7 +1,8 @@
 """A seeded soak of a fleet under random faults: `python -m tests.fleet.soak`.
 
-Two gateways and three workers serve scripted replies while workers, runners and gateways are killed or
-frozen and Redis is restarted. The seed fixes the requests and the order of the faults, but not their timing.
+Two gateways and three workers serve scripted replies through all four APIs, while workers, runners and
+gateways are killed or frozen and Redis is restarted. The seed fixes the requests and the order of the faults,
+but not their timing.
 """
 
 import argparse
@@ -21,8 +22,8 @@ import psutil
 
 from inference.settings import FleetSettings
 from tests.fleet import scripts
+from tests.fleet.apis import STREAMS
 from tests.fleet.cluster import heartbeats, is_gone, is_serving
-from tests.fleet.streams import Stream
 from tests.support.checkpoints import Checkpoints
 from tests.support.deployment import Deployment
 from tests.support.services import PostgresServer, RedisServer
@@ -100,13 +101,14 @@ class Chaos:
 def ask(chaos, key, seed):
     """One request, tried again as an SDK would. Returns each try's verdict and stream."""
     choose = random.Random(seed)
-    script = choose.choice(list(REPLIES))
+    stream_type = choose.choice(STREAMS)
+    script = choose.choice(stream_type.cues or list(REPLIES))
     tokens = choose.randint(1, 100) if script == "prose" else None
     body = scripts.request(script, f"Hello {choose.randrange(50)}.", max_tokens=tokens)
     tries = []
     for _ in range(TRIES):
         gateway = choose.choice(chaos.gateways)
-        stream = Stream(gateway, key, body)
+        stream = stream_type(gateway, key, body)
         stream.join()
         tries.append((judge(stream, REPLIES[script], gateway), stream))
         if tries[-1][0] not in ("refused", "lost its gateway"):
@@ -126,7 +128,7 @@ def judge(stream, expected, gateway):
             else stream.text == expected
         )
         return "whole" if is_whole else "wrong text"
-    if stream.error and stream.error["code"] == "ReadTimeout":
+    if stream.error and stream.error.get("code") == "ReadTimeout":
         return "hung"
     if stream.status == 503:
         return "refused"
@@ -143,6 +145,8 @@ def audit(site, tries):
         # A gateway may be killed between a reply's end and the saving of its record.
         if record is None or record["status"] == "interrupted":
             return record is not None
+        if record["api"] != stream.api:
+            return False
         return verdict != "whole" or record["completion_tokens"] == stream.usage["completion_tokens"]
 
     # Only a try that was cut off from its gateway, or refused, may have a record whose id it never learnt.
@@ -178,6 +182,7 @@ def soak(folder, options):
                 faults.result()
             figures = {"seconds": round(time.monotonic() - began), "faults": chaos.done}
             figures |= {"tries": Counter(verdict for verdict, _ in tries)} | audit(site, tries)
+            figures["whole, by API"] = Counter(stream.api for verdict, stream in tries if verdict == "whole")
             figures["errors"] = Counter(str(stream.error) for verdict, stream in tries if verdict == "broken")
         time.sleep(2 * SILENCE + 1)  # The keys of killed processes expire in this time.
         figures["leftover keys"] = redis.client.dbsize()

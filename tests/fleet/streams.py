@@ -12,11 +12,16 @@ PATIENCE_SECONDS = 90
 
 
 class Stream(threading.Thread):
+    """Of Chat Completions. `apis.py` has the other APIs', which take the same body."""
+
+    api, path = "chat", "chat/completions"
+    cues = None  # The scripts that it can ask for, if not all.
+
     def __init__(self, gateway, key, body):
         super().__init__(daemon=True)
-        self.url = f"{gateway.url}/v1/chat/completions"
+        self.url = f"{gateway.url}/v1/{self.path}"
         self.headers = {"authorization": f"Bearer {key}"}
-        self.body = body | {"stream": True, "stream_options": {"include_usage": True}}
+        self.body = body
         self.status = self.error = self.usage = None
         self.ids, self.call_ids, self.finish_reasons, self.pieces = set(), [], [], []
         self.is_done = False
@@ -49,10 +54,14 @@ class Stream(threading.Thread):
         assert (self.is_done, len(self.finish_reasons)) == (True, 1)
         return self
 
+    def translate(self, chat):
+        return chat | {"stream": True, "stream_options": {"include_usage": True}}
+
     def run(self):
         try:
+            body = self.translate(self.body)
             options = {"timeout": PATIENCE_SECONDS} | LOOPBACK
-            with httpx.stream("POST", self.url, json=self.body, headers=self.headers, **options) as response:
+            with httpx.stream("POST", self.url, json=body, headers=self.headers, **options) as response:
                 self.status = response.status_code
                 if response.is_success:
                     self._read(response)
@@ -81,10 +90,13 @@ class Stream(threading.Thread):
         self.ids.add(chunk["id"])
         self.usage = chunk.get("usage") or self.usage
         for choice in chunk["choices"]:
-            if content := choice["delta"].get("content"):
-                self.pieces.append(content)
-            for call in choice["delta"].get("tool_calls") or ():
-                self.call_ids += [call["id"]] if call.get("id") else []
-                self.pieces.append(call["function"].get("arguments", ""))
+            self._add_choice(choice)
             if choice.get("finish_reason"):
                 self.finish_reasons.append(choice["finish_reason"])
+
+    def _add_choice(self, choice):
+        if content := choice["delta"].get("content"):
+            self.pieces.append(content)
+        for call in choice["delta"].get("tool_calls") or ():
+            self.call_ids += [call["id"]] if call.get("id") else []
+            self.pieces.append(call["function"].get("arguments", ""))

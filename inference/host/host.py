@@ -16,6 +16,7 @@ from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
 from inference.host.model import HostedModel, lacks_folder
+from inference.host.places import Holder, why_no_place
 from inference.host.residency import plan_residency
 from inference.host.tenants import Tenant, ceiling
 from inference.host.watchdog import TICK_SECONDS
@@ -56,9 +57,8 @@ class Host:
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
         if refusal := self._refusal(job.model, avoid):
             raise JobError("unavailable", refusal)
-        if self._count_jobs() >= self._settings.max_jobs:
-            message = f"{self.name} already holds {self._settings.max_jobs} requests. Try again shortly."
-            raise JobError("overloaded", message)
+        if why := why_no_place(Holder(job.owner, job.flex), self._holders(), self._settings.max_jobs):
+            raise JobError("overloaded", f"{self.name} {why}. Try again shortly.")
         encoded = frame(encode_job(job))
         self._model(job.model.name).held[job.ticket] = job, encoded
         self._wake()
@@ -99,11 +99,13 @@ class Host:
         """Safe to call from any thread."""
         models = tuple(status for model in list(self._models.values()) if (status := model.status()))
         resident = (model for model in models if model.state in ("loading", "ready"))
+        holders = self._holders()
         return HostStatus(
             name=self.name,
             memory_budget=self._budget,
             memory_used=sum(model.weights_bytes + model.kv_bytes + model.cache_bytes for model in resident),
-            jobs=self._count_jobs(),
+            jobs=len(holders),
+            flex_jobs=sum(holder.flex for holder in holders),
             max_jobs=self._settings.max_jobs,
             draining=self._draining,
             models=models,
@@ -144,8 +146,8 @@ class Host:
         model = self._models.get(spec.name)
         return not (model and model.has_loaded(spec)) and lacks_folder(spec)
 
-    def _count_jobs(self) -> int:
-        return sum(model.jobs for model in list(self._models.values()))
+    def _holders(self) -> list[Holder]:
+        return [holder for model in list(self._models.values()) for holder in model.holders]
 
     def _model(self, name: str) -> HostedModel:
         if name not in self._models:

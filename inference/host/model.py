@@ -72,10 +72,6 @@ class HostedModel:
         self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
     @property
-    def jobs(self) -> int:
-        return len(self.holders)
-
-    @property
     def holders(self) -> list[Holder]:
         """One for each job. Safe to read from any thread."""
         runner = self.runner

@@ -80,7 +80,7 @@ def references(caller):
     items = [Item("message", role="user", content=text) for text in ("Hi", "x" * 100_000)]
     for number in range(20):
         response = {"id": f"resp_{number:024}", "background": False, "status": "completed", "output": []}
-        store.create(caller, response, inputs.pack(items, response["id"]))
+        store.create(caller, response, inputs.pack(items, response["id"], caller.scope))
     return [Item("item_reference", id=f"msg_{number:024}i0") for number in range(20)]
 
 

@@ -12,6 +12,7 @@ from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
 from hosting.dialects.responses import inputs, store
 from hosting.dialects.responses.conversation import stored_items
+from hosting.dialects.responses.ids import response_id_of
 from hosting.dialects.responses.models import StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
 
@@ -26,11 +27,11 @@ def turn(caller):
     """Stores a response to 1 kB of noise. `meanwhile` runs between its reading and its saving."""
     noise = random.Random(0)
 
-    def turn(previous=None, meanwhile=lambda: None):
+    def turn(previous=None, meanwhile=lambda: None, history=None):
         response_id = f"resp_{noise.randbytes(12).hex()}"
-        items = stored_items(previous, caller) if previous else []
+        items = stored_items(previous, caller) if previous else [] if history is None else history
         items.append(Item("message", role="user", content=noise.randbytes(500).hex()))
-        packed = inputs.pack(items, response_id, previous)
+        packed = inputs.pack(items, response_id, caller.scope, previous)
         meanwhile()
         output = [to_builtins(Item("message", f"msg_{response_id}", "assistant", "Yes."))]
         response = {"id": response_id, "background": False, "status": "completed", "output": output}
@@ -93,3 +94,22 @@ def test_a_deleted_user_leaves_nothing(turn, caller):
     store.delete(first)
     turn(last, meanwhile=User.objects.all().delete)
     assert not any(model.objects.exists() for model in (StoredInput, StoredResponse))
+
+
+def test_a_history_that_is_sent_each_time_is_stored_once_and_named_after_each_response(turn):
+    history, sizes, ids = [], [], []
+    for _ in range(40):
+        ids.append(turn(history=history))
+        sizes.append(stored_bytes())
+    assert sizes[39] < 2.05 * sizes[19]
+    store.delete(*ids[:-1])
+    items = inputs.read(ids[-1])
+    assert [item.content for item in items] == [item.content for item in history]
+    assert {response_id_of(item.id) for item in items} == {ids[-1]}
+    assert inputs.read(turn(ids[-1]))[:40] == items
+
+
+def test_the_same_words_from_another_scope_are_not_shared(turn, caller):
+    first = turn(history=(history := []))
+    parents = [inputs.pack(history, "resp_new", scope).row.parent_id for scope in (caller.scope, "another")]
+    assert parents == [first, None]

@@ -1,10 +1,17 @@
 """Stores what led to each response, so that a conversation's space grows in step with its length.
 
-An input holds only what it adds to that of its previous response, which is its parent. The whole of it is
-the chain from the root. Deleting a response must not break those that continue it, so an input is dropped
-only once it has neither a response nor a continuation. Whoever links to an input, or drops it, locks it.
+An input holds only what it adds to its parent, and the whole of it is the chain from the root. The parent is
+the input of the previous response or, for a client that sends its history each time, the longest of its
+inputs that this one begins with, found by digest.
+
+Deleting a response must not break those that continue it, so an input is dropped only once it has neither a
+response nor a continuation. Whoever links to an input, or drops it, first locks its row.
+
+Items are stored as they were given. One with no id of its own is named as it is read, after the response
+whose request held it. That is why an item that is sent again can be shared.
 """
 
+import hashlib
 import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,44 +26,61 @@ from hosting.dialects.responses.shapes import Item
 
 # One statement, so that it sees a whole chain or none, whatever is deleted meanwhile.
 _CHAIN = """
-    WITH RECURSIVE chain (parent_id, items, depth) AS (
-        SELECT parent_id, items, 0 FROM responses_storedinput WHERE response_id = %s
+    WITH RECURSIVE chain (parent_id, is_resent, items, depth) AS (
+        SELECT parent_id, is_resent, items, 0 FROM responses_storedinput WHERE response_id = %s
         UNION ALL
-        SELECT earlier.parent_id, earlier.items, depth + 1
+        SELECT earlier.parent_id, earlier.is_resent, earlier.items, depth + 1
         FROM responses_storedinput AS earlier JOIN chain ON earlier.response_id = chain.parent_id
     )
-    SELECT items FROM chain ORDER BY depth DESC
+    SELECT parent_id, is_resent, items FROM chain ORDER BY depth DESC
 """
+# A history that has grown by more items than this since it was last sent is stored afresh.
+LOOK_BACK = 250
 
 
 class PackedInput(NamedTuple):
+    row: StoredInput  # Not saved.
     items: list[Item]  # All of them.
-    parent_id: str | None
-    added: bytes
 
 
-def pack(items: list[Item], response_id: str, previous_id: str | None = None) -> PackedInput:
+def pack(items: list[Item], response_id: str, scope: str, previous_id: str | None = None) -> PackedInput:
     """The slow part of storing, to be done before a transaction begins."""
-    named = _named(items, response_id)
-    inherited = _length(previous_id) if previous_id else 0
-    return PackedInput(named, previous_id if inherited else None, _compress(named[inherited:]))
+    lengths = _prefix_digests(items, scope)
+    row = StoredInput(pk=response_id, length=len(items))
+    if previous_id and (inherited := _length(previous_id)):
+        row.parent_id = previous_id
+    else:
+        found = StoredInput.objects.filter(digest__in=list(lengths)).values_list("digest", "pk")
+        inherited, row.parent_id = max(((lengths[digest], pk) for digest, pk in found), default=(0, None))
+        row.is_resent = True
+    if inherited < len(items):  # Or a request that is repeated would have ever more inputs to choose from.
+        row.digest = next(reversed(lengths))
+    row.items = _compress(items[inherited:])
+    return PackedInput(row, items)
 
 
-def save(response_id: str, packed: PackedInput) -> None:
+def save(packed: PackedInput) -> None:
     """In a transaction."""
-    items, parent_id, added = packed
-    if parent_id and not _locked(parent_id).values_list("pk"):  # It was dropped after it had been read.
-        parent_id, added = None, _compress(items)
-    StoredInput.objects.create(pk=response_id, parent_id=parent_id, items=added, length=len(items))
+    row = packed.row
+    if row.parent_id and not _locked(row.parent_id).values_list("pk"):  # Dropped since it was found.
+        row.parent_id, row.items = None, _compress(packed.items)
+    row.save(force_insert=True)
 
 
 def read(response_id: str) -> list[Item] | None:
     with connection.cursor() as cursor:
         cursor.execute(_CHAIN, [response_id])
         chain = cursor.fetchall()
-    if not chain:
-        return None
-    return [x for (packed,) in chain for x in msgspec.json.decode(zlib.decompress(packed), type=list[Item])]
+    named: list[Item] = []
+    given: list[Item] = []
+    taken: set[str | None] = {None, ""}
+    for parent_id, is_resent, packed in chain:
+        if not is_resent:
+            _name(given, parent_id, named, taken)
+            given = []
+        given += msgspec.json.decode(zlib.decompress(packed), type=list[Item])
+    _name(given, response_id, named, taken)
+    return named if chain else None
 
 
 def release(response_ids: Iterable[str]) -> None:
@@ -83,18 +107,24 @@ def _length(input_id: str) -> int:
     return len(read(input_id) or []) if length is None else length
 
 
-def _named(items: list[Item], response_id: str) -> list[Item]:
-    """Gives each item an id of its own, by which `input_items` is paged."""
-    seen: set[str | None] = {None, ""}
-    named = []
-    for index, item in enumerate(items):
-        if item.id in seen:
-            item = msgspec.structs.replace(
-                item, type=item.kind, id=item_id(item.kind, response_id, f"i{index}")
-            )
-        seen.add(item.id)
+def _prefix_digests(items: list[Item], scope: str) -> dict[str, int]:
+    """The length of each of the longest prefixes, by a digest that no other scope shares."""
+    running, lengths = hashlib.sha256(msgspec.json.encode(scope)), {}
+    for length, item in enumerate(items, 1):
+        running.update(msgspec.json.encode(item))
+        if len(items) - length <= LOOK_BACK:
+            lengths[running.hexdigest()] = length
+    return lengths
+
+
+def _name(items: list[Item], response_id: str, named: list[Item], taken: set[str | None]) -> None:
+    """Adds the items to `named`, each with an id of its own, by which `input_items` is paged."""
+    for item in items:
+        if item.id in taken:
+            new_id = item_id(item.kind, response_id, f"i{len(named)}")
+            item = msgspec.structs.replace(item, type=item.kind, id=new_id)
+        taken.add(item.id)
         named.append(item)
-    return named
 
 
 def _compress(items: list[Item]) -> bytes:

@@ -33,7 +33,9 @@ class StoredInput(models.Model):
         StoredResponse, models.DO_NOTHING, primary_key=True, related_name="input", db_constraint=False
     )
     parent = models.ForeignKey("self", models.DO_NOTHING, null=True, related_name="continuations")
+    is_resent = models.BooleanField(default=False, db_default=False)  # Its parent's items were sent again.
     items = models.BinaryField()  # Compressed.
+    digest = models.CharField(max_length=64, blank=True, default="", db_default="", db_index=True)
     length = models.PositiveIntegerField(
         null=True
     )  # In items, inherited ones too. None in rows that were migrated.

@@ -35,7 +35,7 @@ def create(caller: Caller, response: Json, packed: inputs.PackedInput) -> None:
             status=response["status"],
             body=msgspec.json.encode(response),
         )
-        inputs.save(response["id"], packed)
+        inputs.save(packed)
 
 
 def update(response: Json) -> None:

@@ -20,7 +20,8 @@ class _KeptWriter(ResponsesWriter):
     def __init__(self, reply: Reply, exchange: Exchange, caller: Caller) -> None:
         super().__init__(reply, exchange)
         self._caller = caller
-        self._input = inputs.pack(exchange.items, reply.id, exchange.settings["previous_response_id"])
+        previous_id = exchange.settings["previous_response_id"]
+        self._input = inputs.pack(exchange.items, reply.id, caller.scope, previous_id)
 
     def create(self, response: ResponseObject) -> None:
         store.create(self._caller, to_builtins(response), self._input)

@@ -13,6 +13,7 @@ from inference.damage import WEIGHTS, missing_shards
 if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
+ADAPTER_WEIGHTS = "adapters.safetensors"
 DATA_FILES = [
     "*.json",
     "*.jsonl",
@@ -22,7 +23,7 @@ DATA_FILES = [
     "tiktoken.model",
     "tokenizer.model",
     "model*.safetensors",
-    "adapters.safetensors",
+    ADAPTER_WEIGHTS,
 ]
 
 # What shapes a reply besides the weights: the template, the tokenizer and the generation config.
@@ -87,6 +88,14 @@ def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] |
         raise SourceError(
             f"{source} lacks {len(missing)} of its shards, such as {missing[0]}. Copy it again."
         )
+    return folder
+
+
+def fetch_adapter(source: str, *, progress: "type[tqdm] | None" = None) -> Path:
+    folder = fetch(source, progress=progress)
+    for name in ("adapter_config.json", ADAPTER_WEIGHTS):
+        if not (folder / name).exists():
+            raise SourceError(f"{source} has no {name}. Choose an adapter trained by mlx-lm.")
     return folder
 
 

@@ -3,6 +3,7 @@
 The rules are here, so that whatever calls `full_clean` and `save` shares them: pages, commands and programs.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -27,11 +28,11 @@ def tool_formats() -> list[tuple[str, str]]:
     return [(name, name) for name in (*sorted(FORMATS), PLAIN_FORMAT)]
 
 
-def checked_source(source: str, *, is_model: bool = False) -> str:
+def checked_source(source: str, fetch: Callable[[str], object] = checkpoints.fetch) -> str:
     source = checkpoints.normalise_source(source)
     # In a fleet the folder need only exist on some worker.
     if checkpoints.is_folder(source) and not fleet_settings.redis_url:
-        (checkpoints.fetch_model if is_model else checkpoints.fetch)(source)
+        fetch(source)
     return source
 
 
@@ -107,10 +108,10 @@ class ServedModel(models.Model):
         errors = {}
         if is_changed(self, "name") and Alias.objects.filter(name=self.name).exists():
             errors["name"] = "An alias has this name. Remove it, or choose another name."
-        for field in ("source", "adapter"):
+        for field, fetch in (("source", checkpoints.fetch_model), ("adapter", checkpoints.fetch_adapter)):
             try:
                 if (source := getattr(self, field)) and is_changed(self, field):
-                    setattr(self, field, checked_source(source, is_model=field == "source"))
+                    setattr(self, field, checked_source(source, fetch))
             except checkpoints.SourceError as error:
                 errors[field] = str(error)
         if errors:

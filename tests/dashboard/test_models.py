@@ -41,6 +41,7 @@ def test_a_model_is_named_after_its_source(as_admin, tmp_path):
         ({"source": "x" * 300}, "neither a folder nor a hub id"),
         ({"source": "/" + "x" * 300}, "cannot be a folder"),
         ({"source": str(Path(__file__).parent)}, "has no config.json"),
+        ({"source": "owner/small", "adapter": str(Path(__file__).parent)}, "has no adapter_config.json"),
         ({"source": __file__}, "is a file"),
         ({"source": "owner/small", "adapter": "~nouser/x"}, "cannot be a folder"),
         ({"source": "owner/small", "name": "x" * 300}, "at most 200 characters"),

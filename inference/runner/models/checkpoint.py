@@ -11,6 +11,7 @@ from typing import Any, Self
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from inference import checkpoints
+from inference.checkpoints import ADAPTER_WEIGHTS
 from inference.damage import damaged_files, tensor_sizes
 from inference.jobs import ModelSpec
 
@@ -26,7 +27,6 @@ CONTEXT_KEYS = (
 UNSTATED_CONTEXT_LENGTH = 32_768  # Recurrent models have no limit of their own.
 # Their configs leave out whatever equals transformers' default.
 DEFAULT_CONTEXT_LENGTHS = {"gemma3": 131_072, "gemma3_text": 131_072}
-ADAPTER_WEIGHTS = "adapters.safetensors"
 
 
 class LoadError(Exception):
@@ -46,7 +46,7 @@ class Checkpoint:
     @classmethod
     def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None) -> Self:
         folder = checkpoints.fetch_model(spec.source, with_code=spec.trust_remote_code, progress=progress)
-        adapter = _fetch_adapter(spec.adapter, progress) if spec.adapter else None
+        adapter = checkpoints.fetch_adapter(spec.adapter, progress=progress) if spec.adapter else None
         # MLX would read short weights without a word, so these are checked whether or not anything fails.
         _refuse_damage([folder, adapter], "*.safetensors")
         with naming_damage(folder, adapter):
@@ -95,14 +95,6 @@ def _refuse_damage(folders: Iterable[Path | None], pattern: str = "*") -> None:
     for folder in filter(None, folders):
         for line in damaged_files(folder, pattern):
             raise checkpoints.SourceError(line)
-
-
-def _fetch_adapter(source: str, progress: type[tqdm] | None) -> Path:
-    folder = checkpoints.fetch(source, progress=progress)
-    for name in ("adapter_config.json", ADAPTER_WEIGHTS):
-        if not (folder / name).exists():
-            raise checkpoints.SourceError(f"{source} has no {name}. Choose an adapter trained by mlx-lm.")
-    return folder
 
 
 def _digest(path: Path) -> str:

@@ -8,10 +8,12 @@ from hosting.dashboard.catalog import ServedModelAdmin
 from hosting.dashboard.people.keys import ApiKeyAdmin
 from hosting.dashboard.people.users import UserAdmin
 from hosting.dashboard.records.failures import ParserFailureAdmin
+from hosting.dashboard.records.refusals import RefusalAdmin
 from hosting.dashboard.records.requests import RequestAdmin
-from hosting.records.models import ParserFailure, Request
+from hosting.records.models import ParserFailure, Refusal, Request
 
 admin.site.register(Request, RequestAdmin)
+admin.site.register(Refusal, RefusalAdmin)
 admin.site.register(ParserFailure, ParserFailureAdmin)
 admin.site.register(ServedModel, ServedModelAdmin)
 admin.site.register(User, UserAdmin)

@@ -13,9 +13,10 @@ class DashboardConfig(AppConfig):
         from hosting.dashboard import admin  # noqa: F401
         from hosting.dashboard.access import throttle
         from hosting.dashboard.overview import tallies
-        from hosting.records.signals import expiry_due, requests_closed
+        from hosting.records.signals import expiry_due, requests_closed, requests_refused
 
         requests_closed.connect(transaction.atomic(tallies.add_requests), weak=False)
+        requests_refused.connect(transaction.atomic(tallies.add_refusals), weak=False)
         expiry_due.connect(tallies.expire)
         expiry_due.connect(throttle.expire)
 

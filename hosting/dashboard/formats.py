@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from django import template
+from django.http import HttpRequest
 from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
@@ -13,7 +14,7 @@ TONES = {
     "good": {"completed", "ready", "active", "serving"},
     "busy": {"running", "starting", "downloading", "waiting", "loading", "draining"},
     "warn": {"interrupted", "expired", "parser failure"},
-    "bad": {"failed", "revoked", "deactivated", "blocked", "incompatible"},
+    "bad": {"failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
 }
 
 
@@ -55,7 +56,22 @@ def moment(value: datetime | None) -> str:
     if value is None:
         return NOTHING
     local = timezone.localtime(value)
-    return dateformat.format(local, "j M, H:i:s" if local.year == timezone.localdate().year else "j M Y, H:i")
+    return dateformat.format(
+        local, "j M, H:i:s T" if local.year == timezone.localdate().year else "j M Y, H:i T"
+    )
+
+
+@register.simple_tag
+def zone_name() -> str:
+    """Only for a page that may be fetched again, as it is if the browser turns out to be in another zone."""
+    return format_html('<span data-zone="{0}">{0}</span>', timezone.get_current_timezone_name())
+
+
+@register.filter
+def with_list_filters(address: str, request: HttpRequest) -> str:
+    """A list's address, with the filters that it had when one of its rows was opened."""
+    filters = request.GET.get("_changelist_filters")
+    return f"{address}?{filters}" if filters else address
 
 
 @register.filter

@@ -1,9 +1,11 @@
-"""Refuses addresses that no page can look up."""
+"""What applies to every page."""
 
 from collections.abc import Callable
+from zoneinfo import ZoneInfo
 
 from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
@@ -15,5 +17,22 @@ def refuse_nul(get_response: Handler) -> Handler:
         if "%00" in request.get_full_path():
             raise BadRequest("The address holds a NUL character.")
         return get_response(request)
+
+    return middleware
+
+
+def viewers_zone(get_response: Handler) -> Handler:
+    """Times are written and read in the zone that static/dashboard/zone.js reports, or else in the service's.
+
+    The days of budgets and usage are the service's for everyone: ask for those with `get_default_timezone`.
+    """
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        try:
+            zone = ZoneInfo(request.COOKIES["russet_zone"][:64])
+        except (LookupError, OSError, ValueError):
+            zone = None
+        with timezone.override(zone):
+            return get_response(request)
 
     return middleware

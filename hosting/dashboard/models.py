@@ -30,6 +30,7 @@ class Tally(models.Model):
         SPEED = "speed"
         USER_REQUESTS = "user_requests"  # Labelled with a user's id, as is the next. Neither has a model.
         USER_TOKENS = "user_tokens"
+        REFUSAL = "refusal"  # Labelled with its code. No model, since clients can make up any number.
 
     pk = models.CompositePrimaryKey("grain", "measure", "start", "model", "label")
     grain = models.CharField(max_length=6, choices=Grain)

@@ -11,6 +11,7 @@ ADMIN_SECTIONS = {
     "": [
         ("Overview", "monitoring", "admin:index"),
         ("Requests", "list_alt", "admin:records_request_changelist"),
+        ("Refusals", "block", "admin:records_refusal_changelist"),
         ("Parser failures", "data_alert", "admin:records_parserfailure_changelist"),
     ],
     "Manage": [

@@ -4,7 +4,10 @@ from django.templatetags.static import static
 
 # The dashboard comes first, so that its templates take the place of Unfold's.
 DASHBOARD_APPS = ["hosting.dashboard", "unfold.apps.BasicAppConfig", "hosting.dashboard.apps.SiteConfig"]
-DASHBOARD_MIDDLEWARE = ["hosting.dashboard.middleware.refuse_nul"]
+DASHBOARD_MIDDLEWARE = [
+    "hosting.dashboard.middleware.refuse_nul",
+    "hosting.dashboard.middleware.viewers_zone",
+]
 
 TEMPLATES = [
     {
@@ -48,7 +51,7 @@ UNFOLD = {
     "SITE_ICON": lambda request: static("dashboard/icon.svg"),
     "SITE_FAVICONS": [{"rel": "icon", "href": lambda request: static("dashboard/icon.svg")}],
     "STYLES": [lambda request: static("dashboard/dashboard.css")],
-    "SCRIPTS": [lambda request: static("dashboard/once.js")],
+    "SCRIPTS": [lambda request: static("dashboard/once.js"), lambda request: static("dashboard/zone.js")],
     "SIDEBAR": {"navigation": "hosting.dashboard.navigation.sidebar"},
     "COLORS": {
         "base": _palette(

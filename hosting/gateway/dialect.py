@@ -93,6 +93,10 @@ class Dialect(ABC):
     def read(self, body: Json, caller: Caller) -> ValidRequest:
         """Validate a request, or raise ApiError. It runs on a thread, and may use the database."""
 
+    def wording(self, error: ApiError) -> str:
+        """An error's message as this API's clients see it, which is what they will search the records for."""
+        return error.message
+
     def reads_stored_data(self, body: Json) -> bool:
         """Whether `read` will fetch data of any size. The body is not validated yet."""
         return False

@@ -2,7 +2,9 @@
 
 import json
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 from hosting.core.environment import gateway_settings
 from hosting.gateway.dialect import Json
@@ -11,12 +13,20 @@ from hosting.gateway.reply import Choice, fold
 from hosting.records import models
 from hosting.records.closing import Outcome
 from hosting.records.models import MESSAGE_LENGTH, storable
-from inference.events import Accepted, ParserFailure, Step
+from inference.events import Accepted, CallStart, ParserFailure, Step
 from inference.jobs import Chat, Job
+from toolcalls import FailureKind
 
 EXCERPT_BYTES = 16_000
 # Later failures of a reply are recorded without their text.
 MAX_EXCERPTS = 8
+# Room for the markup that opens a call, which ends with its name.
+CALL_HEAD_BYTES = 512
+
+
+class _Call(NamedTuple):
+    name: str
+    step: int
 
 
 def complete_record(generation: Generation) -> None:
@@ -29,7 +39,8 @@ def complete_record(generation: Generation) -> None:
     if record.status == models.Request.Status.COMPLETED and (finish := reply.choices[0].finish):
         record.finish_reason = finish.reason
     if error:
-        record.error_code, record.error_message = error.code, storable(error.message)[:MESSAGE_LENGTH]
+        message = generation.admitted.dialect.wording(error)
+        record.error_code, record.error_message = error.code, storable(message)[:MESSAGE_LENGTH]
 
 
 def adopt_failure(first: models.Request, companions: list[models.Request]) -> None:
@@ -51,7 +62,7 @@ def outcome_of(generation: Generation) -> Outcome:
 
 
 def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, choice: Choice) -> None:
-    for found in (part for step in choice.steps for part in step.parts if isinstance(part, ParserFailure)):
+    for found, reported, call in _failures(choice.steps):
         failure = models.ParserFailure(
             request=outcome.record,
             model=outcome.record.model,
@@ -63,11 +74,12 @@ def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, ch
         outcome.failures.append(failure)
         if not gateway_settings.excerpt_days or len(outcome.excerpts) >= MAX_EXCERPTS:
             continue
-        first, last = _window(choice.steps, found.position)
+        first, last = _window(choice.steps, found.position, call.step if call else reported, reported)
         tools = job.input.tools if isinstance(job.input, Chat) else ()
         excerpt = models.Excerpt(
             failure=failure,
             detail=storable(found.detail),
+            tool=storable(call.name) if call else "",
             output=storable("".join(step.raw for step in choice.steps[first:last])),
             start=sum(len(step.raw) for step in choice.steps[:first]),
             is_whole=(first, last) == (0, len(choice.steps)),
@@ -79,11 +91,29 @@ def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, ch
         outcome.excerpts.append(excerpt)
 
 
-def _window(steps: list[Step], position: int) -> tuple[int, int]:
-    """The slice of steps around a position whose text fills an excerpt."""
+def _failures(steps: list[Step]) -> Iterator[tuple[ParserFailure, int, _Call | None]]:
+    """Each failure, the step that reported it, and its call, whose name may follow it within that step."""
+    call = None
+    for index, step in enumerate(steps):
+        starts = [_Call(part.name, index) for part in step.parts if isinstance(part, CallStart)]
+        call = starts[-1] if starts else call
+        for part in step.parts:
+            if isinstance(part, ParserFailure):
+                yield part, index, None if part.kind == FailureKind.NAMELESS_MARKUP else call
+
+
+def _window(steps: list[Step], position: int, opened: int, reported: int) -> tuple[int, int]:
+    """The slice of steps around a position whose text fills an excerpt.
+
+    If they fit, it has all from the step that `opened` the call to the one that `reported` the failure, since
+    only with those can it be parsed again.
+    """
     failing = bisect_left(list(accumulate(len(step.raw) for step in steps)), position)
     offsets = [0, *accumulate(len(storable(step.raw).encode()) for step in steps)]
     start = min(offsets[failing] - EXCERPT_BYTES // 2, offsets[-1] - EXCERPT_BYTES)
+    earliest, latest = offsets[reported + 1] - EXCERPT_BYTES, offsets[opened] - CALL_HEAD_BYTES
+    if earliest <= latest:
+        start = max(earliest, min(start, latest))
     first = bisect_left(offsets, start)
     return first, bisect_right(offsets, offsets[first] + EXCERPT_BYTES) - 1
 

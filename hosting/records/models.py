@@ -11,6 +11,8 @@ from hosting.catalog.models import NAME_LENGTH
 FILTER_COLUMNS = ["model", "worker", "finish_reason", "error_code", "parser_failure_count"]
 
 RUNNING = models.Q(status="running")
+TOKEN_COUNT = models.Q(status="completed", api="count_tokens", finish_reason="")
+COUNTED = "counted"
 MESSAGE_LENGTH = 500
 
 
@@ -77,6 +79,11 @@ class Request(models.Model):
         return self.id
 
     @property
+    def outcome(self) -> str:
+        """The status, but for a count of tokens, which completes no reply."""
+        return COUNTED if (self.status, self.api) == ("completed", "count_tokens") else str(self.status)
+
+    @property
     def tokens_per_second(self) -> float | None:
         """The pace after the first token."""
         if self.first_token_ms is None or self.duration_ms is None or self.completion_tokens < 2:
@@ -134,6 +141,9 @@ class Excerpt(models.Model):
 
     failure = models.OneToOneField(ParserFailure, models.CASCADE, primary_key=True, related_name="excerpt")
     detail = models.TextField(blank=True)
+    tool = models.TextField(
+        blank=True, default="", db_default=""
+    )  # Of the call that failed, if it has a name.
     output = models.TextField(blank=True)  # At most 16 kB. NUL, which PostgreSQL refuses, is stored as ␀.
     start = models.PositiveIntegerField(default=0)  # Where `output` begins in the raw output.
     is_whole = models.BooleanField(default=True)

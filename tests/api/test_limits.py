@@ -17,8 +17,8 @@ HOLDERS = pytest.mark.parametrize("holder", ["user", "key"])
 
 
 @pytest.fixture(params=["embedded", "pair"])
-def either(request):
-    return request.getfixturevalue(request.param)
+def either(request, site_in):
+    return request.getfixturevalue("pair") if request.param == "pair" else site_in(request.param)
 
 
 def ask(site, key, body=None, turn=0):

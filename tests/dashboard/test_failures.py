@@ -5,7 +5,9 @@ import pytest
 
 from hosting.dashboard.records import failures
 from hosting.records.models import ParserFailure
+from tests.conformance.check import mismatch
 from tests.dashboard.pages import FAILURES, words
+from tests.toolcalls.replies import parse
 
 
 def address(view="change"):
@@ -56,3 +58,12 @@ def test_the_case_of_a_cancelled_reply_leaves_its_call_open(as_admin, record):
     assert response["Content-Disposition"] == 'attachment; filename="hermes.jsonl"'
     assert (case["end"], case["expect"]["unclosed"], case["tools"]) == ("length", True, ["run"])
     assert case["failures"] == ["cut_call"]
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_a_case_is_json_whatever_number_the_model_wrote(as_admin, record, number):
+    output = f'<tool_call>{{"name": "run", "arguments": {{"times": {number}}}}}</tool_call>'
+    delivered = {"finish_reason": "tool_calls"}
+    record(failure={}, excerpt={"output": output, "schemas": '{"run": {}}', "delivered": delivered})
+    case = json.loads(as_admin.get(address("case")).text, parse_constant=pytest.fail)
+    assert mismatch(parse("hermes", [output], tools=case["schemas"]), case["expect"]) is None

@@ -17,11 +17,11 @@ def listed(client, **filters):
     return list(client.get(REQUESTS, filters).context["cl"].result_list)
 
 
-def exported(client, delimiter=",", **filters):
+def exported(client, delimiter=",", address=REQUESTS, **filters):
     async def read(response):
         return b"".join([chunk async for chunk in response.streaming_content])
 
-    text = async_to_sync(read)(client.get(f"{REQUESTS}export/", filters)).decode("utf-8-sig")
+    text = async_to_sync(read)(client.get(f"{address}export/", filters)).decode("utf-8-sig")
     return list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter))
 
 

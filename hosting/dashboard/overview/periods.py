@@ -1,7 +1,7 @@
 """The stretches of time that the pages offer, cut into the steps that tallies are kept in."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from django.utils import timezone
 
@@ -10,9 +10,9 @@ from hosting.dashboard.models import Tally
 Grain = Tally.Grain
 
 
-def step_start(moment: datetime, grain: Grain) -> datetime:
-    """In UTC, but hours and days begin when they do in the service's time zone."""
-    start = timezone.localtime(moment).replace(second=0, microsecond=0)
+def step_start(moment: datetime, grain: Grain, zone: tzinfo | None = None) -> datetime:
+    """In UTC, but hours and days begin when they do in the zone. Tallies are kept in the service's."""
+    start = timezone.localtime(moment, zone).replace(second=0, microsecond=0)
     if grain != Grain.MINUTE:
         start = start.replace(minute=0)
     if grain == Grain.DAY:
@@ -22,24 +22,29 @@ def step_start(moment: datetime, grain: Grain) -> datetime:
 
 @dataclass(frozen=True)
 class Period:
+    """It covers all of its length, and the rest of the tally in which that begins."""
+
     title: str
+    length: timedelta
     grain: Grain
-    steps: int
+    edge: Grain  # Of the tallies of its first step, which may be only part of one.
     step_format: str
 
-    def starts(self) -> list[datetime]:
+    def starts(self, zone: tzinfo | None = None) -> list[datetime]:
         """When each step begins, oldest first. The last one is still under way."""
-        starts = [step_start(timezone.now(), self.grain)]
-        while len(starts) < self.steps:
-            starts.append(step_start(starts[-1] - timedelta(seconds=1), self.grain))
+        now = timezone.now()
+        first = step_start(now - self.length, self.edge, zone)
+        starts = [step_start(now, self.grain, zone)]
+        while starts[-1] > first:
+            starts.append(max(first, step_start(starts[-1] - timedelta(seconds=1), self.grain, zone)))
         return starts[::-1]
 
 
 PERIODS = {
-    "1h": Period("1 hour", Grain.MINUTE, 60, "H:i"),
-    "24h": Period("24 hours", Grain.HOUR, 24, "H:i"),
-    "7d": Period("7 days", Grain.HOUR, 7 * 24, "D H:i"),
-    "30d": Period("30 days", Grain.DAY, 30, "j M"),
-    "90d": Period("90 days", Grain.DAY, 90, "j M"),
+    "1h": Period("1 hour", timedelta(hours=1), Grain.MINUTE, Grain.MINUTE, "H:i"),
+    "24h": Period("24 hours", timedelta(hours=24), Grain.HOUR, Grain.MINUTE, "H:i"),
+    "7d": Period("7 days", timedelta(days=7), Grain.HOUR, Grain.HOUR, "D H:i"),
+    "30d": Period("30 days", timedelta(days=30), Grain.DAY, Grain.DAY, "j M"),
+    "90d": Period("90 days", timedelta(days=90), Grain.DAY, Grain.DAY, "j M"),
 }
 DEFAULT_PERIOD = "24h"

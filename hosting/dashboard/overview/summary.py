@@ -1,6 +1,8 @@
 """A period's figures, read from the tallies."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import Sum
@@ -11,7 +13,7 @@ from hosting.dashboard.charts import Series, bar_chart
 from hosting.dashboard.models import Tally
 from hosting.dashboard.overview.histogram import percentile
 from hosting.dashboard.overview.periods import Period
-from hosting.records.models import Request
+from hosting.records.models import COUNTED, Request
 
 Measure = Tally.Measure
 Status = Request.Status
@@ -62,6 +64,14 @@ class Figures:
     def error_codes(self) -> list[tuple[str, int]]:
         return self.counts[Measure.ERROR].most_common()
 
+    @property
+    def refusals(self) -> int:
+        return self.counts[Measure.REFUSAL].total()
+
+    @property
+    def refusal_codes(self) -> list[tuple[str, int]]:
+        return self.counts[Measure.REFUSAL].most_common()
+
     def _percentiles(self, measure: Measure) -> dict[str, float | None]:
         return {f"p{rank}": percentile(self.counts[measure], rank) for rank in (50, 95)}
 
@@ -69,13 +79,15 @@ class Figures:
 class Summary:
     def __init__(self, period: Period) -> None:
         self.period = period
-        self.starts = period.starts()
+        zone = timezone.get_default_timezone()
+        self.starts = period.starts(zone)
+        self.day_zone = zone if period.grain == Tally.Grain.DAY else None
         self.total = Figures()
         by_model: defaultdict[str, Figures] = defaultdict(Figures)
         for measure, model, label, amount in self._sums(list(Measure), "measure", "model", "label"):
             self.total.counts[measure][label] += amount
             if model:
-                by_model[model].counts[measure][label] = amount
+                by_model[model].counts[measure][label] += amount
         self.models = sorted(by_model.items(), key=lambda item: -item[1].requests)
 
     def top_users(self) -> list[dict[str, Any]]:
@@ -90,10 +102,12 @@ class Summary:
 
     def requests_chart(self) -> dict[str, Any]:
         steps = self._steps(Measure.STATUS)
+        counts = Series("Token counts", "soft", [step[COUNTED] for step in steps])
         return self._chart(
             Series("Completed", "main", [step[Status.COMPLETED] for step in steps]),
             Series("Cancelled", "muted", [step[Status.CANCELLED] for step in steps]),
             Series("Errors", "alarm", [step[Status.FAILED] + step[Status.INTERRUPTED] for step in steps]),
+            *([counts] if any(counts.data) else []),
         )
 
     def tokens_chart(self) -> dict[str, Any]:
@@ -105,18 +119,25 @@ class Summary:
         )
 
     def _chart(self, *series: Series) -> dict[str, Any]:
-        labels = [dateformat.format(timezone.localtime(x), self.period.step_format) for x in self.starts]
+        zone = self.day_zone  # Otherwise the viewer's.
+        labels = [
+            dateformat.format(timezone.localtime(x, zone), self.period.step_format) for x in self.starts
+        ]
         return bar_chart(labels, series)
 
     def _steps(self, measure: Measure) -> list[Counter[str]]:
-        steps: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+        steps: list[Counter[str]] = [Counter() for _ in self.starts]
+        # A day that was tallied under another RUSSET_TIME_ZONE joins the step that holds most of it.
+        middle = timedelta(hours=12 if self.day_zone else 0)
         for start, label, amount in self._sums([measure], "start", "label"):
-            steps[start][label] = amount
-        return [steps[start] for start in self.starts]
+            steps[bisect_right(self.starts, start + middle) - 1][label] += amount
+        return steps
 
     def _sums(self, measures: list[Measure], *columns: str) -> list[Any]:
         # Naming the measures lets the database use the whole of the primary key.
-        tallies = Tally.objects.filter(
-            grain=self.period.grain, measure__in=measures, start__gte=self.starts[0]
-        )
-        return list(tallies.values_list(*columns).annotate(Sum("amount")))
+        tallies = Tally.objects.filter(measure__in=measures).values_list(*columns).annotate(Sum("amount"))
+        first, second = self.starts[:2]
+        return [
+            *tallies.filter(grain=self.period.edge, start__gte=first, start__lt=second),
+            *tallies.filter(grain=self.period.grain, start__gte=second),
+        ]

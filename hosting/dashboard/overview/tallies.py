@@ -1,7 +1,7 @@
-"""Keeps the tallies: adds closed requests to them, and drops those that no period reaches."""
+"""Keeps the tallies: adds closed requests and refusals to them, and drops those that no period reaches."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from django.db import connection
@@ -12,6 +12,7 @@ from hosting.dashboard.overview.periods import PERIODS, Grain, step_start
 from hosting.records.models import Request
 
 Measure = Tally.Measure
+Count = tuple[Measure, str, str, int]  # With a model, a label and an amount.
 
 # The ORM's upsert can only overwrite. This one adds, so gateways need not read or lock first.
 UPSERT = f"""
@@ -23,11 +24,18 @@ ROWS_PER_STATEMENT = 2000
 
 
 def add_requests(requests: Sequence[Request], **_: object) -> None:
+    _add((request.created_at, list(_counts(request))) for request in requests)
+
+
+def add_refusals(counts: Mapping[tuple[datetime, str], int], **_: object) -> None:
+    _add((minute, [(Measure.REFUSAL, "", code, count)]) for (minute, code), count in counts.items())
+
+
+def _add(additions: Iterable[tuple[datetime, list[Count]]]) -> None:
     amounts: Counter[tuple[str, str, str, str, str]] = Counter()
-    for request in requests:
-        counts = list(_counts(request))
+    for moment, counts in additions:
         for grain in Grain:
-            start = _for_database(step_start(request.created_at, grain))
+            start = _for_database(step_start(moment, grain))
             for measure, model, label, amount in counts:
                 amounts[grain.value, measure.value, start, model, label] += amount
     # Every gateway takes the rows' locks in the same order, so none can deadlock with another.
@@ -41,7 +49,9 @@ def add_requests(requests: Sequence[Request], **_: object) -> None:
 
 def expire(**_: object) -> None:
     for grain in Grain:
-        oldest = min(period.starts()[0] for period in PERIODS.values() if period.grain == grain)
+        oldest = min(
+            period.starts()[0] for period in PERIODS.values() if grain in (period.grain, period.edge)
+        )
         Tally.objects.filter(grain=grain, measure__in=Measure.values, start__lt=oldest).delete()
 
 
@@ -51,11 +61,10 @@ def labels(measure: Measure, column: str = "label") -> list[str]:
     return sorted(seen.distinct())
 
 
-def _counts(request: Request) -> Iterator[tuple[Measure, str, str, int]]:
-    """(measure, model, label, amount) for all that the request adds to."""
+def _counts(request: Request) -> Iterator[Count]:
     model = request.model
     for measure, label in (
-        (Measure.STATUS, str(request.status)),
+        (Measure.STATUS, request.outcome),
         (Measure.FINISH_REASON, request.finish_reason),
         (Measure.ERROR, request.error_code),
         (Measure.WORKER, request.worker),

@@ -21,7 +21,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         chosen = DEFAULT_PERIOD
     summary = Summary(PERIODS[chosen])
     if not (summary.total.requests or Usage.objects.exists()):
-        return _first_steps(request)
+        return _first_steps(request, summary)
     return page(
         request, "overview/overview", "Overview", summary=summary, periods=PERIODS, period=chosen, **_hosts()
     )
@@ -31,11 +31,12 @@ def hosts(request: HttpRequest) -> HttpResponse:
     return render(request, "dashboard/overview/hosts.html", _hosts())
 
 
-def _first_steps(request: HttpRequest) -> HttpResponse:
+def _first_steps(request: HttpRequest, summary: Summary) -> HttpResponse:
     return page(
         request,
         "overview/first_steps",
         "Overview",
+        summary=summary,
         model=ServedModel.objects.first(),
         has_key=ApiKey.objects.exists(),
         has_members=User.objects.count() > 1,

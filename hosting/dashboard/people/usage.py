@@ -17,7 +17,7 @@ DAYS = 30
 
 
 def first_day() -> date:
-    return timezone.localdate() - timedelta(days=DAYS - 1)
+    return timezone.localdate(timezone=timezone.get_default_timezone()) - timedelta(days=DAYS - 1)
 
 
 def recent_tokens(owner: str) -> Coalesce:

@@ -1,18 +1,19 @@
 """A list of records that stays quick however many there are, under a row of filters."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import Q, QuerySet
-from django.http import HttpRequest
+from django.contrib.admin.views.main import ERROR_FLAG, PAGE_VAR, SEARCH_VAR, ChangeList
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, StreamingHttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
 from unfold.paginator import InfinitePaginator
 
-from hosting.dashboard.overview.periods import PERIODS
+from hosting.dashboard import formats
 from hosting.dashboard.pages import Admin
-
-Options = Iterable[tuple[Any, str]]
+from hosting.dashboard.records.export import csv_response
 
 
 class RecordAdmin(Admin):
@@ -23,6 +24,8 @@ class RecordAdmin(Admin):
     show_full_result_count = False
     sortable_by = ()
     list_per_page = 50
+    list_select_related = ()  # A join would let the database plan from the users' side.
+    export_columns: ClassVar[Sequence[str]] = ()  # The first two are `id` and `created_at`.
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -33,42 +36,33 @@ class RecordAdmin(Admin):
     def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return False
 
+    def get_urls(self) -> list[URLPattern]:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_export"
+        export = path("export/", self.admin_site.admin_view(self.export), name=name)
+        return [export, *super().get_urls()] if self.export_columns else super().get_urls()
 
-def dropdown(
-    name: str, options: Callable[[], Options], condition: Callable[[str], Q] | None = None
-) -> type[SimpleListFilter]:
-    """A filter on the column `name`, or by `condition`. Django's own would scan the table for options."""
+    def get_changelist_instance(self, request: HttpRequest) -> ChangeList:
+        """Django would filter by any column that an address names, though the page could not show it."""
+        offered = {ERROR_FLAG, PAGE_VAR, SEARCH_VAR, *(spec.parameter_name for spec in self.list_filter)}
+        if unknown := request.GET.keys() - offered:
+            raise IncorrectLookupParameters(f"There is no filter {min(unknown)!r}.")
+        return super().get_changelist_instance(request)
 
-    class Dropdown(SimpleListFilter):
-        parameter_name = name
-        title = name.replace("_", " ")
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        response = super().changelist_view(request, extra_context)
+        if isinstance(response, TemplateResponse) and (context := response.context_data) and "cl" in context:
+            context |= self.above_list(request, context["cl"])
+        return response
 
-        def has_output(self) -> bool:
-            return True  # Otherwise Django would ignore the filter while it has no options.
+    def above_list(self, request: HttpRequest, changelist: ChangeList) -> dict[str, Any]:
+        """What the template shows between the filters and the list."""
+        return {}
 
-        def lookups(self, request: HttpRequest, model_admin: object) -> Options:
-            offered = {str(value): label for value, label in options()}
-            if chosen := self.value():
-                offered.setdefault(chosen, chosen)
-            return offered.items()
+    def export(self, request: HttpRequest) -> StreamingHttpResponse:
+        try:
+            return csv_response(self.get_changelist_instance(request).queryset, self.export_columns)
+        except IncorrectLookupParameters as error:
+            raise BadRequest(error) from error
 
-        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-            if not (chosen := self.value()):
-                return queryset
-            try:
-                return queryset.filter(condition(chosen) if condition else Q((name, chosen)))
-            except (KeyError, ValueError) as error:
-                raise IncorrectLookupParameters(error) from error
-
-    return Dropdown
-
-
-def as_options(values: Iterable[str]) -> Options:
-    return [(value, value) for value in values]
-
-
-PeriodFilter = dropdown(
-    "period",
-    lambda: [(name, f"Last {period.title}") for name, period in PERIODS.items()],
-    lambda name: Q(created_at__gte=PERIODS[name].starts()[0]),
-)
+    def time(self, row: Any) -> str:
+        return formats.moment(row.created_at)

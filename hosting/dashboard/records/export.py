@@ -1,73 +1,53 @@
-"""Requests as CSV that a spreadsheet will not run."""
+"""Records as CSV that a spreadsheet will not run."""
 
 import csv
 import io
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
+from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils import timezone
 
-from hosting.records.models import Request
-
-COLUMNS = [
-    "id",
-    "created_at",
-    "user__username",
-    "key__prefix",
-    "key__name",
-    "subject",
-    "model",
-    "api",
-    "transport",
-    "worker",
-    "status",
-    "finish_reason",
-    "error_code",
-    "error_message",
-    "prompt_tokens",
-    "cached_tokens",
-    "completion_tokens",
-    "queue_ms",
-    "first_token_ms",
-    "duration_ms",
-    "parser_failure_count",
-]
 BATCH_SIZE = 2000
 # A spreadsheet that expects another separator starts cells after these characters, quoted or not.
 FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[=+\-@＝＋－＠])|^(?=\s)""")
 
 
-def csv_response(records: QuerySet[Request]) -> StreamingHttpResponse:
-    headers = {"Content-Disposition": f'attachment; filename="requests-{timezone.localdate()}.csv"'}
-    return StreamingHttpResponse(_chunks(records), content_type="text/csv; charset=utf-8", headers=headers)
+def csv_response(records: QuerySet[Any], columns: Sequence[str]) -> StreamingHttpResponse:
+    name = f"{records.model._meta.verbose_name_plural}-{timezone.localdate()}.csv"
+    chunks = _chunks(
+        records, columns, timezone.get_current_timezone()
+    )  # They are read after the view has ended.
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingHttpResponse(chunks, content_type="text/csv; charset=utf-8", headers=headers)
 
 
-async def _chunks(records: QuerySet[Request]) -> AsyncIterator[str]:
+async def _chunks(records: QuerySet[Any], columns: Sequence[str], zone: tzinfo) -> AsyncIterator[str]:
     """Asynchronous, or Django would gather it all first; in batches, so that no read stays open."""
-    heading = [column.replace("user__username", "user").replace("__", "_") for column in COLUMNS]
+    heading = [column.replace("user__username", "user").replace("__", "_") for column in columns]
     yield "\N{BYTE ORDER MARK}" + ",".join(heading) + "\r\n"  # The mark tells Excel that this is UTF-8.
-    remaining = rows = records.prefetch_related(None).order_by("-created_at", "-id").values_list(*COLUMNS)
+    remaining = rows = records.prefetch_related(None).order_by("-created_at", "-id").values_list(*columns)
     while batch := [row async for row in remaining[:BATCH_SIZE]]:
-        yield _lines(batch)
+        yield _lines(batch, zone)
         last_id, last_time = batch[-1][:2]
         remaining = rows.filter(created_at__lte=last_time).exclude(created_at=last_time, id__gte=last_id)
 
 
-def _lines(rows: Iterable[Sequence[object]]) -> str:
+def _lines(rows: Iterable[Sequence[object]], zone: tzinfo) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    csv.writer(text).writerows((_cell(value, zone) for value in row) for row in rows)
     return text.getvalue()
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, zone: tzinfo) -> object:
     match value:
         case str():
             return FORMULA_START.sub(r"\1'", value)
         case float():
             return round(value, 1)
         case datetime():
-            return timezone.localtime(value).isoformat(timespec="milliseconds")
+            return value.astimezone(zone).isoformat(timespec="milliseconds")
     return value

@@ -2,18 +2,18 @@
 
 from typing import Any
 
+from django.contrib.admin.views.main import ChangeList
 from django.db.models import Count, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.http import content_disposition_header
 
 from hosting.core.environment import gateway_settings
-from hosting.dashboard import formats
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
-from hosting.dashboard.records.base import PeriodFilter, RecordAdmin, as_options, dropdown
-from hosting.dashboard.records.conformance import case_line
+from hosting.dashboard.records.base import RecordAdmin
+from hosting.dashboard.records.conformance import Case
+from hosting.dashboard.records.filters import TIME_FILTERS, as_options, dropdown
 from hosting.records.models import Excerpt, ParserFailure
 from toolcalls import FORMATS, FailureKind
 
@@ -44,7 +44,7 @@ class ParserFailureAdmin(RecordAdmin):
     change_list_template = "dashboard/records/failures.html"
     list_display = ["time", "model", "format", "kind", "user", "request_id"]
     list_filter = [
-        PeriodFilter,
+        *TIME_FILTERS,
         dropdown("model", lambda: as_options(labels(Measure.PARSER_FAILURE, "model"))),
         dropdown("kind", lambda: as_options(FailureKind)),
     ]
@@ -56,11 +56,8 @@ class ParserFailureAdmin(RecordAdmin):
         view = self.admin_site.admin_view(self.download_case)
         return [path("<object_id>/case/", view, name="records_parserfailure_case"), *super().get_urls()]
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        response = super().changelist_view(request, extra_context)
-        if isinstance(response, TemplateResponse) and (context := response.context_data) and "cl" in context:
-            context |= _groups(context["cl"].queryset)
-        return response
+    def above_list(self, request: HttpRequest, changelist: ChangeList) -> dict[str, Any]:
+        return _groups(changelist.queryset)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         failure = self.object_or_404(request, object_id)
@@ -74,7 +71,7 @@ class ParserFailureAdmin(RecordAdmin):
             failure=failure,
             excerpt=excerpt,
             marked=excerpt and _marked(excerpt),
-            has_case=excerpt and failure.format in FORMATS,
+            case=Case(excerpt) if excerpt and failure.format in FORMATS else None,
             excerpt_days=gateway_settings.excerpt_days,
         )
 
@@ -85,10 +82,7 @@ class ParserFailureAdmin(RecordAdmin):
         # The conformance runner takes the family from the file's name.
         disposition = content_disposition_header(as_attachment=True, filename=f"{failure.format}.jsonl")
         headers = {"Content-Disposition": disposition}
-        return HttpResponse(case_line(excerpt), content_type="application/jsonl", headers=headers)
-
-    def time(self, failure: ParserFailure) -> str:
-        return formats.moment(failure.created_at)
+        return HttpResponse(Case(excerpt).as_line(), content_type="application/jsonl", headers=headers)
 
     def user(self, failure: ParserFailure) -> object:
         return failure.request.user

@@ -2,24 +2,33 @@
 
 from typing import Any, get_args
 
-from django.contrib.admin.options import IncorrectLookupParameters
-from django.core.exceptions import BadRequest
+from django.contrib.admin.views.main import ChangeList
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
-from django.urls import URLPattern, path
+from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
-from hosting.accounts.models import ApiKey, User
+from hosting.accounts.models import ApiKey
 from hosting.dashboard import formats
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
-from hosting.dashboard.records.base import PeriodFilter, RecordAdmin, as_options, dropdown
-from hosting.dashboard.records.export import csv_response
+from hosting.dashboard.records.base import RecordAdmin
+from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, relation, search
+from hosting.dashboard.records.refusals import refusals_like
 from hosting.dashboard.records.timeline import milestones, phases
-from hosting.records.models import Request
+from hosting.records.models import COUNTED, TOKEN_COUNT, Request
 from inference.events import FinishReason
 
 HAS_FAILURE = {"yes": Q(parser_failure_count__gt=0), "no": Q(parser_failure_count=0)}
+
+
+def _by_status(status: str) -> Q:
+    if status == Request.Status.COMPLETED:
+        return Q(status=status) & ~TOKEN_COUNT
+    return TOKEN_COUNT if status == COUNTED else Q(status=status)
+
+
+def _by_key(prefix: str) -> Q:
+    return Q(key__in=list(ApiKey.objects.filter(prefix__startswith=prefix)))
 
 
 class RequestAdmin(RecordAdmin):
@@ -35,19 +44,42 @@ class RequestAdmin(RecordAdmin):
         "first_token",
         "duration",
     ]
-    search_fields = ["id"]
+    search_fields = ["id", "error_code", "error_message", "model", "subject"]
+    search_help_text = "Id, user, error code or message"
     list_filter = [
-        PeriodFilter,
-        dropdown("user", lambda: User.objects.values_list("pk", "username")),
-        dropdown("key", lambda: [(k.pk, f"{k.user}: {k}") for k in ApiKey.objects.select_related("user")]),
+        *TIME_FILTERS,
+        UserFilter,
+        relation("key", lambda: [(k.pk, f"{k.user}: {k}") for k in ApiKey.objects.select_related("user")]),
         dropdown("model", lambda: as_options(labels(Measure.STATUS, "model"))),
         dropdown("worker", lambda: as_options(labels(Measure.WORKER))),
-        dropdown("status", lambda: as_options(Request.Status.values)),
+        dropdown("status", lambda: as_options([*Request.Status.values, COUNTED]), _by_status),
         dropdown("finish_reason", lambda: as_options(get_args(FinishReason))),
         dropdown("error_code", lambda: as_options(labels(Measure.ERROR))),
         dropdown("parser_failure", lambda: as_options(HAS_FAILURE), HAS_FAILURE.__getitem__),
     ]
-    list_select_related = ()  # A join would let the database plan from the users' side.
+    export_columns = [
+        "id",
+        "created_at",
+        "user__username",
+        "key__prefix",
+        "key__name",
+        "subject",
+        "model",
+        "api",
+        "transport",
+        "worker",
+        "status",
+        "finish_reason",
+        "error_code",
+        "error_message",
+        "prompt_tokens",
+        "cached_tokens",
+        "completion_tokens",
+        "queue_ms",
+        "first_token_ms",
+        "duration_ms",
+        "parser_failure_count",
+    ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:
         return Request.objects.prefetch_related("user")
@@ -55,18 +87,11 @@ class RequestAdmin(RecordAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Request], search_term: str
     ) -> tuple[QuerySet[Request], bool]:
-        wanted = search_term.strip()
-        return (queryset.filter(pk=wanted) if wanted else queryset), False
+        return search(queryset, search_term, self.search_fields, _by_key), False
 
-    def get_urls(self) -> list[URLPattern]:
-        export = path("export/", self.admin_site.admin_view(self.export), name="records_request_export")
-        return [export, *super().get_urls()]
-
-    def export(self, request: HttpRequest) -> StreamingHttpResponse:
-        try:
-            return csv_response(self.get_changelist_instance(request).queryset)
-        except IncorrectLookupParameters as error:
-            raise BadRequest(error) from error
+    def above_list(self, request: HttpRequest, changelist: ChangeList) -> dict[str, Any]:
+        """Whoever has an id or a message to look for seldom knows whether its request was admitted."""
+        return refusals_like(request, changelist) if changelist.query.strip() else {}
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         record = self.object_or_404(request, object_id)
@@ -81,13 +106,10 @@ class RequestAdmin(RecordAdmin):
             milestones=milestones(record),
         )
 
-    def time(self, record: Request) -> str:
-        return formats.moment(record.created_at)
-
     def outcome(self, record: Request) -> str:
         return format_html(
             '{} <span class="rs-subtle">{}</span> {}',
-            formats.badge(record.status),
+            formats.badge(record.outcome),
             record.error_code or record.finish_reason,
             formats.badge("parser failure") if record.parser_failure_count else "",
         )

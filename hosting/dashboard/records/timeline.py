@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hosting.records.models import Request
+from hosting.records.models import COUNTED, Request
 
 
 class Phase(NamedTuple):
@@ -18,7 +18,7 @@ class Milestone(NamedTuple):
 
 def phases(record: Request) -> list[Phase]:
     """The phases that it reached. One that it never left lasts to its end."""
-    if record.duration_ms is None:
+    if record.duration_ms is None or record.outcome == COUNTED:
         return []
     found: list[Phase] = []
     start = 0.0
@@ -43,7 +43,7 @@ def milestones(record: Request) -> list[Milestone]:
         lost = (
             f"Lost on {attempt['worker']}: {attempt['ended'].rstrip('.')}. " if attempt.get("ended") else ""
         )
-    ending = f"{lost}{record.status.capitalize()}"
+    ending = f"{lost}{record.outcome.capitalize()}"
     if reason := record.error_code or record.finish_reason:
         ending += f" ({reason})"
     marks = (

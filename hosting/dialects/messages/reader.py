@@ -3,12 +3,13 @@
 from functools import partial
 
 from hosting.accounts.callers import Caller
-from hosting.core.errors import invalid
+from hosting.core.errors import ApiError, invalid
 from hosting.dialects import fields
 from hosting.dialects.messages import shapes
 from hosting.dialects.messages.history import read_history
 from hosting.dialects.messages.writer import CountWriter, MessagesWriter
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
+from hosting.transport.anthropic_errors import anthropic_error
 from hosting.transport.bodies import required, validate
 from inference.jobs import Chat, JsonSchema, Message, Tool
 
@@ -38,6 +39,9 @@ class MessagesDialect(Dialect):
             count_only=request.max_tokens == 0,
             notes=notes,
         )
+
+    def wording(self, error: ApiError) -> str:
+        return anthropic_error(error).error.message
 
 
 class CountTokensDialect(Dialect):

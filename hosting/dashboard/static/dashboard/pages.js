@@ -8,11 +8,14 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
-for (const form of document.querySelectorAll("[data-submit-on-change]")) {
-  form.addEventListener("change", () => form.requestSubmit());
-  form.addEventListener("formdata", ({ formData }) => {
-    for (const [name, value] of [...formData]) if (!value) formData.delete(name);
-  });
+for (const link of document.querySelectorAll("[data-show-mark]")) {
+  const box = document.querySelector(link.hash);
+  const show = () => {
+    box.scrollTop = box.querySelector("mark").offsetTop - box.clientHeight / 3;
+    box.scrollIntoView({ block: "nearest" });
+  };
+  link.addEventListener("click", show);
+  document.fonts.ready.then(show);
 }
 
 for (const button of document.querySelectorAll("[data-copy]")) {

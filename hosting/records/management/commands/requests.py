@@ -85,7 +85,7 @@ def _as_row(record: Request) -> tuple[object, ...]:
     return (
         *_first_cells(record),
         record.model,
-        record.status,
+        record.outcome,
         record.finish_reason or record.error_code,
         f"{record.prompt_tokens}+{record.completion_tokens}",
         record.parser_failure_count,

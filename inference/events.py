@@ -111,6 +111,7 @@ class Lost(_Tagged, frozen=True):
     ticket: str
     cause: Literal["declined", "crashed", "dropped"]
     reason: str
+    is_full: bool = False  # It declined only for want of a place.
 
 
 Event = Accepted | Started | Step | Done | Failed | Lost

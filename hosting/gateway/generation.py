@@ -50,6 +50,7 @@ class Generation:
         self._crashes = 0
         self._declined: set[str] = set()
         self._unable: dict[str, Problem] = {}  # Unlike those that declined, these are never asked again.
+        self._may_succeed_later = False  # Some host was only full, or was lost.
         self._unread: list[Step] = []
         self._news = asyncio.Event()
 
@@ -94,7 +95,7 @@ class Generation:
                 self._replay_after_gap(event.ticket)
             case Failed() if event.problem.is_local:
                 self._unable[self.record.worker] = event.problem
-                self._replay(Lost(event.ticket, "declined", event.problem.message), patient=False)
+                self._replay(Lost(event.ticket, "declined", event.problem.message))
             case Failed():
                 self.fail(self._error(event.problem))
             case Lost():
@@ -118,11 +119,12 @@ class Generation:
     def _replay_after_gap(self, ticket: str) -> None:
         self._replay(Lost(ticket, "dropped", "Some of its events never arrived."))
 
-    def _replay(self, lost: Lost, *, patient: bool = True) -> None:
+    def _replay(self, lost: Lost) -> None:
         self._withdraw()
         self.record.attempts[-1]["ended"] = lost.reason
         if lost.cause == "declined":
             self._declined.add(self.record.worker)
+        self._may_succeed_later |= lost.is_full or lost.cause != "declined"
         self._crashes += lost.cause == "crashed"
         if self._crashes >= MAX_CRASHES:
             message = f"The model's runner died {MAX_CRASHES} times on this request. {lost.reason}"
@@ -131,7 +133,8 @@ class Generation:
             self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {lost.reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
-            patience = gateway_settings.failover_seconds if patient and self.reply.accepted else 0
+            has_a_stake = self.reply.completion_tokens or (self.reply.accepted and not self._unable)
+            patience = gateway_settings.failover_seconds if has_a_stake else 0
             self._dispatch(self._next_attempt(), time.monotonic() + patience)
 
     def _next_attempt(self) -> Job:
@@ -164,8 +167,8 @@ class Generation:
 
     def _no_worker(self, refusal: JobError) -> ApiError:
         problem = refusal.problem
-        # A worker that is only full may yet serve it, so then the client should retry rather than shorten it.
-        if self._unable and problem.code != "overloaded":
+        # While a worker may yet serve the request, its client should retry rather than shorten it.
+        if self._unable and not (self._may_succeed_later or problem.code == "overloaded"):
             return self._error(max(self._unable.values(), key=_longest_prompt))
         if self.record.attempts:
             message = f"{problem.message} On {self.record.worker}: {self.record.attempts[-1]['ended']}"

@@ -61,7 +61,8 @@ class Relay:
         try:
             self._host.submit(job)
         except JobError as error:
-            self.forward([Lost(job.ticket, "declined", error.problem.message)])
+            problem = error.problem
+            self.forward([Lost(job.ticket, "declined", problem.message, problem.code == "overloaded")])
 
     def forward(self, events: Sequence[Event]) -> None:
         for event in events:

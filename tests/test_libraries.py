@@ -59,7 +59,9 @@ def test_the_fields_of_mlx_lms_caches_are_still_there():
     """For `inference/runner/cache/`, which would take a missing one for a kind of cache that has none."""
     fields = [
         (cache.KVCache(), {"keys", "values"}),
-        (cache.RotatingKVCache(8), {"keys", "max_size"}),
+        (cache.QuantizedKVCache(), {"keys", "values", "bits", "group_size"}),
+        (cache.RotatingKVCache(8), {"keys", "max_size", "keep"}),
+        (cache.ArraysCache(1), {"cache"}),
         (cache.ChunkedKVCache(8), {"start_position"}),
         (cache.BatchRotatingKVCache(8, [0]), {"left_padding"}),
         (cache.CacheList(), {"caches"}),

@@ -16,11 +16,11 @@ from inference.runner.cache.disk import DiskTier
 from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.batch import Batch
 from inference.runner.decoding.model import Model
-from inference.runner.decoding.prefill import Prefill, Reading
+from inference.runner.decoding.prefill import Prefill, PromptState
 from inference.runner.decoding.request import Request
-from inference.runner.decoding.sequence import Computed, Scores, Sequence
+from inference.runner.decoding.sequence import Scores, Sequence, SequenceKV
 from inference.runner.process.channel import Send
-from inference.runner.process.inbox import Inbox, News
+from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
 from inference.runner.process.vitals import Load, Vitals
 from inference.runner.scheduling.scheduler import Scheduler
@@ -50,7 +50,7 @@ class Engine:
         self._prefill = Prefill(model, self._prefixes)
         self._batch = Batch(model)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
-        self._paused: dict[Sequence, Computed] = {}
+        self._paused: dict[Sequence, SequenceKV] = {}
         self._events: list[Event] = []
         self.is_idle = True  # Nothing can happen until there is news.
         vitals.update(token_bytes=model.footprint.token_bytes.get(None, 0))
@@ -79,14 +79,14 @@ class Engine:
         """Whoever has just come should wait for one piece of flex work at most."""
         return self._scheduler.serves_flex and self._inbox.has_news
 
-    def _apply(self, news: News) -> None:
-        for ticket in news.cancelled:
+    def _apply(self, updates: Updates) -> None:
+        for ticket in updates.cancelled:
             self._release(self._jobs.pop(ticket, []))
-        ceiling_fell = news.allowance.ceiling < self._scheduler.allowance.ceiling
-        self._scheduler.allow(news.allowance)
-        for request in news.requests:
+        ceiling_fell = updates.allowance.ceiling < self._scheduler.allowance.ceiling
+        self._scheduler.allow(updates.allowance)
+        for request in updates.requests:
             self._enqueue(request)
-        for ticket in list(self._jobs) if ceiling_fell else [each.ticket for each in news.requests]:
+        for ticket in list(self._jobs) if ceiling_fell else [each.ticket for each in updates.requests]:
             self._check_fit(ticket)
 
     def _enqueue(self, request: Request) -> None:
@@ -130,7 +130,7 @@ class Engine:
         )
         self._vitals.report_memory(scheduler.allowance.bytes, scheduler.wanted_bytes)
 
-    def _resume(self, computed: Computed) -> None:
+    def _resume(self, computed: SequenceKV) -> None:
         sequence = computed.sequence
         if len(computed.tokens) == sequence.length - 1:
             self._batch.add(sequence, computed.cache)
@@ -149,29 +149,29 @@ class Engine:
         budget = self._prefill.budget(shared=bool(self._batch), flex=self._scheduler.serves_flex)
         while self._prefill and budget > 0:
             self._vitals.step_began = time.monotonic()
-            reading = self._prefill.next()
+            prompt = self._prefill.next()
             try:
-                if not reading.cache:
-                    self._begin(reading)
-                budget -= self._prefill.read(reading, budget)
+                if not prompt.cache:
+                    self._begin(prompt)
+                budget -= self._prefill.read(prompt, budget)
             except BaseException as error:
-                ticket = reading.sequence.request.ticket
+                ticket = prompt.sequence.request.ticket
                 self._abort(ticket, failure(ticket, error))
                 continue
-            if reading.is_complete:
-                self._prefill.remove([reading.sequence])
-                self._batch.add(reading.sequence, reading.cache)
+            if prompt.is_complete:
+                self._prefill.remove([prompt.sequence])
+                self._batch.add(prompt.sequence, prompt.cache)
             if self._should_give_way:
                 return
 
-    def _begin(self, reading: Reading) -> None:
-        sequence, request = reading.sequence, reading.sequence.request
+    def _begin(self, prompt: PromptState) -> None:
+        sequence, request = prompt.sequence, prompt.sequence.request
         sequence.prepare()
-        self._prefill.begin(reading)
-        self._scheduler.charge(sequence, -reading.done)  # Cached tokens cost nothing.
+        self._prefill.begin(prompt)
+        self._scheduler.charge(sequence, -prompt.done)  # Cached tokens cost nothing.
         if not request.started:
             request.started = True
-            self._events.append(Started(request.ticket, min(reading.done, len(request.prompt.tokens))))
+            self._events.append(Started(request.ticket, min(prompt.done, len(request.prompt.tokens))))
             self._flush()  # Should this prompt kill the runner, the host must know that it was being read.
 
     def _decode(self, tokens: Iterable[tuple[Sequence, int, Scores | None]]) -> None:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import ArraysCache, QuantizedKVCache, RotatingKVCache
+from mlx_lm.models.cache import ArraysCache, QuantizedKVCache
 
 from inference.runner.cache import kv
 from inference.runner.cache.attention import GroupedLayer, Span
@@ -25,7 +25,7 @@ ALONE_STEPS = 16  # A row that was fed several tokens is likely to be again, so 
 
 
 def can_group(cache: kv.Cache) -> bool:
-    known = (*kv.FULL_ATTENTION, RotatingKVCache, ArraysCache)
+    known = (*kv.ATTENTION, ArraysCache)
     return all(type(layer) in known and not getattr(layer, "keep", 0) for layer in kv.layers(cache))
 
 

@@ -58,12 +58,14 @@ class Alone:
     def write(self, index: int, keys: mx.array, values: mx.array) -> Context:
         """Keys and values come with the step's tokens along their first axis."""
         layer, count = self.layers[index], keys.shape[0]
-        if count == 1:
-            return Context(*layer.update_and_fetch(keys, values), None)
-        window = getattr(layer, "max_size", None)
-        earlier = min(layer.offset, window - 1) if window else layer.offset
-        mask = create_causal_mask(count, earlier, window)
-        return Context(*layer.update_and_fetch(keys.swapaxes(0, 2), values.swapaxes(0, 2)), mask)
+        mask = None
+        if count > 1:
+            window = getattr(layer, "max_size", None)
+            earlier = min(layer.offset, window - 1) if window else layer.offset
+            mask = create_causal_mask(count, earlier, window)
+            keys, values = keys.swapaxes(0, 2), values.swapaxes(0, 2)
+        all_keys, all_values = layer.update_and_fetch(keys, values)
+        return Context(all_keys, all_values, mask)
 
     def trim(self, count: int) -> None:
         """Takes the last of this step's tokens out of the attention layers."""

@@ -12,7 +12,8 @@ from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, QuantizedKVCach
 from inference.runner.cache.footprint import Footprint, capacity
 
 Cache = list[Any]  # One item for each layer.
-FULL_ATTENTION = (KVCache, QuantizedKVCache)
+FULL_ATTENTION: tuple[Any, ...] = (KVCache, QuantizedKVCache)
+ATTENTION: tuple[Any, ...] = (*FULL_ATTENTION, RotatingKVCache)
 
 
 def evaluate(cache: Cache) -> None:
@@ -76,7 +77,7 @@ def blank(cache: Cache) -> Cache:
     for layer in layers(empty):
         if isinstance(layer, ArraysCache):
             set_arrays(layer, map_arrays(mx.zeros_like, arrays(layer)))
-        elif isinstance(layer, (*FULL_ATTENTION, RotatingKVCache)):
+        elif isinstance(layer, ATTENTION):
             layer.trim(layer.offset)
             set_arrays(layer, map_arrays(lambda array: _zeros(array, 0), arrays(layer)))
     return empty

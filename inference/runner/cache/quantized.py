@@ -32,7 +32,8 @@ def readable(cache: kv.Cache) -> kv.Cache:
 
 
 def dequantize(parts: Any, layer: QuantizedKVCache) -> mx.array:
-    return mx.dequantize(*parts, group_size=layer.group_size, bits=layer.bits)
+    packed, scales, biases = parts
+    return mx.dequantize(packed, scales, biases, group_size=layer.group_size, bits=layer.bits)
 
 
 class Dequantized:

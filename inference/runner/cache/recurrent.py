@@ -66,7 +66,7 @@ def install(network: Any) -> None:
     """Wraps each innermost module that takes a cache. Nothing changes unless a row is fed several tokens."""
     for module in network.modules():
         if _takes_cache(module) and sum(map(_takes_cache, module.modules())) == 1:
-            module.__class__ = _wrapped(type(module))
+            module.__class__ = _wrapped(module.__class__)
 
 
 def _takes_cache(module: Any) -> bool:

@@ -18,7 +18,7 @@ import mlx.core as mx
 from inference.runner.cache import kv
 from inference.runner.decoding import sampling
 from inference.runner.decoding.model import Model
-from inference.runner.decoding.sequence import Computed, Scores, Sequence
+from inference.runner.decoding.sequence import Scores, Sequence, SequenceKV
 
 EVALUATE_STATE_EVERY = 256
 
@@ -61,18 +61,20 @@ class Batch:
         """The cache holds all of the sequence's tokens but the last."""
         self._joining[sequence] = cache
 
-    def remove(self, sequences: list[Sequence]) -> list[Computed]:
+    def remove(self, sequences: list[Sequence]) -> list[SequenceKV]:
         """Removes those that are here. Their caches cost nothing unless they are evaluated."""
         leaving = set(sequences)
         computed = [
-            Computed(sequence, sequence.tokens()[:-1], self._joining.pop(sequence))
+            SequenceKV(sequence, sequence.tokens()[:-1], self._joining.pop(sequence))
             for sequence in sequences
             if sequence in self._joining
         ]
         for index, row in enumerate(self._rows):
             if row.sequence in leaving:
                 row.present = False
-                computed.append(Computed(row.sequence, row.tokens[: row.cached], self._cache.extract(index)))
+                computed.append(
+                    SequenceKV(row.sequence, row.tokens[: row.cached], self._cache.extract(index))
+                )
         self._cache.keep([index for index, row in enumerate(self._rows) if row.present])
         self._rows = [row for row in self._rows if row.present]
         if not self._rows:

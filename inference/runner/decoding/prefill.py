@@ -11,7 +11,7 @@ from inference.runner.cache import kv
 from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.pace import CPU, GPU, Pace
-from inference.runner.decoding.sequence import Computed, Sequence
+from inference.runner.decoding.sequence import Sequence, SequenceKV
 from inference.runner.models.weights import on_cpu
 
 # Rows that join a stack together cost it one copy, so a burst of short prompts should join as one.
@@ -21,7 +21,7 @@ SHORT_PROMPT_DISCOUNT = 6
 
 
 @dataclass(eq=False, slots=True)
-class Reading:
+class PromptState:
     sequence: Sequence
     due: int  # Short prompts come first, but cannot overtake a long one for ever.
     tokens: list[int]  # All but the last, which the first decode step reads.
@@ -38,7 +38,7 @@ class Prefill:
     def __init__(self, model: Model, prefixes: PrefixCache[Sequence]) -> None:
         self._model = model
         self._prefixes = prefixes
-        self._owners: dict[str, list[Reading]] = {}  # In the order of their turns.
+        self._owners: dict[str, list[PromptState]] = {}  # In the order of their turns.
         self._last_owner: str | None = None
         self._tokens_read = 0
         self._token_seconds = 1 / 64  # What a new prompt starts from. Cautious, until measured.
@@ -48,22 +48,22 @@ class Prefill:
     def __bool__(self) -> bool:
         return bool(self._owners)
 
-    def add(self, sequence: Sequence, computed: Computed | None = None) -> None:
+    def add(self, sequence: Sequence, computed: SequenceKV | None = None) -> None:
         """With what it had `computed` when it was paused, it carries on from there."""
         due = self._tokens_read + sequence.length
-        reading = Reading(sequence, due, sequence.tokens()[:-1], Pace(self._token_seconds))
+        prompt = PromptState(sequence, due, sequence.tokens()[:-1], Pace(self._token_seconds))
         if computed:
-            reading.cache, reading.done = computed.cache, len(computed.tokens)
-        self._owners.setdefault(sequence.owner, []).append(reading)
+            prompt.cache, prompt.done = computed.cache, len(computed.tokens)
+        self._owners.setdefault(sequence.owner, []).append(prompt)
 
-    def remove(self, sequences: list[Sequence]) -> list[Computed]:
+    def remove(self, sequences: list[Sequence]) -> list[SequenceKV]:
         """Removes those that are here."""
         computed = []
         for owner in self._owners.keys() & {sequence.owner for sequence in sequences}:
-            for reading in [each for each in self._owners[owner] if each.sequence in sequences]:
-                self._owners[owner].remove(reading)
-                kv.resize(reading.cache, reading.done + 1)  # Gives back the room for what was not read.
-                computed.append(Computed(reading.sequence, reading.tokens[: reading.done], reading.cache))
+            for prompt in [each for each in self._owners[owner] if each.sequence in sequences]:
+                self._owners[owner].remove(prompt)
+                kv.resize(prompt.cache, prompt.done + 1)  # Gives back the room for what was not read.
+                computed.append(SequenceKV(prompt.sequence, prompt.tokens[: prompt.done], prompt.cache))
             if not self._owners[owner]:
                 del self._owners[owner]
         return computed
@@ -74,41 +74,41 @@ class Prefill:
         self._limits = device.flex if flex else device.shared if shared else device.sole
         return 1.0
 
-    def next(self) -> Reading:
+    def next(self) -> PromptState:
         """Owners take turns. Whoever had the last one goes behind all who have come since."""
         if self._last_owner in self._owners:
             self._owners[self._last_owner] = self._owners.pop(self._last_owner)
         owner = self._last_owner = next(iter(self._owners))
-        return min(self._owners[owner], key=lambda reading: reading.due)
+        return min(self._owners[owner], key=lambda prompt: prompt.due)
 
-    def begin(self, reading: Reading) -> None:
+    def begin(self, prompt: PromptState) -> None:
         """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
-        reading.cache, reading.done = self._prefixes.find(reading.sequence)
-        reading.pace = Pace(self._token_seconds)
+        prompt.cache, prompt.done = self._prefixes.find(prompt.sequence)
+        prompt.pace = Pace(self._token_seconds)
 
-    def read(self, reading: Reading, budget: float) -> float:
+    def read(self, prompt: PromptState, budget: float) -> float:
         """Reads one chunk, and returns how much of the budget that took."""
-        request = reading.sequence.request
+        request = prompt.sequence.request
         # A cache that cannot be trimmed serves a later prompt only from a point where it was saved.
         stops = () if self._model.can_always_trim else request.prompt.boundaries
-        stop = min((each for each in stops if reading.done < each < len(reading.tokens)), default=None)
-        stop = stop or len(reading.tokens)
-        size = reading.pace.chunk(self._limits)
-        is_short = len(reading.tokens) - reading.done <= SHORT_PROMPT
-        chunk = reading.tokens[reading.done : stop if is_short else min(reading.done + size, stop)]
+        stop = min((each for each in stops if prompt.done < each < len(prompt.tokens)), default=None)
+        stop = stop or len(prompt.tokens)
+        size = prompt.pace.chunk(self._limits)
+        is_short = len(prompt.tokens) - prompt.done <= SHORT_PROMPT
+        chunk = prompt.tokens[prompt.done : stop if is_short else min(prompt.done + size, stop)]
         if not chunk:
             return 0
         # Allocated once, with room for the first decode step. A snapshot must not hold room for what follows.
-        kv.resize(reading.cache, stop + 1, like=self._model.blank)
+        kv.resize(prompt.cache, stop + 1, like=self._model.blank)
         began = time.perf_counter()
-        self._model.read(chunk, reading.cache)
+        self._model.read(chunk, prompt.cache)
         seconds = time.perf_counter() - began
         if len(chunk) == size:
-            reading.pace.record(size, seconds)
+            prompt.pace.record(size, seconds)
         if 2 * len(chunk) >= size or seconds / len(chunk) < self._token_seconds:
             self._token_seconds = seconds / len(chunk)  # A small chunk's time is mostly overhead.
         self._tokens_read += len(chunk)
-        reading.done += len(chunk)
-        if reading.done == stop:
-            self._prefixes.keep(reading.sequence.scope, reading.tokens[:stop], reading.cache)
+        prompt.done += len(chunk)
+        if prompt.done == stop:
+            self._prefixes.keep(prompt.sequence.scope, prompt.tokens[:stop], prompt.cache)
         return len(chunk) / size / (SHORT_PROMPT_DISCOUNT if is_short else 1)

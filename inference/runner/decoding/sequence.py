@@ -11,7 +11,7 @@ from inference.runner.decoding.transcript import Transcript
 Scores = list[tuple[int, float]]  # Token ids with log probabilities: the chosen one, then the likeliest.
 
 
-class Computed(NamedTuple):
+class SequenceKV(NamedTuple):
     """What a sequence leaves behind: a cache, and the tokens that it holds."""
 
     sequence: "Sequence"

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from inference.runner.decoding.request import Request
 
 
-class News(NamedTuple):
+class Updates(NamedTuple):
     requests: list["Request"]
     cancelled: list[str]
     allowance: Allowance
@@ -68,14 +68,14 @@ class Inbox:
                 self._changed.wait()
             return self._allowance
 
-    def take(self) -> News:
+    def take(self) -> Updates:
         """Waits until there is news."""
         with self._changed:
             while self._allowance is None or not self.has_news:
                 self._changed.wait()
-            news = News(list(self._accepted.values()), self._cancelled, self._allowance)
+            updates = Updates(list(self._accepted.values()), self._cancelled, self._allowance)
             self._accepted, self._cancelled, self.has_news = {}, [], False
-            return news
+            return updates
 
     def _announce(self) -> None:
         self.has_news = True

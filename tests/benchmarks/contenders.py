@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,11 @@ from tests.support.deployment import Deployment, Gateway
 from tests.support.services import RedisServer
 from tests.support.waiting import eventually
 
-# mlx_lm.server, given the BLAS that Russet's runner would load, on every core.
-TUNED_PEER = """
+# Another server, given the BLAS that Russet's runner would load, on every core.
+TUNED = """
 from inference.runner.models.cpu import load_openblas
 assert load_openblas()
-from mlx_lm.server import main
+from {} import main
 main()
 """
 # On, and so checked for every request, but never reached.
@@ -26,7 +27,10 @@ LIMITS = {"user_requests_per_minute": 10**6, "user_concurrent_requests": 10**4, 
 class Server:
     url: str
     model: str
+    pid: Callable[[], int]
+    restart: Callable[[], None]  # As an operator would, with SIGTERM, and on the same port.
     key: str = "none"
+    other_key: str = "other"  # Another user's.
 
 
 @contextmanager
@@ -35,17 +39,48 @@ def russet(checkpoint, fleet):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         redis_url = stack.enter_context(RedisServer()).url if fleet else None
         site = stack.enter_context(Deployment(folder, {"model": checkpoint}, redis_url=redis_url)).start()
-        yield Server(f"{site.url}/v1", "model", site.new_key(**LIMITS))
+        hosts = site.workers if fleet else site.gateways
+
+        def restart():
+            hosts[-1].stop()
+            if fleet:
+                site.start_worker("worker-1")
+            else:
+                site.start_gateway(port=site.gateway.port)
+            eventually(lambda: site.gateways[-1].answers("/readyz"))
+
+        keys = site.new_key(**LIMITS), site.new_key(**LIMITS)
+        yield Server(f"{site.url}/v1", "model", lambda: hosts[-1].pid, restart, *keys)
+
+
+def peer(checkpoint, tuned=False):
+    start = ["-c", TUNED.format("mlx_lm.server")] if tuned else ["-m", "mlx_lm", "server"]
+    return _other_server(start, checkpoint, "default_model")
+
+
+def vlm_peer(checkpoint, tuned=False):
+    """With its prefix cache, which is off by default, and as many slots as the others have."""
+    start = ["-c", TUNED.format("mlx_vlm.server")] if tuned else ["-m", "mlx_vlm.server"]
+    return _other_server([*start, "--host", "127.0.0.1", "--max-num-seqs", "32"], checkpoint, str(checkpoint))
 
 
 @contextmanager
-def peer(checkpoint, tuned=False):
-    start = ["-c", TUNED_PEER] if tuned else ["-m", "mlx_lm", "server"]
-    command = [sys.executable, *start, "--model", str(checkpoint), "--log-level", "ERROR"]
+def _other_server(arguments, checkpoint, model):
+    command = [sys.executable, *arguments, "--model", str(checkpoint), "--log-level", "ERROR"]
     with tempfile.TemporaryDirectory() as folder:
-        process = Gateway(command, os.environ, Path(folder) / "log")
+        env = os.environ | {"APC_ENABLED": "1", "APC_DISK_PATH": f"{folder}/apc"}
+        processes = []
+
+        def start(port=None):
+            processes.append(Gateway(command, env, Path(folder) / "log", port))
+            eventually(lambda: processes[-1].answers("/health"), seconds=600)
+
+        def restart():
+            processes[-1].stop()
+            start(processes[-1].port)
+
         try:
-            eventually(lambda: process.answers("/health"), seconds=600)
-            yield Server(f"{process.url}/v1", "default_model")
+            start()
+            yield Server(f"{processes[0].url}/v1", model, lambda: processes[-1].pid, restart)
         finally:
-            process.kill()
+            processes[-1].kill()

@@ -1,4 +1,4 @@
-"""Starts Russet and mlx_lm.server in turn, and prints medians, with ratios to mlx_lm.server: `make bench`."""
+"""Starts Russet and other servers in turn, and prints medians, with ratios to mlx_lm.server: `make bench`."""
 
 import argparse
 import json
@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from inference.checkpoints import fetch_model, normalise_source
-from tests.benchmarks import workloads
-from tests.benchmarks.contenders import peer, russet
+from tests.benchmarks import agents, workloads
+from tests.benchmarks.contenders import peer, russet, vlm_peer
 from tests.support.checkpoints import SMOLLM, Checkpoints, as_float32
 
 PEER, TUNED_PEER = "mlx_lm.server", "mlx_lm.server, tuned"
@@ -58,7 +58,19 @@ def model_turns(checkpoints, source):
     return {PEER: served(peer, folder, workloads.eight_clients), TUNED_PEER: tuned} | turns
 
 
-SUITES = {"firehose": firehose_turns, "call": call_turns, "model": model_turns}
+def agent_turns(checkpoints, source):
+    usual, wide = agents.llama(checkpoints, agents.USUAL), agents.llama(checkpoints, agents.WIDE)
+    cases = agents.short_beside_long, agents.newcomer_beside_hog, agents.turn_after_restart
+
+    def turn(start):
+        return served(start, usual, *cases)() | served(start, wide, agents.turn_past_4_gib)()
+
+    tuned = sys.platform == "linux"
+    servers = {"mlx-lm": partial(peer, tuned=tuned), "mlx-vlm": partial(vlm_peer, tuned=tuned)}
+    return {name: partial(turn, start) for name, start in (servers | {"Russet": RUSSETS["embedded"]}).items()}
+
+
+SUITES = {"agents": agent_turns, "firehose": firehose_turns, "call": call_turns, "model": model_turns}
 
 
 def run(turns, repeats):

@@ -41,9 +41,7 @@ def long_call(server):
     def seconds(**fields):
         began = time.perf_counter()
         with ThreadPoolExecutor(8) as pool:
-            list(
-                pool.map(lambda _: _drain(server, _user("script:call"), max_tokens=4000, **fields), range(8))
-            )
+            list(pool.map(lambda _: _drain(server, user("script:call"), max_tokens=4000, **fields), range(8)))
         return time.perf_counter() - began
 
     seconds()
@@ -52,23 +50,23 @@ def long_call(server):
 
 
 def eight_clients(server):
-    _Stream(server, _user("Hello."), max_tokens=2)
+    Stream(server, user("Hello."), max_tokens=2)
     began = time.perf_counter()
     with ThreadPoolExecutor(8) as pool:
-        asks = [_user(f"Write a long story about the word {word}.") for word in WORDS[3:11]]
-        streams = list(pool.map(lambda messages: _Stream(server, messages, max_tokens=32), asks))
+        asks = [user(f"Write a long story about the word {word}.") for word in WORDS[3:11]]
+        streams = list(pool.map(lambda messages: Stream(server, messages, max_tokens=32), asks))
     return {"8 clients, tokens/s": sum(stream.tokens for stream in streams) / (time.perf_counter() - began)}
 
 
 def fifth_turn(server):
     """A conversation that grows to about 2,000 tokens, and its last turn again with nothing cached."""
-    messages = [{"role": "system", "content": _filler(1800, seed=1)}]
+    messages = [{"role": "system", "content": filler(1800, seed=1)}]
     for turn in range(5):
-        messages += _user(f"Tell me more about the {WORDS[3 + turn]}.")
-        warm = _Stream(server, messages, max_tokens=20)
+        messages += user(f"Tell me more about the {WORDS[3 + turn]}.")
+        warm = Stream(server, messages, max_tokens=20)
         messages.append({"role": "assistant", "content": warm.text})
-    messages[0] = {"role": "system", "content": _filler(1800, seed=2)}
-    cold = _Stream(server, messages[:-1], max_tokens=1)
+    messages[0] = {"role": "system", "content": filler(1800, seed=2)}
+    cold = Stream(server, messages[:-1], max_tokens=1)
     return {"fifth turn, times sooner than cold": cold.first_token_seconds / warm.first_token_seconds}
 
 
@@ -76,16 +74,16 @@ def longest_pause(server):
     """Of a running reply, while another request's 2,000 tokens are read."""
     running, read = threading.Event(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        ask = _user("Count from 1 to 1000, with every number: 1, 2, 3, 4, 5,")
-        reply = pool.submit(_Stream, server, ask, max_tokens=2000, running=running, until=read)
+        ask = user("Count from 1 to 1000, with every number: 1, 2, 3, 4, 5,")
+        reply = pool.submit(Stream, server, ask, max_tokens=2000, running=running, until=read)
         running.wait()
-        _Stream(server, _user(_filler(2000, seed=3)), max_tokens=1)
+        Stream(server, user(filler(2000, seed=3)), max_tokens=1)
         read.set()
     assert reply.result().interrupted, "the reply ended before the long prompt was read"
     return {"longest pause, ms": 1000 * max(b - a for a, b in pairwise(reply.result().times))}
 
 
-class _Stream:
+class Stream:
     """A streamed request, read to its end or until an event is set."""
 
     def __init__(self, server, messages, running=None, until=None, **fields):
@@ -119,11 +117,11 @@ def _drain(server, messages, **fields):
         assert response.read().endswith(b"[DONE]\n\n")
 
 
-def _user(text):
+def user(text):
     return [{"role": "user", "content": text}]
 
 
-def _filler(words, seed):
+def filler(words, seed):
     return " ".join(random.Random(seed).choices(WORDS[:12], k=words))
 
 

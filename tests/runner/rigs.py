@@ -14,6 +14,7 @@ import pytest
 from inference import events
 from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
+from inference.runner.cache.disk import DiskTier
 from inference.runner.decoding.model import Model
 from inference.runner.engine import Engine
 from inference.runner.models.checkpoint import Checkpoint
@@ -145,7 +146,10 @@ def _load(spec):
 
 
 class Rig(Driver):
-    """The real parts without their threads, so that a test decides what happens between two turns."""
+    """The real parts without their threads, so that a test decides what happens between two turns.
+
+    It has a disk tier, with that tier's threads, only if it is given a `home`.
+    """
 
     def __init__(self, folder, spec=None, **settings):
         super().__init__(folder, spec or {})
@@ -154,7 +158,13 @@ class Rig(Driver):
         self.intake = Intake(self.inbox, self._record)
         self.intake.open(self.checkpoint, self.prompter)
         self.vitals = Vitals("model", self.inbox, self._record)
-        self.engine = Engine(self.model, HostSettings(**settings), self.inbox, self.vitals, self._record)
+        host = HostSettings(**settings)
+        disk = (
+            DiskTier.open(host, self.checkpoint.fingerprint(), self.model.blank)
+            if "home" in settings
+            else None
+        )
+        self.engine = Engine(self.model, host, self.inbox, self.vitals, self._record, disk)
         self.allow(PLENTY)
 
     @property

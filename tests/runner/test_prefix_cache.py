@@ -1,9 +1,12 @@
 """A conversation's next turn reads only what is new, and says the same as it would have."""
 
+import random
+
 import pytest
 
 from inference.jobs import Chat, Message, RawPrompt, Tool, ToolCall
 from tests.runner.rigs import Rig, assert_same_output, raw
+from tests.support import tiny
 
 OPTIONS = {"max_tokens": 12, "top_logprobs": 0}
 SYSTEM = Message("system", "You are a careful assistant who answers briefly.")
@@ -111,3 +114,71 @@ def test_choices_read_their_prompt_once(rig, monkeypatch):
     monkeypatch.setattr(rig.model, "read", lambda tokens, cache: (chunks.append(tokens), read(tokens, cache)))
     rig.run(raw(300), choices=4, max_tokens=2)
     assert sum(map(len, chunks)) == 299
+
+
+def next_turn(rig, tokens, owner="ann", rewritten=False):
+    """Returns the reply, and the prompt after it. A template may not give a reply back as it was written."""
+    reply = rig.run(RawPrompt(tokens), owner=owner, max_tokens=4, sampling=rig.endless)
+    rig.settle()
+    return reply, (*tokens, *([] if rewritten else reply.tokens), *raw(6, len(tokens)).prompt)
+
+
+@pytest.mark.parametrize("kind", ["attention", "sliding", "hybrid"])
+@pytest.mark.parametrize("owners", [("ann", "bob"), ("ann", "ann")])
+def test_agents_that_take_turns_both_hit_in_memory_that_just_holds_them(checkpoints, kind, owners):
+    rig = Rig(tiny.build(checkpoints, kind))
+    rig.allow(int(2.3 * rig.model.footprint.bytes(1100)))
+    prompts = [raw(1000, start).prompt for start in (0, 1)]
+    for turn, agent in enumerate([0, 1, 0, 0, 1, 1, 0, 1]):
+        length = len(prompts[agent])
+        reply, prompts[agent] = next_turn(rig, prompts[agent], owners[agent], rewritten=turn % 3 == 0)
+        assert turn < 2 or reply.cached_tokens >= length - 12
+
+
+@pytest.mark.parametrize("kind", ["attention", "hybrid"])
+def test_turns_of_a_conversation_share_their_storage(checkpoints, kind):
+    rig, sizes, tokens = Rig(tiny.build(checkpoints, kind)), [], raw(1000).prompt
+    for _ in range(8):
+        _, tokens = next_turn(rig, tokens, rewritten=True)
+        sizes.append(rig.vitals.load.cache_bytes)
+    assert sizes[-1] < 1.6 * sizes[0]
+
+
+def test_a_hybrids_old_snapshots_go_before_the_one_that_the_next_turn_needs(checkpoints):
+    folder = tiny.build(
+        checkpoints, "hybrid", linear_num_value_heads=16
+    )  # A snapshot is as large as 300 rows.
+    rig, tokens = Rig(folder), raw(300).prompt
+    next_turn(rig, tokens)
+    rig = Rig(folder, prefix_cache_gb=1.1 * rig.vitals.load.cache_bytes / 2**30)
+    for turn in range(6):
+        length = len(tokens)
+        reply, tokens = next_turn(rig, tokens, rewritten=turn % 2 == 0)
+        assert turn == 0 or reply.cached_tokens >= length - 12
+
+
+@pytest.mark.parametrize("kind", ["attention", "sliding", "hybrid"])
+def test_branches_that_come_and_go_in_little_memory_never_mislead(checkpoints, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("inference.runner.cache.tree.SEGMENT", 64)
+    folder, chance = tiny.build(checkpoints, kind), random.Random(0)
+    rig, cold = Rig(folder, home=str(tmp_path)), Rig(folder, prefix_cache_gb=0)
+    prompts, hits = [raw(300).prompt], 0
+    rig.run(raw(300), max_tokens=1)
+    for _ in range(8):
+        rig.allow(int(chance.uniform(1, 2.5) * rig.model.footprint.bytes(700)))
+        for base in chance.choices(prompts, k=3):
+            shared = chance.choice([len(base), chance.randrange(260, len(base))])
+            prompts.append(base[:shared] + raw(chance.randrange(1, 50), chance.randrange(99)).prompt)
+        options = {"sampling": rig.endless, "max_tokens": 2, "top_logprobs": 0}
+        for reply in rig.finish(*(rig.submit(RawPrompt(each), **options) for each in prompts[-3:])):
+            assert_same_output(reply, cold.run(reply.job))
+            hits += reply.cached_tokens > 0
+    assert hits >= 8
+
+
+def test_one_users_many_prompts_do_not_push_out_anothers(rig, monkeypatch):
+    monkeypatch.setattr("inference.runner.cache.prefix_cache.MAX_NODES", 8)
+    rig.run(raw(60), owner="bob", max_tokens=1)
+    rig.finish(*(rig.submit(raw(5, start), max_tokens=1) for start in range(20)))
+    assert rig.run(raw(5), max_tokens=1).cached_tokens == 0
+    assert rig.run(raw(60), owner="bob", max_tokens=1).cached_tokens == 59

@@ -1,8 +1,11 @@
 """A reply that is cut at any token carries on elsewhere as if nothing had happened."""
 
+import shutil
+
 import msgspec
 import pytest
 
+from inference.checkpoints import revision
 from inference.events import Accepted, CallArguments, Done, Lost
 from inference.jobs import Tool
 from tests.runner.rigs import Rig, raw, resumed, say
@@ -66,3 +69,15 @@ def test_other_weights_decline(rig):
     (lost,) = rig.run("Hello", revision="another").events
     assert (type(lost), lost.cause) == (Lost, "declined")
     assert rig.run("Hello", revision=rig.checkpoint.revision, max_tokens=1).steps
+
+
+@pytest.mark.parametrize("name", ["chat_template.jinja", "tokenizer.json", "generation_config.json"])
+def test_a_copy_with_other_prompt_files_declines_unless_an_older_worker_began(rig, tmp_path, name):
+    path = shutil.copytree(rig.checkpoint.folder, tmp_path / "copy") / name
+    began = rig.run("Hello", max_tokens=1).events[0]
+    assert revision(path.parent) == began.full_revision
+    path.write_text((path.read_text() if path.exists() else "{}") + "\n")
+    copy = Rig(path.parent)
+    (lost,) = copy.run("Hello", revision=began.revision, full_revision=began.full_revision).events
+    assert lost.cause == "declined"
+    assert copy.run("Hello", revision=began.revision, max_tokens=1).steps

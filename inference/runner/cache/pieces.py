@@ -33,6 +33,11 @@ def rows_of(cache: kv.Cache) -> Rows:
     }
 
 
+def has_row_each(cache: kv.Cache, tokens: int) -> bool:
+    """False for a model that adds or pools positions, whose rows cannot be cut by token."""
+    return all(layer.empty() or layer.offset == tokens for layer in filter(_has_rows, kv.layers(cache)))
+
+
 def drop_rows(cache: kv.Cache) -> None:
     for layer in filter(_has_rows, kv.layers(cache)):
         layer.keys = layer.values = None

@@ -110,7 +110,7 @@ class PrefixCache(Generic[Holder]):
 
     def keep(self, scope: str, tokens: list[int], cache: kv.Cache, *, last_use: bool = False) -> None:
         """Remembers a cache that holds exactly these tokens. After its `last_use` it is taken apart."""
-        if not tokens or self._max_bytes == 0:
+        if not tokens or self._max_bytes == 0 or not pieces.has_row_each(cache, len(tokens)):
             return
         key = np.array(tokens, np.int64)
         path = self._tree.insert(scope, key, pieces.rows_of(cache))

@@ -37,6 +37,8 @@ def render():
 
 
 def _shown(default):
+    if default is None:
+        return ""
     text = ",".join(default) if isinstance(default, tuple) else str(default)
     return f"`{text.lower() if isinstance(default, bool) else text}`" if text else ""
 

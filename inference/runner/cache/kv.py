@@ -41,21 +41,11 @@ def can_always_trim(cache: Cache) -> bool:
     return all(isinstance(layer, FULL_ATTENTION) for layer in layers(cache))
 
 
-def snapshot(cache: Cache) -> Cache:
-    """A copy for keeping. It shares memory with the original until either is written to."""
-    kept = copy.deepcopy(cache)
-    evaluate(kept)
-    return kept
-
-
 def restore(kept: Cache, surplus: int) -> Cache:
     """A copy for carrying on from, without the last `surplus` tokens."""
     cache = copy.deepcopy(kept)
     for layer in layers(cache) if surplus else ():
         layer.trim(surplus)
-        if isinstance(layer, FULL_ATTENTION) and not layer.empty():
-            # Otherwise the first write would copy all that was trimmed off.
-            layer.keys, layer.values = layer.keys_and_values()
     return cache
 
 

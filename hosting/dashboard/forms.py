@@ -28,7 +28,7 @@ class EditForm(forms.ModelForm[Any]):
         return self.cleaned_data
 
     @cached_property
-    def changed_data(self) -> list[str]:  # type: ignore[override]
+    def changed_data(self) -> list[str]:
         return [name for name in super().changed_data if name not in (*self._untouched, "shown")]
 
     @cached_property

@@ -40,6 +40,8 @@ class StoredInput(models.Model):
         null=True
     )  # In items, inherited ones too. None in rows that were migrated.
 
+    parent_id: str | None
+
     def __str__(self) -> str:
         return f"Input of {self.pk}"
 

@@ -21,7 +21,7 @@ class Fault(StrEnum):
     """Each is the sentence that a client gets."""
 
     AWAY = "The service cannot reach its database. Try again shortly."
-    LOCKED = "The service's database is locked by another program. Try again shortly."
+    LOCKED = "The service's database is locked by another program, or stalled. Try again shortly."
     FULL = "The disk that holds the service's database is full. An admin must free some space."
     UNWRITABLE = (
         "The service cannot write to its database. An admin must check whether its disk is full or read-only."
@@ -43,6 +43,8 @@ def fault_of(error: Exception) -> Fault:
     cause = error.__cause__
     if isinstance(cause, sqlite3.Error):
         fault = _SQLITE_FAULTS.get(getattr(cause, "sqlite_errorcode", 0) & 0xFF, Fault.AWAY)
+    elif cause is None and connection.vendor == "sqlite":  # No answer in time, and a file cannot be away.
+        fault = Fault.LOCKED
     else:
         fault = _POSTGRES_FAULTS.get(getattr(cause, "sqlstate", ""), Fault.AWAY)
     return Fault.FULL if fault != Fault.FULL and _disk_is_full() else fault

@@ -1,6 +1,7 @@
 """The arithmetic of memory: what a sequence's cache takes as it grows."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -33,7 +34,11 @@ class Footprint:
         """What sequences of these lengths take when they run together."""
         if self.is_padded and lengths:
             return len(lengths) * self.bytes(max(lengths))
-        return sum(map(self.bytes, lengths))
+        if len(lengths) <= 1:
+            return sum(map(self.bytes, lengths))
+        # The scheduler asks at every step, and most rows have the same few sizes.
+        blocks = Counter([(length - 1) // KV_BLOCK + 1 for length in lengths])
+        return sum([rows * self.bytes(count * KV_BLOCK) for count, rows in blocks.items()])
 
     def longest(self, room: int, limit: int) -> int:
         """The greatest length up to `limit` that fits in `room` bytes, or 0."""

@@ -25,6 +25,7 @@ RESERVE_BYTES = 20 * 2**30
 RESERVE_SHARE = 0.1
 HEADROOM_SHARE = 0.05  # A full folder is emptied by this much more, so that few writes have to list it.
 DRAFT = ".draft"
+OURS = "[0-9a-f]" * 32 + "/*"  # The folder may be a link to another disk, with other things on it.
 
 
 class CacheFolder:
@@ -102,7 +103,7 @@ class CacheFolder:
 
     def _prune(self, incoming: int, used_at: float) -> None:
         files = []
-        for path in self.root.glob("*/*"):
+        for path in self.root.glob(OURS):
             with contextlib.suppress(FileNotFoundError):
                 status = path.lstat()
                 # Under the lock, a draft can only be a dead runner's.

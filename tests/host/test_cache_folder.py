@@ -14,13 +14,15 @@ from tests.host.client import hosting, spec
 from tests.support import tiny
 from tests.support.waiting import eventually_async
 
+SCOPE = "0" * 32
+
 
 def folder_of(home, size):
     return CacheFolder(HostSettings(home=str(home), disk_cache_gb=size / 2**30))
 
 
 def write(folder, name, size=100, age=0):
-    return folder.write(folder.root / "scope" / name, [bytes(size)], time.time() - age)
+    return folder.write(folder.root / SCOPE / name, [bytes(size)], time.time() - age)
 
 
 def names(home):
@@ -31,7 +33,7 @@ def test_runners_share_one_bound_and_the_least_recently_used_go(tmp_path):
     one, other = folder_of(tmp_path, 350), folder_of(tmp_path, 350)
     for folder, name, age in [(one, "a", 9), (other, "b", 8), (other, "c", 7)]:
         write(folder, name, age=age)
-    one.refresh(one.root / "scope/a", time.time())
+    one.refresh(one.root / SCOPE / "a", time.time())
     assert write(one, "d")
     assert not write(one, "e", age=60)
     assert not write(one, "f", size=400)
@@ -51,14 +53,17 @@ def test_the_last_of_the_disk_is_left_alone(tmp_path, monkeypatch):
     assert names(tmp_path) == ""
 
 
-def test_a_sweep_removes_old_files_and_a_dead_runners_draft(tmp_path):
+def test_a_sweep_removes_old_files_and_a_dead_runners_draft_and_nothing_else(tmp_path):
     folder = folder_of(tmp_path, 10_000)
     write(folder, "a")
     write(folder, "b")
-    os.utime(folder.root / "scope/a", (0, time.time() - MAX_AGE_SECONDS - 1))
-    (folder.root / "scope/c.draft").write_bytes(b"half")
+    os.utime(folder.root / SCOPE / "a", (0, time.time() - MAX_AGE_SECONDS - 1))
+    (folder.root / SCOPE / "c.draft").write_bytes(b"half")
+    (folder.root / "photos").mkdir()
+    (folder.root / "photos/d").touch()
+    os.utime(folder.root / "photos/d", (0, 0))
     folder.sweep()
-    assert names(tmp_path) == "b"
+    assert names(tmp_path) == "bd"
 
 
 def test_the_folder_may_be_deleted_at_any_time(tmp_path):

@@ -17,6 +17,7 @@ from tests.support.deployment import Deployment
 
 MODEL = "model"
 APIS = {"chat", "responses", "messages", "completions"}
+SELDOM_VALID = ("suffix", "best_of", "logit_bias", "echo")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
@@ -27,14 +28,17 @@ def narrowed(description, stored):
         if name.endswith("Request"):
             schema["properties"]["model"] = {"const": MODEL}
     schemas["ResponsesRequest"]["required"].append("input")
+    whole = schemas["CompletionRequest"]
+    fields = {name: field for name, field in whole["properties"].items() if name not in SELDOM_VALID}
+    plain = whole | {"properties": fields | {"prompt": {"type": "string", "minLength": 1}}}
+    schemas["CompletionRequest"] = {"anyOf": [plain, whole]}
     *kept, doomed = stored
     schemas["ResponsesRequest"]["properties"]["previous_response_id"] = {"enum": [None, *kept]}
     for route in description["paths"].values():
         for method, operation in route.items():
             for parameter in operation.get("parameters", ()):
                 if parameter["name"] == "response_id":
-                    known = {"enum": [doomed] if method == "delete" else kept}
-                    parameter["schema"] = {"anyOf": [known, parameter["schema"]]}
+                    parameter["schema"] = {"enum": [*([doomed] if method == "delete" else kept), "resp_none"]}
     return description
 
 

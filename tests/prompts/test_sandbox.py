@@ -20,10 +20,9 @@ from tests.prompts.schemas import SHORT, obj
 from tests.prompts.support import prepare
 from tests.support.waiting import eventually
 
-BOMB = {
-    "type": "string",
-    "allOf": [{"pattern": f".*{each}.*{each}.*"} for each in string.ascii_lowercase[:20]],
-}
+LETTERS = string.ascii_lowercase[:20]
+# Within every bound on its shape, and slow for its Unicode classes.
+BOMB = {"anyOf": [{"type": "string", "pattern": rf"(?i){n}\pL\PL\pL"} for n in range(1500)]}
 TURNS = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
@@ -42,14 +41,15 @@ def next_child():
         ),
     ],
 )
-def test_a_schema_that_explodes_is_refused_and_its_work_killed(prompters, monkeypatch, fields, param):
-    monkeypatch.setattr(compiler, "MAX_SECONDS", 0.2)
+def test_a_schema_that_takes_too_long_is_refused_and_its_work_killed(prompters, monkeypatch, fields, param):
+    monkeypatch.setattr(compiler, "MAX_SECONDS", 0.02)
     prompter, child = prompters("qwen3_coder"), next_child()
-    with pytest.raises(JobError, match=r"compiling needs over 0\.2 s") as caught:
+    with pytest.raises(JobError, match=r"compiling needs over 0\.02 s") as caught:
         prepare(prompter, **fields)
     assert (caught.value.problem.code, caught.value.problem.param) == ("invalid_request", param)
     eventually(lambda: is_gone(child))
 
+    monkeypatch.undo()
     child = next_child()
     with pytest.raises(JobError, match="compiling needs"):
         prepare(prompter, **fields)
@@ -78,6 +78,42 @@ def test_a_template_that_explodes_is_refused_and_its_work_killed(prompters, monk
         prepare(prompter, template_variables={"size": 99_999})
     eventually(lambda: is_gone(child))
     assert prepare(prompter).tokens
+
+
+def patterns(form):
+    return [{"type": "string", "pattern": form.replace("_", letter)} for letter in LETTERS]
+
+
+LATE = patterns("^Q{0,9}(|QQQQQQQQQQQ.*_.*_.*)$")  # These compile at once, and explode within the reply.
+CHAIN = {f"d{n}": part | ({"$ref": f"#/$defs/d{n - 1}"} if n else {}) for n, part in enumerate(LATE)}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": patterns(".*_.*_.*")},
+        {"allOf": LATE},
+        {"allOf": [obj(["a"], a=part) for part in LATE]},
+        {"allOf": [{"type": "array", "items": {"anyOf": [part]}} for part in LATE]},
+        {"allOf": [obj(["a"], a=LATE[0]), *({"additionalProperties": part} for part in LATE)]},
+        {"$ref": "#/$defs/d19", "$defs": CHAIN},
+    ],
+)
+def test_patterns_that_multiply_are_refused_however_they_meet(prompters, schema):
+    with pytest.raises(JobError, match="10000 combinations"):
+        prepare(prompters("hermes"), response_schema=schema)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string", "allOf": [{"pattern": "[A-Z]"}, {"pattern": "[a-z]+"}, {"pattern": "[0-9]"}]},
+        {"allOf": [obj([key], **{key: part}) for key, part in zip(LETTERS, LATE, strict=True)]},
+        {"anyOf": LATE},
+    ],
+)
+def test_patterns_that_are_few_or_never_meet_are_enforced(prompters, schema):
+    assert prepare(prompters("hermes"), response_schema=schema).constraint()
 
 
 def test_work_stops_when_its_job_is_cancelled():

@@ -1,6 +1,6 @@
 """Decides what a request requires of its reply, and compiles that into a constraint.
 
-llguidance's limits do not cover all of its work: it intersects a schema's patterns at any cost. So each
+llguidance's limits do not cover all of its work: some steps run to their end at any cost. So each
 schema is first compiled alone in the sandbox. The whole grammar, which has to be compiled in the runner, is
 made only of parts that have proved cheap.
 """
@@ -20,6 +20,7 @@ from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.framing import Framing, Stage
 from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
+from inference.runner.grammar.overlap import check_overlap
 from inference.runner.grammar.reply import Requirements, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
 from inference.runner.grammar.tokens import Tokens
@@ -28,6 +29,7 @@ from inference.runner.sandbox import Budget, Exhausted
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
 MAX_SECONDS = 3  # Of processor time, for checking all of a request's schemas.
+_TOO_DEEP = "its references nest too deeply"
 _ANY_OBJECT = Schema({"type": "object"}, strict=False)
 _NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
 
@@ -45,7 +47,7 @@ def constrains_calls(chat: Chat) -> bool:
 
 class _TooCostly(JobError):
     def __init__(self, subject: str, need: Exhausted, param: str) -> None:
-        cure = "Use fewer or simpler patterns, above all under allOf"
+        cure = "Use smaller schemas, or simpler patterns"
         super().__init__(
             "invalid_request", f"{subject} cannot be enforced: compiling needs {need}. {cure}.", param
         )
@@ -160,12 +162,16 @@ def _parameters(tool: Tool) -> JsonSchema:
 def _checked(schema: JsonSchema, style: Arguments, strict: bool) -> Schema:
     """Compiles one schema alone, to know which of a request's schemas is at fault."""
     result = Schema(reduced(schema, strict=strict), strict)
+    try:
+        check_overlap(result.reduced)
+    except RecursionError:
+        raise Unenforceable(_TOO_DEEP) from None
     for each in dict.fromkeys([JsonArguments(), style]):  # llguidance's verdict on the JSON comes first.
         lark = Lark({})
         try:
             grammar = lark.text(arguments_rule(lark, each, result.reduced, strict=strict))
         except RecursionError:
-            raise Unenforceable("its references nest too deeply") from None
+            raise Unenforceable(_TOO_DEEP) from None
         if error := LLMatcher.validate_grammar(grammar, limits=_LIMITS):
             raise Unenforceable(reason_in(error))
     return result

@@ -38,7 +38,8 @@ async def read_body(
 ) -> bytes:
     pieces = stream_body(scope, receive, bound)
     hold.grow_to(_declared_size(scope))
-    body, size = [], 0
+    body: list[bytes] = []
+    size = 0
     async for piece in pieces:
         hold.grow_to(size := size + len(piece))
         # A piece costs more than its bytes, so tiny ones are not kept apart.

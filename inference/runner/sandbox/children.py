@@ -52,7 +52,9 @@ class _Forker:
             if self._process is None or self._process.poll() is not None:
                 self._orders, theirs = socket.socketpair()
                 with theirs:
-                    self._process = subprocess.Popen(COMMAND, stdin=theirs, env=os.environ | ENVIRONMENT)
+                    self._process = subprocess.Popen(
+                        COMMAND, stdin=theirs.fileno(), env=os.environ | ENVIRONMENT
+                    )
 
     def fork(self) -> Child:
         ours, theirs = socket.socketpair()

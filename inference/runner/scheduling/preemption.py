@@ -9,7 +9,7 @@ who have been served as many tokens, or the queue's order would count for nothin
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from inference.runner.cache.footprint import Footprint
 from inference.runner.decoding.sequence import Sequence
@@ -19,7 +19,7 @@ from inference.runner.scheduling.fairness import FairQueue
 TURN_TOKENS = 256
 
 
-def slot_to_take(waiter: Sequence, running: Mapping[Sequence, int], queue: FairQueue) -> Sequence | None:
+def slot_to_take(waiter: Sequence, running: dict[Sequence, int], queue: FairQueue) -> Sequence | None:
     """The sequence to pause. `running` gives each one's length when it got its slot, oldest first."""
     newest_first = list(reversed(running))
     if lower := _in_lower_tier(waiter, newest_first):

@@ -51,6 +51,7 @@ class Engine:
         self._batch = Batch(model)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
         self._paused: dict[Sequence, SequenceKV] = {}
+        self._just_paused: list[kv.Cache] = []  # Until evaluated, these keep their neighbours' arrays alive.
         self._events: list[Event] = []
         self.is_idle = True  # Nothing can happen until there is news.
         vitals.update(token_bytes=model.footprint.token_bytes.get(None, 0))
@@ -65,6 +66,8 @@ class Engine:
         if self._batch and not (reads and self._should_give_way):
             self._decode(self._batch.step(may_run_ahead=not self._prefill))
         self._flush()
+        while self._just_paused:  # Only now, so that the first token of whoever came does not wait for it.
+            kv.evaluate(self._just_paused.pop())
         self._vitals.step_began = None
         if not (self._batch or self._prefill) and self._prefixes.is_busy:
             time.sleep(DISK_POLL_SECONDS)
@@ -141,7 +144,7 @@ class Engine:
         self._decode(self._batch.drain())  # Not every cache can take back a token that ran ahead.
         for computed in self._batch.remove(sequences) + self._prefill.remove(sequences):
             if computed.cache:
-                kv.evaluate(computed.cache)  # Or it would keep its neighbours' arrays alive.
+                self._just_paused.append(computed.cache)
                 self._paused[computed.sequence] = computed
         self._prefixes.release(each for each in sequences if each not in self._paused)
 

@@ -38,6 +38,21 @@ def test_a_queued_stream_gets_keep_alives_and_then_its_reply(tuned):
             assert content(queued) == "Once"
 
 
+def test_a_paused_stream_gets_keep_alives_and_then_carries_on(tuned):
+    with tuned.http.stream("POST", "chat/completions", json=endless(service_tier="flex")) as flex:
+        paused = sse_events(flex)
+        next(chunk for chunk in paused if content([chunk]))
+        with tuned.http.stream("POST", "chat/completions", json=endless()) as other:
+            running = sse_events(other)
+            next(chunk for chunk in running if content([chunk]))
+            next(
+                chunk
+                for chunk in paused
+                if deltas([chunk]) == [{}] and not chunk["choices"][0]["finish_reason"]
+            )
+        assert next(chunk for chunk in paused if content([chunk]))["service_tier"] == "flex"
+
+
 def test_excerpts_can_be_switched_off(tuned):
     completion = tuned.client().chat.completions.create(**case_request("hermes-undeclared-name"))
     assert tuned.record(completion.id)["parser_failure_count"] == 1

@@ -1,0 +1,45 @@
+"""One worker's limits fail a request only if no other worker can serve it."""
+
+from contextlib import ExitStack
+
+from tests.fleet.cluster import heartbeats
+from tests.support import tiny
+from tests.support.asking import bearer
+from tests.support.deployment import Deployment
+from tests.support.waiting import eventually
+
+
+def test_a_request_moves_on_from_a_worker_that_cannot_serve_it(checkpoints, tmp_path, own_redis):
+    models = {
+        "slim": tiny.build(checkpoints, "attention"),
+        "wide": tiny.build(checkpoints, "attention", intermediate_size=512),
+    }
+    settings = {"redis_url": own_redis.url, "keep_alive_seconds": 0.05, "batch_size": 1, "drain_seconds": 0}
+    with Deployment(tmp_path, models, **settings) as site, ExitStack() as streams:
+
+        def ask(model, tokens, key=None):
+            # Each letter is a token, so the gateway's estimate is far too low.
+            body = {"model": model, "prompt": "z" * tokens, "max_tokens": 1}
+            return site.http.post("completions", json=body, headers=bearer(key or site.key)).json()
+
+        def workers_tried(reply):
+            return [attempt["worker"] for attempt in site.record(reply["id"])["attempts"]]
+
+        site.start_worker("small", memory_gb=0.0004)
+        site.start_gateway()
+        eventually(lambda: site.gateway.answers("/readyz"))
+        assert workers_tried(ask("slim", 1)) == ["small"]
+        site.start_worker("large", memory_gb=0.001, max_jobs=8)
+        eventually(lambda: "Worker large joined" in site.gateway.log)
+
+        assert workers_tried(ask("slim", 1500)) == ["small", "large"]
+        assert "maximum context length is 3584 tokens" in ask("slim", 3900)["error"]["message"]
+
+        # One user fills what the large worker lets them, which also makes the small one the first choice.
+        endless = {"model": "slim", "prompt": [1] * 1100, "max_tokens": 2000, "n": 32, "stream": True}
+        endless["logit_bias"] = {"1": 100}
+        for _ in range(6):
+            streams.enter_context(site.http.stream("POST", "completions", json=endless)).raise_for_status()
+        eventually(lambda: heartbeats(own_redis)["large"]["jobs"] == 6)
+        assert "holds 6 requests of yours" in ask("slim", 1500)["error"]["message"]
+        assert workers_tried(ask("wide", 1, key=site.new_key())) == ["small", "large"]

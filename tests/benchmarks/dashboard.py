@@ -26,6 +26,7 @@ EARLIER = {
     "postgresql": "TIME - interval '{days} days'",
 }
 LIST = "/admin/records/request/"
+SCAN = "list, a search that matches nothing"  # It reads every record, so the limit of a second is not for it.
 PAGES = {
     "overview, 24 hours": "/admin/",
     "overview, 7 days": "/admin/?period=7d",
@@ -44,6 +45,8 @@ PAGES = {
     "list, no match: model and worker": f"{LIST}?model=qwen3-coder-30b&worker=mini-1",
     "list, no match: user, model and worker": f"{LIST}?user=1&model=qwen3-coder-30b&worker=mini-1",
     "list, no match: status and error": f"{LIST}?status=completed&error_code=overloaded",
+    SCAN: f"{LIST}?q=no-such-text",
+    "refusals": "/admin/records/refusal/",
     "parser failures": "/admin/records/parserfailure/",
 }
 
@@ -108,7 +111,7 @@ def measure():
         timings["tallying one request"] = seconds(lambda: tallies.add_requests(latest))
     for name, taken in timings.items():
         print(f"{name:42}{1000 * taken:8.1f} ms")
-    return max(timings.values()) < 1
+    return all(taken < 1 for name, taken in timings.items() if name != SCAN)
 
 
 def main():

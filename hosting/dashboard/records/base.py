@@ -25,6 +25,7 @@ class RecordAdmin(Admin):
     sortable_by = ()
     list_per_page = 50
     list_select_related = ()  # A join would let the database plan from the users' side.
+    list_filter: ClassVar[list[Any]]  # Of those in filters.py.
     export_columns: ClassVar[Sequence[str]] = ()  # The first two are `id` and `created_at`.
 
     def has_add_permission(self, request: HttpRequest) -> bool:

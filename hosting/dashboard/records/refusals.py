@@ -1,6 +1,6 @@
 """The list of refusals, and the page of one."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
@@ -77,7 +77,7 @@ def refusals_like(request: HttpRequest, requests: ChangeList) -> dict[str, Any]:
     """The first refusals that a search of the requests finds, under the filters that both lists have."""
     shared = {spec.parameter_name for spec in RefusalAdmin.list_filter}
     refusals, parameters = Refusal.objects.prefetch_related("user"), {"q": requests.query}
-    for spec in requests.filter_specs:
+    for spec in cast(list[Any], requests.filter_specs):
         if spec.parameter_name in shared and spec.value():
             refusals, parameters[spec.parameter_name] = spec.queryset(request, refusals), spec.value()
     return {

@@ -17,6 +17,7 @@ from hosting.dashboard.overview.periods import PERIODS
 from hosting.dashboard.overview.summary import Summary
 from hosting.records.models import Request
 from hosting.records.signals import expiry_due
+from inference.capabilities import CAPABILITIES
 from inference.status import PROTOCOL_VERSION, HostStatus, ModelStatus
 from tests.dashboard import traffic
 from tests.dashboard.pages import words
@@ -106,7 +107,16 @@ def test_large_numbers_are_short(value, text):
 
 def test_hosts_show_their_models_queues_and_memory(as_admin, hosts):
     model = ModelStatus(name="small", state="ready", running=3, waiting=7)
-    hosts.append(HostStatus(name="mini", memory_used=2**30, memory_budget=2**33, jobs=10, models=(model,)))
+    hosts.append(
+        HostStatus(
+            name="mini",
+            memory_used=2**30,
+            memory_budget=2**33,
+            jobs=10,
+            models=(model,),
+            capabilities=tuple(CAPABILITIES),
+        )
+    )
     page = words(as_admin.get("/admin/hosts/"))
     assert page == "mini serving 1.0 GB of 8.0 GB 10 requests small ready 3 running, 7 queued"
 

@@ -13,7 +13,7 @@ FROM base AS worker
 # MLX compiles its fused CPU kernels at run time.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ libopenblas0 && rm -rf /var/lib/apt/lists/*
 COPY . .
-RUN python -m pip install .
+RUN python -m pip install '.[full]'
 USER russet
 WORKDIR /data
 CMD ["russet", "worker"]

@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install serve test lint bench settings-page
 
-install: .venv/installed
+install: .venv/installed-full
 
 serve: .venv/installed
 	$(BIN)/russet serve $(ARGS)
@@ -37,6 +37,10 @@ $(BIN)/pip:
 	$(INSTALL) .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+.venv/installed-full: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[full]'
 	touch $@ .venv/installed
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[dev,full]'
+	touch $@ .venv/installed .venv/installed-full

@@ -13,7 +13,7 @@ Admins read the name, so use the one that they know the feature by. Once release
 from collections.abc import Callable
 from typing import NamedTuple
 
-from inference.jobs import Job, ModelSpec
+from inference.jobs import Embed, Job, ModelSpec, Rerank
 
 
 class ForJobs(NamedTuple):
@@ -27,6 +27,8 @@ class ForModels(NamedTuple):
 
 
 CAPABILITIES: dict[str, ForJobs | ForModels] = {
+    "embeddings": ForJobs(lambda job: isinstance(job.input, Embed)),
+    "rerank": ForJobs(lambda job: isinstance(job.input, Rerank)),
     "flex": ForJobs(lambda job: job.flex),
     "kv_bits": ForModels(lambda model: model.kv_bits is not None),
 }

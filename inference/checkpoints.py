@@ -22,7 +22,9 @@ DATA_FILES = [
     "*.tiktoken",
     "tiktoken.model",
     "tokenizer.model",
+    "sentencepiece.bpe.model",
     "model*.safetensors",
+    "*_Dense/model.safetensors",
     ADAPTER_WEIGHTS,
 ]
 
@@ -43,6 +45,12 @@ PROMPT_FILES = [
     "tiktoken.model",
     "*.tiktoken",
     "generation_config.json",
+    # And what shapes a vector.
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "*_Pooling/config.json",
+    "*_Dense/*",
 ]
 
 

@@ -1,7 +1,8 @@
 """The one vocabulary in which a host answers a job.
 
 An attempt that goes well yields Accepted, Started, a Step for each token, and Done. It may end at any point
-with Failed or Lost instead. Nothing follows those three, and a cancelled attempt just falls silent.
+with Failed or Lost instead. Nothing follows those three, and a cancelled attempt just falls silent. A job
+that embeds or reranks has Outputs in place of steps.
 
 Events cross between releases: inference/fleet/messages.py says how to add to them.
 """
@@ -89,6 +90,19 @@ class Step(_Tagged, frozen=True):
     finish: Finish | None = None
 
 
+class Output(Struct, frozen=True, array_like=True, gc=False):
+    index: int  # Of the text, among the job's.
+    values: bytes  # Little-endian float32: a vector, or the log odds that a document is relevant.
+    truncated: bool = False
+
+
+class Outputs(_Tagged, frozen=True):
+    """What one pass over the weights gave for a job's texts, which finish in any order."""
+
+    ticket: str
+    outputs: tuple[Output, ...]
+
+
 class Done(_Tagged, frozen=True):
     ticket: str
 
@@ -114,5 +128,5 @@ class Lost(_Tagged, frozen=True):
     is_full: bool = False  # It declined only for want of a place.
 
 
-Event = Accepted | Started | Step | Done | Failed | Lost
+Event = Accepted | Started | Step | Outputs | Done | Failed | Lost
 LAST_EVENTS = (Done, Failed, Lost)

@@ -74,6 +74,32 @@ class RawPrompt(Struct, frozen=True, omit_defaults=True, tag="raw"):
     suffix: str | None = None  # Asks for the middle, of a model with fill-in-the-middle tokens.
 
 
+Truncation = Literal["none", "start", "end"]  # Which part of a text is cut off, if it is too long.
+
+
+class Embed(Struct, frozen=True, omit_defaults=True, tag="embed"):
+    """Texts or token ids, each to be turned into a vector."""
+
+    texts: tuple[str | tuple[int, ...], ...]
+    dimensions: int | None = None
+    input_type: str | None = None  # Names the checkpoint's prompt for the texts, such as "query".
+    truncate: Truncation = "none"
+    truncate_to: int | None = None  # Tokens, if fewer than the model's context.
+
+
+class Rerank(Struct, frozen=True, omit_defaults=True, tag="rerank"):
+    """Texts, each to be scored against the query."""
+
+    query: str
+    texts: tuple[str, ...]
+    instruction: str | None = None
+    truncate: Truncation = "none"
+    truncate_to: int | None = None  # Tokens of each text, without the query's.
+
+
+Input = Chat | RawPrompt | Embed | Rerank
+
+
 class Sampling(Struct, frozen=True, omit_defaults=True):
     """None leaves a value to the checkpoint's generation config."""
 
@@ -100,7 +126,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     owner: str  # Waiting work is shared fairly between owners.
     cache_scope: str  # Cached prefixes are seen only within one scope.
     model: ModelSpec
-    input: Chat | RawPrompt
+    input: Input
     sampling: Sampling
     date: datetime.date  # "Today", for templates that print it.
     max_tokens: int | None = None  # None, or more than fits: what the context leaves.
@@ -114,6 +140,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     # A reply that has lost its runner is dispatched again with these.
     attempt: int = 1
     delivered: tuple[Progress, ...] = ()  # One for each choice, or none.
+    answered: tuple[int, ...] = ()  # The texts whose outputs have been delivered, by index.
     revision: str | None = None  # A runner that has other weights must decline.
     full_revision: str | None = None  # So must one with another template, tokenizer or generation config.
     alone: bool = False  # It may be what kills runners, so it shares one with nobody.

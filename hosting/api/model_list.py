@@ -1,7 +1,7 @@
 """`GET /v1/models` and `GET /v1/models/{id}`."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from rest_framework.request import Request
@@ -11,6 +11,7 @@ from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
+from inference.kinds import Kind
 
 
 class Model(msgspec.Struct):
@@ -20,6 +21,7 @@ class Model(msgspec.Struct):
     created: int
     display_name: str
     created_at: datetime
+    kind: Kind | None  # Null until the files have been seen.
     type: Literal["model"] = "model"
     lifecycle: Literal["active"] = "active"
     object: Literal["model"] = "model"
@@ -56,4 +58,5 @@ class ModelView(ApiView):
 
 
 def _described(model: ServedModel, name: str) -> Model:
-    return Model(name, int(model.created_at.timestamp()), name, model.created_at)
+    kind = cast(Kind | None, model.kind or None)
+    return Model(name, int(model.created_at.timestamp()), name, model.created_at, kind)

@@ -4,6 +4,7 @@ The rules are here, so that whatever calls `full_clean` and `save` shares them: 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -13,7 +14,7 @@ from django.db import models, transaction
 from hosting.accounts.models import ApiKey, User
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, saved_value
-from inference import checkpoints
+from inference import checkpoints, kinds
 from inference.jobs import PLAIN_FORMAT, ModelSpec
 from toolcalls import FORMATS
 
@@ -79,6 +80,8 @@ class ServedModel(models.Model):
 
     # What `serve --model` last gave, which tells a changed flag from an edit that the flag must not undo.
     flag_source = models.CharField(max_length=1000, blank=True, db_default="", default="", editable=False)
+    # One of `kinds.Kind`. Empty until this machine has seen the files, or a host has.
+    kind = models.CharField(max_length=20, blank=True, db_default="", default="", editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     aliases: "models.Manager[Alias]"
@@ -116,8 +119,23 @@ class ServedModel(models.Model):
                 errors[field] = str(error)
         if errors:
             raise ValidationError(errors)
+        self._detect_kind()
         if saved_value(self, "trust_remote_code") and is_changed(self, "source"):
             self.trust_remote_code = self._trusts_new_source  # It was given to other code.
+
+    def _detect_kind(self) -> None:
+        if is_new := is_changed(self, "source"):
+            self.kind = ""
+        with suppress(OSError, ValueError):  # Its runner names the damaged file.
+            if self.source and (folder := checkpoints.find_local(self.source)):
+                self.kind = kinds.detect_kind(folder, self.source)
+        if is_new and not fleet_settings.redis_url and (reason := kinds.why_not_loadable(self.kind)):
+            raise ValidationError({"source": reason})
+
+    @property
+    def generates(self) -> bool:
+        """Whether it can be asked for a reply, as far as is known."""
+        return self.kind not in kinds.POOLING_KINDS
 
     @property
     def spec(self) -> ModelSpec:

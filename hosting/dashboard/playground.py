@@ -12,6 +12,6 @@ from hosting.dashboard.pages import page
 @never_cache
 @login_required
 def playground(request: HttpRequest) -> HttpResponse:
-    names = ServedModel.objects.values_list("name", flat=True)
+    names = [model.name for model in ServedModel.objects.all() if model.generates]
     models = list(filter(signed_in_user(request).allows_model, names))
     return page(request, "playground", "Playground", models=models, chosen=request.GET.get("model"))

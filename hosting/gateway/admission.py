@@ -17,11 +17,14 @@ from hosting.accounts.callers import Caller
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
 from hosting.core.database import confirm_awaited
+from hosting.core.errors import ApiError
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
-from inference.jobs import Job
+from inference.jobs import Embed, Job, Rerank
+from inference.kinds import check_kind
+from inference.problems import JobError
 from inference.status import HostStatus
 
 # What a running request is taken to need from a budget, until its true cost is known.
@@ -77,6 +80,10 @@ def _prepare(
 ) -> Admitted:
     request = dialect.read(body, caller)
     model = find_model(request.model, caller)
+    try:
+        check_kind(request.model, model.kind, request.input)
+    except JobError as error:
+        raise ApiError.from_problem(error.problem) from None
     job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
     record = Request(
         id=job.id,
@@ -136,6 +143,11 @@ def _likely_cost(job: Job, context: int | None) -> int:
     if job.count_only:
         return 0
     prompt_tokens = len(msgspec.json.encode(job.input)) // BYTES_PER_TOKEN
+    if isinstance(job.input, Embed | Rerank):
+        count = len(job.input.texts)
+        if isinstance(job.input, Rerank):  # The query is read again with each document.
+            prompt_tokens += (count - 1) * len(job.input.query.encode()) // BYTES_PER_TOKEN
+        return min(prompt_tokens, count * context) if context else prompt_tokens
     reply_tokens = job.max_tokens or ASSUMED_REPLY_TOKENS
     if context is None:  # Clients send a huge `max_tokens` to mean "no limit".
         return prompt_tokens + job.choices * min(reply_tokens, ASSUMED_REPLY_TOKENS)

@@ -11,7 +11,7 @@ from hosting.accounts.callers import Caller
 from hosting.core.errors import ApiError
 from hosting.gateway.reply import Reply
 from inference.events import Step
-from inference.jobs import Chat, RawPrompt, Sampling
+from inference.jobs import Input, Sampling
 
 Json = dict[str, Any]
 
@@ -71,7 +71,7 @@ class ValidRequest:
     """What a dialect has read, and is not yet admitted. Its fields mean what a Job's do."""
 
     model: str
-    input: Chat | RawPrompt
+    input: Input
     sampling: Sampling
     writer: Callable[[Reply], Writer]
     stream: bool = False

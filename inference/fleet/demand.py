@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from inference.jobs import Chat, Job, RawPrompt
+from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
 from inference.status import HostStatus
 
 TEXT_BYTES_PER_TOKEN = 4
@@ -32,6 +32,8 @@ class ModelSize(NamedTuple):
 
 
 def demand_of(job: Job) -> Demand:
+    if isinstance(job.input, Embed | Rerank):
+        return Demand(flex=job.flex)  # It keeps no KV.
     delivered = max((len(each.tokens) for each in job.delivered), default=0)
     reply_tokens = max((job.max_tokens or ASSUMED_REPLY_TOKENS) - delivered, 0)
     return Demand(_prompt_tokens(job.input) + delivered, reply_tokens, job.flex)

@@ -9,7 +9,7 @@ import msgspec
 
 from inference.capabilities import job_needs
 from inference.fleet.demand import NO_DEMAND, Demand, ModelSize, demand_of, room_at_most, room_now, size_of
-from inference.jobs import Chat, Job
+from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
 from inference.problems import JobError
 from inference.status import PROTOCOL_VERSION, HostStatus
 
@@ -48,6 +48,8 @@ class Router:
         """The name of the best worker. Raises JobError if none will do."""
         demand = demand_of(job)
         costs = costs_for(job.model.name, job_needs(job), candidates, avoid, demand)
+        if isinstance(job.input, Embed | Rerank):  # Nothing of it is cached.
+            return min(costs, key=lambda name: (costs[name], _digest(f"{job.id}{name}".encode())))
         conversation = _conversation(job)
         holder = self._holders.pop(conversation, None)
         # With nothing cached anywhere, the least busy is best. Hashing makes gateways agree without talking.
@@ -157,12 +159,12 @@ def _handicap(candidate: Candidate, model: str, weights: int) -> int:
 
 def _conversation(job: Job) -> bytes:
     """The same for every turn of one conversation: a digest of it up to the first user message."""
-    opening: object
+    opening: object = None
     if isinstance(job.input, Chat):
         messages = job.input.messages
         first = next((index for index, message in enumerate(messages) if message.role == "user"), 0)
         opening = messages[: first + 1]
-    else:
+    elif isinstance(job.input, RawPrompt):
         opening = job.input.prompt[:OPENING_LENGTH]
     return _digest(msgspec.json.encode((job.cache_scope, job.model.name, opening)))
 

@@ -14,6 +14,7 @@ from inference import checkpoints
 from inference.checkpoints import ADAPTER_WEIGHTS
 from inference.damage import damaged_files, tensor_sizes
 from inference.jobs import ModelSpec
+from inference.kinds import Kind, detect_kind
 
 CONTEXT_KEYS = (
     "max_position_embeddings",
@@ -42,6 +43,7 @@ class Checkpoint:
     weights_revision: str  # Leaves out the template, the tokenizer and the generation config.
     context_length: int
     sampling_defaults: dict[str, float]
+    kind: Kind = "text"
 
     @classmethod
     def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None) -> Self:
@@ -60,6 +62,7 @@ class Checkpoint:
                 weights_revision=checkpoints.weights_revision(folder) + tuning,
                 context_length=_context_length(json.loads((folder / "config.json").read_bytes()), spec),
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
+                kind=detect_kind(folder, spec.source),
             )
 
     def fingerprint(self) -> str:

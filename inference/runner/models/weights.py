@@ -38,13 +38,18 @@ def _column_major(weight: mx.array) -> mx.array:
 
 
 def load_network(checkpoint: Checkpoint, plan: WeightsPlan, budget: int) -> Any:
-    # MLX keeps freed buffers for reuse, by default until they fill the machine.
-    mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
     trusted = checkpoint.spec.trust_remote_code
     network, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trusted)
     if checkpoint.adapter:
         network = load_adapters(network, str(checkpoint.adapter))
         network.eval()  # The adapter's dropout starts in training mode.
+    return materialise(network, plan, budget)
+
+
+def materialise(network: Any, plan: WeightsPlan, budget: int) -> Any:
+    """Reads the weights of a network that was loaded lazily."""
+    # MLX keeps freed buffers for reuse, by default until they fill the machine.
+    mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
     if plan.widened:
         network.set_dtype(mx.float32)
         network.apply(_column_major)

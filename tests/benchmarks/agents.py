@@ -15,9 +15,9 @@ from tests.support.waiting import eventually
 
 LAYERS = 4
 USUAL = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
-# Its KV costs 14 MiB a token, so that a CPU can read a conversation of 4 GiB in seconds.
-WIDE = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 224, "head_dim": 2048}
-CONTEXT, WIDE_CONTEXT = 6000, 300
+# Its KV costs 9.5 MiB a token, so that a CPU can read a conversation of 4 GiB in a minute.
+WIDE = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 8, "head_dim": 38912}
+CONTEXT, WIDE_CONTEXT = 6000, 440
 SHORTS, SHORT_TOKENS = 15, 32
 SLOTS, HOGS, HOG_TOKENS = 32, 40, 300
 
@@ -94,21 +94,25 @@ def turn_after_restart(server):
         server.restart()
         Stream(server, user("Hello."), max_tokens=2)  # The model's load is not timed.
 
-    return {"Next turn after a restart, times sooner than cold": _next_turn(server, CONTEXT, restart)}
+    cold, warm = _two_turns(server, CONTEXT, restart)
+    sooner = cold.first_token_seconds / warm.first_token_seconds
+    return {"Next turn after a restart, times sooner than cold": sooner}
 
 
 def turn_past_4_gib(server):
+    """Counted, not timed: at this width, copying KV takes about as long as computing it."""
     assert kv_bytes(WIDE, WIDE_CONTEXT) > 4 * 2**30
-    Stream(server, user("Hello."), max_tokens=1)
-    return {"Next turn with 4 GiB of KV, times sooner than cold": _next_turn(server, WIDE_CONTEXT)}
+    usage = _two_turns(server, WIDE_CONTEXT)[1].usage
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+    return {"Next turn with 4 GiB of KV, % of its prompt cached": 100 * cached / usage["prompt_tokens"]}
 
 
-def _next_turn(server, tokens, between=lambda: None):
+def _two_turns(server, tokens, between=lambda: None):
     messages = _prompt(tokens, 3)
     cold = Stream(server, messages, max_tokens=2)
     between()
     messages += [{"role": "assistant", "content": cold.text}, *user("And?")]
-    return cold.first_token_seconds / Stream(server, messages, max_tokens=1).first_token_seconds
+    return cold, Stream(server, messages, max_tokens=1)
 
 
 def _prompt(tokens, seed):

@@ -59,18 +59,28 @@ def model_turns(checkpoints, source):
 
 
 def agent_turns(checkpoints, source):
-    usual, wide = agents.llama(checkpoints, agents.USUAL), agents.llama(checkpoints, agents.WIDE)
     cases = agents.short_beside_long, agents.newcomer_beside_hog, agents.turn_after_restart
+    return three_servers(agents.llama(checkpoints, agents.USUAL), *cases)
 
-    def turn(start):
-        return served(start, usual, *cases)() | served(start, wide, agents.turn_past_4_gib)()
 
+def large_turns(checkpoints, source):
+    return three_servers(agents.llama(checkpoints, agents.WIDE), agents.turn_past_4_gib)
+
+
+def three_servers(folder, *cases):
     tuned = sys.platform == "linux"
     servers = {"mlx-lm": partial(peer, tuned=tuned), "mlx-vlm": partial(vlm_peer, tuned=tuned)}
-    return {name: partial(turn, start) for name, start in (servers | {"Russet": RUSSETS["embedded"]}).items()}
+    servers["Russet"] = RUSSETS["embedded"]
+    return {name: served(start, folder, *cases) for name, start in servers.items()}
 
 
-SUITES = {"agents": agent_turns, "firehose": firehose_turns, "call": call_turns, "model": model_turns}
+SUITES = {
+    "agents": agent_turns,
+    "large": large_turns,
+    "firehose": firehose_turns,
+    "call": call_turns,
+    "model": model_turns,
+}
 
 
 def run(turns, repeats):
@@ -107,7 +117,9 @@ def cell(row, contender, with_ratios):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMOLLM, help="a hub id or a folder, for the suite `model`")
-    parser.add_argument("--only", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument(
+        "--only", nargs="+", choices=SUITES, default=[name for name in SUITES if name != "large"]
+    )
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, {options.model}")

@@ -88,10 +88,14 @@ class Stream:
 
     def __init__(self, server, messages, running=None, until=None, **fields):
         self.text, self.times, self.tokens, self.interrupted = "", [], 0, False
+        self.usage = {}
         began = time.perf_counter()
         with _open(server, messages, stream_options={"include_usage": True}, **fields) as response:
-            for chunk in sse_events(response.raise_for_status()):
-                self.tokens = (chunk.get("usage") or {}).get("completion_tokens", self.tokens)
+            assert response.is_success, response.read()
+            for chunk in sse_events(response):
+                assert "error" not in chunk, chunk
+                self.usage = chunk.get("usage") or self.usage
+                self.tokens = self.usage.get("completion_tokens", 0)
                 delta = chunk["choices"][0]["delta"] if chunk["choices"] else {}
                 if piece := delta.get("content") or delta.get("reasoning_content") or delta.get("reasoning"):
                     self.text += piece

@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
 
 from django.core import signing
 from django.utils.crypto import salted_hmac
 
-from hosting.accounts.models import ApiKey, Limited, User
+from hosting.accounts.models import ApiKey, Limited, Membership, Team, User
 from hosting.core.errors import ApiError
 
 TOKEN_PREFIX = "rst_"
@@ -22,13 +23,26 @@ class Caller:
     subject: str = ""  # Set when the credential is a browser token.
     only_model: str | None = None
 
+    @cached_property
+    def membership(self) -> Membership | None:
+        """With no key to name a team, it is the one that the user joined first. This may query."""
+        return self.key.membership if self.key else self.user.memberships.select_related("team").first()
+
+    @property
+    def team(self) -> Team | None:
+        if self.membership:
+            return self.membership.team
+        return self.key.team if self.key else None
+
     @property
     def limit_holders(self) -> list[Limited]:
-        return [self.user, self.key] if self.key else [self.user]
+        return [holder for holder in (self.user, self.key, self.membership, self.team) if holder]
 
     @property
     def scope(self) -> str:
         """Cached prefixes and stored data are shared within one scope, and no further."""
+        if self.key and self.user.service_of_id:  # Or a manager's new key could read what the others stored.
+            return f"{self.user.pk}.{self.key.pk}/{self.subject}"
         return f"{self.user.pk}/{self.subject}"
 
     @property
@@ -78,6 +92,8 @@ def _usable_key(**lookup: object) -> ApiKey:
         raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.") from None
     if key.state == "deactivated":
         raise unauthenticated("The API key's user is deactivated. Ask an admin.")
+    if key.state == "left team":
+        raise unauthenticated(f"The API key's user has left its team, {key.team}. Make a new key.")
     if key.state != "active":
         raise unauthenticated(f"The API key is {key.state}. Make a new one in the dashboard.")
     return key

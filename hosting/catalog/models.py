@@ -5,15 +5,17 @@ The rules are here, so that whatever calls `full_clean` and `save` shares them: 
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
+from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models, transaction
 
-from hosting.accounts.models import ApiKey, User
+from hosting.accounts.models import ApiKey, Membership, Team, User
 from hosting.core.environment import fleet_settings
-from hosting.core.rows import is_changed, saved_value
+from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
 from inference.jobs import PLAIN_FORMAT, ModelSpec
 from toolcalls import FORMATS
@@ -108,7 +110,12 @@ class ServedModel(models.Model):
         self._trusts_new_source = bool(fields.get("trust_remote_code"))
 
     def clean(self) -> None:
+        lock_edits()
         errors = {}
+        if is_changed(self, "name") and self.has_answered:
+            errors["name"] = (
+                "Clients and records rely on the name of a model that has answered. Add an alias."
+            )
         if is_changed(self, "name") and Alias.objects.filter(name=self.name).exists():
             errors["name"] = "An alias has this name. Remove it, or choose another name."
         for field, fetch in (("source", checkpoints.fetch_model), ("adapter", checkpoints.fetch_adapter)):
@@ -131,6 +138,11 @@ class ServedModel(models.Model):
                 self.kind = kinds.detect_kind(folder, self.source)
         if is_new and not fleet_settings.redis_url and (reason := kinds.why_not_loadable(self.kind)):
             raise ValidationError({"source": reason})
+
+    @property
+    def has_answered(self) -> bool:
+        usage = apps.get_model("records", "Usage").objects
+        return bool(self.pk and usage.filter(model=saved_value(self, "name"), prompt_tokens__gt=0).exists())
 
     @property
     def generates(self) -> bool:
@@ -175,7 +187,8 @@ class Alias(models.Model):
 
 
 def _rename_in_limits(old: str, new: str) -> None:
-    for holder in (*User.objects.exclude(allowed_models=[]), *ApiKey.objects.exclude(allowed_models=[])):
+    limited = (kind.objects.exclude(allowed_models=[]) for kind in (User, Team, Membership, ApiKey))
+    for holder in chain.from_iterable(limited):
         if old in holder.allowed_models:
             holder.allowed_models = [new if name == old else name for name in holder.allowed_models]
             holder.save(update_fields=["allowed_models"])

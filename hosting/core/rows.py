@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from django.db import connection
 from django.db.models import Model
+
+_EDIT_LOCK = int.from_bytes(b"edits")
 
 
 def saved_value(row: Model, field: str) -> Any:
@@ -14,3 +17,13 @@ def saved_value(row: Model, field: str) -> Any:
 
 def is_changed(row: Model, field: str) -> bool:
     return bool(getattr(row, field) != saved_value(row, field))
+
+
+def lock_edits() -> None:
+    """For a rule about several rows: others who call this wait until the transaction ends.
+
+    On SQLite the transaction is itself the lock.
+    """
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_EDIT_LOCK])

@@ -1,0 +1,88 @@
+"""The limits that users, teams, memberships and keys all have."""
+
+from collections.abc import Collection
+
+from django.apps import apps
+from django.core.exceptions import ValidationError
+from django.db import models
+
+from hosting.core.errors import quoted
+from hosting.core.rows import is_changed, saved_value
+
+LIMIT_FIELDS = (
+    "allowed_models",
+    "requests_per_minute",
+    "concurrent_requests",
+    "token_budget",
+    "budget_period",
+)
+LONGEST_MONTH = 31
+
+
+class Limited(models.Model):
+    class Period(models.TextChoices):
+        DAY = "day"
+        MONTH = "month"
+
+    # Names, not relations: removing the last allowed model must not turn the list into "all".
+    allowed_models = models.JSONField(default=list, blank=True, help_text="Leave empty to allow every model.")
+    requests_per_minute = models.PositiveIntegerField(null=True, blank=True)
+    concurrent_requests = models.PositiveIntegerField(null=True, blank=True)
+    token_budget = models.PositiveBigIntegerField(
+        null=True, blank=True, help_text="Prompt and completion tokens in each budget period."
+    )
+    budget_period = models.CharField(max_length=5, choices=Period, default=Period.MONTH)
+
+    class Meta:
+        abstract = True
+
+    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        super().clean_fields(exclude)
+        if "allowed_models" in (exclude or ()) or not self.allowed_models:
+            return
+        registered = apps.get_model("catalog", "ServedModel").objects.values_list("name", flat=True)
+        known = {*registered, *(saved_value(self, "allowed_models") or ())}
+        if unknown := [name for name in self.allowed_models if name not in known]:
+            message = f"There is no model {quoted(unknown[0])}. Give a registered model's name, not an alias."
+            raise ValidationError({"allowed_models": message})
+
+    @property
+    def charged(self) -> dict[str, int]:
+        """The columns that mark the records and the usage which count against these limits."""
+        raise NotImplementedError
+
+    @property
+    def has_limits(self) -> bool:
+        return (self.requests_per_minute, self.concurrent_requests, self.token_budget) != (None, None, None)
+
+    @property
+    def zero_limit(self) -> str | None:
+        """A limit of 0 blocks every request, and waiting does not help. This names it, if there is one."""
+        limits = {
+            "tokens": self.token_budget,
+            "requests a minute": self.requests_per_minute,
+            "concurrent requests": self.concurrent_requests,
+        }
+        return next((unit for unit, limit in limits.items() if limit == 0), None)
+
+    def allows_model(self, name: str) -> bool:
+        return not self.allowed_models or name in self.allowed_models
+
+    def check_within(self, team: "Limited") -> None:
+        """Refuses a new limit that the team's own would make a false promise. Older ones may stand."""
+        days = LONGEST_MONTH if (self.budget_period, team.budget_period) == ("month", "day") else 1
+        ceilings = {
+            "requests_per_minute": team.requests_per_minute,
+            "concurrent_requests": team.concurrent_requests,
+            "token_budget": team.token_budget and team.token_budget * days,
+        }
+        errors = {
+            field: f"The limits of the team {team} allow at most {most}. Give that or less, or none."
+            for field, most in ceilings.items()
+            if most is not None and (getattr(self, field) or 0) > most and is_changed(self, field)
+        }
+        beyond = {name for name in self.allowed_models if not team.allows_model(name)}
+        if beyond and beyond.difference(saved_value(self, "allowed_models") or ()):
+            errors["allowed_models"] = f"The team {team} may use only {', '.join(team.allowed_models)}."
+        if errors:
+            raise ValidationError(errors)

@@ -1,0 +1,109 @@
+"""People, and the accounts that hold teams' service keys."""
+
+import secrets
+from typing import TYPE_CHECKING, Any, Self
+
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.models import AbstractUser
+from django.contrib.sessions.models import Session
+from django.core.exceptions import ValidationError
+from django.db import models, transaction
+from django.utils import timezone
+
+from hosting.accounts.models.limits import Limited
+from hosting.core.rows import is_changed, lock_edits, saved_value
+
+if TYPE_CHECKING:
+    from hosting.accounts.models import ApiKey, Membership
+
+
+class User(AbstractUser, Limited):
+    link_salt = models.CharField(max_length=32, blank=True, db_default="", default="", editable=False)
+    # Set on the account that holds a team's service keys. It is no person, and cannot sign in.
+    service_of = models.OneToOneField(
+        "Team", models.CASCADE, null=True, blank=True, editable=False, related_name="service_account"
+    )
+
+    service_of_id: int | None
+    keys: "models.Manager[ApiKey]"
+    memberships: "models.Manager[Membership]"
+
+    class Meta:
+        ordering = ["username"]
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Deactivation ends sessions and links for good. Gateways end the user's replies by themselves."""
+        self.is_staff = self.is_superuser
+        if "is_superuser" in (kwargs.get("update_fields") or ()):
+            kwargs["update_fields"] = {*kwargs["update_fields"], "is_staff"}
+        with transaction.atomic():
+            was_active = saved_value(self, "is_active")
+            super().save(*args, **kwargs)
+            if was_active not in (None, saved_value(self, "is_active")):
+                self._end_sessions()  # On reactivation too, in case a bulk update deactivated them.
+                if was_active:
+                    self.void_password_links()
+
+    def clean(self) -> None:
+        super().clean()
+        lock_edits()
+        self._keep_an_admin()
+        if is_changed(self, "username"):
+            others = self.namesakes(self.username).exclude(pk=self.pk).exclude(username=self.username)
+            if other := others.first():
+                message = f"There is a user {other} already. Names must differ by more than letter case."
+                raise ValidationError({"username": message})
+
+    def _keep_an_admin(self) -> None:
+        if self.pk is None or self.is_admin:
+            return
+        admins = User.objects.filter(is_superuser=True, is_active=True).values_list("pk", flat=True)
+        if list(admins[:2]) == [self.pk]:
+            field = "is_active" if self.is_superuser else "is_superuser"
+            raise ValidationError({field: f"{self} is the only active admin. Make another first."})
+
+    def protected_fields(self, actor: object) -> list[str]:
+        """What this admin may not change of the user. If any, they may not delete the user either."""
+        return ["is_superuser", "is_active"] if actor == self else []
+
+    @property
+    def is_admin(self) -> bool:
+        return self.is_superuser and self.is_active
+
+    @property
+    def charged(self) -> dict[str, int]:
+        return {"user_id": self.pk}
+
+    @classmethod
+    def people(cls) -> models.QuerySet[Self]:
+        """Everyone but the teams' service accounts."""
+        return cls._default_manager.filter(service_of=None)
+
+    @classmethod
+    def namesakes(cls, name: str) -> models.QuerySet[Self]:
+        """Those with this name in any letter case. Compared here, since SQLite folds only ASCII."""
+        folded = cls.normalize_username(name).casefold()
+        names = cls.people().values_list("username", flat=True)
+        return cls._default_manager.filter(username__in=[n for n in names if n.casefold() == folded])
+
+    @classmethod
+    def named(cls, name: str) -> Self | None:
+        """The user of exactly this name, or else the only one who has it in another letter case."""
+        name = cls.normalize_username(name.strip())
+        users = list(cls.namesakes(name))
+        return users[0] if len(users) == 1 else next((u for u in users if u.username == name), None)
+
+    def void_password_links(self) -> None:
+        self.link_salt = secrets.token_hex(16)
+        User.objects.filter(pk=self.pk).update(link_salt=self.link_salt)
+
+    def _end_sessions(self) -> None:
+        for session in Session.objects.filter(expire_date__gt=timezone.now()):
+            if session.get_decoded().get(SESSION_KEY) == str(self.pk):
+                session.delete()
+
+    def reset_password(self) -> str:
+        password = secrets.token_hex(12)
+        self.set_password(password)
+        self.save()
+        return password

@@ -22,6 +22,7 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     downloaded_bytes: int = 0
     download_bytes: int = 0
     tool_format: str | None = None
+    tool_warning: str = ""  # Says that the format could not read a call that the template wrote.
     context_length: int | None = None
     running: int = 0
     waiting: int = 0

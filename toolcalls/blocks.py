@@ -6,19 +6,22 @@ opener the bar is higher, and the name must be a declared tool's. From the name 
 arguments, and `Closers` keeps count of the markers that are still owed.
 """
 
+from toolcalls.bare import read_bare_calls
 from toolcalls.call import Call, Outcome
-from toolcalls.decoders.arguments import FENCE, read_arguments
+from toolcalls.decoders.arguments import FENCE, read_arguments, read_before_tail
 from toolcalls.decoders.buffered import read_block
+from toolcalls.decoders.elements import ElementsDecoder
 from toolcalls.decoders.envelope import EnvelopeDecoder
 from toolcalls.decoders.tags import TagsDecoder
 from toolcalls.events import FailureKind
-from toolcalls.format import Envelope, Format, ParseBlock, Syntax, Tags
+from toolcalls.format import Elements, Envelope, Format, ParseBlock, Syntax, Tags
 from toolcalls.framing import SEPARATORS, Closers
 from toolcalls.heads import Head, read_head
 from toolcalls.names import Declared
 from toolcalls.needles import Needles
 from toolcalls.output import Output
 from toolcalls.reader import END, Reader, Step
+from toolcalls.sections import Sections
 
 _WRAPPERS = {FENCE + "json": FENCE, FENCE: FENCE, "[": "]"}  # What may enclose the calls in a block.
 
@@ -30,71 +33,77 @@ class Blocks:
         self._reader = reader
         self._output = output
         self._closers = Closers(format.closers, format, reader, output)
-        # It outlasts the reasoning if a call interrupts that, since the model may yet write the closer.
-        self._reasoning_closer = format.reasoning_closer if output.in_reasoning else ""
+        self._sections = Sections(format, reader, output)
         self._needles: dict[tuple[str, ...], Needles] = {}
 
-    def start(self) -> Step[None]:
-        reader, format = self._reader, self._format
-        if not (format.reasoning_opener or self._tools):
-            return
-        yield from reader.space()
-        if (yield from reader.accept(format.reasoning_opener)):
-            yield from reader.accept(format.reasoning_label)
-            self._reasoning_closer = format.reasoning_closer
-            self._output.marker(reasoning=True)
-        elif (yield from reader.accept(format.reasoning_closer)):
-            self._close_reasoning()
-        elif not (self._tools and (yield from self._opening_block())):
-            reader.rewind(0)
+    def fork(self, output: Output) -> "Blocks":
+        fork = Blocks(self._format, self._tools, self._reader, output)
+        fork._closers.owed = list(self._closers.owed)
+        fork._needles = self._needles
+        return fork
 
-    def markers(self) -> Needles:
-        closers = (self._reasoning_closer, *(c for c in self._format.closers if c in self._closers.owed))
-        if closers not in self._needles:
-            self._needles[closers] = self._call_starts(*closers)
-        return self._needles[closers]
+    def start(self) -> Step[None]:
+        yield from self._sections.opening()
+        yield from self._opening_block()
+
+    def markers(self, *others: str) -> Needles:
+        owed = (closer for closer in self._format.closers if closer in self._closers.owed)
+        return self._call_starts(*owed, *self._sections.markers(), *others)
+
+    def may_start_call(self, marker: str) -> bool:
+        return bool(self._tools) and marker not in (*self._closers.owed, *self._sections.closers())
 
     def read(self, marker: str) -> Step[bool]:
-        if marker == self._reasoning_closer:
-            self._reader.skip(marker)
-            self._close_reasoning()
-            return True
         if marker in self._closers.owed:
             yield from self._closers.read()
             self._output.marker()
-            return True
-        return not _continues_word(self._reader.previous(), marker) and (yield from self._block())
+        elif marker in self._sections.markers():
+            if not (yield from self._sections.read(marker)):
+                return False
+            yield from self._opening_block()
+        elif _continues_word(self._reader.previous(), marker) or not (yield from self._block()):
+            return False
+        return True
 
     def end(self) -> None:
         if not self._reader.cut:
             self._closers.forgive()
 
     def _call_starts(self, *others: str) -> Needles:
-        if not self._tools:
-            return Needles(others)
-        starts = [syntax.parts[0] for syntax in self._format.unmarked]
-        markers = [*others, self._format.opener, *(start for start in starts if start != "NAME")]
-        return Needles(markers, words=self._tools if "NAME" in starts else ())
+        if others not in self._needles:
+            starts = [self._format.opener, *(syntax.parts[0] for syntax in self._format.unmarked)]
+            starts = starts if self._tools else []
+            markers = [*others, *(start for start in starts if start != "NAME")]
+            self._needles[others] = Needles(markers, words=self._tools if "NAME" in starts else ())
+        return self._needles[others]
 
-    def _close_reasoning(self) -> None:
-        self._reasoning_closer = ""
-        self._output.marker()
+    def _opening_block(self) -> Step[None]:
+        """Reads any calls with which the answer begins."""
+        reader, start = self._reader, self._reader.position
+        if not self._tools or self._output.in_reasoning:
+            return
+        yield from reader.space()
+        if (yield from reader.at_needle(self._call_starts())):
+            found = yield from self._block(starts_answer=True)
+        else:
+            found = yield from self._unmarked_block(self._format.leading)
+        if not found:
+            reader.rewind(start)
+            yield from read_bare_calls(reader, self._format, self._tools, self._output)
 
-    def _opening_block(self) -> Step[bool]:
-        if (yield from self._reader.at_needle(self._call_starts())):
-            return (yield from self._block())
-        return (yield from self._unmarked_block(self._format.leading))
-
-    def _block(self) -> Step[bool]:
+    def _block(self, starts_answer: bool = False) -> Step[bool]:
         """Reads the calls that start here. False if none does."""
         if not (yield from self._reader.accept(self._format.opener)):
-            return (yield from self._unmarked_block(self._format.unmarked))
+            starts_line = starts_answer or self._output.at_marker or self._reader.starts_line()
+            syntaxes = tuple(each for each in self._format.unmarked if starts_line or not each.starts_line)
+            return (yield from self._unmarked_block(syntaxes))
         if self._format.parse_block:
             return (yield from self._buffered_block(self._format.parse_block))
         return (yield from self._marked_block())
 
     def _marked_block(self) -> Step[bool]:
         reader, format = self._reader, self._format
+        yield from reader.repeats(format.opener)
         closers = [format.closer]
         for opener, closer in _WRAPPERS.items():
             if (yield from reader.accept_after_space(opener)):
@@ -114,7 +123,6 @@ class Blocks:
             return False
         if not marked and head.syntax not in format.leading:
             self._output.failure(FailureKind.REPAIRED, head.position, f"a missing {format.opener}")
-        self._closers.expect(_WRAPPERS.get(head.syntax.head[:1], ""))
         yield from self._calls(head, marked)
         return True
 
@@ -138,13 +146,15 @@ class Blocks:
             call = self._announce(head.name, head.position)
             for slip in head.slips:
                 call.repair(slip, head.position)
-            self._closers.expect(head.syntax.closer)
+            self._closers.expect(_WRAPPERS.get(head.syntax.head[:1], ""), head.syntax.closer)
             outcome = yield from self._arguments(head.syntax, call)
             call.end(outcome)
             if outcome is Outcome.CUT:
                 self._closers.owed.clear()
+            end = self._reader.position
             yield from self._closers.read()
-            head = yield from self._next_head(marked)
+            head = yield from self._next_head(marked, head.syntax if self._reader.position == end else None)
+        yield from self._sections.opening()
 
     def _announce(self, name: str, position: int) -> Call:
         return Call(name, position, self._tools, self._reader, self._output)
@@ -153,16 +163,22 @@ class Blocks:
         reader, ends = self._reader, self._format.boundaries
         if isinstance(syntax.arguments, Tags):
             return TagsDecoder(reader, syntax.arguments, call, self._format).read()
+        if isinstance(syntax.arguments, Elements):
+            return ElementsDecoder(reader, syntax.arguments, call, self._format).read()
         if isinstance(syntax.arguments, Envelope):
             return EnvelopeDecoder(reader, syntax.arguments, call, ends).read()
+        if syntax.tail:
+            return read_before_tail(reader, syntax.arguments, call, ends, syntax.tail)
         return read_arguments(reader, syntax.arguments, call, ends)
 
-    def _next_head(self, marked: bool) -> Step[Head | None]:
+    def _next_head(self, marked: bool, touching: Syntax | None) -> Step[Head | None]:
         """Reads the head of a further call in the same block. If there is none, reads nothing."""
         reader, format = self._reader, self._format
         start = reader.position
         in_block = any(closer in self._closers.owed for closer in (format.closer, *_WRAPPERS.values()))
         syntaxes = format.calls + format.drift if in_block else format.leading
+        if format.chains_envelopes and not in_block and touching and isinstance(touching.arguments, Envelope):
+            syntaxes, marked = (touching,), False
         if not syntaxes or not reader.may_speculate:
             return None
         yield from reader.accept_after_space(*SEPARATORS)

@@ -1,6 +1,6 @@
 """A call in progress: where decoders write, and what judges the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from toolcalls.events import FailureKind
@@ -24,6 +24,7 @@ class Target:
 
     write: Sink
     repair: Sink
+    schema: Schema = field(default_factory=lambda: Schema(None))  # Says which words are keys.
 
 
 class Call:
@@ -31,7 +32,7 @@ class Call:
 
     def __init__(self, name: str, position: int, tools: Tools, reader: Reader, output: Output) -> None:
         self.schema = Schema(tools.get(name))
-        self.target = Target(self.write, self.repair)
+        self.target = Target(self.write, self.repair, self.schema)
         self._reader = reader
         self._output = output
         self._position = position
@@ -62,8 +63,9 @@ class Call:
 
     def end(self, outcome: Outcome) -> None:
         fail, here = self._output.failure, self._reader.position
+        self._output.unsound_calls += outcome is not Outcome.COMPLETE or bool(self._strays)
         if outcome is Outcome.CUT:
-            fail(FailureKind.CUT_CALL, here, "the output ends inside the arguments")
+            self._output.cut_call(here)
         elif outcome is Outcome.MALFORMED:
             fail(FailureKind.MALFORMED_ARGUMENTS, self._position, "the arguments are not a JSON object")
         elif violation := self.schema.violation("".join(self._arguments)):

@@ -7,6 +7,22 @@ from toolcalls.format import Format
 
 # The first row whose every sign is in the template wins, so a format precedes those whose signs it shares.
 _TEMPLATE_SIGNS = (
+    ("muse", ("<atem:function_calls>",)),
+    ("minimax_m3", ("]<]minimax[>[",)),
+    ("deepseek_v41", ("｜DSML｜", " calls>")),
+    ("deepseek_v32", ("｜DSML｜", "function_calls>")),
+    ("deepseek_v4", ("｜DSML｜",)),
+    ("kimi_k3", ("<|open|>", "<|close|>", "<|sep|>")),
+    ("hunyuan3", ("<tool_sep", "<arg_key", ":opensource")),
+    ("hunyuan3_preview", ("<tool_sep>", "<arg_key>")),
+    ("minicpm5", ("<function name=", "<param name=")),
+    ("seed_oss", ("<seed:tool_call>",)),
+    ("cohere", ("<|START_ACTION|>",)),
+    ("cohere", ("<|START_RESPONSE|>",)),
+    ("nemotron", ("<TOOLCALL>",)),
+    ("apertus", ("<|tools_prefix|>",)),
+    ("olmo3", ("<function_calls>", "<functions>")),
+    ("llama4", ("<|header_start|>", "ipython")),
     ("harmony", ("<|channel|>", "<|message|>")),
     ("gemma4", ("<|tool_call>", "<tool_call|>")),
     ("function_gemma", ("<start_function_call>",)),
@@ -37,11 +53,10 @@ _VOCABULARY_SIGNS = (
 
 def detect_format(template: str, vocabulary: Container[str]) -> Format | None:
     """The format that the checkpoint was trained to write, or None if it is none of `FORMATS`."""
-    if "<tool_calls>" in template:  # A list in one tag, in a template that may mention hermes's tag too.
-        return None
     for name, signs in _TEMPLATE_SIGNS:
         if all(sign in template for sign in signs):
-            return FORMATS[name]
+            # A list in one tag is another format, whose template may mention Hermes's tag too.
+            return None if "<tool_call>" in signs and "<tool_calls>" in template else FORMATS[name]
     # Fine-tunes inherit tokens that they never learned, and a template that writes calls in some other way
     # knows better than the vocabulary.
     if "tools" in template and "tool_calls" not in template:

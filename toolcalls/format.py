@@ -1,4 +1,8 @@
-"""The terms in which a format is described. The formats themselves are in `families`."""
+"""The terms in which a format is described. The formats themselves are in `families`.
+
+One description serves both directions. The parser reads it loosely, and takes any whitespace between markers.
+Grammars and histories write the last of a format's `calls`, with the spacing that is stated here.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,6 +13,10 @@ from typing import Any
 Tools = Mapping[str, Any]  # The JSON schema of each tool's parameters, by the tool's name.
 ParseBlock = Callable[[str, Tools], list[tuple[str, dict[str, Any]]]]
 
+GAP = "·"  # In a head, where whitespace is read but none is written.
+SPACE = "␣"  # In a head, a space that is part of a marker, and must be there.
+KEY = "KEY"  # Among what may follow a head: one of the tool's keys, which lacks its opener.
+
 
 @dataclass(frozen=True)
 class Notation:
@@ -17,6 +25,19 @@ class Notation:
     python: bool = False  # Round brackets, `=`, Python's strings and constants are its own, not slips.
     bare_keys: bool = False
     raw_quote: str = ""  # Encloses a string in which nothing is escaped.
+    raw_end: str = ""  # The call's closer, which ends such a string if the reply ends there too.
+
+
+@dataclass(frozen=True)
+class Label:
+    """An attribute after a key, in which the model says what type the value has."""
+
+    attribute: str
+    string: str = "string"
+    other: str = ""  # Stands for every other type. With none, each has its name in JSON.
+
+    def of(self, type: str) -> str:
+        return self.string if type == "string" else self.other or type.replace("integer", "number")
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,19 @@ class Tags:
     value_closer: str
     padding: str = ""  # Stands at each end of a value, and is no part of it.
     nulls: tuple[str, ...] = ("null",)  # How the format's template writes null.
+    python: bool = False  # The template writes values that are no strings as Python prints them.
+    key_quote: str = ""
+    label: Label | None = None
+    verbatim: tuple[str, str] | None = None  # May enclose a string, in which no tag then counts.
+    spacing: str = ""  # Is written between tags.
+
+
+@dataclass(frozen=True)
+class Elements:
+    """Arguments as nested elements that are named after their keys, with `prefix` before each tag."""
+
+    prefix: str
+    item: str = "item"  # The name of an array's elements.
 
 
 @dataclass(frozen=True)
@@ -36,26 +70,70 @@ class Envelope:
     """Name and arguments together in one JSON object."""
 
     arguments_key: str = "arguments"
+    name_key: str = "name"
+    id_key: str = ""  # Holds the call's number, ahead of the name.
 
 
 @dataclass(frozen=True)
 class Syntax:
     """One way to write one call.
 
-    `head` is the text before the arguments. In it, NAME stands for the tool's name, ID for a word to
-    ignore, and a space for any whitespace or none. An envelope holds its own name and has no head.
+    `head` is the text before the arguments. In it, NAME stands for the tool's name, in quotes or not, and ID
+    for a word to ignore. A space or a GAP stands for any whitespace or none. An envelope holds its own name.
     """
 
     head: str
-    arguments: Notation | Tags | Envelope
+    arguments: Notation | Tags | Elements | Envelope
     closer: str = ""
     followed_by: tuple[str, ...] = ()  # One of these must come after the head, if any are given.
     declared_only: bool = False  # It looks so much like prose that only a declared name will do.
     keyword: str = ""  # A word that is no name here, unless a tool has it.
+    starts_line: bool = False  # Within a sentence it is only mentioned.
+    tail: str = ""  # Punctuation after the arguments, which unlike a closer may stand inside them too.
 
     @cached_property
     def parts(self) -> tuple[str, ...]:
-        return tuple(filter(None, re.split("(NAME|ID| )", self.head)))
+        head = self.head.replace(GAP, " ").replace('"NAME"', "NAME")
+        return tuple(part.replace(SPACE, " ") for part in re.split("(NAME|ID| )", head) if part)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What is written around calls, inside a block's markers."""
+
+    start: str = ""
+    end: str = ""
+    separator: str = ""
+    shared: bool = False  # One block holds all the calls. Otherwise the separator stands between blocks.
+    bare: bool = False  # The block's markers are left out.
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Markers that enclose the answer or end the reply. In the middle of a sentence they are text."""
+
+    answers: tuple[tuple[str, str], ...] = ()  # Openers, each with its closer.
+    end: str = ""  # Is written last of all.
+    strays: tuple[str, ...] = ()  # Never belong in an answer, but models write them before a call or EOS.
+
+    @cached_property
+    def openers(self) -> tuple[str, ...]:
+        return tuple(opener for opener, _ in self.answers)
+
+    @cached_property
+    def closers(self) -> tuple[str, ...]:
+        return _distinct(*(closer for _, closer in self.answers), self.end)
+
+
+@dataclass(frozen=True)
+class Headers:
+    """A reply as a series of messages. Each has the author, and then one of the other headers."""
+
+    author: str
+    reasoning: str
+    preamble: str  # Text that calls follow.
+    answer: str
+    call: str  # Holds NAME.
 
 
 @dataclass(frozen=True)
@@ -76,6 +154,13 @@ class Format:
     channels: bool = False  # The reply is a series of Harmony messages.
     inner_markers: tuple[str, ...] = ()  # The markers that stand inside heads and arguments.
     parse_block: ParseBlock | None = None  # Reads a whole block, in place of any syntax.
+    listing: Listing = Listing()
+    frames: Frames = Frames()
+    headers: Headers | None = None
+    chains_envelopes: bool = False  # An envelope directly after another is a call.
+    bare_wrappers: tuple[
+        tuple[str, str], ...
+    ] = ()  # Envelopes in these are calls if they are all the content.
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
@@ -86,7 +171,8 @@ class Format:
     @cached_property
     def starts(self) -> tuple[str, ...]:
         """The markers that start a block or a call."""
-        return _distinct(self.opener, *(call.parts[0] for call in self.calls if call.head.startswith("<")))
+        firsts = (part for call in self.calls for part in call.parts[:1])
+        return _distinct(self.opener, *(part for part in firsts if "<" in part))
 
     @cached_property
     def boundaries(self) -> tuple[str, ...]:
@@ -98,7 +184,8 @@ class Format:
         """Every marker of the format."""
         closers = (syntax.closer for syntax in self.calls)
         reasoning = () if self.channels else (self.reasoning_opener, self.reasoning_closer)
-        return _distinct(self.opener, self.closer, *closers, *self.inner_markers, *reasoning)
+        frames = (*self.frames.openers, *self.frames.closers)
+        return _distinct(self.opener, self.closer, *closers, *self.inner_markers, *reasoning, *frames)
 
 
 def buffering_format(

@@ -56,6 +56,8 @@ class Closers:
 
     def _spare_punctuation(self) -> Step[bool]:
         reader, start = self._reader, self._reader.position
+        if (yield from reader.at(*self._format.starts)):
+            return False
         # Prose may start with punctuation, but not with a bracket that touches the call.
         if not (marks := (yield from reader.accept("}", "]"))):
             marks = (yield from reader.span(_PUNCTUATION)).strip()

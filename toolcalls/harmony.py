@@ -14,7 +14,7 @@ from toolcalls.events import FailureKind
 from toolcalls.format import Format, Notation
 from toolcalls.framing import Closers, mid_sentence
 from toolcalls.names import NAME, Declared, resolve
-from toolcalls.needles import Needles
+from toolcalls.needles import Needles, constant_needles
 from toolcalls.output import Output
 from toolcalls.reader import END, Reader, Step
 
@@ -27,7 +27,6 @@ _START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO = (
 )
 _PARTS = (_START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO)
 _ENDS = ("<|end|>", "<|call|>", "<|return|>")
-_MARKERS = Needles([*_ENDS, _START, _CHANNEL])
 _CHANNELS = ("analysis", "commentary", "final")
 _ROLE = "assistant"
 _PEOPLE = (_ROLE, "user", "all")
@@ -59,8 +58,16 @@ class Messages:
         if not self._output.in_reasoning:
             yield from self._messages(expected=True)
 
-    def markers(self) -> Needles:
-        return _MARKERS
+    def fork(self, output: Output) -> "Messages":
+        fork = Messages(self._format, self._tools, self._reader, output)
+        fork._channel = self._channel
+        return fork
+
+    def markers(self, *others: str) -> Needles:
+        return constant_needles(*_ENDS, _START, _CHANNEL, *others)
+
+    def may_start_call(self, marker: str) -> bool:
+        return bool(self._tools) and marker not in _ENDS
 
     def read(self, marker: str) -> Step[bool]:
         if marker not in _ENDS:
@@ -73,7 +80,7 @@ class Messages:
             not self._output.in_reasoning or (yield from mid_sentence(reader))
         ):
             return False
-        self._output.marker()
+        self._output.section()
         yield from self._messages(expected=True)
         return True
 
@@ -96,12 +103,15 @@ class Messages:
         if not header.complete and (yield from self._reader.peek()):
             call.repair(f"a missing {_MESSAGE}")
         call.end((yield from read_arguments(self._reader, Notation(), call, self._format.boundaries)))
+        end = self._reader.position
         yield from self._closers.read()
+        if self._format.reasoning_closer in self._reader.since(end):
+            self._output.section()
 
     def _open_text(self, header: _Header) -> Step[None]:
         output = self._output
         self._channel = header.channel
-        output.marker(reasoning=header.channel == "analysis" and not header.name, framed=not header.complete)
+        output.section(reasoning=header.channel == "analysis" and not header.name, framed=not header.complete)
         if header.recipient is not None:
             if self._tools:
                 output.failure(FailureKind.NAMELESS_MARKUP, header.position, f"no name follows {_TO}")
@@ -133,13 +143,13 @@ class Messages:
         part = yield from reader.accept_after_space(*(_PARTS if header.recipient is None else _PARTS[:-1]))
         if part == _MESSAGE:
             header.complete = True
+            yield from reader.repeats(_MESSAGE)
         elif part == _TO:
             yield from self._recipient(header)
         elif part == _START:
             header.started |= bool((yield from self._word(_ROLE)))
         elif part == _CHANNEL:
-            channel = yield from self._word(*_CHANNELS)
-            header.channel = header.channel or channel
+            header.channel = (yield from self._word(*_CHANNELS)) or header.channel
         elif part == _CONSTRAIN:
             yield from self._word(*_CONTENT_TYPES)
         else:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from toolcalls.decoders.envelope import find_name
 from toolcalls.decoders.strings import QUOTES
-from toolcalls.format import Envelope, Format, Syntax
-from toolcalls.names import NAME, Declared, resolve
+from toolcalls.format import KEY, Envelope, Format, Syntax, Tags
+from toolcalls.names import MAX_NAME, NAME, Declared, resolve
 from toolcalls.reader import END, Reader, Step
+from toolcalls.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,12 @@ def read_head(
     """Reads the first head that fits, up to where its decoder starts. If none does, reads nothing."""
     start = reader.position
     for syntax in syntaxes:
-        is_envelope = isinstance(syntax.arguments, Envelope)
-        written = yield from (
-            find_name(reader, format.boundaries, marked) if is_envelope else _match(reader, syntax)
-        )
+        written = yield from _written_name(reader, syntax, format, tools, marked)
         name = resolve(written, format.namespace, tools)
         any_name_will_do = marked and not syntax.declared_only and name != syntax.keyword
-        found = bool(name) and (name in tools or any_name_will_do)
-        if is_envelope or not found:
-            reader.rewind(start)
-        if found:
+        if name and (name in tools or any_name_will_do):
             return Head(syntax, name, start, _slips(syntax, format, name, written))
+        reader.rewind(start)
     return None
 
 
@@ -42,8 +38,19 @@ def _slips(syntax: Syntax, format: Format, name: str, written: str) -> list[str]
     return slips if written in (name, f"{format.namespace}.{name}") else [*slips, "a mangled name"]
 
 
-def _match(reader: Reader, syntax: Syntax) -> Step[str]:
-    """Reads the syntax's head and returns the name in it, or "" if the text is something else."""
+def _written_name(reader: Reader, syntax: Syntax, format: Format, tools: Declared, marked: bool) -> Step[str]:
+    if isinstance(syntax.arguments, Tags) and KEY in syntax.followed_by:
+        return (yield from _before_key(reader, syntax.arguments, tools))
+    name = yield from _match(reader, syntax, format)
+    if name is not None and isinstance(syntax.arguments, Envelope):
+        brace = reader.position
+        name = yield from find_name(reader, format.boundaries, marked)
+        reader.rewind(brace)
+    return name or ""
+
+
+def _match(reader: Reader, syntax: Syntax, format: Format) -> Step[str | None]:
+    """Reads the syntax's head and returns any name in it, or None if the text is something else."""
     name, name_end = "", 0
     for part in syntax.parts:
         if part == " ":
@@ -54,14 +61,31 @@ def _match(reader: Reader, syntax: Syntax) -> Step[str]:
             name = yield from _name(reader)
             name_end = reader.position
             if not name:
-                return ""
+                return None
         elif not (yield from reader.accept(part)):
-            return ""
+            return None
+        elif part in format.markers:
+            yield from reader.repeats(part)
     if not syntax.followed_by or (yield from reader.at(*syntax.followed_by)):
         return name
     if END in syntax.followed_by and (yield from reader.ends_within(*syntax.followed_by)):
         may_be_partial = reader.cut and reader.position == name_end
-        return "" if may_be_partial else name
+        return None if may_be_partial else name
+    return None
+
+
+def _before_key(reader: Reader, tags: Tags, tools: Declared) -> Step[str]:
+    """Reads a name that a key follows without its opener. Only the schema can tell where the two part."""
+    start = reader.position
+    word = yield from reader.span(NAME)
+    yield from reader.space()
+    key = yield from reader.span(NAME)
+    if len(word) > MAX_NAME or not (yield from reader.at(tags.key_closer)):
+        return ""
+    for length in [len(word)] if key else range(len(word), 0, -1):
+        if word[:length] in tools and Schema(tools[word[:length]]).declares(key or word[length:]):
+            reader.rewind(start + length)
+            return word[:length]
     return ""
 
 

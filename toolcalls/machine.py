@@ -15,37 +15,25 @@ Text is reasoning or content, whichever is open. All that comes before a name is
 by rewinding the reader. All that comes after it is sent at once and for good.
 
 This module holds the text state. The markup between stretches of text is laid out in `blocks` or in
-`harmony` messages, and arguments are left to one of the `decoders`.
+`harmony` messages, and arguments are left to one of the `decoders`. In reasoning and in a code fence,
+`quotations` first looks ahead to see whether a call is meant.
 """
-
-from typing import Protocol
 
 from toolcalls.events import FailureKind
 from toolcalls.format import Format
-from toolcalls.needles import Needles
 from toolcalls.output import Output
+from toolcalls.quotations import Layout, Quotations
 from toolcalls.reader import Reader, Step
 
 
-class Layout(Protocol):
-    def start(self) -> Step[None]:
-        """Reads any markup with which the reply begins."""
-
-    def markers(self) -> Needles:
-        """What can interrupt text just now."""
-
-    def read(self, marker: str) -> Step[bool]:
-        """Reads the markup that starts with `marker`. False if it turns out to be none."""
-
-    def end(self) -> None:
-        """Notes that the output has ended."""
-
-
 def run(layout: Layout, format: Format, reader: Reader, output: Output) -> Step[None]:
+    quotations = Quotations(layout, format, reader, output)
     yield from layout.start()
     while marker := (yield from reader.until(layout.markers(), output.text)):
         start = reader.position
-        if reader.may_speculate and (yield from layout.read(marker)):
+        if reader.may_speculate and (
+            (yield from quotations.read(marker)) or (yield from layout.read(marker))
+        ):
             continue
         reader.rewind(start)
         if marker in format.markers:

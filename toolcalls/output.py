@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from toolcalls.events import CallArguments, CallStart, Content, Event, Failure, FailureKind, Reasoning
+from toolcalls.fences import Fences
 from toolcalls.needles import Needles
 
 MAX_FAILURES = 32
@@ -22,7 +23,11 @@ _FRAMING_SPACE = re.compile(r"\s*\n| (?=\S)")
 class Output:
     def __init__(self, stop: Iterable[str]) -> None:
         self.in_reasoning = False
+        self.has_content = False
         self.calls = 0
+        self.unsound_calls = 0  # Those that are cut or malformed, or hold other text.
+        self.sections = 0
+        self.fences = Fences()
         self.stop_string: str | None = None
         self._events: list[Event] = []
         self._pieces: list[str] = []  # The text of the next event, which `_kind` will make.
@@ -32,7 +37,7 @@ class Output:
         stops = list(filter(None, stop))
         self._stops = Needles((), words=stops) if stops else None
         self._possible_stop = ""
-        self._has_content = False
+        self._has_reasoning = False
         self._gap: list[str] | None = None  # The whitespace since a marker, until something else comes.
         self._newlines = 0  # Those that end the reasoning so far, and may turn out to frame its closer.
 
@@ -43,8 +48,9 @@ class Output:
             if text.isspace():
                 return
             text, self._gap = "".join(self._gap), None
-            # Between two stretches of content, the gap is what keeps their words apart.
-            if not self._has_content and (framing := _FRAMING_SPACE.match(text)):
+            # Between two stretches of one kind, the gap is what keeps their words apart.
+            goes_on = self._has_reasoning if self.in_reasoning else self.has_content
+            if not goes_on and (framing := _FRAMING_SPACE.match(text)):
                 text = text[framing.end() :]
         if self.in_reasoning:
             self._reasoning(text)
@@ -54,9 +60,21 @@ class Output:
     def marker(self, *, reasoning: bool = False, framed: bool = True) -> None:
         """Notes a marker, and whether reasoning follows it. If `framed`, whitespace after it may go."""
         self._content("", final=True)
+        self.fences.end_line()
         self.in_reasoning = reasoning
         self._newlines = 0
         self._gap = [] if framed else None
+
+    def section(self, *, reasoning: bool = False, framed: bool = True) -> None:
+        """Notes a marker that begins or ends the reasoning, the answer or a message."""
+        self.marker(reasoning=reasoning, framed=framed)
+        self.sections += 1
+        self.fences = Fences()
+
+    @property
+    def at_marker(self) -> bool:
+        """Whether nothing but whitespace has come since a marker."""
+        return self._gap is not None
 
     def call(self, name: str) -> None:
         self.marker()
@@ -72,6 +90,10 @@ class Output:
             self._failures += 1
             printable = detail[:MAX_DETAIL].encode(errors="replace").decode()
             self._add(Failure(kind, position, printable))
+
+    def cut_call(self, position: int) -> None:
+        """It ends the reply, so it is reported however many failures came before."""
+        self._add(Failure(FailureKind.CUT_CALL, position, "the output ends inside the arguments"))
 
     def flush(self) -> None:
         self._write(Reasoning, "\n" * self._newlines)
@@ -103,12 +125,13 @@ class Output:
     def _reasoning(self, text: str) -> None:
         if body := text.rstrip("\n"):
             self._write(Reasoning, "\n" * self._newlines + body)
-            self._newlines = 0
+            self._newlines, self._has_reasoning = 0, True
         self._newlines += len(text) - len(body)
 
     def _content(self, text: str, final: bool = False) -> None:
         if text:
-            self._has_content = True
+            self.has_content = True
+            self.fences.add(text)
         if self._stops is None:
             self._write(Content, text)
         elif self.stop_string is None:

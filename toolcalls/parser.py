@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 from toolcalls import machine
@@ -21,13 +22,22 @@ class Parser:
     """Parses one reply. However its text is divided among calls to `feed`, the events add up to the same.
 
     With no `format` the reply has no markers, and with no `tools` it has no calls. `prompt` is the rendered
-    prompt or its tail, which may leave the reasoning open. `stop` strings end the reply's content.
+    prompt or its tail, which may leave the reasoning open. `stop` strings end the reply's content. Turn
+    `bare_calls` off if the reply is to be an answer in JSON, which must not be taken for a call.
     """
 
     def __init__(
-        self, format: Format | None, tools: Tools | None = None, prompt: str = "", stop: Iterable[str] = ()
+        self,
+        format: Format | None,
+        tools: Tools | None = None,
+        prompt: str = "",
+        stop: Iterable[str] = (),
+        *,
+        bare_calls: bool = True,
     ) -> None:
         format = format or _PLAIN
+        if format.bare_wrappers and not bare_calls:
+            format = replace(format, bare_wrappers=())
         opener = format.reasoning_opener + format.reasoning_label
         # Only the very end counts: anything earlier may have been typed by a user.
         self.prompt_suffix = opener if prompt.rstrip().endswith(opener) else ""

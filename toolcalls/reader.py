@@ -79,6 +79,10 @@ class Reader:
         """The character before this one, or "" at the start."""
         return self.since(max(self.position - 1, 0))
 
+    def starts_line(self) -> bool:
+        """Whether a line starts here, but for less indentation than makes a code block."""
+        return ("\n" + self.since(max(self.position - 4, 0)))[-4:].rstrip(" ").endswith("\n")
+
     def peek(self) -> Step[str]:
         """The next character, or "" at the end."""
         while self._index == len(self._window) and not self.ended:
@@ -113,6 +117,13 @@ class Reader:
         if not (option := (yield from self.accept(*options))):
             self.rewind(start)
         return option
+
+    def repeats(self, marker: str) -> Step[bool]:
+        """Reads further copies of a marker that has just been read, and says whether there were any."""
+        start = self.position
+        while (yield from self.accept_after_space(marker)):
+            pass
+        return self.position > start
 
     def followed_by(self, *options: str) -> Step[bool]:
         """Whether one of the options comes next, after any whitespace. Reads nothing."""

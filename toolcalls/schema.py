@@ -32,24 +32,39 @@ _MIN_STEPS = 4000
 
 
 class Schema:
-    """The schema of one tool's parameters."""
+    """The schema of one tool's parameters or, given the `nodes` that apply to it, of a value within them."""
 
-    def __init__(self, root: object) -> None:
+    def __init__(self, root: object, nodes: list[Any] | None = None) -> None:
         self._root = root
+        self._nodes = [root] if nodes is None else nodes
         self._steps = 0
 
     def declares(self, key: str) -> bool:
-        return any(key in _mapping(branch, "properties") for branch in self._root_branches)
+        return any(key in _mapping(branch, "properties") for branch in self._own_branches)
+
+    def mentions(self, key: str) -> bool:
+        """Whether an object at any depth declares the key."""
+        return key in self._all_keys
+
+    def member(self, key: str) -> "Schema":
+        branches = self._own_branches
+        if self.declares(key):
+            nodes = [_mapping(branch, "properties").get(key) for branch in branches]
+        else:
+            nodes = [branch.get("additionalProperties") for branch in branches]
+            nodes += [node for branch in branches for node in _mapping(branch, "patternProperties").values()]
+        return Schema(self._root, nodes)
+
+    def item(self, index: int) -> "Schema":
+        return Schema(self._root, [_item(branch, index) for branch in self._own_branches])
+
+    @property
+    def allowed(self) -> frozenset[str]:
+        """The types that the value may have: all of them, if the schema does not say."""
+        return frozenset(name for node in self._own_branches for name in _implied_types(node)) or ANY_TYPE
 
     def types(self, key: str) -> frozenset[str]:
-        """The types that an argument may have: all of them, if the schema does not say."""
-        roots = self._root_branches
-        if self.declares(key):
-            nodes = [_mapping(root, "properties").get(key) for root in roots]
-        else:
-            nodes = [root.get("additionalProperties") for root in roots]
-            nodes += [node for root in roots for node in _mapping(root, "patternProperties").values()]
-        return frozenset(name for node in self._branches(nodes) for name in _implied_types(node)) or ANY_TYPE
+        return self.member(key).allowed
 
     def violation(self, arguments: str) -> str | None:
         """The first way in which a JSON object breaks the schema, if it does."""
@@ -60,8 +75,17 @@ class Schema:
             return None
 
     @cached_property
-    def _root_branches(self) -> list[Node]:
-        return list(self._branches([self._root]))
+    def _own_branches(self) -> list[Node]:
+        return list(self._branches(list(self._nodes)))
+
+    @cached_property
+    def _all_keys(self) -> set[str]:
+        keys: set[str] = set()
+        pending = [self._root]
+        for node in self._branches(pending):
+            keys.update(properties := _mapping(node, "properties"))
+            pending += [*properties.values(), node.get("items"), node.get("additionalProperties")]
+        return keys
 
     def _branches(self, nodes: list[Any]) -> Iterator[Node]:
         """The nodes, and all that they refer to or combine, once each."""
@@ -131,9 +155,13 @@ def _children(value: object, node: Node, path: str) -> Iterator[tuple[object, ob
         for key, member in value.items():
             yield member, properties.get(key, others), f"{path}.{key[:64]}"
     elif isinstance(value, list):
-        prefix = _list(node, "prefixItems")
         for index, item in enumerate(value):
-            yield item, prefix[index] if index < len(prefix) else node.get("items"), f"{path}[{index}]"
+            yield item, _item(node, index), f"{path}[{index}]"
+
+
+def _item(node: Node, index: int) -> object:
+    prefix = _list(node, "prefixItems")
+    return prefix[index] if index < len(prefix) else node.get("items")
 
 
 def types_of(value: object) -> set[str]:

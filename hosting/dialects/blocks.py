@@ -5,6 +5,7 @@ block is ever open: a piece of the same kind continues it, and any other closes 
 block keeps its pieces, since its closing frames and the whole reply repeat them.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -19,6 +20,7 @@ from inference.events import CallArguments, CallStart, Content, Finish, ParserFa
 Opener = Content | Reasoning | CallStart
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+("?)', re.DOTALL)  # The group is its closing quote, if it has one.
 
 
 class Block:
@@ -92,3 +94,10 @@ def is_json_object(arguments: str) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
+
+
+def is_unfinished(arguments: str) -> bool:
+    """Whether the arguments break off inside a string or a bracket, whatever else is wrong with them."""
+    outside_strings = _STRING.sub("", arguments)
+    opened, closed = (sum(map(outside_strings.count, brackets)) for brackets in ("{[", "}])"))
+    return not arguments or opened > closed or "" in _STRING.findall(arguments)

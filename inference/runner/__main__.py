@@ -48,7 +48,11 @@ def start(
     with naming_damage(checkpoint.folder):
         prompter = Prompter(checkpoint.folder, launch.model)
     intake.open(checkpoint, prompter)
-    vitals.update(tool_format=prompter.tool_format, context_length=checkpoint.context_length)
+    vitals.update(
+        tool_format=prompter.tool_format,
+        tool_warning=prompter.tool_warning,
+        context_length=checkpoint.context_length,
+    )
 
     from inference.runner.cache.disk import DiskTier
     from inference.runner.decoding.model import Model

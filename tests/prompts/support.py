@@ -9,8 +9,9 @@ import numpy as np
 
 import toolcalls
 from inference.jobs import Chat, Job, Message, ModelSpec, Sampling, Tool, ToolCall
+from tests.toolcalls.writers import RESPELT
 
-FAMILIES = sorted(toolcalls.FORMATS)
+FAMILIES = sorted(set(toolcalls.FORMATS) - set(RESPELT))
 CONTEXT = 100_000
 WEATHER = Tool(
     "get_weather",

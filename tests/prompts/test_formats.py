@@ -3,7 +3,7 @@ import random
 import pytest
 
 from inference.jobs import Message
-from tests.prompts.support import FAMILIES, WEATHER, Walker, calling, parse, prepare, render, result, user
+from tests.prompts.support import WEATHER, Walker, calling, parse, prepare, render, result, user
 
 HERMES_CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 OSLO = [("get_weather", {"city": "Oslo"})]
@@ -11,11 +11,6 @@ LONGCAT = (
     "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}"
     "<longcat_tool_call>{{ c.function | tojson }}</longcat_tool_call>{% endfor %}{% endfor %}"
 )
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_format_is_detected(prompters, family):
-    assert prompters(family).tool_format == family
 
 
 def test_an_admin_can_override_it(prompters):
@@ -63,3 +58,16 @@ def test_a_template_that_mlx_lm_writes_in_python_is_used(small):
     messages = user("Weather?"), calling('{"city": "Oslo"}'), result("3C")
     text = render(prompter, *messages, tools=(WEATHER,), template_variables={"reasoning_effort": "low"})
     assert all(word in text for word in ("<｜User｜>Weather?", "Oslo", "3C", WEATHER.description))
+
+
+def test_a_prompt_names_the_format_that_parses_its_reply(small):
+    prompter = small(chat_template=LONGCAT)
+    assert prepare(prompter, tools=(WEATHER,)).tool_format == "longcat"
+    assert prepare(prompter, tools=(WEATHER,), tool_choice="required").tool_format == "hermes"
+
+
+def test_an_answer_in_json_is_never_taken_for_a_call(prompters):
+    raw = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
+    assert parse(prepare(prompters("hermes"), tools=(WEATHER,)), raw).decoded_calls() == OSLO
+    prompt = prepare(prompters("hermes"), tools=(WEATHER,), response_schema={"type": "object"})
+    assert parse(prompt, raw).content == raw

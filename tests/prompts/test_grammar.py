@@ -8,9 +8,11 @@ import pytest
 from inference.jobs import Message, RawPrompt, Tool
 from inference.problems import JobError
 from inference.runner.grammar import LAYOUTS
+from tests.conformance import check
 from tests.prompts import vocabularies
 from tests.prompts.schemas import NESTED, SCALARS, SHORT, TOOLS, obj
 from tests.prompts.support import CONTEXT, FAMILIES, WEATHER, Walker, job, prepare, user
+from tests.support.checkpoints import ALL_CASES, CASES
 
 PARAMETERS = {tool.name: tool.parameters for tool in TOOLS}
 ARGUMENT_STYLES = ["hermes", "qwen3_coder", "gemma4", "pythonic"]
@@ -46,13 +48,14 @@ def call(family, *cities):
 
 
 def answer(family, text):
-    return "<|channel|>final<|message|>" + text if family == "harmony" else text
+    return {"harmony": "<|channel|>final<|message|>", "muse": " to=user<|message|>"}.get(family, "") + text
 
 
 @pytest.mark.parametrize("markers", ["special", "added", "text"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_whatever_required_allows_is_valid_calls(prompters, family, markers):
-    for reply in walks(prompters(family, markers), 5, tools=TOOLS, tool_choice="required"):
+    limit = 5000 if (family, markers) == ("minimax_m3", "text") else 900  # Each tag takes some 20 tokens.
+    for reply in walks(prompters(family, markers), 5, limit, tools=TOOLS, tool_choice="required"):
         assert reply.calls, reply.raw
         assert not reply.content.strip(), reply.raw
         assert_valid_calls(reply)
@@ -158,6 +161,7 @@ def test_keys_come_in_any_order_once_each_where_arguments_are_not_json(prompters
         return allows(prompter, prompt, LAYOUTS[family].write([("set", arguments)]).replace(*change))
 
     assert allowed({"flag": True, "count": 3, "word": "abc"})
+    assert allowed({"count": 3, "word": "abc", "flag": True})
     assert not allowed({"flag": True, "count": 3})
     assert not allowed({"count": 3, "word": "abc", "twice": 4}, ("twice", "count"))
 
@@ -304,3 +308,12 @@ def test_a_tool_without_properties_takes_the_keys_that_it_allows(prompters, fami
     schema = {"type": "object", "properties": {}, "additionalProperties": others}
     prompt = prepare(prompters(family), tools=(Tool(WEATHER.name, parameters=schema, strict=True),))
     assert allows(prompters(family), prompt, call(family, "Oslo")) == (others is not False)
+
+
+@pytest.mark.parametrize("markers", [None, "text"])
+@pytest.mark.parametrize("family", sorted(set(FAMILIES) - set(CASES) - {"llama4", "olmo3", "minicpm5"}))
+def test_what_a_model_writes_unconstrained_is_allowed(prompters, family, markers):
+    prompter = prompters(family, markers)
+    for case in ALL_CASES[family][:5]:
+        tools = tuple(Tool(name, parameters=check.TOOLS[name], strict=True) for name in case["tools"])
+        assert allows(prompter, prepare(prompter, tools=tools), case["output"]), case["id"]

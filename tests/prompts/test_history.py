@@ -153,7 +153,7 @@ def test_schemas_are_completed_for_a_template_that_needs_types(prompters):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_calls_written_for_a_template_that_shows_none_parse_back(prompters, family):
     calls = [("get_weather", {"city": 'Os"lo'}), ("get_weather", {"city": "Lima"})]
-    calls = calls[:1] if LAYOUTS[family].channels else calls
+    calls = calls[:1] if family == "harmony" else calls
     reply = parse(prepare(prompters(family), tools=(WEATHER,)), LAYOUTS[family].write(calls))
     assert (reply.decoded_calls(), reply.content, reply.failures) == (calls, "", [])
 

@@ -20,7 +20,7 @@ from tests.prompts.support import (
     text_of,
     user,
 )
-from tests.support.checkpoints import CASES
+from tests.support.checkpoints import ALL_CASES
 
 PROSE = "Hi a b,  <b>naïve</b> [1] 日本語 🙂\n\nif a < b: <|not_a_token|>"
 
@@ -59,7 +59,7 @@ def test_so_they_are_by_other_tokenizers_with_added_words(small, tmp_path, kind)
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_script_gets_a_prompt_of_exactly_its_length(prompters, checkpoints, family):
-    cue = user("script:" + CASES[family][-1]["id"])
+    cue = user("script:" + ALL_CASES[family][-1]["id"])
     assert prepare(prompters(family), cue, tools=(WEATHER,)).tokens == by_transformers(
         checkpoints.family(family), [cue]
     )

@@ -10,6 +10,8 @@ from tests.conformance import load, scripted
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = scripted.read_cases([scripted.HERE / "cases"])
+# These families are tested in process. A runner for each would double the time of the shared deployments.
+ALL_CASES = CASES | scripted.read_cases([scripted.HERE / "formats"])
 
 
 class Checkpoints:
@@ -18,7 +20,7 @@ class Checkpoints:
 
     def family(self, name):
         """Says each conformance case of the family, on the cue "script:CASE_ID"."""
-        return self.scripted(name, name, CASES[name])
+        return self.scripted(name, name, ALL_CASES[name])
 
     def firehose(self):
         """Says load.TEXT, 4,001 words of one token each, on the cue "script:prose"."""

@@ -188,9 +188,8 @@ def test_a_long_array_streams(family):
 @pytest.mark.parametrize("missing", [1, 2])
 @pytest.mark.parametrize("after", ["", "\nDone.", "Done."])
 def test_a_value_may_lack_its_closer(family, arguments, missing, after):
-    closer = (
-        "</arg_value>" if family == "glm" else "\n</parameter>" if family == "qwen3_coder" else "</parameter>"
-    )
+    tags = FORMATS[family].calls[-1].arguments
+    closer = tags.padding + tags.value_closer
     pieces = WRITERS[family].call("forecast", arguments).split(closer)
     text = closer.join(pieces[:missing]) + closer.join(pieces[missing:])
     reply = parse_every_way(family, text + after + text)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.toolcalls.replies import TOOLS, is_json, parse_every_way
-from tests.toolcalls.writers import FAMILIES, WRITERS
+from tests.toolcalls.writers import ENVELOPE_FAMILIES, FAMILIES, WRITERS
 from toolcalls import FORMATS, CallArguments, CallStart, Failure, FailureKind, Parser
 
 OSLO = ("forecast", {"city": "Oslo", "days": 2})
@@ -42,10 +42,11 @@ def test_an_undeclared_name_after_the_opener_is_a_call(family):
 
 def unmarked(family, name):
     inner = WRITERS[family].inner(name, OSLO[1])
-    return f"[{inner}]" if family == "pythonic" else inner
+    return f"[{inner}]" if family in ("pythonic", "llama4") else inner
 
 
-INNER_SYNTAX = [family for family in FAMILIES if family not in ("hermes", "mistral_v3", "llama3", "harmony")]
+NO_INNER_SYNTAX = (*ENVELOPE_FAMILIES, "harmony", "apertus", "olmo3", "minicpm5")
+INNER_SYNTAX = [family for family in FAMILIES if family not in NO_INNER_SYNTAX]
 
 
 @pytest.mark.parametrize("family", INNER_SYNTAX)
@@ -54,7 +55,8 @@ def test_inner_syntax_with_a_declared_name_needs_no_opener(family, with_closer):
     reply = parse_every_way(
         family, f"So:\n{unmarked(family, 'forecast')}{FORMATS[family].closer * with_closer}"
     )
-    assert (reply.content, reply.decoded_calls, reply.kinds) == ("So:\n", [OSLO], ["repaired"])
+    assert (reply.content, reply.decoded_calls) == ("So:\n", [OSLO])
+    assert reply.kinds == ([] if family == "llama4" else ["repaired"])
 
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "harmony"])
@@ -66,13 +68,13 @@ def test_inner_syntax_with_an_undeclared_name_is_text(family, name):
 @every_family
 def test_bare_json_is_a_call_only_for_llama_and_never_after_text(family):
     bare = json.dumps({"name": "forecast", "parameters": OSLO[1]})
-    calls = 1 if family == "llama3" else 0
+    calls = 1 if family.startswith("llama") else 0
     assert len(parse_every_way(family, f"\n{bare}").calls) == calls
     assert len(parse_every_way(family, WRITERS[family].call(*OSLO) + f"\n{bare}").calls) == 1 + calls
     assert parse_every_way(family, f"Like so: {bare}").content == f"Like so: {bare}"
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "harmony"])
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in ("harmony", "llama4")])
 @pytest.mark.parametrize("name", ["", "two words", "what?", "x" * 300])
 def test_markup_that_yields_no_name_is_text_and_hides_no_later_call(family, name):
     nameless = WRITERS[family].call(name, {"city": "Oslo"}) + " "
@@ -100,6 +102,8 @@ def test_eos_closes_a_call_after_any_complete_value(family):
     text = WRITERS[family].call(*OSLO)
     after_value = text.rindex("2") + 1
     ends = [end for end in range(after_value, len(text)) if text[end] in "<}])\n"]
+    # Half a value's closer is more of the value.
+    ends = [end for end in ends if family not in ("minimax_m3", "kimi_k3") or text[end - 1] in "2>\n"]
     for end in ends:
         reply = parse_every_way(family, text[:end])
         assert (reply.decoded_calls, reply.content, reply.finish_reason) == ([OSLO], "", "tool_calls"), text[
@@ -144,6 +148,11 @@ def test_a_failure_says_where_it_is():
     assert parse_every_way("hermes", "Use <tool_call> tags.").failures == [
         Failure(FailureKind.NAMELESS_MARKUP, 4, "<tool_call> starts no call")
     ]
+
+
+def test_a_cut_call_is_reported_however_many_failures_came_before():
+    text = WRITERS["hermes"].calls([("tides", {})] * 40 + [("run_shell", {"command": "rm -r /srv/@"})])
+    assert parse_every_way("hermes", text.partition("@")[0]).failures[-1].kind == "cut_call"
 
 
 def test_failures_are_bounded():

@@ -10,7 +10,7 @@ from tests.toolcalls.replies import CONFORMANCE, TOOLS, parse, random_chunks
 
 CASES = [
     pytest.param(family, case, id=case["id"])
-    for family, cases in read_cases([CONFORMANCE / "cases"]).items()
+    for family, cases in read_cases([CONFORMANCE / name for name in ("cases", "slips", "formats")]).items()
     for case in cases
 ]
 
@@ -26,6 +26,7 @@ def parse_case(family, case, chunks):
         cut=case["end"] == "length",
         prompt=case.get("prompt_suffix", ""),
         stop=request.get("stop", ()),
+        bare_calls="response_format" not in request,
     )
 
 

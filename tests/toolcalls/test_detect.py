@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.toolcalls.replies import CONFORMANCE
-from tests.toolcalls.writers import FAMILIES
+from tests.toolcalls.writers import WRITERS
 from toolcalls import FORMATS, detect_format
 
 
@@ -17,7 +17,7 @@ def test_each_family_is_told_by_its_template(family):
 
 
 def test_every_format_has_a_writer_for_the_tests():
-    assert set(FAMILIES) == set(FORMATS)
+    assert set(WRITERS) == set(FORMATS)
 
 
 def test_the_vocabulary_decides_when_the_template_only_lists_tools():

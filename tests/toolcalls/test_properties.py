@@ -42,10 +42,11 @@ NOISE = [
 ]
 
 
-def schema_of(arguments):
-    return {
-        "properties": {key: {"type": TYPES.get(type(value), "object")} for key, value in arguments.items()}
-    }
+def schema_of(value):
+    if isinstance(value, dict):
+        return {"type": "object", "properties": {key: schema_of(each) for key, each in value.items()}}
+    items = {"prefixItems": list(map(schema_of, value))} if isinstance(value, list) else {}
+    return {"type": TYPES[type(value)], **items}
 
 
 def valid_output(family):

@@ -5,6 +5,7 @@ import pytest
 from tests.toolcalls.replies import TOOLS, parse, parse_every_way
 from tests.toolcalls.writers import FAMILIES, THINKERS, WRITERS
 from toolcalls import FORMATS, Content, Parser, Reasoning
+from toolcalls.format import Frames
 
 OSLO = ("forecast", {"city": "Oslo"})
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -13,9 +14,11 @@ every_thinker = pytest.mark.parametrize("family", THINKERS)
 
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "harmony"])
 def test_without_tools_a_call_is_content_and_is_not_held_back(family):
-    parser = Parser(FORMATS[family])
-    for char in "So: " + WRITERS[family].call(*OSLO) + " \n":
-        assert parser.feed(char) == [Content(char)]
+    parser, text = Parser(FORMATS[family]), "So: " + WRITERS[family].call(*OSLO) + ". \n"
+    if FORMATS[family].frames == Frames():
+        assert [parser.feed(char) for char in text] == [[Content(char)] for char in text]
+    else:  # What could become the answer's closer must wait.
+        assert parser.feed(text) == [Content(text)]
     assert parser.finish() == []
     assert parser.finish_reason == "stop"
 
@@ -49,7 +52,8 @@ def test_whitespace_that_only_frames_calls_is_dropped(family):
 def test_half_a_marker_is_released_at_the_end(family, cut):
     for marker in FORMATS[family].markers:
         for text in (marker[:-1], f"It is {marker[:-1]}"):
-            assert parse_every_way(family, text, cut=cut).content == text
+            is_cut_header = cut and text.startswith("to=")
+            assert parse_every_way(family, text, cut=cut).content == ("" if is_cut_header else text)
 
 
 @every_family

@@ -24,11 +24,31 @@ def as_gemma(quote):
     return write
 
 
-def as_tags(pair):
+def as_tags(pair, label=type):
     return lambda arguments: "".join(
-        pair.format(key, value if isinstance(value, str) else as_json(value))
+        pair.format(key, value if isinstance(value, str) else as_json(value), label(value))
         for key, value in arguments.items()
     )
+
+
+def json_type(value):
+    names = {str: "string", bool: "boolean", list: "array", dict: "object", type(None): "null"}
+    return names.get(type(value), "number")
+
+
+def as_minicpm(arguments):
+    def write(value):
+        needs_cdata = isinstance(value, str) and set(value) & set("<&\n")
+        return f"<![CDATA[{value}]]>" if needs_cdata else value
+
+    return "".join(f'<param name="{key}">{write(value)}</param>' for key, value in arguments.items())
+
+
+def as_elements(value):
+    if not isinstance(value, dict | list):
+        return value if isinstance(value, str) else as_json(value)
+    members = value.items() if isinstance(value, dict) else (("item", each) for each in value)
+    return "".join(f"{M3}<{key}>{as_elements(each)}{M3}</{key}>" for key, each in members)
 
 
 @dataclass(frozen=True)
@@ -55,6 +75,22 @@ class Writer:
         return self.opener + self.separator.join(self.inner(*call) for call in calls) + self.closer
 
 
+def dsml(block, space=""):
+    tag = f"｜DSML｜{space}"
+    pair = f'<{tag}parameter name="{{0}}" string="{{2}}">{{1}}</{tag}parameter>\n'
+    arguments = as_tags(pair, lambda value: as_json(isinstance(value, str)))
+    head = f'<{tag}invoke name="NAME">\n'
+    return Writer(f"<{tag}{block}>\n", head, f"</{tag}invoke>", f"\n</{tag}{block}>", arguments, "\n")
+
+
+def hunyuan(suffix):
+    pair = "<arg_key@>{}</arg_key@>\n<arg_value@>{}</arg_value@>\n".replace("@", suffix)
+    parts = ("<tool_calls@>\n", "<tool_call@>NAME<tool_sep@>\n", "</tool_call@>", "\n</tool_calls@>")
+    thought = (f"<think{suffix}>", f"</think{suffix}>")
+    return Writer(*(part.replace("@", suffix) for part in parts), as_tags(pair), "\n", thought)
+
+
+M3 = "]<]minimax[>["
 ENVELOPE = '{"name": "NAME", "arguments": '
 WRITERS = {
     "hermes": Writer("<tool_call>\n", ENVELOPE, "}", "\n</tool_call>"),
@@ -94,10 +130,48 @@ WRITERS = {
         "<｜tool▁calls▁end｜>", separator="",
     ),
     "pythonic": Writer("<|tool_call_start|>[", "NAME", "", "]<|tool_call_end|>", as_python, separator=", "),
+    "muse": Writer(
+        "<atem:function_calls>\n", '<atem:invoke name="NAME">\n', "</atem:invoke>",
+        "\n</atem:function_calls>", as_tags('<atem:parameter name="{}">{}</atem:parameter>\n'),
+        thought=("to=self<|message|>", "<|eom|>"),
+    ),
+    "deepseek_v32": dsml("function_calls"),
+    "deepseek_v4": dsml("tool_calls"),
+    "deepseek_v41": dsml("calls", " "),
+    "minimax_m3": Writer(
+        f"{M3}<tool_call>\n", f'{M3}<invoke name="NAME">', f"{M3}</invoke>", f"\n{M3}</tool_call>",
+        as_elements, "\n", ("<mm:think>", "</mm:think>"),
+    ),
+    "kimi_k3": Writer(
+        "<|open|>tools<|sep|>", '<|open|>call tool="NAME" index="1"<|sep|>', "<|close|>call<|sep|>",
+        "<|close|>tools<|sep|>",
+        as_tags('<|open|>argument key="{0}" type="{2}"<|sep|>{1}<|close|>argument<|sep|>', json_type),
+        "", ("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+    ),
+    "minicpm5": Writer("<function name=", '"NAME">', "", "</function>", as_minicpm),
+    "cohere": Writer(
+        "<|START_ACTION|>[\n    ", '{"tool_call_id": "0", "tool_name": "NAME", "parameters": ', "}",
+        "\n]<|END_ACTION|>", separator=",\n    ", thought=("<|START_THINKING|>", "<|END_THINKING|>"),
+    ),
+    "hunyuan3": hunyuan(":opensource"),
+    "hunyuan3_preview": hunyuan(""),
+    "seed_oss": Writer(
+        "<seed:tool_call>\n", "<function=NAME>\n", "</function>", "\n</seed:tool_call>",
+        as_tags("<parameter={}>{}</parameter>\n"), thought=("<seed:think>", "</seed:think>"),
+    ),
+    "llama4": Writer("<|python_start|>[", "NAME", "", "]<|python_end|>", as_python, ", ", thought=None),
+    "olmo3": Writer("<function_calls>", "NAME", "", "</function_calls>", as_python, separator="\n"),
+    "nemotron": Writer("<TOOLCALL>[", ENVELOPE, "}", "]</TOOLCALL>", separator=", "),
+    "apertus": Writer(
+        "<|tools_prefix|>[", '{"NAME": ', "}", "]<|tools_suffix|>", separator=", ",
+        thought=("<|inner_prefix|>", "<|inner_suffix|>"),
+    ),
 }  # fmt: skip
 
-FAMILIES = list(WRITERS)
-THINKERS = [family for family, writer in WRITERS.items() if writer.thought]
+# These differ from another only in how a marker is spelt, so their cases are test enough.
+RESPELT = ("deepseek_v4", "hunyuan3_preview")
+FAMILIES = [family for family in WRITERS if family not in RESPELT]
+THINKERS = [family for family in FAMILIES if WRITERS[family].thought]
 JSON_FAMILIES = [family for family, writer in WRITERS.items() if writer.arguments is as_json]
-TAG_FAMILIES = ["qwen3_coder", "glm", "minimax_m2"]
-ENVELOPE_FAMILIES = ["hermes", "mistral_v3", "llama3"]
+TAG_FAMILIES = ["qwen3_coder", "glm", "minimax_m2", "hunyuan3"]
+ENVELOPE_FAMILIES = ["hermes", "mistral_v3", "llama3", "nemotron", "cohere"]

@@ -28,6 +28,16 @@ def read_arguments(reader: Reader, notation: Notation, call: Call, ends: tuple[s
     return (yield from _plain(reader, notation, call.target, ends))
 
 
+def read_before_tail(
+    reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...], tail: str
+) -> Step[Outcome]:
+    """Like `read_arguments`, where a bracket follows that could be taken for one of their own."""
+    are_absent = yield from reader.followed_by(tail)
+    outcome = yield from read_arguments(reader, notation, call, (tail,) if are_absent else ends)
+    yield from reader.accept_after_space(tail)
+    return outcome
+
+
 def _plain(reader: Reader, notation: Notation, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
     yield from reader.space()
     char = yield from reader.peek()
@@ -59,7 +69,7 @@ def _encoded(reader: Reader, quote: str, call: Call) -> Step[Outcome]:
     start = reader.position
     call.repair("arguments encoded as a string")
     slips: list[str] = []
-    pipe = Pipe(lambda decoded: _whole(decoded, call, Target(call.write, slips.append)))
+    pipe = Pipe(lambda decoded: _whole(decoded, call, Target(call.write, slips.append, call.schema)))
 
     def decode(piece: str) -> None:
         # Half a surrogate pair is no character, but its escape means the same one level down.

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from toolcalls.call import Call, Outcome, Target
 from toolcalls.decoders.arguments import FENCE, read_arguments
 from toolcalls.decoders.literal import Literal
-from toolcalls.decoders.strings import QUOTES
+from toolcalls.decoders.strings import ESCAPED_QUOTE, QUOTES
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Envelope, Notation
 from toolcalls.names import NAME
 from toolcalls.reader import Reader, Sink, Step, discard
 
 _JSON = Notation()
+_QUOTES = (*QUOTES, ESCAPED_QUOTE)
 _KEY = re.compile(r"[^\"'\\\x00-\x1f]+")
 _NAME_KEYS = frozenset({"name", "function", "tool", "tool_name"})
 _ARGUMENTS_KEYS = frozenset({"arguments", "parameters"})
@@ -39,7 +40,7 @@ def find_name(reader: Reader, ends: tuple[str, ...], marked: bool) -> Step[str]:
     while key := (yield from _key(reader, discard)):
         if key == "function" and (yield from reader.accept("{")):
             continue
-        if key in _NAME_KEYS and (quote := (yield from reader.accept(*QUOTES))):
+        if key in _NAME_KEYS and (quote := (yield from reader.accept(*_QUOTES))):
             name = yield from reader.span(NAME)
             return name if (yield from reader.accept(quote)) else ""
         # An answer in JSON must not be held back on the chance that a name turns up in it.
@@ -53,6 +54,7 @@ class EnvelopeDecoder:
     """Reads, from its opening brace, an object in which `find_name` has found a name."""
 
     def __init__(self, reader: Reader, envelope: Envelope, call: Call, ends: tuple[str, ...]) -> None:
+        self.arguments_key = ""  # As the model wrote it.
         self._reader = reader
         self._envelope = envelope
         self._call = call
@@ -94,7 +96,7 @@ class EnvelopeDecoder:
             reader.skip(char)
             self._depth += 1
         else:
-            is_name = key in _NAME_KEYS and char in QUOTES and not self._named
+            is_name = key in _NAME_KEYS and not self._named and bool((yield from reader.at(*_QUOTES)))
             self._named |= is_name
             pieces: list[str] = []
             outcome = yield from _value(reader, Target(pieces.append, call.repair), self._ends)
@@ -107,6 +109,7 @@ class EnvelopeDecoder:
                 self._others.append(_Member(written, f'"{key}": {"".join(pieces)}', outcome))
 
     def _arguments(self, key: str) -> Step[None]:
+        self.arguments_key = key
         if key != self._envelope.arguments_key:
             self._call.repair(f"{key} for {self._envelope.arguments_key}")
         if not self._named:
@@ -166,14 +169,14 @@ def _value(reader: Reader, target: Target, ends: tuple[str, ...]) -> Step[Outcom
 
 def _value_ends(reader: Reader, ends: tuple[str, ...]) -> Step[tuple[str, ...]]:
     """A value that nothing encloses also ends where its member does."""
-    return ends if (yield from reader.at("{", "[", FENCE, *QUOTES)) else (*ends, ",", "}")
+    return ends if (yield from reader.at("{", "[", FENCE, *_QUOTES)) else (*ends, ",", "}")
 
 
 def _key(reader: Reader, repair: Sink) -> Step[str]:
     """Reads up to the next member's value and returns its key, or "" if no member follows."""
     yield from reader.accept_after_space(",")
     yield from reader.space()
-    quote = yield from reader.accept(*QUOTES)
+    quote = yield from reader.accept(*_QUOTES)
     key = yield from reader.span(_KEY if quote else NAME)
     if quote and not (yield from reader.accept(quote)):
         return ""

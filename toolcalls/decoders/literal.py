@@ -4,24 +4,16 @@ Valid JSON comes out exactly as it went in. Slips with one clear meaning are rep
 that has none, the rest of the value is passed on as written.
 """
 
-import re
 from enum import Enum, auto
 
 from toolcalls.call import Outcome, Target
-from toolcalls.decoders.strings import QUOTES, TRIPLE_QUOTES, escape, read_raw_string, read_string
+from toolcalls.decoders.scalars import Place, Scalars
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
 from toolcalls.reader import END, WHITESPACE, Reader, Step
 
 MAX_DEPTH = 100
-WORD = re.compile(r"[\w.+-]+")
-JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 
-_PYTHON_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9_]*)(?:\.([0-9_]*))?([eE][+-]?[0-9]+)?")
-_PYTHON_RAW_QUOTES = tuple(f"r{quote}" for quote in (*TRIPLE_QUOTES, *QUOTES))
-_BARE_KEY = re.compile(r"[^:=,{}\[\]()<\"']+")
-_BARE_VALUE = re.compile(r"[^,{}\[\]()<]+")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 
 
@@ -52,13 +44,12 @@ class Literal:
         self._target = target
         self._ends = ends
         self._end_initials = {end[0] for end in ends}
-        self._raw_quotes = _PYTHON_RAW_QUOTES if notation.python else (notation.raw_quote,)
         self._arguments = arguments
         self._open: list[tuple[str, str]] = []  # Each open bracket's closer, in the notation and in JSON.
         self._due = _Due.VALUE
         self._may_close = False  # True unless a key still awaits its value.
         self._held = ""  # A comma and whitespace, kept back until it is clear that something follows them.
-        self._in_string = False  # True only if the output has ended inside one.
+        self._scalars = Scalars(reader, notation, target, ends, self._write)
 
     def read(self) -> Step[Outcome]:
         reader = self._reader
@@ -74,7 +65,7 @@ class Literal:
                 self._write("")
                 closed = yield from pass_on(reader, self._target.write, self._ends, len(self._open))
                 return Outcome.CUT if reader.cut and not closed else Outcome.MALFORMED
-            if self._in_string:
+            if self._scalars.in_string:
                 return Outcome.CUT
         return Outcome.COMPLETE
 
@@ -82,11 +73,12 @@ class Literal:
         """Reads what starts with `char`. If that cannot stand here, reads nothing and returns False."""
         if char in "}])":
             return (yield from self._closing_bracket(char))
+        place = Place(self._open, self._due is _Due.KEY, self._arguments)
         if self._due is _Due.COMMA or self._due is _Due.COLON:
-            return self._punctuation(char)
+            return self._punctuation(char) or (yield from self._missing_comma(place))
         if char in _CLOSERS:
-            return self._opening_bracket(char)
-        if not ((yield from self._string(char)) or (yield from self._word())):
+            return (yield from self._opening_bracket(char))
+        if not (yield from self._scalars.read(char, place)):
             return False
         self._may_close = self._due is _Due.VALUE
         self._due = _Due.COMMA if self._may_close else _Due.COLON
@@ -104,18 +96,33 @@ class Literal:
         self._reader.skip(char)
         return True
 
-    def _opening_bracket(self, char: str) -> bool:
+    def _missing_comma(self, place: Place) -> Step[bool]:
+        if self._due is not _Due.COMMA or not (yield from self._scalars.key_follows(place)):
+            return False
+        self._target.repair("a missing comma")
+        self._held, self._due = "," + self._held, _Due.KEY
+        return True
+
+    def _opening_bracket(self, char: str) -> Step[bool]:
         if self._due is _Due.KEY or len(self._open) == MAX_DEPTH:
             return False
         if char == "(" and not self._notation.python:
             self._target.repair("round brackets")
-        is_object = char == "{" or (char == "(" and self._arguments and not self._open)
         self._reader.skip(char)
+        is_arguments = self._arguments and not self._open
+        is_object = char != "[" if is_arguments else char == "{" and not (yield from self._is_set())
+        self._scalars.has_plain_quotes = False
         self._write("{" if is_object else "[")
         self._open.append((_CLOSERS[char], "}" if is_object else "]"))
         self._due = _Due.KEY if is_object else _Due.VALUE
         self._may_close = True
         return True
+
+    def _is_set(self) -> Step[bool]:
+        if self._notation.python and (yield from self._scalars.item_follows()):
+            self._target.repair("a set")
+            return True
+        return False
 
     def _closing_bracket(self, char: str) -> Step[bool]:
         if not self._may_close:
@@ -163,63 +170,6 @@ class Literal:
         self._write(self._open.pop()[1])
         self._due = _Due.COMMA
 
-    def _string(self, char: str) -> Step[bool]:
-        reader, notation, target = self._reader, self._notation, self._target
-        if char in QUOTES:
-            quote = (notation.python and (yield from reader.at(*TRIPLE_QUOTES))) or char
-            reader.skip(quote)
-            if notation.raw_quote or (quote != '"' and not notation.python):
-                target.repair("the wrong kind of quotes")
-            body = read_string(reader, quote, target, notation.python)
-        elif opener := (yield from reader.accept(*self._raw_quotes)):
-            followers = (":", "=") if self._due is _Due.KEY else (*",}])", *self._ends)
-            body = read_raw_string(reader, opener.removeprefix("r"), target, followers)
-        else:
-            return False
-        self._write('"')
-        self._in_string = not (yield from body)
-        if not self._in_string:
-            target.write('"')
-        return True
-
-    def _word(self) -> Step[bool]:
-        start = self._reader.position
-        text = yield from (self._bare_key() if self._due is _Due.KEY else self._bare_value())
-        if text:
-            self._write(text)
-        else:
-            self._reader.rewind(start)
-        return bool(text)
-
-    def _bare_key(self) -> Step[str]:
-        if not self._notation.bare_keys:
-            return ""
-        key = (yield from self._reader.span(_BARE_KEY)).strip()
-        return f'"{escape(key)}"' if key and (yield from self._reader.at(":", "=")) else ""
-
-    def _bare_value(self) -> Step[str]:
-        notation = self._notation
-        word = (yield from self._reader.span(_BARE_VALUE if notation.raw_quote else WORD)).strip()
-        if not word or JSON_SCALAR.fullmatch(word):
-            return word
-        if scalar := PYTHON_CONSTANTS.get(word) or (notation.python and _python_number(word)):
-            if not notation.python:
-                self._target.repair("a Python literal")
-            return scalar
-        if notation.raw_quote and (yield from self._reader.at(*",}])", *self._ends)):
-            self._target.repair("a string without quotes")
-            return f'"{escape(word)}"'
-        return ""
-
     def _write(self, text: str) -> None:
         self._target.write(self._held + text)
         self._held = ""
-
-
-def _python_number(word: str) -> str:
-    """The JSON for a number such as `1_000`, `+2` or `.5`, or "" for any other word."""
-    if not (number := _PYTHON_NUMBER.fullmatch(word)):
-        return ""
-    sign, whole, fraction, exponent = number.groups("")
-    text = f"{sign}{whole or 0}{f'.{fraction or 0}' if '.' in word else ''}{exponent}".replace("_", "")
-    return text if JSON_SCALAR.fullmatch(text) else ""

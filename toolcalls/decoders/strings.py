@@ -1,7 +1,9 @@
 """Reads quoted strings, and writes what stands between the quotes as it would in JSON."""
 
 import json
+import re
 import sys
+from collections.abc import Callable
 
 from toolcalls.call import Target
 from toolcalls.needles import Needles, constant_needles
@@ -9,9 +11,16 @@ from toolcalls.reader import END, Reader, Step
 
 QUOTES = ('"', "'")
 TRIPLE_QUOTES = ('"""', "'''")
+ESCAPED_QUOTE = '\\"'  # Encloses the strings of a value that was escaped once too often.
 
+Closes = Callable[[], Step[bool]]  # Whether the quote that has just been read ends its string. Reads nothing.
+
+_INNER_QUOTE = "\\\\" + ESCAPED_QUOTE
+_DRIVE = re.compile("[A-Za-z]:")
+_BRACKETS = re.compile(r"[)\]}]+")
 _CONTROLS = [chr(code) for code in range(0x20)]
 _SPECIALS = {quote: Needles([quote, '"', "\\", *_CONTROLS]) for quote in (*QUOTES, *TRIPLE_QUOTES)}
+_SPECIALS[ESCAPED_QUOTE] = Needles([_INNER_QUOTE, ESCAPED_QUOTE, '"', "\\", *_CONTROLS])
 _JSON_ESCAPES = frozenset('"\\/bfnrt')
 _HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
 _JSON_CODE_LENGTHS = {"u": 4}
@@ -24,23 +33,48 @@ def escape(text: str) -> str:
     return _encode(text)[1:-1]
 
 
-def read_string(reader: Reader, quote: str, target: Target, python: bool = False) -> Step[bool]:
+def read_string(
+    reader: Reader, quote: str, target: Target, python: bool = False, closes: Closes | None = None
+) -> Step[bool]:
     """Reads from after the opening quote to after the closing one. False if the output ends first."""
-    code_lengths = _PYTHON_CODE_LENGTHS if python or quote != '"' else _JSON_CODE_LENGTHS
+    code_lengths = _PYTHON_CODE_LENGTHS if python or quote == "'" else _JSON_CODE_LENGTHS
+    start, is_path, inner_quotes = reader.position, False, 0
     while special := (yield from reader.until(_SPECIALS[quote], target.write)):
+        after_drive = reader.position == start + 2 and _DRIVE.fullmatch(reader.since(start))
         reader.skip(special)
         if special == quote:
-            return True
-        if special == "\\":
-            target.write((yield from _escape_sequence(reader, code_lengths, target)))
-            continue
-        if special != '"' and quote not in TRIPLE_QUOTES:
-            target.repair("a raw control character in a string")
-        target.write(escape(special))
+            if not closes or (
+                (yield from closes()) and not (inner_quotes % 2 and (yield from _pairs(reader, quote)))
+            ):
+                return True
+            inner_quotes += 1
+            target.repair("a quote inside a string")
+            target.write(escape(quote))
+        elif special == _INNER_QUOTE:
+            target.write(ESCAPED_QUOTE)
+        elif special == "\\":
+            sequence = None if is_path else (yield from _escape_sequence(reader, code_lengths, target))
+            is_path |= sequence is None and bool(after_drive)
+            target.write(sequence or "\\\\")
+        else:
+            if special != '"' and quote not in TRIPLE_QUOTES:
+                target.repair("a raw control character in a string")
+            target.write(escape(special))
     return False
 
 
-def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Target) -> Step[str]:
+def _pairs(reader: Reader, quote: str) -> Step[bool]:
+    """Whether a quote only closes an inner pair, as the third does in `'print('hi')'`. Reads nothing."""
+    start = reader.position
+    yield from reader.span(_BRACKETS)
+    found = yield from reader.at(quote)
+    at_end = reader.position == start and not (yield from reader.peek())
+    reader.rewind(start)
+    return bool(found) or at_end
+
+
+def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Target) -> Step[str | None]:
+    """Reads what follows a backslash. If that is no escape, reads nothing and returns None."""
     start = reader.position
     letter = yield from reader.peek()
     reader.skip(letter)
@@ -62,14 +96,32 @@ def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Targe
     # A regular expression or a Windows path: the backslash is meant as itself.
     reader.rewind(start)
     target.repair("an unknown escape")
-    return "\\\\"
+    return None
 
 
-def read_raw_string(reader: Reader, quote: str, target: Target, followers: tuple[str, ...]) -> Step[bool]:
-    """Like `read_string`, where nothing is escaped: a quote is data unless one of `followers` is next."""
-    while (yield from reader.until(constant_needles(quote), lambda text: target.write(escape(text)))):
-        reader.skip(quote)
-        if (yield from reader.followed_by(*followers, END)):
+def read_raw_string(
+    reader: Reader,
+    quote: str,
+    target: Target,
+    followers: tuple[str, ...],
+    closes: Closes | None = None,
+    tails: tuple[str, ...] = (),
+) -> Step[bool]:
+    """Like `read_string`, where nothing is escaped.
+
+    A quote is data unless one of `followers` is next, or it `closes`. The string also ends before any of the
+    `tails`, if the reply ends with that.
+    """
+    needles = Needles([quote, *tails]) if tails else constant_needles(quote)
+    while needle := (yield from reader.until(needles, lambda text: target.write(escape(text)))):
+        start = reader.position
+        reader.skip(needle)
+        if needle == quote:
+            if (yield from reader.followed_by(*followers, END)) or (closes and (yield from closes())):
+                return True
+        elif (yield from reader.followed_by(END)) and not reader.cut:
+            reader.rewind(start)
+            target.repair(f"a missing {quote}")
             return True
-        target.write(escape(quote))
+        target.write(escape(needle))
     return False

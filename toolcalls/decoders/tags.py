@@ -4,17 +4,22 @@ Nothing in such a value is escaped, so any marker may be data. What follows a ma
 """
 
 import re
+from difflib import SequenceMatcher
 
 from toolcalls.call import Call, Outcome
 from toolcalls.decoders.arguments import read_arguments
+from toolcalls.decoders.keys import Key, Keys
 from toolcalls.decoders.strings import escape
 from toolcalls.decoders.typed import TypedValue
 from toolcalls.format import Format, Notation, Tags
 from toolcalls.framing import mid_sentence
+from toolcalls.names import MAX_NAME
 from toolcalls.needles import constant_needles
 from toolcalls.reader import END, Reader, Step, discard
 
-_KEY = re.compile(r"[^<>\n]+")
+_ANY_CLOSER = "</"
+_TAG_NAME = re.compile(r"[^\n<>]+")
+_LIKENESS = 0.7  # At which a tag's name is a misspelling: `param` is one of `parameter`, and `p` is none.
 
 
 class TagsDecoder:
@@ -25,7 +30,8 @@ class TagsDecoder:
         self._tags = tags
         self._call = call
         self._format = format
-        self._keys: set[str] = set()
+        self._keys = Keys(reader, tags, call.schema, format)
+        self._value_start = 0
         self._data_until = 0  # Up to here, the call's closers are known to be data.
 
     def read(self) -> Step[Outcome]:
@@ -41,8 +47,10 @@ class TagsDecoder:
                 return (yield from self._close(unread, outcome))
             if unread:
                 call.stray(unread)
-            call.write(f'{", " if self._keys else "{"}"{escape(key)}": ')
-            self._keys.add(key)
+            if key.slip:
+                call.repair(key.slip)
+            call.write(f'{", " if self._keys.used else "{"}"{escape(key.name)}": ')
+            self._keys.used.add(key.name)
             value_outcome = yield from self._value(key)
             if value_outcome is Outcome.CUT:
                 return value_outcome
@@ -55,78 +63,115 @@ class TagsDecoder:
         # A lone "<" might have become a key as well.
         is_half_a_closer = len(unread) > 1 and any(c.startswith(unread) for c in self._format.closers)
         if unread and not (at_end and is_half_a_closer):
-            self._call.write(f", {unread}" if self._keys else unread)
+            self._call.write(f", {unread}" if self._keys.used else unread)
             return Outcome.CUT if cut else Outcome.MALFORMED
         if cut:
             return Outcome.CUT
-        self._call.write("}" if self._keys else "{}")
+        self._call.write("}" if self._keys.used else "{}")
         return outcome
 
-    def _next_key(self) -> Step[tuple[str, str | None]]:
+    def _next_key(self) -> Step[tuple[str, Key | None]]:
         """Reads past the next key, or up to the call's end. Returns the text on the way, and the key."""
         reader, opener = self._reader, self._tags.key_opener
         start = reader.position
+        if key := (yield from self._keys.without_opener()):
+            return "", key
         while (
             yield from reader.until(constant_needles(opener, *self._format.boundaries), discard)
         ) == opener:
             before = reader.position
-            if (key := (yield from self._key())) is not None:
+            if key := (yield from self._keys.read()):
                 return reader.since(start)[: before - start].strip(), key
         return reader.since(start).strip(), None
 
-    def _key(self) -> Step[str | None]:
-        reader, tags = self._reader, self._tags
-        if not (yield from reader.accept(tags.key_opener)):
-            return None
-        yield from reader.space()
-        key = (yield from reader.span(_KEY)).strip().strip("\"'")
-        yield from reader.space()
-        closed = (yield from reader.accept(tags.key_closer)) or (yield from reader.at(tags.value_opener))
-        return key if key and closed else None
-
-    def _value(self, key: str) -> Step[Outcome]:
+    def _value(self, key: Key) -> Step[Outcome]:
         reader, tags = self._reader, self._tags
         if tags.value_opener and not (yield from reader.accept_after_space(tags.value_opener)):
             if (yield from reader.followed_by(END)):
                 yield from reader.space()
                 return Outcome.CUT
             self._call.repair(f"a missing {tags.value_opener}")
+            yield from reader.accept("\n")
+        elif tags.value_opener and "string" not in key.types:
+            yield from reader.repeats(tags.value_opener)
         yield from reader.accept(tags.padding)
-        value = TypedValue(self._call, self._call.schema.types(key), tags.nulls)
-        markers = (tags.value_closer, tags.key_opener, *self._format.closers)
+        if tags.verbatim and (yield from reader.accept_after_space(tags.verbatim[0])):
+            return (yield from self._verbatim(key, *tags.verbatim))
+        self._value_start = reader.position
+        value = TypedValue(self._call, key.types, tags.nulls, tags.python)
+        markers = (tags.value_closer, tags.key_opener, *self._format.closers, _ANY_CLOSER)
         needles = constant_needles(*markers, *(f"\n{marker}" for marker in markers))
         while needle := (yield from reader.until(needles, value.write)):
             start = reader.position
             newline = yield from reader.accept("\n")
             marker = needle.removeprefix(newline)
-            ends = yield from self._ends_value(marker, starts_line=bool(newline))
-            reader.rewind(start)
-            if not ends:
-                reader.skip(needle)
-                value.write(needle)
-            elif marker == tags.value_closer:
-                reader.skip(needle)
-                value.write(newline.removesuffix(tags.padding))
-                break
-            else:
+            if marker in (tags.value_closer, _ANY_CLOSER):
+                if (yield from self._closer(key, marker, starts_line=bool(newline))):
+                    value.write(newline.removesuffix(tags.padding))
+                    break
+            elif (yield from self._lacks_closer(marker, starts_line=bool(newline))):
+                reader.rewind(start)
                 self._call.repair(f"a missing {tags.value_closer}")
                 break
+            reader.rewind(start)
+            reader.skip(needle)
+            value.write(needle)
         return value.close(delimited=bool(needle), cut=reader.cut)
 
-    def _ends_value(self, marker: str, starts_line: bool) -> Step[bool]:
+    def _verbatim(self, key: Key, opener: str, closer: str) -> Step[Outcome]:
+        reader, tags = self._reader, self._tags
+        value = TypedValue(self._call, key.types & {"string"} or key.types, tags.nulls, tags.python)
+        while found := (yield from reader.until(constant_needles(closer), value.write)):
+            reader.skip(closer)
+            if (yield from reader.accept(opener)):  # This is how the closer itself is written.
+                continue
+            if (
+                yield from reader.followed_by(tags.value_closer, tags.key_opener, *self._format.closers, END)
+            ):
+                yield from reader.accept_after_space(tags.value_closer)
+                break
+            value.write(closer)
+        return value.close(delimited=bool(found), cut=reader.cut)
+
+    def _closer(self, key: Key, marker: str, starts_line: bool) -> Step[bool]:
+        """Reads a closing tag, and says whether it ends the value."""
+        reader, closer = self._reader, self._tags.value_closer
+        reader.skip(marker)
+        name = ""
+        if marker != closer:
+            name = (yield from reader.span(_TAG_NAME)).rstrip()
+            bracket = yield from reader.accept(">")
+            is_misspelling = (starts_line or not self._tags.padding) and _resembles(name, closer)
+            if not (is_misspelling or (name == key.name and bracket)):
+                return False
+            if not (yield from reader.peek()) and reader.cut:
+                return False
+        elif "string" not in key.types:  # In a string, a second closer is data.
+            yield from reader.repeats(closer)
+        end = reader.position
+        ends = yield from self._key_or_end_follows()
+        reader.rewind(end)
+        if ends and name:
+            if f"<{name}>" in reader.since(self._value_start):  # The value has opened this tag itself.
+                return False
+            self._call.repair(f"another tag for {closer}")
+        return ends
+
+    def _lacks_closer(self, marker: str, starts_line: bool) -> Step[bool]:
         if marker == self._tags.key_opener:
             return (yield from self._is_expected_key(starts_line))
         self._reader.skip(marker)
-        if marker == self._tags.value_closer:
-            return (yield from self._key_or_end_follows())
         return (yield from self._call_ends())
 
     def _key_or_end_follows(self) -> Step[bool]:
         reader, format = self._reader, self._format
         yield from reader.space()
         if (yield from reader.at(self._tags.key_opener)):
-            key = yield from self._key()
-            return key is not None or (yield from reader.ends_within(self._tags.key_closer))
+            return bool(
+                (yield from self._keys.read()) or (yield from reader.ends_within(self._tags.key_closer))
+            )
+        if (yield from self._keys.without_opener()):
+            return True
         if closer := (yield from reader.accept(*format.closers)):
             mentioned = closer != format.closer and (yield from self._is_mentioned())
             return not (mentioned and (yield from self._value_closer_comes()))
@@ -136,8 +181,8 @@ class TagsDecoder:
 
     def _is_expected_key(self, starts_line: bool) -> Step[bool]:
         """Whether a key inside a value is the next argument, after a closer that the model left out."""
-        key = yield from self._key()
-        if key is None or key in self._keys or not self._call.schema.declares(key):
+        key = yield from self._keys.read()
+        if not key or not self._keys.is_expected(key.name) or (key.slip and not self._tags.value_opener):
             return False
         if self._tags.value_opener:
             return (yield from self._reader.followed_by(self._tags.value_opener))
@@ -161,3 +206,13 @@ class TagsDecoder:
                 return False
             self._data_until = reader.position
         return True
+
+
+def _resembles(name: str, closer: str) -> bool:
+    proper = closer.removeprefix(_ANY_CLOSER).removesuffix(">")
+    if (
+        not (closer.startswith(_ANY_CLOSER) and name.replace("｜", "").isascii())
+        or not len(proper) <= 2 * len(name) <= MAX_NAME
+    ):
+        return False
+    return SequenceMatcher(None, name.lower(), proper.lower()).ratio() >= _LIKENESS

@@ -7,7 +7,8 @@ string.
 """
 
 from toolcalls.call import Call, Outcome, Target
-from toolcalls.decoders.literal import JSON_SCALAR, PYTHON_CONSTANTS, WORD, Literal
+from toolcalls.decoders.literal import Literal
+from toolcalls.decoders.scalars import JSON_SCALAR, PYTHON_CONSTANTS, WORD
 from toolcalls.decoders.strings import escape
 from toolcalls.format import Notation
 from toolcalls.reader import Pipe, Reader, Step
@@ -24,10 +25,13 @@ _CONSTANT_TYPES = {"true": "boolean", "false": "boolean", "null": "null"}
 class TypedValue:
     """Takes a value's text through `write`, and writes it to the call as JSON."""
 
-    def __init__(self, call: Call, types: frozenset[str], nulls: tuple[str, ...]) -> None:
+    def __init__(
+        self, call: Call, types: frozenset[str], nulls: tuple[str, ...] = ("null",), python: bool = False
+    ) -> None:
         self._call = call
         self._types = types
         self._nulls = nulls
+        self._python = python
         self._may_be_string = "string" in types
         self._is_string = False
         self._delimited = False
@@ -87,7 +91,7 @@ class TypedValue:
         types = {_CONSTANT_TYPES[scalar]} if scalar in _CONSTANT_TYPES else _number_types(scalar)
         if not types & self._types:
             return None
-        if scalar != word:
+        if scalar != word and not self._python:
             self._slips["a Python literal"] = None
         self._call.write(scalar)
         return Outcome.COMPLETE
@@ -102,7 +106,8 @@ class TypedValue:
                 if self._held_length >= BELIEVED_AFTER and not self._may_be_string:
                     self._believe()
 
-        literal = Literal(reader, Notation(), Target(write, self._slips.setdefault), ())
+        target = Target(write, self._slips.setdefault, self._call.schema)
+        literal = Literal(reader, Notation(python=self._python), target, ())
         outcome = yield from literal.read()
         yield from reader.space()
         has_more = bool((yield from reader.peek()))

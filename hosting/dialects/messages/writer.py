@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import UNSET, Struct
 
 from hosting.core.errors import ApiError
-from hosting.dialects.blocks import BlockWriter, Opener
+from hosting.dialects.blocks import BlockWriter, Opener, is_unfinished
 from hosting.dialects.messages.content import MessageBlock, Text, Thinking, ToolUse
 from hosting.dialects.messages.replies import (
     AnyBlock,
@@ -21,8 +21,7 @@ from hosting.dialects.messages.replies import (
 )
 from hosting.gateway.reply import Reply
 from hosting.transport.anthropic_errors import anthropic_error
-from inference.events import CallStart, Content, ParserFailure
-from toolcalls import FailureKind
+from inference.events import CallStart, Content
 
 # Anthropic has no flex tier, and its SDKs know only its own names.
 _TIERS: dict[str, Literal["standard", "batch"]] = {"default": "standard", "flex": "batch"}
@@ -92,8 +91,8 @@ class MessagesWriter(BlockWriter[MessageBlock]):
         return "end_turn" if self.finish.stop_string is None else "stop_sequence"
 
     def _ends_within_a_call(self) -> bool:
-        parts = self.reply.choices[0].steps[-1].parts
-        return any(isinstance(part, ParserFailure) and part.kind == FailureKind.CUT_CALL for part in parts)
+        calls = [block for block in self.blocks if isinstance(block, ToolUse)]
+        return bool(calls) and is_unfinished(calls[-1].text)
 
 
 class CountWriter(MessagesWriter):

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from hosting.operations.doctor.findings import Finding
+from hosting.operations.doctor.formats import check_tool_formats
 from inference import checkpoints
 from inference.damage import damaged_files
 from inference.jobs import ModelSpec
 
 
 def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
+    sound = []
     for model in models:
         subject = f"model {model.name}"
         sources = [source for source in (model.source, model.adapter) if source]
@@ -28,3 +30,5 @@ def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
         yield from [Finding("FAIL", subject, fault) for fault in faults] or [
             Finding("ok", subject, model.source)
         ]
+        sound += [] if faults else [model]
+    yield from check_tool_formats(sound)

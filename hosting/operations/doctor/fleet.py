@@ -92,6 +92,8 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
     for model in status.models:
         if model.state == "failed":
             yield Finding("warn", subject, f"It could not load {model.name}. {model.error}")
+        elif model.tool_warning:
+            yield Finding("warn", f"model {model.name}", f"On {status.name}: {model.tool_warning}")
     for name in status.lacking:
         yield Finding("warn", subject, f"It lacks the folder of {name}. Copy it there, under the same path.")
 

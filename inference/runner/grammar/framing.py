@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-from inference.runner.grammar.layouts import LAYOUTS, Layout
+from inference.runner.grammar.layouts import LAYOUTS, Layout, layout_of
 from toolcalls import Format
 
 # Where a prompt leaves the model: at the start of its reply, inside its reasoning, or past any reasoning.
@@ -18,10 +19,10 @@ class Framing:
     taught: bool  # Otherwise the model knows the format only from the prompt.
     reasons: bool  # Whether the model knows the format's reasoning. One that does not would never close it.
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         """A format without a layout is only ever asked to frame an answer, which any layout does."""
-        return LAYOUTS.get(self.format.name, LAYOUTS["hermes"])
+        return LAYOUTS["hermes"] if self.format.parse_block else layout_of(self.format)
 
     @property
     def reasoning_tags(self) -> tuple[str, str]:
@@ -30,9 +31,8 @@ class Framing:
 
     def stage(self, prompt: str) -> Stage:
         opener, closer = self.reasoning_tags
-        channels, end = self.layout.channels, prompt.rstrip()
+        headers, end = self.format.headers, prompt.rstrip()
         if opener and end.endswith(opener):
             return "reasoning"
-        return (
-            "answer" if not self.reasons or end.endswith(channels.answer if channels else closer) else "start"
-        )
+        answer_openers = (headers.answer,) if headers else (closer, *self.format.frames.openers)
+        return "answer" if not self.reasons or end.endswith(answer_openers) else "start"

@@ -16,6 +16,7 @@ from inference.runner.grammar.schemas import Unenforceable
 # Enough for usual indentation. A weak model may spend a token on each character of it, at every gap.
 WHITESPACE = r" {1,2}|\n\n?( {0,16}|\t{0,4})"
 MAX_CHARACTERS = 2_000_000
+_SPACES = r"\s+"
 
 
 class Regular(str):
@@ -45,11 +46,14 @@ def json_options(*, strict: bool) -> JsonSchema:
 
 
 class Lark:
-    def __init__(self, control_ids: Mapping[str, int]) -> None:
+    def __init__(self, control_ids: Mapping[str, int], markers: Iterable[str] = ()) -> None:
         """`control_ids` holds those of the format's markers that are tokens."""
         self._control_ids = control_ids
         longest_first = sorted(control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._space = re.compile(
+            f"({'|'.join([*(re.escape(each) for each in markers if ' ' in each), _SPACES])})"
+        )
         self._lines = ["%llguidance {}"]
         self._characters = 0
         self._numbers = itertools.count()
@@ -90,8 +94,8 @@ class Lark:
         ]
 
     def loose_markup(self, text: str) -> list[str]:
-        """The same, with any whitespace, or none, wherever the text has some."""
-        parts = re.split(r"(\s+)", text)
+        """The same, with any whitespace, or none, wherever the text has some outside a marker."""
+        parts = self._space.split(text)
         return [piece for part in parts for piece in ([SPACE] if part.isspace() else self.markup(part))]
 
     def _terminal(self, expression: str) -> str:

@@ -1,13 +1,18 @@
 """The one way in which each family writes a call, out of the many that the parser reads.
 
-A grammar is built from a layout, with any whitespace in it made flexible. It is also what history is
-written in when a template shows no calls.
+A layout is derived from the format's description in `toolcalls`. A grammar is built from it, with its
+whitespace made flexible. It is also what history is written in when a template shows no calls.
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from inference.runner.grammar.shapes import type_of
+from toolcalls import FORMATS, Format
+from toolcalls.format import GAP, SPACE, Elements, Envelope, Notation, Syntax, Tags
 
 NAME, ARGUMENTS, NUMBER = "{name}", "{arguments}", "{number}"
 
@@ -22,16 +27,43 @@ class JsonArguments:
 class TaggedArguments:
     """Each value stands between tags: a string as it is, anything else as JSON."""
 
-    before_key: str
-    after_key: str
-    after_value: str
-    between: str = "\n"
+    tags: Tags
+
+    @property
+    def before_key(self) -> str:
+        return self.tags.key_opener + self.tags.key_quote
+
+    def after_key(self, type: str) -> str:
+        tags = self.tags
+        label = f' {tags.label.attribute}="{tags.label.of(type)}"' if tags.label else ""
+        value_opener = tags.value_opener and tags.spacing + tags.value_opener
+        return tags.key_quote + label + tags.key_closer + value_opener
 
     def write(self, arguments: Mapping[str, Any]) -> str:
-        texts = {key: value if isinstance(value, str) else _json(value) for key, value in arguments.items()}
-        return self.between.join(
-            f"{self.before_key}{key}{self.after_key}{text}{self.after_value}" for key, text in texts.items()
+        return self.tags.spacing.join(self._member(key, value) for key, value in arguments.items())
+
+    def _member(self, key: str, value: Any) -> str:
+        tags, text = self.tags, _untyped(value)
+        if tags.verbatim and isinstance(value, str) and re.search("[<&\n]", value):
+            text = value.join(tags.verbatim)
+        head = self.before_key + key + self.after_key(type_of(value))
+        return head + tags.padding + text + tags.padding + tags.value_closer
+
+
+@dataclass(frozen=True)
+class NestedArguments:
+    """Each value is an element, which holds further elements if it is an object or an array."""
+
+    elements: Elements
+
+    def write(self, value: Any) -> str:
+        if not isinstance(value, Mapping | list):
+            return _untyped(value)
+        prefix = self.elements.prefix
+        members = (
+            value.items() if isinstance(value, Mapping) else ((self.elements.item, each) for each in value)
         )
+        return "".join(f"{prefix}<{key}>{self.write(each)}{prefix}</{key}>" for key, each in members)
 
 
 @dataclass(frozen=True)
@@ -59,16 +91,7 @@ class KeywordArguments:
         return _json(value) if isinstance(value, str) else repr(value)
 
 
-Arguments = JsonArguments | TaggedArguments | QuotedArguments | KeywordArguments
-
-
-@dataclass(frozen=True)
-class Channels:
-    """A reply made of messages with headers. Its one call, or its answer, is the last of them."""
-
-    preamble: str
-    answer: str
-    next_message: str
+Arguments = JsonArguments | TaggedArguments | NestedArguments | QuotedArguments | KeywordArguments
 
 
 @dataclass(frozen=True)
@@ -79,7 +102,6 @@ class Layout:
     between: str = ""
     after: str = ""  # After the last.
     tag: str = ""  # May come before a call that is bare JSON.
-    channels: Channels | None = None
 
     @property
     def is_bare(self) -> bool:
@@ -99,57 +121,48 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-LAYOUTS = {
-    "hermes": Layout('<tool_call>\n{"name": "{name}", "arguments": {arguments}}\n</tool_call>', between="\n"),
-    "qwen3_coder": Layout(
-        "<tool_call>\n<function={name}>\n{arguments}\n</function>\n</tool_call>",
-        TaggedArguments("<parameter=", ">\n", "\n</parameter>"),
-        between="\n",
-    ),
-    "mistral": Layout("[TOOL_CALLS]{name}[ARGS]{arguments}"),
-    "mistral_v3": Layout(
-        '{"name": "{name}", "arguments": {arguments}}', before="[TOOL_CALLS] [", between=", ", after="]"
-    ),
-    "llama3": Layout('{"name": "{name}", "parameters": {arguments}}', between="\n", tag="<|python_tag|>"),
-    "harmony": Layout(
-        "<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>{arguments}",
-        channels=Channels(
-            preamble="<|channel|>commentary<|message|>",
-            answer="<|channel|>final<|message|>",
-            next_message="<|end|><|start|>assistant",
-        ),
-    ),
-    "glm": Layout(
-        "<tool_call>{name}\n{arguments}\n</tool_call>",
-        TaggedArguments("<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>"),
-        between="\n",
-    ),
-    "gemma4": Layout("<|tool_call>call:{name}{arguments}<tool_call|>", QuotedArguments('<|"|>')),
-    "function_gemma": Layout(
-        "<start_function_call>call:{name}{arguments}<end_function_call>", QuotedArguments("<escape>")
-    ),
-    "kimi_k2": Layout(
-        "<|tool_call_begin|>functions.{name}:{number}<|tool_call_argument_begin|>{arguments}<|tool_call_end|>",
-        before="<|tool_calls_section_begin|>",
-        after="<|tool_calls_section_end|>",
-    ),
-    "minimax_m2": Layout(
-        '<invoke name="{name}">\n{arguments}\n</invoke>',
-        TaggedArguments('<parameter name="', '">', "</parameter>"),
-        before="<minimax:tool_call>\n",
-        between="\n",
-        after="\n</minimax:tool_call>",
-    ),
-    "deepseek_v31": Layout(
-        "<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>{arguments}<｜tool▁call▁end｜>",
-        before="<｜tool▁calls▁begin｜>",
-        after="<｜tool▁calls▁end｜>",
-    ),
-    "pythonic": Layout(
-        "{name}{arguments}",
-        KeywordArguments(),
-        before="<|tool_call_start|>[",
-        between=", ",
-        after="]<|tool_call_end|>",
-    ),
-}
+def _untyped(value: Any) -> str:
+    return value if isinstance(value, str) else _json(value)
+
+
+def layout_of(format: Format) -> Layout:
+    listing, headers = format.listing, format.headers
+    syntax = format.calls[-1] if format.calls else Syntax("", Notation())
+    call = _call(syntax)
+    before, after = format.opener + listing.start, listing.end + format.closer
+    if listing.bare or format.channels:  # A Harmony call's closer is the token that ends the reply.
+        before = after = ""
+    layout = Layout(call, _arguments(syntax), before, listing.separator, after, format.opener * listing.bare)
+    if not listing.shared:
+        layout = replace(layout, call=before + call + after, before="", after="")
+    if headers:
+        between = listing.separator and format.reasoning_closer + headers.author
+        layout = replace(layout, call=headers.call.replace("NAME", NAME) + layout.call, between=between)
+    name = f"{format.namespace}.{NAME}" if format.namespace else NAME
+    return replace(layout, call=layout.call.replace(NAME, name))
+
+
+def _call(syntax: Syntax) -> str:
+    style = syntax.arguments
+    if isinstance(style, Envelope):
+        number = f'"{style.id_key}": "{NUMBER}", ' if style.id_key else ""
+        return f'{{{number}"{style.name_key}": "{NAME}", "{style.arguments_key}": {ARGUMENTS}}}'
+    head = syntax.head.replace(GAP, "").replace(SPACE, " ").replace("NAME", NAME).replace("ID", NUMBER)
+    spacing = style.spacing if isinstance(style, Tags) else ""
+    return head + spacing + ARGUMENTS + spacing + syntax.tail + syntax.closer
+
+
+def _arguments(syntax: Syntax) -> Arguments:
+    match syntax.arguments:
+        case Tags() as tags:
+            return TaggedArguments(tags)
+        case Elements() as elements:
+            return NestedArguments(elements)
+        case Notation(python=True):
+            return KeywordArguments()
+        case Notation(raw_quote=quote) if quote:
+            return QuotedArguments(quote)
+    return JsonArguments()
+
+
+LAYOUTS = {name: layout_of(format) for name, format in FORMATS.items()}

@@ -110,4 +110,8 @@ def _includes(kinds: list[str], kind: str) -> bool:
 
 
 def _fits(value: Any, kinds: list[str]) -> bool:
-    return _includes(kinds, _TYPE_OF.get(type(value), "null"))
+    return _includes(kinds, type_of(value))
+
+
+def type_of(value: Any) -> str:
+    return _TYPE_OF.get(type(value), "null")

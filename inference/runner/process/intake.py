@@ -104,8 +104,9 @@ class Intake:
             self._end(ticket, failure(ticket, error))
             return
         length = len(request.prompt.tokens)
+        tool_format = request.prompt.tool_format or prompter.tool_format
         accepted = Accepted(
-            ticket, length, checkpoint.weights_revision, prompter.tool_format, suffix, checkpoint.revision
+            ticket, length, checkpoint.weights_revision, tool_format, suffix, checkpoint.revision
         )
         if job.count_only or not request.choices:
             self._end(ticket, accepted, Done(ticket))

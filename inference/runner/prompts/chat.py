@@ -164,12 +164,12 @@ def _cuts(render: Render, messages: list[Message], text: str, has_tools: bool) -
     if messages[-1].role == "tool":  # The next turn may drop the reasoning of this one.
         others.append([*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS])
     try:
-        end, *earlier = (_shared_length(text, render(other, False)) for other in others)
+        end, *earlier = (shared_length(text, render(other, False)) for other in others)
     except TemplateRefusal:
         return []
     return [end, *(cut for cut in earlier if cut < end)]
 
 
-def _shared_length(one: str, other: str) -> int:
+def shared_length(one: str, other: str) -> int:
     lengths = range(1, min(len(one), len(other)) + 1)
     return bisect.bisect(lengths, False, key=lambda length: not one.startswith(other[:length]))

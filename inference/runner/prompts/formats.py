@@ -1,31 +1,83 @@
-"""Chooses the format in which a model's replies are parsed."""
+"""Chooses the format in which a model's replies are parsed.
+
+Signs in the template suggest a format, and a call that the template has written puts it to the proof. Another
+format is taken only if it reads that call better.
+"""
 
 import importlib
 import pkgutil
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlx_lm import tool_parsers
 
 from inference.jobs import PLAIN_FORMAT
 from inference.runner import internals
+from inference.runner.prompts.proof import KnownCall
 from inference.runner.prompts.vocabulary import Vocabulary
 from toolcalls import FORMATS, Format, buffering_format, detect_format
 from toolcalls.format import Tools
 
+_UNKNOWN = (
+    "No tool format can read a call as this model's chat template writes it. The model gets a plain "
+    "instruction instead, and calls in its own way will reach users as text. Try it with tools, and then "
+    f"set its tool format to {PLAIN_FORMAT} to accept this."
+)
 
-def native_format(
-    override: str | None, configured: str | None, template: str, vocabulary: Vocabulary
-) -> Format | None:
-    """Ours where we have one, else mlx-lm's. None if the model was taught no format that either knows."""
+
+class Choice(NamedTuple):
+    format: Format | None  # None if the model was taught no format that we or mlx-lm know.
+    warning: str = ""  # For the admin, if the format failed its proof.
+
+
+def choose_format(
+    override: str | None,
+    configured: str | None,
+    template: str,
+    vocabulary: Vocabulary,
+    call: KnownCall | None,
+) -> Choice:
     if override == PLAIN_FORMAT:
-        return None
+        return Choice(None)
     if override:
-        return FORMATS.get(override) or _borrowed(override, vocabulary)
-    if detected := detect_format(template, vocabulary.ids):
-        return detected
-    name = configured or internals.infer_tool_parser(template, vocabulary.ids)
-    return (FORMATS.get(name) or _borrowed(name, vocabulary)) if name else None
+        format = _named(override, vocabulary)
+        if not call or call.faults(format):
+            return Choice(format)
+        better = _best([], call)
+        cure = f"Clear the model's tool format, or set it to {better.name if better else PLAIN_FORMAT}."
+        return Choice(format, f"{_unread(format)} {cure}")
+    detected = detect_format(template, vocabulary.ids)
+    suggested = [detected] if detected else []
+    if not (detected and (not call or call.faults(detected))):
+        name = configured or internals.infer_tool_parser(template, vocabulary.ids)
+        suggested += [_named(name, vocabulary)] if name else []
+    if best := (_best(suggested, call) if call else next(iter(suggested), None)):
+        return Choice(best)
+    if call and suggested:
+        cure = f"Nor can any other. If calls reach users as text, set its tool format to {PLAIN_FORMAT}."
+        return Choice(suggested[0], f"{_unread(suggested[0])} {cure}")
+    return Choice(None, _UNKNOWN if call else "")
+
+
+def _best(suggested: list[Format], call: KnownCall) -> Format | None:
+    """The first that reads the call with the fewest faults. One that nothing suggests may leak no markup."""
+    proofs = [(call.faults(format), format) for format in (*suggested, *FORMATS.values())]
+    passed = [
+        (faults, format) for faults, format in proofs if faults and (format in suggested or not faults.leaks)
+    ]
+    # mlx-lm's parsers report no repairs, and neither stream nor have grammars, so they come after ours.
+    ranked = [
+        ((faults.leaks, bool(format.parse_block), faults.failures), format) for faults, format in passed
+    ]
+    return min(ranked, key=lambda each: each[0])[1] if ranked else None
+
+
+def _unread(format: Format) -> str:
+    return f"The tool format {format.name} cannot read a call as this model's chat template writes it."
+
+
+def _named(name: str, vocabulary: Vocabulary) -> Format:
+    return FORMATS.get(name) or _borrowed(name, vocabulary)
 
 
 def plain_format(vocabulary: Vocabulary) -> Format:

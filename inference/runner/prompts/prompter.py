@@ -1,7 +1,7 @@
 """One model's language: its tokenizer, its template and its tool format, put together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from inference.runner.prompts.chat import ChatRenderer, Rendered
 from inference.runner.prompts.encoder import Encoder, is_huge
 from inference.runner.prompts.features import probe
 from inference.runner.prompts.guard import Guard
+from inference.runner.prompts.proof import write_known_call
 from inference.runner.prompts.template import Template
 from inference.runner.prompts.tokenizer import load_tokenizer
 from inference.runner.prompts.vocabulary import Detokenizer, Vocabulary, find_eos_ids
@@ -28,6 +29,7 @@ class Prompt:
     parser: Callable[[], Parser]  # Gives a fresh one, for each choice.
     constraint: Callable[[], Constraint | None] = lambda: None  # So does this.
     boundaries: tuple[int, ...] = ()  # Ascending lengths of the prefixes that later prompts may share.
+    tool_format: str = ""  # That of its parser, which is not the model's under the plain instruction.
 
 
 class Prompter:
@@ -55,7 +57,11 @@ class Prompter:
 
         features = probe(template)
         parser_type = stated.get("tool_parser_type", defaults.get("tool_parser_type"))
-        native = formats.native_format(spec.tool_format, parser_type, template.source, vocabulary)
+        self._turn_ends = {self.token_bytes(token).decode(errors="replace") for token in self.eos_ids}
+        call = write_known_call(template, features, self._turn_ends)
+        native, self.tool_warning = formats.choose_format(
+            spec.tool_format, parser_type, template.source, vocabulary, call
+        )
         # The template's own way with tools would contradict the plain instruction.
         plain = self._framing(formats.plain_format(vocabulary), taught=False)
         self._usual = self._plain = ChatRenderer(template, features.without_tools(), plain, self._guard)
@@ -102,9 +108,14 @@ class Prompter:
         tokens, boundaries = self._tokens(job, rendered, limit)
         tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
         stop = (*job.stop, *self._template.stop)
-        parser = partial(Parser, renderer.framing.format, tools, rendered.parsers_prompt[-_TAIL:], stop)
+        # Bare JSON may be the answer that was asked for, and as a call it would escape the grammar.
+        bare_calls = chat.response_schema is None and not constrains_calls(chat)
+        format = renderer.framing.format
+        parser = partial(Parser, format, tools, rendered.parsers_prompt[-_TAIL:], stop, bare_calls=bare_calls)
         constraint = None if job.count_only else self._constraint(job, chat, renderer.framing, rendered)
-        return Prompt(tokens, parser, constraint.copy if constraint else lambda: None, boundaries)
+        return Prompt(
+            tokens, parser, constraint.copy if constraint else lambda: None, boundaries, format.name
+        )
 
     def _tokens(self, job: Job, rendered: Rendered, limit: int) -> tuple[list[int], tuple[int, ...]]:
         text = rendered.opening + rendered.prefill
@@ -133,9 +144,13 @@ class Prompter:
         return self._encoder.encode_continuation(self._guard.text(text))
 
     def _framing(self, format: Format, *, taught: bool) -> Framing:
+        if format.closer in self._turn_ends and not format.channels:
+            format = replace(format, closer="")  # It ends generation, so neither parser nor grammar sees it.
         control_ids = self._vocabulary.control_ids
         markers = "".join(format.markers)
-        reasons = any(format.reasoning_opener.startswith(text) for text in control_ids)
+        reasons = bool(format.headers) or any(
+            format.reasoning_opener.startswith(text) for text in control_ids
+        )
         return Framing(
             format,
             {text: token for text, token in control_ids.items() if text in markers},

@@ -79,6 +79,10 @@ class Template:
         add_generation_prompt: bool = True,
     ) -> str:
         arguments = {**variables, "tools": tools, "add_generation_prompt": add_generation_prompt}
+        if (
+            "xml_tools" in self.source and "python_tools" not in variables
+        ):  # SmolLM3 reads its tools from these.
+            arguments.setdefault("xml_tools", tools)
         try:
             if self._in_python:
                 return _call_with_known(self._in_python, messages, arguments)

@@ -1,0 +1,86 @@
+"""A format proves itself on a call that the checkpoint's own template has written."""
+
+import json
+
+import pytest
+
+from hosting.operations.doctor.formats import check_tool_formats
+from inference.jobs import ModelSpec, RawPrompt, Tool
+from tests.conformance import check, scripted
+from tests.prompts.support import CONTEXT, WEATHER, job, prepare
+from tests.toolcalls.replies import Reply
+from toolcalls import FORMATS
+
+NEW_CASES = scripted.read_cases([scripted.HERE / "formats"])
+
+
+def writing(call, preamble=""):
+    """A template that writes each call in this way."""
+    calls = "{% for each in m.tool_calls %}{% set c = each.function %}" + call + "{% endfor %}"
+    turns = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}" + calls + "<|im_end|>{% endfor %}"
+    )
+    return (
+        preamble + "{{ tools | tojson }}" + turns + "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+    )
+
+
+UNKNOWN = writing("CALL {{ c.name }} WITH {{ c.arguments | tojson }}")
+
+
+@pytest.mark.parametrize("family", FORMATS)
+def test_each_format_passes_with_its_own_template(prompters, family):
+    assert (prompters(family).tool_format, prompters(family).tool_warning) == (family, "")
+
+
+@pytest.mark.parametrize("family", NEW_CASES)
+def test_cases_are_read_from_their_tokens_as_they_come(prompters, family):
+    prompter = prompters(family)
+    for case in NEW_CASES[family]:
+        tools = tuple(Tool(name, parameters=check.TOOLS[name]) for name in case["tools"])
+        parser, reply, detokenizer = prepare(prompter, tools=tools).parser(), Reply(), prompter.detokenizer()
+        for token in prompter.prepare(
+            job(RawPrompt(case.get("prompt_suffix", "") + case["output"])), CONTEXT
+        ).tokens:
+            reply.add(parser.feed(detokenizer.push(token)))
+        reply.add(parser.finish())
+        reply.finish_reason = parser.finish_reason
+        assert check.mismatch(reply, case["expect"]) is None, case["id"]
+
+
+def test_the_call_decides_where_the_signs_mislead(small):
+    hermes = "<tool_call>{{ c | tojson }}</tool_call>"
+    prompter = small(chat_template=writing(hermes, "Never write <function=f><parameter=a>."))
+    assert (prompter.tool_format, prompter.tool_warning) == ("hermes", "")
+
+
+def test_the_admin_is_told_if_no_format_reads_the_call(small):
+    assert "No tool format can read" in small(chat_template=UNKNOWN).tool_warning
+    misleading = small(chat_template="<tool_call>" + UNKNOWN)
+    assert "hermes cannot read" in misleading.tool_warning
+
+
+def test_a_wrong_override_is_obeyed_and_the_right_format_is_named(prompters):
+    prompter = prompters("kimi_k2", tool_format="glm")
+    assert prompter.tool_format == "glm"
+    assert prompter.tool_warning.endswith("set it to kimi_k2.")
+
+
+def test_a_model_that_writes_no_calls_or_is_set_to_plain_is_no_fault(prompters):
+    assert not prompters("smollm").tool_warning
+    assert not prompters("hermes", chat_template=UNKNOWN, tool_format="plain").tool_warning
+
+
+def test_smollm3_is_given_its_tools_under_the_name_that_it_reads(small):
+    source = "{% if xml_tools %}{{ xml_tools | tojson }} <tool_call> with arguments{% endif %}{{ messages }}"
+    prompter = small(chat_template=source)
+    text = b"".join(map(prompter.token_bytes, prepare(prompter, tools=(WEATHER,)).tokens)).decode()
+    assert json.dumps(WEATHER.description) in text
+    assert "You can call these tools" not in text
+
+
+def test_doctor_proves_the_formats_without_a_server(checkpoints):
+    source = str(checkpoints.family("hermes"))
+    models = [ModelSpec("good", source), ModelSpec("odd", source, chat_template=UNKNOWN)]
+    (finding,) = check_tool_formats(models)
+    assert str(finding).startswith("warn model odd: No tool format can read")

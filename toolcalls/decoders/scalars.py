@@ -1,0 +1,218 @@
+"""Rewrites the strings, numbers, constants and keys of a literal as JSON.
+
+Where a model has dropped a quote or left one unescaped, what follows decides where a string ends.
+"""
+
+import re
+from functools import partial
+from typing import NamedTuple
+
+from toolcalls.call import Target
+from toolcalls.decoders.strings import (
+    ESCAPED_QUOTE,
+    QUOTES,
+    TRIPLE_QUOTES,
+    escape,
+    read_raw_string,
+    read_string,
+)
+from toolcalls.format import Notation
+from toolcalls.names import NAME
+from toolcalls.needles import constant_needles
+from toolcalls.reader import END, Reader, Sink, Step, discard
+
+WORD = re.compile(r"[\w.+-]+")
+JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+
+_PYTHON_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9_]*)(?:\.([0-9_]*))?([eE][+-]?[0-9]+)?")
+_PYTHON_PREFIXES = frozenset({"r", "f", "b", "u", "rf", "fr", "rb", "br"})
+_BARE_KEY = re.compile(r"[^:=,{}\[\]()<\"']+")
+_BARE_VALUE = re.compile(r"[^,{}\[\]()<]+")
+_AFTER_VALUE = tuple(",}])")
+
+
+class Place(NamedTuple):
+    """Where a scalar stands."""
+
+    brackets: list[tuple[str, str]]  # Each open bracket's closer, in the notation and in JSON.
+    is_key: bool
+    in_arguments: bool  # The outermost bracket is that of a call's arguments.
+
+    @property
+    def in_object(self) -> bool:
+        return bool(self.brackets) and self.brackets[-1][1] == "}"
+
+    @property
+    def is_argument(self) -> bool:
+        return self.in_arguments and len(self.brackets) == 1
+
+
+class Scalars:
+    """Each scalar's first piece goes to `begin`, and the rest to the target."""
+
+    def __init__(
+        self, reader: Reader, notation: Notation, target: Target, ends: tuple[str, ...], begin: Sink
+    ) -> None:
+        self.in_string = False  # True only if the output has ended inside one.
+        self.has_plain_quotes = (
+            False  # Since the last opening bracket. Escaped ones then have no clear meaning.
+        )
+        self._reader = reader
+        self._notation = notation
+        self._target = target
+        self._ends = ends
+        self._begin = begin
+        self._key = ""
+
+    def read(self, char: str, place: Place) -> Step[bool]:
+        """Reads the scalar that starts with `char`, or nothing."""
+        start = self._reader.position
+        if (yield from self._string(char, place)):
+            return True
+        self._reader.rewind(start)
+        if text := (yield from (self._bare_key() if place.is_key else self._bare_value(place))):
+            self._begin(text)
+        else:
+            self._reader.rewind(start)
+        return bool(text)
+
+    def key_follows(self, place: Place) -> Step[bool]:
+        """Whether a declared key and its colon come next. Reads nothing."""
+        start, schema = self._reader.position, self._target.schema
+        key = (yield from self._next_key()) if place.in_object else ""
+        self._reader.rewind(start)
+        return bool(key) and (schema.declares(key) if place.is_argument else schema.mentions(key))
+
+    def item_follows(self) -> Step[bool]:
+        """Whether a brace that has just been read opens a set, and no dict. Reads nothing."""
+        reader, start = self._reader, self._reader.position
+        trial = Scalars(reader, self._notation, Target(discard, discard), self._ends, discard)
+        yield from reader.space()
+        char = yield from reader.peek()
+        found = yield from trial.read(char, Place([], is_key=False, in_arguments=False))
+        found = char == "(" or (found and (yield from reader.followed_by(",", "}")))
+        reader.rewind(start)
+        return found
+
+    def _next_key(self) -> Step[str]:
+        reader, bare = self._reader, self._notation.bare_keys
+        yield from reader.space()
+        quote = yield from reader.accept(*QUOTES)
+        key = yield from reader.span(NAME)
+        is_whole = (yield from reader.accept(quote)) if quote else bare
+        return key if is_whole and (yield from reader.followed_by(":", "=" if bare else "")) else ""
+
+    def _string(self, char: str, place: Place) -> Step[bool]:
+        reader, notation, target = self._reader, self._notation, self._target
+        if notation.python:
+            prefix = (yield from reader.span(NAME)).lower()
+            if prefix and prefix not in _PYTHON_PREFIXES:
+                return False
+            if not (quote := (yield from reader.accept(*TRIPLE_QUOTES, *QUOTES))):
+                return False
+            if prefix.strip("r"):
+                target.repair("a string prefix")
+            if "r" in prefix:
+                body = self._raw_string(quote, place)
+            else:
+                closes = partial(self._closes, place) if quote in QUOTES else None
+                body = read_string(reader, quote, target, python=True, closes=closes)
+        elif char in QUOTES:
+            reader.skip(char)
+            self.has_plain_quotes = True
+            if notation.raw_quote or char != '"':
+                target.repair("the wrong kind of quotes")
+            body = read_string(reader, char, target)
+        elif notation.raw_quote and (yield from reader.accept(notation.raw_quote)):
+            body = self._raw_string(notation.raw_quote, place)
+        elif not self.has_plain_quotes and (yield from reader.accept(ESCAPED_QUOTE)):
+            target.repair("escaped quotes")
+            body = read_string(reader, ESCAPED_QUOTE, target)
+        else:
+            return False
+        self._begin('"')
+        self.in_string = not (yield from body)
+        if not self.in_string:
+            target.write('"')
+        return True
+
+    def _raw_string(self, quote: str, place: Place) -> Step[bool]:
+        end, brackets = self._notation.raw_end, "".join(closer for closer, _ in reversed(place.brackets))
+        tails = (brackets + end, "}" + end) if end and brackets else ()
+        closes = partial(self.key_follows, place)
+        return read_raw_string(self._reader, quote, self._target, self._followers(place), closes, tails)
+
+    def _closes(self, place: Place) -> Step[bool]:
+        follows = yield from self._reader.followed_by(*self._followers(place), END)
+        return follows or (yield from self.key_follows(place))
+
+    def _followers(self, place: Place) -> tuple[str, ...]:
+        """What may come after a closing quote."""
+        own = (":", "=") if place.is_key else (*_AFTER_VALUE, *self._ends)
+        return (*own, ":", *_AFTER_VALUE) if self._notation.python else own
+
+    def _bare_key(self) -> Step[str]:
+        if not self._notation.bare_keys:
+            return ""
+        self._key = key = (yield from self._reader.span(_BARE_KEY)).strip()
+        return f'"{escape(key)}"' if key and (yield from self._reader.at(":", "=")) else ""
+
+    def _bare_value(self, place: Place) -> Step[str]:
+        notation, repair = self._notation, self._target.repair
+        word = yield from (self._gemma_word(place) if notation.raw_quote else self._reader.span(WORD))
+        if notation.raw_quote and (yield from self._reader.accept(notation.raw_quote)):
+            repair(f"a missing {notation.raw_quote}")
+            return f'"{escape(word)}"' if (yield from self._closes(place)) else ""
+        word = word.strip()
+        if not word or JSON_SCALAR.fullmatch(word):
+            return word
+        if constant := PYTHON_CONSTANTS.get(word):
+            if not notation.python:
+                repair("a Python literal")
+            return constant
+        if notation.python and (number := _python_number(word)):
+            if not re.match("-?0[0-9]", word):
+                return number
+            repair("a leading zero")
+            is_code = place.is_argument and self._target.schema.types(self._key) == {"string"}
+            return f'"{word}"' if is_code else number
+        if notation.raw_quote and (yield from self._reader.at(*_AFTER_VALUE, *self._ends)):
+            repair("a string without quotes")
+            return f'"{escape(word)}"'
+        return ""
+
+    def _gemma_word(self, place: Place) -> Step[str]:
+        """Reads a value that no quote opens, up to a quote that closes it if there is one."""
+        reader, start = self._reader, self._reader.position
+        word = yield from reader.span(_BARE_VALUE)
+        scalar = JSON_SCALAR.match(word)
+        if scalar and ":" in word:
+            reader.rewind(start + scalar.end())
+            if (yield from self.key_follows(place)):
+                return scalar[0]
+        is_plain = JSON_SCALAR.fullmatch(word.strip()) and (yield from reader.at(*"}])"))
+        if not is_plain and (yield from self._closing_quote(place, start)):
+            return reader.since(start)
+        reader.rewind(start)
+        return (yield from reader.span(_BARE_VALUE))
+
+    def _closing_quote(self, place: Place, start: int) -> Step[bool]:
+        """Reads up to a quote that comes before the next value does, and opens none."""
+        reader, quote = self._reader, self._notation.raw_quote
+        while (found := (yield from reader.until(constant_needles(quote, ",", *self._ends), discard))) == ",":
+            reader.skip(found)
+            after_comma = reader.position
+            if not place.in_object or (yield from self._next_key()):
+                return False
+            reader.rewind(after_comma)
+        return found == quote and not reader.since(start).rstrip().endswith((":", "[", ","))
+
+
+def _python_number(word: str) -> str:
+    """The JSON for a number such as `1_000`, `+2`, `05` or `.5`, or "" for any other word."""
+    if not (number := _PYTHON_NUMBER.fullmatch(word)):
+        return ""
+    sign, whole, fraction, exponent = (part.replace("_", "") for part in number.groups(""))
+    text = f"{sign}{whole.lstrip('0') or 0}{f'.{fraction or 0}' if '.' in word else ''}{exponent}"
+    return text if JSON_SCALAR.fullmatch(text) else ""

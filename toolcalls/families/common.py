@@ -1,0 +1,19 @@
+"""What several families share."""
+
+from dataclasses import replace
+from functools import partial
+
+from toolcalls.format import Envelope, Format, Listing, Notation, Syntax
+
+JSON = Notation()
+PYTHON = Notation(python=True, bare_keys=True)
+ENVELOPE = Syntax("", Envelope())
+PYTHON_CALL = Syntax("NAME", PYTHON, followed_by=("(",))
+SPACED_PYTHON_CALL = replace(PYTHON_CALL, head="NAME·", declared_only=True)
+PYTHON_LIST = replace(PYTHON_CALL, head="[NAME", starts_line=True)
+
+LIST = Listing("[", "]", ", ", shared=True)
+LINES = Listing("\n", "\n", "\n", shared=True)  # One block, with each call on lines of its own.
+BLOCK_EACH = replace(LINES, shared=False)
+
+thinking = partial(Format, reasoning_opener="<think>", reasoning_closer="</think>")

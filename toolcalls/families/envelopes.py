@@ -1,0 +1,85 @@
+"""The formats in which a call is one JSON object."""
+
+from dataclasses import replace
+
+from toolcalls.families.common import BLOCK_EACH, ENVELOPE, JSON, LIST, PYTHON_CALL, PYTHON_LIST, thinking
+from toolcalls.families.literals import MISTRAL, NAME_THEN_JSON
+from toolcalls.families.tagged import QWEN3_CODER
+from toolcalls.format import Envelope, Format, Frames, Listing, Syntax, Tags
+
+HERMES = thinking(
+    "hermes",
+    "<tool_call>",
+    "</tool_call>",
+    calls=(ENVELOPE,),
+    drift=tuple(each for each in QWEN3_CODER.calls + QWEN3_CODER.drift if isinstance(each.arguments, Tags)),
+    unmarked=tuple(Syntax(head, Envelope(), followed_by=("{",)) for head in ("<tool_call:·", "<tool_call·")),
+    listing=BLOCK_EACH,
+    bare_wrappers=(("```json", "```"), ("```", "```"), ("<tools>", "</tools>"), ("[", "]")),
+)
+
+NEMOTRON = thinking("nemotron", "<TOOLCALL>", "</TOOLCALL>", calls=(ENVELOPE,), listing=LIST)
+
+MISTRAL_V3 = Format(
+    "mistral_v3",
+    "[TOOL_CALLS]",
+    calls=(ENVELOPE,),
+    drift=(*MISTRAL.calls, NAME_THEN_JSON),
+    listing=replace(LIST, start=" ["),
+    chains_envelopes=True,
+)
+
+_LLAMA_CALL = Syntax("", Envelope("parameters"))
+_FUNCTION_TAGS = tuple(
+    Syntax(head, JSON, "</function>", followed_by=("{", "</function>"), declared_only=">" not in head)
+    for head in ("<function=NAME>·", "<function=NAME·")
+)
+
+LLAMA3 = Format(
+    "llama3",
+    "<|python_tag|>",
+    calls=(_LLAMA_CALL,),
+    drift=(*_FUNCTION_TAGS, replace(PYTHON_CALL, declared_only=True)),
+    unmarked=_FUNCTION_TAGS,
+    leading=(_LLAMA_CALL,),
+    listing=Listing(separator="\n", bare=True),
+)
+
+# Its own template asks for JSON, and its model card for a list in Python.
+LLAMA4 = Format(
+    "llama4",
+    "<|python_start|>",
+    "<|python_end|>",
+    calls=(PYTHON_CALL, _LLAMA_CALL),
+    unmarked=(PYTHON_LIST, *_FUNCTION_TAGS),
+    leading=(_LLAMA_CALL, PYTHON_LIST),
+    listing=LLAMA3.listing,
+    frames=Frames(answers=(("<|python_start|>", "<|python_end|>"),)),
+)
+
+COHERE = Format(
+    "cohere",
+    "<|START_ACTION|>",
+    "<|END_ACTION|>",
+    calls=(Syntax("", Envelope("parameters", name_key="tool_name", id_key="tool_call_id")),),
+    reasoning_opener="<|START_THINKING|>",
+    reasoning_closer="<|END_THINKING|>",
+    listing=Listing("[\n    ", "\n]", ",\n    ", shared=True),
+    # Command's, and North's.
+    frames=Frames(answers=(("<|START_RESPONSE|>", "<|END_RESPONSE|>"), ("<|START_TEXT|>", "<|END_TEXT|>"))),
+)
+
+_APERTUS_CALL = Syntax('{·"NAME"·: ', JSON, followed_by=("{", "["), keyword="arguments", tail="}")
+
+APERTUS = Format(
+    "apertus",
+    "<|tools_prefix|>",
+    "<|tools_suffix|>",
+    calls=(_APERTUS_CALL,),
+    drift=(ENVELOPE, replace(_APERTUS_CALL, followed_by=(), declared_only=True)),
+    reasoning_opener="<|inner_prefix|>",
+    reasoning_closer="<|inner_suffix|>",
+    listing=LIST,
+)
+
+ALL = (HERMES, NEMOTRON, MISTRAL_V3, LLAMA3, LLAMA4, COHERE, APERTUS)

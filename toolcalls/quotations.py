@@ -1,0 +1,123 @@
+"""Keeps calls that the model only thinks or quotes from being sent.
+
+In reasoning and in a code fence, only what comes after a call tells whether it is meant. So the text ahead is
+parsed once on trial, by a copy of the layout whose events go nowhere. That tells a closer that stands between
+calls from one inside a value. Either the calls are then passed on as text, or they are read again in earnest.
+"""
+
+import re
+from typing import Protocol
+
+from toolcalls.fences import closing_line
+from toolcalls.format import Format
+from toolcalls.needles import Needles
+from toolcalls.output import Output
+from toolcalls.reader import Reader, Step
+
+
+class Layout(Protocol):
+    """Reads the markup between stretches of text."""
+
+    def fork(self, output: Output) -> "Layout":
+        """One that goes on from here, and writes elsewhere."""
+
+    def start(self) -> Step[None]:
+        """Reads any markup with which the reply begins."""
+
+    def markers(self, *others: str) -> Needles:
+        """What can interrupt text just now, and the others."""
+
+    def may_start_call(self, marker: str) -> bool:
+        """False for a marker that closes something."""
+
+    def read(self, marker: str) -> Step[bool]:
+        """Reads the markup that starts with `marker`. False if it turns out to be none."""
+
+    def end(self) -> None:
+        """Notes that the output has ended."""
+
+
+class Quotations:
+    def __init__(self, layout: Layout, format: Format, reader: Reader, output: Output) -> None:
+        self._layout = layout
+        self._format = format
+        self._reader = reader
+        self._output = output
+        self._meant_until = 0  # A trial has found that the calls up to here are no quotations.
+
+    def read(self, marker: str) -> Step[bool]:
+        """Passes on as text any calls that start here and are not meant. Otherwise reads nothing."""
+        reader, output, start = self._reader, self._output, self._reader.position
+        if start < self._meant_until or not self._layout.may_start_call(marker):
+            return False
+        if output.in_reasoning:
+            closer = re.compile(re.escape(self._format.reasoning_closer))
+        elif fence := output.fences.quoting():
+            closer = closing_line(fence)
+        else:
+            return False
+        trial = _Trial(self._layout, reader, output, closer)
+        end = yield from trial.end_of_quotation(marker)
+        if trial.output.calls and end == start:
+            self._meant_until = reader.position
+        reader.rewind(end)
+        if end > start:
+            output.text(reader.since(start))
+        return end > start
+
+
+class _Trial:
+    def __init__(self, layout: Layout, reader: Reader, output: Output, closer: re.Pattern[str]) -> None:
+        self.output = Output(())
+        self.output.has_content = True  # So that no further reasoning opens.
+        self.output.in_reasoning = self._in_reasoning = output.in_reasoning
+        if output.at_marker:
+            self.output.marker(reasoning=output.in_reasoning)
+        self._layout = layout.fork(self.output)
+        self._reader = reader
+        self._closer = closer
+        self._closed_at: int | None = None
+
+    def end_of_quotation(self, marker: str) -> Step[int]:
+        """Where the text that is only thought or quoted ends. That is here, if there is none."""
+        reader, start = self._reader, self._reader.position
+        if not (yield from self._markup(marker)) or not self.output.calls:
+            return start
+        prose_end, line_start = start, reader.position
+        while self._closed_at is None:
+            if self._in_reasoning and self.output.sections:
+                return prose_end
+            before = reader.position
+            marker = yield from reader.until(self._layout.markers("\n"), self.output.text)
+            if prose := reader.since(before).rstrip():
+                prose_end = before + len(prose)
+            if self._in_reasoning and self._closer.match(marker):
+                return prose_end
+            if (
+                marker in ("\n", "")
+                and not self._in_reasoning
+                and self._closer.match(reader.since(line_start))
+            ):
+                return reader.position
+            if not marker:
+                # The closer might have come, had the token limit not come first.
+                return start if not reader.cut else prose_end if self._in_reasoning else reader.position
+            if marker != "\n" and reader.may_speculate and (yield from self._markup(marker)):
+                line_start = reader.position
+                continue
+            reader.skip(marker[0])
+            if marker == "\n":
+                line_start = reader.position
+            else:
+                prose_end = reader.position
+        return self._closed_at
+
+    def _markup(self, marker: str) -> Step[bool]:
+        reader, start, unsound = self._reader, self._reader.position, self.output.unsound_calls
+        if not (yield from self._layout.read(marker)):
+            reader.rewind(start)
+            return False
+        # A call that is only sketched runs on past the closer.
+        if self.output.unsound_calls > unsound and (found := self._closer.search(reader.since(start))):
+            self._closed_at = start + found.start()
+        return True

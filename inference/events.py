@@ -57,6 +57,9 @@ class Logprob(Struct, frozen=True, array_like=True):
 class Finish(Struct, frozen=True, array_like=True):
     reason: FinishReason
     stop_string: str | None = None
+    # Of the job's prediction: the tokens that came to stand in this choice, and those that did not.
+    accepted_prediction_tokens: int = 0
+    rejected_prediction_tokens: int = 0
 
 
 class Accepted(_Tagged, frozen=True):
@@ -88,6 +91,7 @@ class Step(_Tagged, frozen=True):
     parts: tuple[Part, ...]
     logprob: Logprob | None = None
     finish: Finish | None = None
+    drafted: bool = False  # It was an accepted draft, and so saved a pass over the weights.
 
 
 class Output(Struct, frozen=True, array_like=True, gc=False):

@@ -135,6 +135,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
     cache_salt: str = ""  # Sets a scope apart from its namesake in another installation, or of another time.
     count_only: bool = False  # Report the prompt's length and generate nothing.
+    prediction: str = ""  # Text that the reply is likely to resemble. It changes only the speed.
     flex: bool = False  # It runs on what other jobs leave, and is paused for them.
 
     # A reply that has lost its runner is dispatched again with these.

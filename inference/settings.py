@@ -42,6 +42,9 @@ class HostSettings(Struct, frozen=True, kw_only=True):
     ] = 64
     home: Annotated[str, Meta(description="The data folder. The disk cache is its `kv-cache`.")] = "~/.russet"
     batch_size: Annotated[int, Meta(ge=1, description="Replies that one model generates at a time.")] = 32
+    speculate: Annotated[
+        bool, Meta(description="Check drafts of several tokens in one step. Replies stay the same.")
+    ] = True
     max_jobs: Annotated[
         int, Meta(ge=1, description="Requests that a host holds, running and waiting. More get a 503.")
     ] = 2048

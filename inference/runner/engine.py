@@ -1,4 +1,4 @@
-"""The batch loop: take the news, choose who runs, read some prompt, decode one token for everyone.
+"""The batch loop: take the news, choose who runs, read some prompt, decode a step for everyone.
 
 A job has a sequence for each choice. The scheduler moves it from the queue to prefill, which builds its KV,
 and from there it joins the batch. However it leaves, its KV is offered to the prefix cache. A sequence
@@ -15,10 +15,12 @@ from inference.runner.cache import kv
 from inference.runner.cache.disk import DiskTier
 from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.batch import Batch
+from inference.runner.decoding.drafts.speculator import speculator_for
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.prefill import Prefill, PromptState
 from inference.runner.decoding.request import Request
-from inference.runner.decoding.sequence import Scores, Sequence, SequenceKV
+from inference.runner.decoding.row import Token
+from inference.runner.decoding.sequence import Sequence, SequenceKV
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
@@ -48,7 +50,7 @@ class Engine:
         cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)
         self._prefixes: PrefixCache[Sequence] = PrefixCache(model.new_cache, cap, disk)
         self._prefill = Prefill(model, self._prefixes)
-        self._batch = Batch(model)
+        self._batch = Batch(model, speculator_for(model) if settings.speculate else None)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
         self._paused: dict[Sequence, SequenceKV] = {}
         self._just_paused: list[kv.Cache] = []  # Until evaluated, these keep their neighbours' arrays alive.
@@ -177,15 +179,15 @@ class Engine:
             self._events.append(Started(request.ticket, min(prompt.done, len(request.prompt.tokens))))
             self._flush()  # Should this prompt kill the runner, the host must know that it was being read.
 
-    def _decode(self, tokens: Iterable[tuple[Sequence, int, Scores | None]]) -> None:
+    def _decode(self, tokens: Iterable[Token]) -> None:
         self._vitals.step_began = time.monotonic()
         ended: list[Sequence] = []
-        for sequence, token, scores in tokens:
+        for sequence, token, scores, drafted in tokens:
             if sequence in ended:
                 continue  # The batch ran a token past its end.
             ticket = sequence.request.ticket
             try:
-                step = sequence.add(token, scores)
+                step = sequence.add(token, scores, drafted)
             except BaseException as error:
                 self._events.append(failure(ticket, error))
                 ended += self._jobs.pop(ticket)

@@ -148,7 +148,8 @@ def _load(spec):
 class Rig(Driver):
     """The real parts without their threads, so that a test decides what happens between two turns.
 
-    It has a disk tier, with that tier's threads, only if it is given a `home`.
+    It has a disk tier, with that tier's threads, only if it is given a `home`. It speculates only if asked
+    to, since a turn's tokens then depend on the clock.
     """
 
     def __init__(self, folder, spec=None, **settings):
@@ -158,7 +159,7 @@ class Rig(Driver):
         self.intake = Intake(self.inbox, self._record)
         self.intake.open(self.checkpoint, self.prompter)
         self.vitals = Vitals("model", self.inbox, self._record)
-        host = HostSettings(**settings)
+        host = HostSettings(**{"speculate": False} | settings)
         disk = (
             DiskTier.open(host, self.checkpoint.fingerprint(), self.model.blank)
             if "home" in settings

@@ -40,6 +40,7 @@ class GroupedCache:
         self._stacks: list[Stack] = []
         self._rewinds: list[dict[Row, Rewind]] = []
         self._steps = 0
+        self._order: list[int] | None = None  # Of the latest step's tokens, if the model saw them in another.
 
     def add(self, caches: list[kv.Cache], lengths: list[int]) -> None:
         for cache, length in zip(caches, lengths, strict=True):
@@ -67,7 +68,7 @@ class GroupedCache:
     def forward(self, tokens: mx.array, counts: list[int] | None = None) -> mx.array:
         """Feeds each row its count of the tokens, or one, and returns the logits that follow every token."""
         self._steps += 1
-        self._rewinds = []
+        self._rewinds, self._order = [], None
         for row, count in zip(self._rows, counts or [1] * len(self._rows), strict=True):
             row.count = count
             if count > 1:
@@ -93,6 +94,10 @@ class GroupedCache:
             for rewinds in self._rewinds:
                 rewinds[row](row.count)
 
+    def in_order(self, array: mx.array) -> mx.array:
+        """Puts what the model computed for the latest step's tokens in the order that they were given."""
+        return array if self._order is None else array[mx.argsort(mx.array(self._order))]
+
     def evaluate(self) -> None:
         holders: list[Row | Stack] = [*self._stacks, *(row for row in self._rows if not row.stack)]
         mx.eval([kv.arrays(layer) for holder in holders for layer in holder.layers])
@@ -115,11 +120,11 @@ class GroupedCache:
             else GroupedLayer(spans, index, offsets)
             for index, layer in enumerate(groups[0].layers)
         ]
-        in_order = order == sorted(order)
-        inputs = tokens if in_order else tokens[mx.array(order)]
+        self._order = None if order == sorted(order) else order
+        inputs = tokens if self._order is None else tokens[mx.array(order)]
         logits: mx.array = self._network(inputs[:, None], cache=kv.replaced(self._blank, iter(layers)))[:, -1]
         self._rewinds = [layer.hand_back() for layer in layers if isinstance(layer, GroupedState)]
-        return logits if in_order else logits[mx.argsort(mx.array(order))]
+        return self.in_order(logits)
 
     def _regroup(self) -> list[Group]:
         """Stacks first, and last the rows that are fed several tokens."""

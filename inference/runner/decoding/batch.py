@@ -7,8 +7,12 @@ log probabilities for every row, which doubles the operations of a small model's
 On a GPU the batch runs ahead. The next pass needs the last tokens only as arrays, so it starts before they
 are known, and they are parsed and sent while it runs. Sampling comes after that, so a grammar or a penalty
 has seen the last token by then, and holds up nobody.
+
+A step with drafts gives a row several tokens (verifier.py). Drafts follow from the last token, so the batch
+stops running ahead when the speculator expects some, and takes it up again when there are none.
 """
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
@@ -16,24 +20,16 @@ from typing import cast
 import mlx.core as mx
 
 from inference.runner.cache import kv
+from inference.runner.cache.grouped import GroupedCache
 from inference.runner.decoding import sampling
+from inference.runner.decoding.drafts.drafter import Fed, Pass
+from inference.runner.decoding.drafts.speculator import Draft, Speculator
 from inference.runner.decoding.model import Model
-from inference.runner.decoding.sequence import Scores, Sequence, SequenceKV
+from inference.runner.decoding.row import Row, Token, listed
+from inference.runner.decoding.sequence import Sequence, SequenceKV
+from inference.runner.decoding.verifier import Run, verify
 
 EVALUATE_STATE_EVERY = 256
-
-
-@dataclass(eq=False, slots=True)
-class Row:
-    sequence: Sequence
-    tokens: list[int]  # Without one that the device is still computing.
-    cached: int  # How many tokens the cache holds.
-    present: bool = True
-
-    @property
-    def position(self) -> int:
-        """Of the next token to draw, within the reply."""
-        return self.cached + 1 - len(self.sequence.request.prompt.tokens)
 
 
 @dataclass(slots=True)
@@ -46,8 +42,9 @@ class Sampled:
 
 
 class Batch:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, speculator: Speculator | None = None) -> None:
         self._model = model
+        self._speculator = speculator
         self._rows: list[Row] = []  # In the cache's order.
         self._cache = model.new_batch_cache()
         self._joining: dict[Sequence, kv.Cache] = {}
@@ -79,10 +76,13 @@ class Batch:
         self._rows = [row for row in self._rows if row.present]
         if not self._rows:
             self._ahead = None
+        if self._speculator:
+            for each in computed:
+                self._speculator.forget(each.sequence)
         return computed
 
-    def step(self, *, may_run_ahead: bool) -> Iterator[tuple[Sequence, int, Scores | None]]:
-        """Starts a decode step and yields tokens, in order.
+    def step(self, *, may_run_ahead: bool) -> Iterator[Token]:
+        """Starts a decode step and yields tokens, in order. Each must reach its sequence before the next.
 
         Running ahead leaves this step's tokens for the next call, so that the device computes while Python
         parses, sends and builds the next graph. A first token is never left, nor the last that fits.
@@ -90,22 +90,73 @@ class Batch:
         earlier, self._ahead = self._ahead, None
         is_first = bool(self._joining)
         self._join()
+        speculator = self._speculator
+        asks = speculator is not None and speculator.is_due()
+        if speculator and asks and not earlier and (drafts := speculator.drafts(self._sequences())):
+            yield from self._check(drafts, speculator, is_timed=not is_first)
+            return
+        began = time.perf_counter()
         runs_ahead = may_run_ahead and not is_first and self._can_run_ahead()
-        logits = self._forward(self._inputs(earlier))
+        inputs = self._inputs(earlier)
+        logits = self._forward(inputs)
         if earlier:
             mx.async_eval(logits)
             yield from _deliver(earlier)
+        if speculator and asks and runs_ahead:
+            runs_ahead = not speculator.expects_drafts(self._sequences())
         sampled = self._sample(logits)
         if runs_ahead:
             self._ahead = sampled
         else:
             yield from _deliver(sampled)
+        if speculator:
+            if not is_first and bool(earlier) == runs_ahead:  # Else this call waited for two passes, or none.
+                speculator.cost.record_plain(time.perf_counter() - began)
+            if speculator.is_observed:
+                self._show(
+                    speculator, [Fed(row.sequence, row.cached - 1, 1, 1, None) for row in self._rows], inputs
+                )
 
-    def drain(self) -> Iterator[tuple[Sequence, int, Scores | None]]:
+    def drain(self) -> Iterator[Token]:
         """Yields the tokens that running ahead has left. Each cache then holds all tokens but the last."""
         earlier, self._ahead = self._ahead, None
         if earlier:
             yield from _deliver(earlier)
+
+    def _check(
+        self, drafts: dict[Sequence, Draft], speculator: Speculator, *, is_timed: bool
+    ) -> Iterator[Token]:
+        """A step in which some rows are fed a draft after their last token."""
+        assert isinstance(self._cache, GroupedCache)
+        began = time.perf_counter()
+        runs: list[Run] = []
+        tokens: list[int] = []
+        for row in self._rows:
+            draft = drafts[row.sequence].tokens if row.sequence in drafts else []
+            runs.append(Run(row, draft, len(tokens)))
+            tokens += [row.tokens[-1], *draft]
+        inputs = mx.array(tokens)
+        yield from verify(self._forward(inputs, [run.count for run in runs]), runs)
+        for index, run in enumerate(runs):
+            self._cache.roll_back(index, run.count - run.kept)
+        if is_timed:
+            speculator.cost.record(
+                len(runs), len(drafts), len(tokens) - len(runs), time.perf_counter() - began
+            )
+        if speculator.is_observed:
+            drafters = {sequence: draft.drafter for sequence, draft in drafts.items()}
+            fed = [
+                Fed(row.sequence, row.cached - run.kept, run.count, run.kept, drafters.get(row.sequence))
+                for row, run in zip(self._rows, runs, strict=True)
+            ]
+            self._show(speculator, fed, inputs)
+
+    def _show(self, speculator: Speculator, fed: list[Fed], inputs: mx.array) -> None:
+        assert isinstance(self._cache, GroupedCache)
+        speculator.observe(Pass(fed, inputs, self._cache.in_order))
+
+    def _sequences(self) -> list[Sequence]:
+        return [row.sequence for row in self._rows]
 
     def _join(self) -> None:
         if self._joining:
@@ -113,6 +164,8 @@ class Batch:
             self._cache.add(list(self._joining.values()), [row.cached for row in rows])
             self._rows = self._rows + rows
             self._joining = {}
+            if self._speculator:
+                self._speculator.cost.rows_changed()
 
     def _inputs(self, earlier: Sampled | None) -> mx.array:
         """Each row's last token. Those of an earlier step are taken without waiting for them."""
@@ -124,11 +177,13 @@ class Batch:
         joined = mx.array([row.tokens[-1] for row in self._rows[len(stayed) :]], earlier.tokens.dtype)
         return mx.concatenate([earlier.tokens[mx.array(stayed, mx.int32)], joined])
 
-    def _forward(self, inputs: mx.array) -> mx.array:
+    def _forward(self, inputs: mx.array, counts: list[int] | None = None) -> mx.array:
         self._passes += 1
         if self._passes % EVALUATE_STATE_EVERY == 0:
             self._cache.evaluate()  # Counters that no logit depends on would grow a lazy graph for ever.
-        return self._cache.forward(inputs)[:, : self._rows[0].sequence.sampler.width].astype(mx.float32)
+        cache = self._cache
+        logits = cache.forward(inputs, counts) if isinstance(cache, GroupedCache) else cache.forward(inputs)
+        return logits[:, : self._rows[0].sequence.sampler.width].astype(mx.float32)
 
     def _sample(self, logits: mx.array) -> Sampled:
         rows = self._rows
@@ -148,13 +203,9 @@ class Batch:
         )
 
 
-def _deliver(sampled: Sampled) -> Iterator[tuple[Sequence, int, Scores | None]]:
+def _deliver(sampled: Sampled) -> Iterator[Token]:
     for row, token in zip(sampled.rows, cast(list[int], sampled.tokens.tolist()), strict=True):
         if row.present:
             row.tokens.append(token)
             scores = sampled.scores.get(row)
-            yield row.sequence, token, scores and _listed(*scores)
-
-
-def _listed(ids: mx.array, logprobs: mx.array) -> Scores:
-    return list(zip(cast(list[int], ids.tolist()), cast(list[float], logprobs.tolist()), strict=True))
+            yield row.sequence, token, scores and listed(*scores), False

@@ -55,6 +55,10 @@ class Sampler:
         if self._counts is not None:
             self._uncounted.append(token)
 
+    def forced(self) -> list[int]:
+        """The next tokens, as far as a grammar leaves no choice."""
+        return self._constraint.forced() if self._constraint else []
+
     def adjust(self, logits: mx.array) -> mx.array:
         if self._counts is not None:
             if self._uncounted:

@@ -30,6 +30,7 @@ class Sequence:
         self.length = len(request.prompt.tokens) + len(self.generated)
         self.max_length = len(request.prompt.tokens) + request.max_tokens
         self._width = min(width, request.prompter.vocabulary_size)
+        self.has_ended = False
         self._is_prepared = False
 
     def tokens(self) -> list[int]:
@@ -46,7 +47,7 @@ class Sequence:
             self._transcript.add(token, is_last=False)
             self.sampler.observe(token)
 
-    def add(self, token: int, scores: Scores | None) -> Step:
+    def add(self, token: int, scores: Scores | None, drafted: bool = False) -> Step:
         sampler = self.sampler
         if sampler.error:
             raise sampler.error
@@ -54,10 +55,12 @@ class Sequence:
         self.generated.append(token)
         self.length += 1
         raw, parts, finish = self._transcript.add(token, is_last=self.length >= self.max_length)
-        if sampler.needs_history and not finish:
+        if finish:
+            self.has_ended = True
+        elif sampler.needs_history:
             sampler.observe(token)
         logprob = self._logprob(scores) if scores else None
-        return Step(self.request.ticket, self.choice, position, token, raw, parts, logprob, finish)
+        return Step(self.request.ticket, self.choice, position, token, raw, parts, logprob, finish, drafted)
 
     def _logprob(self, scores: Scores) -> Logprob:
         chosen, *top = (Logprob(self.request.prompter.token_bytes(token), value) for token, value in scores)

@@ -23,6 +23,10 @@ class Constraint:
         self._raise_if_failed()
         return np.unpackbits(bits, count=width, bitorder="little").view(np.bool_)
 
+    def forced(self) -> list[int]:
+        """The tokens that must come next. After an error there are none, and `allowed` reports it."""
+        return self._matcher.compute_ff_tokens()
+
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)
         self._raise_if_failed()

@@ -79,7 +79,10 @@ _router = ProtocolTypeRouter(
     {
         "http": _routes(
             # The others are what a base URL without /v1 leads to, which deserves a clear error.
-            (r"^(?:v1|chat|models|completions|responses|messages)(?:/|$)", ApiConsumer(urls.__name__)),
+            (
+                r"^(?:v1|v2|chat|models|completions|responses|messages|embeddings|rerank)(?:/|$)",
+                ApiConsumer(urls.__name__),
+            ),
             (r"^healthz/?$", healthz),
             (r"^readyz/?$", readyz),
             (r"", pages),

@@ -5,7 +5,9 @@ from hosting.api.not_found import NotFoundView
 from hosting.api.tokens import TokenView
 from hosting.dialects.chat.views import ChatView
 from hosting.dialects.completions.views import CompletionsView
+from hosting.dialects.embeddings.views import EmbeddingsView
 from hosting.dialects.messages.views import CountTokensView, MessagesView
+from hosting.dialects.rerank.views import RerankV2View, RerankView
 from hosting.dialects.responses.views import CancelView, InputItemsView, ResponsesView, StoredResponseView
 
 urlpatterns = [
@@ -17,6 +19,9 @@ urlpatterns = [
     path("v1/messages", MessagesView.as_view()),
     path("v1/messages/count_tokens", CountTokensView.as_view()),
     path("v1/completions", CompletionsView.as_view()),
+    path("v1/embeddings", EmbeddingsView.as_view()),
+    path("v1/rerank", RerankView.as_view()),
+    path("v2/rerank", RerankV2View.as_view()),
     path("v1/models", ModelListView.as_view()),
     path("v1/models/<path:model>", ModelView.as_view()),
     path("v1/tokens", TokenView.as_view()),

@@ -5,8 +5,9 @@ the event loop, so nothing here needs a lock. Each attempt has its own ticket, a
 ignored, which fences off a worker that was given up for lost.
 
 A step is taken only if it is the next of its choice. A repeat is dropped, and a gap counts as a lost attempt.
-The next attempt carries the tokens that were delivered, so the client sees one unbroken reply. Every ending
-goes through `_end`, where the first one wins.
+The next attempt carries the tokens that were delivered, so the client sees one unbroken reply. Likewise it
+passes over the texts that have been embedded or scored. Every ending goes through `_end`, where the first one
+wins.
 
 A failure that lies with one host, such as too little memory, is told only if no other host takes the job.
 """
@@ -22,8 +23,8 @@ from hosting.core.errors import ApiError
 from hosting.gateway.admission import Admitted
 from hosting.records.models import Request
 from inference.backend import Backend
-from inference.events import Accepted, Done, Event, Failed, Lost, Started, Step
-from inference.jobs import Job
+from inference.events import Accepted, Done, Event, Failed, Lost, Outputs, Started, Step
+from inference.jobs import Embed, Job, Rerank
 from inference.problems import JobError, Problem
 
 # A job that was there at this many crashes runs alone, so that the next ones can only be its own.
@@ -83,6 +84,8 @@ class Generation:
         match event:
             case Step():
                 self._add(event)
+            case Outputs():
+                self.reply.outputs |= {output.index: output for output in event.outputs}
             case Accepted():
                 self.reply.accepted = event
             case Started() if self.record.queue_ms is None:
@@ -113,7 +116,11 @@ class Generation:
             self._news.set()
 
     def _is_whole(self) -> bool:
-        finished = self.admitted.job.count_only or all(choice.finish for choice in self.reply.choices)
+        job = self.admitted.job
+        if isinstance(job.input, Embed | Rerank):
+            finished = len(self.reply.outputs) == len(job.input.texts)
+        else:
+            finished = job.count_only or all(choice.finish for choice in self.reply.choices)
         return finished and self.reply.accepted is not None
 
     def _replay_after_gap(self, ticket: str) -> None:
@@ -133,16 +140,17 @@ class Generation:
             self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {lost.reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
-            has_a_stake = self.reply.completion_tokens or (self.reply.accepted and not self._unable)
+            has_a_stake = self.reply.has_begun or (self.reply.accepted and not self._unable)
             patience = gateway_settings.failover_seconds if has_a_stake else 0
             self._dispatch(self._next_attempt(), time.monotonic() + patience)
 
     def _next_attempt(self) -> Job:
-        begun = self.reply.accepted if self.reply.completion_tokens else None
+        begun = self.reply.accepted if self.reply.has_begun else None
         return msgspec.structs.replace(
             self.admitted.job,
             attempt=len(self.record.attempts) + 1,
             delivered=tuple(choice.progress for choice in self.reply.choices) if begun else (),
+            answered=tuple(self.reply.outputs),
             revision=begun.revision if begun else None,
             full_revision=begun.full_revision if begun else None,
             alone=self._crashes >= CRASHES_BEFORE_ISOLATION,

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inference.events import Accepted, CallArguments, CallStart, Content, Finish, Reasoning, Step
+from inference.events import Accepted, CallArguments, CallStart, Content, Finish, Output, Reasoning, Step
 from inference.jobs import Message, Progress, ToolCall
 
 ServiceTier = Literal["default", "flex"]
+MAX_NOTED_TEXTS = 20
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Reply:
     accepted: Accepted | None = None
     cached_tokens: int = 0
     service_tier: ServiceTier | None = None  # None: the default, and the client did not ask.
+    outputs: dict[int, Output] = field(default_factory=dict)  # Of a job that embeds or reranks, by index.
 
     @property
     def prompt_tokens(self) -> int:
@@ -44,6 +46,17 @@ class Reply:
     @property
     def completion_tokens(self) -> int:
         return sum(len(choice.steps) for choice in self.choices)
+
+    @property
+    def has_begun(self) -> bool:
+        """The rest of it must then come from the same weights."""
+        return bool(self.completion_tokens or self.outputs)
+
+    @property
+    def truncation_notes(self) -> list[str]:
+        cut = sorted(index for index, output in self.outputs.items() if output.truncated)
+        listed = ", ".join(map(str, cut[:MAX_NOTED_TEXTS])) + ("…" if cut[MAX_NOTED_TEXTS:] else "")
+        return [f"Truncated {len(cut)} of the texts, at these indices: {listed}."] if cut else []
 
 
 def fold(steps: Iterable[Step]) -> Message:

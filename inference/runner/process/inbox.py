@@ -1,17 +1,16 @@
 """Where the other threads leave work for the batch loop."""
 
 import threading
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from inference.jobs import Job
 from inference.pipe import Allowance
 
-if TYPE_CHECKING:
-    from inference.runner.decoding.request import Request
+Request = Any  # A checked job, in the form that this runner's engine takes. It has a `ticket`.
 
 
 class Updates(NamedTuple):
-    requests: list["Request"]
+    requests: list[Request]
     cancelled: list[str]
     allowance: Allowance
 
@@ -39,7 +38,7 @@ class Inbox:
         """The job, unless it has been cancelled."""
         return self._unchecked.get(ticket)
 
-    def accept(self, request: "Request") -> None:
+    def accept(self, request: Request) -> None:
         with self._changed:
             if self._unchecked.pop(request.ticket, None):
                 self._accepted[request.ticket] = request

@@ -1,0 +1,1 @@
+"""Cohere's Rerank API, whose two versions ask and answer alike."""

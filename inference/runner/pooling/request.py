@@ -1,0 +1,46 @@
+"""A job's texts as rows of tokens, waiting to be read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inference.jobs import Embed, Job, Rerank
+from inference.problems import JobError, Overflow
+
+
+class Row(NamedTuple):
+    index_in_job: int
+    # What stands before the text, the text, and what follows. Rows share the first: a query may be long.
+    parts: tuple[Sequence[int], Sequence[int], Sequence[int]]
+    length: int
+    truncated: bool
+
+
+@dataclass(eq=False)
+class PoolingRequest:
+    job: Job
+    rows: list[Row]  # Those still waiting, by length, so that neighbours need little padding.
+    tokens: int  # Of those rows.
+    unanswered: int
+    started: bool = False
+
+    @property
+    def ticket(self) -> str:
+        return self.job.ticket
+
+    @property
+    def dimensions(self) -> int | None:
+        return self.job.input.dimensions if isinstance(self.job.input, Embed) else None
+
+
+def place_of(given: object, index: int) -> str:
+    """As the request names one of its texts."""
+    return f"{'documents' if isinstance(given, Rerank) else 'input'}[{index}]"
+
+
+def too_long(place: str, tokens: int, limit: int, cure: str, why: str = "") -> JobError:
+    message = (
+        f"This model's maximum context length is {limit} tokens{why}. However, `{place}` resulted in "
+        f"{tokens} tokens. {cure}"
+    )
+    return JobError("context_length_exceeded", message, place, Overflow(tokens, limit))

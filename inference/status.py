@@ -31,6 +31,8 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache_bytes: int = 0  # The prefix cache.
     flex_bytes: int = 0  # The part of `kv_bytes` that flex work holds, and would give up.
     token_bytes: int = 0  # What a further token of a long sequence takes. 0: not known.
+    kind: str = ""  # One of `kinds.Kind`, once the runner has read the files.
+    source: str = ""  # Of which that is so. After an edit, a runner of the old one may linger.
 
 
 class HostStatus(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.checkpoints import CASES, Checkpoints
 from tests.support.deployment import Deployment
+from tests.support.pooling import MARCO, MINILM
 from tests.support.services import PostgresServer, RedisServer
 
 # Newer Macs multiply float32 at a lower precision unless told not to, and near ties would then fall either
@@ -22,9 +23,11 @@ def site_in(checkpoints, tmp_path_factory):
     """Gives the shared deployment of a mode, started on first use.
 
     It serves each conformance family by its name, "firehose" and "smollm", which load on demand.
+    Except under Daphne, it also serves "minilm" for embeddings and "marco" for reranking.
     """
     models = {family: checkpoints.family(family) for family in CASES}
     models |= {"firehose": checkpoints.firehose(), "smollm": checkpoints.smollm()}
+    searchers = {"minilm": MINILM, "marco": MARCO}
     started = {}
     with ExitStack() as stack:
 
@@ -32,7 +35,8 @@ def site_in(checkpoints, tmp_path_factory):
             if mode not in started:
                 redis_url = stack.enter_context(RedisServer()).url if mode == "fleet" else None
                 folder, daphne = tmp_path_factory.mktemp(mode), mode == "daphne"
-                deployment = Deployment(folder, models, daphne=daphne, redis_url=redis_url, memory_gb=16)
+                served = models if daphne else models | searchers
+                deployment = Deployment(folder, served, daphne=daphne, redis_url=redis_url, memory_gb=16)
                 started[mode] = stack.enter_context(deployment).start()
             return started[mode]
 

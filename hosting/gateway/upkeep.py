@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from hosting.accounts.callers import unauthenticated
 from hosting.accounts.models import User
@@ -14,6 +14,8 @@ from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
 from hosting.records import leases, retention
 from inference.backend import Backend
+from inference.jobs import ModelSpec
+from inference.status import HostStatus
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class Upkeep:
             raise
         if time.monotonic() >= self._judge_after:
             await record_thread.run(leases.interrupt_orphans, self._gateway_id, self._open_ids())
-        catalog = await record_thread.run(lambda: [model.spec for model in ServedModel.objects.all()])
+        catalog = await record_thread.run(_read_catalog, self._backend.hosts())
         self._backend.set_catalog(catalog)
 
     async def end_unwelcome(self) -> None:
@@ -63,6 +65,16 @@ class Upkeep:
         for generation in running:
             if not generation.ended and generation.record.user_id not in welcome:
                 generation.fail(unauthenticated("Your account was deactivated or deleted. Ask an admin."))
+
+
+def _read_catalog(hosts: Sequence[HostStatus]) -> list[ModelSpec]:
+    """Also notes the kinds that hosts have found, since a gateway may never see a model's files."""
+    found = {(each.name, each.source): each.kind for host in hosts for each in host.models if each.kind}
+    catalog = list(ServedModel.objects.all())
+    for model in catalog:
+        if not model.kind and (kind := found.get((model.name, model.source))):
+            ServedModel.objects.filter(pk=model.pk, source=model.source).update(kind=kind)
+    return [model.spec for model in catalog]
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

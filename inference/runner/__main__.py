@@ -14,6 +14,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from inference.checkpoints import SourceError
+from inference.kinds import POOLING_KINDS
 from inference.machine import why_unsupported
 from inference.pipe import DEVICE_ERROR_STATUS, Launch
 from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
@@ -27,6 +28,7 @@ from inference.runner.process.vitals import Vitals
 
 if TYPE_CHECKING:
     from inference.runner.engine import Engine
+    from inference.runner.pooling.engine import PoolingEngine
 
 logger = logging.getLogger("inference.runner")
 
@@ -36,12 +38,17 @@ GIL_SWITCH_SECONDS = 0.0005
 
 def start(
     launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
-) -> tuple["Engine", BlasThreads | None]:
+) -> tuple["Engine | PoolingEngine", BlasThreads | None]:
     if reason := why_unsupported():
         raise LoadError(reason)
     checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
+    vitals.update(kind=checkpoint.kind, source=launch.model.source)
     openblas = load_openblas()
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
+    if checkpoint.kind in POOLING_KINDS:
+        from inference.runner.pooling.start import start_pooling
+
+        return start_pooling(checkpoint, launch, channel.send, inbox, intake, vitals), blas
 
     from inference.runner.prompts import Prompter
 

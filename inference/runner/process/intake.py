@@ -5,11 +5,14 @@ the tokenizer, so a bad request is refused while the model is still loading or i
 """
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING
 
 from inference.events import Accepted, Done, Event, Failed, Lost
 from inference.jobs import Chat, Job
+from inference.kinds import check_kind
 from inference.pipe import Allowance, Cancel, Report, Stop
 from inference.problems import JobError, Problem
 from inference.runner import sandbox
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 LARGE_JOB_BYTES = 64 * 1024
+
+Checked = tuple[Accepted, object | None]  # With the request for the engine, if there is any work to do.
 
 
 def failure(ticket: str, error: BaseException) -> Failed:
@@ -55,11 +60,14 @@ class Intake:
     def __init__(self, inbox: Inbox, send: Send) -> None:
         self._inbox = inbox
         self._send = send
-        self._opened: Future[tuple[Checkpoint, Prompter]] = Future()
+        self._opened: Future[tuple[Checkpoint, Callable[[Job], Checked]]] = Future()
         sandbox.start()  # Its imports overlap the runner's own.
 
     def open(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
-        self._opened.set_result((checkpoint, prompter))
+        self.open_with(checkpoint, partial(self._prepare_prompt, checkpoint, prompter))
+
+    def open_with(self, checkpoint: Checkpoint, prepare: Callable[[Job], Checked]) -> None:
+        self._opened.set_result((checkpoint, prepare))
 
     def listen(self, channel: Channel) -> None:
         # Apart, so that no number of huge prompts or costly schemas holds up an ordinary request.
@@ -86,7 +94,7 @@ class Intake:
 
     def check(self, ticket: str) -> None:
         """Answers a job that the inbox holds, and passes it on if there is something to generate."""
-        checkpoint, prompter = self._opened.result()
+        checkpoint, prepare = self._opened.result()
         job = self._inbox.unchecked(ticket)
         if job is None:
             return
@@ -97,22 +105,26 @@ class Intake:
             self._end(ticket, Lost(ticket, "declined", reason))
             return
         try:
-            with sandbox.for_job(lambda: self._inbox.unchecked(ticket)):
-                request = Request(job, checkpoint, prompter)
-            suffix = request.prompt.parser().prompt_suffix
+            check_kind(job.model.name, checkpoint.kind, job.input)
+            accepted, request = prepare(job)
         except BaseException as error:
             self._end(ticket, failure(ticket, error))
             return
-        length = len(request.prompt.tokens)
-        tool_format = request.prompt.tool_format or prompter.tool_format
-        accepted = Accepted(
-            ticket, length, checkpoint.weights_revision, tool_format, suffix, checkpoint.revision
-        )
-        if job.count_only or not request.choices:
+        if request is None:
             self._end(ticket, accepted, Done(ticket))
         elif self._inbox.unchecked(ticket):
             self._send(Report([accepted]))
             self._inbox.accept(request)
+
+    def _prepare_prompt(self, checkpoint: Checkpoint, prompter: "Prompter", job: Job) -> Checked:
+        with sandbox.for_job(lambda: self._inbox.unchecked(job.ticket)):
+            request = Request(job, checkpoint, prompter)
+        length, suffix = len(request.prompt.tokens), request.prompt.parser().prompt_suffix
+        tool_format = request.prompt.tool_format or prompter.tool_format
+        accepted = Accepted(
+            job.ticket, length, checkpoint.weights_revision, tool_format, suffix, checkpoint.revision
+        )
+        return accepted, None if job.count_only or not request.choices else request
 
     def _end(self, ticket: str, *events: Event) -> None:
         if self._inbox.unchecked(ticket):

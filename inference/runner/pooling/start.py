@@ -1,0 +1,52 @@
+"""Takes an embedding model or reranker from its files to its loop."""
+
+import gc
+from functools import partial
+
+from inference.events import Accepted
+from inference.jobs import Job
+from inference.kinds import why_not_loadable
+from inference.pipe import Launch
+from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
+from inference.runner.models.weights import plan_weights, wire_memory
+from inference.runner.pooling.engine import PoolingEngine
+from inference.runner.pooling.reader import Reader
+from inference.runner.pooling.recipe import Recipe
+from inference.runner.process.channel import Send
+from inference.runner.process.inbox import Inbox
+from inference.runner.process.intake import Checked, Intake
+from inference.runner.process.room import wait_for_room
+from inference.runner.process.vitals import Vitals
+
+
+def start_pooling(
+    checkpoint: Checkpoint, launch: Launch, send: Send, inbox: Inbox, intake: Intake, vitals: Vitals
+) -> PoolingEngine:
+    if reason := why_not_loadable(checkpoint.kind):
+        raise LoadError(reason)
+    with naming_damage(checkpoint.folder):
+        recipe = Recipe.read(checkpoint)
+        reader = Reader(checkpoint, recipe)
+    intake.open_with(checkpoint, partial(_check, checkpoint, reader))
+    vitals.update(context_length=recipe.max_length)
+
+    from inference.runner.pooling.model import PoolingModel  # It needs the extra.
+
+    weights = plan_weights(checkpoint, launch.memory_budget)
+    dense_bytes = sum(path.stat().st_size for path in checkpoint.folder.glob("*_Dense/model.safetensors"))
+    wait_for_room(weights.bytes + dense_bytes, launch.memory_budget, inbox, vitals)
+    vitals.update(state="loading")
+    wire_memory(launch.settings.wired_share, launch.memory_budget)
+    with naming_damage(checkpoint.folder):
+        model = PoolingModel(checkpoint, recipe, reader.verdicts, weights, launch.memory_budget)
+    gc.freeze()
+    vitals.update(state="ready", weights_bytes=model.weights_bytes)
+    return PoolingEngine(model, recipe.max_length, inbox, vitals, send)
+
+
+def _check(checkpoint: Checkpoint, reader: Reader, job: Job) -> Checked:
+    request, tokens = reader.read(job)
+    accepted = Accepted(
+        job.ticket, tokens, checkpoint.weights_revision, "", full_revision=checkpoint.revision
+    )
+    return accepted, request if request.rows else None

@@ -21,7 +21,7 @@ from hosting.core.errors import ApiError
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.reply import Choice, Reply
-from hosting.records.models import Request
+from hosting.records.models import SUBJECT_LENGTH, Request, storable
 from inference.jobs import Embed, Job, Rerank
 from inference.kinds import check_kind
 from inference.problems import JobError
@@ -89,7 +89,8 @@ def _prepare(
         id=job.id,
         user=caller.user,
         key=caller.key,
-        subject=caller.subject,
+        team=caller.team,
+        subject=caller.subject or _end_user(body),
         model=model.name,
         api=dialect.name,
         transport="websocket" if websocket else "sse" if request.stream else "json",
@@ -103,6 +104,16 @@ def _prepare(
     reply.service_tier = "flex" if job.flex else "default" if request.service_tier else None
     headers = {"x-request-id": job.id}
     return Admitted(dialect, job, record, reply, request.writer(reply), request.stream, headers, limited)
+
+
+def _end_user(body: Json) -> str:
+    """Whom a shared front end says that it asks for, in any dialect. It labels the record, and no more."""
+    metadata = body.get("metadata")
+    anthropics = metadata.get("user_id") if isinstance(metadata, dict) else None
+    for claimed in (body.get("safety_identifier"), body.get("user"), anthropics):
+        if type(claimed) in (str, int) and claimed != "":
+            return storable(str(claimed)[:SUBJECT_LENGTH])
+    return ""
 
 
 def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller) -> Job:

@@ -1,8 +1,8 @@
 """Requests a minute, concurrent requests and token budgets.
 
-They are counted under a lock on the user's row, so they hold across threads and gateways. Requests are
-counted from the records, and spent tokens from the usage totals, which are written in the transaction that
-closes a record. So nothing drifts or leaks when a process dies.
+They are counted under a lock on the user's row, and then on the team's if it has limits, so they hold across
+threads and gateways. Requests are counted from the records, and spent tokens from the usage totals, which are
+written in the transaction that closes a record. So nothing drifts or leaks when a process dies.
 """
 
 import math
@@ -12,7 +12,7 @@ from django.db import connection
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
-from hosting.accounts.models import ApiKey, Limited, User
+from hosting.accounts.models import ApiKey, Limited, Membership, Team, User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.records.consumption import consumption_of, nth_recent
@@ -39,6 +39,8 @@ def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
     """Raise a 429, or return `x-ratelimit-*` headers. Call it in the transaction that adds the records."""
     if connection.features.has_select_for_update:  # On SQLite the transaction is itself the lock.
         User.objects.select_for_update(no_key=True).values("pk").get(pk=caller.user.pk)
+        if caller.team and caller.team.has_limits:
+            Team.objects.select_for_update(no_key=True).filter(pk=caller.team.pk).values("pk").first()
     headers: dict[str, str] = {}
     checks = [_Check(holder, headers) for holder in caller.limit_holders if holder.has_limits]
     # These come first, since waiting will not mend them.
@@ -59,20 +61,30 @@ def budget_period(period: str, today: date) -> tuple[date, date]:
     return first, (first + timedelta(days=31)).replace(day=1)
 
 
+def _whose(holder: Limited) -> str:
+    match holder:
+        case Team():
+            return f"The team {holder}"
+        case Membership():
+            return f"Your share of the team {holder.team}"
+    return "This key" if isinstance(holder, ApiKey) else "Your account"
+
+
 class _Check:
-    """The limits of one user or one key."""
+    """The limits of one holder."""
 
     def __init__(self, holder: Limited, headers: dict[str, str]) -> None:
         self.holder = holder
         self.headers = headers
         self.now = timezone.now()
-        self.whose = "This key" if isinstance(holder, ApiKey) else "Your account"
+        self.whose = _whose(holder)
+        self.raiser = "a manager" if isinstance(holder, Membership) else "an admin"
         first_day, self.renewal = budget_period(holder.budget_period, timezone.localdate(self.now))
         self.consumption = consumption_of(holder, since=self.now - MINUTE, first_day=first_day)
 
     def block(self) -> None:
         if unit := self.holder.zero_limit:
-            message = f"{self.whose} is blocked: its limit of {unit} is 0. Ask an admin to raise it."
+            message = f"{self.whose} is blocked: its limit of {unit} is 0. Ask {self.raiser} to raise it."
             code = "insufficient_quota" if self.holder.token_budget == 0 else "rate_limit_exceeded"
             raise ApiError(429, code, message, headers={"x-should-retry": "false"}, retry_after=60)
 
@@ -86,7 +98,7 @@ class _Check:
         if spent >= limit:
             message = (
                 f"{self.whose} has spent its budget of {limit} tokens a {period}. "
-                f"It renews on {renewal}, or an admin can raise it."
+                f"It renews on {renewal}, or {self.raiser} can raise it."
             )
             headers = self.headers | {"x-should-retry": "false"}
             raise ApiError(429, "insufficient_quota", message, headers=headers, retry_after=reset)

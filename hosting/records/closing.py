@@ -45,11 +45,14 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
     A record that another gateway closed as interrupted has no duration, and is corrected by its true outcome.
     """
     unclosed = Request.objects.filter(pk__in=[o.record.pk for o in outcomes], duration_ms=None).order_by("pk")
-    stored = {pk: row for pk, *row in unclosed.select_for_update().values_list("pk", "status", "user", "key")}
+    rows = unclosed.select_for_update().values_list("pk", "status", "user", "key", "team")
+    stored = {pk: row for pk, *row in rows}
     outcomes = [outcome for outcome in outcomes if outcome.record.pk in stored]
     records = [outcome.record for outcome in outcomes]
     for record in records:
-        _, record.user_id, record.key_id = stored[record.pk]  # Either may have been deleted meanwhile.
+        _, record.user_id, record.key_id, record.team_id = stored[
+            record.pk
+        ]  # Any may have been deleted meanwhile.
     newly_closed = [record for record in records if stored[record.pk][0] == Status.RUNNING]
 
     # An upsert is one short query, where bulk_update builds a CASE for every column.
@@ -63,16 +66,21 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
 
 
 def _add_usage(records: list[Request], uncounted: set[str]) -> None:
-    totals: defaultdict[tuple[date, int | None, int | None, str], Counter[str]] = defaultdict(Counter)
+    totals: defaultdict[tuple[date, int | None, int | None, int | None, str], Counter[str]] = defaultdict(
+        Counter
+    )
     for record in records:
-        totals[timezone.localdate(record.created_at), record.user_id, record.key_id, record.model].update(
+        day = timezone.localdate(record.created_at)
+        totals[day, record.user_id, record.key_id, record.team_id, record.model].update(
             requests=int(record.pk in uncounted),
             prompt_tokens=record.prompt_tokens,
             completion_tokens=record.completion_tokens,
         )
     # In one order on every gateway, so that their row locks cannot deadlock.
-    for (day, user_id, key_id, model), counts in sorted(totals.items(), key=lambda item: str(item[0])):
-        owner = {"day": day, "user_id": user_id, "key_id": key_id, "model": model}
+    for (day, user_id, key_id, team_id, model), counts in sorted(
+        totals.items(), key=lambda item: str(item[0])
+    ):
+        owner = {"day": day, "user_id": user_id, "key_id": key_id, "team_id": team_id, "model": model}
         one_row = Usage.objects.filter(pk__in=Usage.objects.filter(**owner).values("pk")[:1])
         if not one_row.update(**{name: F(name) + count for name, count in counts.items()}):
             Usage.objects.create(**owner, **counts)

@@ -1,4 +1,4 @@
-"""What a user or a key has running and has used, in one query.
+"""What a user, a key, a team or one of its members has running and has used, in one query.
 
 It is SQL because every limited request runs it under a lock, and the ORM takes ten times longer to build
 such a query than the database takes to answer it.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from hosting.accounts.models import ApiKey, Limited
+from hosting.accounts.models import Limited
 from hosting.records.models import Request
 
 _QUERY = """
@@ -33,9 +33,9 @@ class Consumption(NamedTuple):
 
 def consumption_of(holder: Limited, *, since: datetime, first_day: date) -> Consumption:
     """Requests count as recent from `since`, and tokens as spent from `first_day`."""
-    own = "key_id = %(holder)s" if isinstance(holder, ApiKey) else "user_id = %(holder)s"
+    own = " AND ".join(f"{column} = %({column})s" for column in holder.charged)
     values = {
-        "holder": holder.pk,
+        **holder.charged,
         "since": connection.ops.adapt_datetimefield_value(since),
         "first_day": connection.ops.adapt_datefield_value(first_day),
     }
@@ -49,6 +49,5 @@ def consumption_of(holder: Limited, *, since: datetime, first_day: date) -> Cons
 
 def nth_recent(holder: Limited, n: int, *, since: datetime) -> datetime | None:
     """When the holder made its `n`th request after `since`, counting from 1."""
-    own = {"key" if isinstance(holder, ApiKey) else "user": holder.pk}
-    recent = Request.objects.filter(created_at__gt=since, **own).order_by("created_at")
+    recent = Request.objects.filter(created_at__gt=since, **holder.charged).order_by("created_at")
     return recent.values_list("created_at", flat=True)[n - 1 :].first()

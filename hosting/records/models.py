@@ -4,16 +4,19 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from hosting.accounts.models import DISPLAY_LENGTH, ApiKey
+from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, Team
 from hosting.catalog.models import NAME_LENGTH
 
 # Carried by the indexes, so that a filter of the dashboard's that matches little need not read the table.
 FILTER_COLUMNS = ["model", "worker", "finish_reason", "error_code", "parser_failure_count"]
 
 RUNNING = models.Q(status="running")
+# Indexes by team hold only these rows, so they cost an installation without teams nothing.
+IN_TEAM = models.Q(team__isnull=False)
 TOKEN_COUNT = models.Q(status="completed", api="count_tokens", finish_reason="")
 COUNTED = "counted"
 MESSAGE_LENGTH = 500
+SUBJECT_LENGTH = 200
 
 
 def storable(text: str) -> str:
@@ -33,7 +36,8 @@ class Request(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
     key = models.ForeignKey(ApiKey, models.SET_NULL, null=True, blank=True, db_index=False)
-    subject = models.CharField(max_length=200, blank=True, help_text="A web app's own user.")
+    team = models.ForeignKey(Team, models.SET_NULL, null=True, blank=True, db_index=False)
+    subject = models.CharField(max_length=SUBJECT_LENGTH, blank=True, help_text="A web app's own user.")
     model = models.CharField(max_length=NAME_LENGTH)
     api = models.CharField("API", max_length=20)
     transport = models.CharField(max_length=20)
@@ -61,6 +65,7 @@ class Request(models.Model):
 
     user_id: int | None
     key_id: int | None
+    team_id: int | None
     parser_failures: "models.Manager[ParserFailure]"
 
     class Meta:
@@ -69,9 +74,11 @@ class Request(models.Model):
             models.Index(fields=["created_at", *FILTER_COLUMNS], name="request_created"),
             models.Index(fields=["user", "created_at"], name="request_user_created"),
             models.Index(fields=["key", "created_at"], name="request_key_created"),
+            models.Index(fields=["team", "created_at"], name="request_team_created", condition=IN_TEAM),
             # So that counting what somebody has running never reads all that they ever ran.
             models.Index(fields=["user", "status"], name="request_user_running", condition=RUNNING),
             models.Index(fields=["key", "status"], name="request_key_running", condition=RUNNING),
+            models.Index(fields=["team", "status"], name="request_team_running", condition=RUNNING & IN_TEAM),
             models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
         ]
 
@@ -99,7 +106,7 @@ class Refusal(models.Model):
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
     key_prefix = models.CharField(max_length=DISPLAY_LENGTH, blank=True)  # Of a key that may not exist.
-    subject = models.CharField(max_length=200, blank=True, help_text="A web app's own user.")
+    subject = models.CharField(max_length=SUBJECT_LENGTH, blank=True, help_text="A web app's own user.")
     address = models.CharField(max_length=64, blank=True)
     route = models.CharField(max_length=200)
     model = models.CharField(max_length=NAME_LENGTH, blank=True)  # As the client wrote it.
@@ -163,6 +170,7 @@ class Usage(models.Model):
     day = models.DateField()
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
     key = models.ForeignKey(ApiKey, models.SET_NULL, null=True, blank=True)
+    team = models.ForeignKey(Team, models.SET_NULL, null=True, blank=True, db_index=False)
     model = models.CharField(max_length=NAME_LENGTH)
     requests = models.PositiveBigIntegerField(default=0)
     prompt_tokens = models.PositiveBigIntegerField(default=0)
@@ -171,7 +179,10 @@ class Usage(models.Model):
     class Meta:
         verbose_name_plural = "usage"
         # Not unique: gateways may race to start a day's row, and readers sum the rows anyway.
-        indexes = [models.Index(fields=["user", "day"], name="usage_user_day")]
+        indexes = [
+            models.Index(fields=["user", "day"], name="usage_user_day"),
+            models.Index(fields=["team", "day"], name="usage_team_day", condition=IN_TEAM),
+        ]
 
     def __str__(self) -> str:
         return f"{self.day} {self.model}"

@@ -41,6 +41,12 @@ def awkward_outputs(family: str) -> Iterator[tuple[str, Output]]:
     yield "nested candidates", lambda size: repeated(writer.opener + '{"a": [oops "', size)
     yield "closers in a value", lambda size: in_value + repeated("\n".join(format.closers) + "\nx", size)
     yield "markers", lambda size: repeated(" ".join(format.markers), size)
+    call, thought = writer.call("forecast", {"city": "Oslo"}), (writer.thought or ("",))[0]
+    yield "calls in open reasoning", lambda size: thought + repeated(call + "No.", size)
+    yield "calls in an open fence", lambda size: "So:\n```\n" + repeated(call + "\n", size)
+    yield "calls in fences", lambda size: repeated(f"So:\n```\n{call}\n```\n", size)
+    yield "repeated openers", lambda size: repeated(writer.opener, size)
+    yield "closing tags in a value", lambda size: in_value + repeated("</text>x\n</paramete>y", size)
     yield "many calls", lambda size: repeated(writer.call("forecast", {"city": "Oslo"}), size)
 
 

@@ -54,8 +54,10 @@ def answer(family, text):
 @pytest.mark.parametrize("markers", ["special", "added", "text"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_whatever_required_allows_is_valid_calls(prompters, family, markers):
-    limit = 5000 if (family, markers) == ("minimax_m3", "text") else 900  # Each tag takes some 20 tokens.
-    for reply in walks(prompters(family, markers), 5, limit, tools=TOOLS, tool_choice="required"):
+    count = (
+        15 if (family, markers) == ("minimax_m3", "text") else 5
+    )  # Most of those never end their reasoning.
+    for reply in walks(prompters(family, markers), count, tools=TOOLS, tool_choice="required"):
         assert reply.calls, reply.raw
         assert not reply.content.strip(), reply.raw
         assert_valid_calls(reply)
@@ -311,9 +313,9 @@ def test_a_tool_without_properties_takes_the_keys_that_it_allows(prompters, fami
 
 
 @pytest.mark.parametrize("markers", [None, "text"])
-@pytest.mark.parametrize("family", sorted(set(FAMILIES) - set(CASES) - {"llama4", "olmo3", "minicpm5"}))
+@pytest.mark.parametrize("family", sorted(set(FAMILIES) - set(CASES) - {"llama4", "olmo3"}))
 def test_what_a_model_writes_unconstrained_is_allowed(prompters, family, markers):
     prompter = prompters(family, markers)
-    for case in ALL_CASES[family][:5]:
+    for case in ALL_CASES[family][: 4 if family == "minicpm5" else 5]:  # Its lists are Python's, not JSON.
         tools = tuple(Tool(name, parameters=check.TOOLS[name], strict=True) for name in case["tools"])
         assert allows(prompter, prepare(prompter, tools=tools), case["output"]), case["id"]

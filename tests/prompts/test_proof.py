@@ -5,9 +5,9 @@ import json
 import pytest
 
 from hosting.operations.doctor.formats import check_tool_formats
-from inference.jobs import ModelSpec, RawPrompt, Tool
+from inference.jobs import Message, ModelSpec, RawPrompt, Tool
 from tests.conformance import check, scripted
-from tests.prompts.support import CONTEXT, WEATHER, job, prepare
+from tests.prompts.support import CONTEXT, WEATHER, calling, job, prepare, render, result, user
 from tests.toolcalls.replies import Reply
 from toolcalls import FORMATS
 
@@ -54,6 +54,19 @@ def test_the_call_decides_where_the_signs_mislead(small):
     assert (prompter.tool_format, prompter.tool_warning) == ("hermes", "")
 
 
+def test_a_template_in_python_has_no_signs_but_writes_a_call(small):
+    prompter = small(chat_template=None, chat_template_type="deepseek_v32")
+    assert (prompter.tool_format, prompter.tool_warning) == ("deepseek_v32", "")
+    history = (
+        Message("system", "Hm."),
+        user("So?"),
+        calling('{"city": "Os'),
+        result("3C"),
+        Message("system", "Go."),
+    )
+    assert render(prompter, *history, tools=(WEATHER,)).count(WEATHER.description) == 1
+
+
 def test_the_admin_is_told_if_no_format_reads_the_call(small):
     assert "No tool format can read" in small(chat_template=UNKNOWN).tool_warning
     misleading = small(chat_template="<tool_call>" + UNKNOWN)
@@ -74,7 +87,7 @@ def test_a_model_that_writes_no_calls_or_is_set_to_plain_is_no_fault(prompters):
 def test_smollm3_is_given_its_tools_under_the_name_that_it_reads(small):
     source = "{% if xml_tools %}{{ xml_tools | tojson }} <tool_call> with arguments{% endif %}{{ messages }}"
     prompter = small(chat_template=source)
-    text = b"".join(map(prompter.token_bytes, prepare(prompter, tools=(WEATHER,)).tokens)).decode()
+    text = render(prompter, tools=(WEATHER,))
     assert json.dumps(WEATHER.description) in text
     assert "You can call these tools" not in text
 

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from hosting.dialects.blocks import is_unfinished
 from tests.conformance.check import mismatch
 from tests.conformance.scripted import read_cases
 from tests.toolcalls.replies import CONFORMANCE, TOOLS, parse, random_chunks
@@ -36,5 +37,6 @@ def test_case_gives_the_expected_reply_however_it_is_chunked(family, case):
     reply = parse_case(family, case, [output])
     assert mismatch(reply, case["expect"]) is None
     assert reply.kinds == case["failures"]
+    assert any(is_unfinished(call.arguments) for call in reply.calls[-1:]) == ("cut_call" in reply.kinds)
     for chunks in (output, *(random_chunks(output, random) for _ in range(3))):
         assert parse_case(family, case, chunks) == reply

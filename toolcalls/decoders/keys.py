@@ -82,6 +82,8 @@ class Keys:
     def _closer(self) -> Step[bool]:
         reader, closer = self._reader, self._tags.key_closer
         if not self._tags.value_opener:  # The value comes next, and may start with anything.
+            if (yield from reader.at(f"\n{closer}\n")):
+                reader.skip("\n")
             return bool((yield from reader.accept(closer)))
         return (yield from reader.repeats(closer))
 

@@ -32,7 +32,10 @@ class TaggedRules(ArgumentRules):
             if tags.verbatim and shape.get("type") == "string":
                 ((_, text),) = self.untyped(shape, tags.verbatim[1])
                 before, after = map(lark.markup, tags.verbatim)
-                by_label[style.after_key("string")].append(lark.sequence(*before, text, *after, *closer))
+                # llguidance panics if a token is forced right after such text, so a space may come between.
+                by_label[style.after_key("string")].append(
+                    lark.sequence(*before, text, *after, SPACE, *closer)
+                )
         markup = lark.markup if tags.label else lark.loose_markup  # A line break would end the key.
         opener, padding = lark.markup(style.before_key), lark.markup(tags.padding)
         return lark.rule(

@@ -136,6 +136,8 @@ def _spelling_of_calls(asked: _Probe) -> Spelling | None:
             return replace(blank, arguments="either") if from_string == from_mapping else mapping
         if _CALLS[0].arguments in from_string:
             return string
+        if "Qvalue1" in from_string and not from_mapping:  # It decodes the string itself.
+            return replace(blank, arguments="valid string")
     return None
 
 

@@ -1,5 +1,6 @@
 """The ways in which templates want one message written as a mapping."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -14,7 +15,7 @@ REASONING_KEYS: tuple[ReasoningKey, ...] = get_args(ReasoningKey)
 
 @dataclass(frozen=True)
 class Spelling:
-    arguments: Literal["mapping", "string", "either"] = "mapping"
+    arguments: Literal["mapping", "string", "valid string", "either"] = "mapping"
     reasoning: ReasoningKey = "reasoning_content"
     parts: bool = False  # Content is always a list of typed parts.
     null_beside_calls: bool = False  # A message that holds only calls has null for its content, not "".
@@ -44,6 +45,8 @@ class Spelling:
         arguments: str | Json
         if self.arguments == "string" or (parsed is None and self.arguments == "either"):
             arguments = call.arguments.strip() or "{}"
+        elif self.arguments == "valid string":
+            arguments = json.dumps(arguments_mapping(call), ensure_ascii=False)
         else:
             arguments = arguments_mapping(call) if parsed is None else parsed
         return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}

@@ -4,6 +4,7 @@ import datetime
 import importlib
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from transformers import PreTrainedTokenizerBase
@@ -118,12 +119,21 @@ def _call_with_known(render: Callable[..., str], messages: list[Json], arguments
             arguments = {name: value for name, value in arguments.items() if name != unknown[1]}
 
 
+def _with_system_turn(render: Callable[..., str], messages: list[Json], **arguments: Any) -> str:
+    """mlx-lm's template shows the tools in every system message, and nowhere else, unless one brings them."""
+    if tools := arguments.pop("tools", None):
+        has_system = bool(messages) and messages[0]["role"] == "system"
+        system = messages[0] if has_system else {"role": "system", "content": ""}
+        messages = [system | {"tools": tools}, *messages[has_system:]]
+    return render(messages, **arguments)
+
+
 def _python_renderer(tokenizer: Any, module: str | None) -> Callable[..., str] | None:
     if module:
         render: Callable[..., str] = importlib.import_module(
             f"mlx_lm.chat_templates.{module}"
         ).apply_chat_template
-        return render
+        return partial(_with_system_turn, render)
     if type(tokenizer).apply_chat_template is PreTrainedTokenizerBase.apply_chat_template:
         return None
     return lambda messages, **arguments: str(

@@ -33,6 +33,7 @@ class Request:
         self.params = _params(job.sampling, checkpoint.sampling_defaults)
         room = checkpoint.context_length - len(self.prompt.tokens)
         self.max_tokens = min(job.max_tokens or room, room)
+        self.prediction = prompter.prediction(job.prediction, checkpoint.context_length)
         self.started = False
         progress = job.delivered or [Progress((), finished=False)] * job.choices
         # The unfinished choices, each with the tokens that the client already has.

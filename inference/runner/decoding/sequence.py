@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from inference.events import Logprob, Step
 from inference.runner.cache.kv import Cache
+from inference.runner.decoding.drafts.predicted import Predicted
 from inference.runner.decoding.request import Request
 from inference.runner.decoding.sampling import Sampler
 from inference.runner.decoding.transcript import Transcript
@@ -31,6 +34,7 @@ class Sequence:
         self.max_length = len(request.prompt.tokens) + request.max_tokens
         self._width = min(width, request.prompter.vocabulary_size)
         self.has_ended = False
+        self.predicted: Predicted | None = None
         self._is_prepared = False
 
     def tokens(self) -> list[int]:
@@ -43,7 +47,11 @@ class Sequence:
         self._is_prepared = True
         self.sampler = Sampler(self.request, self.choice, self._width)
         self._transcript = Transcript(self.request, self.choice)
+        if self.request.prediction:
+            self.predicted = Predicted(self.request.prediction)
         for token in self.generated:
+            if self.predicted:
+                self.predicted.add(token)
             self._transcript.add(token, is_last=False)
             self.sampler.observe(token)
 
@@ -55,6 +63,13 @@ class Sequence:
         self.generated.append(token)
         self.length += 1
         raw, parts, finish = self._transcript.add(token, is_last=self.length >= self.max_length)
+        if predicted := self.predicted:
+            predicted.add(token)
+            finish = finish and replace(
+                finish,
+                accepted_prediction_tokens=predicted.accepted,
+                rejected_prediction_tokens=predicted.rejected,
+            )
         if finish:
             self.has_ended = True
         elif sampler.needs_history:

@@ -11,7 +11,7 @@ from inference.runner import internals
 from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Framing, Tokens, constrains_calls
 from inference.runner.prompts import formats, raw
 from inference.runner.prompts.chat import ChatRenderer, Rendered
-from inference.runner.prompts.encoder import Encoder, is_huge
+from inference.runner.prompts.encoder import CHARACTERS_PER_TOKEN, Encoder, is_huge
 from inference.runner.prompts.features import probe
 from inference.runner.prompts.guard import Guard
 from inference.runner.prompts.proof import write_known_call
@@ -80,6 +80,11 @@ class Prompter:
         except RecursionError:
             message = "The request's tools, arguments or template variables nest too deeply. Flatten them."
             raise JobError("invalid_request", message, "messages") from None
+
+    def prediction(self, text: str, context_length: int) -> list[int]:
+        """It is only a hint, so what no reply could reach is left out, and not refused."""
+        reachable = text[: CHARACTERS_PER_TOKEN * context_length]
+        return self._encoder.encode_continuation(reachable)[:context_length] if text else []
 
     def _prepare_raw(self, job: Job, prompt: RawPrompt, limit: int) -> Prompt:
         if isinstance(prompt.prompt, str):

@@ -9,6 +9,7 @@ from inference.runner.decoding.drafts.cost import StepCost
 from inference.runner.decoding.drafts.drafter import Drafter, Pass
 from inference.runner.decoding.drafts.forced import ForcedDrafter
 from inference.runner.decoding.drafts.plan import Offer, Plan, choose
+from inference.runner.decoding.drafts.prediction import PredictionDrafter
 from inference.runner.decoding.drafts.suffix import SuffixDrafter
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.sequence import Sequence
@@ -92,7 +93,7 @@ class Speculator:
 def speculator_for(model: Model) -> Speculator | None:
     if not model.can_feed_several:
         return None
-    return Speculator([ForcedDrafter(), SuffixDrafter()])
+    return Speculator([ForcedDrafter(), PredictionDrafter(), SuffixDrafter()])
 
 
 def _room(sequence: Sequence) -> int:

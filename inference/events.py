@@ -71,6 +71,26 @@ class Accepted(_Tagged, frozen=True):
     tool_format: str
     prompt_suffix: str = ""  # The reasoning marker that the prompt leaves open, if any.
     full_revision: str | None = None  # Of the template, tokenizer and generation config too.
+    notes: tuple[str, ...] = ()  # For the record: what the model's template or grammar could not do as asked.
+
+
+class Echo(_Tagged, frozen=True):
+    """The prompt as the tokenizer has it. It follows Accepted, for a job that asks."""
+
+    ticket: str
+    tokens: tuple[int, ...]
+    pieces: tuple[str, ...]  # As the vocabulary spells them.
+    text: str
+    context_length: int
+    special_tokens: dict[str, str]  # By role, such as "eos_token".
+
+
+class PromptScores(_Tagged, frozen=True):
+    """A stretch of the prompt's log probabilities. All come before the first step."""
+
+    ticket: str
+    position: int  # Of its first token. Nothing predicts the prompt's very first, which is given 0.
+    logprobs: tuple[Logprob, ...]
 
 
 class Started(_Tagged, frozen=True):
@@ -132,5 +152,5 @@ class Lost(_Tagged, frozen=True):
     is_full: bool = False  # It declined only for want of a place.
 
 
-Event = Accepted | Started | Step | Outputs | Done | Failed | Lost
+Event = Accepted | Echo | Started | PromptScores | Step | Outputs | Done | Failed | Lost
 LAST_EVENTS = (Done, Failed, Lost)

@@ -52,6 +52,7 @@ class Tool(Struct, frozen=True, omit_defaults=True):
     description: str = ""
     parameters: JsonSchema = {}
     strict: bool = False
+    deferred: bool = False  # It may be called, but is not listed at the top: the history describes it.
 
 
 class Chat(Struct, frozen=True, omit_defaults=True, tag="chat"):
@@ -65,6 +66,9 @@ class Chat(Struct, frozen=True, omit_defaults=True, tag="chat"):
     response_schema: JsonSchema | None = None
     template_variables: dict[str, Any] = {}
     continue_last_message: bool = False  # The reply carries on the final assistant message.
+    strict_response: bool = True  # False: what cannot be enforced of the schema is noted, and not refused.
+    thinking_budget: int | None = None  # Tokens of reasoning, after which it is closed for the model.
+    generation_prompt: bool = True  # False, when tokenizing: without the opening of the assistant's turn.
 
 
 class RawPrompt(Struct, frozen=True, omit_defaults=True, tag="raw"):
@@ -72,6 +76,7 @@ class RawPrompt(Struct, frozen=True, omit_defaults=True, tag="raw"):
 
     prompt: str | tuple[int, ...]
     suffix: str | None = None  # Asks for the middle, of a model with fill-in-the-middle tokens.
+    special_tokens: bool = True  # False, when tokenizing: without those that the tokenizer adds, such as BOS.
 
 
 Truncation = Literal["none", "start", "end"]  # Which part of a text is cut off, if it is too long.
@@ -112,6 +117,8 @@ class Sampling(Struct, frozen=True, omit_defaults=True):
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     logit_bias: dict[int, float] = {}
+    min_tokens: int = 0  # Until then, neither EOS nor a stop string ends the reply.
+    ignore_eos: bool = False  # EOS is never drawn.
 
 
 class Progress(Struct, frozen=True):
@@ -129,12 +136,13 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     input: Input
     sampling: Sampling
     date: datetime.date  # "Today", for templates that print it.
-    max_tokens: int | None = None  # None, or more than fits: what the context leaves.
+    max_tokens: int | None = None  # None, or more than fits: what the context leaves. 0: only score.
     stop: tuple[str, ...] = ()
     choices: int = 1
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
     cache_salt: str = ""  # Sets a scope apart from its namesake in another installation, or of another time.
     count_only: bool = False  # Report the prompt's length and generate nothing.
+    echo: bool = False  # Report the prompt's tokens too and, with `top_logprobs`, their log probabilities.
     prediction: str = ""  # Text that the reply is likely to resemble. It changes only the speed.
     flex: bool = False  # It runs on what other jobs leave, and is paused for them.
 
@@ -142,6 +150,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     attempt: int = 1
     delivered: tuple[Progress, ...] = ()  # One for each choice, or none.
     answered: tuple[int, ...] = ()  # The texts whose outputs have been delivered, by index.
+    scored: int = 0  # How many of the prompt's log probabilities have been delivered.
     revision: str | None = None  # A runner that has other weights must decline.
     full_revision: str | None = None  # So must one with another template, tokenizer or generation config.
     alone: bool = False  # It may be what kills runners, so it shares one with nobody.

@@ -8,11 +8,20 @@ from hosting.dialects.completions.views import CompletionsView
 from hosting.dialects.embeddings.views import EmbeddingsView
 from hosting.dialects.messages.views import CountTokensView, MessagesView
 from hosting.dialects.rerank.views import RerankV2View, RerankView
-from hosting.dialects.responses.views import CancelView, InputItemsView, ResponsesView, StoredResponseView
+from hosting.dialects.responses.views import (
+    CancelView,
+    CompactView,
+    InputItemsView,
+    InputTokensView,
+    ResponsesView,
+    StoredResponseView,
+)
 
 urlpatterns = [
     path("v1/chat/completions", ChatView.as_view()),
     path("v1/responses", ResponsesView.as_view()),
+    path("v1/responses/input_tokens", InputTokensView.as_view()),
+    path("v1/responses/compact", CompactView.as_view()),
     path("v1/responses/<str:response_id>", StoredResponseView.as_view()),
     path("v1/responses/<str:response_id>/cancel", CancelView.as_view()),
     path("v1/responses/<str:response_id>/input_items", InputItemsView.as_view()),

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import UNSET, Struct, UnsetType
 
 from hosting.core.errors import ApiError
-from hosting.dialects.replies import CompletionUsage, PromptDetails
+from hosting.dialects.replies import CompletionDetails, CompletionUsage, PromptDetails, reasoning_tokens
 from hosting.gateway.dialect import Writer
 from hosting.gateway.reply import Reply, ServiceTier
 from hosting.transport.error_shapes import openai_error
@@ -49,5 +49,12 @@ class ChunkWriter(Writer, Generic[ChoiceT]):
 def usage_of(replies: list[Reply]) -> CompletionUsage:
     prompt_tokens = sum(reply.prompt_tokens for reply in replies)
     completion_tokens = sum(reply.completion_tokens for reply in replies)
-    details = PromptDetails(cached_tokens=sum(reply.cached_tokens for reply in replies))
-    return CompletionUsage(prompt_tokens, completion_tokens, prompt_tokens + completion_tokens, details)
+    return CompletionUsage(
+        prompt_tokens,
+        completion_tokens,
+        prompt_tokens + completion_tokens,
+        PromptDetails(cached_tokens=sum(reply.cached_tokens for reply in replies)),
+        CompletionDetails(
+            reasoning_tokens=sum(reasoning_tokens(choice) for reply in replies for choice in reply.choices)
+        ),
+    )

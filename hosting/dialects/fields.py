@@ -8,18 +8,23 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from hosting.core.errors import invalid, quoted, unsupported
+from hosting.core.errors import ApiError, invalid, quoted, unsupported
 from hosting.transport import bounds
 from inference.jobs import JsonSchema, Sampling, Tool
 
 ModelName = Annotated[str, Meta(min_length=1, description="A name that `GET /v1/models` lists.")]
 ToolName = Annotated[str, Meta(pattern=r"^[\w.-]+$(?!\n)", max_length=bounds.MAX_TOOL_NAME)]
-TokenCount = Annotated[int, Meta(ge=1, le=2**53)]
+MAX_TOKENS = 2**53
+TokenCount = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
+TokenLimit = Annotated[int, Meta(ge=-1, le=MAX_TOKENS, description="-1 is no limit but the context.")]
+ThinkingBudget = Annotated[
+    int, Meta(ge=-1, le=MAX_TOKENS, description="Tokens of reasoning. -1 is no limit.")
+]
 Choices = Annotated[int, Meta(ge=1, le=bounds.MAX_CHOICES)]
 TopLogprobs = Annotated[int, Meta(ge=0, le=bounds.MAX_TOP_LOGPROBS)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
-Effort = Annotated[str, Meta(max_length=40, description="For the template's `reasoning_effort`.")]
+Effort = Annotated[str, Meta(max_length=40, description="`none` switches reasoning off.")]
 Tier = Annotated[str, Meta(description="`flex` runs on what others leave. Any other is the default tier.")]
 StopString = Annotated[str, Meta(max_length=bounds.MAX_STOP_LENGTH)]
 StopStrings = Annotated[list[StopString], Meta(max_length=bounds.MAX_STOP_STRINGS)]
@@ -55,6 +60,8 @@ class SamplingFields(Struct, kw_only=True):
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Meta(ge=0.01, le=10)] | None = None
     logit_bias: LogitBias | None = None
+    min_tokens: Annotated[int, Meta(ge=0, le=MAX_TOKENS)] | None = None
+    ignore_eos: bool | None = None
     service_tier: Tier | None = None
 
     def sampling(self) -> Sampling:
@@ -68,7 +75,16 @@ class SamplingFields(Struct, kw_only=True):
             presence_penalty=self.presence_penalty or 0.0,
             frequency_penalty=self.frequency_penalty or 0.0,
             logit_bias={_token_id(token): bias for token, bias in (self.logit_bias or {}).items()},
+            min_tokens=self.min_tokens or 0,
+            ignore_eos=bool(self.ignore_eos),
         )
+
+    def token_limit(self, given: int | None, param: str, *, may_be_zero: bool = False) -> int | None:
+        if given == 0 and not may_be_zero:
+            raise invalid(param, f"`{param}` is 0. Send 1 or more, or -1 for no limit.")
+        if given is not None and 0 <= given < (self.min_tokens or 0):
+            raise invalid("min_tokens", f"`min_tokens` is more than `{param}`, which is {given}. Lower it.")
+        return MAX_TOKENS if given == -1 else given
 
 
 def refuse_unsupported(body: dict[str, Any], cures: Mapping[str, str]) -> None:
@@ -76,6 +92,33 @@ def refuse_unsupported(body: dict[str, Any], cures: Mapping[str, str]) -> None:
     for name, cure in cures.items():
         if body.get(name) not in (None, [], "none"):
             raise unsupported(name, cure)
+
+
+def thinking_budget(given: int | None) -> int | None:
+    return None if given == -1 else given
+
+
+def thinking_variables(is_on: bool) -> dict[str, Any]:
+    # Qwen, GLM and Gemma read the first name; DeepSeek and Kimi the second.
+    return dict.fromkeys(("enable_thinking", "thinking"), is_on)
+
+
+def effort_variables(effort: str | None) -> dict[str, Any]:
+    """The runner changes an effort that its template does not know."""
+    if not (effort := (effort or "").strip().lower()):
+        return {}
+    return {"reasoning_effort": effort} | (thinking_variables(False) if effort == "none" else {})
+
+
+def refuse_only_hosted(tools: Sequence[Tool], left_out: Sequence[str]) -> None:
+    """Such a request exists to run that tool, and its client would show a made-up answer as the result."""
+    if left_out and not tools:
+        message = (
+            f"`tools` holds only tools that their provider runs or defines, such as {quoted(left_out[0])}. "
+            "This server has none of them, so nothing was searched or run. "
+            "Offer a tool that your client runs itself, or remove `tools`."
+        )
+        raise ApiError(400, "unsupported_parameter", message, "tools")
 
 
 def left_out_note(tool_types: Iterable[str]) -> tuple[str, ...]:

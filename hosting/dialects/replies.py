@@ -2,9 +2,16 @@
 
 from msgspec import Struct
 
+from hosting.gateway.reply import Choice
+from inference.events import CallArguments, CallStart, Content, Reasoning
+
 
 class PromptDetails(Struct):
     cached_tokens: int
+
+
+class CompletionDetails(Struct):
+    reasoning_tokens: int
 
 
 class CompletionUsage(Struct):
@@ -12,6 +19,7 @@ class CompletionUsage(Struct):
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptDetails
+    completion_tokens_details: CompletionDetails
 
 
 class TopLogprob(Struct):
@@ -22,3 +30,14 @@ class TopLogprob(Struct):
 
 class TokenLogprob(TopLogprob):
     top_logprobs: list[TopLogprob]
+
+
+def reasoning_tokens(choice: Choice) -> int:
+    """A token that releases no text, such as a marker, is counted with the next that does."""
+    count = counted = 0
+    for end, step in enumerate(choice.steps, 1):
+        kinds = set(map(type, step.parts)) & {Reasoning, Content, CallStart, CallArguments}
+        if kinds:
+            count += end - counted if Reasoning in kinds else 0
+            counted = end
+    return count

@@ -54,6 +54,11 @@ class Turns:
         self.notes["Parts of tools' results that are not text were left out."] = None
         return f"[The tool returned a part of type {quoted(kind)}, which you cannot read.]"
 
+    def hosted(self, kind: str) -> str:
+        """For a provider's tool's use or result, from a turn that another server answered."""
+        self.notes["Uses and results of a provider's tools were replaced by placeholders."] = None
+        return f"[Left out: {quoted(kind)}, from a tool or a service that is not available here.]"
+
     def _assistant(self) -> _Assistant:
         turn = self._turns[-1] if self._turns else None
         if not isinstance(turn, _Assistant):

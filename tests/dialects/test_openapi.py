@@ -32,7 +32,10 @@ def test_it_is_valid_and_covers_every_route():
     generated = SchemaGenerator(urlconf=urls.__name__).get_schema(public=True)
     validate_schema(generated)
     assert not GENERATOR_STATS
-    routes = [re.sub(r"<\w+:(\w+)>", r"{\1}", f"/{route.pattern}") for route in urls.urlpatterns[:-1]]
+    served = [
+        route for route in urls.urlpatterns if vars(route.callback.cls).get("schema", True)
+    ]  # Others only refuse.
+    routes = [re.sub(r"<\w+:(\w+)>", r"{\1}", f"/{route.pattern}") for route in served]
     assert list(generated["paths"]) == routes
 
 

@@ -48,11 +48,16 @@ class ChatDialect(Dialect):
             writer=partial(ChatWriter, include_usage=include_usage),
             stream=bool(request.stream),
             service_tier=request.service_tier,
-            max_tokens=request.max_completion_tokens or request.max_tokens,
+            max_tokens=_max_tokens(request),
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,
             top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
         )
+
+
+def _max_tokens(request: shapes.ChatRequest) -> int | None:
+    newer = request.token_limit(request.max_completion_tokens, "max_completion_tokens")
+    return newer or request.token_limit(request.max_tokens, "max_tokens")
 
 
 def _refuse_unsupported(body: Json) -> None:
@@ -72,7 +77,8 @@ def _chat(request: shapes.ChatRequest) -> Chat:
     fields.check_tools(tools, required=choice == "required", required_tool=required_tool)
     if request.continue_final_message and request.messages[-1].role != "assistant":
         raise invalid("continue_final_message", "To be continued, the last message must be the assistant's.")
-    effort = {"reasoning_effort": request.reasoning_effort} if request.reasoning_effort else {}
+    effort = fields.effort_variables(request.reasoning_effort)
+    named_schema = request.response_format.json_schema if request.response_format else None
     return Chat(
         messages=tuple(_message(message, f"messages[{i}]") for i, message in enumerate(request.messages)),
         tools=tools,
@@ -82,6 +88,8 @@ def _chat(request: shapes.ChatRequest) -> Chat:
         response_schema=_response_schema(request.response_format),
         template_variables=effort | (request.chat_template_kwargs or {}),
         continue_last_message=bool(request.continue_final_message),
+        strict_response=named_schema is None or named_schema.strict is not False,
+        thinking_budget=fields.thinking_budget(request.thinking_budget),
     )
 
 

@@ -61,6 +61,7 @@ class NamedToolChoice(Struct):
 
 class NamedSchema(Struct):
     schema: dict[str, Any] | None = None
+    strict: bool | None = None
 
 
 class ResponseFormat(Struct):
@@ -73,8 +74,8 @@ class ChatRequest(fields.SamplingFields, kw_only=True):
     messages: Annotated[list[ChatMessage], Meta(min_length=1, max_length=bounds.MAX_MESSAGES)]
     stream: bool | None = None
     stream_options: fields.StreamOptions | None = None
-    max_completion_tokens: fields.TokenCount | None = None
-    max_tokens: fields.TokenCount | None = None
+    max_completion_tokens: fields.TokenLimit | None = None
+    max_tokens: fields.TokenLimit | None = None
     stop: fields.StopString | fields.StopStrings | None = None
     n: fields.Choices | None = None
     logprobs: bool | None = None
@@ -84,5 +85,6 @@ class ChatRequest(fields.SamplingFields, kw_only=True):
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     reasoning_effort: fields.Effort | None = None
+    thinking_budget: fields.ThinkingBudget | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     continue_final_message: bool | None = None

@@ -37,7 +37,7 @@ class CompletionsDialect(Dialect):
             writer=partial(CompletionWriter, include_usage=include_usage, echo=_echo(request, prompt)),
             stream=bool(request.stream),
             service_tier=request.service_tier,
-            max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS,
+            max_tokens=request.token_limit(request.max_tokens, "max_tokens") or DEFAULT_MAX_TOKENS,
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,
             top_logprobs=request.logprobs,

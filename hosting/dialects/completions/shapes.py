@@ -18,7 +18,7 @@ class CompletionRequest(fields.SamplingFields, kw_only=True):
     suffix: Annotated[str, Meta(description="What follows the gap, for a code model to fill.")] | None = None
     stream: bool | None = None
     stream_options: fields.StreamOptions | None = None
-    max_tokens: Annotated[fields.TokenCount, Meta(description="16 unless given.")] | None = None
+    max_tokens: fields.TokenLimit | None = None
     stop: fields.StopString | fields.StopStrings | None = None
     n: fields.Choices | None = None
     best_of: fields.Choices | None = None

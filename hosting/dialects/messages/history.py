@@ -4,6 +4,7 @@ import json
 
 from hosting.core.errors import invalid
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
+from hosting.dialects.messages.tools import LOADING_BLOCKS, Toolbox
 from hosting.dialects.turns import Turns, not_text
 from hosting.transport.bodies import required
 from inference.jobs import Message, Role, ToolCall
@@ -13,7 +14,7 @@ _BILLING_HEADER = "x-anthropic-billing-header"
 _OWNERS = {"tool_use": "assistant", "thinking": "assistant", "tool_result": "user"}
 
 
-def read_history(request: CountTokensRequest) -> Turns:
+def read_history(request: CountTokensRequest, toolbox: Toolbox) -> Turns:
     turns = Turns()
     system = [_text(block, f"system[{i}]") for i, block in enumerate(_blocks(request.system or []))]
     if text := "\n".join(filter(None, map(_without_billing_header, system))):
@@ -26,7 +27,7 @@ def read_history(request: CountTokensRequest) -> Turns:
         if message.role == "assistant":
             _add_assistant(turns, blocks)
         else:
-            _add_other(turns, message.role, blocks)
+            _add_other(turns, toolbox, message.role, blocks)
     return turns
 
 
@@ -45,30 +46,41 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
         elif block.type == "tool_use":
             arguments = json.dumps(block.input or {}, ensure_ascii=False)
             turns.add_call(ToolCall(block.id or "", required(block.name, f"{at}.name"), arguments))
-        elif block.type != "redacted_thinking":  # Only Anthropic can read that.
+        elif _is_text(block):
             turns.add_answer(_text(block, at))
+        elif block.type == "compaction" and isinstance(block.content, str):
+            turns.add_answer(block.content)
+        elif block.type != "redacted_thinking":  # Only Anthropic can read that.
+            turns.add_answer(turns.hosted(block.type))
 
 
-def _add_other(turns: Turns, role: Role, blocks: dict[str, ContentBlock]) -> None:
+def _add_other(turns: Turns, toolbox: Toolbox, role: Role, blocks: dict[str, ContentBlock]) -> None:
     """Results come first, because templates want them directly after their calls."""
     texts = []
     for at, block in blocks.items():
         if block.type == "tool_result":
             call_id = required(block.tool_use_id, f"{at}.tool_use_id")
-            turns.add(Message("tool", _result(turns, block, at), tool_call_id=call_id))
+            turns.add(Message("tool", _result(turns, toolbox, block, at), tool_call_id=call_id))
+        elif block.type in LOADING_BLOCKS:
+            texts.append(toolbox.describe(block, at))
+        elif block.type.endswith("_tool_result"):
+            texts.append(turns.hosted(block.type))
         else:
             texts.append(_text(block, at))
     if texts or not blocks:
         turns.add(Message(role, "\n".join(filter(None, texts))))
 
 
-def _result(turns: Turns, result: ContentBlock, at: str) -> str:
+def _result(turns: Turns, toolbox: Toolbox, result: ContentBlock, at: str) -> str:
     if isinstance(result.content, dict):
         raise invalid(f"{at}.content", f"`{at}.content` is an object. Send text, or a list of blocks.")
-    texts = [
-        _text(block, f"{at}.content[{i}]") if _is_text(block) else turns.stand_in(block.type)
-        for i, block in enumerate(_blocks(result.content or ""))
-    ]
+    texts = []
+    for i, block in enumerate(_blocks(result.content or "")):
+        place = f"{at}.content[{i}]"
+        if block.type in LOADING_BLOCKS:
+            texts.append(toolbox.describe(block, place))
+        else:
+            texts.append(_text(block, place) if _is_text(block) else turns.stand_in(block.type))
     return ("Error: " if result.is_error else "") + "\n".join(texts)
 
 

@@ -7,11 +7,12 @@ from hosting.core.errors import ApiError, invalid
 from hosting.dialects import fields
 from hosting.dialects.messages import shapes
 from hosting.dialects.messages.history import read_history
+from hosting.dialects.messages.tools import Toolbox
 from hosting.dialects.messages.writer import CountWriter, MessagesWriter
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.transport.anthropic_errors import anthropic_error
 from hosting.transport.bodies import required, validate
-from inference.jobs import Chat, JsonSchema, Message, Tool
+from inference.jobs import Chat, JsonSchema, Message
 
 _UNSUPPORTED = {
     "container": "Run the code yourself, behind a tool.",
@@ -27,14 +28,15 @@ class MessagesDialect(Dialect):
         request = validate(body, shapes.MessagesRequest)
         fields.refuse_unsupported(body, _UNSUPPORTED)
         chat, notes = _chat(request)
+        max_tokens = request.token_limit(request.max_tokens, "max_tokens", may_be_zero=True) or 0
         return ValidRequest(
             model=request.model,
             input=chat,
             sampling=request.sampling(),
-            writer=partial(MessagesWriter, max_tokens=request.max_tokens),
+            writer=partial(MessagesWriter, max_tokens=max_tokens),
             stream=bool(request.stream),
             service_tier=request.service_tier,
-            max_tokens=request.max_tokens,
+            max_tokens=max_tokens,
             stop=fields.stop_strings(request.stop_sequences),
             count_only=request.max_tokens == 0,
             notes=notes,
@@ -62,15 +64,18 @@ class CountTokensDialect(Dialect):
 
 
 def _chat(request: shapes.CountTokensRequest) -> tuple[Chat, tuple[str, ...]]:
-    turns = read_history(request)
+    toolbox = Toolbox(request.tools or [])
+    turns = read_history(request, toolbox)
     messages = turns.messages
     if messages and messages[-1] == Message("assistant"):  # An empty prefill.
         messages = messages[:-1]
     if not messages:
         raise invalid("messages", "`messages` holds nothing that a model can read. Add a user's message.")
-    tools, left_out = _tools(request.tools or [])
     choice = request.tool_choice or shapes.MessagesToolChoice("auto")
     required_tool = required(choice.name, "tool_choice.name") if choice.type == "tool" else None
+    tools = toolbox.offer(required_tool)
+    if choice.type != "none":
+        fields.refuse_only_hosted(tools, toolbox.left_out)
     fields.check_tools(tools, required=choice.type in ("any", "tool"), required_tool=required_tool)
     last = messages[-1]
     chat = Chat(
@@ -82,21 +87,9 @@ def _chat(request: shapes.CountTokensRequest) -> tuple[Chat, tuple[str, ...]]:
         response_schema=_response_schema(request),
         template_variables=_template_variables(request),
         continue_last_message=last.role == "assistant" and bool(last.content) and not last.tool_calls,
+        thinking_budget=fields.thinking_budget(request.thinking.budget_tokens if request.thinking else None),
     )
-    return chat, (*turns.notes, *fields.left_out_note(left_out))
-
-
-def _tools(offered: list[shapes.MessagesTool]) -> tuple[tuple[Tool, ...], list[str]]:
-    """Those that the client runs, and the types of those that only Anthropic could describe or run."""
-    tools, left_out = [], []
-    for i, tool in enumerate(offered):
-        if tool.type and tool.type != "custom":
-            left_out.append(tool.type)
-            continue
-        name, at = required(tool.name, f"tools[{i}].name"), f"tools[{i}].input_schema"
-        parameters = fields.bounded_schema(required(tool.input_schema, at), at)
-        tools.append(Tool(name, tool.description or "", parameters, bool(tool.strict)))
-    return tuple(tools), left_out
+    return chat, (*turns.notes, *fields.left_out_note(toolbox.left_out))
 
 
 def _response_schema(request: shapes.CountTokensRequest) -> JsonSchema | None:
@@ -105,10 +98,7 @@ def _response_schema(request: shapes.CountTokensRequest) -> JsonSchema | None:
 
 
 def _template_variables(request: shapes.CountTokensRequest) -> Json:
-    variables: Json = {}
+    variables = fields.effort_variables(request.output_config.effort if request.output_config else None)
     if request.thinking:
-        # Qwen, GLM and Gemma read the first name; DeepSeek and Kimi the second.
-        variables |= dict.fromkeys(("enable_thinking", "thinking"), request.thinking.type != "disabled")
-    if request.output_config and request.output_config.effort:
-        variables["reasoning_effort"] = request.output_config.effort
+        variables |= fields.thinking_variables(request.thinking.type not in ("disabled", "between_tools"))
     return variables | (request.chat_template_kwargs or {})

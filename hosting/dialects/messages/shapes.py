@@ -20,6 +20,8 @@ class ContentBlock(Struct):
     is_error: bool | None = None
     title: str | None = None
     source: str | dict[str, Any] | None = None
+    tool_name: str | None = None
+    tool: dict[str, Any] | None = None
 
 
 class InputMessage(Struct):
@@ -33,6 +35,9 @@ class MessagesTool(Struct):
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     strict: bool | None = None
+    defer_loading: (
+        Annotated[bool, Meta(description="Shown only where a `tool_reference` loads it.")] | None
+    ) = None
 
 
 class MessagesToolChoice(Struct):
@@ -42,8 +47,8 @@ class MessagesToolChoice(Struct):
 
 
 class Thinking(Struct):
-    type: Annotated[str, Meta(description="`disabled` switches it off, and any other type on.")]
-    budget_tokens: Annotated[int, Meta(description="Not enforced: `max_tokens` is the bound.")] | None = None
+    type: Annotated[str, Meta(description="`disabled` and `between_tools` switch it off.")]
+    budget_tokens: fields.ThinkingBudget | None = None
 
 
 class OutputFormat(Struct):
@@ -69,6 +74,6 @@ class CountTokensRequest(fields.SamplingFields, kw_only=True):
 
 
 class MessagesRequest(CountTokensRequest, kw_only=True):
-    max_tokens: Annotated[int, Meta(ge=0, le=2**53)]
+    max_tokens: fields.TokenLimit
     stream: bool | None = None
     stop_sequences: fields.StopStrings | None = None

@@ -4,7 +4,7 @@ import json
 
 from hosting.core.errors import quoted, unsupported
 from hosting.dialects.responses import carried
-from hosting.dialects.responses.shapes import Item, ItemPart
+from hosting.dialects.responses.shapes import Item, ItemPart, is_hosted
 from hosting.dialects.responses.tools import Toolbox, flat_name
 from hosting.dialects.turns import Turns, not_text
 from hosting.transport.bodies import required
@@ -28,10 +28,10 @@ def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
             turns.add_call(ToolCall(item.call_id or "", name, _arguments(item)))
         case "function_call_output" | "custom_tool_call_output":
             turns.add(Message("tool", _result(turns, item, at), tool_call_id=item.call_id, name=item.name))
-        case "additional_tools":
+        case "additional_tools" | "tool_search_output":
             toolbox.add_all(required(item.tools, f"{at}.tools"), f"{at}.tools")
-        case "web_search_call":  # From a turn with another provider. What it found is in the next message.
-            toolbox.left_out.append("web_search")
+        case kind if is_hosted(kind):
+            turns.add_answer(turns.hosted(kind))
         case kind:
             raise unsupported(at, f"Remove this {quoted(kind)} item, or send what it holds as a message.")
 

@@ -1,6 +1,7 @@
 """Translates a Responses request."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -12,10 +13,10 @@ from hosting.dialects import fields
 from hosting.dialects.responses import conversation, store
 from hosting.dialects.responses.history import add_item
 from hosting.dialects.responses.ids import RESPONSE_PREFIX
-from hosting.dialects.responses.shapes import Item, ResponsesRequest, TextFormat
+from hosting.dialects.responses.shapes import Item, ResponsesRequest, TextFormat, is_hosted
 from hosting.dialects.responses.storing import BackgroundWriter, StoringWriter
 from hosting.dialects.responses.tools import Toolbox
-from hosting.dialects.responses.writer import Exchange, ResponsesWriter
+from hosting.dialects.responses.writer import Exchange, InputTokensWriter, ResponsesWriter
 from hosting.dialects.turns import Turns
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.reply import Reply
@@ -46,7 +47,7 @@ class ResponsesDialect(Dialect):
         )
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = validate(body, ResponsesRequest)
+        request = validate(_with_hosted_items_bare(body), ResponsesRequest)
         fields.refuse_unsupported(body, _UNSUPPORTED)
         previous, include = request.previous_response_id, request.include or []
         given = _own_items(request)
@@ -63,11 +64,32 @@ class ResponsesDialect(Dialect):
             writer=_writer(exchange, caller),
             stream=bool(request.stream),
             service_tier=request.service_tier,
-            max_tokens=request.max_output_tokens,
+            max_tokens=request.token_limit(request.max_output_tokens, "max_output_tokens"),
             top_logprobs=(request.top_logprobs or 0) if logprobs else None,
             count_only=request.generate is False,
             notes=(*turns.notes, *fields.left_out_note(toolbox.left_out)),
         )
+
+
+class InputTokensDialect(ResponsesDialect):
+    name = "count_tokens"
+    id_prefix = "count_"
+
+    def read(self, body: Json, caller: Caller) -> ValidRequest:
+        counted = body | {"generate": False, "store": False, "background": False, "stream": False}
+        return replace(super().read(counted, caller), writer=InputTokensWriter)
+
+
+def _with_hosted_items_bare(body: Json) -> Json:
+    """Nothing else of them is read, and they have shapes of their own under the names of our fields."""
+
+    def bare(item: object) -> object:
+        match item:
+            case {"type": str(kind), **rest} if is_hosted(kind):
+                return {"type": kind, "id": rest.get("id")}
+        return item
+
+    return body | {"input": list(map(bare, items))} if isinstance(items := body.get("input"), list) else body
 
 
 def _own_items(request: ResponsesRequest) -> list[Item]:
@@ -101,8 +123,9 @@ def _chat(request: ResponsesRequest, turns: Turns, toolbox: Toolbox) -> Chat:
         required_tool=required_tool,
         parallel_tool_calls=request.parallel_tool_calls is not False,
         response_schema=_response_schema(_text_format(request)),
-        template_variables=({"reasoning_effort": effort} if effort else {})
-        | (request.chat_template_kwargs or {}),
+        template_variables=fields.effort_variables(effort) | (request.chat_template_kwargs or {}),
+        strict_response=_text_format(request).strict is not False,
+        thinking_budget=fields.thinking_budget(request.thinking_budget),
     )
 
 

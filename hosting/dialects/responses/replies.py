@@ -138,3 +138,7 @@ class ItemList(Struct, tag_field="object", tag="list"):
     first_id: str | None
     last_id: str | None
     has_more: bool
+
+
+class InputTokens(Struct, tag_field="object", tag="response.input_tokens"):
+    input_tokens: int

@@ -48,6 +48,12 @@ class Item(Struct, omit_defaults=True):
         return self.type or ("item_reference" if self.id and not self.role else "message")
 
 
+def is_hosted(kind: str) -> bool:
+    """Whether an item of this type belongs to a tool that its provider runs or defines."""
+    is_ours = kind.startswith(("function_call", "custom_tool_call"))
+    return kind.startswith("mcp_") or (kind.endswith(("_call", "_call_output")) and not is_ours)
+
+
 class ChosenTool(Struct, omit_defaults=True):
     type: Annotated[str, Meta(description="`function`, `custom` or `allowed_tools`.")]
     name: str | None = None
@@ -81,12 +87,13 @@ class ResponsesRequest(fields.SamplingFields, kw_only=True):
     background: bool | None = None
     stream: bool | None = None
     generate: Annotated[bool, Meta(description="False only takes the input, for a later turn.")] | None = None
-    max_output_tokens: fields.TokenCount | None = None
+    max_output_tokens: fields.TokenLimit | None = None
     tools: Annotated[list[ResponsesTool], Meta(max_length=bounds.MAX_TOOLS)] | None = None
     tool_choice: Literal["auto", "none", "required"] | ChosenTool | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
+    thinking_budget: fields.ThinkingBudget | None = None
     include: list[str] | None = None
     top_logprobs: fields.TopLogprobs | None = None
     metadata: Metadata | None = None

@@ -73,6 +73,8 @@ class Toolbox:
             mode, required_tool = "required", self._named(choice)
         else:
             raise unsupported("tool_choice", f"Name a function or custom tool, not {quoted(choice.type)}.")
+        if mode != "none":
+            fields.refuse_only_hosted(tuple(self._tools.values()), self.left_out)
         fields.check_tools(tools, required=mode == "required", required_tool=required_tool)
         return tools, mode, required_tool
 

@@ -1,20 +1,26 @@
 """`/v1/responses`: making a response, and what can be done with a stored one."""
 
 import json
-from typing import Any
+from typing import Any, NoReturn
 
 from django.http import HttpResponseBase
 from msgspec import to_builtins
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.core.errors import invalid
+from hosting.core.errors import ApiError, invalid
 from hosting.dialects.responses import journal, store
 from hosting.dialects.responses.background import Following, Launching
 from hosting.dialects.responses.listing import page_of
 from hosting.dialects.responses.models import StoredResponse
-from hosting.dialects.responses.reader import ResponsesDialect
-from hosting.dialects.responses.replies import DeletedResponse, ItemList, ResponseEvent, ResponseObject
+from hosting.dialects.responses.reader import InputTokensDialect, ResponsesDialect
+from hosting.dialects.responses.replies import (
+    DeletedResponse,
+    InputTokens,
+    ItemList,
+    ResponseEvent,
+    ResponseObject,
+)
 from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, RetrieveQuery
 from hosting.dialects.responses.storing import BackgroundWriter
 from hosting.gateway.service import gateway
@@ -43,6 +49,27 @@ class ResponsesView(GenerationView):
         if isinstance(admitted.writer, BackgroundWriter):
             return Launching(admitted, admitted.writer.response("queued"))
         return Replying(admitted)
+
+
+class InputTokensView(ResponsesView):
+    dialect = InputTokensDialect()
+    operations = {
+        "post": Operation(
+            "countInputTokens", "Count a response's input tokens", InputTokens, ResponsesRequest
+        )
+    }
+
+
+class CompactView(ApiView):
+    takes_browser_tokens = True
+    schema = None
+
+    def post(self, request: Request) -> NoReturn:
+        message = (
+            "Compaction by the server is not supported. Ask the model for a summary of the conversation, "
+            "and send that in its place."
+        )
+        raise ApiError(400, "unsupported_operation", message)
 
 
 class _StoredView(ApiView):

@@ -9,11 +9,13 @@ from msgspec import Struct
 from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
 from hosting.dialects.logprobs import logprob_entry
-from hosting.dialects.replies import TokenLogprob
+from hosting.dialects.pooled import WholeWriter
+from hosting.dialects.replies import TokenLogprob, reasoning_tokens
 from hosting.dialects.responses.items import CustomCall, FunctionCall, MessageItem, OutputItem, ReasoningItem
 from hosting.dialects.responses.replies import (
     IncompleteDetails,
     InputDetails,
+    InputTokens,
     OutputDetails,
     ResponseError,
     ResponseEvent,
@@ -25,7 +27,7 @@ from hosting.dialects.responses.shapes import Item
 from hosting.dialects.responses.tools import Toolbox
 from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Reply
-from inference.events import CallStart, Content, Reasoning, Step
+from inference.events import CallStart, Content, Step
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,6 @@ class ResponsesWriter(BlockWriter[OutputItem]):
         self.exchange = exchange
         self._numbers = itertools.count()
         self._unsent_logprobs: list[TokenLogprob] = []
-        self._reasoning_tokens = 0
         self._completed_at: int | None = None
 
     def new_block(self, opener: Opener, index: int) -> OutputItem:
@@ -67,8 +68,6 @@ class ResponsesWriter(BlockWriter[OutputItem]):
         events = super().write(step)
         if step.parts:
             self._unsent_logprobs.clear()
-            if isinstance(step.parts[0], Reasoning):
-                self._reasoning_tokens = step.position + 1  # Reasoning opens a reply.
         for event in events:
             assert isinstance(event, ResponseEvent)
             event.sequence_number = next(self._numbers)
@@ -129,6 +128,11 @@ class ResponsesWriter(BlockWriter[OutputItem]):
             input_tokens=reply.prompt_tokens,
             input_tokens_details=InputDetails(reply.cached_tokens, cache_write_tokens=0),
             output_tokens=reply.completion_tokens,
-            output_tokens_details=OutputDetails(self._reasoning_tokens),
+            output_tokens_details=OutputDetails(reasoning_tokens(reply.choices[0])),
             total_tokens=reply.prompt_tokens + reply.completion_tokens,
         )
+
+
+class InputTokensWriter(WholeWriter):
+    def whole(self) -> InputTokens:
+        return InputTokens(self.reply.prompt_tokens)

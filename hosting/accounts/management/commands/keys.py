@@ -2,10 +2,12 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.management import CommandError, CommandParser
+from django.db import transaction
 from django.utils import timezone
 
-from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, User
-from hosting.core.commands import RussetCommand, add_actions, positive_number, setup_lock
+from hosting.accounts.editing import find_or_create_user
+from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, Team, User
+from hosting.core.commands import RussetCommand, add_actions, positive_number
 
 MAX_DAYS = 36_500
 
@@ -16,10 +18,16 @@ class Command(RussetCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         actions = add_actions(parser)
         create = actions.add_parser("create", help="print a new key, which is shown only this once")
-        create.add_argument("user", metavar="USER", help="the key's owner, who is created if need be")
+        create.add_argument(
+            "user", metavar="USER", nargs="?", help="the key's owner, who is created if need be"
+        )
         create.add_argument("--name", default="", help="what the key is for")
         create.add_argument("--days", type=positive_number, help="expire after this many days")
         create.add_argument("--flex", action="store_true", help="run only on what other requests leave")
+        create.add_argument("--team", help="the team to charge, if USER is in several")
+        kind = create.add_mutually_exclusive_group()
+        kind.add_argument("--admin", action="store_true", help="open the admin API; a new USER is an admin")
+        kind.add_argument("--service", action="store_true", help="a key of --team's own, with no USER")
         listing = actions.add_parser("list", help="list keys by their prefix")
         listing.add_argument("user", metavar="USER", nargs="?", help="only this user's")
         flex = actions.add_parser("flex", help="let a key run only on what other requests leave")
@@ -30,7 +38,7 @@ class Command(RussetCommand):
 
     def handle(self, action: str, **options: Any) -> None:
         if action == "create":
-            self._create(options["user"], options["name"], options["days"], options["flex"])
+            self.stdout.write(self._create(options))
         elif action == "list":
             self._list(options["user"])
         elif action == "flex":
@@ -38,23 +46,19 @@ class Command(RussetCommand):
         else:
             self._revoke(_find(options["key"]))
 
-    def _create(self, username: str, name: str, days: int | None, flex: bool) -> None:
-        with setup_lock():
-            user = User.named(username)
-            if user is None:
-                user = User(username=User.normalize_username(username.strip()))
-                user.set_unusable_password()
-                user.full_clean()
-                user.save()
-        if not user.is_active:
-            raise CommandError(
-                f"{user} is deactivated, so a key would not work. Activate them in the dashboard."
-            )
+    @transaction.atomic  # A refused key leaves no new user behind.
+    def _create(self, options: dict[str, Any]) -> str:
+        team = Team.named(options["team"]) if options["team"] else None
+        if options["team"] and not team:
+            raise CommandError(f"There is no team {options['team']!r}. `russet export` shows them.")
+        user = _owner(options["user"], team, service=options["service"], admin=options["admin"])
+        days = options["days"]
         expires_at = timezone.now() + timedelta(days=min(days, MAX_DAYS)) if days else None
-        self.stdout.write(ApiKey.issue(user, name, expires_at, flex=flex)[1])
+        fields = {"team": team, "flex": options["flex"], "admin": options["admin"]}
+        return ApiKey.issue(user, options["name"], expires_at, **fields)[1]
 
     def _list(self, username: str | None) -> None:
-        keys = ApiKey.objects.select_related("user")
+        keys = ApiKey.objects.select_related("user", "team")
         if username:
             keys = keys.filter(user=User.named(username))
         rows = [
@@ -66,10 +70,14 @@ class Command(RussetCommand):
                 k.created_at.date(),
                 k.expires_at and k.expires_at.date(),
                 "flex" if k.flex else "default",
+                k.team,
+                "admin" if k.admin else "service" if k.is_service else "personal",
             )
             for k in keys
         ]
-        self.write_table([("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES", "TIER"), *rows])
+        self.write_table(
+            [("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES", "TIER", "TEAM", "KIND"), *rows]
+        )
 
     def _mark(self, key: ApiKey, *, flex: bool) -> None:
         key.flex = flex
@@ -79,6 +87,21 @@ class Command(RussetCommand):
     def _revoke(self, key: ApiKey) -> None:
         key.revoke()
         self.stdout.write(f"Revoked {key.prefix}, a key of {key.user}.")
+
+
+def _owner(username: str | None, team: Team | None, *, service: bool, admin: bool) -> User:
+    if service and team and username is None:
+        return team.service_user()
+    if service or username is None:
+        raise CommandError("Name a USER or, for a service key, give --service and --team in place of one.")
+    user = find_or_create_user(username, is_superuser=admin)
+    if not user.is_active:
+        raise CommandError(
+            f"{user} is deactivated, so a key would not work. Run `russet users activate {user}`."
+        )
+    if admin and not user.is_admin:
+        raise CommandError(f"{user} is not an admin. Run `russet users set {user} --role admin` first.")
+    return user
 
 
 def _find(text: str) -> ApiKey:

@@ -1,0 +1,17 @@
+from django.urls import path
+
+from hosting.api.admin import catalog, keys, teams, usage, users, workers
+
+urlpatterns = [
+    path("v1/admin/users", users.UsersView.as_view()),
+    path("v1/admin/users/<str:username>", users.UserView.as_view()),
+    path("v1/admin/teams", teams.TeamsView.as_view()),
+    path("v1/admin/teams/<str:name>", teams.TeamView.as_view()),
+    path("v1/admin/teams/<str:name>/members/<str:username>", teams.MemberView.as_view()),
+    path("v1/admin/keys", keys.KeysView.as_view()),
+    path("v1/admin/keys/<int:key_id>", keys.KeyView.as_view()),
+    path("v1/admin/models", catalog.ModelsView.as_view()),
+    path("v1/admin/models/<path:name>", catalog.RegisteredModelView.as_view()),
+    path("v1/admin/workers", workers.WorkersView.as_view()),
+    path("v1/admin/usage", usage.UsageView.as_view()),
+]

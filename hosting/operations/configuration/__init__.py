@@ -1,0 +1,1 @@
+"""The installation as a TOML file: what `russet export` writes and `russet apply` reads."""

@@ -1,0 +1,82 @@
+"""The configuration as nested tables, read from a file or from the database, and how two of them differ."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Model
+
+from hosting.accounts.editing import USER_FIELDS, team_values
+from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
+from hosting.catalog.editing import MODEL_FIELDS, model_values
+from hosting.catalog.models import ServedModel
+from hosting.core.editing import check_names, defaults_of, typed, values_of
+
+Table = dict[str, Any]
+Document = dict[str, dict[str, Table]]  # By section, then by name.
+
+SECTIONS = ("models", "teams", "users")
+
+
+def parse(text: str) -> Document:
+    """Checks no more than that each entry is a table in a known section."""
+    tables = tomllib.loads(text)
+    check_names(tables, SECTIONS)
+    return {
+        section: {
+            typed(place(section, name), name, str): typed(place(section, name), entry, dict)
+            for name, entry in typed(section, tables.get(section, {}), dict).items()
+        }
+        for section in SECTIONS
+    }
+
+
+def current() -> Document:
+    """Only what differs from the defaults. The fields are chosen by name, and none is a secret."""
+    models = ServedModel.objects.prefetch_related("aliases")
+    teams = Team.objects.prefetch_related("memberships__user")
+    return {
+        "models": {model.name: _stated(model_values(model), ServedModel, MODEL_FIELDS) for model in models},
+        "teams": {team.name: _team(team) for team in teams},
+        "users": {u.username: _stated(values_of(u, USER_FIELDS), User, USER_FIELDS) for u in User.people()},
+    }
+
+
+def differences(old: Table, new: Table, within: tuple[str, ...] = ()) -> Iterator[str]:
+    """A line for each: `+` is added, `~` is changed and `-` is removed."""
+    for key in old | new:
+        at, was, now = place(*within, key), old.get(key), new.get(key)
+        if isinstance(was, dict) or isinstance(now, dict):
+            if len(within) == 1 and None in (was, now):
+                yield f"{'-' if now is None else '+'} {at}"
+            if len(within) > 1 or now is not None:
+                yield from differences(was or {}, now or {}, (*within, key))
+        elif was is None:
+            yield f"+ {at} = {_shown(now)}"
+        elif now is None:
+            yield f"- {at} = {_shown(was)}"
+        elif was != now:
+            yield f"~ {at}: {_shown(was)} -> {_shown(now)}"
+
+
+def place(*keys: str) -> str:
+    """As TOML writes a dotted key."""
+    return ".".join(key if re.fullmatch(r"[\w-]+", key) else _shown(key) for key in keys)
+
+
+def _shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)
+
+
+def _team(team: Team) -> Table:
+    values = team_values(team)
+    shares = {name: _stated(own, Membership, LIMIT_FIELDS) for name, own in values["member_limits"].items()}
+    return _stated(values | {"member_limits": shares}, Team, LIMIT_FIELDS)
+
+
+def _stated(values: Table, model: type[Model], fields: tuple[str, ...]) -> Table:
+    defaults = defaults_of(model, fields)
+    return {key: value for key, value in values.items() if value not in (defaults.get(key), [], {})}

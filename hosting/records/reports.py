@@ -1,0 +1,52 @@
+"""A month's usage by team, user, key and model. It reads the daily totals, which outlive the records."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet, Sum
+from django.utils import timezone
+
+from hosting.core.errors import quoted
+from hosting.records.models import Usage
+
+# For each way to group, its columns and where they come from.
+GROUPS = {
+    "team": {"team": "team__name"},
+    "user": {"user": "user__username"},
+    "key": {"key_id": "key", "key_prefix": "key__prefix", "key_name": "key__name"},
+    "model": {"model": "model"},
+}
+COUNTS = ("requests", "prompt_tokens", "completion_tokens")
+
+
+def parse_month(text: str) -> date:
+    """Its first day. With no text it is this month, in the zone of budgets."""
+    if not (text := text.strip()):
+        return timezone.localdate(timezone=timezone.get_default_timezone()).replace(day=1)
+    if not (match := re.fullmatch(r"([12][0-9]{3})[-/.](0?[1-9]|1[0-2])", text)):
+        raise ValidationError({"month": f"{quoted(text)} is not a month. Write it as 2031-03."})
+    return date(int(match[1]), int(match[2]), 1)
+
+
+def parse_groups(text: str) -> list[str]:
+    """With no text, all four."""
+    names = text.lower().replace(",", " ").split()
+    if unknown := [name for name in names if name not in GROUPS]:
+        message = f"Usage cannot be grouped by {quoted(unknown[0])}. Use any of {', '.join(GROUPS)}."
+        raise ValidationError({"by": message})
+    return [name for name in GROUPS if name in names or not names]
+
+
+def columns_of(groups: Sequence[str]) -> list[str]:
+    return [*(column for group in groups for column in GROUPS[group]), *COUNTS, "total_tokens"]
+
+
+def monthly_usage(usage: QuerySet[Usage], month: date, groups: Sequence[str]) -> list[dict[str, Any]]:
+    """In the order of the groups' names, which holds while usage grows. What was deleted has no name."""
+    sources = [source for group in groups for source in GROUPS[group].values()]
+    days = usage.filter(day__gte=month, day__year=month.year, day__month=month.month)
+    rows = days.values_list(*sources).annotate(*map(Sum, COUNTS)).order_by(*sources)
+    return [dict(zip(columns_of(groups), (*row, row[-2] + row[-1]), strict=True)) for row in rows]

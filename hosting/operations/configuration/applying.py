@@ -1,8 +1,8 @@
 """Makes the database agree with a document.
 
 Nothing is planned ahead. The edits are made in one transaction, under the rules that every other edit meets,
-and the changes are the difference between the database before and after. A dry run or any error then rolls the
-transaction back. So a dry run shows exactly what a real one does, and one run names every faulty entry.
+and the changes are the difference between the database before and after. A dry run or any error then rolls
+it all back. So a dry run shows exactly what a real one does, and one run names every faulty entry.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,6 +22,8 @@ from hosting.core.rows import lock_edits
 from hosting.operations.configuration.document import Document, Table, current, differences, place
 
 _KEYS = {"models": (*MODEL_FIELDS, "aliases"), "teams": (*LIMIT_FIELDS, *ROSTER_KEYS), "users": USER_FIELDS}
+# Silence brings no leaver back, and erases no name that a sign-in gave.
+_PRUNED = _KEYS | {"users": ("is_superuser", *LIMIT_FIELDS)}
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,11 @@ class _Run:
             # After the file's teams are made, so that a removed team's keys can pass to them.
             for team in Team.objects.exclude(pk__in=teams):
                 team.delete()
-            for user in User.people().filter(is_superuser=False, memberships=None).exclude(pk__in=users):
-                edit(user, {"is_active": False}, USER_FIELDS)
+            for user in User.people().exclude(pk__in=users).prefetch_related("memberships"):
+                if user.memberships.all():  # The file names them, and gives them no limits.
+                    edit(user, dict.fromkeys(LIMIT_FIELDS), USER_FIELDS)
+                elif not user.is_superuser:  # Deleting would lose their keys, and their name on their usage.
+                    edit(user, {"is_active": False}, USER_FIELDS)
 
     def _models(self) -> None:
         entries = self._document["models"]
@@ -129,9 +134,9 @@ class _Run:
         return list(done)
 
     def _whole(self, section: str, entry: Table) -> Table:
-        """With `prune`, what an entry leaves out takes its default. But silence brings no leaver back."""
+        """With `prune`, what an entry leaves out takes its default."""
         check_names(entry, _KEYS[section])
-        return {key: None for key in _KEYS[section] if self._prune and key != "is_active"} | entry
+        return dict.fromkeys(_PRUNED[section] if self._prune else ()) | entry
 
     @contextmanager
     def _entry(self, section: str, name: str) -> Iterator[None]:

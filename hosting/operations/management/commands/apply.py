@@ -31,10 +31,13 @@ class Command(RussetCommand):
                 )
             with contextlib.chdir(Path(file).expanduser().parent):  # Relative folders are the file's.
                 result = apply(document, prune=prune, dry_run=dry_run)
+                has_kept = not prune and _would_prune(document, result.changes if dry_run else [])
         except ValidationError as error:
             faults = (f"{file}: {place}: {texts[0]}" for place, texts in error.message_dict.items())
             raise CommandError("\n".join(["Nothing was changed.", *faults])) from None
         self._report(result, dry_run)
+        if has_kept:
+            self.stderr.write("What the file leaves out is kept. `--prune --dry-run` shows it.", str)
 
     def _report(self, result: Result, dry_run: bool) -> None:
         for line in result.changes:
@@ -44,6 +47,14 @@ class Command(RussetCommand):
         count = f"{len(result.changes)} change{'s' * (len(result.changes) > 1)}"
         summary = f"Dry run: {count} would be made." if dry_run else f"Made {count}."
         self.stdout.write(summary if result.changes else "No changes.")
+
+
+def _would_prune(document: Document, pending: list[str]) -> bool:
+    """Whoever has deleted a line from the file should learn why nothing happened."""
+    try:
+        return apply(document, prune=True, dry_run=True).changes != pending
+    except ValidationError:
+        return True
 
 
 def _read(file: str) -> Document:

@@ -33,6 +33,9 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     token_bytes: int = 0  # What a further token of a long sequence takes. 0: not known.
     kind: str = ""  # One of `kinds.Kind`, once the runner has read the files.
     source: str = ""  # Of which that is so. After an edit, a runner of the old one may linger.
+    # Why the runner will go once it has no jobs: an admin has asked, or its registration has changed or gone.
+    unloading: bool = False
+    outdated: bool = False
 
 
 class HostStatus(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,9 @@ from django import forms
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
+from django.urls import URLPattern, path
+from msgspec.structs import replace
 from unfold.admin import TabularInline
 
 from hosting.catalog.models import Alias, ServedModel
@@ -17,6 +19,7 @@ from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
 from hosting.records.models import Usage
 from inference import checkpoints
+from inference.capabilities import model_needs
 from inference.status import HostStatus, ModelStatus
 
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
@@ -31,12 +34,42 @@ class Placement(NamedTuple):
 
     @property
     def is_loaded(self) -> bool:
-        return any(status.state != "failed" for _, status in self.copies)
+        return any(status.state != "failed" and not status.unloading for _, status in self.copies)
+
+    @property
+    def open_requests(self) -> int:
+        return sum(status.running + status.waiting for _, status in self.copies)
 
 
 def placement(model: ServedModel, hosts: list[HostStatus]) -> Placement:
-    copies = [(host.name, status) for host in hosts for status in host.models if status.name == model.name]
+    copies = [
+        # A host hears of an edit a moment after it is saved.
+        (host.name, replace(status, outdated=status.outdated or status.source not in ("", model.source)))
+        for host in hosts
+        for status in host.models
+        if status.name == model.name
+    ]
     return Placement(model, copies, [host.name for host in hosts if model.name in host.lacking])
+
+
+def placements() -> list[Placement]:
+    hosts = gateway.hosts()
+    return [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
+
+
+def why_not_loadable(model: ServedModel) -> str | None:
+    if trouble := gateway.trouble():
+        return trouble
+    hosts = [host for host in gateway.hosts() if host.takes_work]
+    hosts = [host for host in hosts if not host.only_models or model.name in host.only_models]
+    if not hosts:
+        return "Start a worker that serves it, with `russet worker`."
+    if all(model.name in host.lacking for host in hosts):
+        names = ", ".join(host.name for host in hosts)
+        return f"Its folder is missing on {names}. Restore the folder, or correct the source."
+    if all(unmet := [host.unmet(model_needs(model.spec)) for host in hosts]):
+        return f"A worker needs an upgrade for {', '.join(unmet[0])}."
+    return None
 
 
 class ServedModelForm(EditForm):
@@ -80,6 +113,7 @@ class ServedModelAdmin(Admin):
     inlines = [AliasInline]
     buttons = ("load", "unload")
     change_form_template = "dashboard/catalog/model.html"
+    delete_confirmation_template = "dashboard/catalog/delete.html"
     fieldsets = [
         (None, {"fields": ["source", "name", "pinned"]}),
         (
@@ -111,9 +145,25 @@ class ServedModelAdmin(Admin):
         return ["name"] if has_answered else []
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        hosts = gateway.hosts()
-        placements = [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
-        return page(request, "catalog/models", "Models", placements=placements)
+        return page(request, "catalog/models", "Models", placements=placements())
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view
+        live_parts = [
+            path("states/", view(self.states), name="catalog_servedmodel_states"),
+            path("<object_id>/state/", view(self.state), name="catalog_servedmodel_state"),
+        ]
+        return live_parts + super().get_urls()
+
+    def states(self, request: HttpRequest) -> HttpResponse:
+        return render(request, "dashboard/catalog/states.html", {"placements": placements()})
+
+    def state(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        model = self.object_or_404(request, object_id)
+        return render(request, "dashboard/catalog/state.html", self.about(model))
+
+    def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
+        return super().render_delete_form(request, context | self.about(context["object"]))
 
     def about(self, original: ServedModel) -> dict[str, Any]:
         return {"placement": placement(original, gateway.hosts())}
@@ -127,14 +177,15 @@ class ServedModelAdmin(Admin):
             transaction.on_commit(partial(gateway.load, obj.spec))
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
-        if any(host.takes_work for host in gateway.hosts()):
+        if reason := why_not_loadable(model):
+            messages.error(request, f"No host can load {model}. {reason}")
+        else:
             gateway.load(model.spec)
             messages.success(request, f"Loading {model}.")
-        else:
-            messages.error(request, f"No host can load {model}. Start one with `russet worker`.")
         return redirect(MODEL_LIST)
 
     def unload(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
         gateway.unload(model.name)
-        messages.success(request, f"{model} unloads once its requests are done.")
+        afterwards = " It is pinned, so it then loads again." if model.pinned else ""
+        messages.success(request, f"{model} unloads once its requests are done.{afterwards}")
         return redirect(MODEL_LIST)

@@ -13,7 +13,7 @@ NOTHING = "–"
 TONES = {
     "good": {"completed", "ready", "active", "serving"},
     "busy": {"running", "starting", "downloading", "waiting", "loading", "draining"},
-    "warn": {"interrupted", "expired", "parser failure"},
+    "warn": {"interrupted", "expired", "outdated", "unloading", "parser failure"},
     "bad": {"failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
 }
 

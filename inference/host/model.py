@@ -86,7 +86,13 @@ class HostedModel:
         """Safe to call from any thread."""
         runner, failure = self.runner, self._failure
         if runner:
-            return replace(runner.pulse.status, waiting=runner.pulse.status.waiting + len(self.held))
+            wanted = self._preload or runner.spec
+            return replace(
+                runner.pulse.status,
+                waiting=runner.pulse.status.waiting + len(self.held),
+                unloading=self.state is State.UNLOADING,
+                outdated=self.state is State.OUTDATED or not same_model(wanted, runner.spec),
+            )
         if failure:
             return ModelStatus(name=self.name, state="failed", error=failure.error)
         if self.held or self._preload:

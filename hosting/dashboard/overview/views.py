@@ -46,4 +46,5 @@ def _first_steps(request: HttpRequest, summary: Summary) -> HttpResponse:
 
 
 def _hosts() -> dict[str, Any]:
-    return {"hosts": sorted(gateway.hosts(), key=lambda host: host.name), "protocol": PROTOCOL_VERSION}
+    by_name = sorted(gateway.hosts(), key=lambda host: host.name)
+    return {"hosts": by_name, "trouble": gateway.trouble(), "protocol": PROTOCOL_VERSION}

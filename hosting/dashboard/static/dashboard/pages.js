@@ -1,7 +1,10 @@
 // Small behaviours that a page asks for with data attributes.
 import { drawChart } from "./charts.js";
+import { copyWith } from "./copy.js";
+import { keepCurrent } from "./live.js";
 
 document.querySelectorAll(".rs-chart").forEach(drawChart);
+document.querySelectorAll("[data-live]").forEach(keepCurrent);
 
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
@@ -19,11 +22,7 @@ for (const link of document.querySelectorAll("[data-show-mark]")) {
 }
 
 for (const button of document.querySelectorAll("[data-copy]")) {
-  button.addEventListener("click", () => {
-    getSelection().selectAllChildren(document.getElementById(button.dataset.copy));
-    // navigator.clipboard does not exist over plain HTTP, as on an office network.
-    if (document.execCommand("copy")) button.textContent = "Copied";
-  });
+  copyWith(button, document.getElementById(button.dataset.copy));
 }
 
 // Reloading would otherwise repeat the POST, and make a second key or link.

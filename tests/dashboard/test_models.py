@@ -70,14 +70,14 @@ def test_an_admin_sets_aliases_and_defaults(as_admin):
 def test_the_list_shows_what_each_host_says(as_admin, hosts):
     ServedModel.objects.create(name="small", source="owner/small")
     states = {
-        "one": {"state": "ready", "tool_format": "hermes", "context_length": 32768},
+        "one": {"state": "ready", "tool_format": "hermes", "tool_warning": "Odd.", "context_length": 32768},
         "two": {"state": "downloading", "downloaded_bytes": 2**30, "download_bytes": 2**32},
         "three": {"state": "failed", "error": "Out of disk."},
     }
     hosts += [HostStatus(name=name, models=(ModelStatus(name="small", **x),)) for name, x in states.items()]
     hosts.append(HostStatus(name="four", lacking=("small",)))
     page = words(as_admin.get(MODELS))
-    assert "hermes tool format · 32,768 tokens of context" in page
+    assert "Odd. hermes tool format · 32,768 tokens of context" in page
     assert "two downloading 1.0 GB of 4.0 GB three failed Out of disk. The folder is missing on four" in page
 
 

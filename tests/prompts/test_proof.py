@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from hosting.operations.doctor.fleet import _check_worker
 from hosting.operations.doctor.formats import check_tool_formats
 from inference.jobs import Message, ModelSpec, RawPrompt, Tool
+from inference.status import HostStatus, ModelStatus
 from tests.conformance import check, scripted
 from tests.prompts.support import CONTEXT, WEATHER, calling, job, prepare, render, result, user
 from tests.toolcalls.replies import Reply
@@ -97,3 +99,10 @@ def test_doctor_proves_the_formats_without_a_server(checkpoints):
     models = [ModelSpec("good", source), ModelSpec("odd", source, chat_template=UNKNOWN)]
     (finding,) = check_tool_formats(models)
     assert str(finding).startswith("warn model odd: No tool format can read")
+
+
+def test_doctor_passes_on_what_a_worker_found():
+    status = HostStatus(
+        name="studio", models=(ModelStatus(name="odd", state="ready", tool_warning="Unread."),)
+    )
+    assert "warn model odd: On studio: Unread." in map(str, _check_worker(status))

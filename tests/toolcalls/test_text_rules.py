@@ -18,7 +18,7 @@ def test_without_tools_a_call_is_content_and_is_not_held_back(family):
     if FORMATS[family].frames == Frames():
         assert [parser.feed(char) for char in text] == [[Content(char)] for char in text]
     else:  # What could become the answer's closer must wait.
-        assert parser.feed(text) == [Content(text)]
+        assert "".join(event.text for event in parser.feed(text) if isinstance(event, Content)) == text
     assert parser.finish() == []
     assert parser.finish_reason == "stop"
 

@@ -64,6 +64,8 @@ class ElementsDecoder:
                 call.repair("a spare closing tag")
                 continue
             call.write((", " if names else opener) + ("" if is_array else f'"{escape(tag.name)}": '))
+            if is_array and tag.name != self._item:
+                call.stray(tag.name)
             own = schema.item(len(names)) if is_array else schema.member(tag.name)
             names.append(tag.name)
             self._open.append(tag.name)

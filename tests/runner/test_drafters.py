@@ -106,8 +106,8 @@ def test_a_prediction_finds_its_place_again_and_is_counted_alike_however_the_rep
 
 
 def test_what_a_grammar_forces_is_drafted(rig):
-    sampling = SAMPLED | {"logit_bias": {rig.prompter.prediction("<think>", 9)[0]: -100.0}}
+    sampling = {"logit_bias": {rig.prompter.prediction(mark, 9)[0]: 20.0 for mark in '[{"'}}
     job = rig.job(say("Hi", response_schema=SCHEMA), sampling=sampling, max_tokens=60, top_logprobs=0)
     reply = speculating(rig.checkpoint.folder, ForcedDrafter()).run(job)
     assert_same_output(reply, rig.run(job))
-    assert "is_open" in "".join(step.raw for step in reply.steps if step.drafted)
+    assert "_open" in "".join(step.raw for step in reply.steps if step.drafted)

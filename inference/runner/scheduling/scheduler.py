@@ -18,7 +18,7 @@ from inference.runner.decoding.sequence import Sequence
 from inference.runner.scheduling.fairness import FairQueue
 from inference.runner.scheduling.preemption import may_overtake, memory_to_take, slot_to_take
 
-# The queue is looked at whenever something has happened, and otherwise after this many steps.
+# The queue is looked at whenever something has happened, and after this many steps while anyone waits.
 REVIEW_STEPS = 8
 # While others decode, flex prompts get a chunk in one step of this many, since a chunk outlasts a step.
 FLEX_READING_STEPS = 16
@@ -44,6 +44,7 @@ class Scheduler:
         self._footprint = footprint
         self._steps = 0
         self._is_stale = False
+        self._blocks: list[int] = []  # Memory changes only when a running sequence fills one.
         self._needed = 0  # By all that would run, if the first sequence that does not fit were let in.
 
     @property
@@ -101,14 +102,18 @@ class Scheduler:
     def plan(self) -> Plan:
         """Call before each step."""
         self._steps += 1
-        cost = self._cost(self.running, self._paused)
         plan = Plan([], [], [])
-        if self._is_stale or cost > self._room or self._steps % REVIEW_STEPS == 0:
+        is_due = self._is_stale or (self._steps % REVIEW_STEPS == 0 and bool(self._standard or self._flex))
+        blocks, self._blocks = self._blocks, [each.length // KV_BLOCK for each in self.running]
+        if not is_due and blocks == self._blocks:
+            return plan
+        cost = self._cost(self.running, self._paused)
+        if is_due or cost > self._room:
             plan = self._review()
             cost = self._cost(self.running, self._paused)
         self.kv_bytes = cost
         # Asking a block early gives the host time to make room before anything has to stop.
-        needed = max(self._needed, self._cost(self.running, self._paused, ahead=KV_BLOCK))
+        needed = max(self._needed, self._cost(self.running, self._paused, ahead=KV_BLOCK + 1))
         wanted = min(self._weights_bytes + needed, self.allowance.ceiling)
         self.wanted_bytes = wanted if needed and wanted > self.allowance.bytes else 0
         return plan

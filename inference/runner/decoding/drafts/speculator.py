@@ -16,7 +16,7 @@ from inference.runner.decoding.sequence import Sequence
 
 LONGEST_DRAFT = 64
 ASKING_SHARE = 0.01  # Of the steps' time, for asking that comes to nothing.
-LONGEST_REST = 128
+LONGEST_REST = 256
 
 
 class Draft(NamedTuple):
@@ -29,6 +29,7 @@ class Speculator:
         self.drafters = drafters
         self.cost = StepCost()
         self._rest = 0  # Steps until it is worth asking again.
+        self._leavers = 0  # Or until as many rows have left as were asked.
         self._asking_seconds = 0.0
 
     @property
@@ -65,6 +66,9 @@ class Speculator:
 
     def forget(self, sequence: Sequence) -> None:
         self.cost.rows_changed()
+        self._leavers -= 1
+        if self._leavers == 0:
+            self._rest = 0
         for drafter in self.drafters:
             drafter.forget(sequence)
 
@@ -86,7 +90,7 @@ class Speculator:
         earlier, self._asking_seconds = self._asking_seconds, time.perf_counter() - began
         if not plan:
             steps = min(earlier, self._asking_seconds) / (ASKING_SHARE * step_seconds)
-            self._rest = min(int(steps), LONGEST_REST)
+            self._rest, self._leavers = min(int(steps), LONGEST_REST), len(sequences)
         return plan
 
 

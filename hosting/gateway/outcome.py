@@ -37,6 +37,7 @@ def complete_record(generation: Generation) -> None:
     record.notes += reply.truncation_notes
     record.cached_tokens = reply.cached_tokens
     record.completion_tokens = reply.completion_tokens
+    record.accepted_draft_tokens = reply.accepted_draft_tokens
     if record.status == models.Request.Status.COMPLETED and (finish := reply.choices[0].finish):
         record.finish_reason = finish.reason
     if error:

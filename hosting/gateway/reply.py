@@ -44,6 +44,10 @@ class Reply:
         return self.accepted.prompt_tokens if self.accepted else 0
 
     @property
+    def accepted_draft_tokens(self) -> int:
+        return sum(step.drafted for choice in self.choices for step in choice.steps)
+
+    @property
     def completion_tokens(self) -> int:
         return sum(len(choice.steps) for choice in self.choices)
 

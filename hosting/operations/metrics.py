@@ -31,6 +31,7 @@ ERRORS = _counter("errors", "Requests that ended with an error.", ["model", "cod
 PROMPT_TOKENS = _counter("prompt_tokens", "Prompt tokens, cached ones included.", ["model"])
 CACHED_TOKENS = _counter("cached_tokens", "Prompt tokens found in a prefix cache.", ["model"])
 COMPLETION_TOKENS = _counter("completion_tokens", "Tokens generated.", ["model"])
+DRAFT_TOKENS = _counter("accepted_draft_tokens", "Tokens generated as accepted drafts.", ["model"])
 RETRIES = _counter("retries", "Times that a request was sent to a host again.", ["model"])
 PARSER_FAILURES = _counter("parser_failures", "Parser failures.", ["model", "kind"])
 QUEUE = _histogram("queue_seconds", "From admission to leaving the queue.")
@@ -117,6 +118,7 @@ def _count(requests: Sequence[Request], failures: Sequence[ParserFailure]) -> No
         PROMPT_TOKENS.labels(model).inc(request.prompt_tokens)
         CACHED_TOKENS.labels(model).inc(request.cached_tokens)
         COMPLETION_TOKENS.labels(model).inc(request.completion_tokens)
+        DRAFT_TOKENS.labels(model).inc(request.accepted_draft_tokens)
         RETRIES.labels(model).inc(len(request.attempts[1:]))
         if request.error_code:
             ERRORS.labels(model, request.error_code).inc()

@@ -56,6 +56,7 @@ class Request(models.Model):
     prompt_tokens = models.PositiveIntegerField(default=0)
     cached_tokens = models.PositiveIntegerField(default=0)
     completion_tokens = models.PositiveIntegerField(default=0)
+    accepted_draft_tokens = models.PositiveIntegerField(default=0, db_default=0)  # Among those.
     reserved_tokens = models.PositiveBigIntegerField(default=0)  # Held against budgets while it runs.
 
     # All three count from admission.

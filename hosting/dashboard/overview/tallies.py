@@ -75,6 +75,7 @@ def _counts(request: Request) -> Iterator[Count]:
     yield Measure.TOKENS, model, "prompt", request.prompt_tokens
     yield Measure.TOKENS, model, "cached", request.cached_tokens
     yield Measure.TOKENS, model, "completion", request.completion_tokens
+    yield Measure.TOKENS, model, "drafted", request.accepted_draft_tokens
     if request.first_token_ms is not None:
         yield Measure.FIRST_TOKEN, model, bucket_of(request.first_token_ms), 1
     if speed := request.tokens_per_second:

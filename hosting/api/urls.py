@@ -1,5 +1,6 @@
 from django.urls import path, re_path
 
+from hosting.api.admin import urls as admin
 from hosting.api.model_list import ModelListView, ModelView
 from hosting.api.not_found import NotFoundView
 from hosting.api.tokens import TokenView
@@ -34,5 +35,6 @@ urlpatterns = [
     path("v1/models", ModelListView.as_view()),
     path("v1/models/<path:model>", ModelView.as_view()),
     path("v1/tokens", TokenView.as_view()),
+    *admin.urlpatterns,
     re_path(r"", NotFoundView.as_view()),
 ]

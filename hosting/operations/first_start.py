@@ -43,7 +43,7 @@ def served_models() -> list[ServedModel]:
 
 def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedModel] = ()) -> str:
     """What a gateway prints once it serves. With no admin yet, this makes one and shows the credentials."""
-    example = (given or served)[0].name if served else "chat"
+    example = next((model.name for model in (*given, *served) if model.generates), "chat")
     names = ", ".join(model.name for model in served)
     names = names or f"no model yet: run `russet models add {example} {default_model()}`"
     text = f"Russet is serving {names}.\n\n  API:       {url}/v1\n  Dashboard: {url}/admin/\n"

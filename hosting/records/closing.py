@@ -20,6 +20,7 @@ OUTCOME_FIELDS = [
     "finish_reason",
     "error_code",
     "error_message",
+    "notes",
     "attempts",
     "parser_failure_count",
     "prompt_tokens",

@@ -117,7 +117,7 @@ def report(title, rival, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--texts", type=int, default=512, help="in each round")
+    parser.add_argument("--texts", type=int, default=256, help="in each round")
     options = parser.parse_args()
     folder, rounds = fetch_model(MINILM), range(options.rounds)
     passages, sentences = texts(options.texts, 20, 120), texts(options.texts, 5, 25)

@@ -1,4 +1,4 @@
-"""Has each given client complete a tool loop, over each API that it speaks, against a new Russet."""
+"""Has each given client complete a tool loop or a search against a new Russet, over each API it speaks."""
 
 import argparse
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.clients import checkpoint, setups
 from tests.support.deployment import Deployment
+from tests.support.pooling import MARCO, MINILM
 
 # Each client's option, set-up and APIs.
 CLIENTS = {
@@ -17,6 +18,7 @@ CLIENTS = {
     "agents": ("python", partial(setups.framework, "agents"), ["chat", "responses", "stored", "websocket"]),
     "codex": ("codex", setups.codex, ["responses", "websocket"]),
     "opencode": ("opencode", setups.opencode, ["chat", "responses", "messages"]),
+    "llamaindex": ("llamaindex", setups.llamaindex, ["search"]),
 }
 
 
@@ -48,11 +50,13 @@ def main():
     parser.add_argument("--python", type=os.path.abspath, help="one that has LangChain and the Agents SDK")
     parser.add_argument("--codex", type=os.path.abspath, help="the program")
     parser.add_argument("--opencode", type=os.path.abspath, help="the program")
+    parser.add_argument("--llamaindex", type=os.path.abspath, help="a Python that has it")
     programs = vars(parser.parse_args())
     if not any(programs.values()):
         parser.error("name at least one client")
     with tempfile.TemporaryDirectory() as folder:
         models = {checkpoint.MODEL: checkpoint.build(Path(folder) / "checkpoint")}
+        models |= {"minilm": MINILM, "marco": MARCO} if programs["llamaindex"] else {}
         with Deployment(folder, models) as site:
             site.start()
             results = [

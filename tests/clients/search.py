@@ -1,6 +1,10 @@
-"""LlamaIndex indexes, retrieves and reranks. It runs in that framework's own environment."""
+"""LlamaIndex indexes, retrieves and reranks. It runs in that framework's own environment.
+
+It prints its argument if each step found the right texts.
+"""
 
 import os
+import sys
 
 from llama_index.core import Document, VectorStoreIndex
 from llama_index.embeddings.openai_like import OpenAILikeEmbedding
@@ -22,4 +26,5 @@ found = index.as_retriever(similarity_top_k=3).retrieve(QUESTION)
 assert {node.text for node in found} == set(TEXTS[1:4])
 reranker = CohereRerank(model="marco", base_url=URL, api_key=KEY, top_n=1)
 (best,) = reranker.postprocess_nodes(found[::-1], query_str=QUESTION)
-print(best.text)
+assert best.text == TEXTS[2]
+print(sys.argv[1])

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.clients.checkpoint import MODEL, QUESTION
+from tests.clients.checkpoint import MODEL, QUESTION, SUCCESS
 
 _CODEX = """\
 model = "{model}"
@@ -56,6 +56,11 @@ def codex(program, api, site, home):
     return [program, "exec", "--strict-config", "--skip-git-repo-check", QUESTION], {
         "RUSSET_API_KEY": site.key
     }
+
+
+def llamaindex(python, api, site, home):
+    script = str(Path(__file__).with_name("search.py"))
+    return [python, script, SUCCESS], {"RUSSET_URL": site.url, "RUSSET_KEY": site.key}
 
 
 def opencode(program, api, site, home):

@@ -62,6 +62,8 @@ def test_a_long_text_is_refused_by_its_index_unless_it_may_be_truncated(site):
     body = {"model": "minilm", "input": ["short", "word " * 300]}
     error = error_of(site.http.post("embeddings", json=body))
     assert (error["code"], error["param"]) == ("context_length_exceeded", "input[1]")
+    spaces = site.http.post("embeddings", json=body | {"input": " " * 10**7})
+    assert error_of(spaces)["code"] == "context_length_exceeded"
     for asked, tokens in [({"truncate": True}, 256), ({"truncate_prompt_tokens": 10}, 10)]:
         response = site.http.post("embeddings", json=body | asked)
         assert response.json()["usage"]["prompt_tokens"] == 3 + tokens

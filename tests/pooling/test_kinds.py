@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.urls import reverse
 
 from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
@@ -56,3 +57,7 @@ def test_the_kind_follows_the_source_and_only_models_that_reply_are_offered_for_
     register("chat", str(checkpoints.family("hermes")))
     client.force_login(User.objects.create(username="ann"))
     assert client.get("/playground/").context["models"] == ["chat"]
+    client.force_login(User.objects.create(username="boss", is_staff=True, is_superuser=True))
+    page = client.get(reverse("admin:catalog_servedmodel_change", args=[ServedModel.objects.last().pk]))
+    assert "POST /v1/rerank" in page.text
+    assert client.get(reverse("admin:catalog_servedmodel_changelist")).text.count(">Try<") == 1

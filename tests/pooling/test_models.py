@@ -110,6 +110,13 @@ def test_an_input_type_adds_the_checkpoints_prompt(bert):
     assert "document, query" in bert.problem(Embed(("cats",), input_type="poem")).message
 
 
+def test_a_prompt_and_a_text_may_share_a_token(checkpoints):
+    folder = embedder(checkpoints.root, "qwen3", name="joined")
+    (folder / "config_sentence_transformers.json").write_text(json.dumps({"prompts": {"query": "Say n"}}))
+    vector = Rig(folder).values(Embed(("o more",), input_type="query"))[0]
+    np.testing.assert_allclose(vector, Reference(folder).vector("Say no more"), atol=2e-5)
+
+
 def test_a_prompt_may_be_left_out_of_the_pooling(checkpoints):
     folder = embedder(checkpoints.root, "bert", name="instructor", normalise=False)
     (folder / "1_Pooling/config.json").write_text(

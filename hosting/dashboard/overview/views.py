@@ -37,7 +37,7 @@ def _first_steps(request: HttpRequest, summary: Summary) -> HttpResponse:
         "overview/first_steps",
         "Overview",
         summary=summary,
-        model=ServedModel.objects.first(),
+        model=min(ServedModel.objects.all(), key=lambda model: not model.generates, default=None),
         has_key=ApiKey.objects.exists(),
         has_members=User.objects.count() > 1,
         api_url=public_url(request, "/v1"),

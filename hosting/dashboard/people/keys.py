@@ -25,7 +25,7 @@ from hosting.dashboard.people.usage import recent_tokens
 
 def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> HttpResponse:
     """In answer to the POST itself: a redirect would have to store the secret somewhere."""
-    names = ServedModel.objects.values_list("name", flat=True)
+    names = (model.name for model in ServedModel.objects.all() if model.generates)
     model = next((name for name in names if key.allows_model(name) and key.user.allows_model(name)), None)
     return page(
         request,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.formats import check_tool_formats
-from inference import checkpoints
+from inference import checkpoints, kinds
 from inference.damage import damaged_files
 from inference.jobs import ModelSpec
 
@@ -25,10 +25,12 @@ def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
         try:
             folders = [checkpoints.fetch_model(model.source), *map(checkpoints.fetch, sources[1:])]
             faults = [line for folder in folders for line in damaged_files(folder)]
-        except (checkpoints.SourceError, OSError) as error:
+            kind = "" if faults else kinds.detect_kind(folders[0], model.source)
+            faults += filter(None, [kinds.why_not_loadable(kind)])
+        except (checkpoints.SourceError, OSError, ValueError) as error:
             faults = [str(error)]
         yield from [Finding("FAIL", subject, fault) for fault in faults] or [
             Finding("ok", subject, model.source)
         ]
-        sound += [] if faults else [model]
+        sound += [] if faults or kind in kinds.POOLING_KINDS else [model]
     yield from check_tool_formats(sound)

@@ -19,6 +19,7 @@ from inference.runner.prompts.tokenizer import load_tokenizer
 
 TEXTS_AT_ONCE = 64  # The tokenizer's results take about 100 bytes a token until they are dropped.
 EDGE_TOKENS = 128  # Cutting a text within a word may change this many tokens before the cut.
+MOST_CHARACTERS_PER_TOKEN = 128  # Past this a text counts as too long, though it be all spaces.
 
 # The question that Qwen3-Reranker was trained to answer.
 JUDGE_OPENING = (
@@ -77,9 +78,9 @@ class Reader:
             raise JobError("invalid_request", message, "dimensions")
         limit = min(recipe.max_length, given.truncate_to or recipe.max_length)
         prompt = self._prompt(given.input_type)
-        # A prompt's last space belongs to the text's first word.
-        head = [*opening, *self._encode([prompt.rstrip(" ")])[0]] if prompt else opening
-        joint = prompt[len(prompt.rstrip(" ")) :]
+        # From its last space on, a prompt may share a token with the text.
+        words = prompt.rpartition(" ")[0]
+        head, joint = [*opening, *self._encode([words])[0]], prompt[len(words) :]
         if limit <= len(head) + len(closing):
             message = f"{limit} tokens leave no room for a text beside the model's own. Allow more."
             raise JobError("invalid_request", message, "truncate_prompt_tokens")
@@ -149,10 +150,11 @@ class Reader:
             first_cuts = self._encode([cut(text, CHARACTERS_PER_TOKEN * enough) for text in some])
             for text, ids in zip(some, first_cuts, strict=True):
                 size = CHARACTERS_PER_TOKEN * enough
-                while size < len(text) and len(ids) <= enough:
+                while size < min(len(text), MOST_CHARACTERS_PER_TOKEN * enough) and len(ids) <= enough:
                     size *= 4
                     (ids,) = self._encode([cut(text, size)])
-                yield Tokens(ids, len(ids) * max(len(text), size) // size)
+                is_whole = size >= len(text)
+                yield Tokens(ids, len(ids) if is_whole else max(len(ids), enough) * len(text) // size)
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         if self._recipe.lower_case:
@@ -181,7 +183,7 @@ def _row(
     marks, ids = len(head) + len(tail), text.ids
     room = limit - marks
     place = place_of(given, index)
-    if truncated := len(ids) > room:
+    if truncated := text.length > room:
         if given.truncate == "none":
             cure = 'Split it, or send `"truncate": true` to cut it short.'
             raise too_long(place, marks + text.length, limit, cure)

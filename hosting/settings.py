@@ -34,6 +34,7 @@ INSTALLED_APPS = [
     "hosting.catalog",
     "hosting.records",
     "hosting.dialects.responses",
+    "hosting.batches",
 ]
 # The pages use these. API requests skip them: see hosting/transport/http.py.
 MIDDLEWARE = [

@@ -22,6 +22,7 @@ class Caller:
     key: ApiKey | None = None  # None: signed in with a cookie.
     subject: str = ""  # Set when the credential is a browser token.
     only_model: str | None = None
+    in_batch: bool = False  # It asks through a line of a batch, and is not waiting for the reply.
 
     @cached_property
     def membership(self) -> Membership | None:
@@ -74,6 +75,16 @@ def identify(secret: str) -> Caller:
         raise unauthenticated("The token has expired. Ask your app's backend for a new one.")
     key = _usable_key(pk=key_id)
     return Caller(key.user, key, subject, model)
+
+
+def identify_for_batch(user_id: int, key_id: int | None) -> Caller:
+    """Whoever started a batch, with a key or from the dashboard, if they still could."""
+    if key_id is not None:
+        key = _usable_key(pk=key_id, user=user_id)
+        return Caller(key.user, key, in_batch=True)
+    if user := User.objects.filter(pk=user_id, is_active=True).first():
+        return Caller(user, in_batch=True)
+    raise unauthenticated("Your account was deactivated or deleted. Ask an admin.")
 
 
 def mint_token(key: ApiKey, subject: str, model: str | None, expires_at: int) -> str:

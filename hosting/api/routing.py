@@ -12,6 +12,8 @@ from django.urls import re_path
 
 from hosting.api import urls
 from hosting.api.health import healthz, readyz
+from hosting.batches.page_upload import page_upload
+from hosting.batches.running import Batches
 from hosting.core.errors import ApiError
 from hosting.dialects.chat.views import ChatConsumer
 from hosting.dialects.responses.socket import ResponsesConsumer
@@ -29,6 +31,8 @@ class _PagesHandler(ASGIHandler):
         except (LookupError, ValueError):  # Django lets these out when it parses the header.
             return None, HttpResponseBadRequest("The Content-Type header is not valid.", "text/plain")
 
+
+gateway.chores.append(Batches().run)
 
 _django = _PagesHandler()
 _PAGE_BOUND = BodyBound(
@@ -80,9 +84,10 @@ _router = ProtocolTypeRouter(
         "http": _routes(
             # The others are what a base URL without /v1 leads to, which deserves a clear error.
             (
-                r"^(?:v1|v2|chat|models|completions|responses|messages|embeddings|rerank)(?:/|$)",
+                r"^(?:v1|v2|chat|models|completions|responses|files|messages|embeddings|rerank)(?:/|$)",
                 ApiConsumer(urls.__name__),
             ),
+            (r"^batches/upload$", page_upload),
             (r"^healthz/?$", healthz),
             (r"^readyz/?$", readyz),
             (r"", pages),

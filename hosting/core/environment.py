@@ -87,6 +87,12 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
             "deletes those that are stored.",
         ),
     ] = 30
+    file_days: Annotated[
+        float, Meta(gt=0, le=36_500, description="Days for which batches, their input and results are kept.")
+    ] = 30
+    file_quota_mb: Annotated[
+        int, Meta(ge=1, description="MiB of batches' input and results that one user may keep.")
+    ] = 4096
     metrics_token: Annotated[
         str, Meta(description="The bearer token that opens `/metrics`. Unset: only signed-in admins may.")
     ] = ""

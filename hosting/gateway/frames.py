@@ -78,7 +78,7 @@ async def _settle(generation: Generation, error: ApiError | None) -> ApiError | 
     except Exception as exception:
         error = error or as_api_error(exception)
     # A client with limits may ask again at once, so its record must be closed.
-    if generation.admitted.limited:
+    if generation.admitted.limited and not generation.record.in_batch:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(generation.recorded.wait(), RECORD_PATIENCE_SECONDS)
     return error

@@ -3,6 +3,9 @@
 They are counted under a lock on the user's row, and then on the team's if it has limits, so they hold across
 threads and gateways. Requests are counted from the records, and spent tokens from the usage totals, which are
 written in the transaction that closes a record. So nothing drifts or leaks when a process dies.
+
+A line of a batch gets only the room that is left beside all other requests. Those in turn do not count the
+lines, but for the tokens that they have spent, so that a batch never locks out its owner or their team.
 """
 
 import math
@@ -24,6 +27,8 @@ SUBJECT_SHARE = 0.25
 
 def open_limits(caller: Caller) -> dict[str, int]:
     """How many requests one gateway keeps open, by owner and by cache scope."""
+    if caller.in_batch:  # A batch bounds its own lines.
+        return {}
     most = gateway_settings.max_requests_per_user
     share = {caller.scope: math.ceil(SUBJECT_SHARE * most)} if caller.subject else {}
     return {str(caller.user.pk): most} | share
@@ -32,7 +37,7 @@ def open_limits(caller: Caller) -> dict[str, int]:
 def most_at_once(caller: Caller) -> int:
     """More requests than this are never admitted together, however long the caller waits."""
     limits = (limit for h in caller.limit_holders for limit in (h.requests_per_minute, h.concurrent_requests))
-    return min([*open_limits(caller).values(), *filter(None, limits)])
+    return min([gateway_settings.max_requests_per_user, *open_limits(caller).values(), *filter(None, limits)])
 
 
 def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
@@ -42,7 +47,9 @@ def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
         if caller.team and caller.team.has_limits:
             Team.objects.select_for_update(no_key=True).filter(pk=caller.team.pk).values("pk").first()
     headers: dict[str, str] = {}
-    checks = [_Check(holder, headers) for holder in caller.limit_holders if holder.has_limits]
+    checks = [
+        _Check(holder, headers, caller.in_batch) for holder in caller.limit_holders if holder.has_limits
+    ]
     # These come first, since waiting will not mend them.
     for check in checks:
         check.block()
@@ -73,14 +80,17 @@ def _whose(holder: Limited) -> str:
 class _Check:
     """The limits of one holder."""
 
-    def __init__(self, holder: Limited, headers: dict[str, str]) -> None:
+    def __init__(self, holder: Limited, headers: dict[str, str], with_batches: bool) -> None:
         self.holder = holder
+        self.with_batches = with_batches
         self.headers = headers
         self.now = timezone.now()
         self.whose = _whose(holder)
         self.raiser = "a manager" if isinstance(holder, Membership) else "an admin"
         first_day, self.renewal = budget_period(holder.budget_period, timezone.localdate(self.now))
-        self.consumption = consumption_of(holder, since=self.now - MINUTE, first_day=first_day)
+        self.consumption = consumption_of(
+            holder, since=self.now - MINUTE, first_day=first_day, with_batches=with_batches
+        )
 
     def block(self) -> None:
         if unit := self.holder.zero_limit:
@@ -113,7 +123,7 @@ class _Check:
             return
         count, oldest = self.consumption.recent, self.consumption.oldest_recent
         if (excess := count + wanted - limit) > 1:  # That many must leave the minute first.
-            oldest = nth_recent(self.holder, excess, since=self.now - MINUTE)
+            oldest = nth_recent(self.holder, excess, since=self.now - MINUTE, with_batches=self.with_batches)
         reset = ((oldest or self.now) + MINUTE - self.now).total_seconds()
         self._report("requests", limit, limit - count - (0 if excess > 0 else wanted), reset)
         if excess > 0:

@@ -4,6 +4,8 @@ A generation stays in memory until its record is committed. Endings that come cl
 transaction, but for a caller with limits, who waits for the record. If a batch fails for any reason but an
 outage, its records are saved one by one, so that a bad one costs only itself. The first of a list of prompts
 is held back until the others have ended, since it answers for them all.
+
+The lines of a batch are only kept track of here. Their batch saves each record together with its result.
 """
 
 import asyncio
@@ -32,19 +34,27 @@ class Recorder:
     def __init__(self) -> None:
         self._unsaved: dict[str, Generation] = {}
         self._held: dict[str, Generation] = {}
+        self._left_to_batches: set[str] = set()
         self._news = asyncio.Event()
         self._urgent = asyncio.Event()
 
     @property
     def unsaved_ids(self) -> Collection[str]:
-        return self._unsaved.keys() | self._held.keys()
+        return self._unsaved.keys() | self._held.keys() | self._left_to_batches
 
     def add(self, generation: Generation) -> None:
         complete_record(generation)
+        if generation.record.in_batch:
+            self._left_to_batches.add(generation.record.pk)
+            return
         self._held[generation.record.pk] = generation
         for held in list(self._held.values()):
             if all(record.duration_ms is not None for record in held.admitted.companions):
                 self._release(held)
+
+    def note_saved(self, generation: Generation) -> None:
+        self._left_to_batches.remove(generation.record.pk)
+        _log(generation.record)
 
     def _release(self, generation: Generation) -> None:
         del self._held[generation.record.pk]

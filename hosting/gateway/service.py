@@ -47,6 +47,8 @@ class Gateway:
         self.started = False
         self.draining = False
         self.refusals = Refusals()
+        # What the layers above want run for as long as the gateway does.
+        self.chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._starting = asyncio.Lock()
         self._recorder = Recorder()
         self._generations: dict[str, Generation] = {}
@@ -65,6 +67,8 @@ class Gateway:
             self.spawn(self.refusals.run())
             self.spawn(Upkeep(self.id, self._backend, self._unrecorded_ids, self._generations).run())
             self.started = True
+            for chore in self.chores:
+                self.spawn(chore())
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Take nothing new, give running replies time to finish, and end the rest with an error."""
@@ -106,12 +110,17 @@ class Gateway:
     def generate(self, admitted: Admitted) -> Generation:
         generation = Generation(admitted, self._backend, self._retire)
         self._generations[admitted.job.id] = generation
-        self._open.update((admitted.job.owner, admitted.job.cache_scope))
+        self._open.update(_holders(admitted))
         try:
             generation.start()
         except Exception as error:
             generation.fail(as_api_error(error))
         return generation
+
+    def note_recorded(self, generations: Sequence[Generation]) -> None:
+        """For a batch, which closes the records of its lines itself."""
+        for generation in generations:
+            self._recorder.note_saved(generation)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run something that belongs to no connection, until it ends or the gateway stops."""
@@ -168,13 +177,17 @@ class Gateway:
                     generation.fail(as_api_error(error))
 
     def _retire(self, generation: Generation) -> None:
-        job = generation.admitted.job
-        del self._generations[job.id]
-        self._open -= Counter((job.owner, job.cache_scope))
+        del self._generations[generation.admitted.job.id]
+        self._open -= Counter(_holders(generation.admitted))
         self._recorder.add(generation)
 
     def _unrecorded_ids(self) -> set[str]:
         return {*self._generations, *self._recorder.unsaved_ids}
+
+
+def _holders(admitted: Admitted) -> tuple[str, ...]:
+    """Whose open requests it counts among."""
+    return () if admitted.record.in_batch else (admitted.job.owner, admitted.job.cache_scope)
 
 
 def _shutting_down() -> ApiError:

@@ -39,9 +39,9 @@ class Upkeep:
 
     async def run(self) -> None:
         await asyncio.gather(
-            _repeat(self.beat, BEAT_SECONDS),
-            _repeat(self.end_unwelcome, BEAT_SECONDS),
-            _repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
+            repeat(self.beat, BEAT_SECONDS),
+            repeat(self.end_unwelcome, BEAT_SECONDS),
+            repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
         )
 
     async def beat(self) -> None:
@@ -77,7 +77,7 @@ def _read_catalog(hosts: Sequence[HostStatus]) -> list[ModelSpec]:
     return [model.spec for model in catalog]
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
     while True:
         try:
             await chore()

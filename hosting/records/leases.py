@@ -4,6 +4,7 @@ from collections.abc import Container
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -25,9 +26,13 @@ def give_up_lease(gateway_id: str) -> None:
     GatewayLease.objects.filter(pk=gateway_id).delete()
 
 
+def live_leases() -> QuerySet[GatewayLease]:
+    return GatewayLease.objects.filter(renewed_at__gt=Now() - LEASE)
+
+
 def interrupt_orphans(gateway_id: str, own_open_ids: Container[str]) -> None:
     running = Request.objects.filter(status=Request.Status.RUNNING)
-    live = GatewayLease.objects.filter(renewed_at__gt=Now() - LEASE)
+    live = live_leases()
     # This gateway is alive, even if a stall has let its lease lapse.
     orphans = list(running.exclude(gateway=gateway_id).exclude(gateway__in=live.values("pk"))[:BATCH])
     # Admission failed for these, and yet the database saved them: its answer was lost.

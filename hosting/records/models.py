@@ -15,6 +15,7 @@ RUNNING = models.Q(status="running")
 IN_TEAM = models.Q(team__isnull=False)
 TOKEN_COUNT = models.Q(status="completed", api="count_tokens", finish_reason="")
 COUNTED = "counted"
+BATCH_TRANSPORT = "batch"
 MESSAGE_LENGTH = 500
 SUBJECT_LENGTH = 200
 
@@ -85,6 +86,10 @@ class Request(models.Model):
 
     def __str__(self) -> str:
         return self.id
+
+    @property
+    def in_batch(self) -> bool:
+        return self.transport == BATCH_TRANSPORT
 
     @property
     def outcome(self) -> str:

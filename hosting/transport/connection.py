@@ -63,6 +63,12 @@ class Connection:
         body = b"".join(map(_as_event, frames)) + (trailer or b"")
         await self._send({"type": "http.response.body", "body": body, "more_body": trailer is None})
 
+    async def send_piece(self, piece: bytes, headers: Mapping[str, str], *, is_last: bool) -> None:
+        """Of a body that is not held whole. The headers go out with the first."""
+        if not self.started:
+            await self._start(200, headers)
+        await self._send({"type": "http.response.body", "body": piece, "more_body": not is_last})
+
     async def _start(self, status: int, headers: Mapping[str, str]) -> None:
         self.started = True
         encoded = [(name.encode(), value.encode()) for name, value in {**self._headers, **headers}.items()]

@@ -94,9 +94,11 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
 
 
 def _readable(scope: dict[str, Any]) -> dict[str, Any]:
-    """Django raises on raw bytes in a query, and on a malformed content type, which the API ignores."""
+    """Django raises on raw bytes in a query, and on a malformed content type, which only uploads need."""
+    content_type = dict(scope["headers"]).get(b"content-type", b"").decode("latin-1")
     headers = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
-    return scope | {"headers": headers, "query_string": quote(scope["query_string"], punctuation).encode()}
+    query = quote(scope["query_string"], punctuation).encode()
+    return scope | {"headers": headers, "content_type": content_type, "query_string": query}
 
 
 async def _take_body(

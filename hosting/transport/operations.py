@@ -15,3 +15,5 @@ class Operation:
     query: Any = None
     frame: Any = None  # Of each server-sent event, if it can stream.
     ends_with_done: bool = False  # Its last event is `[DONE]`, which may follow an error's body.
+    body_type: str = "application/json"
+    reply_type: str = "application/json"

@@ -20,15 +20,18 @@ TOKEN_SUBPROTOCOL = "russet.token."
 
 def credential_of(scope: dict[str, Any]) -> Callable[[], Caller]:
     """A check to run on a database thread, at the handshake and again for every request."""
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    headers = headers_of(scope)
     for offered in scope["subprotocols"]:
         if offered.startswith(TOKEN_SUBPROTOCOL):
             return partial(_browser, offered.removeprefix(TOKEN_SUBPROTOCOL))
     secret = presented_secret(headers)
-    session_key = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
-    if session_key and not secret:
-        return partial(_member, session_key, headers.get("origin", ""), headers.get("host", ""))
+    if _session_key(headers) and not secret:
+        return partial(member_of, headers)
     return partial(identify, secret)
+
+
+def headers_of(scope: dict[str, Any]) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
 def chosen_subprotocol(scope: dict[str, Any]) -> str | None:
@@ -45,16 +48,20 @@ def _browser(token: str) -> Caller:
     return identify(token)
 
 
-def _member(session_key: str, origin: str, host: str) -> Caller:
+def member_of(headers: dict[str, str]) -> Caller:
     # Browsers send cookies with any site's websocket, and apply no CORS to it.
-    if not _is_own_origin(origin, host):
+    if not _is_own_origin(headers.get("origin", ""), headers.get("host", "")):
         raise ApiError(403, "permission_denied", "A session works only on Russet's own pages. Use a token.")
     request = HttpRequest()
-    request.session = SessionStore(session_key)
+    request.session = SessionStore(_session_key(headers))
     user = get_user(request)
     if not isinstance(user, User):
         raise unauthenticated("Your session has ended. Sign in again.")
     return Caller(user)
+
+
+def _session_key(headers: dict[str, str]) -> str | None:
+    return parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
 
 
 def _is_own_origin(origin: str, host: str) -> bool:

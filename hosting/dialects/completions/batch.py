@@ -8,14 +8,15 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from hosting.dialects.chunks import usage_of
 from hosting.dialects.completions.replies import Completion
-from hosting.dialects.replies import CompletionUsage
 from hosting.gateway.admission import Admitted
 from hosting.gateway.frames import stream_frames, whole_reply
 from hosting.gateway.generation import Generation
+from hosting.gateway.reply import Reply
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection, Handoff
 
@@ -44,34 +45,39 @@ class ReplyingTogether(Handoff):
             cancel()
 
     async def _whole(self, connection: Connection, generations: list[Generation]) -> None:
-        wholes = cast(list[Completion], await _all(map(whole_reply, generations)))
-        if not any(generation.cancelled for generation in generations):
-            choices = [choice for i, whole in enumerate(wholes) for choice in self._own(whole, i).choices]
-            await connection.respond_json(replace(wholes[0], choices=choices, usage=self._usage()))
+        await connection.respond_json(await whole_together(generations))
 
     async def _stream(self, connection: Connection, generations: list[Generation]) -> None:
         await _all(self._relay(connection, generation, i) for i, generation in enumerate(generations))
         writer = self._batch[0].writer
-        last = [replace(chunk, usage=self._usage()) for chunk in writer.end()]
+        usage = usage_of([generation.reply for generation in generations])
+        last = [replace(chunk, usage=usage) for chunk in writer.end()]
         await connection.stream(last, trailer=writer.sse_trailer)
 
     async def _relay(self, connection: Connection, generation: Generation, place: int) -> None:
         async for chunks in stream_frames(generation):
             written = [chunk for chunk in chunks if isinstance(chunk, Completion) and chunk.choices]
             async with self._sending:
-                await connection.stream(self._own(chunk, place) for chunk in written)
+                await connection.stream(_own(chunk, place, self._batch[0].reply) for chunk in written)
         if generation.error:
             raise generation.error
 
-    def _own(self, completion: Completion, place: int) -> Completion:
-        """One prompt's completion or chunk, as a part of the whole."""
-        first = self._batch[0].reply
-        before = place * len(first.choices)
-        choices = [replace(choice, index=before + choice.index) for choice in completion.choices]
-        return replace(completion, id=first.id, created=first.created, choices=choices)
 
-    def _usage(self) -> CompletionUsage:
-        return usage_of([admitted.reply for admitted in self._batch])
+async def whole_together(generations: list[Generation]) -> Struct:
+    """As `whole_reply`, for all the prompts of one request."""
+    wholes = cast(list[Completion], await _all(map(whole_reply, generations)))
+    if any(generation.cancelled for generation in generations):
+        return Struct()
+    replies = [generation.reply for generation in generations]
+    choices = [choice for i, whole in enumerate(wholes) for choice in _own(whole, i, replies[0]).choices]
+    return replace(wholes[0], choices=choices, usage=usage_of(replies))
+
+
+def _own(completion: Completion, place: int, first: Reply) -> Completion:
+    """One prompt's completion or chunk, as a part of the whole."""
+    before = place * len(first.choices)
+    choices = [replace(choice, index=before + choice.index) for choice in completion.choices]
+    return replace(completion, id=first.id, created=first.created, choices=choices)
 
 
 async def _all(work: Iterable[Coroutine[Any, Any, ResultT]]) -> list[ResultT]:

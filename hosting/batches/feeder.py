@@ -1,0 +1,168 @@
+"""Answers the lines of a batch that have no result yet, a window of them at a time.
+
+One coroutine admits lines, in order and one by one, so that other requests get the database in between. Each
+admitted line waits for its reply in a task. Another coroutine saves all that have ended since it last did. A
+line holds its place in the window until it is saved, which bounds memory even while the database is away.
+
+Nothing here is cancelled from outside, since a record that was admitted has to be closed. `stop` asks.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+
+from hosting.accounts.callers import Caller, identify_for_batch
+from hosting.batches import endpoints, files, results
+from hosting.batches.files import file_thread
+from hosting.batches.lines import Line, Reader
+from hosting.batches.models import Batch
+from hosting.batches.pace import Pace, can_wait_out
+from hosting.batches.results import Attempt
+from hosting.core.database import record_thread, request_threads
+from hosting.core.errors import as_api_error
+from hosting.gateway.admission import Admitted
+from hosting.gateway.service import gateway
+from hosting.transport.threads import LARGE_BYTES
+
+logger = logging.getLogger(__name__)
+
+WINDOW_BYTES = 8 * 2**20  # Or one line, if that is larger.
+GATHER_SECONDS = 0.05
+LOOK_AGAIN_SECONDS = 0.25
+CALLER_FRESH_SECONDS = 1
+
+
+class Feeder:
+    def __init__(self, batch: Batch) -> None:
+        self.pace = Pace()
+        self.is_stopped = False
+        self._batch = batch
+        self._due: deque[Line] = deque()
+        self._open: dict[int, Attempt] = {}  # Until they are saved, by line number.
+        self._ended: list[Attempt] = []
+        self._is_feeding = True
+        self._to_save, self._to_feed = asyncio.Event(), asyncio.Event()
+        self._caller: Caller | None = None
+        self._identified_at = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._open)
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        self._to_feed.set()
+        for attempt in list(self._open.values()):
+            _cancel(attempt)
+
+    async def run(self) -> None:
+        """Returns when every line has a result or it has been stopped, and all its records are closed."""
+        saving = asyncio.create_task(self._keep_saving())
+        try:
+            await self._feed()
+        finally:
+            self._is_feeding = False
+            self._to_save.set()
+            await saving
+
+    async def _feed(self) -> None:
+        reader = Reader(self._batch.input_file_id)
+        answered = await file_thread.run(set, results.answered_lines(self._batch))
+        while not self.is_stopped and (self._due or self._open or not reader.has_ended):
+            self._to_feed.clear()
+            if not (self._due or reader.has_ended):
+                self._due += await file_thread.run(reader.take, answered)
+            elif self._due and self._has_room_for(self._due[0]):
+                await self._start(self._due.popleft())
+            else:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._to_feed.wait(), LOOK_AGAIN_SECONDS)
+
+    def _has_room_for(self, line: Line) -> bool:
+        if not (hosts := [host for host in gateway.hosts() if host.takes_work]):
+            self.pace.obstacle = "No worker is taking requests."
+            return False
+        held_bytes = sum(len(attempt.line.body) for attempt in self._open.values())
+        fits = not self._open or held_bytes + len(line.body) <= WINDOW_BYTES
+        return fits and len(self._open) < self.pace.most_lines(hosts)
+
+    async def _start(self, line: Line) -> None:
+        attempt = Attempt(line)
+        # A Responses request may name a stored conversation of any size.
+        is_large = len(line.body) >= LARGE_BYTES or self._batch.endpoint == "/v1/responses"
+        try:
+            admitted = await (file_thread if is_large else request_threads).run(self._admit, line)
+        except Exception as exception:
+            if can_wait_out(error := as_api_error(exception)):
+                self._due.appendleft(line)
+                self.pace.note_refusal(error)
+                return
+            attempt.fail(error)
+            self._open[line.number] = attempt
+            self._end(attempt)
+            return
+        attempt.generations = [gateway.generate(each) for each in admitted]
+        self._open[line.number] = attempt
+        gateway.spawn(self._await_reply(attempt))
+        if self.is_stopped:
+            _cancel(attempt)
+
+    def _admit(self, line: Line) -> list[Admitted]:
+        """The key and the limits are looked up again as it goes, so that a change to them bites."""
+        if self._caller is None or time.monotonic() - self._identified_at > CALLER_FRESH_SECONDS:
+            files.check_quota(self._batch.user_id)
+            self._caller = identify_for_batch(self._batch.user_id, self._batch.key_id)
+            self._identified_at = time.monotonic()
+        return endpoints.admit(line, self._batch.endpoint, self._caller)
+
+    async def _await_reply(self, attempt: Attempt) -> None:
+        try:
+            reply = await endpoints.reply_to(attempt.generations)
+            if not any(generation.cancelled for generation in attempt.generations):
+                attempt.answer(reply)
+        except Exception as exception:
+            if can_wait_out(error := as_api_error(exception)):
+                running = sum(not g.ended for each in self._open.values() for g in each.generations)
+                self.pace.note_outage(error, running)
+            else:
+                attempt.fail(error)
+        finally:
+            _cancel(attempt)
+            self._end(attempt)
+
+    def _end(self, attempt: Attempt) -> None:
+        self._ended.append(attempt)
+        self._to_save.set()
+
+    async def _keep_saving(self) -> None:
+        while self._is_feeding or self._open:
+            await self._to_save.wait()
+            await asyncio.sleep(GATHER_SECONDS)
+            self._to_save.clear()
+            if attempts := self._ended:
+                self._ended = []
+                await self._save(attempts)
+
+    async def _save(self, attempts: list[Attempt]) -> None:
+        is_held = False
+        try:
+            is_held = await record_thread.run_with_retries(results.save, self._batch, attempts)
+        except Exception:
+            logger.exception("Results of %s cannot be saved, so their lines will run again.", self._batch.pk)
+        for attempt in attempts:
+            del self._open[attempt.line.number]
+            gateway.note_recorded(attempt.generations)
+            if not attempt.result:
+                self._due.append(attempt.line)
+            elif attempt.generations:
+                self.pace.note_answer()
+        self._to_feed.set()
+        if not is_held:
+            self.stop()
+
+
+def _cancel(attempt: Attempt) -> None:
+    for generation in attempt.generations:
+        generation.cancel()

@@ -1,0 +1,160 @@
+"""Reads an input file a few lines at a time, and checks that each can be told from the others.
+
+Only that is judged here, and before anything runs: without it no result could be matched to its request. What
+a line asks for is judged when its turn comes, and fails alone.
+"""
+
+import io
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import msgspec
+
+from hosting.batches import files
+from hosting.batches.shapes import LineError
+from hosting.core.errors import quoted
+from hosting.transport.request_body import MAX_BODY_BYTES
+
+MAX_REQUESTS = 50_000
+MAX_LINES = 10 * MAX_REQUESTS  # With the blank ones.
+MAX_ID_LENGTH = 512
+MAX_ERRORS = 100
+_EXAMPLE = '{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {...}}'
+_ABSENT = msgspec.Raw(b"null")
+
+
+class _Envelope(msgspec.Struct):
+    """Raw parts cost no objects, however large they are, and their faults are the request's own."""
+
+    custom_id: str | int | None = None
+    method: msgspec.Raw = _ABSENT
+    url: msgspec.Raw = _ABSENT
+    body: msgspec.Raw = _ABSENT
+
+
+class Line(NamedTuple):
+    number: int  # As an editor counts, from 1.
+    custom_id: str | int
+    method: str | None
+    url: str | None
+    body: bytes
+
+
+class BadLine(Exception):
+    def __init__(self, number: int, code: str, fault: str, param: str | None = None) -> None:
+        self.error = LineError(code, f"Line {number} {fault}", number, param)
+
+
+class BadFile(BadLine):
+    """There is no sense in reading on."""
+
+
+class _Stored(io.RawIOBase):
+    def __init__(self, file_id: str) -> None:
+        self._file_id = file_id
+        self._number = 0
+        self._piece = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if size := self._piece.readinto(buffer):
+            return size
+        data, self._number = files.read_after(self._file_id, self._number)
+        self._piece = io.BytesIO(data)
+        return self._piece.readinto(buffer)
+
+
+class Reader:
+    """Used on a database thread. After a database error it has lost its place."""
+
+    def __init__(self, file_id: str) -> None:
+        self._text = io.TextIOWrapper(io.BufferedReader(_Stored(file_id)), "utf-8", "surrogateescape")
+        self._number = 0
+        self.bytes_read = 0
+        self.has_ended = False
+
+    def next(self) -> Line | None:
+        """None for a blank line, and at the end."""
+        text = self._text.readline(MAX_BODY_BYTES + 1)
+        self.has_ended = not text
+        self.bytes_read += len(text)
+        self._number += 1
+        if self._number > MAX_LINES:
+            raise BadFile(self._number, "too_many_lines", "is more than a file may have. Remove blank lines.")
+        if len(text) > MAX_BODY_BYTES:
+            fault = f"is longer than {MAX_BODY_BYTES // 2**20} MiB. Shorten it, or raise RUSSET_MAX_BODY_MB."
+            raise BadFile(self._number, "request_too_large", fault)
+        text = text.removeprefix("\ufeff").strip()  # Files that were joined have a mark on any line.
+        return _parse(self._number, text) if text else None
+
+    def take(self, skipping: Container[int]) -> list[Line]:
+        """The lines in the next chunk or so of a file that has passed its check."""
+        lines, enough = [], self.bytes_read + files.CHUNK_BYTES
+        while self.bytes_read < enough and not self.has_ended:
+            if (line := self.next()) and line.number not in skipping:
+                lines.append(line)
+        return lines
+
+
+class Check:
+    def __init__(self, file_id: str) -> None:
+        self.errors: list[LineError] = []
+        self._reader = Reader(file_id)
+        self._numbers: dict[str, int] = {}  # By custom_id.
+
+    @property
+    def total(self) -> int:
+        return len(self._numbers)
+
+    def advance(self) -> bool:
+        """Checks a chunk or so, and says whether there is more."""
+        enough = self._reader.bytes_read + files.CHUNK_BYTES
+        while not self._reader.has_ended and len(self.errors) < MAX_ERRORS:
+            if self._reader.bytes_read >= enough:
+                return True
+            try:
+                if line := self._reader.next():
+                    self._add(line)
+            except BadLine as bad:
+                self.errors.append(bad.error)
+                if isinstance(bad, BadFile):
+                    break
+        if not (self.errors or self.total):
+            self.errors.append(LineError("empty_file", f"The file is blank. Write lines such as {_EXAMPLE}."))
+        return False
+
+    def _add(self, line: Line) -> None:
+        first = self._numbers.setdefault(str(line.custom_id), line.number)
+        if first != line.number:
+            fault = (
+                f"repeats the `custom_id` of line {first}, {quoted(str(line.custom_id))}. Give it its own."
+            )
+            raise BadLine(line.number, "duplicate_custom_id", fault, "custom_id")
+        if self.total > MAX_REQUESTS:
+            fault = f"is past the {MAX_REQUESTS} requests that a batch may have. Split the file."
+            raise BadFile(line.number, "too_many_requests", fault)
+
+
+def _parse(number: int, text: str) -> Line:
+    try:
+        envelope = msgspec.json.decode(text.encode(), type=_Envelope)
+    except UnicodeError:
+        raise BadFile(number, "invalid_encoding", "is not UTF-8. Save the file in that encoding.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        fault = f"is not a request in JSON ({error}). Write each on one line, such as {_EXAMPLE}."
+        raise BadLine(number, "invalid_json_line", fault) from None
+    if envelope.custom_id is None or not 0 < len(str(envelope.custom_id)) <= MAX_ID_LENGTH:
+        fault = f"needs a `custom_id` of 1 to {MAX_ID_LENGTH} characters, by which to name its result."
+        raise BadLine(number, "invalid_custom_id", fault, "custom_id")
+    return Line(number, envelope.custom_id, _text(envelope.method), _text(envelope.url), bytes(envelope.body))
+
+
+def _text(raw: msgspec.Raw) -> str | None:
+    """A value of another type is given as it was written, for the error that names it."""
+    try:
+        text: str | None = msgspec.json.decode(raw, type=str | None)
+    except msgspec.DecodeError:
+        return bytes(raw)[:100].decode(errors="replace")
+    return text

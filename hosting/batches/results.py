@@ -1,0 +1,106 @@
+"""Saves lines' results, in the same transaction that closes their records and adds up their usage.
+
+That is what makes a line answered once and charged once, whenever a process dies: either both are there or
+neither is, and a line without a result is run again. An attempt whose reply is not kept costs nothing.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from django.db import transaction
+from django.db.models import F, QuerySet
+
+from hosting.batches.lifecycle import held
+from hosting.batches.lines import Line
+from hosting.batches.models import Batch, Chunk, File
+from hosting.core.errors import ApiError
+from hosting.dialects.replies import reasoning_tokens
+from hosting.gateway.generation import Generation, Status
+from hosting.gateway.outcome import outcome_of
+from hosting.gateway.refusals import new_request_id
+from hosting.records.closing import close_records
+from hosting.records.models import storable
+from hosting.transport.error_shapes import openai_error
+
+
+@dataclass
+class Attempt:
+    """One try at a line. It may end before it has any generation, and without a result."""
+
+    line: Line
+    generations: list[Generation] = field(default_factory=list)
+    result: bytes = b""
+    succeeded: bool = False
+
+    def answer(self, reply: msgspec.Struct) -> None:
+        self._respond(200, reply, None)
+        self.succeeded = True
+
+    def fail(self, error: ApiError) -> None:
+        message = storable(f"Line {self.line.number}: {error.message}")
+        self._respond(error.status, openai_error(error), {"code": error.code, "message": message})
+
+    def leave_unanswered(self, code: str, message: str) -> None:
+        self._write(None, {"code": code, "message": message})
+
+    def _respond(self, status: int, body: msgspec.Struct, error: object) -> None:
+        request_id = self.generations[0].record.pk if self.generations else new_request_id()
+        self._write({"status_code": status, "request_id": request_id, "body": body}, error)
+
+    def _write(self, response: object, error: object) -> None:
+        names = {"id": f"batch_req_{secrets.token_hex(12)}", "custom_id": self.line.custom_id}
+        self.result = msgspec.json.encode(names | {"response": response, "error": error}) + b"\n"
+
+
+def answered_lines(batch: Batch) -> QuerySet[Chunk, int]:
+    return Chunk.objects.filter(file__in=batch.result_file_ids).values_list("number", flat=True)
+
+
+@transaction.atomic
+def save(batch: Batch, attempts: Sequence[Attempt]) -> bool:
+    """Safe to repeat. Says whether the batch is still this run's; if not, only the records are closed."""
+    is_held = bool(held(batch).select_for_update().values_list("pk"))
+    saved = set(answered_lines(batch).filter(number__in=[each.line.number for each in attempts]))
+    new = [each for each in attempts if is_held and each.result and each.line.number not in saved]
+    answers, errors = [each for each in new if each.succeeded], [each for each in new if not each.succeeded]
+    _append(batch.output_file_id, answers)
+    _append(batch.error_file_id, errors)
+    charged = [generation for each in answers for generation in each.generations]
+    if new:
+        _count(batch, len(answers), len(errors), charged)
+    generations = [generation for each in attempts for generation in each.generations]
+    for generation in set(generations) - set(charged):
+        _waive(generation)
+    if generations:
+        close_records([outcome_of(generation) for generation in generations])
+    return is_held
+
+
+def _append(file_id: str, attempts: list[Attempt]) -> None:
+    if attempts:
+        Chunk.objects.bulk_create(
+            Chunk(file_id=file_id, number=each.line.number, data=each.result) for each in attempts
+        )
+        File.objects.filter(pk=file_id).update(size=F("size") + sum(len(each.result) for each in attempts))
+
+
+def _count(batch: Batch, completed: int, failed: int, charged: list[Generation]) -> None:
+    counts = {
+        "completed": completed,
+        "failed": failed,
+        "reasoning_tokens": sum(
+            reasoning_tokens(choice) for each in charged for choice in each.reply.choices
+        ),
+    }
+    for name in ("prompt_tokens", "cached_tokens", "completion_tokens"):
+        counts[name] = sum(getattr(each.record, name) for each in charged)
+    held(batch).update(**{name: F(name) + count for name, count in counts.items()})
+
+
+def _waive(generation: Generation) -> None:
+    record = generation.record
+    record.prompt_tokens = record.cached_tokens = record.completion_tokens = 0
+    if record.status == Status.COMPLETED:
+        record.status, record.finish_reason = Status.CANCELLED, ""

@@ -45,6 +45,7 @@ PROMPT_FILES = [
     "tiktoken.model",
     "*.tiktoken",
     "generation_config.json",
+    "*processor_config.json",
     # And what shapes a vector.
     "modules.json",
     "sentence_bert_config.json",

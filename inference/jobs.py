@@ -38,6 +38,14 @@ class ToolCall(Struct, frozen=True):
     arguments: str  # JSON as the client sent it, so possibly cut short or invalid.
 
 
+class Picture(Struct, frozen=True, omit_defaults=True):
+    param: str  # Its place in the request, for errors.
+    data: bytes = b""  # The file as the client sent it.
+    low_detail: bool = False
+    offset: int = 0  # It stands before this character of its message's content.
+    fault: str = ""  # Why there is no data. Such a picture never leaves the gateway.
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str = ""
@@ -45,6 +53,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = None
+    pictures: tuple[Picture, ...] = ()
 
 
 class Tool(Struct, frozen=True, omit_defaults=True):

@@ -1,9 +1,22 @@
-"""Gathers the blocks of a Responses or Messages history into the messages that templates expect."""
+"""Gathers the parts of a history into the messages that templates expect."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hosting.core.errors import ApiError, quoted, unsupported
-from inference.jobs import Message, ToolCall
+from inference.jobs import Message, Picture, Role, ToolCall
+from inference.pictures import with_parts
+
+
+class Unreadable(NamedTuple):
+    """A part that no model takes, such as a file or a sound."""
+
+    at: str
+    kind: str
+
+
+Part = str | Picture | Unreadable
 
 
 @dataclass
@@ -24,13 +37,23 @@ class Turns:
     def __init__(self) -> None:
         self.notes: dict[str, None] = {}  # For the record, in order and without repeats.
         self._turns: list[Message | _Assistant] = []
+        self._unreadable: Unreadable | None = None  # In the latest user turn.
 
     @property
     def messages(self) -> tuple[Message, ...]:
+        if self._unreadable:
+            raise not_text(*self._unreadable)
         return tuple(turn if isinstance(turn, Message) else turn.message for turn in self._turns)
 
     def add(self, message: Message) -> None:
         self._turns.append(message)
+
+    def add_parts(self, message: Message, parts: Iterable[Part]) -> None:
+        """What cannot be read is refused only where a client can take it back: in the system prompt, or in
+        the last user turn."""
+        if message.role == "user":
+            self._unreadable = None
+        self.add(with_parts(message, [self._readable(part, message.role) for part in parts]))
 
     def add_answer(self, text: str) -> None:
         turn = self._assistant()
@@ -49,15 +72,25 @@ class Turns:
         turn.calls.append(call)
         turn.after_call = True
 
-    def stand_in(self, kind: str) -> str:
-        """For what is not text in a tool's result. An agent cannot take that back, so it is not refused."""
-        self.notes["Parts of tools' results that are not text were left out."] = None
-        return f"[The tool returned a part of type {quoted(kind)}, which you cannot read.]"
-
     def hosted(self, kind: str) -> str:
         """For a provider's tool's use or result, from a turn that another server answered."""
         self.notes["Uses and results of a provider's tools were replaced by placeholders."] = None
         return f"[Left out: {quoted(kind)}, from a tool or a service that is not available here.]"
+
+    def _readable(self, part: Part, role: Role) -> str | Picture:
+        if isinstance(part, Picture) and role not in ("user", "tool"):
+            part = Unreadable(part.param, "image")
+        if not isinstance(part, Unreadable):
+            return part
+        if role == "system":
+            raise not_text(*part)
+        if role == "tool":
+            self.notes["Parts of tools' results that are not text were left out."] = None
+            return f"[The tool returned a part of type {quoted(part.kind)}, which you cannot read.]"
+        if role == "user":
+            self._unreadable = self._unreadable or part
+        self.notes["Parts of earlier messages that no model reads were replaced by placeholders."] = None
+        return f"[There is a part of type {quoted(part.kind)} here, which you cannot read.]"
 
     def _assistant(self) -> _Assistant:
         turn = self._turns[-1] if self._turns else None
@@ -67,4 +100,5 @@ class Turns:
 
 
 def not_text(at: str, kind: str) -> ApiError:
-    return unsupported(at, f"The models read text only: remove this {quoted(kind)} part.")
+    cure = f"The models read text, and pictures from a user or a tool: remove this {quoted(kind)} part."
+    return unsupported(at, cure)

@@ -20,10 +20,12 @@ from hosting.core.database import confirm_awaited
 from hosting.core.errors import ApiError
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
+from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import SUBJECT_LENGTH, Request, storable
 from inference.jobs import Embed, Job, Rerank
 from inference.kinds import check_kind
+from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.problems import JobError
 from inference.status import HostStatus
 
@@ -84,6 +86,7 @@ def _prepare(
         check_kind(request.model, model.kind, request.input)
     except JobError as error:
         raise ApiError.from_problem(error.problem) from None
+    request = screen_pictures(request, model.kind, hosts)
     job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
     record = Request(
         id=job.id,
@@ -153,7 +156,9 @@ def _context_of(job: Job, hosts: Sequence[HostStatus]) -> int | None:
 def _likely_cost(job: Job, context: int | None) -> int:
     if job.count_only:
         return 0
-    prompt_tokens = len(msgspec.json.encode(job.input)) // BYTES_PER_TOKEN
+    pictures = pictures_of(job.input)
+    text_bytes = len(msgspec.json.encode(job.input)) - sum(len(each.data) * 4 // 3 for each in pictures)
+    prompt_tokens = text_bytes // BYTES_PER_TOKEN + ASSUMED_TOKENS * len(pictures)
     if isinstance(job.input, Embed | Rerank):
         count = len(job.input.texts)
         if isinstance(job.input, Rerank):  # The query is read again with each document.

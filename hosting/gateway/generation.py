@@ -88,6 +88,7 @@ class Generation:
                 self.reply.outputs |= {output.index: output for output in event.outputs}
             case Accepted():
                 self.reply.accepted = event
+                self.record.notes = list(dict.fromkeys([*self.record.notes, *event.notes]))
             case Started() if self.record.queue_ms is None:
                 self.record.queue_ms = self._elapsed_ms()
                 self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)

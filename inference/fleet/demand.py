@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
+from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.status import HostStatus
 
 TEXT_BYTES_PER_TOKEN = 4
@@ -63,7 +64,8 @@ def room_now(host: HostStatus, model: str, size: ModelSize, *, flex: bool) -> in
 def _prompt_tokens(given: Chat | RawPrompt) -> int:
     if isinstance(given, Chat):
         texts = [(each.content, each.reasoning, each.tool_calls) for each in given.messages]
-        return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN
+        in_pictures = ASSUMED_TOKENS * len(pictures_of(given))
+        return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN + in_pictures
     if isinstance(given.prompt, str):
         return len(msgspec.json.encode((given.prompt, given.suffix))) // TEXT_BYTES_PER_TOKEN
     return len(given.prompt)

@@ -5,10 +5,10 @@ from functools import partial
 
 from hosting.accounts.callers import Caller
 from hosting.core.errors import invalid, quoted, unsupported
-from hosting.dialects import fields
+from hosting.dialects import fields, pictures
 from hosting.dialects.chat import shapes
 from hosting.dialects.chat.writer import ChatWriter
-from hosting.dialects.turns import not_text
+from hosting.dialects.turns import Part, Turns, Unreadable
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.transport.bodies import validate
 from inference.jobs import Chat, JsonSchema, Message, Role, Tool, ToolCall
@@ -41,9 +41,12 @@ class ChatDialect(Dialect):
         if request.top_logprobs and not request.logprobs:
             raise invalid("top_logprobs", "`top_logprobs` needs `logprobs`. Set that to true.")
         include_usage = bool(request.stream_options and request.stream_options.include_usage)
+        turns = Turns()
+        for i, message in enumerate(request.messages):
+            _add_message(turns, message, f"messages[{i}]")
         return ValidRequest(
             model=request.model,
-            input=_chat(request),
+            input=_chat(request, turns),
             sampling=request.sampling(),
             writer=partial(ChatWriter, include_usage=include_usage),
             stream=bool(request.stream),
@@ -52,6 +55,7 @@ class ChatDialect(Dialect):
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,
             top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
+            notes=tuple(turns.notes),
         )
 
 
@@ -66,7 +70,7 @@ def _refuse_unsupported(body: Json) -> None:
         raise unsupported("modalities", 'The models write text only: send ["text"].')
 
 
-def _chat(request: shapes.ChatRequest) -> Chat:
+def _chat(request: shapes.ChatRequest, turns: Turns) -> Chat:
     tools = tuple(_tool(tool, f"tools[{i}]") for i, tool in enumerate(request.tools or []))
     choice, required_tool = request.tool_choice or "auto", None
     if isinstance(choice, shapes.NamedToolChoice):
@@ -80,7 +84,7 @@ def _chat(request: shapes.ChatRequest) -> Chat:
     effort = fields.effort_variables(request.reasoning_effort)
     named_schema = request.response_format.json_schema if request.response_format else None
     return Chat(
-        messages=tuple(_message(message, f"messages[{i}]") for i, message in enumerate(request.messages)),
+        messages=turns.messages,
         tools=tools,
         tool_choice=choice,
         required_tool=required_tool,
@@ -93,9 +97,9 @@ def _chat(request: shapes.ChatRequest) -> Chat:
     )
 
 
-def _message(message: shapes.ChatMessage, at: str) -> Message:
+def _add_message(turns: Turns, message: shapes.ChatMessage, at: str) -> None:
     if message.audio:
-        raise unsupported(f"{at}.audio", "The models read text only.")
+        raise unsupported(f"{at}.audio", "The models hear no sound.")
     if message.content is None and message.role in ("user", "system", "developer"):
         raise invalid(f"{at}.content", f"`{at}.content` is required. Send text, or a list of text parts.")
     calls = message.tool_calls or []
@@ -103,25 +107,33 @@ def _message(message: shapes.ChatMessage, at: str) -> Message:
         calls = [*calls, shapes.ChatToolCall(function=message.function_call)]
     if calls and message.role != "assistant":
         raise invalid(f"{at}.tool_calls", f"Only the assistant makes calls. Change `{at}.role`.")
-    return Message(
+    bare = Message(
         role=_ROLES[message.role],
-        content=_text(message.content, f"{at}.content") or message.refusal or "",
         reasoning=message.reasoning_content or message.reasoning or "",
         tool_calls=tuple(_call(call, f"{at}.tool_calls[{i}]") for i, call in enumerate(calls)),
         tool_call_id=message.tool_call_id,
         name=message.name,
     )
+    turns.add_parts(bare, _parts(message.content, f"{at}.content") or [message.refusal or ""])
 
 
-def _text(content: str | list[shapes.ContentPart] | None, at: str) -> str:
+def _parts(content: str | list[shapes.ContentPart] | None, at: str) -> list[Part]:
     if not isinstance(content, list):
-        return content or ""
-    for i, part in enumerate(content):
-        if part.type not in ("text", "refusal"):
-            raise not_text(f"{at}[{i}]", part.type)
-        if part.text is None and part.refusal is None:
-            raise invalid(f"{at}[{i}].text", f"`{at}[{i}].text` is required. Add it, or remove the part.")
-    return "\n".join(filter(None, (part.text or part.refusal for part in content)))
+        return [content] if content else []
+    return list(filter(None, (_part(part, f"{at}[{i}]") for i, part in enumerate(content))))
+
+
+def _part(part: shapes.ContentPart, at: str) -> Part:
+    if part.type == "image_url":
+        image = (
+            part.image_url if isinstance(part.image_url, shapes.ImageUrl) else shapes.ImageUrl(part.image_url)
+        )
+        return pictures.from_url(image.url, image.detail, at)
+    if part.type not in ("text", "refusal"):
+        return Unreadable(at, part.type)
+    if part.text is None and part.refusal is None:
+        raise invalid(f"{at}.text", f"`{at}.text` is required. Add it, or remove the part.")
+    return part.text or part.refusal or ""
 
 
 def _call(call: shapes.ChatToolCall, at: str) -> ToolCall:

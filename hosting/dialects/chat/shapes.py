@@ -8,10 +8,16 @@ from hosting.dialects import fields
 from hosting.transport import bounds
 
 
+class ImageUrl(Struct):
+    url: Annotated[str, Meta(description="A `data:` URL in base64. No other is fetched.")] | None = None
+    detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
+
+
 class ContentPart(Struct):
-    type: Annotated[str, Meta(description="`text` or `refusal`.")] = "text"
+    type: Annotated[str, Meta(description="`text`, `refusal` or `image_url`.")] = "text"
     text: str | None = None
     refusal: str | None = None
+    image_url: str | ImageUrl | None = None
 
 
 class CalledFunction(Struct):

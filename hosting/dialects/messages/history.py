@@ -3,9 +3,10 @@
 import json
 
 from hosting.core.errors import invalid
+from hosting.dialects import pictures
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
 from hosting.dialects.messages.tools import LOADING_BLOCKS, Toolbox
-from hosting.dialects.turns import Turns, not_text
+from hosting.dialects.turns import Part, Turns, Unreadable, not_text
 from hosting.transport.bodies import required
 from inference.jobs import Message, Role, ToolCall
 
@@ -56,32 +57,35 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
 
 def _add_other(turns: Turns, toolbox: Toolbox, role: Role, blocks: dict[str, ContentBlock]) -> None:
     """Results come first, because templates want them directly after their calls."""
-    texts = []
+    parts: list[Part] = []
     for at, block in blocks.items():
         if block.type == "tool_result":
             call_id = required(block.tool_use_id, f"{at}.tool_use_id")
-            turns.add(Message("tool", _result(turns, toolbox, block, at), tool_call_id=call_id))
-        elif block.type in LOADING_BLOCKS:
-            texts.append(toolbox.describe(block, at))
+            turns.add_parts(Message("tool", tool_call_id=call_id), _result(toolbox, block, at))
         elif block.type.endswith("_tool_result"):
-            texts.append(turns.hosted(block.type))
+            parts.append(turns.hosted(block.type))
         else:
-            texts.append(_text(block, at))
-    if texts or not blocks:
-        turns.add(Message(role, "\n".join(filter(None, texts))))
+            parts.append(_part(toolbox, block, at))
+    if parts or not blocks:
+        turns.add_parts(Message(role), filter(None, parts))
 
 
-def _result(turns: Turns, toolbox: Toolbox, result: ContentBlock, at: str) -> str:
+def _result(toolbox: Toolbox, result: ContentBlock, at: str) -> list[Part]:
     if isinstance(result.content, dict):
         raise invalid(f"{at}.content", f"`{at}.content` is an object. Send text, or a list of blocks.")
-    texts = []
-    for i, block in enumerate(_blocks(result.content or "")):
-        place = f"{at}.content[{i}]"
-        if block.type in LOADING_BLOCKS:
-            texts.append(toolbox.describe(block, place))
-        else:
-            texts.append(_text(block, place) if _is_text(block) else turns.stand_in(block.type))
-    return ("Error: " if result.is_error else "") + "\n".join(texts)
+    blocks = _blocks(result.content or "")
+    parts = [_part(toolbox, block, f"{at}.content[{i}]") for i, block in enumerate(blocks)]
+    if not result.is_error:
+        return parts
+    return [f"Error: {parts[0]}", *parts[1:]] if isinstance(parts[0], str) else ["Error: ", *parts]
+
+
+def _part(toolbox: Toolbox, block: ContentBlock, at: str) -> Part:
+    if block.type in LOADING_BLOCKS:
+        return toolbox.describe(block, at)
+    if block.type == "image":
+        return pictures.from_source(block.source, at)
+    return _text(block, at) if _is_text(block) else Unreadable(at, block.type)
 
 
 def _is_text(block: ContentBlock) -> bool:

@@ -9,7 +9,7 @@ from hosting.transport import bounds
 
 
 class ContentBlock(Struct):
-    type: Annotated[str, Meta(description="`text`, `thinking`, `tool_use`, `tool_result` or `document`.")]
+    type: Annotated[str, Meta(description="`text`, `image`, `tool_use`, `tool_result` and the like.")]
     text: str | None = None
     thinking: str | None = None
     id: str | None = None

@@ -3,10 +3,11 @@
 import json
 
 from hosting.core.errors import quoted, unsupported
+from hosting.dialects import pictures
 from hosting.dialects.responses import carried
 from hosting.dialects.responses.shapes import Item, ItemPart, is_hosted
 from hosting.dialects.responses.tools import Toolbox, flat_name
-from hosting.dialects.turns import Turns, not_text
+from hosting.dialects.turns import Part, Turns, Unreadable, not_text
 from hosting.transport.bodies import required
 from inference.jobs import Message, ToolCall
 
@@ -27,7 +28,8 @@ def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
             name = flat_name(required(item.name, f"{at}.name"), item.namespace)
             turns.add_call(ToolCall(item.call_id or "", name, _arguments(item)))
         case "function_call_output" | "custom_tool_call_output":
-            turns.add(Message("tool", _result(turns, item, at), tool_call_id=item.call_id, name=item.name))
+            result = _parts(required(item.output, f"{at}.output"), f"{at}.output")
+            turns.add_parts(Message("tool", tool_call_id=item.call_id, name=item.name), result)
         case "additional_tools" | "tool_search_output":
             toolbox.add_all(required(item.tools, f"{at}.tools"), f"{at}.tools")
         case kind if is_hosted(kind):
@@ -38,11 +40,11 @@ def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
 
 def _add_message(turns: Turns, item: Item, at: str) -> None:
     role = required(item.role, f"{at}.role")
-    text = _text(required(item.content, f"{at}.content"), f"{at}.content")
+    content, at = required(item.content, f"{at}.content"), f"{at}.content"
     if role == "assistant":
-        turns.add_answer(text)
+        turns.add_answer(_text(content, at))
     else:
-        turns.add(Message("user" if role == "user" else "system", text))
+        turns.add_parts(Message("user" if role == "user" else "system"), filter(None, _parts(content, at)))
 
 
 def _arguments(call: Item) -> str:
@@ -50,14 +52,16 @@ def _arguments(call: Item) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
-def _result(turns: Turns, item: Item, at: str) -> str:
-    output = required(item.output, f"{at}.output")
-    if isinstance(output, str):
-        return output
-    return "\n".join(
-        _part_text(part, f"{at}.output[{i}]") if part.type in _TEXT_PARTS else turns.stand_in(part.type)
-        for i, part in enumerate(output)
-    )
+def _parts(content: str | list[ItemPart], at: str) -> list[Part]:
+    if isinstance(content, str):
+        return [content]
+    return [_part(part, f"{at}[{i}]") for i, part in enumerate(content)]
+
+
+def _part(part: ItemPart, at: str) -> Part:
+    if part.type == "input_image" and part.image_url:
+        return pictures.from_url(part.image_url, part.detail, at)
+    return _part_text(part, at) if part.type in _TEXT_PARTS else Unreadable(at, part.type)
 
 
 def _text(content: str | list[ItemPart], at: str) -> str:

@@ -34,7 +34,13 @@ def _listed(item: Item) -> Json:
         form = (
             {"type": "output_text", "annotations": []} if item.role == "assistant" else {"type": "input_text"}
         )
-        listed["content"] = [part if "refusal" in part else part | form for part in parts]
+        listed["content"] = [_listed_part(part, form) for part in parts]
     elif item.kind == "reasoning":
         listed.setdefault("summary", [])
     return listed
+
+
+def _listed_part(part: Json, form: Json) -> Json:
+    if "text" in part and "refusal" not in part:
+        return part | form
+    return {"detail": "auto"} | part if part["type"] == "input_image" else part

@@ -11,9 +11,11 @@ Metadata = Annotated[dict[str, Annotated[str, Meta(max_length=512)]], Meta(max_l
 
 
 class ItemPart(Struct, omit_defaults=True):
-    type: Annotated[str, Meta(description="`input_text`, `output_text`, `reasoning_text` and the like.")]
+    type: Annotated[str, Meta(description="`input_text`, `input_image`, `output_text` and the like.")]
     text: str | None = None
     refusal: str | None = None
+    image_url: Annotated[str, Meta(description="A `data:` URL in base64. No other is fetched.")] | None = None
+    detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
 
 
 class ResponsesTool(Struct, omit_defaults=True):

@@ -25,8 +25,17 @@ These are shown only once. `russet password {admin}` and `russet keys create {ad
 
 Try it:
 
-  curl -N {url}/v1/chat/completions -H 'Authorization: Bearer {key}' -d {body}
+  curl -N {url}/v1/{route} -H 'Authorization: Bearer {key}' -d {body}
 """
+QUESTION = "Why is the sky blue?"
+FIRST_REQUESTS: dict[str, tuple[str, dict[str, object]]] = {
+    "text": (
+        "chat/completions",
+        {"messages": [{"role": "user", "content": QUESTION}], "max_tokens": 200, "stream": True},
+    ),
+    "embedding": ("embeddings", {"input": QUESTION}),
+    "reranker": ("rerank", {"query": QUESTION, "documents": ["Grass is green.", "Air scatters blue light."]}),
+}
 
 
 def default_model() -> str:
@@ -43,7 +52,7 @@ def served_models() -> list[ServedModel]:
 
 def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedModel] = ()) -> str:
     """What a gateway prints once it serves. With no admin yet, this makes one and shows the credentials."""
-    example = next((model.name for model in (*given, *served) if model.generates), "chat")
+    example = min(given or served, key=lambda model: not model.generates, default=ServedModel(name="chat"))
     names = ", ".join(model.name for model in served)
     names = names or f"no model yet: run `russet models add {example} {default_model()}`"
     text = f"Russet is serving {names}.\n\n  API:       {url}/v1\n  Dashboard: {url}/admin/\n"
@@ -63,7 +72,7 @@ def _has_admin() -> bool:
     return User.objects.filter(is_superuser=True).exists()
 
 
-def _create_first_admin(url: str, model: str) -> str:
+def _create_first_admin(url: str, model: ServedModel) -> str:
     """The lines that show the new credentials, or nothing if there is an admin already."""
     with setup_lock():
         if _has_admin():
@@ -74,6 +83,8 @@ def _create_first_admin(url: str, model: str) -> str:
         admin = User(username=name, is_staff=True, is_superuser=True)
         password = admin.reset_password()
         _, key = ApiKey.issue(admin, "first key")
-    messages = [{"role": "user", "content": "Why is the sky blue?"}]
-    body = json.dumps({"model": model, "messages": messages, "max_tokens": 200, "stream": True})
-    return WELCOME.format(admin=name, password=password, key=key, url=url, body=shlex.quote(body))
+    route, fields = FIRST_REQUESTS.get(model.kind, FIRST_REQUESTS["text"])
+    body = json.dumps({"model": model.name, **fields})
+    return WELCOME.format(
+        admin=name, password=password, key=key, url=url, route=route, body=shlex.quote(body)
+    )

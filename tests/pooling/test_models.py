@@ -169,6 +169,15 @@ def test_the_runner_refuses_work_of_another_kind(bert):
         assert "/v1/embeddings" in problem.message
 
 
+def test_a_reranker_that_was_trained_to_other_answers_is_refused(checkpoints):
+    folder = checkpoints.variant("other-answers", reranker(checkpoints.root, "qwen3"))
+    (folder / "modules.json").write_text(json.dumps([{"path": "1_LogitScore", "type": "modules.LogitScore"}]))
+    (folder / "1_LogitScore").mkdir()
+    (folder / "1_LogitScore/config.json").write_text(json.dumps({"true_token_id": 7, "false_token_id": None}))
+    with pytest.raises(LoadError, match="Qwen3-Reranker"):
+        Rig(folder)
+
+
 def test_another_architecture_is_named(checkpoints):
     folder = checkpoints.variant("mpnet", embedder(checkpoints.root, "bert"), model_type="mpnet")
     with pytest.raises(LoadError, match=r"'mpnet'.*ModernBERT"):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
+from mlx.nn.layers.activations import GELU
 from mlx_lm.utils import load_model
 from mlx_vlm.encoder_loader import load_encoder_model
 
@@ -42,7 +42,7 @@ def load_lazily(checkpoint: Checkpoint, recipe: Recipe) -> Any:
     if recipe.family == "modernbert":  # It was trained with the exact GELU, which mlx-vlm approximates.
         for module in network.modules():
             if "act" in module:
-                module.act = nn.GELU()
+                module.act = GELU()
     return network
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
 import numpy as np
+from mlx.nn.layers.activations import gelu, relu
 from mlx.utils import tree_flatten
 from numpy.typing import NDArray
 
@@ -20,8 +20,8 @@ Vector = NDArray[np.float32]
 ACTIVATIONS: dict[str, Callable[[mx.array], mx.array]] = {
     "Identity": lambda values: values,
     "Tanh": mx.tanh,
-    "ReLU": nn.relu,
-    "GELU": nn.gelu,
+    "ReLU": relu,
+    "GELU": gelu,
 }
 FUSED_HEAD_SIZES = (64, 80, 128)  # For others, Metal too holds every score of attention at once.
 
@@ -73,7 +73,7 @@ class PoolingModel:
         """Shortened first and normalised after, so that a short vector has unit length too."""
         vector = vector[:dimensions]
         if self._recipe.normalises and not self._is_reranker:
-            vector = vector / max(np.linalg.norm(vector), 1e-12)
+            vector = vector / max(float(np.linalg.norm(vector)), 1e-12)
         return vector.astype("<f4").tobytes()
 
     def _vectors(self, states: mx.array, real: mx.array) -> mx.array:

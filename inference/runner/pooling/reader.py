@@ -51,8 +51,8 @@ class Reader:
         if self._judges:
             self._marks = [self._encode([text])[0] for text in (JUDGE_OPENING, "", JUDGE_CLOSING)]
             self.verdicts = [self._tokenizer.token_to_id(word) for word in ("yes", "no")]
-            if None in self.verdicts:
-                raise LoadError('Its vocabulary lacks "yes" or "no", with which Qwen3-Reranker answers.')
+            if None in self.verdicts or recipe.verdicts not in ([], self.verdicts):
+                raise LoadError('It does not answer "yes" or "no", as Qwen3-Reranker does. Choose that.')
         else:
             self._marks = self._marks_around(["a", "b"] if is_reranker else ["a"])
         # A document that spells out a mark must not be able to end its turn and write its own verdict.

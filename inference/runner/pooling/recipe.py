@@ -51,6 +51,7 @@ class Recipe:
     modes: tuple[str, ...]
     dense: tuple[Dense, ...]
     normalises: bool
+    verdicts: list[int | None]  # The tokens for yes and no, where a reranker names them.
 
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
@@ -72,6 +73,7 @@ class Recipe:
         usual_mode = "lasttoken" if family == "qwen3" else "mean"
         if checkpoint.kind == "embedding" and not pooling:
             logger.warning("%s has no 1_Pooling/config.json, so its pooling is %s.", folder, usual_mode)
+        scoring = [_settings(path / "config.json") for name, path in steps if name == "LogitScore"]
         reading = _settings(folder / "sentence_bert_config.json")
         prompting = _settings(folder / "config_sentence_transformers.json")
         prompts = prompting.get("prompts") or {}
@@ -92,6 +94,7 @@ class Recipe:
             # mlx-vlm's EmbeddingGemma holds its own, as do the weights of its conversions.
             dense=tuple(_dense(path) for name, path in steps if name == "Dense" and family != "gemma3"),
             normalises="Normalize" in dict(steps) or not (folder / "modules.json").exists(),
+            verdicts=[each.get(f"{word}_token_id") for each in scoring if each for word in ("true", "false")],
         )
 
     @property
@@ -112,6 +115,8 @@ def _family(config: dict[str, Any], checkpoint: Checkpoint) -> str:
             f"Its architecture is {model_type!r}. Choose an embedding model or reranker built on BERT, "
             "RoBERTa, XLM-RoBERTa, ModernBERT or Qwen3, or choose EmbeddingGemma."
         )
+    if family == "qwen3" and "Qwen3ForSequenceClassification" in (config.get("architectures") or ()):
+        raise LoadError("It is Qwen3 converted to a classifier. Choose Qwen3-Reranker as it was published.")
     if checkpoint.adapter:
         raise LoadError("An embedding model or reranker takes no adapter. Merge it into the weights.")
     return family

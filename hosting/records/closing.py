@@ -71,9 +71,11 @@ def _add_usage(records: list[Request], uncounted: set[str]) -> None:
         Counter
     )
     for record in records:
+        if record.in_batch and record.status != Status.COMPLETED:
+            continue  # A line may be tried many times, and counts when it is answered.
         day = timezone.localdate(record.created_at)
         totals[day, record.user_id, record.key_id, record.team_id, record.model].update(
-            requests=int(record.pk in uncounted),
+            requests=int(record.pk in uncounted or record.in_batch),
             prompt_tokens=record.prompt_tokens,
             completion_tokens=record.completion_tokens,
         )

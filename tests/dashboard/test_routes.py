@@ -6,14 +6,15 @@ import pytest
 from django.test import Client
 from django.urls import URLResolver, reverse
 
-from hosting.accounts.models import ApiKey
+from hosting.accounts.models import ApiKey, Membership, Team
 from hosting.catalog.models import ServedModel
 from hosting.dashboard import urls
 from hosting.records.models import ParserFailure
 from tests.dashboard.pages import LOGIN, REQUESTS, words
 
 PUBLIC = {"home", "set_password", "admin:login", "admin:logout"}
-FOR_MEMBERS = {"account", "revoke_key", "change_password", "playground"}
+FOR_MEMBERS = {"account", "revoke_key", "change_password", "playground", "usage"}
+FOR_MANAGERS = {"team", "team_member", "team_key", "team_key_revoke"}
 SCRIPT = "<script>alert(1)</script>"
 
 
@@ -28,10 +29,12 @@ def named_routes(patterns, namespace=""):
 @pytest.fixture
 def routes(record, outsider):
     """Each route's address, by name, on objects that belong to the outsider and are full of markup."""
+    team = Membership.objects.create(team=Team.objects.create(name=SCRIPT), user=outsider).team
     key, _ = ApiKey.issue(outsider, SCRIPT)
     request = record(
         user=outsider,
         key=key,
+        team=team,
         subject=SCRIPT,
         worker=SCRIPT,
         error_code="internal",
@@ -45,9 +48,11 @@ def routes(record, outsider):
         "records_parserfailure": ParserFailure.objects.get(),
         "catalog_servedmodel": ServedModel.objects.create(name="small", source=f"/{SCRIPT}"),
         "accounts_user": outsider,
+        "accounts_team": team,
         "accounts_apikey": key,
     }
     others = {"key_id": key.pk, "uidb64": "MQ", "token": "x", "app_label": "records", "content_type_id": 1}
+    others |= {"team_id": team.pk, "member_id": outsider.pk}
     found = {}
     for name, parameters in named_routes(urls.urlpatterns):
         target = next((target for label, target in objects.items() if label in name), outsider)
@@ -66,7 +71,8 @@ def test_anonymous_visitors_are_sent_to_sign_in(routes, anonymous, method):
 @pytest.mark.parametrize("method", ["get", "post"])
 def test_members_are_refused_the_admins_routes(routes, as_member, method):
     for name in routes.keys() - PUBLIC - FOR_MEMBERS - {"admin:index", "metrics"}:
-        assert getattr(as_member, method)(routes[name]).status_code == 403, name
+        status = getattr(as_member, method)(routes[name]).status_code
+        assert status in ((404, 405) if name in FOR_MANAGERS else (403,)), name
 
 
 def test_members_see_nothing_of_anyone_else(routes, as_member):

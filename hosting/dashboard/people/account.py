@@ -1,21 +1,24 @@
 """A user's own keys and usage. Every query here starts from the signed-in user."""
 
 from datetime import timedelta
+from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
-from hosting.accounts.models import ApiKey
+from hosting.accounts.models import ApiKey, Team, User
 from hosting.dashboard.access.lapses import button_view
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.pages import page, public_url
 from hosting.dashboard.people.keys import show_new_key
-from hosting.dashboard.people.usage import UserUsage
+from hosting.dashboard.people.usage import UserUsage, standing
 
 
 class NewKeyForm(forms.Form):
@@ -31,20 +34,34 @@ class NewKeyForm(forms.Form):
         widget=forms.Select({"aria-label": "Expiry"}),
     )
 
+    def __init__(self, data: Any, teams: QuerySet[Team] | None = None) -> None:
+        super().__init__(data)
+        if teams is not None and len(teams) > 1:
+            widget = forms.Select({"aria-label": "Team"})
+            self.fields["team"] = forms.ModelChoiceField(teams, empty_label="Choose a team", widget=widget)
+
+    def issue(self, user: User) -> tuple[ApiKey, str]:
+        days = self.cleaned_data["days"]
+        expires_at = timezone.now() + timedelta(days=days) if days else None
+        return ApiKey.issue(user, self.cleaned_data["name"], expires_at, team=self.cleaned_data.get("team"))
+
 
 @never_cache
 @login_required
 def account(request: HttpRequest) -> HttpResponse:
     user = signed_in_user(request)
-    form = NewKeyForm(request.POST if request.method == "POST" else None)
+    form = NewKeyForm(request.POST if request.method == "POST" else None, Team.objects.filter(members=user))
     if form.is_valid():
-        days = form.cleaned_data["days"]
-        expires_at = timezone.now() + timedelta(days=days) if days else None
-        key, secret = ApiKey.issue(user, form.cleaned_data["name"], expires_at)
-        return show_new_key(request, key, secret, back="account")
-    api_url = public_url(request, "/v1")
+        key, secret = form.issue(user)
+        return show_new_key(request, key, secret, back=reverse("account"))
     return page(
-        request, "people/account", "Keys and usage", form=form, usage=UserUsage(user), api_url=api_url
+        request,
+        "people/account",
+        "Keys and usage",
+        form=form,
+        usage=UserUsage(user),
+        teams=[(standing(place.team), standing(place)) for place in user.memberships.select_related("team")],
+        api_url=public_url(request, "/v1"),
     )
 
 

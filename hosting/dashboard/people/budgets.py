@@ -1,4 +1,4 @@
-"""Where a user or a key stands against its budget, and whether its requests are refused."""
+"""Where a holder of limits stands against its budget, and whether its requests are refused."""
 
 from functools import cached_property
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import F, Sum
 from django.utils import dateformat, timezone
 
+from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited
 from hosting.gateway.limits import budget_period
 from hosting.records.models import Usage
@@ -21,8 +22,7 @@ class Budget:
         zone = timezone.get_default_timezone()  # Budgets follow it, wherever the viewer is.
         start, renewal = budget_period(holder.budget_period, timezone.localdate(timezone=zone))
         self.renewal = f"{dateformat.format(renewal, 'j M Y')}, 00:00 {zone}"
-        owner = {"key" if isinstance(holder, ApiKey) else "user": holder}
-        self._usage = Usage.objects.filter(**owner, day__gte=start)
+        self._usage = Usage.objects.filter(**holder.charged, day__gte=start)
 
     @cached_property
     def spent(self) -> int:
@@ -44,6 +44,8 @@ class Budget:
 
 
 def key_state(key: ApiKey) -> str:
-    """As `ApiKey.state`, but "blocked" if its own limits or its user's refuse every request."""
-    is_blocked = key.state == "active" and (Budget(key).obstacle() or Budget(key.user).obstacle())
+    """As `ApiKey.state`, but "blocked" if any of the limits that apply to it refuse every request."""
+    is_blocked = key.state == "active" and any(
+        Budget(h).obstacle() for h in Caller(key.user, key).limit_holders
+    )
     return "blocked" if is_blocked else key.state

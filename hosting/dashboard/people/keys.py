@@ -13,20 +13,21 @@ from django.urls import reverse
 from django.utils import timezone
 from unfold.widgets import UnfoldAdminSplitDateTimeWidget
 
+from hosting.accounts.callers import Caller
 from hosting.accounts.dates import parse_expiry
-from hosting.accounts.models import ApiKey
+from hosting.accounts.models import LIMIT_FIELDS, ApiKey, User
 from hosting.catalog.models import ServedModel
 from hosting.dashboard import formats
 from hosting.dashboard.pages import Admin, page, public_url
 from hosting.dashboard.people.budgets import key_state
-from hosting.dashboard.people.limits import LIMIT_FIELDS, LimitsForm, describe_limits
+from hosting.dashboard.people.limits import LimitsForm, describe_limits
 from hosting.dashboard.people.usage import recent_tokens
 
 
 def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> HttpResponse:
     """In answer to the POST itself: a redirect would have to store the secret somewhere."""
     names = (model.name for model in ServedModel.objects.all() if model.generates)
-    model = next((name for name in names if key.allows_model(name) and key.user.allows_model(name)), None)
+    model = next(filter(Caller(key.user, key).may_use, names), None)
     return page(
         request,
         "people/new_key",
@@ -35,7 +36,7 @@ def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> H
         secret=secret,
         model=model,
         api_url=public_url(request, "/v1"),
-        back=reverse(back),
+        back=back,
     )
 
 
@@ -60,21 +61,21 @@ class ApiKeyAdmin(Admin):
     form = ApiKeyForm
     buttons = ("revoke",)
     change_form_template = "dashboard/people/key.html"
-    list_display = ["key", "name", "user", "state", "tokens", "limits", "expires"]
-    search_fields = ["prefix", "name", "user__username"]
+    list_display = ["key", "name", "user", "state", "team", "tokens", "limits", "expires"]
+    search_fields = ["prefix", "name", "user__username", "team__name"]
     fieldsets = [
-        (None, {"fields": ["user", "name", "expires_at", "flex"]}),
+        (None, {"fields": ["user", "team", "name", "expires_at", "flex"]}),
         (
             "Limits",
             {
                 "fields": LIMIT_FIELDS,
-                "description": "On top of the user's own. Empty means no limit, and 0 blocks the key.",
+                "description": "On top of the user's and team's. Empty means no limit; 0 blocks the key.",
             },
         ),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[ApiKey]:
-        return ApiKey.objects.select_related("user").annotate(recent_tokens=recent_tokens("key"))
+        return ApiKey.objects.select_related("user", "team").annotate(recent_tokens=recent_tokens("key"))
 
     def get_readonly_fields(self, request: HttpRequest, obj: ApiKey | None = None) -> list[str]:
         return ["user"] if obj else []
@@ -82,6 +83,8 @@ class ApiKeyAdmin(Admin):
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "user":
             # Without the pop-up that adds a user, which could not show their password link.
+            return self.formfield_for_foreignkey(db_field, request, queryset=User.people(), **kwargs)
+        if db_field.name == "team":
             return self.formfield_for_foreignkey(db_field, request, **kwargs)
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
@@ -93,7 +96,7 @@ class ApiKeyAdmin(Admin):
             obj.save()
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:
-        return show_new_key(request, obj, obj.secret, back="admin:accounts_apikey_changelist")
+        return show_new_key(request, obj, obj.secret, back=reverse("admin:accounts_apikey_changelist"))
 
     def about(self, original: ApiKey) -> dict[str, Any]:
         return {"state": key_state(original)}

@@ -1,4 +1,4 @@
-"""The limits that users and keys share, as a form and as a line of text."""
+"""The limits that users, teams and keys all have, as a form and as a line of text."""
 
 from typing import Any
 
@@ -10,14 +10,6 @@ from hosting.catalog.models import ServedModel
 from hosting.dashboard.formats import compact
 from hosting.dashboard.forms import EditForm
 
-LIMIT_FIELDS = (
-    "allowed_models",
-    "requests_per_minute",
-    "concurrent_requests",
-    "token_budget",
-    "budget_period",
-)
-
 
 class LimitsForm(EditForm):
     allowed_models = forms.MultipleChoiceField(
@@ -28,16 +20,22 @@ class LimitsForm(EditForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        choices = {name: name for name in ServedModel.objects.values_list("name", flat=True)}
+        team = getattr(self.instance, "team", None)
+        names = ServedModel.objects.values_list("name", flat=True)
+        choices = {name: name for name in names if not team or team.allows_model(name)}
         # Were a removed model left out, saving the form could empty the list, and so allow everything.
         for name in self.instance.allowed_models:
-            choices.setdefault(name, f"{name} (not registered)")
+            choices.setdefault(
+                name, f"{name} ({'not allowed by the team' if name in names else 'not registered'})"
+            )
         field: Any = self.fields["allowed_models"]
         field.choices = list(choices.items())
 
 
 def describe_limits(holder: Limited) -> str:
     parts = ["flex"] if isinstance(holder, ApiKey) and holder.flex else []
+    if isinstance(holder, ApiKey) and holder.admin:
+        parts.append("opens the admin API")
     if holder.requests_per_minute is not None:
         parts.append(f"{holder.requests_per_minute:,} requests a minute")
     if holder.concurrent_requests is not None:

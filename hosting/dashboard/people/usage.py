@@ -7,7 +7,7 @@ from django.db.models import OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import dateformat, timezone
 
-from hosting.accounts.models import ApiKey, User
+from hosting.accounts.models import ApiKey, Limited, Team, User
 from hosting.dashboard.charts import Series, bar_chart
 from hosting.dashboard.people.budgets import TOKENS, Budget, key_state
 from hosting.dashboard.people.limits import describe_limits
@@ -20,10 +20,22 @@ def first_day() -> date:
     return timezone.localdate(timezone=timezone.get_default_timezone()) - timedelta(days=DAYS - 1)
 
 
-def recent_tokens(owner: str) -> Coalesce:
-    """An annotation for users or keys, as `owner` says: their tokens in the last 30 days."""
-    rows = Usage.objects.filter(**{owner: OuterRef("pk")}, day__gte=first_day())
+def recent_tokens(owner: str, **within: int) -> Coalesce:
+    """An annotation for users, teams or keys, as `owner` says: their tokens in the last 30 days."""
+    rows = Usage.objects.filter(**{owner: OuterRef("pk")}, day__gte=first_day(), **within)
     return Coalesce(Subquery(rows.values(owner).annotate(tokens=TOKENS).values("tokens")), 0)
+
+
+def standing(holder: Limited) -> dict[str, Any]:
+    return {"holder": holder, "limits": describe_limits(holder), "budget": Budget(holder)}
+
+
+def key_rows(keys: QuerySet[ApiKey], team: Team | None = None) -> list[dict[str, Any]]:
+    """Working keys first. For a team, the tokens leave out what a key spent elsewhere."""
+    tokens = recent_tokens("key", **(team.charged if team else {}))
+    found = keys.select_related("user", "team").annotate(tokens=tokens)
+    ordered = sorted(found, key=lambda key: key.state != "active")
+    return [standing(key) | {"key": key, "state": key_state(key)} for key in ordered]
 
 
 class UserUsage:
@@ -42,14 +54,7 @@ class UserUsage:
         )
 
     def api_keys(self) -> list[dict[str, Any]]:
-        keys = (
-            ApiKey.objects.filter(user=self.user).select_related("user").annotate(tokens=recent_tokens("key"))
-        )
-        ordered = sorted(keys, key=lambda key: key.state != "active")
-        return [
-            {"key": key, "state": key_state(key), "limits": describe_limits(key), "budget": Budget(key)}
-            for key in ordered
-        ]
+        return key_rows(self.user.keys.all())
 
     def chart(self) -> dict[str, Any]:
         days = [first_day() + timedelta(days=offset) for offset in range(DAYS)]

@@ -9,12 +9,12 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from hosting.accounts.models import User
+from hosting.accounts.models import LIMIT_FIELDS, User
 from hosting.dashboard import formats
 from hosting.dashboard.access.passwords import has_password, new_password_link
 from hosting.dashboard.pages import Admin, page
 from hosting.dashboard.people.budgets import Budget
-from hosting.dashboard.people.limits import LIMIT_FIELDS, LimitsForm, describe_limits
+from hosting.dashboard.people.limits import LimitsForm, describe_limits
 from hosting.dashboard.people.usage import UserUsage, recent_tokens
 
 
@@ -31,7 +31,7 @@ class UserAdmin(Admin):
     form = UserForm
     buttons = ("password_link",)
     change_form_template = "dashboard/people/user.html"
-    list_display = ["username", "role", "state", "tokens", "limits", "last_sign_in"]
+    list_display = ["username", "role", "state", "member_of", "tokens", "limits", "last_sign_in"]
     search_fields = ["username"]
     fieldsets = [
         (None, {"fields": ["username", "is_superuser", "is_active"]}),
@@ -45,18 +45,18 @@ class UserAdmin(Admin):
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
-        return User.objects.annotate(recent_tokens=recent_tokens("user"))
+        return (
+            User.people().prefetch_related("memberships__team").annotate(recent_tokens=recent_tokens("user"))
+        )
 
-    # Admins cannot remove themselves, so one always remains.
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
-        return ["is_superuser", "is_active"] if obj == request.user else []
+        return obj.protected_fields(request.user) if obj else []
 
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
-        return obj != request.user
+        return not self.get_readonly_fields(request, obj)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        obj.is_staff = obj.is_superuser
-        obj.save(update_fields=[*form.changed_data, "is_staff"] if change else None)
+        obj.save(update_fields=form.changed_data if change else None)
 
     def about(self, original: User) -> dict[str, Any]:
         return {"usage": UserUsage(original)}
@@ -78,6 +78,10 @@ class UserAdmin(Admin):
     @display(ordering="is_superuser")
     def role(self, user: User) -> str:
         return "Admin" if user.is_superuser else "Member"
+
+    @display(description="Teams")
+    def member_of(self, user: User) -> str:
+        return ", ".join(place.team.name for place in user.memberships.all())
 
     def state(self, user: User) -> str:
         if not user.is_active:

@@ -8,7 +8,7 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.utils import timezone
 
 BATCH_SIZE = 2000
@@ -23,6 +23,13 @@ def csv_response(records: QuerySet[Any], columns: Sequence[str]) -> StreamingHtt
     )  # They are read after the view has ended.
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingHttpResponse(chunks, content_type="text/csv; charset=utf-8", headers=headers)
+
+
+def csv_file(name: str, heading: Sequence[str], rows: Iterable[Sequence[object]]) -> HttpResponse:
+    """For rows that are in memory already."""
+    text = "\N{BYTE ORDER MARK}" + _lines([heading, *rows], timezone.get_current_timezone())
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return HttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
 
 
 async def _chunks(records: QuerySet[Any], columns: Sequence[str], zone: tzinfo) -> AsyncIterator[str]:

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
-from hosting.accounts.models import ApiKey
+from hosting.accounts.models import ApiKey, Team
 from hosting.dashboard import formats
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
@@ -49,6 +49,7 @@ class RequestAdmin(RecordAdmin):
     list_filter = [
         *TIME_FILTERS,
         UserFilter,
+        relation("team", lambda: Team.objects.values_list("pk", "name")),
         relation("key", lambda: [(k.pk, f"{k.user}: {k}") for k in ApiKey.objects.select_related("user")]),
         dropdown("model", lambda: as_options(labels(Measure.STATUS, "model"))),
         dropdown("worker", lambda: as_options(labels(Measure.WORKER))),
@@ -79,6 +80,7 @@ class RequestAdmin(RecordAdmin):
         "first_token_ms",
         "duration_ms",
         "parser_failure_count",
+        "team__name",
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:

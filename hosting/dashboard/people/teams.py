@@ -1,0 +1,78 @@
+"""Teams, for an admin: their limits, and who belongs to them and manages them."""
+
+from typing import Any
+
+from django import forms
+from django.contrib.admin import display
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
+from unfold.admin import TabularInline
+
+from hosting.accounts.models import LIMIT_FIELDS, Membership, Team
+from hosting.dashboard import formats
+from hosting.dashboard.pages import Admin
+from hosting.dashboard.people.budgets import Budget
+from hosting.dashboard.people.limits import LimitsForm, describe_limits
+from hosting.dashboard.people.usage import recent_tokens
+
+
+class MembershipForm(forms.ModelForm[Membership]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["user"].disabled = bool(self.instance.pk)  # A place, with its limits, is one person's.
+
+
+class MembershipInline(TabularInline):
+    model = Membership
+    form = MembershipForm
+    fields = ["user", "is_manager"]
+    extra = 0
+    hide_title = True
+    verbose_name = "member"
+    verbose_name_plural = "members"
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name == "user":  # Without the pop-up that adds one.
+            return self.formfield_for_foreignkey(db_field, request, **kwargs)
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+
+class TeamAdmin(Admin):
+    form = LimitsForm
+    inlines = [MembershipInline]
+    change_form_template = "dashboard/people/team_form.html"
+    list_display = ["name", "state", "people", "tokens", "limits"]
+    search_fields = ["name"]
+    fieldsets = [
+        (None, {"fields": ["name"]}),
+        (
+            "Limits",
+            {
+                "fields": LIMIT_FIELDS,
+                "description": "Shared by all members and keys. Empty means no limit, and 0 blocks the team.",
+            },
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Team]:
+        return Team.objects.annotate(recent_tokens=recent_tokens("team"))
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        obj.save(update_fields=form.changed_data if change else None)
+
+    def state(self, team: Team) -> str:
+        return formats.badge("blocked" if Budget(team).obstacle() else "active")
+
+    @display(description="Members and keys")
+    def people(self, team: Team) -> str:
+        count, link = team.memberships.count(), reverse("team", args=[team.pk])
+        return format_html('<a class="rs-link" href="{}">{} member{}</a>', link, count, "s" * (count != 1))
+
+    @display(description="Tokens, 30 days", ordering="recent_tokens")
+    def tokens(self, team: Any) -> str:
+        return formats.compact(team.recent_tokens)
+
+    def limits(self, team: Team) -> str:
+        return describe_limits(team)

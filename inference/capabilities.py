@@ -10,10 +10,11 @@ Routing, its errors, the catalog that each worker is sent, `russet doctor` and t
 Admins read the name, so use the one that they know the feature by. Once released, it never changes.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from inference.jobs import Embed, Job, ModelSpec, Rerank
+from inference.jobs import Chat, Embed, Job, ModelSpec, Rerank
 
 
 class ForJobs(NamedTuple):
@@ -26,10 +27,20 @@ class ForModels(NamedTuple):
     is_needed: Callable[[ModelSpec], bool]
 
 
+def _has_thinking_budget(job: Job) -> bool:
+    """Agents send one that leaves no room for an answer, to mean none. They must not need a new worker."""
+    budget = job.input.thinking_budget if isinstance(job.input, Chat) else None
+    return budget is not None and not job.count_only and budget + 1 < (job.max_tokens or math.inf)
+
+
 CAPABILITIES: dict[str, ForJobs | ForModels] = {
     "embeddings": ForJobs(lambda job: isinstance(job.input, Embed)),
     "rerank": ForJobs(lambda job: isinstance(job.input, Rerank)),
     "flex": ForJobs(lambda job: job.flex),
+    "echo": ForJobs(lambda job: job.echo),  # With the fields that only tokenizing and scoring use.
+    "min_tokens": ForJobs(lambda job: job.sampling.min_tokens > 0),
+    "ignore_eos": ForJobs(lambda job: job.sampling.ignore_eos),
+    "thinking_budget": ForJobs(_has_thinking_budget),
     "kv_bits": ForModels(lambda model: model.kv_bits is not None),
 }
 

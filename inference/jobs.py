@@ -169,6 +169,10 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
         """Names this attempt. Events carry it, which fences off those of an earlier attempt."""
         return f"{self.id}#{self.attempt}"
 
+    @property
+    def scores_prompt(self) -> bool:
+        return self.echo and self.top_logprobs is not None
+
 
 def job_id_of(ticket: str) -> str:
     return ticket.rpartition("#")[0]

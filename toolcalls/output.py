@@ -28,6 +28,7 @@ class Output:
         self.unsound_calls = 0  # Those that are cut or malformed, or hold other text.
         self.sections = 0
         self.fences = Fences()
+        self.may_stop = True
         self.stop_string: str | None = None
         self._events: list[Event] = []
         self._pieces: list[str] = []  # The text of the next event, which `_kind` will make.
@@ -132,7 +133,7 @@ class Output:
         if text:
             self.has_content = True
             self.fences.add(text)
-        if self._stops is None:
+        if self._stops is None or not (self.may_stop or self._possible_stop):
             self._write(Content, text)
         elif self.stop_string is None:
             text = self._possible_stop + text

@@ -49,8 +49,12 @@ class Parser:
         layout = (Messages if format.channels else Blocks)(format, declared, self._reader, self._output)
         self._run = machine.run(layout, format, self._reader, self._output)
 
-    def feed(self, text: str) -> list[Event]:
-        """Takes the next piece of the model's output, and returns the events that are now certain."""
+    def feed(self, text: str, *, may_stop: bool = True) -> list[Event]:
+        """Takes the next piece of the model's output, and returns the events that are now certain.
+
+        Turn `may_stop` off for the reply's first pieces, if no stop string is to end it there.
+        """
+        self._output.may_stop = may_stop
         if self._reader.ended:
             raise RuntimeError("This reply is finished. Make a new Parser for each reply.")
         self._reader.add(text if text.isascii() else _SURROGATE.sub("\ufffd", text))
@@ -64,6 +68,11 @@ class Parser:
             next(self._run, None)
             self._output.flush()
         return self._output.take()
+
+    @property
+    def in_reasoning(self) -> bool:
+        """Whether the reasoning is open, by the text that is certain so far."""
+        return self._output.in_reasoning
 
     @property
     def stop_string(self) -> str | None:

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from inference.backend import Deliver
-from inference.events import Accepted, Event, Lost, Outputs, Started, Step
+from inference.events import LAST_EVENTS, Accepted, Event, Lost, Started, Step
 from inference.host.places import Holder
 from inference.host.process import RunnerProcess
 from inference.host.tenants import Tenant
@@ -150,7 +150,7 @@ class Runner:
         elif isinstance(event, Started):
             self.jobs[event.ticket] = Stage.RUNNING
             self.waiting_since = time.monotonic()
-        elif not isinstance(event, Outputs):
+        elif isinstance(event, LAST_EVENTS):
             self._forget(event.ticket)
             if not self.jobs:
                 self._on_change()

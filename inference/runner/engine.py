@@ -117,7 +117,7 @@ class Engine:
         for sequence in started:
             if sequence not in self._paused:
                 boundaries = sequence.request.prompt.boundaries
-                self._prefixes.claim(sequence, sequence.scope, sequence.tokens()[:-1], boundaries)
+                self._prefixes.claim(sequence, sequence.scope, sequence.reusable_tokens(), boundaries)
         self._prefixes.fit(scheduler.spare_bytes)
         if evicted:
             self._unload(evicted)
@@ -163,7 +163,12 @@ class Engine:
                 ticket = prompt.sequence.request.ticket
                 self._abort(ticket, failure(ticket, error))
                 continue
-            if prompt.is_complete:
+            if prompt.scores:
+                self._events.append(prompt.scores)
+            if prompt.is_complete and not prompt.sequence.request.max_tokens:
+                self._finish(prompt.sequence)
+                self._release([prompt.sequence])
+            elif prompt.is_complete:
                 self._prefill.remove([prompt.sequence])
                 self._batch.add(prompt.sequence, prompt.cache)
             if self._should_give_way:

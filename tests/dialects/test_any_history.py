@@ -3,12 +3,13 @@
 import contextlib
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hosting.core.errors import ApiError
 from hosting.dialects.messages.reader import MessagesDialect
-from hosting.dialects.responses import listing, store
+from hosting.dialects.responses import inputs, listing
 from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.dialects.responses.shapes import Item, ItemsQuery
 
@@ -45,14 +46,17 @@ BLOCK = typed(
 )
 
 
+@pytest.mark.django_db
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(few(ITEM), TOOLS, st.none() | typed("function allowed_tools", ["name"], tools=TOOLS))
 def test_responses_items_that_are_read_can_be_stored_and_listed(items, tools, tool_choice):
     body = {"model": "m", "store": False, "input": items, "tools": tools, "tool_choice": tool_choice}
     with contextlib.suppress(ApiError):
         assert ResponsesDialect().read(body, None).input.messages
-        packed = store.pack_items(msgspec.convert(items, list[Item]), "resp_0")
-        page = listing.page_of(store.unpack_items(packed), ItemsQuery())
+        packed = inputs.pack(msgspec.convert(items, list[Item]), "resp_0", "scope")
+        inputs.save(packed)
+        page = listing.page_of(inputs.read("resp_0"), ItemsQuery())
+        packed.row.delete()
         assert len({item["id"] for item in page.data}) == len(items)
 
 

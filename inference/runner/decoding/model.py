@@ -57,10 +57,11 @@ class Model:
     def new_batch_cache(self) -> GroupedCache | PaddedCache:
         return GroupedCache(self.network, self.blank) if self.is_grouped else PaddedCache(self.network)
 
-    def read(self, tokens: list[int], cache: kv.Cache) -> None:
-        """Adds tokens to a cache. Their logits are never evaluated, and so cost nothing."""
-        self.network(mx.array([tokens]), cache=quantized.readable(cache))
+    def read(self, tokens: list[int], cache: kv.Cache) -> mx.array:
+        """Adds tokens to a cache. Their logits are returned unevaluated, and cost nothing unless used."""
+        logits: mx.array = self.network(mx.array([tokens]), cache=quantized.readable(cache))
         kv.evaluate(cache)
+        return logits[0]
 
     def _warm_up(self) -> kv.Cache:
         """Shows the cache's shapes, and compiles kernels before any request has to wait for them."""

@@ -7,8 +7,10 @@ short prompt paid for another user's long one.
 import time
 from dataclasses import dataclass, field
 
+from inference.events import PromptScores
 from inference.runner.cache import kv
 from inference.runner.cache.prefix_cache import PrefixCache
+from inference.runner.decoding import scoring
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.pace import CPU, GPU, Pace
 from inference.runner.decoding.sequence import Sequence, SequenceKV
@@ -28,6 +30,7 @@ class PromptState:
     pace: Pace
     cache: kv.Cache = field(default_factory=list)
     done: int = 0
+    scores: PromptScores | None = None  # From the last chunk, if the job asks for them.
 
     @property
     def is_complete(self) -> bool:
@@ -94,6 +97,8 @@ class Prefill:
         stop = min((each for each in stops if prompt.done < each < len(prompt.tokens)), default=None)
         stop = stop or len(prompt.tokens)
         size = prompt.pace.chunk(self._limits)
+        if request.is_scoring:
+            size = min(size, scoring.longest_chunk(self._model.width))
         is_short = len(prompt.tokens) - prompt.done <= SHORT_PROMPT
         chunk = prompt.tokens[prompt.done : stop if is_short else min(prompt.done + size, stop)]
         if not chunk:
@@ -101,7 +106,8 @@ class Prefill:
         # Allocated once, with room for the first decode step. A snapshot must not hold room for what follows.
         kv.resize(prompt.cache, stop + 1, like=self._model.blank)
         began = time.perf_counter()
-        self._model.read(chunk, prompt.cache)
+        logits = self._model.read(chunk, prompt.cache)
+        prompt.scores = scoring.score(prompt.sequence, prompt.done, logits) if request.is_scoring else None
         seconds = time.perf_counter() - began
         if len(chunk) == size:
             prompt.pace.record(size, seconds)

@@ -32,12 +32,20 @@ class Request:
         self.prompt = prompter.prepare(job, checkpoint.context_length)
         self.params = _params(job.sampling, checkpoint.sampling_defaults)
         room = checkpoint.context_length - len(self.prompt.tokens)
-        self.max_tokens = min(job.max_tokens or room, room)
+        self.max_tokens = room if job.max_tokens is None else min(job.max_tokens, room)
         self.prediction = prompter.prediction(job.prediction, checkpoint.context_length)
         self.started = False
         progress = job.delivered or [Progress((), finished=False)] * job.choices
         # The unfinished choices, each with the tokens that the client already has.
         self.choices = {index: each.tokens for index, each in enumerate(progress) if not each.finished}
+        if job.max_tokens == 0:
+            self.choices = {0: ()}  # One reading of the prompt serves them all.
+        # How many of the prompt's tokens need no score, or have been given one.
+        self.scored = max(job.scored, 1) if job.scores_prompt else len(self.prompt.tokens)
+
+    @property
+    def is_scoring(self) -> bool:
+        return self.scored < len(self.prompt.tokens)
 
 
 def _params(sampling: Sampling, defaults: dict[str, float]) -> SamplingParams:

@@ -7,10 +7,11 @@ and a decode step changes it only in a near tie. That is what lets a reply be re
 
 import hashlib
 import math
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
+from numpy.typing import NDArray
 
 from inference.runner.decoding.request import Request, SamplingParams
 
@@ -44,7 +45,13 @@ class Sampler:
             self._in_prompt = _to_mlx(np.isin(np.arange(width), request.prompt.tokens))
 
         self.needs_history = self._counts is not None or self._constraint is not None
-        self.adjusts = self.needs_history or self._bias is not None
+        self.imposed: list[int] = []  # The next tokens, if a thinking budget is closing the reasoning.
+        self.may_end = True
+        self._eos_ids = [token for token in request.prompter.eos_ids if token < width]
+
+    @property
+    def adjusts(self) -> bool:
+        return self.needs_history or self._bias is not None or bool(self.imposed) or not self.may_end
 
     def key(self, position: int) -> int:
         return self._first_key + position
@@ -56,8 +63,8 @@ class Sampler:
             self._uncounted.append(token)
 
     def forced(self) -> list[int]:
-        """The next tokens, as far as a grammar leaves no choice."""
-        return self._constraint.forced() if self._constraint else []
+        """The next tokens, as far as a budget or a grammar leaves no choice."""
+        return self.imposed or (self._constraint.forced() if self._constraint else [])
 
     def adjust(self, logits: mx.array) -> mx.array:
         if self._counts is not None:
@@ -67,13 +74,22 @@ class Sampler:
             logits = self._penalise(logits, self._counts)
         if self._bias is not None:
             logits = logits + self._bias
-        if self._constraint is not None:
+        if self._constraint is not None or self.imposed or not self.may_end:
             try:
-                logits = mx.where(_to_mlx(self._constraint.allowed(self.width)), logits, -mx.inf)
+                logits = mx.where(_to_mlx(self._allowed()), logits, -mx.inf)
             except BaseException as error:
                 # Raising in mid-step would leave every other sequence's cache a token ahead.
                 self.error = error
         return logits
+
+    def _allowed(self) -> NDArray[np.bool_]:
+        """A grammar has the last word: it may refuse an imposed token, and may leave nothing but the end."""
+        allowed = self._constraint.allowed(self.width) if self._constraint else np.ones(self.width, np.bool_)
+        if self.imposed and allowed[self.imposed[0]]:
+            return cast(NDArray[np.bool_], np.arange(self.width) == self.imposed[0])
+        if not self.may_end and np.count_nonzero(allowed) > np.count_nonzero(allowed[self._eos_ids]):
+            allowed[self._eos_ids] = False
+        return allowed
 
     def _penalise(self, logits: mx.array, counts: mx.array) -> mx.array:
         seen = counts > 0
@@ -105,13 +121,17 @@ def sample(logits: mx.array, samplers: list[Sampler], positions: list[int]) -> m
 
 
 def score(logits: mx.array, token: mx.array, alternatives: int) -> tuple[mx.array, mx.array]:
-    """Token ids and the model's own log probabilities: of the token, then of the likeliest ones."""
-    ids = token[None]
-    if count := min(alternatives, logits.size):
-        best = mx.argpartition(-logits, count - 1)[:count]
-        ids = mx.concatenate([ids, best[mx.argsort(-logits[best])]])
-    logprobs = mx.nan_to_num(logits[ids] - mx.logsumexp(logits), nan=LOWEST_LOGPROB)
-    return ids, mx.clip(logprobs, LOWEST_LOGPROB, 0)
+    """Token ids and the model's own log probabilities: of the token, then of the likeliest ones.
+
+    It takes one position's logits and token, or a row of logits and a token for each of several.
+    """
+    ids = token[..., None]
+    if count := min(alternatives, logits.shape[-1]):
+        best = mx.argpartition(-logits, count - 1)[..., :count]
+        order = mx.argsort(-mx.take_along_axis(logits, best, -1))
+        ids = mx.concatenate([ids, mx.take_along_axis(best, order, -1)], axis=-1)
+    logprobs = mx.take_along_axis(logits, ids, -1) - mx.logsumexp(logits, axis=-1, keepdims=True)
+    return ids, mx.clip(mx.nan_to_num(logprobs, nan=LOWEST_LOGPROB), LOWEST_LOGPROB, 0)
 
 
 def _draw(logits: mx.array, params: list[SamplingParams], keys: list[int]) -> mx.array:

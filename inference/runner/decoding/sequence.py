@@ -40,6 +40,10 @@ class Sequence:
     def tokens(self) -> list[int]:
         return [*self.request.prompt.tokens, *self.generated]
 
+    def reusable_tokens(self) -> list[int]:
+        """Those whose KV may come from the prefix cache: all but any whose logits are needed."""
+        return self.tokens()[: self.request.scored - 1 if self.request.is_scoring else -1]
+
     def prepare(self) -> None:
         """Builds what is too large to hold while queued, and silently replays a lost attempt's tokens."""
         if self._is_prepared:
@@ -54,6 +58,7 @@ class Sequence:
                 self.predicted.add(token)
             self._transcript.add(token, is_last=False)
             self.sampler.observe(token)
+        self._steer()
 
     def add(self, token: int, scores: Scores | None, drafted: bool = False) -> Step:
         sampler = self.sampler
@@ -74,9 +79,13 @@ class Sequence:
             self.has_ended = True
         elif sampler.needs_history:
             sampler.observe(token)
-        logprob = self._logprob(scores) if scores else None
+        self._steer()
+        logprob = self.logprob(scores) if scores else None
         return Step(self.request.ticket, self.choice, position, token, raw, parts, logprob, finish, drafted)
 
-    def _logprob(self, scores: Scores) -> Logprob:
+    def logprob(self, scores: Scores) -> Logprob:
         chosen, *top = (Logprob(self.request.prompter.token_bytes(token), value) for token, value in scores)
         return Logprob(chosen.token, chosen.logprob, tuple(top))
+
+    def _steer(self) -> None:
+        self.sampler.imposed, self.sampler.may_end = self._transcript.imposed, self._transcript.may_end

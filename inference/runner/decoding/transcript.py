@@ -8,6 +8,7 @@ import toolcalls
 from inference import events
 from inference.events import Finish, Part
 from inference.runner.decoding.request import Request
+from inference.runner.decoding.thinking import ThinkingBudget
 
 
 def call_id(job_id: str, choice: int, index: int) -> str:
@@ -22,6 +23,20 @@ class Transcript:
         self._eos_ids = request.prompter.eos_ids
         self._detokenizer = request.prompter.detokenizer()
         self._parser = request.prompt.parser()
+        self._until_min = request.job.sampling.min_tokens
+        self._ignores_eos = request.job.sampling.ignore_eos
+        self._budget = None
+        if (thinking := request.prompt.thinking) is not None:
+            self._budget = ThinkingBudget(*thinking, self._parser.in_reasoning)
+
+    @property
+    def may_end(self) -> bool:
+        """Whether the next token may be EOS."""
+        return self._until_min <= 0 and not self._ignores_eos
+
+    @property
+    def imposed(self) -> list[int]:
+        return self._budget.imposed if self._budget else []
 
     def add(self, token: int, *, is_last: bool) -> tuple[str, tuple[Part, ...], Finish | None]:
         """The token's text and parts. However the reply ends, its last token brings the parser's flush."""
@@ -30,9 +45,14 @@ class Transcript:
         raw = "" if is_eos else self._detokenizer.push(token)
         if is_eos or is_last:
             raw += self._detokenizer.flush()
-        parsed = parser.feed(raw) if raw else []
+        parsed = parser.feed(raw, may_stop=self._until_min <= 0) if raw else []
+        self._until_min -= 1
         if not (is_eos or is_last or parser.stop_string):
-            return raw, self._parts(parsed), None
+            parts = self._parts(parsed)
+            if self._budget:
+                is_whole = self._detokenizer.is_whole
+                self._budget.add(token, raw, parts, in_reasoning=parser.in_reasoning, is_whole=is_whole)
+            return raw, parts, None
         cut = not (is_eos or parser.stop_string)
         parts = self._parts([*parsed, *parser.finish(cut=cut)])
         return raw, parts, Finish(parser.finish_reason, parser.stop_string)

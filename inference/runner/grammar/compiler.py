@@ -20,6 +20,7 @@ from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.framing import Framing, Stage
 from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
+from inference.runner.grammar.loosening import loosened
 from inference.runner.grammar.overlap import check_overlap
 from inference.runner.grammar.reply import Requirements, Schema, reply_grammar
 from inference.runner.grammar.schemas import Unenforceable, reduced
@@ -29,6 +30,7 @@ from inference.runner.sandbox import Budget, Exhausted
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
 MAX_SECONDS = 3  # Of processor time, for checking all of a request's schemas.
+_Compiled = tuple[LLMatcher, tuple[str, ...]]  # With notes for the record.
 _TOO_DEEP = "its references nest too deeply"
 _ANY_OBJECT = Schema({"type": "object"}, strict=False)
 _NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
@@ -63,7 +65,9 @@ class Compiler:
         """At the start of the reply, or None if the request leaves the model free."""
         if chat.response_schema is None and not constrains_calls(chat):
             return None
-        without_history = msgspec.structs.replace(chat, messages=(), template_variables={})
+        without_history = msgspec.structs.replace(
+            chat, messages=(), template_variables={}, thinking_budget=None
+        )
         try:
             outcome = self._cached(
                 msgspec.json.encode(without_history), framing, framing.stage(prompt), scope
@@ -72,11 +76,12 @@ class Compiler:
             outcome = refusal.problem
         if isinstance(outcome, Problem):
             raise JobError(outcome.code, outcome.message, outcome.param)
-        return Constraint(outcome, _param(chat)).copy()
+        matcher, notes = outcome
+        return Constraint(matcher.deep_copy(), _param(chat), notes)
 
     def _outcome(
         self, encoded_chat: bytes, framing: Framing, stage: Stage, _scope: str
-    ) -> LLMatcher | Problem:
+    ) -> _Compiled | Problem:
         """Cached for each scope, so that timing does not tell one user what another's tools are."""
         try:
             return self._matcher(encoded_chat, framing, stage)
@@ -85,20 +90,22 @@ class Compiler:
                 raise
             return refusal.problem  # Kept, so that sending it again costs nothing.
 
-    def _matcher(self, encoded_chat: bytes, framing: Framing, stage: Stage) -> LLMatcher:
+    def _matcher(self, encoded_chat: bytes, framing: Framing, stage: Stage) -> _Compiled:
         chat = msgspec.json.decode(encoded_chat, type=Chat)
         budget = Budget(MAX_SECONDS)
         tools = _tool_schemas(chat, framing.layout.arguments, budget) if constrains_calls(chat) else {}
         # A model that was never taught to call tools was never taught to stop calling them.
         may_repeat = chat.required_tool is None and (framing.taught or chat.tool_choice != "required")
         several_calls = chat.parallel_tool_calls and may_repeat
-        requirements = Requirements(tools, several_calls, _answer(chat, bool(tools), budget), stage)
+        answer = _answer(chat, bool(tools), budget)
+        notes = answer.notes if isinstance(answer, Schema) else ()
+        requirements = Requirements(tools, several_calls, answer, stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
             with contextlib.suppress(Unenforceable):  # Each fits alone, but together they may not.
-                return self._compile(reply_grammar(framing, requirements))
+                return self._compile(reply_grammar(framing, requirements)), notes
         try:
-            return self._compile(reply_grammar(framing, replace(requirements, tools=loosest)))
+            return self._compile(reply_grammar(framing, replace(requirements, tools=loosest))), notes
         except Unenforceable as error:
             raise _refusal("The request's schemas", error, _param(chat)) from None
 
@@ -120,7 +127,7 @@ def _answer(chat: Chat, has_tools: bool, budget: Budget) -> Schema | Literal["te
     if chat.response_schema is None:
         return "text"
     try:
-        return budget.run(_checked, chat.response_schema, JsonArguments(), True)
+        return budget.run(_checked_answer, chat.response_schema, chat.strict_response)
     except Exhausted as need:
         raise _TooCostly("The schema of response_format", need, "response_format") from None
     except Unenforceable as error:
@@ -157,6 +164,27 @@ def _parameters(tool: Tool) -> JsonSchema:
     if lists_nothing and not takes_any_key and stated <= {"type", "title", "description", "$schema"}:
         return _NO_ARGUMENTS
     return {**tool.parameters, "type": "object"}
+
+
+def _checked_answer(schema: JsonSchema, strict: bool) -> Schema:
+    """Unless `strict`, a schema loses the keywords that cannot be enforced, or at worst all but its type."""
+    try:
+        return _checked(schema, JsonArguments(), True)
+    except Unenforceable as error:
+        if strict:
+            raise
+        reason = str(error)
+    try:
+        loose, dropped = loosened(reduced(schema, strict=False))
+        result = _checked(loose, JsonArguments(), False)
+        note = f"Not enforced in the response's schema: {', '.join(dropped) or reason}."
+    except Unenforceable as error:
+        kind = {"type": schema["type"]} if schema.get("type") in ("object", "array") else {}
+        result, note = (
+            Schema(kind, strict=False),
+            f"The reply was only kept to JSON, not its schema: {error}.",
+        )
+    return replace(result, notes=(note,))
 
 
 def _checked(schema: JsonSchema, style: Arguments, strict: bool) -> Schema:

@@ -10,7 +10,8 @@ from inference.problems import JobError
 
 
 class Constraint:
-    def __init__(self, matcher: LLMatcher, param: str) -> None:
+    def __init__(self, matcher: LLMatcher, param: str, notes: tuple[str, ...] = ()) -> None:
+        self.notes = notes  # What was not enforced, for the record.
         self._matcher = matcher
         self._param = param
 

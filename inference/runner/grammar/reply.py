@@ -24,6 +24,7 @@ Enclosure = tuple[list[str], list[str]]  # The pieces before an answer, and thos
 class Schema:
     reduced: JsonSchema
     strict: bool  # Otherwise, what cannot be enforced is let through.
+    notes: tuple[str, ...] = ()  # For the record.
 
 
 @dataclass(frozen=True)

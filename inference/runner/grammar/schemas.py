@@ -1,10 +1,12 @@
 """Reduces a client's JSON Schema to what decides validity, within limits, and with its references at hand."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from inference.jobs import JsonSchema
+from inference.runner.grammar.rewrites import rewritten
 
 MAX_PARTS = 10_000
 MAX_DEPTH = 40
@@ -12,9 +14,9 @@ MAX_REFERENCES = 500
 MAX_OPTIONAL_KEYS = 500  # Of one object. The work for each token grows with them.
 DEFINITIONS = "#/$defs/"
 
-_ONE_SCHEMA = {"items", "additionalProperties", "additionalItems", "contains", "propertyNames", "not", "if"}
-_MANY_SCHEMAS = {"anyOf", "oneOf", "allOf", "prefixItems"}
-_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas"}
+ONE_SCHEMA = {"items", "additionalProperties", "additionalItems", "contains", "propertyNames", "not", "if"}
+MANY_SCHEMAS = {"anyOf", "oneOf", "allOf", "prefixItems"}
+NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas"}
 # All else is annotation, by the specification, and that includes llguidance's own `x-guidance`.
 _ASSERTIONS = {
     *("type", "enum", "const", "required", "minProperties", "maxProperties", "dependentRequired"),
@@ -24,7 +26,6 @@ _ASSERTIONS = {
 }
 JOINS = {"anyOf", "oneOf", "allOf", "$ref"}
 _NEED_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties", *JOINS}
-_FORMATS_WITHOUT_RULES = {"password", "binary", "path", "file-path", "directory-path"}
 
 
 class Unenforceable(Exception):
@@ -35,6 +36,8 @@ def reduced(schema: JsonSchema, *, strict: bool) -> JsonSchema:
     """Every `$ref` of the result names an entry of its own `$defs`. Nothing is ever fetched."""
     reducer = _Reducer(schema, strict)
     result = reducer.reduce(schema)
+    if result is False:
+        raise Unenforceable("no value fits it")
     definitions: JsonSchema = {}
     while len(definitions) < len(reducer.targets):  # Each may bring more.
         target, joined = reducer.targets[len(definitions)]
@@ -57,6 +60,8 @@ class _Reducer:
         self._parts += 1
         if self._parts > MAX_PARTS or depth > MAX_DEPTH:
             raise Unenforceable(f"it has more than {MAX_PARTS} subschemas or {MAX_DEPTH} levels")
+        if isinstance(schema, dict):
+            schema = rewritten(schema, self._follow)
         if isinstance(schema, bool):
             return schema
         if not isinstance(schema, dict):
@@ -78,20 +83,24 @@ class _Reducer:
     def _keyword(self, keyword: str, value: Any, depth: int, crowded: bool) -> JsonSchema:
         if keyword == "$ref":
             return self._reference(value, crowded)
-        if keyword in _MANY_SCHEMAS or (keyword == "items" and isinstance(value, list)):
+        if keyword in MANY_SCHEMAS or (keyword == "items" and isinstance(value, list)):
             _expect(keyword, value, list)
             joined = keyword in JOINS and (crowded or (keyword == "allOf" and len(value) > 1))
             parts = [self.reduce(part, depth, joined=joined) for part in value]
             return {"prefixItems" if keyword == "items" else keyword: parts}
-        if keyword in _NAMED_SCHEMAS:
+        if keyword in NAMED_SCHEMAS:
             _expect(keyword, value, dict)
             return {keyword: {name: self.reduce(part, depth, joined=crowded) for name, part in value.items()}}
-        if keyword in _ONE_SCHEMA:
+        if keyword in ONE_SCHEMA:
             return {keyword: self.reduce(value, depth)}
-        says_nothing = (keyword == "uniqueItems" and not value) or (
-            keyword == "format" and str(value) in _FORMATS_WITHOUT_RULES
-        )
-        return {keyword: value} if keyword in _ASSERTIONS and not says_nothing else {}
+        return {keyword: value} if keyword in _ASSERTIONS else {}
+
+    def _follow(self, schema: Any) -> Any:
+        match schema:
+            case {"$ref": str(reference), **others} if not others:
+                with suppress(Unenforceable):
+                    return _resolve(reference, self._root)
+        return schema
 
     def _reference(self, reference: Any, joined: bool) -> JsonSchema:
         key = (str(reference), joined)

@@ -87,6 +87,9 @@ def _both(one: JsonSchema, other: JsonSchema) -> JsonSchema:
             both[key] = {"allOf": [one[key], other[key]]}
         elif key.startswith(("min", "max")):
             both[key] = (max if key.startswith("min") else min)(one[key], other[key])
+        elif key in ("pattern", "allOf"):  # In a shape, `allOf` holds a string's further patterns.
+            further = [{"pattern": one["pattern"]}] if "pattern" in one and "pattern" in other else []
+            both["allOf"] = [*one.get("allOf", ()), *other.get("allOf", ()), *further]
         elif one[key] != other[key]:
             raise Unenforceable(f"it gives one value two different {key!r} keywords")
     if one and other and "properties" in both:

@@ -1,11 +1,10 @@
 """A string schema's conditions, as regular expressions for formats that write strings without escapes."""
 
-import re
-
 from llguidance import regex_to_lark
 
 from inference.jobs import JsonSchema
 from inference.runner.grammar.lark import ANYTHING, Regular, one_of
+from inference.runner.grammar.rewrites import top_level_alternatives
 from inference.runner.grammar.schemas import Unenforceable
 
 _DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -28,7 +27,6 @@ _STRING_FORMATS = {
     "uri": r"[a-z][a-z\d+.-]*:([\w.~:/?@!$&'()*+,;=-]|%[\da-fA-F]{2})+(#[\w.~/-]*)?",
     "uuid": r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}",
 }
-_PATTERN_PART = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 
 
 def string_conditions(shape: JsonSchema, *, strict: bool) -> list[Regular]:
@@ -36,25 +34,14 @@ def string_conditions(shape: JsonSchema, *, strict: bool) -> list[Regular]:
     if "minLength" in shape or "maxLength" in shape:
         most = int(shape["maxLength"]) if "maxLength" in shape else ""
         conditions.append(Regular(f"/(?s:.{{{int(shape.get('minLength', 0))},{most}}})/"))
-    if "pattern" in shape:
-        conditions.append(one_of(map(_searched, _top_level_alternatives(shape["pattern"]))))
+    for part in (shape, *shape.get("allOf", ())):
+        if "pattern" in part:
+            conditions.append(one_of(map(_searched, top_level_alternatives(part["pattern"]))))
     if shape.get("format") in _STRING_FORMATS:
         conditions.append(Regular(f"/{regex_to_lark(_STRING_FORMATS[shape['format']], 'dw')}/"))
     elif "format" in shape and strict:
         raise Unenforceable(f"the format {shape['format']!r} is not supported")
     return conditions
-
-
-def _top_level_alternatives(pattern: str) -> list[list[str]]:
-    alternatives: list[list[str]] = [[]]
-    depth = 0
-    for part in _PATTERN_PART.findall(pattern):
-        depth += (part == "(") - (part == ")")
-        if part == "|" and not depth:
-            alternatives.append([])
-        else:
-            alternatives[-1].append(part)
-    return alternatives
 
 
 def _searched(parts: list[str]) -> Regular:

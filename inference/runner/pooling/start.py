@@ -49,4 +49,4 @@ def _check(checkpoint: Checkpoint, reader: Reader, job: Job) -> Checked:
     accepted = Accepted(
         job.ticket, tokens, checkpoint.weights_revision, "", full_revision=checkpoint.revision
     )
-    return accepted, request if request.rows else None
+    return [accepted], request if request.rows else None

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
-from inference.events import Accepted, Done, Event, Failed, Lost
+from inference.events import Accepted, Done, Event, Failed, Logprob, Lost, PromptScores
 from inference.jobs import Chat, Job
 from inference.kinds import check_kind
 from inference.pipe import Allowance, Cancel, Report, Stop
@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 LARGE_JOB_BYTES = 64 * 1024
 
-Checked = tuple[Accepted, object | None]  # With the request for the engine, if there is any work to do.
+# The first events, of which the first is Accepted, and the request for the engine if there is any work to do.
+Checked = tuple[list[Event], object | None]
 
 
 def failure(ticket: str, error: BaseException) -> Failed:
@@ -106,25 +107,35 @@ class Intake:
             return
         try:
             check_kind(job.model.name, checkpoint.kind, job.input)
-            accepted, request = prepare(job)
+            events, request = prepare(job)
         except BaseException as error:
             self._end(ticket, failure(ticket, error))
             return
         if request is None:
-            self._end(ticket, accepted, Done(ticket))
+            self._end(ticket, *events, Done(ticket))
         elif self._inbox.unchecked(ticket):
-            self._send(Report([accepted]))
+            self._send(Report(events))
             self._inbox.accept(request)
 
     def _prepare_prompt(self, checkpoint: Checkpoint, prompter: "Prompter", job: Job) -> Checked:
         with sandbox.for_job(lambda: self._inbox.unchecked(job.ticket)):
             request = Request(job, checkpoint, prompter)
-        length, suffix = len(request.prompt.tokens), request.prompt.parser().prompt_suffix
-        tool_format = request.prompt.tool_format or prompter.tool_format
+        prompt = request.prompt
         accepted = Accepted(
-            job.ticket, length, checkpoint.weights_revision, tool_format, suffix, checkpoint.revision
+            job.ticket,
+            len(prompt.tokens),
+            checkpoint.weights_revision,
+            prompt.tool_format or prompter.tool_format,
+            prompt.parser().prompt_suffix,
+            checkpoint.revision,
+            prompt.notes,
         )
-        return accepted, None if job.count_only or not request.choices else request
+        events: list[Event] = [accepted]
+        if job.echo:
+            events.append(prompter.echo(job.ticket, prompt.tokens, checkpoint.context_length))
+        if job.scores_prompt and not job.scored:
+            events.append(PromptScores(job.ticket, 0, (Logprob(prompter.token_bytes(prompt.tokens[0]), 0),)))
+        return events, None if job.count_only or not request.choices else request
 
     def _end(self, ticket: str, *events: Event) -> None:
         if self._inbox.unchecked(ticket):

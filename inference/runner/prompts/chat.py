@@ -59,7 +59,8 @@ class ChatRenderer:
 
     def _render(self, chat: Chat, date: datetime.date) -> Rendered:
         variables = self.guard.data(chat.template_variables)
-        tools = [self._guarded_tool(tool) for tool in chat.tools] if chat.tool_choice != "none" else []
+        listed = [tool for tool in chat.tools if not tool.deferred] if chat.tool_choice != "none" else []
+        tools = list(map(self._guarded_tool, listed))
         messages = self._guarded(chat.messages)
         prefill = _take_prefill(messages) if chat.continue_last_message else None
         if tools and not self.features.tools:
@@ -68,6 +69,7 @@ class ChatRenderer:
 
         def render(declared: list[Json] | None, messages: Sequence[Message], prompt: bool) -> str:
             spelled = [self.features.spelling.message(message) for message in messages]
+            prompt &= chat.generation_prompt
             return self.template.render(spelled, declared, variables, date, add_generation_prompt=prompt)
 
         try:

@@ -34,6 +34,9 @@ class Encoder:
             return self._encode_in_python(text, add_special_tokens)
         return list(self._encoding(text, add_special_tokens).ids)
 
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
     def encode_with_cuts(self, text: str, cuts: Sequence[int]) -> tuple[list[int], list[int]]:
         """The tokens, and for each offset in the text, how many of them lie wholly before it."""
         if self._backend is None:

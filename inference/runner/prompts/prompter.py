@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
+from inference.events import Echo
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
 from inference.runner import internals
 from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Framing, Tokens, constrains_calls
 from inference.runner.prompts import formats, raw
 from inference.runner.prompts.chat import ChatRenderer, Rendered
+from inference.runner.prompts.efforts import Efforts
 from inference.runner.prompts.encoder import CHARACTERS_PER_TOKEN, Encoder, is_huge
 from inference.runner.prompts.features import probe
 from inference.runner.prompts.guard import Guard
@@ -30,6 +34,8 @@ class Prompt:
     constraint: Callable[[], Constraint | None] = lambda: None  # So does this.
     boundaries: tuple[int, ...] = ()  # Ascending lengths of the prefixes that later prompts may share.
     tool_format: str = ""  # That of its parser, which is not the model's under the plain instruction.
+    thinking: tuple[int, tuple[list[int], list[int]]] | None = None  # A budget, and the ways to close.
+    notes: tuple[str, ...] = ()  # For the record.
 
 
 class Prompter:
@@ -68,6 +74,8 @@ class Prompter:
         if native and (native.name in LAYOUTS or (features.tools and features.calls)):
             self._usual = ChatRenderer(template, features, self._framing(native, taught=True), self._guard)
         self.tool_format = self._usual.framing.format.name
+        self.reasons = self._usual.framing.reasons
+        self._efforts = Efforts(template, features.spelling, is_harmony=self._usual.framing.format.channels)
 
     def detokenizer(self) -> Detokenizer:
         return Detokenizer(self._vocabulary)
@@ -81,6 +89,10 @@ class Prompter:
             message = "The request's tools, arguments or template variables nest too deeply. Flatten them."
             raise JobError("invalid_request", message, "messages") from None
 
+    def echo(self, ticket: str, tokens: list[int], context_length: int) -> Echo:
+        pieces, text = tuple(map(self._vocabulary.piece, tokens)), self._encoder.decode(tokens)
+        return Echo(ticket, tuple(tokens), pieces, text, context_length, self._template.special_tokens)
+
     def prediction(self, text: str, context_length: int) -> list[int]:
         """It is only a hint, so what no reply could reach is left out, and not refused."""
         reachable = text[: CHARACTERS_PER_TOKEN * context_length]
@@ -92,10 +104,10 @@ class Prompter:
             if prompt.suffix:
                 text = raw.gap_text(text, prompt.suffix, self._vocabulary, self._guard)
             self._encoder.refuse_if_huge([text], limit)
-            tokens = self._encoder.encode(text, add_special_tokens=True)
+            tokens = self._encoder.encode(text, add_special_tokens=prompt.special_tokens)
         else:
             tokens = raw.checked_ids(prompt, self._vocabulary)
-        if not tokens:
+        if not tokens and not job.count_only:
             raise JobError("invalid_request", "The prompt is empty. Give some text to continue.", "prompt")
         _check_room(job, len(tokens), limit)
         return Prompt(tokens, partial(Parser, None, stop=job.stop))
@@ -109,22 +121,41 @@ class Prompter:
         # Only our own formats have grammars.
         can_constrain = self.tool_format in LAYOUTS or not constrains_calls(chat)
         renderer = self._usual if can_constrain else self._plain
-        rendered = renderer.render(chat, job.date)
+        variables, notes = self._efforts.fit(chat.template_variables)
+        rendered = renderer.render(msgspec.structs.replace(chat, template_variables=variables), job.date)
         tokens, boundaries = self._tokens(job, rendered, limit)
         tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
-        stop = (*job.stop, *self._template.stop)
+        stop = job.stop if job.sampling.ignore_eos else (*job.stop, *self._template.stop)
         # Bare JSON may be the answer that was asked for, and as a call it would escape the grammar.
         bare_calls = chat.response_schema is None and not constrains_calls(chat)
         format = renderer.framing.format
         parser = partial(Parser, format, tools, rendered.parsers_prompt[-_TAIL:], stop, bare_calls=bare_calls)
         constraint = None if job.count_only else self._constraint(job, chat, renderer.framing, rendered)
         return Prompt(
-            tokens, parser, constraint.copy if constraint else lambda: None, boundaries, format.name
+            tokens,
+            parser,
+            constraint.copy if constraint else lambda: None,
+            boundaries,
+            format.name,
+            None
+            if chat.thinking_budget is None
+            else (chat.thinking_budget, self._closings(format, bool(tools))),
+            (*notes, *(constraint.notes if constraint else ())),
         )
+
+    def _closings(self, format: Format, has_tools: bool) -> tuple[list[int], list[int]]:
+        """The tokens that end the reasoning: the first time, and if the model goes back to it."""
+        encode, closer = self._encoder.encode_continuation, format.reasoning_closer
+        if not format.headers:
+            closing = encode("\n" + closer if closer.startswith("</") else closer)
+            return closing, closing
+        # The next message's header chooses between a call and the answer, or more reasoning.
+        answering = encode(closer + format.headers.author + format.headers.answer)
+        return encode(closer + format.headers.author) if has_tools else answering, answering
 
     def _tokens(self, job: Job, rendered: Rendered, limit: int) -> tuple[list[int], tuple[int, ...]]:
         text = rendered.opening + rendered.prefill
-        if job.count_only and is_huge(len(text), limit):
+        if job.count_only and not job.echo and is_huge(len(text), limit):
             return self._encoder.encode_in_chunks(text), ()
         self._encoder.refuse_if_huge([text], limit)
         tokens, counts = self._encoder.encode_with_cuts(text, rendered.cuts)
@@ -165,5 +196,5 @@ class Prompter:
 
 
 def _check_room(job: Job, length: int, limit: int) -> None:
-    if length >= limit and not job.count_only:
+    if length + (job.max_tokens != 0) > limit and not job.count_only:
         raise JobError.context_overflow(length, limit)

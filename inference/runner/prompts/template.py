@@ -44,7 +44,7 @@ class TemplateRefusal(Exception):
 
 class Template:
     def __init__(self, tokenizer: Any, override: str | None, python_module: str | None) -> None:
-        self._special_tokens = {name: str(text) for name, text in tokenizer.special_tokens_map.items()}
+        self.special_tokens = {name: str(text) for name, text in tokenizer.special_tokens_map.items()}
         self._in_python = None if override else _python_renderer(tokenizer, python_module)
         sources = override or tokenizer.chat_template or ("" if self._in_python else TRANSCRIPT)
         if isinstance(sources, str):
@@ -64,7 +64,7 @@ class Template:
             )
             raise JobError("invalid_request", message, "chat_template_kwargs")
         for name in variables:
-            if name in RESERVED or name in self._special_tokens:
+            if name in RESERVED or name in self.special_tokens:
                 message = (
                     f"chat_template_kwargs cannot set {name!r}, which is the server's to set. Remove it."
                 )
@@ -89,7 +89,7 @@ class Template:
                 return _call_with_known(self._in_python, messages, arguments)
             source = self.source if tools else self._without_tools
             fixed = {"messages": messages, "documents": None, "strftime_now": date.strftime}
-            return _in_sandbox(jinja.render, source, arguments | self._special_tokens | fixed)
+            return _in_sandbox(jinja.render, source, arguments | self.special_tokens | fixed)
         except JobError:
             raise
         except Exception as error:  # A template is a program, and may raise anything.

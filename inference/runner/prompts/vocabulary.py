@@ -48,8 +48,11 @@ class Vocabulary:
             known = self._bytes[token] = self._spell(token)
         return known
 
+    def piece(self, token: int) -> str:
+        return self._pieces.get(token, "")
+
     def _spell(self, token: int) -> bytes:
-        piece = self._pieces.get(token, "")
+        piece = self.piece(token)
         if token in self._added and (self.is_byte_level or piece in self.control_ids):
             return piece.encode()
         if self.is_byte_level:
@@ -68,6 +71,10 @@ class Detokenizer:
 
     def push(self, token: int) -> str:
         return self._decoder.decode(self._token_bytes(token))
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._decoder.getstate()[0]
 
     def flush(self) -> str:
         return self._decoder.decode(b"", final=True)

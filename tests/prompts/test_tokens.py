@@ -3,6 +3,7 @@ import json
 import pytest
 from transformers import AutoTokenizer
 
+from inference.checkpoints import SourceError
 from inference.jobs import Chat, Message, ModelSpec, RawPrompt, Tool
 from inference.problems import JobError
 from inference.runner.prompts import Prompter
@@ -141,7 +142,7 @@ def test_an_end_token_that_the_checkpoint_omits_still_ends_the_reply(checkpoints
 
 
 def test_remote_code_is_off_unless_allowed(tmp_path):
-    with pytest.raises(ValueError, match="trust_remote_code"):
+    with pytest.raises(SourceError, match="--trust-remote-code"):
         Prompter(vocabularies.build(tmp_path, "python"), ModelSpec("m", str(tmp_path)))
 
 

@@ -7,7 +7,7 @@ different numbers of tokens with no padding, and only the layers that have a cac
 
 from collections import defaultdict
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, QuantizedKVCache
@@ -29,6 +29,14 @@ def can_group(cache: kv.Cache) -> bool:
     return all(type(layer) in known and not getattr(layer, "keep", 0) for layer in kv.layers(cache))
 
 
+class Layout(NamedTuple):
+    """How the model sees a step's tokens."""
+
+    spans: list[Span]
+    rows: list[Row]
+    order: mx.array | None  # If it is not the one in which they were given.
+
+
 class GroupedCache:
     """Rows are numbered in the order in which they were added."""
 
@@ -40,9 +48,13 @@ class GroupedCache:
         self._stacks: list[Stack] = []
         self._rewinds: list[dict[Row, Rewind]] = []
         self._steps = 0
-        self._order: list[int] | None = None  # Of the latest step's tokens, if the model saw them in another.
+        self._layout = Layout([], [], None)
+        self._layout_until = (
+            0  # The last step that it serves, if no row joins, leaves or is fed several tokens.
+        )
 
     def add(self, caches: list[kv.Cache], lengths: list[int]) -> None:
+        self._layout_until = 0
         for cache, length in zip(caches, lengths, strict=True):
             self._rows.append(Row(cache if length else kv.blank(self._blank), length))
 
@@ -55,6 +67,7 @@ class GroupedCache:
 
     def keep(self, indices: list[int]) -> None:
         kept = set(indices)
+        self._layout, self._layout_until = Layout([], [], None), 0
         for index, row in enumerate(self._rows):
             if index not in kept:
                 row.stack = None
@@ -68,16 +81,15 @@ class GroupedCache:
     def forward(self, tokens: mx.array, counts: list[int] | None = None) -> mx.array:
         """Feeds each row its count of the tokens, or one, and returns the logits that follow every token."""
         self._steps += 1
-        self._rewinds, self._order = [], None
-        for row, count in zip(self._rows, counts or [1] * len(self._rows), strict=True):
-            row.count = count
-            if count > 1:
-                row.alone_until = self._steps + ALONE_STEPS
-        groups = self._regroup()
+        self._rewinds = []
+        if counts or self._steps > self._layout_until:
+            self._lay_out(counts)
+        for stack in self._stacks:
+            stack.begin_step()
         if tokens.size == 1 and not self._is_quantized:
             logits: mx.array = self._network(tokens[None], cache=self._rows[0].cache)[0]
         else:
-            logits = self._run(groups, tokens)
+            logits = self._run(tokens)
         for row in self._rows:
             row.length += row.count
         return logits
@@ -96,32 +108,44 @@ class GroupedCache:
 
     def in_order(self, array: mx.array) -> mx.array:
         """Puts what the model computed for the latest step's tokens in the order that they were given."""
-        return array if self._order is None else array[mx.argsort(mx.array(self._order))]
+        return array if self._layout.order is None else array[mx.argsort(self._layout.order)]
 
     def evaluate(self) -> None:
         holders: list[Row | Stack] = [*self._stacks, *(row for row in self._rows if not row.stack)]
         mx.eval([kv.arrays(layer) for holder in holders for layer in holder.layers])
 
-    def _run(self, groups: list[Group], tokens: mx.array) -> mx.array:
+    def _lay_out(self, counts: list[int] | None) -> None:
+        for row, count in zip(self._rows, counts or [1] * len(self._rows), strict=True):
+            row.count = count
+            if count > 1:
+                row.alone_until = self._steps + ALONE_STEPS
         starts = dict(zip(self._rows, accumulate((row.count for row in self._rows), initial=0), strict=False))
-        spans = []
+        spans, rows = [], []
         order: list[int] = []
-        positions: list[int] = []
-        for group in groups:
+        for group in self._regroup():
             first = len(order)
-            for row in group.rows:
-                order += range(starts[row], starts[row] + row.count)
-                positions += range(row.length, row.length + row.count)
+            rows += group.rows
+            order += [starts[row] + index for row in group.rows for index in range(row.count)]
             spans.append(Span(group, slice(first, len(order))))
-        offsets = mx.array(positions)
+        self._layout = Layout(spans, rows, None if order == sorted(order) else mx.array(order))
+        # Until a row has filled its last block, or may be stacked again.
+        ends = [self._steps + row.slots - row.length - 1 for row in rows]
+        ends += [row.alone_until for row in rows if row.alone_until >= self._steps]
+        self._layout_until = 0 if counts else min(ends)
+
+    def _run(self, tokens: mx.array) -> mx.array:
+        spans, rows, order = self._layout
+        if tokens.size == len(rows):
+            offsets = mx.array([row.length for row in rows])
+        else:
+            offsets = mx.array([row.length + index for row in rows for index in range(row.count)])
         layers = [
             GroupedState(spans, index)
             if isinstance(layer, ArraysCache)
             else GroupedLayer(spans, index, offsets)
-            for index, layer in enumerate(groups[0].layers)
+            for index, layer in enumerate(spans[0].group.layers)
         ]
-        self._order = None if order == sorted(order) else order
-        inputs = tokens if self._order is None else tokens[mx.array(order)]
+        inputs = tokens if order is None else tokens[order]
         logits: mx.array = self._network(inputs[:, None], cache=kv.replaced(self._blank, iter(layers)))[:, -1]
         self._rewinds = [layer.hand_back() for layer in layers if isinstance(layer, GroupedState)]
         return self.in_order(logits)
@@ -140,8 +164,6 @@ class GroupedCache:
                     loose[row.slots].append(row)
         for slots, rows in loose.items():
             self._stack(rows, slots)
-        for stack in self._stacks:
-            stack.begin_step()
         alone = sorted((row for row in self._rows if not row.stack), key=lambda row: row.count > 1)
         return [*self._stacks, *map(Alone, alone)]
 

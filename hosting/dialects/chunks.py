@@ -49,12 +49,15 @@ class ChunkWriter(Writer, Generic[ChoiceT]):
 def usage_of(replies: list[Reply]) -> CompletionUsage:
     prompt_tokens = sum(reply.prompt_tokens for reply in replies)
     completion_tokens = sum(reply.completion_tokens for reply in replies)
+    finishes = [choice.finish for reply in replies for choice in reply.choices if choice.finish]
     return CompletionUsage(
         prompt_tokens,
         completion_tokens,
         prompt_tokens + completion_tokens,
         PromptDetails(cached_tokens=sum(reply.cached_tokens for reply in replies)),
         CompletionDetails(
-            reasoning_tokens=sum(reasoning_tokens(choice) for reply in replies for choice in reply.choices)
+            reasoning_tokens=sum(reasoning_tokens(choice) for reply in replies for choice in reply.choices),
+            accepted_prediction_tokens=sum(finish.accepted_prediction_tokens for finish in finishes),
+            rejected_prediction_tokens=sum(finish.rejected_prediction_tokens for finish in finishes),
         ),
     )

@@ -12,6 +12,8 @@ class PromptDetails(Struct):
 
 class CompletionDetails(Struct):
     reasoning_tokens: int
+    accepted_prediction_tokens: int
+    rejected_prediction_tokens: int  # They are not among the completion tokens, and count against no budget.
 
 
 class CompletionUsage(Struct):

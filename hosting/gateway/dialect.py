@@ -79,6 +79,7 @@ class ValidRequest:
     stop: tuple[str, ...] = ()
     choices: int = 1
     top_logprobs: int | None = None
+    prediction: str = ""
     count_only: bool = False
     service_tier: str | None = None  # As the client named it.
     notes: tuple[str, ...] = ()  # For the record.

@@ -26,6 +26,7 @@ OUTCOME_FIELDS = [
     "prompt_tokens",
     "cached_tokens",
     "completion_tokens",
+    "accepted_draft_tokens",
     "queue_ms",
     "first_token_ms",
     "duration_ms",

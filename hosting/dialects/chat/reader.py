@@ -55,6 +55,7 @@ class ChatDialect(Dialect):
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,
             top_logprobs=(request.top_logprobs or 0) if request.logprobs else None,
+            prediction=_prediction(request.prediction),
             notes=tuple(turns.notes),
         )
 
@@ -152,6 +153,11 @@ def _tool(tool: shapes.ChatTool, at: str) -> Tool:
         raise invalid(f"{at}.function", f"`{at}.function` is required. Put the name and parameters in it.")
     parameters = fields.bounded_schema(function.parameters or {}, f"{at}.function.parameters")
     return Tool(function.name, function.description or "", parameters, bool(function.strict))
+
+
+def _prediction(prediction: shapes.Prediction | None) -> str:
+    content = prediction.content if prediction else ""
+    return content if isinstance(content, str) else "".join(part.text for part in content)
 
 
 def _response_schema(response_format: shapes.ResponseFormat | None) -> JsonSchema | None:

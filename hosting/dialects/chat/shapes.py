@@ -75,6 +75,18 @@ class ResponseFormat(Struct):
     json_schema: NamedSchema | None = None
 
 
+class PredictedPart(Struct):
+    text: str
+    type: Literal["text"] = "text"
+
+
+class Prediction(Struct):
+    """Text that the reply is likely to resemble. It changes only how soon the reply comes."""
+
+    content: str | list[PredictedPart]
+    type: Literal["content"] = "content"
+
+
 class ChatRequest(fields.SamplingFields, kw_only=True):
     model: fields.ModelName
     messages: Annotated[list[ChatMessage], Meta(min_length=1, max_length=bounds.MAX_MESSAGES)]
@@ -90,6 +102,7 @@ class ChatRequest(fields.SamplingFields, kw_only=True):
     tool_choice: Literal["auto", "none", "required"] | NamedToolChoice | None = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
+    prediction: Prediction | None = None
     reasoning_effort: fields.Effort | None = None
     thinking_budget: fields.ThinkingBudget | None = None
     chat_template_kwargs: dict[str, Any] | None = None

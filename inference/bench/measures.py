@@ -13,6 +13,7 @@ from inference.bench.session import Reply, Session
 from inference.jobs import Job, Progress
 
 SHORT_PROMPT_TOKENS = 64
+COPY_FACTOR = 4  # Drafts take a few steps to grow, so that reply is this many times as long.
 FRUITS = ("apples", "pears", "plums", "quinces", "cherries", "figs", "apricots")
 TOWNS = ("Lisbon", "Oslo", "Turin", "Ghent", "Leeds")
 
@@ -97,6 +98,29 @@ async def replay(session: Session, sizes: Sizes) -> list[Row]:
     return [_verdict("Replayed reply agrees", [compare(rest.steps, whole.steps[half:])])]
 
 
+async def speculation(session: Session, sizes: Sizes) -> list[Row]:
+    """The prompt is a ledger twice over and the start of a third time, so the model copies it."""
+    if not session.settings.speculate:
+        return [Row("Speculation", "Switched off by RUSSET_SPECULATE")]
+    tokens = COPY_FACTOR * sizes.reply_tokens
+    room = ((await session.status()).context_length or 4 * tokens) // 4
+    ledger = (await prompt_of(session, min(tokens, room))).rpartition("\n")[0]
+    prompt = f"{ledger}\n\n{ledger}\n\n{ledger.partition(' crates')[0]} crates"
+    replies = []
+    for speculates in (False, True):
+        await session.speculate(speculates)
+        timed = await session.run(session.job(prompt, tokens))
+        replies.append((timed, await session.run(_checked_job(session, prompt, sizes))))
+    (plain, expected), (fast, checked) = replies
+    drafted = sum(step.drafted for step in fast.steps)
+    gain = (plain.times[-1] - plain.times[0]) / max(fast.times[-1] - fast.times[0], 1e-6)
+    result = f"{_speed([fast])}, {gain:.1f}× as fast; {drafted} of {len(fast.steps)} tokens were drafts"
+    return [
+        Row("Copying, with speculation", result),
+        _verdict("Speculated reply agrees", [compare(checked.steps, expected.steps)]),
+    ]
+
+
 async def memory(session: Session, sizes: Sizes) -> list[Row]:
     weights, budget = (await session.status()).weights_bytes, session.host.status().memory_budget
     left = f"{_amount(budget - weights)} of a budget of {_amount(budget)}"
@@ -104,7 +128,7 @@ async def memory(session: Session, sizes: Sizes) -> list[Row]:
 
 
 Measure = Callable[[Session, Sizes], Awaitable[list[Row]]]
-MEASURES: tuple[Measure, ...] = (load, memory, prefill_and_caches, decode, batching, replay)
+MEASURES: tuple[Measure, ...] = (load, memory, prefill_and_caches, decode, batching, replay, speculation)
 
 
 def _checked_job(session: Session, prompt: str, sizes: Sizes, cache_scope: str = "") -> Job:

@@ -52,7 +52,8 @@ class Session:
     def __init__(self, model: ModelSpec, settings: HostSettings) -> None:
         self.model = model
         self.settings = settings
-        self.host = Host("bench", settings)
+        self._speculates = False
+        self.host = self._new_host()
         self._replies: dict[str, Reply] = {}
         self._end_tokens: set[int] = set()
 
@@ -99,6 +100,14 @@ class Session:
         await asyncio.sleep(PULSE_WAIT_SECONDS)  # A job that came at once would keep the old one.
         await self.run(self.job("1, 2, 3,", 1))
 
+    async def speculate(self, speculates: bool) -> None:
+        """Off at first, since a ledger is easy to draft and would flatter the other measures."""
+        if speculates != self._speculates:
+            await self.host.close()
+            self._speculates = speculates
+            self.host = self._new_host()
+            await self.host.start(self.deliver)
+
     async def status(self) -> ModelStatus:
         """As of now, which takes a moment."""
         await asyncio.sleep(PULSE_WAIT_SECONDS)
@@ -110,6 +119,9 @@ class Session:
         for event in events:
             if reply := self._replies.get(event.ticket):
                 reply.note(event)
+
+    def _new_host(self) -> Host:
+        return Host("bench", replace(self.settings, speculate=self._speculates))
 
 
 @asynccontextmanager

@@ -43,8 +43,10 @@ def test_it_checks_and_times_a_registered_model(checkpoints, tmp_path):
         "Cached reply agrees",
         "Reply from disk agrees",
         "Replayed reply agrees",
+        "Speculated reply agrees",
     ):
         assert table[check].startswith("Yes")
+    assert table["Copying, with speculation"].endswith("of 32 tokens were drafts")
     assert "tokens cached" in table["That prompt again"]
     assert table["Decode, 3 at once"].endswith("tokens/s")
     assert table["Memory for weights"].endswith("MiB")

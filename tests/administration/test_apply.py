@@ -1,0 +1,141 @@
+"""`russet apply` and `russet export`."""
+
+import tomllib
+
+import pytest
+from django.core.management import CommandError
+
+from hosting.accounts.callers import identify
+from hosting.accounts.models import ApiKey, Team, User
+from hosting.catalog.models import Alias, ServedModel
+
+FILE = '''
+[models."example/chat.v2"]
+source = "example/chat"
+aliases = ["gpt-4o"]
+temperature = 0
+chat_template = """
+{{ messages }}
+"""
+
+[teams.research]
+members = ["ada", "Zoë"]
+managers = ["grace"]
+token_budget = 5e6
+budget_period = "Day"
+allowed_models = ["example/chat.v2"]
+member_limits.ada.requests_per_minute = 5
+
+[users.grace]
+is_superuser = true
+concurrent_requests = 0
+'''
+
+
+@pytest.fixture
+def apply(russet, tmp_path):
+    def apply(text, *flags):
+        (path := tmp_path / "russet.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return russet("apply", path, *flags)
+
+    return apply
+
+
+def test_a_dry_run_shows_what_a_run_does_and_a_second_does_nothing(apply, russet):
+    planned = apply(FILE, "--dry-run").splitlines()
+    assert russet("export") == ""
+    assert apply(FILE).splitlines()[:-1] == planned[:-1]
+    assert '+ models."example/chat.v2".temperature = 0.0' in planned
+    assert '+ teams.research.members = ["Zoë", "ada", "grace"]' in planned
+    assert apply(FILE) == apply(FILE, "--prune") == "No changes.\n"
+    assert apply(FILE.replace("5e6", "7")).startswith("~ teams.research.token_budget: 5000000 -> 7\n")
+    assert User.named("grace").is_staff
+
+
+def test_a_file_as_editors_save_it_is_the_same_file(apply):
+    apply(FILE)
+    assert apply(FILE.replace("\n", "\r\n").replace('"ada"', '" ADA"').encode("utf-8-sig")) == "No changes.\n"
+
+
+def test_an_export_rebuilds_the_installation_and_holds_no_secret(cast, apply, russet):
+    apply(FILE)
+    ApiKey.issue(cast.research.service_user())
+    cast.admin.reset_password()
+    ServedModel.objects.filter(name="small").update(chat_template="as a browser\r\nsends it")
+    russet("users", "deactivate", "outsider")
+    exported = russet("export")
+    assert not any(text in exported for text in ("password", "rsk_", "md5", "salt", "team:"))
+    for model in (Team, User, ServedModel):
+        model.objects.all().delete()
+    apply(exported)
+    assert russet("export") == exported
+
+
+def test_only_prune_removes(cast, apply, russet, capsys):
+    apply(FILE)
+    smaller = '[models."example/chat.v2"]\nsource = "example/chat"\n[teams.research]\nmembers = ["grace"]'
+    assert apply(smaller) == "No changes.\n"
+    assert "leaves out is kept" in capsys.readouterr().err
+    assert f"! The key {cast.keys['member'].prefix} (member) stops working." in apply(smaller, "--prune")
+    left = tomllib.loads(russet("export"))
+    assert {section: left[section] for section in ("models", "teams")} == tomllib.loads(smaller)
+    assert {name: user for name, user in left["users"].items() if user != {"is_active": False}} == {
+        "admin": {"is_superuser": True},
+        "grace": {"is_superuser": True},
+    }
+    assert apply(smaller, "--prune") == "No changes.\n"
+    apply("[users.member]", "--prune")
+    assert not User.named("member").is_active
+    with pytest.raises(CommandError, match="would remove everything"):
+        apply("# Nothing.", "--prune")
+
+
+def test_an_alias_moves_and_a_renamed_teams_keys_follow(cast, apply):
+    apply('[models.small]\naliases = ["chat"]')
+    apply('[models.large]\naliases = ["chat"]')
+    assert Alias.objects.get().model.name == "large"
+    apply('[teams.lab]\nmembers = ["member"]', "--prune")
+    assert identify(cast.secrets["member"]).team.name == "lab"
+
+
+def test_the_only_admin_can_hand_over_but_not_leave(cast, apply):
+    with pytest.raises(CommandError, match=r"users\.admin\.is_superuser: admin is the only active admin"):
+        apply("[users.admin]\nis_superuser = false")
+    apply("[users.admin]\nis_superuser = false\n[users.member]\nis_superuser = true")
+    assert [user.username for user in User.objects.filter(is_superuser=True)] == ["member"]
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("[team.x]", "team: This key is unknown. Did you mean teams?"),
+        (
+            "[teams.x]\ntoken_buget = 1",
+            "teams.x.token_buget: This key is unknown. Did you mean token_budget?",
+        ),
+        ('[teams.x]\ntoken_budget = "5M"', "teams.x.token_budget: Expected a whole number, but got '5M'"),
+        ('[teams.x]\nmembers = "ada"', "teams.x.members: Expected a list"),
+        ('[teams.x]\nbudget_period = "week"', "Use one of day, month"),
+        ("[teams.x]\n[teams.X]", "teams.X: This is teams.x again"),
+        (
+            '[teams.x]\nmembers = ["a"]\ntoken_budget = 1\nmember_limits.a.token_budget = 2',
+            "teams.x.member_limits.a.token_budget: The limits of the team x allow at most 1",
+        ),
+        ("[users.x]\ntoken_budget = -1\n[users.y]\ntoken_budget = 1979-05-27", "users.y.token_budget: Exp"),
+        ('[users.x]\npassword = "secret"', "users.x.password: This key is unknown"),
+        ('[users."a b"]', 'users."a b".username: Enter a valid username'),
+        ('[users."a\\u0000"]', "NUL"),
+        ("[users]\nada = 1", "users.ada: Expected a table"),
+        ("[models.x]", "models.x.source: This field cannot be blank"),
+        ('[models.x]\nsource = "./absent"', "models.x.source: "),
+        ("[models.small]\ntemperature = nan", "models.small.temperature: Expected a number"),
+        ('[models.small]\naliases = ["a"]\n[models.large]\naliases = ["a"]', "models.large.aliases: 'a'"),
+        ("[teams.x]\n\nbudget 5", "at line 4"),
+    ],
+)
+def test_a_fault_is_named_with_its_place_and_nothing_changes(cast, apply, russet, text, fault):
+    before = russet("export")
+    with pytest.raises(CommandError) as error:
+        apply(f"{'' if '[users]' in text else '[users.new]'}\n{text}")
+    assert fault in str(error.value)
+    assert russet("export") == before

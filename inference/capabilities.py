@@ -15,6 +15,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from inference.jobs import Chat, Embed, Job, ModelSpec, Rerank
+from inference.kinds import missing_extra
+from inference.pictures import pictures_of
 
 
 class ForJobs(NamedTuple):
@@ -36,6 +38,7 @@ def _has_thinking_budget(job: Job) -> bool:
 CAPABILITIES: dict[str, ForJobs | ForModels] = {
     "embeddings": ForJobs(lambda job: isinstance(job.input, Embed)),
     "rerank": ForJobs(lambda job: isinstance(job.input, Rerank)),
+    "pictures": ForJobs(lambda job: bool(pictures_of(job.input))),
     "flex": ForJobs(lambda job: job.flex),
     "echo": ForJobs(lambda job: job.echo),  # With the fields that only tokenizing and scoring use.
     "min_tokens": ForJobs(lambda job: job.sampling.min_tokens > 0),
@@ -43,6 +46,11 @@ CAPABILITIES: dict[str, ForJobs | ForModels] = {
     "thinking_budget": ForJobs(_has_thinking_budget),
     "kv_bits": ForModels(lambda model: model.kv_bits is not None),
 }
+
+
+def offered() -> tuple[str, ...]:
+    """Without the extra, a vision model still loads, and would pass over the pictures of a history."""
+    return tuple(name for name in CAPABILITIES if name != "pictures" or not missing_extra("Reading pictures"))
 
 
 def model_needs(model: ModelSpec) -> set[str]:

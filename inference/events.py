@@ -71,8 +71,7 @@ class Accepted(_Tagged, frozen=True):
     tool_format: str
     prompt_suffix: str = ""  # The reasoning marker that the prompt leaves open, if any.
     full_revision: str | None = None  # Of the template, tokenizer and generation config too.
-    notes: tuple[str, ...] = ()  # For the record: what the prompt leaves out.
-    notes: tuple[str, ...] = ()  # For the record: what the model's template or grammar could not do as asked.
+    notes: tuple[str, ...] = ()  # For the record: what the model could not read, or do as asked.
 
 
 class Echo(_Tagged, frozen=True):

@@ -19,6 +19,7 @@ Kind = Literal["text", "vision", "embedding", "reranker"]
 # These read each text once and give numbers for it. The others generate.
 POOLING_KINDS = ("embedding", "reranker")
 ENCODERS = ("bert", "roberta", "camembert", "xlm-roberta", "xlm_roberta", "modernbert")
+RENAMED_BY_MLX_LM = ("llava", "qwen2_5_vl", "gemma4_unified")  # It has these under other names.
 
 _GENERATES = "It replies at /v1/chat/completions, /v1/responses, /v1/messages and /v1/completions"
 _USES = {
@@ -70,8 +71,10 @@ def missing_extra(what: str) -> str | None:
     )
 
 
-def why_not_loadable(kind: str) -> str | None:
-    """A vision model without the extra is still served, as text."""
+def why_not_loadable(kind: str, folder: Path | None = None) -> str | None:
+    """A vision model without the extra is still served as text, if mlx-lm loads it."""
+    if kind == "vision" and folder and (reason := missing_extra("This vision model")):
+        return None if _mlx_lm_knows(folder) else reason
     if kind not in POOLING_KINDS:
         return None
     return missing_extra("An embedding model" if kind == "embedding" else "A reranker")
@@ -88,6 +91,16 @@ def check_kind(model: str, kind: str, given: Input) -> None:
     if kind in _USES and not fits:
         message = f"The model {model!r} is {_USES[kind]}. {cure}: `GET /v1/models` gives each model's kind."
         raise JobError("invalid_request", message, "model")
+
+
+def _mlx_lm_knows(folder: Path) -> bool:
+    """Told without importing it, which a gateway never does."""
+    config = json.loads((folder / "config.json").read_bytes())
+    package = importlib.util.find_spec("mlx_lm")
+    if not (package and package.origin) or "model_file" in config:
+        return True
+    modules = (path.stem for path in Path(package.origin).parent.glob("models/*.py"))
+    return config.get("model_type") in (*modules, *RENAMED_BY_MLX_LM)
 
 
 def _repository_name(source: str) -> str:

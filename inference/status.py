@@ -57,5 +57,7 @@ class HostStatus(Struct, frozen=True, kw_only=True):
         return self.protocol == PROTOCOL_VERSION and not self.draining
 
     def unmet(self, needs: Iterable[str] = CAPABILITIES) -> list[str]:
-        """The capabilities that it would take an upgrade to give this host: of those needed, or of all."""
-        return sorted(need for need in needs if need not in self.capabilities)
+        """The capabilities that it would take an upgrade to give this host, of those needed or of all, as
+        an admin should read them."""
+        missing = sorted(need for need in needs if need not in self.capabilities)
+        return [f"{need} (with the extra russet[full])" if need == "pictures" else need for need in missing]

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support import vision
 from tests.support.checkpoints import CASES, Checkpoints
 from tests.support.deployment import Deployment
 from tests.support.pooling import MARCO, MINILM
@@ -23,7 +24,7 @@ def site_in(checkpoints, tmp_path_factory):
     """Gives the shared deployment of a mode, started on first use.
 
     It serves each conformance family by its name, "firehose" and "smollm", which load on demand.
-    Except under Daphne, it also serves "minilm" for embeddings and "marco" for reranking.
+    Except under Daphne, it also serves "minilm" to embed, "marco" to rerank and "eyes" for pictures.
     """
     models = {family: checkpoints.family(family) for family in CASES}
     models |= {"firehose": checkpoints.firehose(), "smollm": checkpoints.smollm()}
@@ -35,7 +36,9 @@ def site_in(checkpoints, tmp_path_factory):
             if mode not in started:
                 redis_url = stack.enter_context(RedisServer()).url if mode == "fleet" else None
                 folder, daphne = tmp_path_factory.mktemp(mode), mode == "daphne"
-                served = models if daphne else models | searchers
+                served = (
+                    models if daphne else models | searchers | {"eyes": vision.build(checkpoints, "qwen3_5")}
+                )
                 deployment = Deployment(folder, served, daphne=daphne, redis_url=redis_url, memory_gb=16)
                 started[mode] = stack.enter_context(deployment).start()
             return started[mode]

@@ -133,10 +133,11 @@ class ServedModel(models.Model):
     def _detect_kind(self) -> None:
         if is_new := is_changed(self, "source"):
             self.kind = ""
+        folder = None
         with suppress(OSError, ValueError):  # Its runner names the damaged file.
             if self.source and (folder := checkpoints.find_local(self.source)):
                 self.kind = kinds.detect_kind(folder, self.source)
-        if is_new and not fleet_settings.redis_url and (reason := kinds.why_not_loadable(self.kind)):
+        if is_new and not fleet_settings.redis_url and (reason := kinds.why_not_loadable(self.kind, folder)):
             raise ValidationError({"source": reason})
 
     @property

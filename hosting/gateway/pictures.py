@@ -19,7 +19,7 @@ def screen_pictures(
     chat = request.input
     if not isinstance(chat, Chat) or not pictures.pictures_of(chat):
         return request
-    blind = pictures.text_only(request.model)
+    blind = pictures.text_only(request.model) if kind == "text" else None
     # With only such hosts, a history is still answered. For a new picture, routing says what to upgrade.
     lacking = [host.unmet(["pictures"]) for host in hosts()]
     unserved = _NO_WORKER if lacking and all(lacking) and not pictures.in_last_user_turn(chat) else None

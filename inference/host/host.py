@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 from inference.backend import Deliver
 from inference.cache_folder import CacheFolder
-from inference.capabilities import CAPABILITIES
+from inference.capabilities import offered
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
@@ -111,7 +111,7 @@ class Host:
             models=models,
             only_models=self._only_models,
             lacking=tuple(spec.name for spec in self._catalog if self._lacks(spec)),
-            capabilities=tuple(CAPABILITIES),
+            capabilities=offered(),
         )
 
     async def close(self) -> None:

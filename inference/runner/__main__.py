@@ -51,9 +51,11 @@ def start(
         return start_pooling(checkpoint, launch, channel.send, inbox, intake, vitals), blas
 
     from inference.runner.prompts import Prompter
+    from inference.runner.vision.encoder import Encoder
 
     with naming_damage(checkpoint.folder):
         prompter = Prompter(checkpoint.folder, launch.model)
+    encoder = Encoder.open(checkpoint, prompter.pictures)
     intake.open(checkpoint, prompter)
     vitals.update(
         tool_format=prompter.tool_format,
@@ -64,15 +66,17 @@ def start(
     from inference.runner.cache.disk import DiskTier
     from inference.runner.decoding.model import Model
     from inference.runner.engine import Engine
-    from inference.runner.models.weights import load_network, plan_weights, wire_memory
+    from inference.runner.models.weights import plan_weights, wire_memory
+    from inference.runner.vision.network import load_with_encoder
 
     weights = plan_weights(checkpoint, launch.memory_budget)
-    wait_for_room(weights.bytes, launch.memory_budget, inbox, vitals)
+    workspace = encoder.workspace_bytes if encoder else 0
+    wait_for_room(weights.bytes + workspace, launch.memory_budget, inbox, vitals)
     vitals.update(state="loading")
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder, checkpoint.adapter):
-        network = load_network(checkpoint, weights, launch.memory_budget)
-    model = Model(network, launch.model.kv_bits)
+        network = load_with_encoder(checkpoint, encoder, weights, launch.memory_budget)
+    model = Model(network, launch.model.kv_bits, encoder)
     disk = DiskTier.open(launch.settings, checkpoint.fingerprint(), model.blank)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.

@@ -117,7 +117,8 @@ class Engine:
         for sequence in started:
             if sequence not in self._paused:
                 boundaries = sequence.request.prompt.boundaries
-                self._prefixes.claim(sequence, sequence.scope, sequence.reusable_tokens(), boundaries)
+                key = sequence.key(sequence.reusable_tokens())
+                self._prefixes.claim(sequence, sequence.scope, key, boundaries)
         self._prefixes.fit(scheduler.spare_bytes)
         if evicted:
             self._unload(evicted)
@@ -228,7 +229,7 @@ class Engine:
         computed += [self._paused.pop(each) for each in sequences if each in self._paused]
         self._prefixes.release(sequences)
         for sequence, tokens, cache in computed if keep else ():
-            self._prefixes.keep(sequence.scope, tokens, cache, last_use=True)
+            self._prefixes.keep(sequence.scope, sequence.key(tokens), cache, last_use=True)
 
     def _flush(self) -> None:
         if self._events:

@@ -18,11 +18,13 @@ from inference.runner.cache.disk import DiskTier
 from inference.runner.decoding.model import Model
 from inference.runner.engine import Engine
 from inference.runner.models.checkpoint import Checkpoint
-from inference.runner.models.weights import load_network, plan_weights
+from inference.runner.models.weights import plan_weights
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
 from inference.runner.process.vitals import Vitals
 from inference.runner.prompts import Prompter
+from inference.runner.vision.encoder import Encoder
+from inference.runner.vision.network import load_with_encoder
 from inference.settings import HostSettings
 from tests.support.deployment import host_settings
 
@@ -140,9 +142,12 @@ class Driver:
 @functools.cache
 def _load(spec):
     checkpoint = Checkpoint.fetch(spec)
-    model = Model(load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY), spec.kv_bits)
+    prompter = Prompter(checkpoint.folder, spec)
+    encoder = Encoder.open(checkpoint, prompter.pictures)
+    network = load_with_encoder(checkpoint, encoder, plan_weights(checkpoint, PLENTY), PLENTY)
+    model = Model(network, spec.kv_bits, encoder)
     model.can_run_ahead = True  # As on a GPU. A Process covers the CPU's own way.
-    return checkpoint, Prompter(checkpoint.folder, spec), model
+    return checkpoint, prompter, model
 
 
 class Rig(Driver):

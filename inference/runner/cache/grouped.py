@@ -53,10 +53,10 @@ class GroupedCache:
             0  # The last step that it serves, if no row joins, leaves or is fed several tokens.
         )
 
-    def add(self, caches: list[kv.Cache], lengths: list[int]) -> None:
+    def add(self, caches: list[kv.Cache], lengths: list[int], shifts: list[int] | None = None) -> None:
         self._layout_until = 0
-        for cache, length in zip(caches, lengths, strict=True):
-            self._rows.append(Row(cache if length else kv.blank(self._blank), length))
+        for cache, length, shift in zip(caches, lengths, shifts or [0] * len(caches), strict=True):
+            self._rows.append(Row(cache if length else kv.blank(self._blank), length, shift))
 
     def extract(self, index: int) -> kv.Cache:
         """The cache of a row that `keep` is about to drop."""
@@ -86,7 +86,7 @@ class GroupedCache:
             self._lay_out(counts)
         for stack in self._stacks:
             stack.begin_step()
-        if tokens.size == 1 and not self._is_quantized:
+        if tokens.size == 1 and not self._is_quantized and not self._rows[0].shift:
             logits: mx.array = self._network(tokens[None], cache=self._rows[0].cache)[0]
         else:
             logits = self._run(tokens)
@@ -136,9 +136,9 @@ class GroupedCache:
     def _run(self, tokens: mx.array) -> mx.array:
         spans, rows, order = self._layout
         if tokens.size == len(rows):
-            offsets = mx.array([row.length for row in rows])
+            offsets = mx.array([row.length + row.shift for row in rows])
         else:
-            offsets = mx.array([row.length + index for row in rows for index in range(row.count)])
+            offsets = mx.array([row.length + row.shift + each for row in rows for each in range(row.count)])
         layers = [
             GroupedState(spans, index)
             if isinstance(layer, ArraysCache)

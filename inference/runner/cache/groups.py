@@ -30,6 +30,7 @@ class Context(NamedTuple):
 class Row:
     cache: kv.Cache  # Without its arrays while the row is in a stack.
     length: int
+    shift: int = 0  # From a token's index to its position. Some models give a picture fewer positions.
     slots: int = 0
     count: int = 1  # How many tokens this step feeds it.
     alone_until: int = 0  # A step's number.

@@ -25,7 +25,8 @@ class PaddedCache:
         self.layers: Cache = []
         self._rows = 0
 
-    def add(self, caches: list[Cache], lengths: list[int]) -> None:
+    def add(self, caches: list[Cache], lengths: list[int], shifts: list[int] | None = None) -> None:
+        assert not any(shifts or ()), "A model that shifts positions must batch by group."
         if self._rows > 1:
             for ours, theirs in zip(self.layers, _merged(caches), strict=True):
                 ours.extend(theirs)

@@ -28,6 +28,7 @@ from inference.runner.decoding.model import Model
 from inference.runner.decoding.row import Row, Token, listed
 from inference.runner.decoding.sequence import Sequence, SequenceKV
 from inference.runner.decoding.verifier import Run, verify
+from inference.runner.vision.reader import shift_after
 
 EVALUATE_STATE_EVERY = 256
 
@@ -161,7 +162,10 @@ class Batch:
     def _join(self) -> None:
         if self._joining:
             rows = [Row(sequence, sequence.tokens(), sequence.length - 1) for sequence in self._joining]
-            self._cache.add(list(self._joining.values()), [row.cached for row in rows])
+            shifts = [
+                shift_after(self._model.encoder, each.request.prompt.pictures) for each in self._joining
+            ]
+            self._cache.add(list(self._joining.values()), [row.cached for row in rows], shifts)
             self._rows = self._rows + rows
             self._joining = {}
             if self._speculator:

@@ -18,6 +18,7 @@ from inference.runner.cache.padded import PaddedCache
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
+from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +29,10 @@ NOT_QUANTIZABLE = "This model's KV cannot be quantized: {}. Register it with --k
 
 
 class Model:
-    def __init__(self, network: Any, kv_bits: int | None = None) -> None:
+    def __init__(self, network: Any, kv_bits: int | None = None, encoder: Encoder | None = None) -> None:
         self.network = network
-        self.weights_bytes = kv.array_bytes(network.parameters())
+        self.encoder = encoder
+        self.weights_bytes = kv.array_bytes(network.parameters()) + (encoder.bytes if encoder else 0)
         self._quantization: tuple[list[int | None], int] | None = None
         cache = self._warm_up()
         if kv_bits:
@@ -46,6 +48,8 @@ class Model:
         # Whether `GroupedCache.forward` may be given counts, and a row be rolled back.
         self.can_feed_several = self.is_grouped and _passes(self._try_several, "feed a row several tokens")
         self.can_batch = self.is_grouped or _passes(self._try_padding, "run a padded batch")
+        if encoder and encoder.has_grid and not self.is_grouped:
+            raise LoadError("This vision model places its tokens in a way that Russet cannot batch.")
         if not self.can_batch:
             logger.warning("This model cannot batch, and will answer one request at a time.")
         self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.is_grouped)

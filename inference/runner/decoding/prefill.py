@@ -6,6 +6,7 @@ short prompt paid for another user's long one.
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from inference.events import PromptScores
 from inference.runner.cache import kv
@@ -15,6 +16,7 @@ from inference.runner.decoding.model import Model
 from inference.runner.decoding.pace import CPU, GPU, Pace
 from inference.runner.decoding.sequence import Sequence, SequenceKV
 from inference.runner.models.weights import on_cpu
+from inference.runner.vision.reader import PictureReader
 
 # Rows that join a stack together cost it one copy, so a burst of short prompts should join as one.
 # They are read whole, and count for less against the budget.
@@ -30,6 +32,7 @@ class PromptState:
     pace: Pace
     cache: kv.Cache = field(default_factory=list)
     done: int = 0
+    pictures: PictureReader | None = None
     scores: PromptScores | None = None  # From the last chunk, if the job asks for them.
 
     @property
@@ -55,6 +58,8 @@ class Prefill:
         """With what it had `computed` when it was paused, it carries on from there."""
         due = self._tokens_read + sequence.length
         prompt = PromptState(sequence, due, sequence.tokens()[:-1], Pace(self._token_seconds))
+        if (shown := sequence.request.prompt.pictures) and self._model.encoder:
+            prompt.pictures = PictureReader(self._model.network, self._model.encoder, shown)
         if computed:
             prompt.cache, prompt.done = computed.cache, len(computed.tokens)
         self._owners.setdefault(sequence.owner, []).append(prompt)
@@ -91,7 +96,10 @@ class Prefill:
 
     def read(self, prompt: PromptState, budget: float) -> float:
         """Reads one chunk, and returns how much of the budget that took."""
-        request = prompt.sequence.request
+        request, pictures = prompt.sequence.request, prompt.pictures
+        if pictures and pictures.must_encode(prompt.done):
+            pictures.encode(prompt.done)
+            return budget
         # A cache that cannot be trimmed serves a later prompt only from a point where it was saved.
         stops = () if self._model.can_always_trim else request.prompt.boundaries
         stop = min((each for each in stops if prompt.done < each < len(prompt.tokens)), default=None)
@@ -100,13 +108,15 @@ class Prefill:
         if request.is_scoring:
             size = min(size, scoring.longest_chunk(self._model.width))
         is_short = len(prompt.tokens) - prompt.done <= SHORT_PROMPT
-        chunk = prompt.tokens[prompt.done : stop if is_short else min(prompt.done + size, stop)]
+        end = stop if is_short else min(prompt.done + size, stop)
+        chunk = prompt.tokens[prompt.done : pictures.chunk_end(prompt.done, end) if pictures else end]
         if not chunk:
             return 0
         # Allocated once, with room for the first decode step. A snapshot must not hold room for what follows.
         kv.resize(prompt.cache, stop + 1, like=self._model.blank)
         began = time.perf_counter()
-        logits = self._model.read(chunk, prompt.cache)
+        read = partial(pictures.read, prompt.done) if pictures else self._model.read
+        logits = read(chunk, prompt.cache)
         prompt.scores = scoring.score(prompt.sequence, prompt.done, logits) if request.is_scoring else None
         seconds = time.perf_counter() - began
         if len(chunk) == size:
@@ -116,5 +126,6 @@ class Prefill:
         self._tokens_read += len(chunk)
         prompt.done += len(chunk)
         if prompt.done == stop:
-            self._prefixes.keep(prompt.sequence.scope, prompt.tokens[:stop], prompt.cache)
+            key = prompt.sequence.key(prompt.tokens[:stop])
+            self._prefixes.keep(prompt.sequence.scope, key, prompt.cache)
         return len(chunk) / size / (SHORT_PROMPT_DISCOUNT if is_short else 1)

@@ -1,5 +1,7 @@
 """One choice of one request, on its way from the queue to its last token."""
 
+import struct
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -43,6 +45,15 @@ class Sequence:
     def reusable_tokens(self) -> list[int]:
         """Those whose KV may come from the prefix cache: all but any whose logits are needed."""
         return self.tokens()[: self.request.scored - 1 if self.request.is_scoring else -1]
+
+    def key(self, tokens: list[int]) -> list[int]:
+        """What the prefix cache knows its first tokens by. A picture's are the same for any picture of that
+        size, so its digest stands there, in negative numbers, which no token can match."""
+        key = tokens.copy()
+        for shown in self.request.prompt.pictures:
+            numbers = cycle(-1 - (word >> 1) for word in struct.unpack("<4Q", shown.digest))
+            key[shown.start : shown.end] = islice(numbers, len(key[shown.start : shown.end]))
+        return key
 
     def prepare(self) -> None:
         """Builds what is too large to hold while queued, and silently replays a lost attempt's tokens."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from inference.events import Accepted, Done, Event, Failed, Logprob, Lost, PromptScores
 from inference.jobs import Chat, Job
 from inference.kinds import check_kind
+from inference.pictures import pictures_of
 from inference.pipe import Allowance, Cancel, Report, Stop
 from inference.problems import JobError, Problem
 from inference.runner import sandbox
@@ -80,7 +81,7 @@ class Intake:
                     self._inbox.hold(order)
                     lane = (
                         large_jobs
-                        if size > LARGE_JOB_BYTES
+                        if size > LARGE_JOB_BYTES or pictures_of(order.input)
                         else schemas
                         if _has_schema(order)
                         else small_jobs

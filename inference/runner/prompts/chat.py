@@ -16,6 +16,7 @@ from inference.runner.grammar import Framing
 from inference.runner.prompts import declarations, history
 from inference.runner.prompts.features import TemplateFeatures
 from inference.runner.prompts.guard import SEPARATOR, Guard
+from inference.runner.prompts.pictures import Pictures
 from inference.runner.prompts.spelling import parse_arguments
 from inference.runner.prompts.template import Json, Template, TemplateRefusal
 
@@ -37,7 +38,7 @@ class Rendered:
 
 @dataclass(frozen=True)
 class ChatRenderer:
-    template: Template
+    template: Template | Pictures
     features: TemplateFeatures
     framing: Framing
     guard: Guard

@@ -18,6 +18,7 @@ from inference.runner.prompts.efforts import Efforts
 from inference.runner.prompts.encoder import CHARACTERS_PER_TOKEN, Encoder, is_huge
 from inference.runner.prompts.features import probe
 from inference.runner.prompts.guard import Guard
+from inference.runner.prompts.pictures import Pictures, Shown
 from inference.runner.prompts.proof import write_known_call
 from inference.runner.prompts.template import Template
 from inference.runner.prompts.tokenizer import load_tokenizer
@@ -36,6 +37,7 @@ class Prompt:
     tool_format: str = ""  # That of its parser, which is not the model's under the plain instruction.
     thinking: tuple[int, tuple[list[int], list[int]]] | None = None  # A budget, and the ways to close.
     notes: tuple[str, ...] = ()  # For the record.
+    pictures: tuple[Shown, ...] = ()
 
 
 class Prompter:
@@ -48,6 +50,7 @@ class Prompter:
         python_template = None if tokenizer.chat_template else defaults.get("chat_template_type")
         template = Template(tokenizer, spec.chat_template, stated.get("chat_template_type", python_template))
         self._template = template
+        self.pictures = Pictures(folder, spec, template)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, template.source)
         self._encoder = Encoder(tokenizer)
         self._guard = Guard(vocabulary.control_ids)
@@ -121,9 +124,14 @@ class Prompter:
         # Only our own formats have grammars.
         can_constrain = self.tool_format in LAYOUTS or not constrains_calls(chat)
         renderer = self._usual if can_constrain else self._plain
+        chat, shown, left_out = self.pictures.mark(job, chat, limit)
+        renderer = replace(renderer, template=self.pictures) if shown else renderer
         variables, notes = self._efforts.fit(chat.template_variables)
         rendered = renderer.render(msgspec.structs.replace(chat, template_variables=variables), job.date)
         tokens, boundaries = self._tokens(job, rendered, limit)
+        if shown:
+            tokens, boundaries, shown = self.pictures.expand(tokens, boundaries, shown)
+            _check_room(job, len(tokens), limit)
         tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
         stop = job.stop if job.sampling.ignore_eos else (*job.stop, *self._template.stop)
         # Bare JSON may be the answer that was asked for, and as a call it would escape the grammar.
@@ -140,7 +148,8 @@ class Prompter:
             None
             if chat.thinking_budget is None
             else (chat.thinking_budget, self._closings(format, bool(tools))),
-            (*notes, *(constraint.notes if constraint else ())),
+            (*notes, *left_out, *(constraint.notes if constraint else ())),
+            tuple(shown),
         )
 
     def _closings(self, format: Format, has_tools: bool) -> tuple[list[int], list[int]]:

@@ -1,0 +1,82 @@
+"""A picture as people save it gives the pixels that they see."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile
+
+from inference.runner.prompts import images
+from tests.support.vision import noise, saved
+
+RED, WHITE = (255, 0, 0), (255, 255, 255)
+
+
+def decoded(data, low_detail=False):
+    return images.decode(data, low_detail=low_detail)
+
+
+def colour_of(data):
+    return pytest.approx(decoded(data).getpixel((4, 4)), abs=3)
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [
+        ("PNG", "RGB"),
+        ("PNG", "P"),
+        ("PNG", "RGBA"),
+        ("JPEG", "RGB"),
+        ("JPEG", "CMYK"),
+        ("WEBP", "RGB"),
+        ("GIF", "P"),
+    ],
+)
+def test_each_format_and_mode_is_read(format, mode):
+    assert colour_of(saved(Image.new("RGB", (16, 16), RED).convert(mode), format)) == RED
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "options"),
+    [("PNG", "RGBA", {}), ("PNG", "LA", {}), ("WEBP", "RGBA", {}), ("GIF", "P", {"transparency": 0})],
+)
+def test_what_is_transparent_is_white(format, mode, options):
+    assert colour_of(saved(Image.new(mode, (16, 16), 0), format, **options)) == WHITE
+
+
+def test_sixteen_bit_grey_is_scaled():
+    assert colour_of(saved(Image.fromarray(np.full((8, 8), 128 * 257, np.uint16)))) == (128, 128, 128)
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP"])
+def test_a_photograph_is_turned_upright(format):
+    upright, exif = noise(0), Image.Exif()
+    exif[0x0112] = 6
+    data = saved(upright.transpose(Image.Transpose.ROTATE_90), format, exif=exif, lossless=True)
+    assert decoded(data).tobytes() == upright.tobytes()
+
+
+def test_an_animation_gives_its_first_frame():
+    first, second = (Image.new("RGB", (16, 16), colour) for colour in (RED, WHITE))
+    assert colour_of(saved(first, "GIF", save_all=True, append_images=[second])) == RED
+
+
+def test_a_large_picture_is_scaled_down():
+    data = saved(Image.new("1", (8192, 2048)))
+    assert (decoded(data).size, decoded(data, low_detail=True).size) == ((4096, 1024), (512, 128))
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [(b"", "no PNG"), (saved(noise(0), "BMP"), "no PNG"), (saved(noise(0))[:500], "cut short")],
+    ids=["empty", "another format", "cut"],
+)
+def test_a_broken_picture_says_how(data, said):
+    with pytest.raises(images.BadPicture, match=said):
+        decoded(data)
+
+
+@pytest.mark.parametrize("side", [8000, 20_000])
+def test_too_many_pixels_are_refused_before_any_is_decoded(side, monkeypatch):
+    gif = saved(Image.new("P", (8, 8)), "GIF")
+    monkeypatch.delattr(ImageFile.ImageFile, "load")
+    with pytest.raises(images.BadPicture, match="limit is 52,000,000"):
+        decoded(gif[:6] + 2 * side.to_bytes(2, "little") + gif[10:])

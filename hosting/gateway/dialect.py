@@ -81,6 +81,7 @@ class ValidRequest:
     top_logprobs: int | None = None
     prediction: str = ""
     count_only: bool = False
+    echo: bool = False
     service_tier: str | None = None  # As the client named it.
     notes: tuple[str, ...] = ()  # For the record.
 

@@ -23,7 +23,7 @@ from hosting.core.errors import ApiError
 from hosting.gateway.admission import Admitted
 from hosting.records.models import Request
 from inference.backend import Backend
-from inference.events import Accepted, Done, Event, Failed, Lost, Outputs, Started, Step
+from inference.events import Accepted, Done, Echo, Event, Failed, Lost, Outputs, PromptScores, Started, Step
 from inference.jobs import Embed, Job, Rerank
 from inference.problems import JobError, Problem
 
@@ -86,8 +86,8 @@ class Generation:
                 self._add(event)
             case Outputs():
                 self.reply.outputs |= {output.index: output for output in event.outputs}
-            case Accepted():
-                self.reply.accepted = event
+            case Accepted() | Echo() | PromptScores():
+                self._learn_of_prompt(event)
                 self.record.notes = list(dict.fromkeys([*self.record.notes, *event.notes]))
             case Started() if self.record.queue_ms is None:
                 self.record.queue_ms = self._elapsed_ms()
@@ -105,9 +105,20 @@ class Generation:
             case Lost():
                 self._replay(event)
 
+    def _learn_of_prompt(self, event: Accepted | Echo | PromptScores) -> None:
+        scores = self.reply.prompt_scores
+        if isinstance(event, Accepted):
+            self.reply.accepted = event
+        elif isinstance(event, Echo):
+            self.reply.echo = event
+        elif event.position > len(scores):
+            self._replay_after_gap(event.ticket)
+        else:
+            scores += event.logprobs[len(scores) - event.position :]
+
     def _add(self, step: Step) -> None:
         steps = self.reply.choices[step.choice].steps
-        if step.position > len(steps) or self.reply.accepted is None:
+        if step.position > len(steps) or not self._knows_prompt():
             self._replay_after_gap(step.ticket)
         elif step.position == len(steps):
             if self.record.first_token_ms is None:
@@ -121,8 +132,15 @@ class Generation:
         if isinstance(job.input, Embed | Rerank):
             finished = len(self.reply.outputs) == len(job.input.texts)
         else:
-            finished = job.count_only or all(choice.finish for choice in self.reply.choices)
-        return finished and self.reply.accepted is not None
+            finished = (
+                job.count_only or job.max_tokens == 0 or all(each.finish for each in self.reply.choices)
+            )
+        return finished and self._knows_prompt()
+
+    def _knows_prompt(self) -> bool:
+        job, reply = self.admitted.job, self.reply
+        is_scored = not job.scores_prompt or len(reply.prompt_scores) == reply.prompt_tokens
+        return reply.accepted is not None and is_scored and (reply.echo is not None or not job.echo)
 
     def _replay_after_gap(self, ticket: str) -> None:
         self._replay(Lost(ticket, "dropped", "Some of its events never arrived."))
@@ -147,10 +165,13 @@ class Generation:
 
     def _next_attempt(self) -> Job:
         begun = self.reply.accepted if self.reply.has_begun else None
+        if not begun:
+            self.reply.prompt_scores.clear()  # The next host's tokenizer may differ.
         return msgspec.structs.replace(
             self.admitted.job,
             attempt=len(self.record.attempts) + 1,
             delivered=tuple(choice.progress for choice in self.reply.choices) if begun else (),
+            scored=len(self.reply.prompt_scores),
             answered=tuple(self.reply.outputs),
             revision=begun.revision if begun else None,
             full_revision=begun.full_revision if begun else None,

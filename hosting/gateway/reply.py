@@ -4,7 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inference.events import Accepted, CallArguments, CallStart, Content, Finish, Output, Reasoning, Step
+from inference.events import (
+    Accepted,
+    CallArguments,
+    CallStart,
+    Content,
+    Echo,
+    Finish,
+    Logprob,
+    Output,
+    Reasoning,
+    Step,
+)
 from inference.jobs import Message, Progress, ToolCall
 
 ServiceTier = Literal["default", "flex"]
@@ -38,6 +49,8 @@ class Reply:
     cached_tokens: int = 0
     service_tier: ServiceTier | None = None  # None: the default, and the client did not ask.
     outputs: dict[int, Output] = field(default_factory=dict)  # Of a job that embeds or reranks, by index.
+    echo: Echo | None = None
+    prompt_scores: list[Logprob] = field(default_factory=list)
 
     @property
     def prompt_tokens(self) -> int:
@@ -54,7 +67,7 @@ class Reply:
     @property
     def has_begun(self) -> bool:
         """The rest of it must then come from the same weights."""
-        return bool(self.completion_tokens or self.outputs)
+        return bool(self.completion_tokens or self.outputs) or len(self.prompt_scores) > 1
 
     @property
     def truncation_notes(self) -> list[str]:

@@ -4,6 +4,7 @@ from hosting.api.admin import urls as admin
 from hosting.api.model_list import ModelListView, ModelView
 from hosting.api.not_found import NotFoundView
 from hosting.api.tokens import TokenView
+from hosting.batches import views as batches
 from hosting.dialects.chat.views import ChatView
 from hosting.dialects.completions.views import CompletionsView
 from hosting.dialects.embeddings.views import EmbeddingsView
@@ -32,6 +33,12 @@ urlpatterns = [
     path("v1/embeddings", EmbeddingsView.as_view()),
     path("v1/rerank", RerankView.as_view()),
     path("v2/rerank", RerankV2View.as_view()),
+    path("v1/files", batches.FilesView.as_view()),
+    path("v1/files/<str:file_id>", batches.FileView.as_view()),
+    path("v1/files/<str:file_id>/content", batches.FileContentView.as_view()),
+    path("v1/batches", batches.BatchesView.as_view()),
+    path("v1/batches/<str:batch_id>", batches.BatchView.as_view()),
+    path("v1/batches/<str:batch_id>/cancel", batches.CancelBatchView.as_view()),
     path("v1/models", ModelListView.as_view()),
     path("v1/models/<path:model>", ModelView.as_view()),
     path("v1/tokens", TokenView.as_view()),

@@ -84,14 +84,14 @@ class Feeder:
         if not (hosts := [host for host in gateway.hosts() if host.takes_work]):
             self.pace.obstacle = "No worker is taking requests."
             return False
-        held_bytes = sum(len(attempt.line.body) for attempt in self._open.values())
-        fits = not self._open or held_bytes + len(line.body) <= WINDOW_BYTES
+        held_bytes = sum(len(attempt.line.data) for attempt in self._open.values())
+        fits = not self._open or held_bytes + len(line.data) <= WINDOW_BYTES
         return fits and len(self._open) < self.pace.most_lines(hosts)
 
     async def _start(self, line: Line) -> None:
         attempt = Attempt(line)
         # A Responses request may name a stored conversation of any size.
-        is_large = len(line.body) >= LARGE_BYTES or self._batch.endpoint == "/v1/responses"
+        is_large = len(line.data) >= LARGE_BYTES or self._batch.endpoint == "/v1/responses"
         try:
             admitted = await (file_thread if is_large else request_threads).run(self._admit, line)
         except Exception as exception:

@@ -83,13 +83,14 @@ def claim_free(gateway_id: str, running: Collection[str], reaches_workers: bool)
     free = Batch.objects.filter(UNFINISHED).exclude(gateway__in=others).exclude(pk__in=running)
     if not reaches_workers:  # It can still check them, and end them.
         free = free.filter(~Q(status=Status.IN_PROGRESS) | Q(expires_at__lte=timezone.now()))
-    claimed = []
-    for batch in free.order_by("created_at"):
-        token = secrets.token_hex(16)
-        if held(batch).update(gateway=gateway_id, claim=token, obstacle=""):
-            batch.refresh_from_db()
-            batch.claim = token
-            claimed.append(batch)
+    if not free.exists():  # As nearly always. On SQLite a transaction would take the writers' lock.
+        return []
+    with transaction.atomic():
+        # A gateway that froze within a transaction has the lock until the database drops its connection.
+        claimed = list(free.select_for_update(skip_locked=True).order_by("created_at"))
+        for batch in claimed:
+            batch.gateway, batch.claim = gateway_id, secrets.token_hex(16)
+            batch.save(update_fields=["gateway", "claim"])
     return claimed
 
 

@@ -5,14 +5,15 @@ a line asks for is judged when its turn comes, and fails alone.
 """
 
 import io
+import json
 from collections.abc import Container
 from typing import Any, NamedTuple
-
-import msgspec
 
 from hosting.batches import files
 from hosting.batches.shapes import LineError
 from hosting.core.errors import quoted
+from hosting.transport.bodies import has_too_many_values
+from hosting.transport.bounds import MAX_VALUES
 from hosting.transport.request_body import MAX_BODY_BYTES
 
 MAX_REQUESTS = 50_000
@@ -20,24 +21,12 @@ MAX_LINES = 10 * MAX_REQUESTS  # With the blank ones.
 MAX_ID_LENGTH = 512
 MAX_ERRORS = 100
 _EXAMPLE = '{"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": {...}}'
-_ABSENT = msgspec.Raw(b"null")
-
-
-class _Envelope(msgspec.Struct):
-    """Raw parts cost no objects, however large they are, and their faults are the request's own."""
-
-    custom_id: str | int | None = None
-    method: msgspec.Raw = _ABSENT
-    url: msgspec.Raw = _ABSENT
-    body: msgspec.Raw = _ABSENT
 
 
 class Line(NamedTuple):
     number: int  # As an editor counts, from 1.
     custom_id: str | int
-    method: str | None
-    url: str | None
-    body: bytes
+    data: bytes
 
 
 class BadLine(Exception):
@@ -138,23 +127,25 @@ class Check:
 
 
 def _parse(number: int, text: str) -> Line:
+    if has_too_many_values(text):
+        raise BadLine(number, "request_too_large", f"holds more than {MAX_VALUES} JSON values. Shorten it.")
     try:
-        envelope = msgspec.json.decode(text.encode(), type=_Envelope)
+        data, request = text.encode(), json.loads(text)
     except UnicodeError:
         raise BadFile(number, "invalid_encoding", "is not UTF-8. Save the file in that encoding.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        fault = f"is not a request in JSON ({error}). Write each on one line, such as {_EXAMPLE}."
-        raise BadLine(number, "invalid_json_line", fault) from None
-    if envelope.custom_id is None or not 0 < len(str(envelope.custom_id)) <= MAX_ID_LENGTH:
-        fault = f"needs a `custom_id` of 1 to {MAX_ID_LENGTH} characters, by which to name its result."
+    except json.JSONDecodeError as error:
+        raise _no_object(number, f"{error.msg}: column {error.colno}") from None
+    except (RecursionError, ValueError):
+        raise _no_object(number, "it nests too deep, or a number is too long") from None
+    if not isinstance(request, dict):
+        raise _no_object(number, f"it begins with {quoted(text[0])}")
+    custom_id = request.get("custom_id")
+    if not (isinstance(custom_id, str | int) and 0 < len(str(custom_id)) <= MAX_ID_LENGTH):
+        fault = f"needs a `custom_id`: text of 1 to {MAX_ID_LENGTH} characters, by which to name its result."
         raise BadLine(number, "invalid_custom_id", fault, "custom_id")
-    return Line(number, envelope.custom_id, _text(envelope.method), _text(envelope.url), bytes(envelope.body))
+    return Line(number, custom_id, data)
 
 
-def _text(raw: msgspec.Raw) -> str | None:
-    """A value of another type is given as it was written, for the error that names it."""
-    try:
-        text: str | None = msgspec.json.decode(raw, type=str | None)
-    except msgspec.DecodeError:
-        return bytes(raw)[:100].decode(errors="replace")
-    return text
+def _no_object(number: int, why: str) -> BadLine:
+    fault = f"is not a JSON object ({why}). Write each request on one line, such as {_EXAMPLE}."
+    return BadLine(number, "invalid_json_line", fault)

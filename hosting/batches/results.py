@@ -4,6 +4,7 @@ That is what makes a line answered once and charged once, whenever a process die
 neither is, and a line without a result is run again. An attempt whose reply is not kept costs nothing.
 """
 
+import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -50,7 +51,8 @@ class Attempt:
         self._write({"status_code": status, "request_id": request_id, "body": body}, error)
 
     def _write(self, response: object, error: object) -> None:
-        names = {"id": f"batch_req_{secrets.token_hex(12)}", "custom_id": self.line.custom_id}
+        custom_id = msgspec.Raw(json.dumps(self.line.custom_id))  # It may hold half a surrogate pair.
+        names = {"id": f"batch_req_{secrets.token_hex(12)}", "custom_id": custom_id}
         self.result = msgspec.json.encode(names | {"response": response, "error": error}) + b"\n"
 
 

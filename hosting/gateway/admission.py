@@ -22,7 +22,7 @@ from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
-from hosting.records.models import SUBJECT_LENGTH, Request, storable
+from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
 from inference.jobs import Embed, Job, Rerank
 from inference.kinds import check_kind
 from inference.pictures import ASSUMED_TOKENS, pictures_of
@@ -88,6 +88,7 @@ def _prepare(
         raise ApiError.from_problem(error.problem) from None
     request = screen_pictures(request, model.kind, hosts)
     job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
+    transport = "websocket" if websocket else "sse" if request.stream else "json"
     record = Request(
         id=job.id,
         user=caller.user,
@@ -96,7 +97,7 @@ def _prepare(
         subject=caller.subject or _end_user(body),
         model=model.name,
         api=dialect.name,
-        transport="websocket" if websocket else "sse" if request.stream else "json",
+        transport=BATCH_TRANSPORT if caller.in_batch else transport,
         gateway=gateway_id,
         notes=list(request.notes),
     )

@@ -24,8 +24,7 @@ _TOO_DEEP = f"The body nests more than {MAX_DEPTH} levels deep. Flatten it; a sc
 
 def parse_body(data: bytes | str) -> Json:
     """A JSON object of bounded size, whose text is all encodable and whose numbers are all finite."""
-    # Counted before parsing, which would hold up other threads. Commas within text are in the slack.
-    if len(data) > MAX_VALUES and _punctuation(data) > MAX_VALUES:
+    if has_too_many_values(data):
         raise invalid(None, f"The body holds more than {MAX_VALUES} JSON values. Send a smaller request.")
     try:
         body = json.loads(data, parse_constant=_not_a_number, parse_float=_finite)
@@ -37,6 +36,11 @@ def parse_body(data: bytes | str) -> Json:
         raise invalid(None, 'The body must be a JSON object, such as {"model": ...}.')
     tidied: Json = _tidy(body, depth=1)
     return tidied
+
+
+def has_too_many_values(data: bytes | str) -> bool:
+    """Counted before parsing, which would hold up other threads. Commas within text are in the slack."""
+    return len(data) > MAX_VALUES and _punctuation(data) > MAX_VALUES
 
 
 def validate(body: Json, shape: type[ShapeT], *, strict: bool = True) -> ShapeT:

@@ -137,6 +137,7 @@ def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller)
         stop=request.stop,
         choices=request.choices,
         top_logprobs=request.top_logprobs,
+        prediction=request.prediction,
         count_only=request.count_only,
         flex=_is_flex(request, caller),
     )

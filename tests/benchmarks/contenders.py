@@ -34,11 +34,12 @@ class Server:
 
 
 @contextmanager
-def russet(checkpoint, fleet):
+def russet(checkpoint, fleet, **settings):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         redis_url = stack.enter_context(RedisServer()).url if fleet else None
-        site = stack.enter_context(Deployment(folder, {"model": checkpoint}, redis_url=redis_url)).start()
+        deployment = Deployment(folder, {"model": checkpoint}, redis_url=redis_url, **settings)
+        site = stack.enter_context(deployment).start()
         hosts = site.workers if fleet else site.gateways
 
         def restart():

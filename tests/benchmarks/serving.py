@@ -19,6 +19,7 @@ from tests.benchmarks.contenders import peer, russet, vlm_peer
 from tests.support.checkpoints import SMOLLM, Checkpoints, as_float32
 
 PEER, TUNED_PEER = "mlx_lm.server", "mlx_lm.server, tuned"
+PLAIN = "embedded, no speculation"
 RUSSETS = {"embedded": partial(russet, fleet=False), "fleet": partial(russet, fleet=True)}
 
 
@@ -35,7 +36,7 @@ def served(start, checkpoint, *chosen):
 def firehose_turns(checkpoints, source):
     folder = checkpoints.firehose()
     bare_loop = [sys.executable, "-m", "tests.benchmarks.bare_loop", folder]
-    servers = {PEER: peer} | RUSSETS
+    servers = {PEER: peer} | RUSSETS | {PLAIN: partial(RUSSETS["embedded"], speculate=False)}
     turns = {
         name: served(start, folder, workloads.firehose, workloads.crowd) for name, start in servers.items()
     }
@@ -109,7 +110,8 @@ def cell(row, contender, with_ratios):
     if contender not in row:
         return ""
     value = row[contender]
-    peers = [row[name] for name in (PEER, TUNED_PEER) if name in row and with_ratios and contender in RUSSETS]
+    is_ours = contender in (*RUSSETS, PLAIN)
+    peers = [row[name] for name in (PEER, TUNED_PEER) if name in row and with_ratios and is_ours]
     ratios = ", ".join(f"{value / base:.2f}×" for base in peers)
     return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + (f" ({ratios})" if ratios else "")
 

@@ -26,13 +26,13 @@ from tests.runner.rigs import Rig, say  # noqa: E402
 from tests.support.checkpoints import Checkpoints  # noqa: E402
 
 FUNCTION = """def {name}({items}, limit):
+    log.debug("Checking %d {items}", len({items}))
     kept = []
     for entry in {items}:
         if entry.{field} is None or entry.{field} > limit:
             continue
         kept.append((entry.name, round(entry.{field}, {digits})))
     kept.sort(key=lambda pair: pair[1], reverse=True)
-    print("Found", len(kept), "of", len({items}))
     return kept
 """
 THINGS = [

@@ -32,12 +32,13 @@ def test_only_the_token_opens_the_metrics(anonymous, as_member, monkeypatch, tok
 
 def test_requests_are_counted_once_committed(as_admin, record, django_capture_on_commit_callbacks):
     with django_capture_on_commit_callbacks(execute=True):
-        record(model="counted", completion_tokens=5, first_token_ms=200, failure={})
+        record(model="counted", completion_tokens=5, accepted_draft_tokens=3, first_token_ms=200, failure={})
         with transaction.atomic():
             record(model="counted")
             transaction.set_rollback(True)
     assert scrape(as_admin, "requests_total", model="counted", status="completed") == 1
     assert scrape(as_admin, "completion_tokens_total", model="counted") == 5
+    assert scrape(as_admin, "accepted_draft_tokens_total", model="counted") == 3
     assert scrape(as_admin, "first_token_seconds_sum", model="counted") == 0.2
     assert scrape(as_admin, "parser_failures_total", model="counted", kind="repaired") == 1
 

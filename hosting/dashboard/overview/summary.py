@@ -76,6 +76,14 @@ class Figures:
         return {f"p{rank}": percentile(self.counts[measure], rank) for rank in (50, 95)}
 
 
+def tokens_of(model: str, period: Period) -> dict[str, int]:
+    """Completion tokens, and the accepted drafts among them."""
+    tallies = Tally.objects.filter(
+        grain=period.grain, measure=Measure.TOKENS, start__gte=period.starts()[0], model=model
+    )
+    return {"completion": 0, "drafted": 0} | dict(tallies.values_list("label").annotate(Sum("amount")))
+
+
 class Summary:
     def __init__(self, period: Period) -> None:
         self.period = period

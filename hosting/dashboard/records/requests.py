@@ -80,6 +80,7 @@ class RequestAdmin(RecordAdmin):
         "first_token_ms",
         "duration_ms",
         "parser_failure_count",
+        "accepted_draft_tokens",
         "team__name",
     ]
 

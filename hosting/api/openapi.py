@@ -27,6 +27,25 @@ _ERRORS = {
     "5XX": "No host can take the request now, or the server has failed.",
 }
 
+# An example holds what a request needs and no more. Swagger UI would make one of every field, each null.
+_EXAMPLE_FIELDS = {
+    "model": "MODEL",
+    "messages": [{"role": "user", "content": "Why is the sky blue?"}],
+    "input": "Why is the sky blue?",
+    "prompt": "The sky is blue because",
+    "max_tokens": 200,
+    "query": "Why is the sky blue?",
+    "documents": ["Air scatters blue light most.", "The ferry leaves at nine."],
+    "subject": "user-42",
+}
+
+
+def _example(shape: Any) -> Json:
+    fields = getattr(msgspec.inspect.type_info(shape), "fields", ())
+    # A response needs no `input` when it continues another.
+    needed = [field.encode_name for field in fields if field.required or field.encode_name == "input"]
+    return {name: _EXAMPLE_FIELDS[name] for name in needed if name in _EXAMPLE_FIELDS}
+
 
 class ShapesSchema(AutoSchema):
     @property
@@ -37,6 +56,9 @@ class ShapesSchema(AutoSchema):
         described = super().get_operation(*args, **kwargs)
         if described and "requestBody" in described:
             described["requestBody"]["required"] = True
+            body = described["requestBody"]["content"].get("application/json")
+            if body and (example := _example(self._operation.body)):
+                body["example"] = example
         return described
 
     def get_operation_id(self) -> str:

@@ -50,7 +50,10 @@ UNFOLD = {
     "SITE_URL": None,
     "SITE_ICON": lambda request: static("dashboard/icon.svg"),
     "SITE_FAVICONS": [{"rel": "icon", "href": lambda request: static("dashboard/icon.svg")}],
-    "STYLES": [lambda request: static("dashboard/dashboard.css")],
+    "STYLES": [
+        lambda request: static("dashboard/dashboard.css"),
+        lambda request: static("dashboard/frame.css"),
+    ],
     "SCRIPTS": [lambda request: static("dashboard/once.js"), lambda request: static("dashboard/zone.js")],
     "SIDEBAR": {"navigation": "hosting.dashboard.navigation.sidebar"},
     "COLORS": {

@@ -40,7 +40,8 @@ def test_an_admin_makes_a_key_that_works(page, server):
 
 def test_an_admin_chats_stops_and_finds_the_request(page, server):
     go(page, "Playground")
-    expect(say(page, "script:short")).to_contain_text(re.compile(r"The ferry leaves at nine\.\s*stop"))
+    whole = re.compile(r"The ferry leaves at nine\.\s*stop")
+    expect(say(page, "script:short")).to_contain_text(whole, use_inner_text=True)
     reply = say(page, "script:long")
     expect(reply).to_contain_text("Once")
     page.get_by_role("button", name="Stop").click()
@@ -74,7 +75,7 @@ def test_the_playground_shows_reasoning_and_answers_a_call(page):
 
 def test_the_playground_shows_an_error_and_carries_on(page):
     go(page, "Playground")
-    page.get_by_label("Tools").fill('[{"type": "function"}]')
+    page.get_by_label("Tools").fill('"not a list"')
     expect(say(page, "script:short").get_by_role("alert")).to_contain_text("tools")
     page.get_by_label("Tools").fill("")
     expect(say(page, "")).to_contain_text("The ferry leaves at nine.")

@@ -65,7 +65,16 @@ def test_replies_and_events_fit_it(embedded, description, path):
 def test_the_page_loads_nothing_from_elsewhere(embedded):
     with httpx.Client(base_url=embedded.url, timeout=60, **LOOPBACK) as browser:
         page = browser.get("/docs/").text
-        assets = re.findall(r'(?:src|href)="([^"]+)"', page)
+        assets = re.findall(r'(?:src|<link [^>]*href)="([^"]+)"', page)
         assert "/openapi.json" in page
         assert assets
         assert all(asset.startswith("/static/") and browser.get(asset).is_success for asset in assets)
+
+
+@pytest.mark.parametrize("path", [*BODIES, "/v1/messages/count_tokens", "/v1/tokens"])
+def test_an_example_works_once_it_names_a_model(site_in, description, path):
+    site = site_in("embedded")
+    example = description["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"]
+    assert None not in example.values()
+    shortened = {"model": "firehose", "max_tokens": 1, "max_output_tokens": 1}
+    assert site.http.post(site.url + path, json=example | shortened).is_success

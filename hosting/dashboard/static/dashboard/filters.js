@@ -1,4 +1,5 @@
 // The row of filters above a list of records. The address is the truth: it is what the server has applied.
+const FOCUSED = "russet_focused_filter";
 const form = document.querySelector("form.rs-filters");
 const exportLink = document.querySelector("[data-export]");
 
@@ -10,10 +11,29 @@ form.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
 form.addEventListener("input", exportWhatIsShown);
-form.addEventListener("change", ({ target }) => {
-  // Text and dates wait for Enter: they change half-typed, or as a click on a link takes the focus.
-  if (target.matches("select")) form.requestSubmit();
+// A choice from an open menu applies at once. Whatever is typed or stepped through waits for Enter, since it changes
+// at every key.
+let isKeyPress = false;
+form.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (!target.matches("select")) return;
+  isKeyPress = key !== "Enter";
+  setTimeout(() => (isKeyPress = false));
+  if (key === "Enter" && target.value !== (target.querySelector("[selected]")?.value ?? "")) {
+    event.preventDefault();
+    form.requestSubmit();
+  }
 });
+form.addEventListener("change", ({ target }) => {
+  if (target.matches("select") && !isKeyPress) form.requestSubmit();
+});
+
+// The next page starts with the focus where this one had it.
+form.addEventListener("submit", () => sessionStorage.setItem(FOCUSED, [...form.elements].indexOf(document.activeElement)));
+const focused = form.elements[sessionStorage.getItem(FOCUSED)];
+sessionStorage.removeItem(FOCUSED);
+addEventListener("load", () => focused?.focus()); // Unfold hides the page until its scripts have run.
+
 // After Back, a browser shows the fields as they were left, which is as the next page applied them.
 addEventListener("pageshow", ({ persisted }) => {
   if (persisted) form.reset();

@@ -1,6 +1,7 @@
 """The `russet` command: a short menu of Django's management commands, and the worker."""
 
 import argparse
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -53,5 +54,7 @@ def _run(command: str, arguments: list[str]) -> int:
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "hosting.settings"
     django.setup()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # TOML is UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     execute_from_command_line(["russet", *([] if command == "manage" else [command]), *arguments])
     return 0

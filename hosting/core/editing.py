@@ -83,7 +83,8 @@ def typed(place: str, value: Any, kind: Any) -> Any:
 def assign(row: models.Model, values: Values, known: Collection[str]) -> None:
     """None stands for a field's default."""
     check_names(values, known)
-    fields, errors = {}, {}
+    fields = {}
+    errors: dict[str, list[str]] = {}
     for name, value in values.items():
         try:
             fields[name] = _read(field_of(type(row), name), value)

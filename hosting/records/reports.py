@@ -48,5 +48,5 @@ def monthly_usage(usage: QuerySet[Usage], month: date, groups: Sequence[str]) ->
     """In the order of the groups' names, which holds while usage grows. What was deleted has no name."""
     sources = [source for group in groups for source in GROUPS[group].values()]
     days = usage.filter(day__gte=month, day__year=month.year, day__month=month.month)
-    rows = days.values_list(*sources).annotate(*map(Sum, COUNTS)).order_by(*sources)
+    rows = days.values_list(*sources).annotate(*(Sum(count) for count in COUNTS)).order_by(*sources)
     return [dict(zip(columns_of(groups), (*row, row[-2] + row[-1]), strict=True)) for row in rows]

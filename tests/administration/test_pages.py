@@ -76,6 +76,7 @@ def test_a_service_key_outlives_its_maker(cast, home, admit):
     cast.manager.delete()
     assert admit(secret).team == cast.research
     assert "team:research" not in words(signed_in(cast.admin).get(USERS))
+    assert signed_in(cast.admin).get(f"{USERS}{identify(secret).user.pk}/change/").url == home
 
 
 def test_a_user_in_two_teams_chooses_one_of_their_own(cast):

@@ -14,7 +14,7 @@ from hosting.accounts.models.limits import Limited
 from hosting.core.rows import is_changed, lock_edits, saved_value
 
 if TYPE_CHECKING:
-    from hosting.accounts.models import ApiKey, Membership
+    from hosting.accounts.models import ApiKey, Membership, Team
 
 
 class User(AbstractUser, Limited):
@@ -25,6 +25,7 @@ class User(AbstractUser, Limited):
     )
 
     service_of_id: int | None
+    teams: "models.Manager[Team]"
     keys: "models.Manager[ApiKey]"
     memberships: "models.Manager[Membership]"
 

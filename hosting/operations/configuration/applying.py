@@ -59,10 +59,12 @@ class _Run:
     def run(self) -> None:
         # Limits name models, and teams name users.
         self._models()
+        has_every_model = not self._errors
         users = self._users()
         teams = self._teams()
-        if self._errors:
-            raise ValidationError(dict(self._errors))
+        if self._errors:  # Without those that only follow from a faulty model.
+            own = (at for at in self._errors if has_every_model or not at.endswith(".allowed_models"))
+            raise ValidationError({at: self._errors[at] for at in own})
         if self._prune:
             # After the file's teams are made, so that a removed team's keys can pass to them.
             for team in Team.objects.exclude(pk__in=teams):

@@ -42,7 +42,7 @@ class Command(RussetCommand):
             self.write_table([heading, *map(_refusal_as_row, refusals[: last or TABLE_ROWS])])
 
     def _show_records(self, last: int | None, as_json: bool) -> None:
-        records = Request.objects.select_related("user", "key")
+        records = Request.objects.select_related("user", "key", "team")
         if as_json:
             for record in records.prefetch_related("parser_failures")[:last].iterator(chunk_size=500):
                 self.stdout.write(json.dumps(_as_json(record)))
@@ -56,6 +56,7 @@ def _as_json(record: Request) -> dict[str, Any]:
         "created_at": record.created_at.isoformat(),
         "user": record.user and record.user.username,
         "key": record.key and record.key.prefix,
+        "team": record.team and record.team.name,
         "finish_reason": record.finish_reason or None,
         "parser_failures": [
             model_to_dict(failure, fields=["kind", "format", "choice", "position"])

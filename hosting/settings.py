@@ -26,6 +26,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "auditlog",
     "corsheaders",
     "rest_framework",
     "drf_spectacular",
@@ -33,6 +34,7 @@ INSTALLED_APPS = [
     "hosting.accounts",
     "hosting.catalog",
     "hosting.records",
+    "hosting.audit",
     "hosting.dialects.responses",
     "hosting.batches",
 ]
@@ -46,6 +48,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "hosting.audit.origins.middleware",
     *DASHBOARD_MIDDLEWARE,
 ]
 ROOT_URLCONF = "hosting.urls"
@@ -87,6 +90,11 @@ def _database() -> dict[str, Any]:
 
 
 DATABASES = {"default": _database()}
+
+# django-auditlog finds the differences, and Russet's own model keeps them, so the library needs no table.
+AUDITLOG_LOGENTRY_MODEL = "audit.Entry"
+AUDITLOG_STORE_JSON_CHANGES = AUDITLOG_USE_FK_STRING_REPRESENTATION = AUDITLOG_DISABLE_ON_RAW_SAVE = True
+MIGRATION_MODULES = {"auditlog": None}
 
 # Served straight from the installed packages, so that there is no collectstatic step.
 STATIC_URL = "/static/"

@@ -93,6 +93,9 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     file_quota_mb: Annotated[
         int, Meta(ge=1, description="MiB of batches' input and results that one user may keep.")
     ] = 4096
+    audit_days: Annotated[
+        float, Meta(ge=0, le=36_500, description="Days for which the audit log is kept. 0 keeps it for good.")
+    ] = 0
     metrics_token: Annotated[
         str, Meta(description="The bearer token that opens `/metrics`. Unset: only signed-in admins may.")
     ] = ""

@@ -12,6 +12,7 @@ from django.urls import URLPattern, path
 from msgspec.structs import replace
 from unfold.admin import TabularInline
 
+from hosting.audit.models import Entry
 from hosting.catalog.models import Alias, ServedModel
 from hosting.catalog.registration import default_name
 from hosting.dashboard.forms import EditForm
@@ -181,11 +182,13 @@ class ServedModelAdmin(Admin):
             messages.error(request, f"No host can load {model}. {reason}")
         else:
             gateway.load(model.spec)
+            Entry.objects.record("load", "model", model)
             messages.success(request, f"Loading {model}.")
         return redirect(MODEL_LIST)
 
     def unload(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
         gateway.unload(model.name)
+        Entry.objects.record("unload", "model", model)
         afterwards = " It is pinned, so it then loads again." if model.pinned else ""
         messages.success(request, f"{model} unloads once its requests are done.{afterwards}")
         return redirect(MODEL_LIST)

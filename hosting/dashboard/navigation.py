@@ -21,6 +21,7 @@ ADMIN_SECTIONS = {
         ("Users", "group", "admin:accounts_user_changelist"),
         ("Teams", "groups", "admin:accounts_team_changelist"),
         ("API keys", "key", "admin:accounts_apikey_changelist"),
+        ("Audit log", "history", "admin:audit_entry_changelist"),
     ],
 }
 OWN_SECTIONS = {"You": [("Keys and usage", "person", "account"), ("Playground", "forum", "playground")]}

@@ -6,11 +6,14 @@ from django.conf import settings
 from django.contrib import admin
 from django.contrib.admin.utils import unquote
 from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
+from django.utils.http import urlencode
 from django.views.generic.base import ContextMixin
 from unfold.admin import ModelAdmin
 
+from hosting.audit.models import kind_of
 from hosting.dashboard.access.lapses import button_view
 
 
@@ -56,6 +59,15 @@ class Admin(ModelAdmin):
         if original := context["original"]:
             context |= self.about(original)
         return super().render_change_form(request, context, *args, **kwargs)
+
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        about = f"{kind_of(self.model)} {unquote(object_id)}"
+        return redirect(f"{reverse('admin:audit_entry_changelist')}?{urlencode({'about': about})}")
+
+    def _log_nothing(self, *args: Any, **kwargs: Any) -> Any:
+        """The audit log takes the place of Django's own history."""
+
+    log_addition = log_change = log_deletions = _log_nothing
 
     def about(self, original: Any) -> dict[str, Any]:
         """What the template shows above the form of an object."""

@@ -2,11 +2,11 @@ import re
 from datetime import timedelta
 
 import pytest
-from django.contrib.admin.models import LogEntry
 from django.utils import timezone
 
 from hosting.accounts.callers import identify
 from hosting.accounts.models import ApiKey, User
+from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
 from tests.dashboard.pages import KEYS, secret_on, words
 
@@ -51,7 +51,7 @@ def test_an_admin_issues_a_key_with_limits(as_admin, member):
     form = {"user": member.pk, "concurrent_requests": 2, "budget_period": "day"}
     secret = secret_on(as_admin.post(f"{KEYS}add/", form))
     assert identify(secret).key.concurrent_requests == 2
-    assert secret not in str(list(LogEntry.objects.values())) + as_admin.get(KEYS).text
+    assert secret not in str(list(Entry.objects.values())) + as_admin.get(KEYS).text
 
 
 def test_an_admin_changes_and_revokes_a_key(as_admin, key, member, outsider):

@@ -7,6 +7,7 @@ from django.test import Client
 from django.urls import URLResolver, reverse
 
 from hosting.accounts.models import ApiKey, Membership, Team
+from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
 from hosting.dashboard import urls
 from hosting.records.models import ParserFailure
@@ -50,6 +51,7 @@ def routes(record, outsider):
         "accounts_user": outsider,
         "accounts_team": team,
         "accounts_apikey": key,
+        "audit_entry": Entry.objects.get(kind="key"),
     }
     others = {"key_id": key.pk, "uidb64": "MQ", "token": "x", "app_label": "records", "content_type_id": 1}
     others |= {"team_id": team.pk, "member_id": outsider.pk}
@@ -89,7 +91,7 @@ def test_admins_open_every_page_and_markup_stays_text(routes, as_admin):
         response = as_admin.get(address, follow=True)
         if re.search(r"logout|revoke|load$|password_link", name):
             assert response.status_code == 405, f"{name} must not act on a GET"
-        elif re.search(r"records_.*_(add|delete)", name):
+        elif re.search(r"(records|audit)_.*_(add|delete)", name):
             assert response.status_code == 403, name
         else:
             assert response.status_code == expected.get(name, 200), name

@@ -1,6 +1,7 @@
 """What the admin routes share: who may ask, paging, and shapes that are derived from the models."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from hosting.audit.origins import Channel, acting
 from hosting.core.editing import field_of, type_of
 from hosting.core.errors import ApiError, invalid, quoted
 from hosting.transport.error_shapes import ErrorResponse
@@ -45,11 +47,18 @@ class Deleted(Struct):
 class AdminView(ApiView):
     http_method_names = ["get", "post", "put", "patch", "delete"]
 
+    def dispatch(self, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as self._until_answered:
+            return super().dispatch(*args, **kwargs)
+
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
         if not (self.caller.key and self.caller.key.admin and self.caller.user.is_admin):
             message = "This needs the admin key of an admin. Make one with `russet keys create USER --admin`."
             raise ApiError(403, "permission_denied", message)
+        self._until_answered.enter_context(
+            acting(Channel.API, request, self.caller.user, via=self.caller.key.prefix)
+        )
 
     def handle_exception(self, exc: Exception) -> ErrorResponse:  # type: ignore[override]
         if isinstance(exc, ValidationError):

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from hosting.api.admin import catalog, keys, teams, usage, users, workers
+from hosting.api.admin import audit, catalog, keys, teams, usage, users, workers
 
 urlpatterns = [
     path("v1/admin/users", users.UsersView.as_view()),
@@ -14,4 +14,5 @@ urlpatterns = [
     path("v1/admin/models/<path:name>", catalog.RegisteredModelView.as_view()),
     path("v1/admin/workers", workers.WorkersView.as_view()),
     path("v1/admin/usage", usage.UsageView.as_view()),
+    path("v1/admin/audit", audit.AuditView.as_view()),
 ]

@@ -5,12 +5,13 @@ from typing import Any
 from django.contrib.auth import get_user, views
 from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.messages.views import SuccessMessageMixin
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import reverse, reverse_lazy
 from django.utils.http import urlsafe_base64_encode
 
 from hosting.accounts.models import User
 from hosting.accounts.passwords import link_tokens
+from hosting.audit.origins import Channel, acting
 from hosting.dashboard.pages import FramedView, public_url
 
 
@@ -34,6 +35,10 @@ class SetPassword(FramedView, views.PasswordResetConfirmView):
         # The token is kept in the session. Looking at an outdated one empties it, so that comes first.
         get_user(request)
         return super().dispatch(request, *args, **kwargs)
+
+    def form_valid(self, form: Any) -> HttpResponse:
+        with acting(Channel.DASHBOARD, self.request, form.user, via="password link"):
+            return super().form_valid(form)
 
     def get_user(self, uidb64: str) -> User | None:
         user = super().get_user(uidb64)

@@ -103,7 +103,6 @@ class ApiKeyAdmin(Admin):
 
     def revoke(self, request: HttpRequest, key: ApiKey) -> HttpResponse:
         key.revoke()
-        self.log_change(request, key, "Revoked.")
         messages.success(request, f"The key {key} is revoked.")
         return redirect("admin:accounts_apikey_changelist")
 

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from hosting.accounts.models import LIMIT_FIELDS, User
+from hosting.audit.models import Entry
 from hosting.dashboard import formats
 from hosting.dashboard.access.passwords import has_password, new_password_link
 from hosting.dashboard.pages import Admin, page
@@ -65,7 +66,7 @@ class UserAdmin(Admin):
         return self.password_link(request, obj)
 
     def password_link(self, request: HttpRequest, user: User) -> HttpResponse:
-        self.log_change(request, user, "Made a link to set the password.")
+        Entry.objects.record("password_link", "user", user)
         return page(
             request,
             "people/password_link",

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime, tzinfo
@@ -17,7 +18,7 @@ FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[=+\-@＝＋－＠])|^(?=\s)
 
 
 def csv_response(records: QuerySet[Any], columns: Sequence[str]) -> StreamingHttpResponse:
-    name = f"{records.model._meta.verbose_name_plural}-{timezone.localdate()}.csv"
+    name = f"{records.model._meta.verbose_name_plural}-{timezone.localdate()}.csv".replace(" ", "-")
     chunks = _chunks(
         records, columns, timezone.get_current_timezone()
     )  # They are read after the view has ended.
@@ -53,6 +54,8 @@ def _cell(value: object, zone: tzinfo) -> object:
     match value:
         case str():
             return FORMULA_START.sub(r"\1'", value)
+        case dict():
+            return _cell(json.dumps(value, ensure_ascii=False), zone)
         case float():
             return round(value, 1)
         case datetime():

@@ -1,0 +1,135 @@
+"""An entry holds names and plain ids, never a foreign key, so that it outlives whatever it names."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar, Self
+
+from auditlog.models import AbstractLogEntry
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from hosting.accounts.models import KEY_PREFIX, ApiKey, User
+from hosting.audit.origins import Channel, actor_columns, origin_columns
+
+Changes = Mapping[str, Sequence[Any]]  # A field's old and new value.
+
+_KINDS = {"apikey": "key", "servedmodel": "model"}
+_VERBS = {
+    AbstractLogEntry.Action.CREATE: "create",
+    AbstractLogEntry.Action.UPDATE: "update",
+    AbstractLogEntry.Action.DELETE: "delete",
+}
+_PASTED_KEY = re.compile(rf"({KEY_PREFIX}[0-9a-f]{{8}})[0-9a-f]+")
+_SEARCHED = ("actor", "via", "address", "action", "target", "note")
+
+
+def kind_of(model: type[models.Model]) -> str:
+    name = str(model._meta.model_name)
+    return _KINDS.get(name, name)
+
+
+class Entries(models.QuerySet["Entry"]):
+    def record(
+        self,
+        action: str,
+        kind: str,
+        target: object = "",
+        *,
+        changes: Changes | None = None,
+        note: str = "",
+        actor: User | None = None,
+    ) -> "Entry":
+        """`target` is a row or a name. The entry stands or falls with the transaction that is open."""
+        name = f"{target} ({target.user})" if isinstance(target, ApiKey) else str(target)
+        columns = origin_columns() | (actor_columns(actor) if actor else {})
+        return self.create(
+            **columns,
+            action=action,
+            kind=kind,
+            target=_storable(name),
+            target_id=getattr(target, "pk", None),
+            changes={
+                field: {"old": _storable(old), "new": _storable(new)}
+                for field, (old, new) in sorted((changes or {}).items())
+            },
+            note=_storable(note),
+        )
+
+    def log_create(self, instance: models.Model, *, action: int, changes: Changes, **_: object) -> "Entry":
+        """What django-auditlog calls with the difference that a save or a deletion makes."""
+        verb = _VERBS[action]
+        if verb != "update":  # The fields that were never filled in say nothing.
+            changes = {field: pair for field, pair in changes.items() if not all(map(_is_unset, pair))}
+        elif "revoked_at" in changes and isinstance(instance, ApiKey) and instance.revoked_at:
+            verb = "revoke"
+        # It gives a time as text in UTC, without saying so.
+        times = {f.name for f in instance._meta.concrete_fields if isinstance(f, models.DateTimeField)}
+        changes = {f: [*map(_in_utc, pair)] if f in times else pair for f, pair in changes.items()}
+        return self.record(verb, kind_of(type(instance)), instance, changes=changes)
+
+    def search(self, text: str) -> Self:
+        """In any name, in the note, or as the name of a field that was changed."""
+        if not (text := _storable(text.strip())):
+            return self
+        found = Q(*((f"{column}__icontains", text) for column in _SEARCHED), _connector=Q.OR)
+        return self.filter(found | Q(changes__has_key=text) if text.isidentifier() else found)
+
+
+class Entry(models.Model):
+    Action = AbstractLogEntry.Action  # This is django-auditlog's AUDITLOG_LOGENTRY_MODEL.
+
+    created_at = models.DateTimeField(default=timezone.now)
+    actor = models.TextField(blank=True)  # Empty: nobody who is signed in.
+    actor_id = models.BigIntegerField(null=True)
+    channel = models.CharField(max_length=20, choices=Channel)
+    via = models.TextField(blank=True)  # The admin key's prefix, or the command.
+    address = models.TextField(blank=True)  # For a command, the machine's name.
+    action = models.CharField(max_length=40)
+    kind = models.CharField(max_length=40)
+    target = models.TextField(blank=True)
+    target_id = models.BigIntegerField(null=True)
+    changes = models.JSONField(default=dict)
+    note = models.TextField(blank=True)
+
+    objects: ClassVar[Entries] = Entries.as_manager()  # type: ignore[assignment]
+
+    class Meta:
+        ordering = ["-created_at", "-id"]
+        verbose_name = "audit entry"
+        verbose_name_plural = "audit log"
+        indexes = [
+            models.Index(fields=["created_at", "id"], name="audit_by_time"),
+            models.Index(fields=["kind", "target_id"], name="audit_by_target"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.kind} {self.target}".strip()
+
+    @property
+    def differences(self) -> list[tuple[str, str, str]]:
+        """Each field, with its old and new value as people read them."""
+        return [(field, _shown(pair["old"]), _shown(pair["new"])) for field, pair in self.changes.items()]
+
+
+def _is_unset(value: Any) -> bool:
+    return value is False or value in (None, "", [])  # A limit of 0 is set.
+
+
+def _in_utc(text: str | None) -> str | None:
+    return text and datetime.fromisoformat(text).isoformat(timespec="seconds") + "Z"
+
+
+def _storable(value: Any) -> Any:
+    """People paste keys where a name belongs, and PostgreSQL takes no NUL."""
+    if not isinstance(value, str):
+        return value
+    return _PASTED_KEY.sub(r"\1…", value.replace("\0", "")).encode(errors="replace").decode()
+
+
+def _shown(value: Any) -> str:
+    if value in (None, ""):
+        return "–"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,77 @@
+"""The audit log, and the page of one entry."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html, format_html_join
+from django.utils.text import Truncator
+
+from hosting.audit.models import Entry
+from hosting.audit.origins import Channel
+from hosting.dashboard import formats
+from hosting.dashboard.pages import page
+from hosting.dashboard.records.base import RecordAdmin
+from hosting.dashboard.records.filters import SEARCHED_LENGTH, TIME_FILTERS, as_options, dropdown
+
+CHANGES_IN_LIST = 3
+
+
+def _column_filter(column: str) -> type[admin.SimpleListFilter]:
+    values = Entry.objects.exclude(**{column: ""}).order_by(column).values_list(column, flat=True).distinct()
+    return dropdown(column, lambda: as_options(values.all()))
+
+
+def _about(chosen: str) -> Q:
+    kind, _, target_id = chosen.partition(" ")
+    return Q(kind=kind, target_id=int(target_id)) if target_id else Q(kind=kind)
+
+
+class EntryAdmin(RecordAdmin):
+    list_display = ["time", "who", "action", "what", "change", "origin"]
+    search_fields = ["target"]
+    search_help_text = "Name, key, address or field"
+    list_filter = [
+        *TIME_FILTERS,
+        _column_filter("actor"),
+        _column_filter("action"),
+        # Such as `user`, or `user 7` for the history of one.
+        dropdown(
+            "about",
+            lambda: as_options(Entry.objects.order_by("kind").values_list("kind", flat=True).distinct()),
+            _about,
+        ),
+        dropdown("channel", lambda: Channel.choices),
+    ]
+    export_columns = [field.name for field in Entry._meta.concrete_fields]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: Any, search_term: str
+    ) -> tuple[QuerySet[Entry], bool]:
+        return queryset.search(search_term[:SEARCHED_LENGTH]), False
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        entry = self.object_or_404(request, object_id)
+        return page(request, "records/audit_entry", str(entry), opts=self.opts, original=entry, entry=entry)
+
+    def who(self, entry: Entry) -> str:
+        return entry.actor or formats.NOTHING
+
+    def what(self, entry: Entry) -> str:
+        return format_html('<span class="rs-subtle">{}</span> {}', entry.kind, _short(entry.target))
+
+    def change(self, entry: Entry) -> str:
+        changes = [[*map(_short, parts)] for parts in entry.differences]
+        lines = format_html_join("", "<div>{}: {} → {}</div>", changes[:CHANGES_IN_LIST])
+        more = f"and {len(changes) - CHANGES_IN_LIST} more" if len(changes) > CHANGES_IN_LIST else ""
+        return format_html('{}<span class="rs-subtle">{}</span>', lines, more or _short(entry.note, 90))
+
+    @admin.display(description="From")
+    def origin(self, entry: Entry) -> str:
+        way = entry.via or Channel(entry.channel).label
+        return format_html('{}<div class="rs-subtle">{}</div>', way, entry.address)
+
+
+def _short(text: str, length: int = 40) -> str:
+    return Truncator(text).chars(length)

@@ -30,6 +30,7 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     context_limit: int | None = None
     pinned: bool = False
     kv_bits: int | None = None  # 8 or 4. None: unquantized.
+    draft: str | None = None  # A draft model or head, named as `source` is. It never changes a reply.
 
 
 class ToolCall(Struct, frozen=True):

@@ -49,6 +49,15 @@ class ServedModel(models.Model):
     adapter = models.CharField(
         "LoRA adapter", max_length=1000, blank=True, help_text="A Hugging Face id or a folder."
     )
+    draft = models.CharField(
+        "draft model",
+        max_length=1000,
+        blank=True,
+        db_default="",
+        default="",
+        help_text="Guesses tokens ahead: a small model with the same vocabulary, or a multi-token-prediction "
+        "head. A Hugging Face id or a folder.",
+    )
     chat_template = models.TextField(blank=True, help_text="Jinja, in place of the checkpoint's own.")
     tool_format = models.CharField(
         max_length=40, blank=True, choices=tool_formats, help_text="Leave empty to detect it."
@@ -118,7 +127,8 @@ class ServedModel(models.Model):
             )
         if is_changed(self, "name") and Alias.objects.filter(name=self.name).exists():
             errors["name"] = "An alias has this name. Remove it, or choose another name."
-        for field, fetch in (("source", checkpoints.fetch_model), ("adapter", checkpoints.fetch_adapter)):
+        for field in ("source", "adapter", "draft"):
+            fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
             try:
                 if (source := getattr(self, field)) and is_changed(self, field):
                     setattr(self, field, checked_source(source, fetch))
@@ -163,6 +173,7 @@ class ServedModel(models.Model):
             context_limit=self.context_limit,
             pinned=self.pinned,
             kv_bits=self.kv_bits,
+            draft=self.draft or None,
         )
 
 

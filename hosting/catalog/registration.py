@@ -27,6 +27,8 @@ def register(name: str | None, source: str, *, download: bool = True, **fields: 
     # In a fleet it is the workers that need the files.
     if download and not fleet_settings.redis_url:
         checkpoints.fetch_model(source, with_code=fields.get("trust_remote_code", False))
+        if draft := fields.get("draft"):
+            checkpoints.fetch_model(checkpoints.normalise_source(draft))
     with setup_lock():
         model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
         model.assign(**fields, source=source)

@@ -37,7 +37,7 @@ def same_model(one: ModelSpec, other: ModelSpec) -> bool:
 
 
 def lacks_folder(spec: ModelSpec) -> bool:
-    folders = (source for source in (spec.source, spec.adapter) if source and is_folder(source))
+    folders = (source for source in (spec.source, spec.adapter, spec.draft) if source and is_folder(source))
     return not all(map(os.path.isdir, folders))  # Path.is_dir raises where it may not look.
 
 

@@ -13,7 +13,7 @@ def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
     sound = []
     for model in models:
         subject = f"model {model.name}"
-        sources = [source for source in (model.source, model.adapter) if source]
+        sources = [source for source in (model.source, model.adapter, model.draft) if source]
         absent = [
             each for each in sources if not checkpoints.is_folder(each) and not checkpoints.find_local(each)
         ]

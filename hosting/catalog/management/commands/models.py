@@ -8,7 +8,15 @@ from hosting.catalog.models import ServedModel, tool_formats
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand, add_actions, positive_number
 
-OPTIONAL_FIELDS = ("adapter", "chat_template", "tool_format", "context_limit", "trust_remote_code", "pinned")
+OPTIONAL_FIELDS = (
+    "adapter",
+    "draft",
+    "chat_template",
+    "tool_format",
+    "context_limit",
+    "trust_remote_code",
+    "pinned",
+)
 KV_BITS = {"8": 8, "4": 4, "off": None}
 
 
@@ -21,6 +29,9 @@ class Command(RussetCommand):
         add.add_argument("name", metavar="NAME", help="what clients ask for")
         add.add_argument("source", metavar="SOURCE", help="a Hugging Face id or a folder")
         add.add_argument("--adapter", metavar="SOURCE", help="a LoRA adapter")
+        add.add_argument(
+            "--draft", metavar="SOURCE", help="a small model or a head that guesses tokens ahead"
+        )
         add.add_argument(
             "--chat-template", metavar="FILE", type=_text_of, help="in place of the checkpoint's"
         )

@@ -18,7 +18,6 @@ from hosting.catalog.registration import default_name
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
-from hosting.records.models import Usage
 from inference import checkpoints
 from inference.capabilities import model_needs
 from inference.status import HostStatus, ModelStatus
@@ -141,9 +140,7 @@ class ServedModelAdmin(Admin):
     ]
 
     def get_readonly_fields(self, request: HttpRequest, obj: ServedModel | None = None) -> list[str]:
-        # Once it has answered, clients and records rely on its name. An alias gives another.
-        has_answered = obj and Usage.objects.filter(model=obj.name, prompt_tokens__gt=0).exists()
-        return ["name"] if has_answered else []
+        return ["name"] if obj and obj.has_answered else []
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return page(request, "catalog/models", "Models", placements=placements())

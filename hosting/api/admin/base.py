@@ -86,8 +86,8 @@ class AdminView(ApiView):
 def page_of(remaining: Sequence[Any], limit: int) -> Response:
     """The first of these items, each of which has an `id`."""
     items = list(remaining[:limit])
-    ends = (items[0].id, items[-1].id) if items else (None, None)
-    return reply(Page(items, *ends, has_more=len(remaining) > limit))
+    first, last = (items[0].id, items[-1].id) if items else (None, None)
+    return reply(Page(items, first, last, has_more=len(remaining) > limit))
 
 
 def reply(value: Any) -> Response:

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.contrib.admin import display
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils import timezone
 
 from hosting.accounts.models import LIMIT_FIELDS, User
@@ -55,6 +56,13 @@ class UserAdmin(Admin):
 
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
         return not self.get_readonly_fields(request, obj)
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
+        """Records link to their user, and a service account's page is its team's."""
+        accounts = User.objects.exclude(service_of=None).values_list("pk", "service_of")
+        if team_id := next((team for pk, team in accounts if str(pk) == object_id), None):
+            return redirect("team", team_id)
+        return super().change_view(request, object_id, *args, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save(update_fields=form.changed_data if change else None)

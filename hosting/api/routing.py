@@ -88,6 +88,7 @@ _router = ProtocolTypeRouter(
                 ApiConsumer(urls.__name__),
             ),
             (r"^batches/upload$", page_upload),
+            (r"^(?:tokenize|detokenize|tokenizer_info)/?$", ApiConsumer(urls.__name__)),
             (r"^healthz/?$", healthz),
             (r"^readyz/?$", readyz),
             (r"", pages),

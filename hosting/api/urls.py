@@ -18,6 +18,7 @@ from hosting.dialects.responses.views import (
     ResponsesView,
     StoredResponseView,
 )
+from hosting.dialects.tokenizer.views import DetokenizeView, TokenizerInfoView, TokenizeView
 
 urlpatterns = [
     path("v1/chat/completions", ChatView.as_view()),
@@ -43,5 +44,8 @@ urlpatterns = [
     path("v1/models/<path:model>", ModelView.as_view()),
     path("v1/tokens", TokenView.as_view()),
     *admin.urlpatterns,
+    path("tokenize", TokenizeView.as_view()),
+    path("detokenize", DetokenizeView.as_view()),
+    path("tokenizer_info", TokenizerInfoView.as_view()),
     re_path(r"", NotFoundView.as_view()),
 ]

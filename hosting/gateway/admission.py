@@ -133,14 +133,21 @@ def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller)
         input=request.input,
         sampling=msgspec.structs.replace(request.sampling, **{name: getattr(model, name) for name in unsaid}),
         date=timezone.localdate(),
-        max_tokens=request.max_tokens or model.max_tokens,
+        max_tokens=_max_tokens(request, model),
         stop=request.stop,
         choices=request.choices,
         top_logprobs=request.top_logprobs,
         prediction=request.prediction,
         count_only=request.count_only,
+        echo=request.echo,
         flex=_is_flex(request, caller),
     )
+
+
+def _max_tokens(request: ValidRequest, model: ServedModel) -> int | None:
+    if request.max_tokens is not None:
+        return request.max_tokens
+    return model.max_tokens and max(model.max_tokens, request.sampling.min_tokens)
 
 
 def _is_flex(request: ValidRequest, caller: Caller) -> bool:
@@ -166,7 +173,7 @@ def _likely_cost(job: Job, context: int | None) -> int:
         if isinstance(job.input, Rerank):  # The query is read again with each document.
             prompt_tokens += (count - 1) * len(job.input.query.encode()) // BYTES_PER_TOKEN
         return min(prompt_tokens, count * context) if context else prompt_tokens
-    reply_tokens = job.max_tokens or ASSUMED_REPLY_TOKENS
+    reply_tokens = ASSUMED_REPLY_TOKENS if job.max_tokens is None else job.max_tokens
     if context is None:  # Clients send a huge `max_tokens` to mean "no limit".
         return prompt_tokens + job.choices * min(reply_tokens, ASSUMED_REPLY_TOKENS)
     return min(context, prompt_tokens + job.choices * reply_tokens)

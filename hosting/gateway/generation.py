@@ -21,7 +21,7 @@ import msgspec
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.gateway.admission import Admitted
-from hosting.records.models import Request
+from hosting.records.models import Request, storable
 from inference.backend import Backend
 from inference.events import Accepted, Done, Echo, Event, Failed, Lost, Outputs, PromptScores, Started, Step
 from inference.jobs import Embed, Job, Rerank
@@ -88,7 +88,6 @@ class Generation:
                 self.reply.outputs |= {output.index: output for output in event.outputs}
             case Accepted() | Echo() | PromptScores():
                 self._learn_of_prompt(event)
-                self.record.notes = list(dict.fromkeys([*self.record.notes, *event.notes]))
             case Started() if self.record.queue_ms is None:
                 self.record.queue_ms = self._elapsed_ms()
                 self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)
@@ -109,6 +108,7 @@ class Generation:
         scores = self.reply.prompt_scores
         if isinstance(event, Accepted):
             self.reply.accepted = event
+            self.record.notes = list(dict.fromkeys([*self.record.notes, *map(storable, event.notes)]))
         elif isinstance(event, Echo):
             self.reply.echo = event
         elif event.position > len(scores):

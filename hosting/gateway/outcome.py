@@ -34,7 +34,7 @@ def complete_record(generation: Generation) -> None:
     # A prompt that never left the queue cost nothing.
     if record.queue_ms is not None or reply.completion_tokens:
         record.prompt_tokens = reply.prompt_tokens
-    record.notes += [*map(storable, reply.accepted.notes if reply.accepted else ()), *reply.truncation_notes]
+    record.notes += reply.truncation_notes
     record.cached_tokens = reply.cached_tokens
     record.completion_tokens = reply.completion_tokens
     record.accepted_draft_tokens = reply.accepted_draft_tokens

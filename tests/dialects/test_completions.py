@@ -72,14 +72,13 @@ def test_echo_and_stop(embedded):
         ({"prompt": ["a", 1]}, "prompt"),
         ({"prompt": ["a"] * 129}, "prompt"),
         ({"prompt": ["a", [2**30]]}, "prompt"),
-        ({"prompt": ["a", [1]], "echo": True}, "echo"),
         ({"prompt": []}, "prompt"),
         ({"prompt": [2**30]}, "prompt"),
         ({"prompt": "~" * 20_000}, "prompt"),
         ({"suffix": "end"}, "suffix"),
         ({"best_of": 3}, "best_of"),
         ({"guided_regex": "a+"}, "guided_regex"),
-        ({"echo": True, "logprobs": 1}, "echo"),
+        ({"echo": True, "logprobs": 1, "suffix": "end"}, "echo"),
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(embedded, fields, param):
@@ -99,6 +98,7 @@ def test_a_list_that_could_never_be_admitted_is_refused_whole(embedded):
     assert embedded.http.post("chat/completions", json=prose(1), headers=headers).status_code == 200
 
 
+@pytest.mark.django_db
 def test_a_list_longer_than_a_gateway_keeps_open_is_refused(monkeypatch):
     settings = msgspec.structs.replace(gateway_settings, max_requests_per_user=8)
     monkeypatch.setattr(limits, "gateway_settings", settings)
@@ -106,6 +106,7 @@ def test_a_list_longer_than_a_gateway_keeps_open_is_refused(monkeypatch):
         split_prompts(REQUEST | {"prompt": ["a"] * 3}, Caller(User(pk=1), subject="visitor"))
 
 
+@pytest.mark.django_db
 def test_unknown_fields_are_not_copied_for_each_prompt():
     body = REQUEST | {"prompt": ["a", "b"], "unknown": 1, "stream_options": {"unknown": 1}}
     assert "unknown" not in repr(split_prompts(body, Caller(User(pk=1))))

@@ -51,7 +51,7 @@ class ReplyingTogether(Handoff):
         await _all(self._relay(connection, generation, i) for i, generation in enumerate(generations))
         writer = self._batch[0].writer
         usage = usage_of([generation.reply for generation in generations])
-        last = [replace(chunk, usage=usage) for chunk in writer.end()]
+        last = [replace(chunk, usage=usage) for chunk in writer.end() if _is_usage(chunk)]
         await connection.stream(last, trailer=writer.sse_trailer)
 
     async def _relay(self, connection: Connection, generation: Generation, place: int) -> None:
@@ -78,6 +78,10 @@ def _own(completion: Completion, place: int, first: Reply) -> Completion:
     before = place * len(first.choices)
     choices = [replace(choice, index=before + choice.index) for choice in completion.choices]
     return replace(completion, id=first.id, created=first.created, choices=choices)
+
+
+def _is_usage(chunk: object) -> bool:
+    return isinstance(chunk, Completion) and not chunk.choices
 
 
 async def _all(work: Iterable[Coroutine[Any, Any, ResultT]]) -> list[ResultT]:

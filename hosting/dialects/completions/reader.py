@@ -30,17 +30,23 @@ class CompletionsDialect(Dialect):
             raise unsupported("best_of", "Ask for `n` choices with `logprobs`, and pick the best.")
         (prompt,) = _prompts(request)  # The view has split a list of several.
         include_usage = bool(request.stream_options and request.stream_options.include_usage)
+        scores, max_tokens = bool(request.echo) and request.logprobs is not None, _max_tokens(request)
+        if scores and request.suffix:
+            raise unsupported("echo", "A prompt with a `suffix` cannot be scored. Remove it, or `logprobs`.")
+        echo = prompt if request.echo else None
         return ValidRequest(
             model=request.model,
             input=RawPrompt(prompt, request.suffix or None),
             sampling=request.sampling(),
-            writer=partial(CompletionWriter, include_usage=include_usage, echo=_echo(request, prompt)),
+            writer=partial(CompletionWriter, include_usage=include_usage, echo=echo),
             stream=bool(request.stream),
             service_tier=request.service_tier,
-            max_tokens=request.token_limit(request.max_tokens, "max_tokens") or DEFAULT_MAX_TOKENS,
+            max_tokens=max_tokens,
             stop=fields.stop_strings(request.stop),
             choices=request.n or 1,
-            top_logprobs=request.logprobs,
+            top_logprobs=request.logprobs if scores or max_tokens else None,
+            count_only=not (scores or max_tokens),
+            echo=scores or isinstance(echo, tuple),
         )
 
 
@@ -70,9 +76,6 @@ def _prompts(request: CompletionRequest) -> list[str | tuple[int, ...]]:
     return prompts or [token_ids]
 
 
-def _echo(request: CompletionRequest, prompt: str | tuple[int, ...]) -> str:
-    if not request.echo:
-        return ""
-    if request.logprobs is not None or not isinstance(prompt, str):
-        raise unsupported("echo", "It works only with a text prompt, and without `logprobs`.")
-    return prompt
+def _max_tokens(request: CompletionRequest) -> int:
+    given = request.token_limit(request.max_tokens, "max_tokens", may_be_zero=True)
+    return max(DEFAULT_MAX_TOKENS, request.min_tokens or 0) if given is None else given

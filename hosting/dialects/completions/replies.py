@@ -9,9 +9,11 @@ from hosting.gateway.reply import ServiceTier
 
 
 class CompletionLogprobs(Struct):
+    """With `echo`, these begin with the prompt. Nothing predicts its first token, which has nulls."""
+
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 

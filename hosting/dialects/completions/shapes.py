@@ -23,4 +23,6 @@ class CompletionRequest(fields.SamplingFields, kw_only=True):
     n: fields.Choices | None = None
     best_of: fields.Choices | None = None
     logprobs: fields.TopLogprobs | None = None
-    echo: bool | None = None
+    echo: Annotated[bool, Meta(description="With `logprobs`, the prompt's tokens are scored too.")] | None = (
+        None
+    )

@@ -82,13 +82,13 @@ class ShapesSchema(AutoSchema):
         return [OpenApiParameter(name, schema) for name, schema in properties.items()]
 
     def get_request_serializer(self) -> Any:
-        return {"application/json": self._schema(self._operation.body)} if self._operation.body else None
+        operation = self._operation
+        return {operation.body_type: self._schema(operation.body)} if operation.body else None
 
     def get_response_serializers(self) -> Any:
         error = self._schema(AnthropicErrorBody if self.path.startswith("/v1/messages") else OpenAIErrorBody)
-        responses: dict[Any, OpenApiResponse] = {
-            (200, "application/json"): OpenApiResponse(self._schema(self._operation.reply), "The reply.")
-        }
+        reply = OpenApiResponse(self._schema(self._operation.reply), "The reply.")
+        responses: dict[Any, OpenApiResponse] = {(200, self._operation.reply_type): reply}
         if frame := self._operation.frame:
             responses[200, "text/event-stream"] = OpenApiResponse(self._events(frame))
         return responses | {status: OpenApiResponse(error, text) for status, text in _ERRORS.items()}

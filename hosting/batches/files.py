@@ -23,6 +23,7 @@ from hosting.core.errors import ApiError, quoted
 from hosting.records.retention import delete_in_batches
 
 MAX_FILE_BYTES = 200 * 2**20
+QUOTA_BYTES = gateway_settings.file_quota_mb * 2**20
 MAX_FILES = 10_000
 CHUNK_BYTES = 256 * 1024
 CHUNKS_AT_ONCE = 200
@@ -61,9 +62,15 @@ def append(file: File, number: int, data: bytes) -> None:
     Chunk.objects.create(file=file, number=number, data=data)
 
 
-def check_quota(user_id: int) -> None:
+def kept_by(user_id: int) -> tuple[int, int]:
+    """Bytes and files, with those that are still being written."""
     kept = File.objects.filter(user=user_id).aggregate(size=Sum("size", default=0), count=Count("pk"))
-    if kept["size"] > gateway_settings.file_quota_mb * 2**20 or kept["count"] > MAX_FILES:
+    return kept["size"], kept["count"]
+
+
+def check_quota(user_id: int) -> None:
+    size, count = kept_by(user_id)
+    if size > QUOTA_BYTES or count > MAX_FILES:
         message = (
             f"You may keep {MAX_FILES} files, of {gateway_settings.file_quota_mb} MiB in all. "
             "Delete some, or have an admin raise RUSSET_FILE_QUOTA_MB."

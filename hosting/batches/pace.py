@@ -41,9 +41,9 @@ class Pace:
         self._ceiling += 2
 
     def note_refusal(self, error: ApiError) -> None:
-        """By admission, which leaves no record, so that asking again costs little."""
+        """By admission, which leaves no record, so that asking again soon costs little."""
         self.obstacle = error.message
-        self._resume_at = time.monotonic() + min(int(error.headers["retry-after"]), LONGEST_PAUSE_SECONDS)
+        self._resume_at = time.monotonic() + FIRST_PAUSE_SECONDS
 
     def note_outage(self, error: ApiError, running: int) -> None:
         """Each try that no host takes leaves a failed record, so one line probes, ever more rarely."""

@@ -12,7 +12,16 @@ register = template.Library()
 NOTHING = "–"
 TONES = {
     "good": {"completed", "ready", "active", "serving"},
-    "busy": {"running", "starting", "downloading", "waiting", "loading", "draining"},
+    "busy": {
+        "running",
+        "starting",
+        "downloading",
+        "waiting",
+        "loading",
+        "draining",
+        "validating",
+        "in progress",
+    },
     "warn": {"interrupted", "expired", "outdated", "unloading", "parser failure"},
     "bad": {"failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
 }

@@ -76,7 +76,7 @@ def _counts(request: Request) -> Iterator[Count]:
     yield Measure.TOKENS, model, "cached", request.cached_tokens
     yield Measure.TOKENS, model, "completion", request.completion_tokens
     yield Measure.TOKENS, model, "drafted", request.accepted_draft_tokens
-    if request.first_token_ms is not None:
+    if request.first_token_ms is not None and not request.in_batch:  # Lines queue by design.
         yield Measure.FIRST_TOKEN, model, bucket_of(request.first_token_ms), 1
     if speed := request.tokens_per_second:
         yield Measure.SPEED, model, bucket_of(speed), 1

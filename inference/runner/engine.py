@@ -62,6 +62,11 @@ class Engine:
         if self.is_idle or self._inbox.has_news:
             self._apply(self._inbox.take())
         self._schedule()
+        if self._inbox.expects_standard_job and self._scheduler.runs_only_flex:
+            self._flush()
+            self._vitals.step_began = None
+            self._inbox.wait_for_standard_job()  # It would have to wait for all of a step that began now.
+            return
         reads = bool(self._prefill) and self._scheduler.may_read
         if reads:
             self._read_prompts()
@@ -82,7 +87,7 @@ class Engine:
     @property
     def _should_give_way(self) -> bool:
         """Whoever has just come should wait for one piece of flex work at most."""
-        return self._scheduler.serves_flex and self._inbox.has_news
+        return self._scheduler.serves_flex and (self._inbox.has_news or self._inbox.expects_standard_job)
 
     def _apply(self, updates: Updates) -> None:
         for ticket in updates.cancelled:

@@ -130,6 +130,17 @@ def test_flex_work_stands_aside_until_another_request_has_its_first_token(rig, t
     assert sum(tokens_read) == 3 * 3 + 2 * 1499
 
 
+def test_flex_work_waits_while_another_request_is_checked_but_not_for_long(rig):
+    rig = narrow(rig, 8)
+    flex = ask(rig, "ann", flex=True)
+    rig.until(lambda: len(flex[0].steps) > 3)
+    rig.inbox.hold(rig.job(raw(4), flex=True))
+    assert moving(rig, flex, steps=1) == flex
+    rig.inbox.hold(rig.job(raw(4), owner="bob"))
+    assert moving(rig, flex, steps=1) == []
+    assert moving(rig, flex, steps=1) == flex
+
+
 def test_flex_prompts_are_read_in_small_chunks_and_seldom_while_others_decode(rig, tokens_read):
     (reply,) = ask(rig, "bob")
     rig.until(lambda: reply.steps)

@@ -1,12 +1,16 @@
 """Where the other threads leave work for the batch loop."""
 
 import threading
+import time
 from typing import Any, NamedTuple
 
 from inference.jobs import Job
 from inference.pipe import Allowance
 
 Request = Any  # A checked job, in the form that this runner's engine takes. It has a `ticket`.
+
+# An ordinary job is checked well within this. Flex work does not stand still for one that takes longer.
+CHECK_PATIENCE_SECONDS = 0.1
 
 
 class Updates(NamedTuple):
@@ -26,6 +30,7 @@ class Inbox:
         self._accepted: dict[str, Request] = {}
         self._cancelled: list[str] = []
         self._allowance: Allowance | None = None
+        self._expected: tuple[str, float] = ("", 0)  # The latest job that is not flex, and until when.
 
     def __len__(self) -> int:
         return len(self._unchecked) + len(self._accepted)
@@ -33,6 +38,20 @@ class Inbox:
     def hold(self, job: Job) -> None:
         with self._changed:
             self._unchecked[job.ticket] = job
+            if not job.flex:
+                self._expected = job.ticket, time.monotonic() + CHECK_PATIENCE_SECONDS
+
+    @property
+    def expects_standard_job(self) -> bool:
+        """Whether one that is not flex has just come, and is being checked."""
+        ticket, until = self._expected
+        return ticket in self._unchecked and time.monotonic() < until
+
+    def wait_for_standard_job(self) -> None:
+        """Returns at any news too, since that may be an earlier such job."""
+        with self._changed:
+            while self.expects_standard_job and not self.has_news:
+                self._changed.wait(self._expected[1] - time.monotonic())
 
     def unchecked(self, ticket: str) -> Job | None:
         """The job, unless it has been cancelled."""
@@ -49,6 +68,7 @@ class Inbox:
             if not (self._unchecked.pop(ticket, None) or self._accepted.pop(ticket, None)):
                 self._cancelled.append(ticket)
                 self._announce()
+            self._changed.notify()
 
     def allow(self, allowance: Allowance) -> None:
         with self._changed:

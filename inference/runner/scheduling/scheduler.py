@@ -57,9 +57,13 @@ class Scheduler:
         return sum(self._footprint.bytes(each.length) for each in (*self.running, *self._paused) if each.flex)
 
     @property
+    def runs_only_flex(self) -> bool:
+        return self.serves_flex and all(each.flex for each in self.running)
+
+    @property
     def may_read(self) -> bool:
         """Whether this step has time for a chunk of prompt."""
-        is_shared = self.serves_flex and not all(each.flex for each in self.running)
+        is_shared = self.serves_flex and not self.runs_only_flex
         return not is_shared or self._steps % FLEX_READING_STEPS == 0
 
     @property

@@ -64,20 +64,26 @@ def start(
     )
 
     from inference.runner.cache.disk import DiskTier
+    from inference.runner.decoding.drafts.source import DraftSource
     from inference.runner.decoding.model import Model
     from inference.runner.engine import Engine
     from inference.runner.models.weights import plan_weights, wire_memory
     from inference.runner.vision.network import load_with_encoder
 
     weights = plan_weights(checkpoint, launch.memory_budget)
+    draft = DraftSource.open(checkpoint, vitals.download_bar()) if launch.settings.speculate else None
     workspace = encoder.workspace_bytes if encoder else 0
-    wait_for_room(weights.bytes + workspace, launch.memory_budget, inbox, vitals)
+    draft_bytes = draft.weights_bytes(widened=weights.widened) if draft else 0
+    wait_for_room(weights.bytes + workspace + draft_bytes, launch.memory_budget, inbox, vitals)
     vitals.update(state="loading")
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder, checkpoint.adapter):
         network = load_with_encoder(checkpoint, encoder, weights, launch.memory_budget)
     model = Model(network, launch.model.kv_bits, encoder)
-    disk = DiskTier.open(launch.settings, checkpoint.fingerprint(), model.blank)
+    if draft:
+        draft.add_to(model, weights, launch.memory_budget)
+    fingerprint = checkpoint.fingerprint() + (draft.checkpoint.fingerprint() if draft else "")
+    disk = DiskTier.open(launch.settings, fingerprint, model.blank)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)

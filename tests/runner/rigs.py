@@ -15,6 +15,7 @@ from inference import events
 from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
 from inference.runner.cache.disk import DiskTier
+from inference.runner.decoding.drafts.source import DraftSource
 from inference.runner.decoding.model import Model
 from inference.runner.engine import Engine
 from inference.runner.models.checkpoint import Checkpoint
@@ -146,6 +147,8 @@ def _load(spec):
     encoder = Encoder.open(checkpoint, prompter.pictures)
     network = load_with_encoder(checkpoint, encoder, plan_weights(checkpoint, PLENTY), PLENTY)
     model = Model(network, spec.kv_bits, encoder)
+    if draft := DraftSource.open(checkpoint):
+        draft.add_to(model, plan_weights(checkpoint, PLENTY), PLENTY)
     model.can_run_ahead = True  # As on a GPU. A Process covers the CPU's own way.
     return checkpoint, prompter, model
 

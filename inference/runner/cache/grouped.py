@@ -40,7 +40,8 @@ class Layout(NamedTuple):
 class GroupedCache:
     """Rows are numbered in the order in which they were added."""
 
-    def __init__(self, network: Any, blank: kv.Cache) -> None:
+    def __init__(self, network: Any, blank: kv.Cache, *, may_stack: bool = True) -> None:
+        self._may_stack = may_stack
         self._network = network
         self._blank = blank
         self._is_quantized = any(isinstance(layer, QuantizedKVCache) for layer in kv.layers(blank))
@@ -160,7 +161,7 @@ class GroupedCache:
         for row in self._rows:
             if not row.stack:
                 row.make_room()
-                if row.slots <= LONGEST_STACKED and row.alone_until < self._steps:
+                if self._may_stack and row.slots <= LONGEST_STACKED and row.alone_until < self._steps:
                     loose[row.slots].append(row)
         for slots, rows in loose.items():
             self._stack(rows, slots)

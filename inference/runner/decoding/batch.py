@@ -46,6 +46,7 @@ class Batch:
     def __init__(self, model: Model, speculator: Speculator | None = None) -> None:
         self._model = model
         self._speculator = speculator
+        self._trained = speculator.trained if speculator else None  # It holds its layers of each row's cache.
         self._rows: list[Row] = []  # In the cache's order.
         self._cache = model.new_batch_cache()
         self._joining: dict[Sequence, kv.Cache] = {}
@@ -70,9 +71,10 @@ class Batch:
         for index, row in enumerate(self._rows):
             if row.sequence in leaving:
                 row.present = False
-                computed.append(
-                    SequenceKV(row.sequence, row.tokens[: row.cached], self._cache.extract(index))
-                )
+                cache = self._cache.extract(index)
+                if self._trained:
+                    cache = cache + self._trained.leave(row.sequence)
+                computed.append(SequenceKV(row.sequence, row.tokens[: row.cached], cache))
         self._cache.keep([index for index, row in enumerate(self._rows) if row.present])
         self._rows = [row for row in self._rows if row.present]
         if not self._rows:
@@ -165,7 +167,13 @@ class Batch:
             shifts = [
                 shift_after(self._model.encoder, each.request.prompt.pictures) for each in self._joining
             ]
-            self._cache.add(list(self._joining.values()), [row.cached for row in rows], shifts)
+            caches = []
+            for sequence, cache in self._joining.items():
+                own, drafts = self._model.split(cache)
+                caches.append(own)
+                if self._trained:
+                    self._trained.join(sequence, drafts)
+            self._cache.add(caches, [row.cached for row in rows], shifts)
             self._rows = self._rows + rows
             self._joining = {}
             if self._speculator:

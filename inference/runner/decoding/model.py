@@ -15,6 +15,7 @@ from mlx_lm.models.cache import ArraysCache, make_prompt_cache
 from inference.runner.cache import attention, kv, quantized, recurrent
 from inference.runner.cache.grouped import GroupedCache, can_group
 from inference.runner.cache.padded import PaddedCache
+from inference.runner.decoding.drafts.networks import DraftModel
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
@@ -32,6 +33,7 @@ class Model:
     def __init__(self, network: Any, kv_bits: int | None = None, encoder: Encoder | None = None) -> None:
         self.network = network
         self.encoder = encoder
+        self.draft: DraftModel | None = None
         self.weights_bytes = kv.array_bytes(network.parameters()) + (encoder.bytes if encoder else 0)
         self._quantization: tuple[list[int | None], int] | None = None
         cache = self._warm_up()
@@ -42,6 +44,7 @@ class Model:
             except AttributeError as error:
                 raise LoadError(NOT_QUANTIZABLE.format("it reads its cache in a way of its own")) from error
         self.blank = kv.blank(cache)
+        self._own_layers = len(cache)
         self.can_run_ahead = not on_cpu()  # There, starting a step takes as long as finishing it.
         self.can_always_trim = kv.can_always_trim(cache)
         self.is_grouped = can_group(cache) and _passes(self._try_groups, "run attention by group")
@@ -54,12 +57,29 @@ class Model:
             logger.warning("This model cannot batch, and will answer one request at a time.")
         self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.is_grouped)
 
+    def add_draft(self, draft: DraftModel) -> None:
+        """From here on, a sequence's cache is the model's layers and then the draft's."""
+        cache = self.new_cache()
+        self.read([0], cache)
+        cache += draft.warm_up()
+        self.draft = draft
+        self.weights_bytes += draft.weights_bytes
+        self.blank = kv.blank(cache)
+        self.can_always_trim = kv.can_always_trim(cache)
+        self.footprint = kv.footprint(cache)
+
+    def split(self, cache: kv.Cache) -> tuple[kv.Cache, kv.Cache]:
+        """The model's own layers, and the draft's."""
+        return cache[: self._own_layers], cache[self._own_layers :]
+
     def new_cache(self) -> kv.Cache:
         cache: kv.Cache = make_prompt_cache(self.network)
-        return quantized.convert(cache, *self._quantization) if self._quantization else cache
+        cache = quantized.convert(cache, *self._quantization) if self._quantization else cache
+        return cache + self.draft.new_cache() if self.draft else cache
 
     def new_batch_cache(self) -> GroupedCache | PaddedCache:
-        return GroupedCache(self.network, self.blank) if self.is_grouped else PaddedCache(self.network)
+        blank, _ = self.split(self.blank)
+        return GroupedCache(self.network, blank) if self.is_grouped else PaddedCache(self.network)
 
     def read(self, tokens: list[int], cache: kv.Cache) -> mx.array:
         """Adds tokens to a cache. Their logits are returned unevaluated, and cost nothing unless used."""

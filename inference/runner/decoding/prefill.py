@@ -116,7 +116,10 @@ class Prefill:
         kv.resize(prompt.cache, stop + 1, like=self._model.blank)
         began = time.perf_counter()
         read = partial(pictures.read, prompt.done) if pictures else self._model.read
-        logits = read(chunk, prompt.cache)
+        own, drafts = self._model.split(prompt.cache)
+        logits = read(chunk, own)
+        if self._model.draft:
+            self._model.draft.follow(chunk, drafts)
         prompt.scores = scoring.score(prompt.sequence, prompt.done, logits) if request.is_scoring else None
         seconds = time.perf_counter() - began
         if len(chunk) == size:

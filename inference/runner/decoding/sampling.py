@@ -108,6 +108,11 @@ def sample(logits: mx.array, samplers: list[Sampler], positions: list[int]) -> m
     """One token for each row of logits."""
     if any(sampler.adjusts for sampler in samplers):
         logits = mx.stack([sampler.adjust(logits[row]) for row, sampler in enumerate(samplers)])
+    return draw(logits, samplers, positions)
+
+
+def draw(logits: mx.array, samplers: list[Sampler], positions: list[int]) -> mx.array:
+    """The same, with no penalty, bias or grammar."""
     rows = [row for row, sampler in enumerate(samplers) if sampler.params.temperature]
     if not rows:
         return mx.argmax(logits, axis=-1)

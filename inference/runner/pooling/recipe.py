@@ -119,6 +119,8 @@ def _family(config: dict[str, Any], checkpoint: Checkpoint) -> str:
         raise LoadError("It is Qwen3 converted to a classifier. Choose Qwen3-Reranker as it was published.")
     if checkpoint.adapter:
         raise LoadError("An embedding model or reranker takes no adapter. Merge it into the weights.")
+    if checkpoint.spec.draft:
+        raise LoadError("An embedding model or reranker takes no draft. Register it with --draft ''.")
     return family
 
 

@@ -11,6 +11,7 @@ from inference.runner.decoding.drafts.forced import ForcedDrafter
 from inference.runner.decoding.drafts.plan import Offer, Plan, choose
 from inference.runner.decoding.drafts.prediction import PredictionDrafter
 from inference.runner.decoding.drafts.suffix import SuffixDrafter
+from inference.runner.decoding.drafts.trained import TrainedDrafter
 from inference.runner.decoding.model import Model
 from inference.runner.decoding.sequence import Sequence
 
@@ -25,8 +26,9 @@ class Draft(NamedTuple):
 
 
 class Speculator:
-    def __init__(self, drafters: list[Drafter]) -> None:
-        self.drafters = drafters
+    def __init__(self, drafters: list[Drafter], trained: TrainedDrafter | None = None) -> None:
+        self.drafters = [*drafters, trained] if trained else drafters
+        self.trained = trained
         self.cost = StepCost()
         self._rest = 0  # Steps until it is worth asking again.
         self._leavers = 0  # Or until as many rows have left as were asked.
@@ -97,7 +99,8 @@ class Speculator:
 def speculator_for(model: Model) -> Speculator | None:
     if not model.can_feed_several:
         return None
-    return Speculator([ForcedDrafter(), PredictionDrafter(), SuffixDrafter()])
+    trained = TrainedDrafter(model.draft) if model.draft else None
+    return Speculator([ForcedDrafter(), PredictionDrafter(), SuffixDrafter()], trained)
 
 
 def _room(sequence: Sequence) -> int:

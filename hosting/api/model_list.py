@@ -7,6 +7,13 @@ import msgspec
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from hosting.api.model_capabilities import (
+    Architecture,
+    Capabilities,
+    architecture_of,
+    capabilities_of,
+    parameters_of,
+)
 from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
 from hosting.transport.operations import Operation
@@ -15,13 +22,22 @@ from inference.kinds import Kind
 
 
 class Model(msgspec.Struct):
-    """The fields of OpenAI's model and of Anthropic's, so that both SDKs can read it."""
+    """The fields of OpenAI's model and of Anthropic's, and the context under each name that clients read."""
 
     id: str
     created: int
     display_name: str
     created_at: datetime
     kind: Kind | None  # Null until the files have been seen.
+    context_length: int | None  # OpenRouter and Together.
+    max_model_len: int | None  # vLLM.
+    context_window: int | None  # Groq.
+    max_context_length: int | None  # Mistral and LM Studio.
+    max_input_tokens: int | None  # Anthropic and LiteLLM.
+    max_tokens: int | None
+    capabilities: Capabilities
+    architecture: Architecture  # With the next, as OpenRouter tells capabilities.
+    supported_parameters: list[str]
     type: Literal["model"] = "model"
     lifecycle: Literal["active"] = "active"
     object: Literal["model"] = "model"
@@ -41,10 +57,10 @@ class ModelListView(ApiView):
 
     def get(self, request: Request) -> Response:
         models = [
-            _described(model, name)
+            described
             for model in ServedModel.objects.prefetch_related("aliases")
             if self.caller.may_use(model.name)
-            for name in (model.name, *(alias.name for alias in model.aliases.all()))
+            for described in _described(model, model.name, *(alias.name for alias in model.aliases.all()))
         ]
         ends = (models[0].id, models[-1].id) if models else (None, None)
         return Response(msgspec.to_builtins(ModelList(models, *ends)))
@@ -54,9 +70,29 @@ class ModelView(ApiView):
     operations = {"get": Operation("retrieveModel", "Describe a model", Model)}
 
     def get(self, request: Request, model: str) -> Response:
-        return Response(msgspec.to_builtins(_described(find_model(model, self.caller), model)))
+        (described,) = _described(find_model(model, self.caller), model)
+        return Response(msgspec.to_builtins(described))
 
 
-def _described(model: ServedModel, name: str) -> Model:
-    kind = cast(Kind | None, model.kind or None)
-    return Model(name, int(model.created_at.timestamp()), name, model.created_at, kind)
+def _described(model: ServedModel, *names: str) -> list[Model]:
+    traits = model.traits
+    context, capabilities = traits.context_length, capabilities_of(model, reasons=bool(traits.reasons))
+    return [
+        Model(
+            id=name,
+            created=int(model.created_at.timestamp()),
+            display_name=name,
+            created_at=model.created_at,
+            kind=cast(Kind | None, model.kind or None),
+            context_length=context,
+            max_model_len=context,
+            context_window=context,
+            max_context_length=context,
+            max_input_tokens=context,
+            max_tokens=context if model.generates else None,
+            capabilities=capabilities,
+            architecture=architecture_of(capabilities),
+            supported_parameters=parameters_of(capabilities),
+        )
+        for name in names
+    ]

@@ -18,6 +18,7 @@ from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
 from inference.jobs import PLAIN_FORMAT, ModelSpec
+from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
 NAME_LENGTH = 200
@@ -93,6 +94,8 @@ class ServedModel(models.Model):
     flag_source = models.CharField(max_length=1000, blank=True, db_default="", default="", editable=False)
     # One of `kinds.Kind`. Empty until this machine has seen the files, or a host has.
     kind = models.CharField(max_length=20, blank=True, db_default="", default="", editable=False)
+    # The `Traits` that a host last reported, for a gateway that cannot see the files.
+    reported = models.JSONField(null=True, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     aliases: "models.Manager[Alias]"
@@ -142,7 +145,7 @@ class ServedModel(models.Model):
 
     def _detect_kind(self) -> None:
         if is_new := is_changed(self, "source"):
-            self.kind = ""
+            self.kind, self.reported = "", None
         folder = None
         with suppress(OSError, ValueError):  # Its runner names the damaged file.
             if self.source and (folder := checkpoints.find_local(self.source)):
@@ -159,6 +162,17 @@ class ServedModel(models.Model):
     def generates(self) -> bool:
         """Whether it can be asked for a reply, as far as is known."""
         return self.kind not in kinds.POOLING_KINDS
+
+    @property
+    def traits(self) -> Traits:
+        reported, local = Traits(**self.reported or {}), Traits()
+        with suppress(OSError, ValueError, TypeError):  # Its runner names the damaged file.
+            # An encoder's limit is not in its config alone.
+            if self.generates and (folder := checkpoints.find_local(self.source)):
+                local = read_traits(folder, self.spec)
+        context = local.context_length or reported.context_length
+        reasons = local.reasons if reported.reasons is None else reported.reasons
+        return Traits(min(filter(None, (context, self.context_limit)), default=None), reasons)
 
     @property
     def spec(self) -> ModelSpec:

@@ -5,6 +5,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+import msgspec
+
 from hosting.accounts.callers import unauthenticated
 from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
@@ -16,6 +18,7 @@ from hosting.records import leases, retention
 from inference.backend import Backend
 from inference.jobs import ModelSpec
 from inference.status import HostStatus
+from inference.traits import Traits
 
 logger = logging.getLogger(__name__)
 
@@ -68,12 +71,20 @@ class Upkeep:
 
 
 def _read_catalog(hosts: Sequence[HostStatus]) -> list[ModelSpec]:
-    """Also notes the kinds that hosts have found, since a gateway may never see a model's files."""
-    found = {(each.name, each.source): each.kind for host in hosts for each in host.models if each.kind}
+    """Also notes what hosts have found, since a gateway may never see a model's files."""
+    copies = (each for host in hosts for each in host.models if each.kind and not each.outdated)
+    found = {
+        (each.name, each.source): each for each in sorted(copies, key=lambda each: each.state == "ready")
+    }
     catalog = list(ServedModel.objects.all())
     for model in catalog:
-        if not model.kind and (kind := found.get((model.name, model.source))):
-            ServedModel.objects.filter(pk=model.pk, source=model.source).update(kind=kind)
+        if status := found.get((model.name, model.source)):
+            row = ServedModel.objects.filter(pk=model.pk, source=model.source)
+            if not model.kind:
+                row.update(kind=status.kind)
+            traits = msgspec.to_builtins(Traits(status.context_length, status.reasons))
+            if status.context_length and traits != model.reported:
+                row.update(reported=traits)
     return [model.spec for model in catalog]
 
 

@@ -1,6 +1,11 @@
 import openai
 import pytest
+from anthropic.types import ModelInfo
 
+from hosting.catalog.models import ServedModel
+from hosting.gateway import upkeep
+from inference.status import HostStatus, ModelStatus
+from inference.traits import Traits
 from tests.support.asking import prose
 
 
@@ -31,3 +36,30 @@ def test_a_client_cannot_name_a_folder_or_a_hub_model(embedded, checkpoints):
     for name in (str(checkpoints.firehose()), "HuggingFaceTB/SmolLM2-135M-Instruct", "nul\0", "x" * 5000):
         response = embedded.http.post("chat/completions", json=prose(model=name))
         assert (response.status_code, response.json()["error"]["code"]) == (404, "model_not_found")
+
+
+def test_context_and_capabilities_are_listed_under_the_names_that_clients_read(site_in):
+    site = site_in("embedded")
+    listed = {model["id"]: model for model in site.http.get("models").json()["data"]}
+    plain, reasoning = (ModelInfo.model_validate(listed[name]) for name in ("smollm", "hermes"))
+    names = ("context_length", "max_model_len", "context_window", "max_context_length", "max_input_tokens")
+    assert {listed["smollm"][name] for name in names} == {8192}
+    assert (plain.capabilities.thinking.supported, reasoning.capabilities.thinking.supported) == (False, True)
+    assert not plain.capabilities.image_input.supported
+    assert "tools" in listed["smollm"]["supported_parameters"]
+    assert site.http.get("models/smollm").json() == listed["smollm"]
+
+
+@pytest.mark.django_db
+def test_a_gateway_without_the_files_remembers_what_a_host_reported():
+    model = ServedModel.objects.create(name="far", source="/on/a/worker")
+    assert model.traits == Traits(None, None)
+    status = ModelStatus(
+        name="far", state="ready", kind="text", source=model.source, context_length=99, reasons=True
+    )
+    for hosts in ([HostStatus(name="mac", models=(status,))], []):
+        upkeep._read_catalog(hosts)
+        model.refresh_from_db()
+        assert model.traits == Traits(99, True)
+    model.context_limit = 50
+    assert model.traits.context_length == 50

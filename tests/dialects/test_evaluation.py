@@ -5,6 +5,8 @@ from transformers import AutoTokenizer
 
 from tests.support.asking import bearer
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK calls this API legacy.
+
 TEXT = "Café au lait ☕ is hot."
 MESSAGES = [{"role": "user", "content": "Hi"}]
 

@@ -6,7 +6,8 @@ import pytest
 
 from inference.checkpoints import SourceError
 from inference.jobs import ModelSpec
-from inference.runner.models.checkpoint import UNSTATED_CONTEXT_LENGTH, Checkpoint
+from inference.runner.models.checkpoint import Checkpoint
+from inference.traits import UNSTATED_CONTEXT_LENGTH
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
@@ -15,19 +15,7 @@ from inference.checkpoints import ADAPTER_WEIGHTS
 from inference.damage import damaged_files, tensor_sizes
 from inference.jobs import ModelSpec
 from inference.kinds import Kind, detect_kind
-
-CONTEXT_KEYS = (
-    "max_position_embeddings",
-    "n_positions",
-    "max_seq_len",
-    "max_sequence_length",
-    "max_context_length",
-    "model_max_length",
-    "seq_length",
-)
-UNSTATED_CONTEXT_LENGTH = 32_768  # Recurrent models have no limit of their own.
-# Their configs leave out whatever equals transformers' default.
-DEFAULT_CONTEXT_LENGTHS = {"gemma3": 131_072, "gemma3_text": 131_072}
+from inference.traits import context_length
 
 
 class LoadError(Exception):
@@ -60,7 +48,7 @@ class Checkpoint:
                 adapter=adapter,
                 revision=checkpoints.revision(folder) + tuning + scaling,
                 weights_revision=checkpoints.weights_revision(folder) + tuning,
-                context_length=_context_length(json.loads((folder / "config.json").read_bytes()), spec),
+                context_length=context_length(json.loads((folder / "config.json").read_bytes()), spec),
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
                 kind=detect_kind(folder, spec.source),
             )
@@ -103,19 +91,6 @@ def _refuse_damage(folders: Iterable[Path | None], pattern: str = "*") -> None:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:8]
-
-
-def _context_length(config: dict[str, Any], spec: ModelSpec) -> int:
-    config = config | (config.get("text_config") or {})
-    default = DEFAULT_CONTEXT_LENGTHS.get(config.get("model_type", ""))
-    length = next((int(config[key]) for key in CONTEXT_KEYS if config.get(key)), default)
-    if length is None:
-        return spec.context_limit or UNSTATED_CONTEXT_LENGTH
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if "yarn" in (rope.get("type"), rope.get("rope_type")):
-        # Qwen's instructions for a longer context add this section and leave the stated length alone.
-        length = max(length, int(rope.get("original_max_position_embeddings", 0) * rope.get("factor", 1)))
-    return min(length, spec.context_limit or length)
 
 
 def _sampling_defaults(path: Path) -> dict[str, float]:

@@ -16,6 +16,8 @@ from hosting.audit.models import Entry
 from hosting.catalog.models import Alias, ServedModel
 from hosting.catalog.registration import default_name
 from hosting.dashboard.forms import EditForm
+from hosting.dashboard.overview.periods import PERIODS
+from hosting.dashboard.overview.summary import tokens_of
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
 from inference import checkpoints
@@ -164,7 +166,8 @@ class ServedModelAdmin(Admin):
         return super().render_delete_form(request, context | self.about(context["object"]))
 
     def about(self, original: ServedModel) -> dict[str, Any]:
-        return {"placement": placement(original, gateway.hosts())}
+        tokens = tokens_of(original.name, PERIODS["7d"])
+        return {"placement": placement(original, gateway.hosts()), "tokens": tokens}
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save()

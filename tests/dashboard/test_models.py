@@ -126,3 +126,13 @@ def test_trust_does_not_pass_to_another_source_unless_it_is_given_again(as_admin
     assert model.trust_remote_code
     assert register("small", "owner/d", download=False, trust_remote_code=True).trust_remote_code
     assert not register("small", "owner/e", download=False).trust_remote_code
+
+
+def test_its_page_shows_what_speculation_gained(as_admin, record):
+    model = ServedModel.objects.create(name="small", source="someone/small")
+    address = f"{MODELS}{model.pk}/change/"
+    assert "accepted drafts" not in words(as_admin.get(address))
+    record(completion_tokens=300, accepted_draft_tokens=250)
+    record(completion_tokens=100)
+    record(model="other", completion_tokens=900, accepted_draft_tokens=1)
+    assert "62.5% of the 400 tokens" in words(as_admin.get(address))

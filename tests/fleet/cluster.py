@@ -37,7 +37,10 @@ def is_gone(process):
 class Cluster(Deployment):
     def __init__(self, folder, models, redis, postgres, cables):
         urls = {"redis_url": redis.url, "database_url": postgres.new_database()}
-        super().__init__(folder, models, silence_seconds=SILENCE, stalled_client_seconds=3, **urls)
+        # A reply that was drafted from an earlier one would be over before a test could interrupt it.
+        super().__init__(
+            folder, models, silence_seconds=SILENCE, stalled_client_seconds=3, speculate=False, **urls
+        )
         self.redis, self.postgres, self.cables = redis, postgres, cables
         self.named = {}
 

@@ -1,8 +1,8 @@
 """Answers the lines of a batch that have no result yet, a window of them at a time.
 
 One coroutine admits lines, in order and one by one, so that other requests get the database in between. Each
-admitted line waits for its reply in a task. Another coroutine saves all that have ended since it last did. A
-line holds its place in the window until it is saved, which bounds memory even while the database is away.
+admitted line waits for its reply in a task. Another coroutine saves all that have ended since it last did.
+Those that wait for it are bounded too, so memory does not grow while the database is away.
 
 Nothing here is cancelled from outside, since a record that was admitted has to be closed. `stop` asks.
 """
@@ -29,7 +29,7 @@ from hosting.transport.threads import LARGE_BYTES
 logger = logging.getLogger(__name__)
 
 WINDOW_BYTES = 8 * 2**20  # Or one line, if that is larger.
-GATHER_SECONDS = 0.05
+SAVED_TOGETHER = 32  # Or those of one wait. On SQLite each transaction holds up admission.
 LOOK_AGAIN_SECONDS = 0.25
 CALLER_FRESH_SECONDS = 1
 
@@ -43,6 +43,7 @@ class Feeder:
         self._open: dict[int, Attempt] = {}  # Until they are saved, by line number.
         self._ended: list[Attempt] = []
         self._is_feeding = True
+        self._unended = 0
         self._to_save, self._to_feed = asyncio.Event(), asyncio.Event()
         self._caller: Caller | None = None
         self._identified_at = 0.0
@@ -77,8 +78,7 @@ class Feeder:
             elif self._due and self._has_room_for(self._due[0]):
                 await self._start(self._due.popleft())
             else:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._to_feed.wait(), LOOK_AGAIN_SECONDS)
+                await _wait(self._to_feed)
 
     def _has_room_for(self, line: Line) -> bool:
         if not (hosts := [host for host in gateway.hosts() if host.takes_work]):
@@ -86,7 +86,8 @@ class Feeder:
             return False
         held_bytes = sum(len(attempt.line.data) for attempt in self._open.values())
         fits = not self._open or held_bytes + len(line.data) <= WINDOW_BYTES
-        return fits and len(self._open) < self.pace.most_lines(hosts)
+        most = self.pace.most_lines(hosts)
+        return fits and self._unended < most and len(self._open) < most + SAVED_TOGETHER
 
     async def _start(self, line: Line) -> None:
         attempt = Attempt(line)
@@ -100,12 +101,14 @@ class Feeder:
                 self.pace.note_refusal(error)
                 return
             attempt.fail(error)
-            self._open[line.number] = attempt
-            self._end(attempt)
-            return
+            admitted = []
         attempt.generations = [gateway.generate(each) for each in admitted]
         self._open[line.number] = attempt
-        gateway.spawn(self._await_reply(attempt))
+        self._unended += 1
+        if admitted:
+            gateway.spawn(self._await_reply(attempt))
+        else:
+            self._end(attempt)
         if self.is_stopped:
             _cancel(attempt)
 
@@ -134,12 +137,19 @@ class Feeder:
 
     def _end(self, attempt: Attempt) -> None:
         self._ended.append(attempt)
-        self._to_save.set()
+        self._unended -= 1
+        self._to_feed.set()
+        # A limit counts a line until its record is closed, so a batch that one holds up saves at once.
+        if (
+            self.pace.obstacle
+            or len(self._ended) >= SAVED_TOGETHER
+            or (attempt.generations and not self._unended)
+        ):
+            self._to_save.set()
 
     async def _keep_saving(self) -> None:
         while self._is_feeding or self._open:
-            await self._to_save.wait()
-            await asyncio.sleep(GATHER_SECONDS)
+            await _wait(self._to_save)
             self._to_save.clear()
             if attempts := self._ended:
                 self._ended = []
@@ -161,6 +171,11 @@ class Feeder:
         self._to_feed.set()
         if not is_held:
             self.stop()
+
+
+async def _wait(news: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(news.wait(), LOOK_AGAIN_SECONDS)
 
 
 def _cancel(attempt: Attempt) -> None:

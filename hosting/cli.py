@@ -18,6 +18,7 @@ COMMANDS = {
     "export": "print that file",
     "requests": "show the records of recent requests",
     "password": "give a user a new password",
+    "sso": "link users to the single sign-on provider",
     "doctor": "check the database, Redis, MLX and the workers",
     "bench": "check and time a model on this machine",
     "manage": "run a Django management command, such as `check --deploy`",

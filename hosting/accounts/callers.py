@@ -103,6 +103,10 @@ def _usable_key(**lookup: object) -> ApiKey:
         raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.") from None
     if key.state == "deactivated":
         raise unauthenticated("The API key's user is deactivated. Ask an admin.")
+    if key.state == "lapsed":
+        raise unauthenticated(
+            "The API key has lapsed. It works again once its user signs in to the dashboard."
+        )
     if key.state == "left team":
         raise unauthenticated(f"The API key's user has left its team, {key.team}. Make a new key.")
     if key.state != "active":

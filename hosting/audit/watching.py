@@ -18,7 +18,7 @@ from hosting.records.signals import expiry_due
 
 # A model's editable fields are logged, and these others. So a digest or a salt stays out unless it is named.
 WATCHED: dict[type[Model], tuple[str, ...]] = {
-    User: (),
+    User: ("oidc_issuer", "oidc_subject"),
     Team: (),
     Membership: (),
     ApiKey: ("admin", "revoked_at"),

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from hosting.core.sso_settings import SsoSettings
 from inference.environment import read_settings
 from inference.settings import FleetSettings, HostSettings
 
@@ -109,5 +110,6 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
 
 
 gateway_settings = read_settings(GatewaySettings)
+sso_settings = read_settings(SsoSettings)
 fleet_settings = read_settings(FleetSettings)
 host_settings = read_settings(HostSettings)

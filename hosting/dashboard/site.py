@@ -11,6 +11,7 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from unfold.sites import UnfoldAdminSite
 
+from hosting.core.environment import sso_settings
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.signin import SignIn
 from hosting.dashboard.overview import views as overview
@@ -39,7 +40,10 @@ class Site(UnfoldAdminSite):
         if request.user.is_authenticated and not is_admin(request):
             # Unfold draws its header and sidebar only with these. They grant nothing.
             context |= {"has_permission": True, "sidebar_navigation": self.get_sidebar_list(request)}
-        return context | {"is_admin": is_admin(request)}
+        return context | {
+            "is_admin": is_admin(request),
+            "sso_name": sso_settings.issuer and sso_settings.oidc_name,
+        }
 
     def get_urls(self) -> list[Any]:
         own: list[URLPattern] = [

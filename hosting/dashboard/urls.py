@@ -5,6 +5,7 @@ from django.urls import path
 
 from hosting.dashboard import playground
 from hosting.dashboard.access import passwords, signin
+from hosting.dashboard.access.sso import views as sso
 from hosting.dashboard.people import account, managing, report
 
 urlpatterns = [
@@ -18,6 +19,8 @@ urlpatterns = [
     path("teams/<int:team_id>/keys/<int:key_id>/", managing.key_limits, name="team_key"),
     path("teams/<int:team_id>/keys/<int:key_id>/revoke/", managing.revoke_key, name="team_key_revoke"),
     path("usage/", report.report, name="usage"),
+    path("sso/", sso.start, name="sso"),
+    path("sso/callback/", sso.callback, name="sso_callback"),
     path("welcome/<uidb64>/<token>/", passwords.SetPassword.as_view(), name="set_password"),
     path("playground/", playground.playground, name="playground"),
 ]

@@ -13,7 +13,7 @@ from hosting.dashboard import urls
 from hosting.records.models import ParserFailure
 from tests.dashboard.pages import LOGIN, REQUESTS, words
 
-PUBLIC = {"home", "set_password", "admin:login", "admin:logout"}
+PUBLIC = {"home", "set_password", "admin:login", "admin:logout", "sso", "sso_callback"}
 FOR_MEMBERS = {"account", "revoke_key", "change_password", "playground", "usage"}
 FOR_MANAGERS = {"team", "team_member", "team_key", "team_key_revoke"}
 SCRIPT = "<script>alert(1)</script>"
@@ -86,7 +86,7 @@ def test_members_see_nothing_of_anyone_else(routes, as_member):
 
 
 def test_admins_open_every_page_and_markup_stays_text(routes, as_admin):
-    expected = {"admin:autocomplete": 403, "admin:view_on_site": 404}
+    expected = {"admin:autocomplete": 403, "admin:view_on_site": 404, "sso": 404, "sso_callback": 404}
     for name, address in routes.items():
         response = as_admin.get(address, follow=True)
         if re.search(r"logout|revoke|load$|password_link", name):

@@ -5,11 +5,17 @@ from pathlib import Path
 import msgspec
 
 from hosting.core.environment import GatewaySettings
+from hosting.core.sso_settings import SsoSettings
 from inference.environment import description, variable_name
 from inference.settings import FleetSettings, HostSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
-SECTIONS = {"Gateway": GatewaySettings, "Machines that run models": HostSettings, "Fleet": FleetSettings}
+SECTIONS = {
+    "Gateway": GatewaySettings,
+    "Single sign-on": SsoSettings,
+    "Machines that run models": HostSettings,
+    "Fleet": FleetSettings,
+}
 OPENING = """\
 # Settings
 

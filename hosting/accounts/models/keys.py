@@ -116,6 +116,8 @@ class ApiKey(Limited):
             return "expired"
         if not self.user.is_active:
             return "deactivated"
+        if self.user.has_lapsed:
+            return "lapsed"
         return "left team" if self.team_id and not (self.is_service or self.membership) else "active"
 
     @property

@@ -9,17 +9,18 @@ from django.db import models, transaction
 from hosting.accounts.models.limits import Limited
 from hosting.accounts.models.users import User
 from hosting.core.rows import is_changed, lock_edits
+from hosting.core.sso_settings import TEAM_NAME, TEAM_NAME_LENGTH
 
 if TYPE_CHECKING:
     from hosting.accounts.models import ApiKey
 
 validate_team_name = RegexValidator(
-    r"^\w[\w .&@+-]*(?<! )\Z", "Use letters, digits, spaces and . & @ + - _, starting with a letter or digit."
+    TEAM_NAME, "Use letters, digits, spaces and . & @ + - _, starting with a letter or digit."
 )
 
 
 class Team(Limited):
-    name = models.CharField(max_length=100, unique=True, validators=[validate_team_name])
+    name = models.CharField(max_length=TEAM_NAME_LENGTH, unique=True, validators=[validate_team_name])
     members: "models.ManyToManyField[User, Membership]" = models.ManyToManyField(
         User, through="Membership", related_name="teams"
     )

@@ -1,6 +1,7 @@
 """People, and the accounts that hold teams' service keys."""
 
 import secrets
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from django.contrib.auth import SESSION_KEY
@@ -11,10 +12,13 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from hosting.accounts.models.limits import Limited
+from hosting.core.environment import sso_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 
 if TYPE_CHECKING:
     from hosting.accounts.models import ApiKey, Membership, Team
+
+RESCUE_LENGTH = timedelta(hours=1)
 
 
 class User(AbstractUser, Limited):
@@ -23,6 +27,12 @@ class User(AbstractUser, Limited):
     service_of = models.OneToOneField(
         "Team", models.CASCADE, null=True, blank=True, editable=False, related_name="service_account"
     )
+    # Who they are to single sign-on, and when the provider last vouched for them.
+    oidc_issuer = models.CharField(max_length=255, blank=True, db_default="", default="", editable=False)
+    oidc_subject = models.CharField(max_length=255, blank=True, db_default="", default="", editable=False)
+    oidc_confirmed_at = models.DateTimeField(null=True, blank=True, editable=False)
+    # Until then their password works even where single sign-on has taken its place.
+    rescue_until = models.DateTimeField(null=True, blank=True, editable=False)
 
     service_of_id: int | None
     teams: "models.Manager[Team]"
@@ -31,6 +41,13 @@ class User(AbstractUser, Limited):
 
     class Meta:
         ordering = ["username"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["oidc_issuer", "oidc_subject"],
+                condition=~models.Q(oidc_subject=""),
+                name="one_identity",
+            )
+        ]
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Deactivation ends sessions and links for good. Gateways end the user's replies by themselves."""
@@ -94,6 +111,48 @@ class User(AbstractUser, Limited):
         users = list(cls.namesakes(name))
         return users[0] if len(users) == 1 else next((u for u in users if u.username == name), None)
 
+    @property
+    def is_linked(self) -> bool:
+        """Whether the provider decides about them. A change of issuer must not bring leavers back."""
+        return bool(sso_settings.issuer and self.oidc_subject)
+
+    @property
+    def uses_password(self) -> bool:
+        """A password would let a linked user in after the provider has stopped doing so."""
+        return sso_settings.oidc_passwords and not self.is_linked
+
+    @property
+    def is_being_rescued(self) -> bool:
+        return self.rescue_until is not None and timezone.now() < self.rescue_until
+
+    @property
+    def has_lapsed(self) -> bool:
+        """Providers tell nobody that a person has left, so keys last only while their user signs in."""
+        if not self.is_linked or self.oidc_confirmed_at is None:
+            return self.is_linked
+        return 0 < sso_settings.oidc_key_days <= (timezone.now() - self.oidc_confirmed_at).days
+
+    @transaction.atomic
+    def lapse(self) -> None:
+        """Stops their keys and sessions, until they are next let in by single sign-on."""
+        self.oidc_confirmed_at = None
+        self.save(update_fields=["oidc_confirmed_at"])
+        self._end_sessions()
+
+    @transaction.atomic
+    def link_identity(self, subject: str) -> None:
+        """To the provider's subject or, if that is empty, to nobody. Their sessions end."""
+        lock_edits()
+        identity = {"oidc_issuer": subject and sso_settings.issuer, "oidc_subject": subject}
+        if len(subject) > 255 or not subject.isprintable():
+            raise ValidationError({"subject": "A subject has at most 255 characters, all printable."})
+        if subject and (other := User.objects.filter(**identity).exclude(pk=self.pk).first()):
+            raise ValidationError({"subject": f"It is {other}'s. Run `russet sso unlink {other}` first."})
+        self.oidc_issuer, self.oidc_subject = identity.values()
+        self.oidc_confirmed_at = timezone.now() if subject else None
+        self.save(update_fields=[*identity, "oidc_confirmed_at"])
+        self._end_sessions()
+
     def void_password_links(self) -> None:
         self.link_salt = secrets.token_hex(16)
         User.objects.filter(pk=self.pk).update(link_salt=self.link_salt)
@@ -103,7 +162,9 @@ class User(AbstractUser, Limited):
             if session.get_decoded().get(SESSION_KEY) == str(self.pk):
                 session.delete()
 
-    def reset_password(self) -> str:
+    def reset_password(self, *, rescue: bool = False) -> str:
+        if rescue or not self.uses_password:
+            self.rescue_until = timezone.now() + RESCUE_LENGTH
         password = secrets.token_hex(12)
         self.set_password(password)
         self.save()

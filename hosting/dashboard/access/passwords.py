@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib.auth import get_user, views
 from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.messages.views import SuccessMessageMixin
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import reverse, reverse_lazy
 from django.utils.http import urlsafe_base64_encode
@@ -12,6 +13,7 @@ from django.utils.http import urlsafe_base64_encode
 from hosting.accounts.models import User
 from hosting.accounts.passwords import link_tokens
 from hosting.audit.origins import Channel, acting
+from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.pages import FramedView, public_url
 
 
@@ -42,7 +44,7 @@ class SetPassword(FramedView, views.PasswordResetConfirmView):
 
     def get_user(self, uidb64: str) -> User | None:
         user = super().get_user(uidb64)
-        return user if isinstance(user, User) and user.is_active else None
+        return user if isinstance(user, User) and user.is_active and user.uses_password else None
 
 
 class ChangePassword(FramedView, SuccessMessageMixin[PasswordChangeForm], views.PasswordChangeView):
@@ -50,3 +52,8 @@ class ChangePassword(FramedView, SuccessMessageMixin[PasswordChangeForm], views.
     title = "Change password"
     success_url = reverse_lazy("account")
     success_message = "Your password is changed, and your other browsers are signed out."
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        if not signed_in_user(self.request).uses_password:
+            raise PermissionDenied
+        return super().get_form_kwargs()

@@ -11,10 +11,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from hosting.accounts.models import User
+from hosting.audit.models import Entry
+from hosting.core.environment import sso_settings
 from hosting.dashboard.access.lapses import page_behind
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.throttle import Throttle
 from hosting.dashboard.pages import FramedView
+
+PASSWORDS_OFF = (
+    "Use single sign-on. Only a password that `russet password` printed in the last hour works here."
+)
 
 
 def home(request: HttpRequest) -> HttpResponse:
@@ -33,7 +39,15 @@ class SignInForm(AuthenticationForm):
         self.account = User.named(self.cleaned_data["username"])
         return self.account.username if self.account else str(self.cleaned_data["username"])
 
+    def confirm_login_allowed(self, user: Any) -> None:
+        super().confirm_login_allowed(user)
+        if not (user.uses_password or user.is_being_rescued):
+            Entry.objects.record("sign_in_failed", "user", user, note="They must use single sign-on.")
+            raise ValidationError(PASSWORDS_OFF)
+
     def get_invalid_login_error(self) -> ValidationError:
+        if not sso_settings.oidc_passwords:
+            return ValidationError(PASSWORDS_OFF)
         # Only somebody who knows the password learns that the account exists.
         if (
             (user := self.account)
@@ -56,6 +70,9 @@ class SignInForm(AuthenticationForm):
 class SignIn(FramedView, LoginView):
     template_name = "dashboard/access/sign_in.html"
     form_class = SignInForm
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(has_passwords=sso_settings.oidc_passwords, **kwargs)
 
     def get_success_url(self) -> str:
         wanted = super().get_success_url()

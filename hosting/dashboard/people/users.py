@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.admin import display
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -74,6 +75,10 @@ class UserAdmin(Admin):
         return self.password_link(request, obj)
 
     def password_link(self, request: HttpRequest, user: User) -> HttpResponse:
+        if not user.uses_password:
+            cure = f"`russet sso link {user} SUBJECT` says who they are there."
+            messages.info(request, f"{user} needs no password, but single sign-on. {cure}")
+            return redirect("admin:accounts_user_change", user.pk)
         Entry.objects.record("password_link", "user", user)
         return page(
             request,
@@ -97,6 +102,8 @@ class UserAdmin(Admin):
             return formats.badge("deactivated")
         if Budget(user).obstacle():
             return formats.badge("blocked")
+        if user.is_linked:
+            return formats.badge("lapsed" if user.has_lapsed else "active")
         return formats.badge("active" if has_password(user) else "no password")
 
     @display(description="Tokens, 30 days", ordering="recent_tokens")

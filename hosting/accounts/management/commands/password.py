@@ -18,4 +18,7 @@ class Command(RussetCommand):
             admins = ", ".join(User.objects.filter(is_superuser=True).values_list("username", flat=True))
             cure = f"The admins are: {admins}." if admins else "`russet serve` creates the first admin."
             raise CommandError(f"There is no user {options['user']!r}. {cure}")
-        self.stdout.write(user.reset_password())
+        # Always a rescue, since this shell may lack the settings that the gateway has.
+        self.stdout.write(user.reset_password(rescue=True))
+        if not user.uses_password:
+            self.stderr.write("It works for an hour, since single sign-on takes the place of passwords.", str)

@@ -13,6 +13,7 @@ from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet
 from hosting.operations.doctor.mlx import check_mlx
 from hosting.operations.doctor.network import check_backlog
+from hosting.operations.doctor.sso import check_sso
 
 
 class Command(BaseCommand):
@@ -41,6 +42,7 @@ def _examine(worker: str | None) -> Iterator[Finding]:
     yield check_mlx(required=bool(worker) or not fleet_settings.redis_url)
     if not worker:
         yield from check_backlog()
+        yield from check_sso()
     if worker or fleet_settings.redis_url:
         yield from check_fleet(fleet_settings, models, worker)
     else:

@@ -1,0 +1,51 @@
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from hosting.accounts.models import User
+from hosting.core.commands import RussetCommand, add_actions
+from hosting.core.environment import sso_settings
+
+
+class Command(RussetCommand):
+    help = "Say which user a person at the single sign-on provider is."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = add_actions(parser)
+        actions.add_parser("list", help="list the users who are linked, with their subjects")
+        link = actions.add_parser("link", help="let a subject sign in as an existing user")
+        unlink = actions.add_parser("unlink", help="undo that, and leave the user an ordinary account")
+        for action in (link, unlink):
+            action.add_argument("user", metavar="USER")
+        link.add_argument("subject", metavar="SUBJECT", help="the provider's id for them: the claim `sub`")
+
+    def handle(self, action: str, **options: Any) -> None:
+        if action == "list":
+            self._show(list(User.objects.exclude(oidc_subject="")))
+            return
+        if (user := User.named(options["user"])) is None:
+            raise CommandError(f"There is no user {options['user']!r}. `russet users list` shows them.")
+        if action == "unlink":
+            user.link_identity("")
+        elif not sso_settings.issuer:
+            raise CommandError(
+                "Set RUSSET_OIDC_ISSUER and the client's settings, as they are for the gateway."
+            )
+        elif subject := options["subject"].strip():
+            user.link_identity(subject)
+        else:
+            raise CommandError("SUBJECT is empty. Give the provider's id for the person.")
+        self._show([user])
+
+    def _show(self, users: list[User]) -> None:
+        rows = [
+            (
+                u,
+                u.oidc_issuer,
+                u.oidc_subject,
+                u.oidc_confirmed_at and u.oidc_confirmed_at.date(),
+                "lapsed" if u.has_lapsed else "current",
+            )
+            for u in users
+        ]
+        self.write_table([("USER", "ISSUER", "SUBJECT", "CONFIRMED", "KEYS"), *rows])

@@ -1,0 +1,270 @@
+"""Pictures in the engine, held to mlx-vlm's own pass over the whole prompt."""
+
+import json
+import sys
+
+import mlx.core as mx
+import pytest
+from django.core.exceptions import ValidationError
+from mlx_lm.utils import MODEL_REMAPPING
+from PIL import Image
+
+from hosting.catalog.registration import register
+from inference.capabilities import offered
+from inference.checkpoints import fetch_model
+from inference.events import Accepted, CallStart
+from inference.jobs import Chat, Message, Tool, ToolCall
+from inference.kinds import RENAMED_BY_MLX_LM
+from inference.runner.decoding.pace import Pace
+from inference.runner.models.checkpoint import LoadError
+from inference.runner.prompts.processor import Processor
+from tests.runner.rigs import Rig, assert_same_output, resumed
+from tests.support import vision
+from tests.support.vision import message, noise
+
+ONE, OTHER, TALL = noise(1), noise(2), noise(3, (48, 112))
+FILLER = "The quick brown fox. " * 6  # Longer than a sliding window.
+
+
+@pytest.fixture(params=vision.LAYOUTS)
+def folder(request, checkpoints):
+    return vision.build(checkpoints, request.param)
+
+
+@pytest.fixture
+def qwen(checkpoints):
+    """Recurrent layers, and positions of its own: the layout with the most to get wrong."""
+    return vision.build(checkpoints, "qwen3_5")
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The pictures that went to an encoder."""
+    seen, inputs = [], Processor.inputs
+    monkeypatch.setattr(
+        Processor, "inputs", lambda self, picture: seen.append(picture) or inputs(self, picture)
+    )
+    return seen
+
+
+def submit(rig, *messages, max_tokens=6, **fields):
+    return rig.submit(Chat(messages), max_tokens=max_tokens, top_logprobs=0, sampling=rig.endless, **fields)
+
+
+def ask(rig, *messages, **fields):
+    return rig.finish(submit(rig, *messages, **fields))[0]
+
+
+def run_tersely(rig, chat):
+    """Under a grammar, a random model would think or write white space for ever."""
+    spelled = enumerate(map(rig.prompter.token_bytes, range(rig.prompter.vocabulary_size)))
+    bias = {token: -50.0 for token, text in spelled if text.isspace() or text == b"<think>"}
+    return rig.run(chat, max_tokens=100, top_logprobs=0, sampling={"logit_bias": bias})
+
+
+def assert_as_mlx_vlm(folder, reply, *parts):
+    """Its template, processor and model, with no cache."""
+    from mlx_vlm.utils import load_model, load_processor, process_inputs
+
+    model, processor = load_model(folder), load_processor(folder, add_detokenizer=False)
+    content = [{"type": "text", "text": x} if isinstance(x, str) else {"type": "image"} for x in parts]
+    text = processor.tokenizer.apply_chat_template(
+        [{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True
+    )
+    inputs = dict(process_inputs(processor, [text], [x for x in parts if not isinstance(x, str)]))
+    prompt = inputs.pop("input_ids")[0].tolist()
+    assert reply.of(Accepted)[0].prompt_tokens == len(prompt)
+    tokens = mx.array([prompt + reply.tokens[:-1]])
+    del inputs["attention_mask"]
+    if "mm_token_type_ids" in inputs:
+        inputs["mm_token_type_ids"] = mx.pad(
+            inputs["mm_token_type_ids"], [(0, 0), (0, len(reply.tokens) - 1)]
+        )
+    logits = model(tokens, inputs.pop("pixel_values"), **inputs).logits[0, len(prompt) - 1 :]
+    logprobs = logits - mx.logsumexp(logits, axis=-1, keepdims=True)
+    expected = [logprobs[index, token].item() for index, token in enumerate(reply.tokens)]
+    assert [step.logprob.logprob for step in reply.steps] == pytest.approx(expected, abs=5e-4)
+
+
+def test_a_reply_is_that_of_mlx_vlm_in_chunks_in_a_batch_and_alone(folder, monkeypatch):
+    monkeypatch.setattr(Pace, "chunk", lambda *_: 11)
+    monkeypatch.setattr("inference.runner.decoding.prefill.SHORT_PROMPT", 0)
+    rig = Rig(folder)
+    two, one = (FILLER, ONE, "or", TALL, "Which?"), (OTHER, "What?")
+
+    neighbour = submit(rig, Message("user", "Hello"), max_tokens=200, owner="cy")
+    replies = rig.finish(submit(rig, message(*two)), submit(rig, message(*one), owner="bob"))
+
+    assert not neighbour.ended
+    assert_as_mlx_vlm(folder, replies[0], *two)
+    assert_as_mlx_vlm(folder, replies[1], *one)
+    monkeypatch.undo()
+    assert_same_output(ask(Rig(folder), message(*two)), replies[0])
+
+
+def test_a_picture_in_the_history_is_encoded_once(folder, encoded):
+    rig = Rig(folder)
+    first = message(FILLER, ONE, "What?")
+    later = (first, Message("assistant", "A fox."), message(TALL, "And this?"))
+
+    ask(rig, first)
+    warm = ask(rig, *later)
+    ask(rig, *later[:2], message(TALL, "Another question"))
+
+    assert [picture.data for picture in encoded] == [vision.saved(ONE), vision.saved(TALL)]
+    assert_same_output(warm, ask(Rig(folder), *later))
+
+
+def test_two_pictures_of_one_size_are_never_confused_in_memory_or_on_disk(qwen, tmp_path, encoded):
+    one, other = (message(FILLER, picture, 6 * FILLER) for picture in (ONE, OTHER))
+    expected = [ask(Rig(qwen), each) for each in (one, other)]
+    assert expected[0].steps[0].logprob != expected[1].steps[0].logprob
+
+    rig = Rig(qwen, home=tmp_path)
+    ask(rig, one)
+    rig.engine.close()
+    rig = Rig(qwen, home=tmp_path)
+    encoded.clear()
+
+    assert_same_output(ask(rig, one), expected[0])
+    assert not encoded
+    assert_same_output(ask(rig, other), expected[1])
+
+
+def test_low_detail_is_another_picture_to_the_cache_and_skips_tiling(checkpoints):
+    rig = Rig(vision.build(checkpoints, "idefics3"))
+    usual, low = (ask(rig, message(ONE, "What?", low_detail=low)) for low in (False, True))
+    assert low.of(Accepted)[0].prompt_tokens < usual.of(Accepted)[0].prompt_tokens
+    assert low.cached_tokens < 8
+
+
+def test_a_reply_goes_on_after_failover(qwen):
+    whole = ask(Rig(qwen), message(TALL, "What?"), max_tokens=10)
+    rest = Rig(qwen).run(resumed(whole.job, whole.steps[:4]))
+    del whole.events[2:6]
+    assert_same_output(rest, whole)
+
+
+def test_a_reply_goes_on_after_a_pause(qwen):
+    rig = Rig(qwen, batch_size=1)
+    paused = submit(rig, message(TALL, "What?"), max_tokens=10, flex=True)
+    rig.until(lambda: paused.steps)
+    ask(rig, Message("user", "Hello"), owner="bob")
+    assert not paused.ended
+    assert_same_output(rig.finish(paused)[0], ask(Rig(qwen), message(TALL, "What?"), max_tokens=10))
+
+
+def test_drafts_are_checked_at_the_positions_after_a_picture(qwen):
+    schema = {"const": "The quick brown fox. The quick brown fox."}
+    chat = Chat((message(TALL, "What?"),), response_schema=schema)
+    fast, slow = (run_tersely(Rig(qwen, speculate=on), chat) for on in (True, False))
+    assert json.loads(fast.text) == schema["const"]
+    assert any(step.drafted for step in fast.steps)
+    assert_same_output(fast, slow)
+
+
+def test_quantized_kv_stays_close(qwen):
+    exact, rounded = (
+        ask(Rig(qwen, {"kv_bits": bits}), message(TALL, "?"), max_tokens=2) for bits in (None, 8)
+    )
+    assert [x.logprob.logprob for x in rounded.steps] == pytest.approx(
+        [x.logprob.logprob for x in exact.steps], abs=0.05
+    )
+
+
+def test_a_tools_picture_is_shown_and_a_call_can_follow(qwen, encoded):
+    tool = Tool("look", parameters={"type": "object", "properties": {}, "additionalProperties": False})
+    call = Message("assistant", tool_calls=(ToolCall("a", "look", "{}"),))
+    messages = (Message("user", "Look"), call, message("Here:", ONE, role="tool", tool_call_id="a"))
+    reply = run_tersely(Rig(qwen), Chat(messages, (tool,), "required", "look"))
+    assert [part.name for part in reply.parts(CallStart)] == ["look"]
+    assert len(encoded) == 1
+
+
+def test_running_replies_move_while_a_picture_is_encoded(qwen):
+    rig = Rig(qwen, speculate=False)
+    running = submit(rig, Message("user", "Hello"), max_tokens=2000, owner="bob")
+    rig.until(lambda: running.steps)
+    looking = submit(rig, message(ONE))
+    rig.until(lambda: rig.model.encoder._current and rig.model.encoder._current())
+    before = len(running.steps)
+    rig.until(lambda: rig.model.encoder._current().outcome)
+    assert len(running.steps) - before >= vision.QWEN_TOWER["depth"]
+    rig.finish(looking)
+
+
+def test_a_cancelled_picture_holds_up_no_other(qwen):
+    rig = Rig(qwen)
+    dropped = submit(rig, message(ONE))
+    rig.until(lambda: rig.model.encoder._current and rig.model.encoder._current())
+    rig.inbox.cancel(dropped.job.ticket)
+    assert_same_output(ask(rig, message(OTHER), owner="bob"), ask(Rig(qwen), message(OTHER)))
+
+
+def test_smolvlm_names_a_colour():
+    rig = Rig(fetch_model("HuggingFaceTB/SmolVLM-256M-Instruct"))
+    asked = message(Image.new("RGB", (64, 64), "blue"), "What color is this? One word.", low_detail=True)
+    assert "blue" in rig.run(Chat((asked,)), max_tokens=8).text.lower()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 200), (4000, 1)])
+def test_a_picture_of_any_shape_is_read_or_refused_by_its_place(folder, size):
+    reply = ask(Rig(folder), message(noise(0, size)), max_tokens=1)
+    assert reply.steps or (reply.problem.code, reply.problem.param) == ("invalid_request", "part[0]")
+
+
+def test_pixels_are_bounded_over_the_whole_request(qwen, monkeypatch):
+    monkeypatch.setattr("inference.pictures.MAX_TOTAL_PIXELS", 5000)
+    assert "5,000 pixels" in ask(Rig(qwen), message(ONE, OTHER)).problem.message
+    reply = ask(Rig(qwen), message(ONE), Message("assistant", "Yes."), message(OTHER))
+    assert "5,000 pixels" in reply.of(Accepted)[0].notes[0]
+
+
+def test_typed_picture_tokens_are_text(qwen):
+    rig = Rig(qwen)
+    typed = "<|vision_start|><|image_pad|><|vision_end|>"
+    plain, tricky = (rig.prompter.prepare(rig.job(Chat((message(ONE, x),))), 4096) for x in ("x", typed))
+    token = rig.prompter.pictures.processor.image_token
+    assert tricky.tokens.count(token) == plain.tokens.count(token) == 18
+
+
+def test_pictures_count_against_the_context(qwen):
+    reply = ask(Rig(qwen, {"context_limit": 50}), message(ONE, OTHER, TALL))
+    assert reply.problem.code == "context_length_exceeded"
+
+
+def test_the_encoder_counts_against_the_memory_budget(checkpoints, qwen):
+    seeing, blind = Rig(qwen).model, Rig(vision.build(checkpoints, "qwen3_5", with_tower=False)).model
+    assert seeing.weights_bytes > blind.weights_bytes + seeing.encoder.workspace_bytes
+
+
+def test_a_conversion_without_its_tower_is_served_as_text(checkpoints, qwen):
+    rig = Rig(vision.build(checkpoints, "qwen3_5", with_tower=False))
+    assert_same_output(ask(rig, Message("user", "Hello")), ask(Rig(qwen), Message("user", "Hello")))
+    assert "vision encoder" in ask(rig, message(ONE)).problem.message
+
+
+def test_without_the_extra_text_is_served_and_a_picture_says_what_to_install(checkpoints, qwen, monkeypatch):
+    expected = ask(Rig(qwen), Message("user", "Hello"))
+    smol = vision.build(checkpoints, "idefics3")
+    monkeypatch.setitem(sys.modules, "mlx_vlm", None)
+    rig = Rig(qwen, {"pinned": True})  # Another spec, so that it is loaded afresh.
+
+    assert_same_output(ask(rig, Message("user", "Hello")), expected)
+    assert "russet[full]" in ask(rig, message(ONE)).problem.message
+    earlier = ask(rig, message(ONE), Message("assistant", "No."), Message("user", "Hello"))
+    assert earlier.steps
+    assert "russet[full]" in earlier.of(Accepted)[0].notes[0]
+    with pytest.raises(LoadError, match=r"russet\[full\]"):
+        Rig(smol, {"pinned": True})
+
+
+@pytest.mark.django_db
+def test_without_the_extra_only_what_mlx_lm_loads_is_registered(checkpoints, qwen, monkeypatch):
+    smol = vision.build(checkpoints, "idefics3")
+    assert MODEL_REMAPPING.keys() >= set(RENAMED_BY_MLX_LM)
+    monkeypatch.setitem(sys.modules, "mlx_vlm", None)
+    assert register("qwen", str(qwen)).kind == "vision"
+    with pytest.raises(ValidationError, match=r"russet\[full\]"):
+        register("smol", str(smol))
+    assert "pictures" not in offered()

@@ -43,6 +43,16 @@ UNDOCUMENTED = {
         "celery.worker.state:should_stop",
     ],
     "inference/runner/internals.py": ["tokenizers.models:BPE._resize_cache"],
+    "inference/runner/prompts/processor.py": [
+        "mlx_vlm.utils:get_model_and_args",
+        "mlx_vlm.utils:load_processor",
+        "mlx_vlm.utils:process_inputs",
+    ],
+    "inference/runner/vision/encoder.py": [
+        "mlx_vlm.models.qwen3_5:Model.get_input_embeddings",
+        "mlx_vlm.models.qwen3_5:LanguageModel.get_rope_index",
+        "mlx_vlm.models.rope_utils:MRoPERotaryEmbedding.position_selector",
+    ],
     "inference/runner/prompts/vocabulary.py": ["transformers.convert_slow_tokenizer:bytes_to_unicode"],
 }
 # Documented in spite of their underscores, by Python and by Django.

@@ -4,7 +4,9 @@ A fault is kept, not raised: whether it refuses the request depends on the turn 
 """
 
 import base64
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
 
 from inference.jobs import Picture
 from inference.pictures import MAX_BYTES
@@ -16,7 +18,15 @@ _NOT_DATA = (
 _NOT_DATA_SOURCE = "Russet fetches no URL and opens no file. Send the data, in a source of type `base64`."
 
 
-def from_url(url: str | None, detail: str | None, at: str) -> Picture:
+class ImageUrl(Struct, omit_defaults=True):
+    url: Annotated[str, Meta(description="A `data:` URL in base64. No other is fetched.")] | None = None
+    detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
+
+
+def from_url(url: str | ImageUrl | None, detail: str | None, at: str) -> Picture:
+    """Chat wraps the URL in an object, and Responses does not. Clients mix the two up."""
+    if isinstance(url, ImageUrl):
+        url, detail = url.url, url.detail or detail
     header, _, encoded = (url or "").partition(",")
     header = header.strip().lower()
     if not (header.startswith("data:") and header.endswith("base64")):

@@ -8,6 +8,7 @@ from hosting.dialects import pictures
 from hosting.dialects.chat.reader import ChatDialect
 from hosting.gateway.pictures import screen_pictures
 from inference.capabilities import CAPABILITIES
+from inference.jobs import Picture
 from inference.pictures import MAX_BYTES, MAX_PICTURES, PLACEHOLDER, pictures_of
 from inference.status import HostStatus
 from tests.api.dialect_parity import anthropic_client
@@ -167,6 +168,13 @@ def test_past_the_count_the_oldest_go_many_at_once(gateway):
 )
 def test_base64_is_read_as_clients_write_it(url):
     assert pictures.from_url(url, None, "here").data.startswith(PNG)
+
+
+def test_a_url_is_taken_bare_or_wrapped():
+    bare, wrapped = (
+        pictures.from_url(*x, "here") for x in [(GOOD, "low"), (pictures.ImageUrl(GOOD, "Low"), None)]
+    )
+    assert bare == wrapped == Picture("here", PNG, low_detail=True)
 
 
 def test_what_is_not_data_or_too_large_says_so():

@@ -8,6 +8,8 @@ import pytest
 from django.core.exceptions import ValidationError
 from mlx_lm.utils import MODEL_REMAPPING
 from PIL import Image
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 
 from hosting.catalog.registration import register
 from inference.capabilities import offered
@@ -18,7 +20,7 @@ from inference.kinds import RENAMED_BY_MLX_LM
 from inference.runner.decoding.pace import Pace
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.prompts.processor import Processor
-from tests.runner.rigs import Rig, assert_same_output, resumed
+from tests.runner.rigs import Process, Rig, assert_same_output, resumed
 from tests.support import vision
 from tests.support.vision import message, noise
 
@@ -80,7 +82,7 @@ def assert_as_mlx_vlm(folder, reply, *parts):
         inputs["mm_token_type_ids"] = mx.pad(
             inputs["mm_token_type_ids"], [(0, 0), (0, len(reply.tokens) - 1)]
         )
-    logits = model(tokens, inputs.pop("pixel_values"), **inputs).logits[0, len(prompt) - 1 :]
+    logits = model(tokens, inputs.pop("pixel_values"), mask=None, **inputs).logits[0, len(prompt) - 1 :]
     logprobs = logits - mx.logsumexp(logits, axis=-1, keepdims=True)
     expected = [logprobs[index, token].item() for index, token in enumerate(reply.tokens)]
     assert [step.logprob.logprob for step in reply.steps] == pytest.approx(expected, abs=5e-4)
@@ -202,9 +204,10 @@ def test_a_cancelled_picture_holds_up_no_other(qwen):
 
 
 def test_smolvlm_names_a_colour():
-    rig = Rig(fetch_model("HuggingFaceTB/SmolVLM-256M-Instruct"))
+    """In a process of its own, which on Linux is the only way to a fast BLAS."""
     asked = message(Image.new("RGB", (64, 64), "blue"), "What color is this? One word.", low_detail=True)
-    assert "blue" in rig.run(Chat((asked,)), max_tokens=8).text.lower()
+    with Process(fetch_model("HuggingFaceTB/SmolVLM-256M-Instruct")) as runner:
+        assert "blue" in runner.load().run(Chat((asked,)), max_tokens=8).text.lower()
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (4000, 1)])
@@ -218,6 +221,16 @@ def test_pixels_are_bounded_over_the_whole_request(qwen, monkeypatch):
     assert "5,000 pixels" in ask(Rig(qwen), message(ONE, OTHER)).problem.message
     reply = ask(Rig(qwen), message(ONE), Message("assistant", "Yes."), message(OTHER))
     assert "5,000 pixels" in reply.of(Accepted)[0].notes[0]
+
+
+def test_a_processor_that_adds_bos_puts_none_before_a_picture(checkpoints, qwen):
+    folder = checkpoints.variant("qwen-with-bos", qwen)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = TemplateProcessing(
+        "<pad> $A", None, [("<pad>", tokenizer.token_to_id("<pad>"))]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    assert_same_output(*(ask(Rig(each), message("a", ONE), max_tokens=1) for each in (folder, qwen)))
 
 
 def test_typed_picture_tokens_are_text(qwen):

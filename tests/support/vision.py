@@ -143,6 +143,23 @@ LAYOUTS = {
             "position_embedding_size": 256,
         },
     },
+    "mistral3": {
+        "tokens": {
+            "image_token": "[IMG]",
+            "image_break_token": "[IMG_BREAK]",
+            "image_end_token": "[IMG_END]",
+        },
+        "picture": "[IMG]",
+        "processor": {
+            "processor_class": "PixtralProcessor",
+            "image_processor_type": "PixtralImageProcessor",
+            "patch_size": 8,
+            "spatial_merge_size": 2,
+            "size": {"longest_edge": 64},
+        },
+        "text": {"model_type": "mistral"},
+        "vision": TOWER | {"model_type": "pixtral", "patch_size": 8, "image_size": 64, "head_dim": 16},
+    },
     # SmolVLM's, which mlx-lm does not load.
     "idefics3": {
         "tokens": {

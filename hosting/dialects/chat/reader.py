@@ -126,10 +126,7 @@ def _parts(content: str | list[shapes.ContentPart] | None, at: str) -> list[Part
 
 def _part(part: shapes.ContentPart, at: str) -> Part:
     if part.type == "image_url":
-        image = (
-            part.image_url if isinstance(part.image_url, shapes.ImageUrl) else shapes.ImageUrl(part.image_url)
-        )
-        return pictures.from_url(image.url, image.detail, at)
+        return pictures.from_url(part.image_url, None, at)
     if part.type not in ("text", "refusal"):
         return Unreadable(at, part.type)
     if part.text is None and part.refusal is None:

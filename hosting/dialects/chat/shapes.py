@@ -5,12 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hosting.dialects import fields
+from hosting.dialects.pictures import ImageUrl
 from hosting.transport import bounds
-
-
-class ImageUrl(Struct):
-    url: Annotated[str, Meta(description="A `data:` URL in base64. No other is fetched.")] | None = None
-    detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
 
 
 class ContentPart(Struct):

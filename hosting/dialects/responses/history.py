@@ -59,7 +59,7 @@ def _parts(content: str | list[ItemPart], at: str) -> list[Part]:
 
 
 def _part(part: ItemPart, at: str) -> Part:
-    if part.type == "input_image" and part.image_url:
+    if part.type == "input_image" and (part.image_url or part.file_id):
         return pictures.from_url(part.image_url, part.detail, at)
     return _part_text(part, at) if part.type in _TEXT_PARTS else Unreadable(at, part.type)
 

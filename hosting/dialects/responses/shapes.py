@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hosting.dialects import fields
+from hosting.dialects.pictures import ImageUrl
 from hosting.transport import bounds
 
 Metadata = Annotated[dict[str, Annotated[str, Meta(max_length=512)]], Meta(max_length=16)]
@@ -14,7 +15,8 @@ class ItemPart(Struct, omit_defaults=True):
     type: Annotated[str, Meta(description="`input_text`, `input_image`, `output_text` and the like.")]
     text: str | None = None
     refusal: str | None = None
-    image_url: Annotated[str, Meta(description="A `data:` URL in base64. No other is fetched.")] | None = None
+    image_url: str | ImageUrl | None = None
+    file_id: Annotated[str, Meta(description="Not supported: send `image_url`.")] | None = None
     detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
 
 

@@ -156,7 +156,7 @@ def _marked(message: Message) -> Message:
 
 def _in_parts(message: Json) -> Json:
     content = message["content"]
-    text = content if isinstance(content, str) else "".join(part["text"] for part in content)
+    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
     if _MARK not in text:
         return message
     parts: list[Json] = []

@@ -51,15 +51,13 @@ class Processor:
         tokenizer = self._usual.tokenizer
         self.shown_as = shown_as or _usual_spelling(self._usual)
         self.image_token: int = _image_token(config, self._usual)
-        self._added = set(tokenizer.added_tokens_decoder) - {
-            token for token, entry in tokenizer.added_tokens_decoder.items() if entry.content.isspace()
-        }
+        added = {token for token, entry in tokenizer.added_tokens_decoder.items() if entry.content.strip()}
+        self._markup = added - set(tokenizer.encode(""))  # Some processors always add BOS.
         # Text around a picture's own tokens may merge with the prompt's, and so is left to the tokenizer.
         tokens = self._process(Image.new("RGB", SAMPLE_SIZE), low_detail=True)["input_ids"][0].tolist()
         own = self._own(tokens)
-        before, after = (
-            tokenizer.decode(each).strip(" ") for each in (tokens[: own.start], tokens[own.stop :])
-        )
+        around = (tokens[: own.start], tokens[own.stop :])
+        before, after = (tokenizer.decode(each, skip_special_tokens=True).strip(" ") for each in around)
         self.stand_in: str = before + tokenizer.convert_ids_to_tokens(self.image_token) + after
 
     def pixels_in(self, picture: Picture) -> int | str:
@@ -91,8 +89,10 @@ class Processor:
             image = images.decode(picture.data, low_detail=picture.low_detail)
             return self._cropped(self._process(image, low_detail=picture.low_detail))
 
-    def sample_inputs(self) -> Inputs:
-        return self._cropped(self._process(Image.new("RGB", SAMPLE_SIZE), low_detail=True))
+    def sample(self) -> tuple[Layout, Inputs]:
+        """Of a small picture, for a trial."""
+        inputs = self._process(Image.new("RGB", SAMPLE_SIZE), low_detail=True)
+        return self._layout(SAMPLE_SIZE, True), self._cropped(inputs)
 
     def _find_layout(self, size: tuple[int, int], low_detail: bool) -> Layout:
         try:
@@ -119,7 +119,7 @@ class Processor:
     def _own(self, tokens: list[int]) -> slice:
         if self.image_token not in tokens:
             raise ValueError("the processor gives a picture no tokens")
-        places = [place for place, token in enumerate(tokens) if token in self._added]
+        places = [place for place, token in enumerate(tokens) if token in self._markup]
         return slice(places[0], places[-1] + 1)
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 EMBEDDINGS = ("embed_tokens", "tok_embeddings", "wte")
 # A model that needs one of these takes its pictures in some other way than as embeddings in the prompt.
 UNSUPPORTED = ("cross_attention_states", "decoder_inputs_embeds", "attention_mask_4d", "pos_hw")
+GROUPED_CACHES = {"KVCache", "RotatingKVCache", "ArraysCache"}
 POLL_SECONDS = 0.002
 # The largest picture has about this many patches, and a layer holds about three rows of its MLP for each.
 WORKSPACE_ROWS = 3 * 16_384
@@ -75,7 +76,16 @@ class Encoder:
         self._scale = 1.0
         self._thread = ThreadPoolExecutor(1, "pictures")
         self._current: weakref.ref[Encoding] | None = None
-        self._graph(processor.sample_inputs())
+        self._table = embedding_table(self.language_model)
+        # A trial, while the model can still be served as text instead.
+        layout, inputs = processor.sample()
+        self._graph(inputs)
+        model.get_input_embeddings(mx.array([[1]]))
+        if self.has_grid:
+            self.positions(layout)
+            kinds = {type(layer).__name__ for layer in getattr(self.language_model, "make_cache", list)()}
+            if unknown := kinds - GROUPED_CACHES:
+                raise NotImplementedError(f"Positions cannot be shifted in a {min(unknown)}.")
 
     @classmethod
     def open(cls, checkpoint: Checkpoint, pictures: Pictures) -> "Encoder | None":
@@ -115,7 +125,7 @@ class Encoder:
     def serve(self, network: Any) -> None:
         """Shares the network's table of embeddings, which would otherwise be in memory twice."""
         ours = embedding_table(network)
-        embedding_table(self.language_model).update(ours.parameters())
+        self._table.update(ours.parameters())
         # Some models scale embeddings before the pictures go in, and their network does so again.
         tokens = mx.arange(1, 17)[None]
         theirs = self._model.get_input_embeddings(tokens).inputs_embeds

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Prefetch, QuerySet
 
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
 from hosting.core.editing import Values, check_names, defaults_of, edit, errors_under, typed, values_of
@@ -30,8 +31,12 @@ def find_or_create_user(name: str, **fields: Any) -> User:
     return user
 
 
+def teams_with_members() -> QuerySet[Team]:
+    # Joined, since SQLite refuses the query with which Django would prefetch over 1,000 users.
+    return Team.objects.prefetch_related(Prefetch("memberships", Membership.objects.select_related("user")))
+
+
 def team_values(team: Team) -> dict[str, Any]:
-    """Prefetch `memberships__user` for many."""
     places = sorted(team.memberships.all(), key=lambda place: place.user.username)
     unlimited = defaults_of(Membership, LIMIT_FIELDS)
     limits = {place.user.username: values_of(place, LIMIT_FIELDS) for place in places}

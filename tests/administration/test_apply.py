@@ -6,7 +6,7 @@ import pytest
 from django.core.management import CommandError
 
 from hosting.accounts.callers import identify
-from hosting.accounts.models import ApiKey, Team, User
+from hosting.accounts.models import ApiKey, Membership, Team, User
 from hosting.catalog.models import Alias, ServedModel
 
 FILE = '''
@@ -69,6 +69,14 @@ def test_an_export_rebuilds_the_installation_and_holds_no_secret(cast, apply, ru
         model.objects.all().delete()
     apply(exported)
     assert russet("export") == exported
+
+
+def test_a_team_of_over_a_thousand_is_exported_and_applied(cast, apply, russet, api):
+    users = User.objects.bulk_create(User(username=f"user-{number}") for number in range(1100))
+    Membership.objects.bulk_create(Membership(team=cast.sales, user=user) for user in users)
+    assert apply(russet("export"), "--prune") == "No changes.\n"
+    assert len(api("GET", "teams")[1]["data"][1]["members"]) == 1101
+    assert len(api("GET", "users?limit=1000")[1]["data"]) == 1000
 
 
 def test_only_prune_removes(cast, apply, russet, capsys):

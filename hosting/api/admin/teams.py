@@ -6,7 +6,7 @@ from django.db import transaction
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.accounts.editing import MEMBER_FIELDS, edit_team, team_values
+from hosting.accounts.editing import MEMBER_FIELDS, edit_team, team_values, teams_with_members
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team
 from hosting.api.admin.base import (
     AdminView,
@@ -38,9 +38,7 @@ class TeamsView(AdminView):
     }
 
     def get(self, request: Request) -> Response:
-        return self.page(
-            Team.objects.prefetch_related("memberships__user"), self.query(PageQuery), _described
-        )
+        return self.page(teams_with_members(), self.query(PageQuery), _described)
 
     def post(self, request: Request) -> Response:
         edit_team(team := Team(), self.body())

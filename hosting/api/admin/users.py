@@ -37,9 +37,7 @@ class UsersView(AdminView):
     }
 
     def get(self, request: Request) -> Response:
-        return self.page(
-            User.people().prefetch_related("memberships__team"), self.query(PageQuery), _described
-        )
+        return self.page(User.people().prefetch_related("teams"), self.query(PageQuery), _described)
 
     def post(self, request: Request) -> Response:
         edit(user := new_user(), self.body(), WRITTEN)
@@ -75,5 +73,5 @@ def find_user(name: str) -> User:
 
 
 def _described(user: User) -> Any:
-    teams = sorted(place.team.name for place in user.memberships.all())
+    teams = [team.name for team in user.teams.all()]
     return AdminUser(user.pk, **values_of(user, SHOWN), teams=teams)

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from hosting.accounts.editing import USER_FIELDS, team_values
+from hosting.accounts.editing import USER_FIELDS, team_values, teams_with_members
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
 from hosting.catalog.editing import MODEL_FIELDS, model_values
 from hosting.catalog.models import ServedModel
@@ -36,7 +36,7 @@ def parse(text: str) -> Document:
 def current() -> Document:
     """Only what differs from the defaults. The fields are chosen by name, and none is a secret."""
     models = ServedModel.objects.prefetch_related("aliases")
-    teams = Team.objects.prefetch_related("memberships__user")
+    teams = teams_with_members()
     return {
         "models": {model.name: _stated(model_values(model), ServedModel, MODEL_FIELDS) for model in models},
         "teams": {team.name: _team(team) for team in teams},

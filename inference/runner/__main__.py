@@ -61,6 +61,7 @@ def start(
         tool_format=prompter.tool_format,
         tool_warning=prompter.tool_warning,
         context_length=checkpoint.context_length,
+        reasons=prompter.reasons,
     )
 
     from inference.runner.cache.disk import DiskTier

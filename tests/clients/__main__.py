@@ -2,13 +2,13 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from tests.clients import checkpoint, setups
+from tests.clients.running import passes
 from tests.support.deployment import Deployment
 from tests.support.pooling import MARCO, MINILM
 
@@ -20,29 +20,6 @@ CLIENTS = {
     "opencode": ("opencode", setups.opencode, ["chat", "responses", "messages"]),
     "llamaindex": ("llamaindex", setups.llamaindex, ["search"]),
 }
-
-
-def passes(name, setup, site):
-    home = Path(tempfile.mkdtemp(dir=site.folder))
-    command, environment = setup(site, home)
-    earlier = {row["id"] for row in site.sql("SELECT id FROM records_request")}
-    result = subprocess.run(
-        command,
-        env={"PATH": os.environ["PATH"], "HOME": str(home)} | environment,
-        cwd=home,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    ids = [row["id"] for row in site.sql("SELECT id FROM records_request ORDER BY created_at")]
-    records = [site.record(request_id) for request_id in ids if request_id not in earlier]
-    passed = result.returncode == 0 and checkpoint.SUCCESS in result.stdout
-    requests = ", ".join(f"{r['api']}/{r['transport']} {r['finish_reason'] or r['status']}" for r in records)
-    print(f"{'ok' if passed else 'FAILED':7}{name:21}{requests}", flush=True)
-    if not passed:
-        print(result.stdout[-2000:], result.stderr[-2000:], sep="\n", flush=True)
-    return passed
 
 
 def main():

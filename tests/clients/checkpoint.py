@@ -20,14 +20,22 @@ _CUE = """\
     else offered[0] if offered else 'chatter' -%%}"""
 
 
+def call(name, arguments):
+    body = json.dumps({"name": name, "arguments": arguments})
+    return f"<think>\nRun it.\n</think>\n\nOne moment.\n<tool_call>\n{body}\n</tool_call>"
+
+
 def build(folder):
     outputs = {"success": SUCCESS, "failure": "The result is wrong.", "chatter": "No tool that I know."}
-    for name, arguments in CALLS.items():
-        call = json.dumps({"name": name, "arguments": arguments})
-        outputs[name] = f"<think>\nRun it.\n</think>\n\nOne moment.\n<tool_call>\n{call}\n</tool_call>"
-    scripted.build("hermes", [{"id": name, "output": output} for name, output in outputs.items()], folder)
+    outputs |= {name: call(name, arguments) for name, arguments in CALLS.items()}
+    return with_cue(folder, outputs, _CUE % {"names": list(CALLS), "question": QUESTION, "result": RESULT})
+
+
+def with_cue(folder, outputs, cue):
+    """`cue` is Jinja that sets the variable of that name to a key of `outputs`."""
+    cases = [{"id": name, "output": output, "split": "bytes"} for name, output in outputs.items()]
+    scripted.build("hermes", cases, folder)
     template = folder / "chat_template.jinja"
-    cue = _CUE % {"names": list(CALLS), "question": QUESTION, "result": RESULT}
     lines = template.read_text().splitlines()
     template.write_text("\n".join(cue if line.startswith("{%- set cue") else line for line in lines))
     return folder

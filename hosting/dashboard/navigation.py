@@ -24,7 +24,13 @@ ADMIN_SECTIONS = {
         ("Audit log", "history", "admin:audit_entry_changelist"),
     ],
 }
-OWN_SECTIONS = {"You": [("Keys and usage", "person", "account"), ("Playground", "forum", "playground")]}
+OWN_SECTIONS = {
+    "You": [
+        ("Keys and usage", "person", "account"),
+        ("Playground", "forum", "playground"),
+        ("Batches", "bedtime", "batches"),
+    ]
+}
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:

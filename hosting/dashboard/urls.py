@@ -3,7 +3,7 @@
 from django.contrib import admin
 from django.urls import path
 
-from hosting.dashboard import playground
+from hosting.dashboard import batches, playground
 from hosting.dashboard.access import passwords, signin
 from hosting.dashboard.access.sso import views as sso
 from hosting.dashboard.people import account, managing, report
@@ -18,6 +18,7 @@ urlpatterns = [
     path("teams/<int:team_id>/members/<int:member_id>/", managing.member_limits, name="team_member"),
     path("teams/<int:team_id>/keys/<int:key_id>/", managing.key_limits, name="team_key"),
     path("teams/<int:team_id>/keys/<int:key_id>/revoke/", managing.revoke_key, name="team_key_revoke"),
+    *batches.urlpatterns,
     path("usage/", report.report, name="usage"),
     path("sso/", sso.start, name="sso"),
     path("sso/callback/", sso.callback, name="sso_callback"),

@@ -14,8 +14,9 @@ from hosting.records.models import ParserFailure
 from tests.dashboard.pages import LOGIN, REQUESTS, words
 
 PUBLIC = {"home", "set_password", "admin:login", "admin:logout", "sso", "sso_callback"}
-FOR_MEMBERS = {"account", "revoke_key", "change_password", "playground", "usage"}
+FOR_MEMBERS = {"account", "revoke_key", "change_password", "playground", "usage", "batches", "batch_progress"}
 FOR_MANAGERS = {"team", "team_member", "team_key", "team_key_revoke"}
+FOR_OWNERS = {"start_batch", "cancel_batch", "batch_file", "delete_batch_file"}  # See test_batches.py.
 SCRIPT = "<script>alert(1)</script>"
 
 
@@ -72,7 +73,7 @@ def test_anonymous_visitors_are_sent_to_sign_in(routes, anonymous, method):
 
 @pytest.mark.parametrize("method", ["get", "post"])
 def test_members_are_refused_the_admins_routes(routes, as_member, method):
-    for name in routes.keys() - PUBLIC - FOR_MEMBERS - {"admin:index", "metrics"}:
+    for name in routes.keys() - PUBLIC - FOR_MEMBERS - FOR_OWNERS - {"admin:index", "metrics"}:
         status = getattr(as_member, method)(routes[name]).status_code
         assert status in ((404, 405) if name in FOR_MANAGERS else (403,)), name
 
@@ -86,10 +87,16 @@ def test_members_see_nothing_of_anyone_else(routes, as_member):
 
 
 def test_admins_open_every_page_and_markup_stays_text(routes, as_admin):
-    expected = {"admin:autocomplete": 403, "admin:view_on_site": 404, "sso": 404, "sso_callback": 404}
+    expected = {
+        "admin:autocomplete": 403,
+        "admin:view_on_site": 404,
+        "batch_file": 404,
+        "sso": 404,
+        "sso_callback": 404,
+    }
     for name, address in routes.items():
         response = as_admin.get(address, follow=True)
-        if re.search(r"logout|revoke|load$|password_link", name):
+        if re.search(r"logout|revoke|_batch|load$|password_link", name):
             assert response.status_code == 405, f"{name} must not act on a GET"
         elif re.search(r"(records|audit)_.*_(add|delete)", name):
             assert response.status_code == 403, name

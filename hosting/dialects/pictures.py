@@ -26,7 +26,7 @@ class ImageUrl(Struct, omit_defaults=True):
 def from_url(url: str | ImageUrl | None, detail: str | None, at: str) -> Picture:
     """Chat wraps the URL in an object, and Responses does not. Clients mix the two up."""
     if isinstance(url, ImageUrl):
-        url, detail = url.url, url.detail or detail
+        return from_url(url.url, url.detail or detail, at)
     header, _, encoded = (url or "").partition(",")
     header = header.strip().lower()
     if not (header.startswith("data:") and header.endswith("base64")):

@@ -21,6 +21,7 @@ from inference.runner.decoding.pace import Pace
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.prompts.processor import Processor
 from tests.runner.rigs import Process, Rig, assert_same_output, resumed
+from tests.runner.speculating import speculating
 from tests.support import vision
 from tests.support.vision import message, noise
 
@@ -163,6 +164,12 @@ def test_drafts_are_checked_at_the_positions_after_a_picture(qwen):
     assert json.loads(fast.text) == schema["const"]
     assert any(step.drafted for step in fast.steps)
     assert_same_output(fast, slow)
+
+
+def test_a_draft_model_changes_no_reply_to_a_picture(qwen):
+    drafting = speculating(qwen, spec={"draft": str(qwen)})
+    assert drafting.model.draft
+    assert_same_output(*(ask(rig, message(TALL, "What?")) for rig in (drafting, Rig(qwen))))
 
 
 def test_quantized_kv_stays_close(qwen):

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
-from mlx import nn
+from mlx.nn.layers.base import Module
+from mlx.nn.layers.containers import Sequential
 from mlx.utils import tree_map
 
 from inference.jobs import Picture
@@ -62,9 +63,9 @@ class Encoder:
         """`model` is mlx-vlm's, loaded lazily. Nothing here reads its weights."""
         self.language_model = model["language_model"]
         self.image_token = processor.image_token
-        self.tower = nn.Module()
+        self.tower = Module()
         for name, part in model.items():
-            if isinstance(part, nn.Module) and name != "language_model" and "audio" not in name:
+            if isinstance(part, Module) and name != "language_model" and "audio" not in name:
                 self.tower[name] = part
         stated = getattr(model.config.text_config, "use_bidirectional_attention", None)
         # Whether a picture's tokens also attend to its later ones.
@@ -192,6 +193,6 @@ def stacked_layers(network: Any) -> list[Any]:
         layer
         for part in network.modules()
         for name in ("layers", "blocks")
-        if isinstance(part.get(name), list) and not isinstance(part, nn.Sequential)
+        if isinstance(part.get(name), list) and not isinstance(part, Sequential)
         for layer in part[name]
     ]

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.base import Module
 from mlx_lm.models import base
 from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_model
@@ -16,9 +16,9 @@ from inference.runner.vision.encoder import Encoder
 from inference.runner.vision.reader import GridPositions
 
 
-class VlmNetwork(nn.Module):
+class VlmNetwork(Module):
     def __init__(self, language_model: Any, *, has_grid: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.language_model = language_model
         self.has_grid = has_grid
         # Its attention becomes mlx-lm's, which cache/attention.py knows how to run by group.

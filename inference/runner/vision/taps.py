@@ -11,7 +11,7 @@ Tap = Callable[..., Any]  # Takes the module's own call, and then its arguments.
 @contextmanager
 def tapped(taps: Iterable[tuple[Any, Tap]]) -> Iterator[None]:
     """Only the MLX thread calls modules, and a call only builds a graph, so no other sequence meets a tap."""
-    each_once = {id(module): (module, type(module), tap) for module, tap in taps}.values()
+    each_once = {id(module): (module, module.__class__, tap) for module, tap in taps}.values()
     for module, kind, tap in each_once:
         vars(module)["tap"] = tap
         module.__class__ = _tappable(kind)

@@ -53,7 +53,7 @@ class Entries(models.QuerySet["Entry"]):
             target_id=getattr(target, "pk", None),
             changes={
                 field: {"old": _storable(old), "new": _storable(new)}
-                for field, (old, new) in sorted((changes or {}).items())
+                for field, (old, new) in (changes or {}).items()
             },
             note=_storable(note),
         )
@@ -111,7 +111,8 @@ class Entry(models.Model):
     @property
     def differences(self) -> list[tuple[str, str, str]]:
         """Each field, with its old and new value as people read them."""
-        return [(field, _shown(pair["old"]), _shown(pair["new"])) for field, pair in self.changes.items()]
+        changes = sorted(self.changes.items())
+        return [(field, _shown(pair["old"]), _shown(pair["new"])) for field, pair in changes]
 
 
 def _is_unset(value: Any) -> bool:

@@ -4,9 +4,9 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +34,19 @@ class _Origin:
 _origin: ContextVar[_Origin | None] = ContextVar("audit_origin", default=None)
 
 
+def acting(channel: Channel, request: HttpRequest, user: Any, via: str = "") -> AbstractContextManager[None]:
+    return _within(_Origin(channel, request, user, via))
+
+
+def acting_as(user: Any) -> AbstractContextManager[None]:
+    """For a request that finds out along the way whose it is."""
+    origin = _origin.get()
+    return _within(origin and replace(origin, user=user))
+
+
 @contextmanager
-def acting(channel: Channel, request: HttpRequest, user: Any, via: str = "") -> Iterator[None]:
-    token = _origin.set(_Origin(channel, request, user, via))
+def _within(origin: _Origin | None) -> Iterator[None]:
+    token = _origin.set(origin)
     try:
         yield
     finally:

@@ -80,7 +80,7 @@ def test_the_first_sign_in_makes_the_account_and_later_ones_find_it(sign_on, pro
     assert first.client.session.get_expiry_age() <= 12 * 3600
     again = user_of(sign_on("s1", email="renamed@example.com"))
     assert (again.pk, again.username, again.email) == (user.pk, user.username, "renamed@example.com")
-    entries = Entry.objects.filter(channel="sso", via=provider.url, target_id=user.pk)
+    entries = Entry.objects.filter(channel="sso", via=provider.url, actor=user.username, actor_id=user.pk)
     assert [entry.action for entry in entries] == ["sign_in", "update", "sign_in", "create"]
 
 

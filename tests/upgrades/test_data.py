@@ -18,6 +18,11 @@ TABLES = [
     *("accounts_user", "accounts_apikey", "catalog_servedmodel", "catalog_alias"),
     *("records_request", "records_parserfailure", "records_excerpt", "records_usage"),
 ]
+HISTORY = """
+    INSERT INTO django_admin_log (action_time, user_id, object_repr, action_flag, change_message)
+    SELECT date_joined, id, 'zoë', 2, '[{"changed": {"fields": ["Token budget"]}}]'
+    FROM accounts_user WHERE username = 'admin'
+"""
 MIGRATIONS = "SELECT app, name FROM django_migrations ORDER BY id"
 READERS = {"requests": ("requests", "--json"), "keys": ("keys", "list"), "models": ("models", "list")}
 
@@ -45,6 +50,7 @@ def upgraded(request, checkpoints, tmp_path_factory):
         site = stack.enter_context(Deployment(folder, models, database_url=url, **data.KEEP_FOR_GOOD))
         site.facts = data.restore(site, request.param)
         site.key = site.facts["keys"]["laptop"]
+        site.sql(HISTORY)
         site.tables_before, migrations = read_tables(site), site.sql(MIGRATIONS)
         site.printed = {name: site.run(*command).stdout for name, command in READERS.items()}
         site.readers_migrated = site.sql(MIGRATIONS) != migrations
@@ -144,6 +150,7 @@ def test_the_admin_signs_in_and_the_pages_show_it(upgraded):
         "/admin/records/request/": "orchard",
         f"/admin/records/request/{failure['request_id']}/change/": "member",
         f"/admin/records/parserfailure/{failure['id']}/change/": "no call at all",
+        "/admin/audit/entry/?actor=admin&q=zoë": "Changed Token budget.",
         "/account/": "first key",
     }
     with httpx.Client(base_url=upgraded.url, follow_redirects=True, timeout=60, **LOOPBACK) as browser:

@@ -42,7 +42,7 @@ class EntryAdmin(RecordAdmin):
             lambda: as_options(Entry.objects.order_by("kind").values_list("kind", flat=True).distinct()),
             _about,
         ),
-        dropdown("channel", lambda: Channel.choices),
+        dropdown("channel", lambda: [(channel.value, str(channel.label)) for channel in Channel]),
     ]
     export_columns = [field.name for field in Entry._meta.concrete_fields]
 
@@ -62,6 +62,8 @@ class EntryAdmin(RecordAdmin):
         return format_html('<span class="rs-subtle">{}</span> {}', entry.kind, _short(entry.target))
 
     def change(self, entry: Entry) -> str:
+        if entry.action in ("create", "delete") and entry.changes:
+            return ""  # Every field would be listed. The entry's page has them.
         changes = [[*map(_short, parts)] for parts in entry.differences]
         lines = format_html_join("", "<div>{}: {} → {}</div>", changes[:CHANGES_IN_LIST])
         more = f"and {len(changes) - CHANGES_IN_LIST} more" if len(changes) > CHANGES_IN_LIST else ""
@@ -69,7 +71,7 @@ class EntryAdmin(RecordAdmin):
 
     @admin.display(description="From")
     def origin(self, entry: Entry) -> str:
-        way = entry.via or Channel(entry.channel).label
+        way = (entry.channel != Channel.SSO and entry.via) or Channel(entry.channel).label
         return format_html('{}<div class="rs-subtle">{}</div>', way, entry.address)
 
 

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from hosting.accounts.editing import new_user
 from hosting.accounts.models import Membership, Team, User
+from hosting.audit.origins import acting_as
 from hosting.core.environment import sso_settings
 from hosting.core.rows import lock_edits
 from hosting.dashboard.access.sso.provider import Claims, ProviderError
@@ -89,8 +90,9 @@ def admit(person: Person, connecting: User | None = None) -> User:
         if person.is_admin is not None:  # Even for the last admin: `russet users set` can make another.
             user.is_superuser = person.is_admin
         user.oidc_confirmed_at = timezone.now()
-        user.save()
-        _place_in_teams(user, person.groups)
+        with acting_as(user):
+            user.save()
+            _place_in_teams(user, person.groups)
     return user
 
 

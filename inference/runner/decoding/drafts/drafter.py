@@ -6,6 +6,7 @@ Nothing that a drafter proposes can change a reply: verifier.py keeps only what 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import mlx.core as mx
@@ -13,7 +14,8 @@ import mlx.core as mx
 from inference.runner.decoding.sequence import Sequence
 
 
-class Fed(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Fed:
     """One row's part in a pass: its last token, then its draft."""
 
     sequence: Sequence
@@ -48,6 +50,8 @@ class Drafter(Protocol):
 
     def observe(self, latest: Pass) -> None:
         """Follows every pass, with drafts or without."""
+        return
 
     def forget(self, sequence: Sequence) -> None:
         """It has left the batch. It may come back, and it may never have been asked about."""
+        return

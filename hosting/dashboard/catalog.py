@@ -133,6 +133,7 @@ class ServedModelAdmin(Admin):
                     "context_limit",
                     "kv_bits",
                     "adapter",
+                    "draft",
                     "chat_template",
                     "trust_remote_code",
                 ],
@@ -174,7 +175,7 @@ class ServedModelAdmin(Admin):
         if form.cleaned_data["trust_remote_code"] and not obj.trust_remote_code:
             messages.warning(request, "Trust remote code is switched off, since the source has changed.")
         # So that a download starts, and a wrong source shows, at once.
-        if {"source", "adapter"} & {*form.changed_data}:
+        if {"source", "adapter", "draft"} & {*form.changed_data}:
             transaction.on_commit(partial(gateway.load, obj.spec))
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:

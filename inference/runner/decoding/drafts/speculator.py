@@ -16,7 +16,7 @@ from inference.runner.decoding.model import Model
 from inference.runner.decoding.sequence import Sequence
 
 LONGEST_DRAFT = 64
-ASKING_SHARE = 0.01  # Of the steps' time, for asking that comes to nothing.
+ASKING_SHARE = 0.005  # Of the steps' time, for asking that comes to nothing.
 LONGEST_REST = 256
 
 

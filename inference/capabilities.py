@@ -11,12 +11,17 @@ Admins read the name, so use the one that they know the feature by. Once release
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import NamedTuple
+
+import msgspec
 
 from inference.jobs import Chat, Embed, Job, ModelSpec, Rerank
 from inference.kinds import missing_extra
 from inference.pictures import pictures_of
+
+_UNENFORCED = re.compile(rb'"(uniqueItems|not|if|contains|propertyNames|dependen\w+|unevaluated\w+)":')
 
 
 class ForJobs(NamedTuple):
@@ -35,6 +40,14 @@ def _has_thinking_budget(job: Job) -> bool:
     return budget is not None and not job.count_only and budget + 1 < (job.max_tokens or math.inf)
 
 
+def _has_loose_schema(job: Job) -> bool:
+    """An older worker enforces it whole, which is wrong only where it would then refuse it."""
+    chat = job.input
+    if not isinstance(chat, Chat) or chat.strict_response:
+        return False
+    return bool(_UNENFORCED.search(msgspec.json.encode(chat.response_schema)))
+
+
 CAPABILITIES: dict[str, ForJobs | ForModels] = {
     "embeddings": ForJobs(lambda job: isinstance(job.input, Embed)),
     "rerank": ForJobs(lambda job: isinstance(job.input, Rerank)),
@@ -42,6 +55,7 @@ CAPABILITIES: dict[str, ForJobs | ForModels] = {
     "flex": ForJobs(lambda job: job.flex),
     "echo": ForJobs(lambda job: job.echo),  # With the fields that only tokenizing and scoring use.
     "min_tokens": ForJobs(lambda job: job.sampling.min_tokens > 0),
+    "loose_schemas": ForJobs(_has_loose_schema),
     "ignore_eos": ForJobs(lambda job: job.sampling.ignore_eos),
     "thinking_budget": ForJobs(_has_thinking_budget),
     "kv_bits": ForModels(lambda model: model.kv_bits is not None),

@@ -115,7 +115,7 @@ def _chat(request: ResponsesRequest, turns: Turns, toolbox: Toolbox) -> Chat:
     if not messages and request.generate is not False:
         raise invalid("input", "`input` is required. Send text, or a list of items.")
     tools, mode, required_tool = toolbox.choose(request.tool_choice or "auto")
-    effort = request.reasoning and request.reasoning.effort
+    effort = request.reasoning.effort if request.reasoning else None
     return Chat(
         messages=messages or (Message("user"),),
         tools=tools,

@@ -86,6 +86,7 @@ class Prompter:
     def prepare(self, job: Job, context_length: int) -> Prompt:
         if isinstance(job.input, RawPrompt):
             return self._prepare_raw(job, job.input, context_length)
+        assert isinstance(job.input, Chat)
         try:
             return self._prepare_chat(job, job.input, context_length)
         except RecursionError:

@@ -6,6 +6,7 @@ When an upgrade fails a test here, mend the module that the test names.
 import ast
 import datetime
 import pkgutil
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,6 +32,8 @@ UNDOCUMENTED = {
         "uvicorn:Server.startup",
         "uvicorn:Server.shutdown",
         "uvicorn:Server.handle_exit",
+    ],
+    "hosting/operations/protocols.py": [
         "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol.pause_writing",
         "uvicorn.protocols.websockets.websockets_sansio_impl:WebSocketsSansIOProtocol.pause_writing",
     ],
@@ -56,10 +59,17 @@ UNDOCUMENTED = {
     "inference/runner/prompts/vocabulary.py": ["transformers.convert_slow_tokenizer:bytes_to_unicode"],
 }
 # Documented in spite of their underscores, by Python and by Django.
-PUBLIC = {"_asdict", "_replace", "_field_defaults", "_fields", "_exit", "_meta"}
+PUBLIC = {"_asdict", "_replace", "_field_defaults", "_fields", "_exit", "_meta", "_default_manager", "_state"}
+# Private names that cannot go through internals.py, which imports MLX.
+PRIVATE = {
+    "hosting/audit/watching.py": ["django.contrib.auth.models:AbstractUser._password"],
+    "inference/runner/sandbox/jinja.py": ["transformers.utils.chat_template_utils:_compile_jinja_template"],
+}
 
 
-@pytest.mark.parametrize(("user", "name"), [(u, name) for u, names in UNDOCUMENTED.items() for name in names])
+@pytest.mark.parametrize(
+    ("user", "name"), [(u, name) for u, names in [*UNDOCUMENTED.items(), *PRIVATE.items()] for name in names]
+)
 def test_an_undocumented_name_is_still_there_and_still_used(user, name):
     pkgutil.resolve_name(name)
     assert name.replace(":", ".").rpartition(".")[2] in (ROOT / user).read_text()
@@ -112,6 +122,7 @@ def test_no_other_module_uses_a_private_name_that_it_does_not_define():
                 case ast.Call(ast.Name("getattr"), [_, ast.Constant(name), *_]):
                     used.add(name)
         private = {name for name in used - defined - PUBLIC if name[0] == "_" and not name.endswith("__")}
+        private -= {re.split("[.:]", name)[-1] for name in PRIVATE.get(str(path.relative_to(ROOT)), ())}
         if private and path.name != "internals.py":
             strays.append((str(path.relative_to(ROOT)), private))
     assert not strays

@@ -1,7 +1,9 @@
 """Copies the history that Django's admin kept, which goes with its user, and names fields but not values."""
 
 import json
+from typing import Any
 
+from django.apps.registry import Apps
 from django.db import migrations
 
 ACTIONS = {1: "create", 2: "update", 3: "delete"}
@@ -9,14 +11,14 @@ KINDS = {"apikey": "key", "servedmodel": "model"}
 BUTTONS = {"Revoked.": "revoke", "Made a link to set the password.": "password_link"}
 
 
-def copy_history(apps, schema_editor):
+def copy_history(apps: Apps, schema_editor: object) -> None:
     Entry = apps.get_model("audit", "Entry")
     history = apps.get_model("admin", "LogEntry").objects.select_related("user", "content_type")
     entries = (Entry(**columns(old)) for old in history.order_by("action_time", "pk"))
     Entry.objects.bulk_create(entries, batch_size=500)
 
 
-def columns(old):
+def columns(old: Any) -> dict[str, Any]:
     model = old.content_type.model if old.content_type else ""
     return {
         "created_at": old.action_time,
@@ -31,7 +33,7 @@ def columns(old):
     }
 
 
-def sentences(message):
+def sentences(message: str) -> str:
     if not message.startswith("["):
         return message
     parts = (

@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.deployment import Deployment, Gateway
+import httpx
+
+from tests.support.deployment import LOOPBACK, Deployment, Gateway
 from tests.support.services import RedisServer
 from tests.support.waiting import eventually
 
@@ -31,6 +33,7 @@ class Server:
     restart: Callable[[], None]  # As an operator would, with SIGTERM, and on the same port.
     key: str = "none"
     other_key: str = "other"  # Another user's.
+    new_keys: Callable[[int], list[str]] = lambda count: ["none"] * count  # Each of a user of its own.
 
 
 @contextmanager
@@ -50,8 +53,10 @@ def russet(checkpoint, fleet, **settings):
                 site.start_gateway(port=site.gateway.port)
             eventually(lambda: site.gateways[-1].answers("/readyz"))
 
-        keys = site.new_key(**LIMITS), site.new_key(**LIMITS)
-        yield Server(f"{site.url}/v1", "model", lambda: hosts[-1].pid, restart, *keys)
+        def new_keys(count):
+            return [site.new_key(**LIMITS) for _ in range(count)]
+
+        yield Server(f"{site.url}/v1", "model", lambda: hosts[-1].pid, restart, *new_keys(2), new_keys)
 
 
 def peer(checkpoint, tuned=False):
@@ -75,6 +80,7 @@ def _other_server(arguments, checkpoint, model):
         def start(port=None):
             processes.append(Gateway(command, env, Path(folder) / "log", port))
             eventually(lambda: processes[-1].answers("/health"), seconds=600)
+            eventually(lambda: not _is_loading(processes[-1].url, model), seconds=600)
 
         def restart():
             processes[-1].stop()
@@ -85,3 +91,11 @@ def _other_server(arguments, checkpoint, model):
             yield Server(f"{processes[0].url}/v1", model, lambda: processes[-1].pid, restart)
         finally:
             processes[-1].kill()
+
+
+def _is_loading(url, model):
+    """mlx_vlm.server is healthy before it has its model, and refuses requests until then."""
+    body = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    return (
+        "model_loading" in httpx.post(f"{url}/v1/chat/completions", json=body, timeout=600, **LOOPBACK).text
+    )

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from inference.checkpoints import fetch_model, normalise_source
-from tests.benchmarks import agents, workloads
+from tests.benchmarks import agents, task, workloads
 from tests.benchmarks.contenders import peer, russet, vlm_peer
 from tests.support.checkpoints import SMOLLM, Checkpoints, as_float32
 
@@ -68,6 +68,13 @@ def large_turns(checkpoints, source):
     return three_servers(agents.llama(checkpoints, agents.WIDE), agents.turn_past_4_gib)
 
 
+def task_turns(checkpoints, source):
+    folder = fetch_model(normalise_source(source))
+    if sys.platform == "linux":  # The BLAS serves float32 alone.
+        folder = as_float32(folder, checkpoints.root / "float32")
+    return three_servers(folder, task.whole_task)
+
+
 def three_servers(folder, *cases):
     tuned = sys.platform == "linux"
     servers = {"mlx-lm": partial(peer, tuned=tuned), "mlx-vlm": partial(vlm_peer, tuned=tuned)}
@@ -78,6 +85,7 @@ def three_servers(folder, *cases):
 SUITES = {
     "agents": agent_turns,
     "large": large_turns,
+    "task": task_turns,
     "firehose": firehose_turns,
     "call": call_turns,
     "model": model_turns,
@@ -118,9 +126,12 @@ def cell(row, contender, with_ratios):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=SMOLLM, help="a hub id or a folder, for the suite `model`")
+    parser.add_argument("--model", default=SMOLLM, help="a hub id or a folder, for `model` and `task`")
     parser.add_argument(
-        "--only", nargs="+", choices=SUITES, default=[name for name in SUITES if name != "large"]
+        "--only",
+        nargs="+",
+        choices=SUITES,
+        default=[name for name in SUITES if name not in ("large", "task")],
     )
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -31,7 +31,7 @@ FUNCTION = """def {name}({items}, limit):
     for entry in {items}:
         if entry.{field} is None or entry.{field} > limit:
             continue
-        kept.append((entry.name, round(entry.{field}, {digits})))
+        kept.append((entry.name, entry.{field}))
     kept.sort(key=lambda pair: pair[1], reverse=True)
     return kept
 """
@@ -49,8 +49,8 @@ THINGS = [
 ]
 FIELDS = ["price", "weight", "volume", "height", "hours", "load", "distance", "age", "area", "rent"]
 FUNCTIONS = [
-    FUNCTION.format(name=f"select_{items}", items=items, field=field, digits=digits)
-    for digits, (items, field) in enumerate(zip(THINGS, FIELDS, strict=True))
+    FUNCTION.format(name=f"select_{items}", items=items, field=field)
+    for items, field in zip(THINGS, FIELDS, strict=True)
 ]
 SHOWN = [
     "def add(a, b):\n    return a + b\n",

@@ -11,6 +11,7 @@ from inference.environment import SettingError
 COMMANDS = {
     "serve": "serve the API and the dashboard",
     "worker": "run models for a fleet",
+    "workers": "list, drain, resume and forget workers",
     "keys": "create, list and revoke API keys",
     "users": "add, list and deactivate users; set roles and limits",
     "models": "add, list and remove models",

@@ -35,6 +35,8 @@ INSTALLED_APPS = [
     "hosting.catalog",
     "hosting.records",
     "hosting.audit",
+    "hosting.workers",
+    "hosting.alerts",
     "hosting.dialects.responses",
     "hosting.batches",
 ]

@@ -28,6 +28,9 @@ class Backend(Protocol):
     def set_catalog(self, models: Sequence[ModelSpec]) -> None:
         """Say which models are registered: pinned ones get loaded, removed or changed ones unloaded."""
 
+    def set_drained(self, names: frozenset[str]) -> None:
+        """Say which hosts get no new jobs. Safe to call from any thread."""
+
     def load(self, model: ModelSpec) -> None:
         """Start loading a model ahead of its first job."""
 

@@ -66,5 +66,5 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
         float, Meta(gt=0, description="A worker or gateway that is silent for this long is taken for dead.")
     ] = 5
     drain_seconds: Annotated[
-        float, Meta(ge=0, description="How long running replies get to finish after SIGTERM.")
+        float, Meta(ge=0, description="How long running replies get to finish after SIGTERM or a drain.")
     ] = 30

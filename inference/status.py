@@ -9,6 +9,7 @@ from inference.capabilities import CAPABILITIES
 
 # Peers of different versions do not work together. So add to this one, as inference/fleet/messages.py says.
 PROTOCOL_VERSION = 1
+CRASH_MEMORY_SECONDS = 600
 
 ModelState = Literal["starting", "downloading", "waiting", "loading", "ready", "failed"]
 
@@ -52,10 +53,14 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     lacking: tuple[str, ...] = ()  # Registered models whose folders it does not have.
     capabilities: tuple[str, ...] = ()
     flex_jobs: int = 0  # Among `jobs`.
+    drained: bool = False  # By an admin, whereas `draining` is for shutting down. The gateway fills it in.
+    crashes: dict[str, int] = {}  # Of each model's runners, within CRASH_MEMORY_SECONDS.
+    disk_bytes: int = 0  # Of the fuller of the disks that hold its data folder and downloads. 0: not known.
+    disk_free_bytes: int = 0
 
     @property
     def takes_work(self) -> bool:
-        return self.protocol == PROTOCOL_VERSION and not self.draining
+        return self.protocol == PROTOCOL_VERSION and not (self.draining or self.drained)
 
     def unmet(self, needs: Iterable[str] = CAPABILITIES) -> list[str]:
         """The capabilities that it would take an upgrade to give this host, of those needed or of all, as

@@ -97,6 +97,31 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     audit_days: Annotated[
         float, Meta(ge=0, le=36_500, description="Days for which the audit log is kept. 0 keeps it for good.")
     ] = 0
+    alert_urls: Annotated[
+        str,
+        Meta(
+            description="Where alerts go: Apprise URLs, such as `slack://…` or `mailtos://…`, with spaces "
+            "between them. Unset: only to the Overview and the log."
+        ),
+    ] = ""
+    alert_seconds: Annotated[
+        float,
+        Meta(
+            ge=1,
+            le=86_400,
+            description="How long a worker is away before its alert, and a cause before its alert clears.",
+        ),
+    ] = 15
+    alert_window_seconds: Annotated[
+        float,
+        Meta(ge=1, le=86_400, description="The time over which errors and parser failures are counted."),
+    ] = 600
+    alert_failure_percent: Annotated[
+        float, Meta(gt=0, le=100, description="The share of a model's requests that raises their alerts.")
+    ] = 10
+    alert_disk_percent: Annotated[
+        float, Meta(gt=0, le=100, description="How full a disk must be to raise an alert.")
+    ] = 90
     metrics_token: Annotated[
         str, Meta(description="The bearer token that opens `/metrics`. Unset: only signed-in admins may.")
     ] = ""

@@ -27,6 +27,8 @@ from hosting.gateway.recorder import Recorder
 from hosting.gateway.refusals import Refusals
 from hosting.gateway.upkeep import Upkeep
 from hosting.records import leases
+from hosting.workers.models import Worker
+from hosting.workers.roster import drained_names
 from inference.backend import Backend
 from inference.events import Event
 from inference.jobs import ModelSpec, job_id_of
@@ -40,10 +42,11 @@ class Gateway:
 
     _loop: asyncio.AbstractEventLoop
     _backend: Backend
+    _upkeep: Upkeep
 
     def __init__(self) -> None:
-        self._machine = socket.gethostname().partition(".")[0]
-        self.id = f"{self._machine}-{secrets.token_hex(4)}"
+        self.machine = socket.gethostname().partition(".")[0]
+        self.id = f"{self.machine}-{secrets.token_hex(4)}"
         self.started = False
         self.draining = False
         self.refusals = Refusals()
@@ -65,7 +68,8 @@ class Gateway:
             await self._backend.start(self._deliver)
             self.spawn(self._recorder.run())
             self.spawn(self.refusals.run())
-            self.spawn(Upkeep(self.id, self._backend, self._unrecorded_ids, self._generations).run())
+            self._upkeep = Upkeep(self.id, self._backend, self._unrecorded_ids, self._generations)
+            self.spawn(self._upkeep.run())
             self.started = True
             for chore in self.chores:
                 self.spawn(chore())
@@ -97,6 +101,8 @@ class Gateway:
         self, dialect: Dialect, bodies: Sequence[Json], caller: Caller, *, websocket: bool = False
     ) -> list[Admitted]:
         """As `admit`, for requests that are admitted or refused together."""
+        if self.started:  # So that a drain holds from the next request on, whoever made it.
+            self._backend.set_drained(drained_names())
         return admit_all(
             dialect,
             bodies,
@@ -128,7 +134,7 @@ class Gateway:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    # These four may be used from any thread.
+    # These may be used from any thread.
 
     @property
     def open_requests(self) -> int:
@@ -136,6 +142,13 @@ class Gateway:
 
     def hosts(self) -> list[HostStatus]:
         return self._backend.hosts() if self.started else []
+
+    def live_hosts(self) -> list[HostStatus] | None:
+        """None if there is no telling."""
+        return None if self.trouble() else self.hosts()
+
+    def remembered_workers(self) -> list[Worker]:
+        return self._upkeep.workers if self.started else []
 
     def trouble(self) -> str | None:
         return self._backend.trouble() if self.started else None
@@ -156,7 +169,7 @@ class Gateway:
             return Fleet(self.id, fleet_settings)
         from inference.host import Host
 
-        return Host(self._machine, host_settings)
+        return Host(self.machine, host_settings)
 
     def _check_room(self, caller: Caller, wanted: int) -> None:
         if self.draining:

@@ -15,6 +15,8 @@ from hosting.core.database_faults import log_fault
 from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
 from hosting.records import leases, retention
+from hosting.workers import roster
+from hosting.workers.models import Worker
 from inference.backend import Backend
 from inference.jobs import ModelSpec
 from inference.status import HostStatus
@@ -39,10 +41,12 @@ class Upkeep:
         self._open_ids = open_ids
         self._generations = generations
         self._judge_after = 0.0
+        self.workers: list[Worker] = []  # As last read, for metrics, which must do without the database.
 
     async def run(self) -> None:
         await asyncio.gather(
             repeat(self.beat, BEAT_SECONDS),
+            repeat(self.note_workers, BEAT_SECONDS),
             repeat(self.end_unwelcome, BEAT_SECONDS),
             repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
         )
@@ -58,6 +62,13 @@ class Upkeep:
             await record_thread.run(leases.interrupt_orphans, self._gateway_id, self._open_ids())
         catalog = await record_thread.run(_read_catalog, self._backend.hosts())
         self._backend.set_catalog(catalog)
+
+    async def note_workers(self) -> None:
+        def note() -> list[Worker]:
+            self._backend.set_drained(roster.drained_names())
+            return roster.remember(self._backend.hosts())
+
+        self.workers = await record_thread.run(note)
 
     async def end_unwelcome(self) -> None:
         """Ends the replies of users who have been deactivated or deleted, by whatever gateway or command."""

@@ -18,6 +18,7 @@ from inference.capabilities import model_needs
 from inference.events import LAST_EVENTS, Event, Failed, Lost
 from inference.fleet.connections import FULL, NoRoomError, is_full
 from inference.fleet.demand import demand_of
+from inference.fleet.drains import Drains
 from inference.fleet.link import Link
 from inference.fleet.messages import (
     Catalog,
@@ -49,6 +50,7 @@ class Fleet:
         self._link = Link("gateways", gateway_id, settings, self._receive)
         self._overdue_seconds = settings.silence_seconds / 2
         self._router = Router()
+        self._drains = Drains(settings.drain_seconds)
         self._publisher = TaskPublisher(settings)
         self._publishing = ThreadPoolExecutor(1, "publisher")
         self._peers: dict[str, Peer] = {}  # By address. One stays until it is silent, in Redis or not.
@@ -68,10 +70,10 @@ class Fleet:
         if trouble := self.trouble():
             raise JobError("unavailable", trouble)
         encoded = encode_job(job)
-        name = self._router.choose(job, self._candidates(), avoid)
+        name = self._choose(job, avoid)
         peer = self._present[name]
         publication = self._publishing.submit(self._publish, peer.member.address, job.ticket, encoded)
-        self._attempts[job.ticket] = Attempt(peer, job.model.name, publication, demand_of(job))
+        self._attempts[job.ticket] = Attempt(peer, job, publication, demand_of(job))
         return name
 
     def cancel(self, ticket: str) -> None:
@@ -82,6 +84,9 @@ class Fleet:
     def set_catalog(self, models: Sequence[ModelSpec]) -> None:
         self._models = tuple(models)
         self._share_catalog()
+
+    def set_drained(self, names: frozenset[str]) -> None:
+        self._drains.names = names
 
     def load(self, model: ModelSpec) -> None:
         """On the worker that its first job would go to. Pinning a model loads it everywhere."""
@@ -97,7 +102,8 @@ class Fleet:
             self._link.send(peer.member.address, Unload(name))
 
     def hosts(self) -> list[HostStatus]:
-        return [peer.heartbeat.status for peer in self._present.values() if not peer.departed]
+        peers = (peer for peer in self._present.values() if not peer.departed)
+        return [self._drains.marked(peer.heartbeat.status) for peer in peers]
 
     def trouble(self) -> str | None:
         if self._link.trouble in (None, FULL):  # The others name Redis's address, which is for the log.
@@ -114,10 +120,24 @@ class Fleet:
         self._publishing.submit(self._publisher.close)
         self._publishing.shutdown(wait=False)
 
-    def _candidates(self) -> list[Candidate]:
+    def _choose(self, job: Job, avoid: Collection[str]) -> str:
+        try:
+            return self._router.choose(job, self._candidates(), avoid)
+        except JobError:
+            if (origin := self._drains.origin(job)) is None:
+                raise
+            return self._router.choose(job, self._candidates(although_drained=origin), avoid)
+
+    def _candidates(self, although_drained: str | None = None) -> list[Candidate]:
         overdue_before = time.monotonic() - self._overdue_seconds
         peers = (peer for peer in self._present.values() if not peer.departed)
-        return [peer.candidate(self._link.address, overdue_before) for peer in peers]
+        candidates = (peer.candidate(self._link.address, overdue_before) for peer in peers)
+        return [
+            each
+            if each.status.name == although_drained
+            else each._replace(status=self._drains.marked(each.status))
+            for each in candidates
+        ]
 
     def _compatible_peers(self) -> list[Peer]:
         return [peer for peer in self._present.values() if peer.member.protocol == PROTOCOL_VERSION]
@@ -211,7 +231,7 @@ class Fleet:
             members = await self._link.beat()
         self._present = {member.name: self._meet(member) for member in members or ()}
         self._share_catalog()
-        if lost := [*self._drop_dead_peers(), *self._expire_attempts()]:
+        if lost := [*self._drop_dead_peers(), *self._expire_attempts(), *self._move_from_drained()]:
             self._deliver(lost)
 
     def _meet(self, member: Member) -> Peer:
@@ -247,6 +267,14 @@ class Fleet:
                     del self._peers[address]
                     self._link.forget(address)
                     self._publishing.submit(self._publisher.forget, address)
+
+    def _move_from_drained(self) -> Iterator[Lost]:
+        if overdue := self._drains.overdue():
+            candidates = self._candidates()
+            for ticket, attempt in list(self._attempts.items()):
+                name = attempt.peer.member.name
+                if name in overdue and self._drains.move(attempt.job, name, candidates):
+                    yield self._lose(ticket, f"The worker {name} was drained.")
 
     def _expire_attempts(self) -> Iterator[Lost]:
         for ticket, attempt in list(self._attempts.items()):

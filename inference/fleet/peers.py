@@ -9,6 +9,7 @@ from inference.fleet.demand import Demand
 from inference.fleet.messages import Catalog, Heartbeat
 from inference.fleet.registry import Member
 from inference.fleet.routing import Candidate
+from inference.jobs import Job
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +47,7 @@ class Peer:
 @dataclass(slots=True, eq=False)
 class Attempt:
     peer: Peer
-    model: str
+    job: Job
     publication: Future[None]
     demand: Demand
     place: int = field(init=False)  # In the worker's queue.
@@ -54,7 +55,7 @@ class Attempt:
     events: int = 0
 
     def __post_init__(self) -> None:
-        self.peer.open_jobs[self.model] += 1
+        self.peer.open_jobs[self.job.model.name] += 1
         self.peer.open_flex_jobs += self.demand.flex
         self.peer.sent_tokens += 0 if self.demand.flex else self.demand.tokens
         self.peer.tasks_sent += 1
@@ -72,5 +73,5 @@ class Attempt:
 
     def close(self) -> None:
         self.publication.cancel()
-        self.peer.open_jobs -= Counter([self.model])
+        self.peer.open_jobs -= Counter([self.job.model.name])
         self.peer.open_flex_jobs -= self.demand.flex

@@ -16,6 +16,7 @@ import msgspec
 
 from inference.fleet.connections import Connection
 from inference.fleet.messages import Heartbeat
+from inference.settings import FleetSettings
 from inference.status import PROTOCOL_VERSION, HostStatus
 
 Group = Literal["workers", "gateways"]
@@ -95,6 +96,15 @@ def tasks_key(address: str) -> str:
 async def list_members(redis: Connection, group: Group) -> list[Member]:
     rows = await redis.call("EVAL", _LIST, 1, f"russet:{group}")
     return [_member(*(field or b"" for field in row)) for row in sorted(rows)]
+
+
+async def connected_workers(settings: FleetSettings) -> list[HostStatus]:
+    """For a command, which is no member itself."""
+    redis = Connection(settings)
+    try:
+        return [member.heartbeat().status for member in await list_members(redis, "workers")]
+    finally:
+        await redis.close()
 
 
 def _member(name: bytes, address: bytes, protocol: bytes, beat: bytes, body: bytes) -> Member:

@@ -130,6 +130,8 @@ def _obstacle(
         return "lacks the model's folder"
     if unmet := status.unmet(needs):
         return f"needs an upgrade for {', '.join(unmet)}"
+    if status.drained:
+        return "is drained for maintenance"
     if status.draining:
         return "is shutting down"
     if candidate.silent:

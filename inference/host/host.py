@@ -6,12 +6,14 @@ whole picture, in a callback of its own, and again on every tick.
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Collection, Sequence
 
 from inference.backend import Deliver
 from inference.cache_folder import CacheFolder
 from inference.capabilities import offered
+from inference.disks import Disk, fullest_disk, host_folders
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
@@ -29,6 +31,7 @@ from inference.status import HostStatus
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 3600
+DISK_SECONDS = 5
 
 
 class Host:
@@ -43,6 +46,9 @@ class Host:
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._budget = 0
         self._draining = False
+        self._drained = False
+        self._disk = Disk(0, 0)
+        self._next_disk_check = 0.0
         self._listener: Deliver | None = None
         self._next_tick: asyncio.TimerHandle | None = None  # None unless it is running.
         self._reconcile_due = False
@@ -57,6 +63,8 @@ class Host:
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
         if refusal := self._refusal(job.model, avoid):
             raise JobError("unavailable", refusal)
+        if self._drained and job.attempt == 1:  # A reply that has lost its runner has nowhere else to go.
+            raise JobError("unavailable", f"{self.name} is drained for maintenance. Try again later.")
         if why := why_no_place(Holder(job.owner, job.flex), self._holders(), self._settings.max_jobs):
             raise JobError("overloaded", f"{self.name} {why}. Try again shortly.")
         encoded = frame(encode_job(job))
@@ -75,6 +83,9 @@ class Host:
         for name in [*specs, *self._models]:
             self._model(name).register(specs.get(name))
         self._wake()
+
+    def set_drained(self, names: frozenset[str]) -> None:
+        self._drained = self.name in names
 
     def load(self, model: ModelSpec) -> None:
         if self._serves(model) and not self._lacks(model):
@@ -112,6 +123,10 @@ class Host:
             only_models=self._only_models,
             lacking=tuple(spec.name for spec in self._catalog if self._lacks(spec)),
             capabilities=offered(),
+            drained=self._drained,
+            crashes={m.name: count for m in list(self._models.values()) if (count := len(m.recent_crashes))},
+            disk_bytes=self._disk.size,
+            disk_free_bytes=self._disk.free,
         )
 
     async def close(self) -> None:
@@ -167,10 +182,18 @@ class Host:
         if time.time() >= self._next_sweep:  # Files must expire even while no runner writes any.
             self._next_sweep = time.time() + SWEEP_SECONDS
             asyncio.get_running_loop().run_in_executor(None, CacheFolder(self._settings).sweep)
+        if time.monotonic() >= self._next_disk_check:
+            self._next_disk_check = math.inf
+            asyncio.get_running_loop().run_in_executor(None, self._check_disk)
         for model in list(self._models.values()):
             if model.runner and (fault := model.runner.fault()):
                 model.handle_crash(fault)
         self._wake()
+
+    def _check_disk(self) -> None:
+        """On a thread, and one at a time, since a network disk may hang."""
+        self._disk = fullest_disk(host_folders(self._settings))
+        self._next_disk_check = time.monotonic() + DISK_SECONDS
 
     def _wake(self) -> None:
         if self._next_tick and not self._reconcile_due:

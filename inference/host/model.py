@@ -23,7 +23,7 @@ from inference.jobs import Job, ModelSpec
 from inference.pipe import Launch
 from inference.problems import Problem
 from inference.settings import HostSettings
-from inference.status import ModelStatus
+from inference.status import CRASH_MEMORY_SECONDS, ModelStatus
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ class HostedModel:
         self._preload: ModelSpec | None = None
         self._failure: FailedLoad | None = None
         self._crashed: Runner | None = None  # The runner before this one, if it died.
+        self._crash_times: list[float] = []
         self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
     @property
@@ -79,8 +80,12 @@ class HostedModel:
         return held + list(runner.holders.values() if runner else ())
 
     @property
+    def recent_crashes(self) -> list[float]:
+        return [at for at in self._crash_times if time.monotonic() - at < CRASH_MEMORY_SECONDS]
+
+    @property
     def forgettable(self) -> bool:
-        return not (self.runner or self.leaving or self._failure or self._next_spec())
+        return not (self.runner or self.leaving or self._failure or self._next_spec() or self.recent_crashes)
 
     def status(self) -> ModelStatus | None:
         """Safe to call from any thread."""
@@ -178,6 +183,7 @@ class HostedModel:
         if restart:
             self._preload = self._preload or runner.spec
         self._crashed = runner
+        self._crash_times = [*self.recent_crashes, time.monotonic()]
         self._deliver(runner.lose_jobs(reason, crashed=True))
 
     def _fail(self, error: str) -> None:

@@ -1,0 +1,89 @@
+"""Every worker, connected or not: what is heard now, joined to what the database remembers."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+import msgspec
+from django.db import connection
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from hosting.core.environment import fleet_settings
+from hosting.records.leases import LEASE
+from hosting.records.models import storable
+from hosting.workers.models import Worker
+from inference.status import PROTOCOL_VERSION, HostStatus
+
+State = Literal["serving", "draining", "drained", "stopping", "incompatible", "down", "unknown"]
+
+# What one gateway has just written, the others need not.
+JUST_SEEN = timedelta(seconds=1.5)
+
+
+class Listed(NamedTuple):
+    name: str
+    state: State
+    status: HostStatus | None  # None unless it is connected.
+    last_seen_at: datetime | None = None
+    drained_at: datetime | None = None
+
+
+def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = None) -> list[Listed]:
+    """By name. `live` is None if there is no telling who is connected, as when Redis is away."""
+    heard = {status.name: status for status in live or ()}
+    listed = {name: Listed(name, _state(status, drained=False), status) for name, status in heard.items()}
+    for row in Worker.objects.all() if rows is None else rows:
+        state: State = "unknown" if live is None else "down"
+        if status := heard.get(row.name):
+            status = msgspec.structs.replace(status, drained=row.drained_at is not None)
+            state = _state(status, drained=status.drained)
+        if status or row.drained_at or not row.is_embedded:
+            listed[row.name] = Listed(row.name, state, status, row.last_seen_at, row.drained_at)
+    return [listed[name] for name in sorted(listed)]
+
+
+def remember(live: Sequence[HostStatus]) -> list[Worker]:
+    """Notes that these are connected, and returns all rows."""
+    just_seen = set(seen_within(JUST_SEEN).values_list("name", flat=True))
+    rows = [
+        Worker(
+            name=status.name,
+            last_seen_at=Now(),
+            last_status=_storable(status),
+            is_embedded=not fleet_settings.redis_url,
+        )
+        for status in sorted(live, key=lambda status: status.name)  # One order of locks for all gateways.
+        if status.name not in just_seen
+    ]
+    fields = ["last_seen_at", "last_status", "is_embedded"]
+    Worker.objects.bulk_create(rows, update_conflicts=True, unique_fields=["name"], update_fields=fields)
+    return list(Worker.objects.all())
+
+
+def seen_within(time: timedelta = LEASE) -> QuerySet[Worker]:
+    return Worker.objects.filter(last_seen_at__gt=Now() - time)
+
+
+def drained_names() -> frozenset[str]:
+    """SQL, since every admission asks, and the ORM would take most of the time."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT name FROM workers_worker WHERE drained_at IS NOT NULL")
+        return frozenset(name for (name,) in cursor.fetchall())
+
+
+def _state(status: HostStatus, *, drained: bool) -> State:
+    if status.protocol != PROTOCOL_VERSION:
+        return "incompatible"
+    if drained:
+        return "draining" if status.jobs else "drained"
+    return "stopping" if status.draining else "serving"
+
+
+def _storable(status: HostStatus) -> object:
+    """A load's error may quote any file."""
+    replace = msgspec.structs.replace
+    models = (
+        replace(m, error=storable(m.error), tool_warning=storable(m.tool_warning)) for m in status.models
+    )
+    return msgspec.to_builtins(replace(status, models=tuple(models)))

@@ -29,7 +29,7 @@ from hosting.transport.threads import LARGE_BYTES
 logger = logging.getLogger(__name__)
 
 WINDOW_BYTES = 8 * 2**20  # Or one line, if that is larger.
-SAVED_TOGETHER = 32  # Or those of one wait. On SQLite each transaction holds up admission.
+SAVED_TOGETHER = 8  # Or those of one wait. More save little, and on SQLite admission waits for them all.
 LOOK_AGAIN_SECONDS = 0.25
 CALLER_FRESH_SECONDS = 1
 
@@ -87,7 +87,7 @@ class Feeder:
         held_bytes = sum(len(attempt.line.data) for attempt in self._open.values())
         fits = not self._open or held_bytes + len(line.data) <= WINDOW_BYTES
         most = self.pace.most_lines(hosts)
-        return fits and self._unended < most and len(self._open) < most + SAVED_TOGETHER
+        return fits and self._unended < most and len(self._open) < 2 * most
 
     async def _start(self, line: Line) -> None:
         attempt = Attempt(line)

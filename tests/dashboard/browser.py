@@ -10,12 +10,31 @@ from tests.support.services import require_program
 
 SCRIPT = "<script>window.ran = true</script>"
 CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "%s"%s}}\n</tool_call>'
+MARKDOWN = f"""# Plan
+
+1. **Read** the [manual](https://example.com/manual)
+2. Run `make`
+
+```python
+if a < b:
+    print("<b>")
+```
+
+| Tide | Time |
+| --- | ---: |
+| High | 9:00 |
+
+![chart](http://pictures.invalid/a.png) [bait](javascript:window.ran=true)
+<img src="http://pictures.invalid/b.png" onerror="window.ran = true"> <pre>{SCRIPT}"""
 CASES = [
     {"id": "short", "output": "The ferry leaves at nine."},
     {"id": "call", "output": "<think>\nAsk the tool.\n</think>\n" + CALL % ("Oslo", "")},
     {"id": "slip", "output": f"Look: {SCRIPT}\n" + CALL % (SCRIPT, ",")},
     {"id": "long", "output": " ".join([load.TEXT] * 3)},
+    {"id": "markdown", "output": MARKDOWN},
+    {"id": "calls", "output": CALL % ("Oslo", "") + "\n" + CALL % ("Bergen", "")},
 ]
+LAPTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 844}
 PATIENCE_MS = 90_000
 MAC_FOLDER = "/Applications/Google Chrome.app/Contents/MacOS"
 # No name resolves, so nothing can leave this machine.
@@ -53,12 +72,12 @@ def watched(context):
     yield page
     page.close()
     assert errors == []
-    assert {urlsplit(url).hostname for url in requests} == {"127.0.0.1"}
+    assert {urlsplit(url).hostname for url in requests if not url.startswith("data:")} == {"127.0.0.1"}
     assert [url for status, url in responses if status >= 400 and "/static/" in url] == []
 
 
-def new_profile(browser):
-    return browser.new_context(viewport={"width": 1280, "height": 720}, reduced_motion="reduce")
+def new_profile(browser, **options):
+    return browser.new_context(viewport=LAPTOP, reduced_motion="reduce", **options)
 
 
 def go(page, section):

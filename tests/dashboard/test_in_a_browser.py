@@ -75,10 +75,11 @@ def test_the_playground_shows_reasoning_and_answers_a_call(page):
 
 def test_the_playground_shows_an_error_and_carries_on(page):
     go(page, "Playground")
-    page.get_by_label("Tools").fill('"not a list"')
+    page.get_by_label("Tools").fill('[{"type": "function"}]')
     expect(say(page, "script:short").get_by_role("alert")).to_contain_text("tools")
     page.get_by_label("Tools").fill("")
-    expect(say(page, "")).to_contain_text("The ferry leaves at nine.")
+    say(page, "")
+    expect(page.locator(".rs-assistant")).to_contain_text("The ferry leaves at nine.")
 
 
 def test_a_parser_failure_is_shown_as_text_and_downloads_as_a_case_that_runs(page, server, tmp_path):
@@ -206,3 +207,32 @@ def test_a_request_that_the_server_cannot_read_fails_alone(web_app, server):
     )
     reply = "The ferry leaves at nine."
     assert answers == [reply, "request_too_large", "invalid_request", reply]
+
+
+def test_a_token_that_is_missing_or_never_comes_costs_one_request(web_app, server):
+    outcomes = web_app.evaluate(
+        """async ([url, good]) => {
+          const { Russet } = await import(`${url}/static/dashboard/russet.js`);
+          const never = new Promise(() => {});
+          const attempt = async (russet, signal) => {
+            const request = { model: "scripted", messages: [{ role: "user", content: "script:short" }] };
+            try {
+              const chunks = await Array.fromAsync(russet.chat(request, { signal }));
+              return chunks.length ? "answered" : "aborted";
+            } catch (error) {
+              return error.code;
+            }
+          };
+          const tokens = [never, undefined, { token: good }, good];
+          const patient = new Russet({ url, token: () => tokens.shift(), connectTimeout: 600_000 });
+          return [
+            await attempt(new Russet({ url, token: () => never, connectTimeout: 50 })),
+            await attempt(patient, AbortSignal.timeout(50)),
+            await attempt(patient),
+            await attempt(patient),
+            await attempt(patient),
+          ];
+        }""",
+        [server.url, mint(server, server.key)],
+    )
+    assert outcomes == ["token_unavailable", "aborted", "token_unavailable", "token_unavailable", "answered"]

@@ -136,3 +136,36 @@ def test_its_page_shows_what_speculation_gained(as_admin, record):
     record(completion_tokens=100)
     record(model="other", completion_tokens=900, accepted_draft_tokens=1)
     assert "62.5% of the 400 tokens" in words(as_admin.get(address))
+
+
+@pytest.mark.parametrize(
+    ("host", "reason"),
+    [
+        ({"lacking": ("small",)}, "Its folder is missing on mini"),
+        ({"only_models": ("other",)}, "Start a worker that serves it"),
+    ],
+)
+def test_loading_says_why_a_host_cannot(as_admin, hosts, host, reason):
+    model = ServedModel.objects.create(name="small", source="/unplugged/small")
+    hosts.append(HostStatus(name="mini", **host))
+    page = words(as_admin.post(f"{MODELS}{model.pk}/load/", follow=True))
+    assert reason in page
+    assert "Loading small" not in page
+
+
+def test_a_host_that_has_not_heard_of_an_edit_is_outdated(as_admin, hosts):
+    ServedModel.objects.create(name="small", source="owner/new")
+    status = ModelStatus(name="small", state="ready", source="owner/old", context_length=32768)
+    hosts.append(HostStatus(name="mini", models=(status,)))
+    page = words(as_admin.get(MODELS))
+    assert "mini outdated" in page
+    assert "32,768" not in page
+
+
+def test_the_playground_opens_on_the_model_of_an_alias_and_on_no_other_for_an_unknown_name(as_admin):
+    ServedModel.objects.create(name="first", source="owner/first")
+    ServedModel.objects.create(name="second", source="owner/second").aliases.create(name="gpt-4o")
+    assert "<option selected>second<" in as_admin.get("/playground/?model=gpt-4o").text
+    page = words(as_admin.get("/playground/?model=absent"))
+    assert "There is no model “absent”" in page
+    assert "Choose one first second" in page

@@ -1,0 +1,51 @@
+"""What keeps a person from using a page: axe-core's serious findings, and whatever is cut off."""
+
+import subprocess
+
+from tests.dashboard.browser import LAPTOP, PHONE
+from tests.support.services import require_program
+
+AXE = "axe-core@^4.14"
+# Only colours can be new in the third view.
+COLOURS = {"runOnly": ["color-contrast", "link-in-text-block"]}
+VIEWS = [("light", LAPTOP, {}), ("dark", PHONE, {}), ("dark", LAPTOP, COLOURS)]
+
+SET_THEME = """async (theme) => {
+  const root = document.documentElement;
+  if (window.Alpine) Alpine.$data(root).adminTheme = theme;
+  else root.classList.toggle("dark-mode", theme === "dark");
+  await document.fonts.ready;
+  await new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
+}"""
+RUN_AXE = """async (options) => {
+  const { violations } = await axe.run({ resultTypes: ["violations"], ...options });
+  return violations
+    .filter(({ impact }) => ["serious", "critical"].includes(impact))
+    .flatMap(({ id, nodes }) => nodes.map(({ html, any }) => [id, html.slice(0, 200), any[0]?.message]))
+    .map((parts) => parts.join(" "));
+}"""
+# Code, a model's tables and fields may scroll sideways. Nothing else may be wider than its place.
+FIND_CUT = """() => [document.documentElement, ...document.querySelectorAll("#main *")]
+  .filter((box) => box.clientWidth > 1 && box.scrollWidth > box.clientWidth + 1)
+  .filter((box) => !box.parentElement || getComputedStyle(box).overflowX !== "visible")
+  .filter((box) => !box.closest("pre, input, select, textarea, .rs-content table"))
+  .filter((box) => !box.matches(".material-symbols-outlined"))
+  .map((box) => `cut off ${box.cloneNode().outerHTML.slice(0, 200)}`)"""
+
+
+def install_axe(folder):
+    """Returns its script."""
+    command = [require_program("npm"), "install", "--prefix", folder, "--prefer-offline", "--no-audit", AXE]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return (folder / "node_modules" / "axe-core" / "axe.min.js").read_text()
+
+
+def findings(page, axe):
+    page.evaluate(axe)
+    page.add_style_tag(content="* { transition: none !important }")
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    for theme, size, options in VIEWS:
+        page.set_viewport_size(size)
+        page.evaluate(SET_THEME, theme)
+        for finding in page.evaluate(RUN_AXE, options) + ([] if options else page.evaluate(FIND_CUT)):
+            yield f"{theme}, {size['width']} px: {finding}"

@@ -1,0 +1,76 @@
+"""The pages without a mouse."""
+
+from playwright.sync_api import expect
+
+from tests.dashboard.browser import PHONE, sign_in
+from tests.dashboard.pages import MODELS, REQUESTS
+
+
+def tab_to(page, target):
+    """Also checks that the focus shows there."""
+    expect(target).to_be_attached()
+    page.wait_for_load_state()
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            outline = "element => getComputedStyle(element.closest('.rs-tool') ?? element).outlineStyle"
+            assert target.evaluate(outline) == "solid"
+            return
+    raise AssertionError(f"Tab does not reach {target}")
+
+
+def press(page, target, key="Enter"):
+    tab_to(page, target)
+    page.keyboard.press(key)
+
+
+def test_on_a_phone_the_sidebar_and_the_user_menu_lead_to_signing_out(strangers_page, server):
+    page = strangers_page
+    page.set_viewport_size(PHONE)
+    sign_in(page, server.url, "admin", server.password)
+    opener = page.get_by_role("button", name="Sidebar", exact=True)
+    press(page, opener)
+    expect(page.get_by_role("button", name="Close the sidebar")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(opener).to_be_focused()
+    page.keyboard.press("Enter")
+    press(page, page.get_by_role("button", name="Theme, password"))
+    press(page, page.get_by_role("button", name="Dark"))
+    expect(page.locator("html")).to_contain_class("dark")
+    press(page, page.get_by_role("button", name="Sign out"))
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.goto(f"{server.url}/docs/")
+    expect(page.locator("html")).to_contain_class("dark-mode")
+
+
+def test_a_collapsed_sidebar_opens_again(page):
+    press(page, page.get_by_role("button", name="Sidebar", exact=True))
+    expect(page.locator("#nav-sidebar")).to_be_hidden()
+    page.keyboard.press("Enter")
+    expect(page.locator("#nav-sidebar")).to_be_visible()
+
+
+def test_a_switch_shows_the_focus_and_aliases_are_removed(page, server):
+    (model,) = server.sql("SELECT id FROM catalog_servedmodel WHERE name = 'scripted'")
+    server.sql("INSERT INTO catalog_alias (name, model_id) VALUES ('spare', ?)", model["id"])
+    page.goto(f"{server.url}{MODELS}{model['id']}/change/")
+    tab_to(page, page.get_by_label("Pinned"))
+    press(page, page.get_by_label("Remove spare"), "Space")
+    press(page, page.get_by_role("link", name="Add another Alias"))
+    page.get_by_role("button", name="Remove this row").press("Enter")
+    expect(page.get_by_role("button", name="Remove this row")).to_have_count(0)
+    press(page, page.get_by_role("button", name="Save"))
+    expect(page.get_by_text("was changed successfully")).to_be_visible()
+    assert not server.sql("SELECT 1 FROM catalog_alias WHERE name = 'spare'")
+
+
+def test_a_filter_waits_for_enter_and_keeps_the_focus(page, server):
+    page.goto(f"{server.url}{REQUESTS}")
+    status, opened = page.get_by_label("Status"), []
+    page.on("request", lambda request: request.is_navigation_request() and opened.append(request.url))
+    third = status.locator("option").nth(2).get_attribute("value")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        status.press(key)
+    page.wait_for_url(f"**/?status={third}")
+    expect(status).to_be_focused()
+    assert opened == [page.url]

@@ -28,6 +28,7 @@ OWN_SECTIONS = {
     "You": [
         ("Keys and usage", "person", "account"),
         ("Playground", "forum", "playground"),
+        ("API reference", "menu_book", "docs"),
         ("Batches", "bedtime", "batches"),
     ]
 }

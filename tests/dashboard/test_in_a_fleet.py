@@ -37,8 +37,8 @@ CADDYFILE = """{{
     }}
 }}
 """
-# Routes that answer a GET with no page.
-NO_PAGES = {"admin:autocomplete", "admin:view_on_site", "admin:search"}
+# Routes that give data, or lead elsewhere.
+NO_PAGES = {"admin:autocomplete", "admin:view_on_site", "admin:search", "batch_file", "sso", "sso_callback"}
 
 
 def start_proxy(fleet):
@@ -145,7 +145,7 @@ def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe):
         response = page.request.get(fleet.public_url + address)
         if name in NO_PAGES or response.status == 405:
             continue
-        assert response.status in (200, 403), f"{name} gave {response.status}. Give it a row in specimens.py."
+        assert response.status in (200, 403), f"{name} needs a row in specimens.py, or a place in NO_PAGES"
         identity = response.url if response.ok else response.status
         if "<html" not in response.text() or identity in seen:
             continue

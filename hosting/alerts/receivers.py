@@ -28,7 +28,9 @@ class Receiver:
         import apprise
 
         logging.getLogger("apprise").propagate = False  # It would quote URLs, which are credentials.
-        if not (service := apprise.Apprise.instantiate(url)):
+        # With a timeout of its own it would send from a pool of threads, for which an exit waits.
+        asset = apprise.AppriseAsset(async_mode=False, service_timeout=0)
+        if not (service := apprise.Apprise.instantiate(url, asset=asset)):
             raise SettingError(
                 f"URL number {number} in RUSSET_ALERT_URLS is not one that Apprise takes. Write it like "
                 "slack://A/B/C, mailtos://USER:PASSWORD@example.com or jsons://example.com/hook."
@@ -37,7 +39,7 @@ class Receiver:
             service.socket_read_timeout = ANSWER_SECONDS
         self.id = salted_hmac("alert receiver", url, algorithm="sha256").hexdigest()
         self.name = f"{number}. {service.service_name}"
-        self._apprise = apprise.Apprise(service)
+        self._apprise = apprise.Apprise(service, asset=asset)
 
     async def send(self, notice: Notice) -> str:
         """Why it failed, or nothing. It runs on a thread that a gateway's exit does not wait for."""

@@ -10,6 +10,8 @@ from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpResponseBadRequest
 from django.urls import re_path
 
+from hosting.alerts.receivers import receivers
+from hosting.alerts.watch import watch
 from hosting.api import urls
 from hosting.api.health import healthz, readyz
 from hosting.batches.page_upload import page_upload
@@ -32,7 +34,8 @@ class _PagesHandler(ASGIHandler):
             return None, HttpResponseBadRequest("The Content-Type header is not valid.", "text/plain")
 
 
-gateway.chores.append(Batches().run)
+receivers()  # So that a mistyped URL stops the start, not the first alert.
+gateway.chores += [Batches().run, watch.run]
 
 _django = _PagesHandler()
 _PAGE_BOUND = BodyBound(

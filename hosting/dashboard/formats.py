@@ -19,11 +19,12 @@ TONES = {
         "waiting",
         "loading",
         "draining",
+        "stopping",
         "validating",
         "in progress",
     },
-    "warn": {"interrupted", "expired", "outdated", "unloading", "parser failure"},
-    "bad": {"failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
+    "warn": {"drained", "interrupted", "expired", "outdated", "unloading", "parser failure"},
+    "bad": {"down", "failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
 }
 
 

@@ -14,7 +14,9 @@ from unfold.sites import UnfoldAdminSite
 from hosting.core.environment import sso_settings
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.signin import SignIn
+from hosting.dashboard.overview import buttons
 from hosting.dashboard.overview import views as overview
+from hosting.workers.maintenance import ACTIONS
 
 
 class Site(UnfoldAdminSite):
@@ -49,6 +51,12 @@ class Site(UnfoldAdminSite):
         own: list[URLPattern] = [
             path("", self.admin_view(overview.overview), name="index"),
             path("hosts/", self.admin_view(overview.hosts), name="hosts"),
+            path("alerts/", self.admin_view(overview.alerts), name="alerts"),
+            path("test-alert/", self.admin_view(buttons.send_test_alert), name="test_alert"),
+            *(
+                path(f"{name}/", self.admin_view(buttons.maintain), {"action": name}, name=f"worker_{name}")
+                for name in ACTIONS
+            ),
             path("login/", SignIn.as_view(), name="login"),
             path("logout/", LogoutView.as_view(), name="logout"),
         ]

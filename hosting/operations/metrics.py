@@ -14,10 +14,13 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from hosting.accounts.authentication import bearer_token
+from hosting.alerts.models import Alert
+from hosting.alerts.watch import watch
 from hosting.core.environment import gateway_settings
 from hosting.dashboard.access.roles import is_admin
 from hosting.gateway.service import gateway
 from hosting.records.models import ParserFailure, Request
+from hosting.workers.roster import roster
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 SPEEDS = (1, 2.5, 5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 320)
@@ -41,9 +44,10 @@ SPEED = _histogram("tokens_per_second", "A reply's pace after its first token.",
 
 # Each gauge's name, its description, and the attribute of the status that it reports.
 HOST_GAUGES = [
-    ("host_takes_work", "0 while a host drains, or speaks another protocol version.", "takes_work"),
     ("host_memory_used_bytes", "Weights, KV and prefix caches.", "memory_used"),
     ("host_memory_budget_bytes", "The memory that a host may use.", "memory_budget"),
+    ("host_disk_bytes", "The size of a host's fullest disk. 0: not known.", "disk_bytes"),
+    ("host_disk_free_bytes", "What is free on that disk.", "disk_free_bytes"),
 ]
 MODEL_GAUGES = [
     ("model_running_requests", "Requests being generated.", "running"),
@@ -73,6 +77,37 @@ class LiveState(Collector):
         for host_name, model in models:
             states.add_metric([host_name, model.name, model.state], 1)
         yield states
+        crashes = GaugeMetricFamily(
+            "russet_model_recent_crashes", "Deaths of its runner in ten minutes.", labels=["host", "model"]
+        )
+        for host in hosts:
+            for model_name, count in host.crashes.items():
+                crashes.add_metric([host.name, model_name], count)
+        yield crashes
+
+
+class Remembered(Collector):
+    """From what the gateway last read, so that a scrape needs no database."""
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        def by_host(name: str, description: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"russet_host_{name}", description, labels=["host"])
+
+        up = by_host("up", "0 for a remembered worker that is not connected.")
+        takes_work = by_host("takes_work", "0 while a host is down, drained, stopping or incompatible.")
+        drained = by_host("drained", "1 from a drain until the resume.")
+        last_seen = by_host("last_seen_timestamp_seconds", "When a gateway last heard from it.")
+        for worker in roster(gateway.live_hosts(), gateway.remembered_workers()):
+            if worker.state != "unknown":
+                up.add_metric([worker.name], worker.status is not None)
+            takes_work.add_metric([worker.name], worker.state == "serving")
+            drained.add_metric([worker.name], worker.drained_at is not None)
+            if worker.last_seen_at:
+                last_seen.add_metric([worker.name], worker.last_seen_at.timestamp())
+        alerts = GaugeMetricFamily("russet_alerts", "Russet's own alerts that are open.", labels=["kind"])
+        for kind in Alert.Kind.values:
+            alerts.add_metric([kind], watch.open_kinds[kind])
+        yield from (up, takes_work, drained, last_seen, alerts)
 
 
 class RefusalTotals(Collector):
@@ -87,6 +122,7 @@ class RefusalTotals(Collector):
 
 
 registry.register(LiveState())
+registry.register(Remembered())
 registry.register(RefusalTotals())
 ProcessCollector(registry=registry)
 

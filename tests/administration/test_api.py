@@ -34,7 +34,7 @@ def test_only_an_admins_admin_key_opens_any_route(cast, api):
 
 
 def test_replies_fit_the_description(cast, api, admit, monkeypatch):
-    host = HostStatus(name="studio", models=(ModelStatus(name="small", state="ready"),))
+    host = HostStatus(name="research", models=(ModelStatus(name="small", state="ready"),))
     monkeypatch.setattr(gateway, "hosts", lambda: [host])
     admit(cast.secrets["member"], tokens=3)
     api("PUT", "teams/research/members/member", {"token_budget": 5})

@@ -118,7 +118,7 @@ def test_hosts_show_their_models_queues_and_memory(as_admin, hosts):
         )
     )
     page = words(as_admin.get("/admin/hosts/"))
-    assert page == "mini serving 1.0 GB of 8.0 GB 10 requests small ready 3 running, 7 queued"
+    assert page == "mini serving 1.0 GB of 8.0 GB 10 requests small ready 3 running, 7 queued Drain"
 
 
 def test_a_worker_of_another_protocol_version_is_shown_as_such(as_admin, hosts):

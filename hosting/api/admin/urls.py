@@ -13,6 +13,9 @@ urlpatterns = [
     path("v1/admin/models", catalog.ModelsView.as_view()),
     path("v1/admin/models/<path:name>", catalog.RegisteredModelView.as_view()),
     path("v1/admin/workers", workers.WorkersView.as_view()),
+    path("v1/admin/workers/<str:name>", workers.WorkerView.as_view()),
+    path("v1/admin/workers/<str:name>/drain", workers.DrainView.as_view()),
+    path("v1/admin/workers/<str:name>/resume", workers.ResumeView.as_view()),
     path("v1/admin/usage", usage.UsageView.as_view()),
     path("v1/admin/audit", audit.AuditView.as_view()),
 ]

@@ -1,18 +1,26 @@
-"""The overview, and its list of hosts, which the page fetches again every few seconds."""
+"""The overview, and its alerts and hosts, which the page fetches again every few seconds."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 
 from hosting.accounts.models import ApiKey, User
+from hosting.alerts import ledger, outbox
+from hosting.alerts.models import Alert
+from hosting.alerts.receivers import receivers
 from hosting.catalog.models import ServedModel
 from hosting.dashboard.overview.periods import DEFAULT_PERIOD, PERIODS
 from hosting.dashboard.overview.summary import Summary
 from hosting.dashboard.pages import page, public_url
 from hosting.gateway.service import gateway
 from hosting.records.models import Usage
+from hosting.workers.roster import roster
 from inference.status import PROTOCOL_VERSION
+
+SHOWN_ALERTS = 5  # Of those that have cleared.
 
 
 def overview(request: HttpRequest) -> HttpResponse:
@@ -23,12 +31,23 @@ def overview(request: HttpRequest) -> HttpResponse:
     if not (summary.total.requests or Usage.objects.exists()):
         return _first_steps(request, summary)
     return page(
-        request, "overview/overview", "Overview", summary=summary, periods=PERIODS, period=chosen, **_hosts()
+        request,
+        "overview/overview",
+        "Overview",
+        summary=summary,
+        periods=PERIODS,
+        period=chosen,
+        **_hosts(),
+        **_alerts(),
     )
 
 
 def hosts(request: HttpRequest) -> HttpResponse:
     return render(request, "dashboard/overview/hosts.html", _hosts())
+
+
+def alerts(request: HttpRequest) -> HttpResponse:
+    return render(request, "dashboard/overview/alerts.html", _alerts())
 
 
 def _first_steps(request: HttpRequest, summary: Summary) -> HttpResponse:
@@ -42,9 +61,24 @@ def _first_steps(request: HttpRequest, summary: Summary) -> HttpResponse:
         has_members=User.objects.count() > 1,
         api_url=public_url(request, "/v1"),
         **_hosts(),
+        **_alerts(),
     )
 
 
 def _hosts() -> dict[str, Any]:
-    by_name = sorted(gateway.hosts(), key=lambda host: host.name)
-    return {"hosts": by_name, "trouble": gateway.trouble(), "protocol": PROTOCOL_VERSION}
+    workers = roster(gateway.live_hosts())
+    return {
+        "workers": workers,
+        "any_connected": any(worker.status for worker in workers),
+        "trouble": gateway.trouble(),
+        "protocol": PROTOCOL_VERSION,
+    }
+
+
+def _alerts() -> dict[str, Any]:
+    cleared = Alert.objects.filter(cleared_at__gt=timezone.now() - timedelta(days=1)).order_by("-cleared_at")
+    return {
+        "open_alerts": ledger.open_alerts(),
+        "cleared_alerts": cleared[:SHOWN_ALERTS],
+        "receivers": [(receiver.name, outbox.latest(receiver)) for receiver in receivers()],
+    }

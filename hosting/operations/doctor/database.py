@@ -1,6 +1,9 @@
 """Checks that the database answers, takes writes and is migrated, and reads the registered models."""
 
+from typing import Any
+
 from django.db import Error, connection
+from django.db.models import QuerySet
 
 from hosting.catalog.models import ServedModel
 from hosting.core.database_faults import Fault, fault_of, free_bytes, write_fault
@@ -51,6 +54,11 @@ def check_database() -> tuple[list[Finding], list[ModelSpec]]:
         text = "None is registered. Add one with `russet models add NAME SOURCE`."
         findings.append(Finding("warn", "models", text))
     return findings, models
+
+
+def read_rows(*queries: QuerySet[Any]) -> list[list[Any]]:
+    with as_if_migrated():
+        return [list(query) for query in queries]
 
 
 def _try_writing() -> None:

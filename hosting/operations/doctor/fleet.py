@@ -3,8 +3,12 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
+from django.utils import timezone
+
 from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
+from hosting.workers.models import Worker
+from hosting.workers.roster import Listed, roster
 from inference.capabilities import model_needs
 from inference.environment import SettingError
 from inference.fleet import connections
@@ -20,7 +24,10 @@ GIB = 2**30
 
 
 def check_fleet(
-    settings: FleetSettings, models: Sequence[ModelSpec], worker: str | None
+    settings: FleetSettings,
+    models: Sequence[ModelSpec],
+    worker: str | None,
+    remembered: Sequence[Worker] = (),
 ) -> Iterator[Finding]:
     """Given a worker's name, it looks at that worker alone."""
     try:
@@ -32,7 +39,9 @@ def check_fleet(
         yield Finding("FAIL", "Redis", connections.explain(error, settings))
         return
     yield from _check_redis(facts, settings)
-    workers = [each for each in workers if worker in (None, each.name)]
+    listed = [each for each in roster(workers, remembered) if worker in (None, each.name)]
+    yield from (_check_absent(each) for each in listed if not each.status)
+    workers = [each.status for each in listed if each.status]
     if not workers:
         missing = f"{worker} is not connected" if worker else "None is connected"
         yield Finding("FAIL", "workers", f"{missing}. Run `russet worker` with this RUSSET_REDIS_URL.")
@@ -76,6 +85,14 @@ def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Fin
         yield Finding("warn", "Redis", text)
 
 
+def _check_absent(worker: Listed) -> Finding:
+    subject = f"worker {worker.name}"
+    text = f"It is down, and was last seen at {timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}."
+    if worker.drained_at:
+        return Finding("warn", subject, f"{text} It is drained, so that may be meant.")
+    return Finding("FAIL", subject, f"{text} Start it, or run `russet workers forget {worker.name}`.")
+
+
 def _check_worker(status: HostStatus) -> Iterator[Finding]:
     subject = f"worker {status.name}"
     if status.protocol != PROTOCOL_VERSION:
@@ -86,6 +103,8 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
     loaded = ", ".join(each.name for each in status.models if each.state == "ready") or "no model"
     draining = ", shutting down" if status.draining else ""
     yield Finding("ok", subject, f"{status.jobs} requests, {memory}, {loaded} loaded{draining}")
+    if status.drained:
+        yield drained_finding(status.name)
     if unmet := status.unmet():
         text = f"It needs an upgrade for {', '.join(unmet)}, and serves all other requests meanwhile."
         yield Finding("warn", subject, text)
@@ -96,6 +115,12 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
             yield Finding("warn", f"model {model.name}", f"On {status.name}: {model.tool_warning}")
     for name in status.lacking:
         yield Finding("warn", subject, f"It lacks the folder of {name}. Copy it there, under the same path.")
+
+
+def drained_finding(name: str) -> Finding:
+    return Finding(
+        "warn", f"worker {name}", f"It is drained. Run `russet workers resume {name}` when it is ready."
+    )
 
 
 def _check_model(model: ModelSpec, workers: Sequence[HostStatus]) -> Finding:

@@ -55,6 +55,16 @@ def test_kv_bits_stay_until_they_are_switched_off(new, checkpoints):
     assert [bits("--kv-bits", "4"), bits(), bits("--kv-bits", "off")] == [4, 4, None]
 
 
+def test_a_draft_stays_until_it_is_removed(new, checkpoints):
+    folder = str(checkpoints.firehose())
+
+    def draft(*arguments):
+        new.run("models", "add", "m", folder, *arguments)
+        return new.sql("SELECT draft FROM catalog_servedmodel")[0]["draft"]
+
+    assert [draft("--draft", f"{folder}/"), draft(), draft("--draft", "")] == [folder, folder, ""]
+
+
 def test_a_port_in_use_gives_one_line_and_spends_no_credentials(new):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in one_line(new.run("serve", f"--port={taken.getsockname()[1]}", check=False))

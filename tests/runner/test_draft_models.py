@@ -12,7 +12,7 @@ from inference.jobs import RawPrompt
 from inference.runner.decoding.drafts import trained
 from inference.runner.decoding.drafts.cost import Prices
 from inference.runner.models.checkpoint import LoadError
-from tests.runner.rigs import Rig, raw, resumed
+from tests.runner.rigs import Process, Rig, raw, resumed
 from tests.runner.speculating import Oracle, speculating
 from tests.runner.test_verifier import assert_same_steps, random_job
 from tests.support import heads, tiny
@@ -157,6 +157,16 @@ def test_a_restart_finds_the_heads_kv_on_disk(checkpoints, drafts, tmp_path):
     assert [each.cached_tokens for each in replies] == [0, 299]
     assert drafts
     assert drafts[: len(drafts) // 2] == drafts[len(drafts) // 2 :]
+
+
+def test_a_runner_loads_a_quantized_head(checkpoints):
+    folder = heads.qwen(checkpoints, experts=4)
+    head = heads.split_off(folder)
+    with Process(folder, {"draft": str(heads.quantized(head))}) as runner:
+        reply = runner.load().run(raw(9), max_tokens=8)
+        weights_bytes = runner.pulses[-1].status.weights_bytes
+    assert reply.tokens == Rig(folder).run(reply.job).tokens
+    assert Rig(folder).model.weights_bytes < weights_bytes < drafting(folder, head).model.weights_bytes
 
 
 def test_a_mismatch_is_refused_by_name(checkpoints, tmp_path):

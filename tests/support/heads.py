@@ -42,6 +42,19 @@ def split_off(folder):
     return output if output.exists() else split_qwen3_5_mtp(str(folder), str(output))
 
 
+def quantized(head):
+    folder = shutil.copytree(head, head.with_name(f"{head.name}-4bit"))
+    weights = {}
+    for name, array in mx.load(str(head / "model.safetensors")).items():
+        parts = mx.quantize(array, group_size=32, bits=4) if array.ndim > 1 else [array]
+        names = (name.removesuffix("weight") + part for part in ("weight", "scales", "biases"))
+        weights.update(zip(names, parts, strict=False))
+    mx.save_safetensors(str(folder / "model.safetensors"), weights, {"format": "mlx"})
+    config = json.loads((head / "config.json").read_text()) | {"quantization": {"group_size": 32, "bits": 4}}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def _head(text):
     width, head, inner = text["hidden_size"], text["head_dim"], text["intermediate_size"]
     queries, keys = text["num_attention_heads"] * head, text["num_key_value_heads"] * head

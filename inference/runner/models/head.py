@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
-from mlx_lm.models import qwen3_5
+from mlx.nn.layers.base import Module
+from mlx.nn.layers.linear import Linear
+from mlx.nn.layers.normalization import RMSNorm
+from mlx_lm.models import qwen3_5, qwen3_next
 from mlx_lm.models.base import create_attention_mask
 from mlx_lm.utils import load_model
 
@@ -21,9 +23,9 @@ MODEL_TYPES = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 
 
-class Head(nn.Module):
+class Head(Module):
     def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         text = config.get("text_config") or config
         # Qwen3-Next states its RoPE beside the other sizes, where Qwen3.5's default must not replace it.
         args = qwen3_5.TextModelArgs.from_dict(
@@ -31,18 +33,19 @@ class Head(nn.Module):
         )
         self.is_converted = config["is_converted"]
         self.prefix = "" if config["model_type"] == SEPARATE_TYPE else "mtp."
-        self.pre_fc_norm_embedding = nn.RMSNorm(args.hidden_size, args.rms_norm_eps)
-        self.pre_fc_norm_hidden = nn.RMSNorm(args.hidden_size, args.rms_norm_eps)
-        self.fc = nn.Linear(2 * args.hidden_size, args.hidden_size, bias=False)
+        self.pre_fc_norm_embedding = RMSNorm(args.hidden_size, args.rms_norm_eps)
+        self.pre_fc_norm_hidden = RMSNorm(args.hidden_size, args.rms_norm_eps)
+        self.fc = Linear(2 * args.hidden_size, args.hidden_size, bias=False)
         self.layers = [qwen3_5.DecoderLayer(args, 0) for _ in range(text.get("mtp_num_hidden_layers") or 1)]
-        self.norm = nn.RMSNorm(args.hidden_size, args.rms_norm_eps)
+        self.norm = RMSNorm(args.hidden_size, args.rms_norm_eps)
 
     def __call__(self, embeddings: mx.array, hidden: mx.array, cache: list[Any]) -> mx.array:
         both = [self.pre_fc_norm_embedding(embeddings), self.pre_fc_norm_hidden(hidden)]
         hidden = self.fc(mx.concatenate(both, axis=-1))
         for layer, layer_cache in zip(self.layers, cache, strict=True):
             hidden = layer(hidden, create_attention_mask(hidden, layer_cache), layer_cache)
-        return self.norm(hidden)
+        normed: mx.array = self.norm(hidden)
+        return normed
 
     def sanitize(self, weights: dict[str, mx.array]) -> dict[str, mx.array]:
         """mlx-lm calls this with all of a checkpoint's tensors."""
@@ -51,7 +54,7 @@ class Head(nn.Module):
         if not self.is_converted:  # As published, a norm's weight is its distance from 1.
             own |= {name: array + 1 for name, array in own.items() if "norm" in name}
         for index, layer in enumerate(self.layers):
-            if isinstance(layer.mlp, qwen3_5.SparseMoeBlock):
+            if isinstance(layer.mlp, qwen3_next.Qwen3NextSparseMoeBlock):
                 _stack_experts(own, f"layers.{index}.mlp", layer.mlp.num_experts)
         return own
 
@@ -90,8 +93,8 @@ def _metadata(folder: Path) -> dict[str, Any] | None:
 def _stack_experts(weights: dict[str, mx.array], mlp: str, count: int) -> None:
     """They are published fused, or one by one."""
     if f"{mlp}.experts.gate_up_proj" in weights:
-        stacks = mx.split(weights.pop(f"{mlp}.experts.gate_up_proj"), 2, axis=-2)
-        stacks.append(weights.pop(f"{mlp}.experts.down_proj"))
+        gate, up = mx.split(weights.pop(f"{mlp}.experts.gate_up_proj"), 2, axis=-2)
+        stacks = [gate, up, weights.pop(f"{mlp}.experts.down_proj")]
     elif f"{mlp}.experts.0.up_proj.weight" in weights:
         stacks = [
             mx.stack([weights.pop(f"{mlp}.experts.{index}.{name}.weight") for index in range(count)])

@@ -4,12 +4,13 @@ Their cache layers follow the model's own in each sequence's cache. So whatever 
 writes a sequence's KV does the same for a draft's, and a cached prefix need not be read again for it.
 """
 
+from collections import deque
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import ArraysCache, KVCache, make_prompt_cache
 
 from inference.runner.cache import attention, kv
@@ -110,17 +111,16 @@ class DraftHead(DraftModel):
         return logits
 
 
-class Tap(nn.Module):
+class Tap(Module):
     """Stands in for a module, and keeps its latest output."""
 
     def __init__(self, module: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.module = module
-        self.outputs: list[mx.array]
-        vars(self)["outputs"] = []  # Set as usual, it would count among the parameters.
+        self.outputs: deque[mx.array] = deque(maxlen=1)  # A list would count among the parameters.
 
     def __call__(self, inputs: mx.array) -> mx.array:
-        self.outputs[:] = [self.module(inputs)]
+        self.outputs.append(self.module(inputs))
         return self.outputs[0]
 
 

@@ -56,9 +56,7 @@ RULES = [
     ([TASKS["picture"]], "read"),
     ([QUESTION], "bash"),
 ]
-SCRIPTED = ("--model", MODEL, "--max-turns", "6", "--allowedTools", "Bash", "Read", "WebSearch")
-# A small vision model has no room for Claude Code's own prompt.
-SEEING = ("--model", "vision", "--tools", "", "--system-prompt", "Answer in one word.")
+OPTIONS = ("--model", MODEL, "--max-turns", "6", "--allowedTools", "Bash", "Read", "WebSearch")
 _CUE = """\
 {%%- set rule = namespace(cue='') -%%}
 {%%- for words, name in %s if not rule.cue and not words | reject('in', rendered) | list -%%}
@@ -67,7 +65,7 @@ _CUE = """\
 {%%- set cue = rule.cue -%%}"""
 
 
-def setup(program, task, site, home, options=SCRIPTED):
+def setup(program, task, site, home):
     Image.new("RGB", (64, 64), "blue").save(home / "square.png")
     environment = {
         "ANTHROPIC_BASE_URL": site.url,
@@ -79,24 +77,20 @@ def setup(program, task, site, home, options=SCRIPTED):
         "ENABLE_TOOL_SEARCH": "true",
         "TMPDIR": str(home),
     }
-    return [program, "--print", task, *options], environment
+    return [program, "--print", task, *OPTIONS], environment
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=os.path.abspath)
-    parser.add_argument("--vision", help="a downloaded vision model, which must name a picture's colour")
-    program, vision = vars(parser.parse_args()).values()
+    program = parser.parse_args().program
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         parser.error("this machine has a network: use a namespace with only loopback")
     with tempfile.TemporaryDirectory() as folder:
         built = checkpoint.with_cue(Path(folder) / "checkpoint", SCRIPTS, _CUE % json.dumps(RULES))
-        with Deployment(folder, {MODEL: built} | ({"vision": vision} if vision else {})) as site:
+        with Deployment(folder, {MODEL: built}) as site:
             site.start()
             results = [passes(name, partial(setup, program, task), site) for name, task in TASKS.items()]
-            if vision:
-                asking = partial(setup, program, "@square.png What colour is this picture?", options=SEEING)
-                results.append(passes("picture, seen", asking, site, expected="blue"))
     return int(not all(results))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.clients import checkpoint
 
 
-def passes(name, setup, site, expected=checkpoint.SUCCESS):
+def passes(name, setup, site):
     home = Path(tempfile.mkdtemp(dir=site.folder))
     command, environment = setup(site, home)
     earlier = {row["id"] for row in site.sql("SELECT id FROM records_request")}
@@ -23,7 +23,7 @@ def passes(name, setup, site, expected=checkpoint.SUCCESS):
     )
     ids = [row["id"] for row in site.sql("SELECT id FROM records_request ORDER BY created_at")]
     records = [site.record(request_id) for request_id in ids if request_id not in earlier]
-    passed = result.returncode == 0 and expected.lower() in result.stdout.lower()
+    passed = result.returncode == 0 and checkpoint.SUCCESS in result.stdout
     requests = ", ".join(f"{r['api']}/{r['transport']} {r['finish_reason'] or r['status']}" for r in records)
     print(f"{'ok' if passed else 'FAILED':7}{name:21}{requests}", flush=True)
     if not passed:

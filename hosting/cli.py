@@ -20,6 +20,8 @@ COMMANDS = {
     "requests": "show the records of recent requests",
     "password": "give a user a new password",
     "sso": "link users to the single sign-on provider",
+    "backup": "save the database and the secret key, beside a running server",
+    "restore": "load a backup into an empty installation",
     "doctor": "check the database, Redis, MLX and the workers",
     "bench": "check and time a model on this machine",
     "manage": "run a Django management command, such as `check --deploy`",

@@ -7,7 +7,7 @@ an older gateway may be running on it.
 import argparse
 import fcntl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from django.conf import settings
@@ -38,10 +38,13 @@ class RussetCommand(BaseCommand):
     def only_reads(self, options: dict[str, Any]) -> bool:
         return options.get("action") == "list"
 
+    def prepared_database(self, options: dict[str, Any]) -> AbstractContextManager[None]:
+        is_current = _migrate(only_if_new=self.only_reads(options))
+        return nullcontext() if is_current else as_if_migrated()
+
     def execute(self, *args: Any, **options: Any) -> None:
         try:
-            is_current = _migrate(only_if_new=self.only_reads(options))
-            with nullcontext() if is_current else as_if_migrated():
+            with self.prepared_database(options):
                 super().execute(*args, **options)
         except SourceError as error:
             raise CommandError(error) from None

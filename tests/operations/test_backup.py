@@ -17,11 +17,13 @@ from tests.upgrades import data
 # Values that are easily changed on the way, and a user whose id must never be given out again.
 FILL = r"""
 from datetime import UTC, datetime, timedelta
+from django.core.management import call_command
 from django.db.models import JSONField, Value
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.batches.models import Batch, Chunk, File
 from hosting.catalog.models import ServedModel
 
+call_command("migrate", verbosity=0)
 user, then = User.objects.get(username="admin"), datetime(2026, 3, 29, 1, 30, 0, 1, UTC)
 Team.objects.create(name="pickers", token_budget=2**63 - 1).members.add(user)
 ApiKey.objects.update(created_at=then)
@@ -70,18 +72,13 @@ def filled(new_site):
     """The release's data, migrated and added to, and its backup."""
     site = new_site("sqlite")
     site.facts = data.restore(site, "sqlite")
-    shell(site, f"from django.core.management import call_command\ncall_command('migrate')\n{FILL}")
-    site.rows, site.file = read(site), site.folder / "russet.backup"
+    site.rows, site.file = read(site, after=FILL), site.folder / "russet.backup"
     site.run("backup", site.file)
     return site
 
 
-def shell(site, script):
-    return site.run("manage", "shell", "--no-imports", "-c", script).stdout
-
-
-def read(site):
-    return json.loads(shell(site, READ))
+def read(site, after=""):
+    return json.loads(site.run("manage", "shell", "--no-imports", "-c", after + READ).stdout)
 
 
 def table_names(site):
@@ -161,8 +158,9 @@ def test_an_older_release_is_saved_as_it_is_and_migrated_when_restored(source, t
     new.run("restore", file)
     assert table_names(new) >= table_names(filled) - {"sqlite_sequence"}
     assert new.sql("SELECT action FROM audit_entry WHERE target = 'pear'") == [{"action": "revoke"}]
-    records = map(json.loads, new.run("requests", "--json").stdout.splitlines())
-    assert [{name: x[name] for name in facts["records"][0]} for x in records] == facts["records"]
+    records = "SELECT id, user_id, prompt_tokens, duration_ms FROM records_request ORDER BY created_at"
+    assert new.sql(records) == old.sql(records) != []
+    assert secret_key(new) == facts["secret_key"]
     assert next_user_id(new) == 71
 
 

@@ -1,7 +1,7 @@
 """An agent's whole task: four users at once, each with ten turns that edit a file and write it out again.
 
 Every conversation grows by what the model itself wrote. SmolLM2 copies only once it has been shown the
-pattern, so each begins with one edit done, and each reply is compared with the edit that was asked for.
+pattern, so each begins with two edits done, and each reply is compared with the edit that was asked for.
 """
 
 import difflib
@@ -9,7 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice
 
 import psutil
 
@@ -17,7 +17,7 @@ from tests.benchmarks.workloads import Stream, user
 
 USERS, TURNS, MAX_TOKENS = 4, 10, 80
 FILE = """```python
-def {verb}_{items}({items}, limit):
+def select_{items}_v{version}({items}, limit):
     kept = []
     for entry in {items}:
         if entry.{field} <= limit:
@@ -25,16 +25,23 @@ def {verb}_{items}({items}, limit):
     return sorted(kept)
 ```"""
 SUBJECTS = [("orders", "price"), ("files", "size"), ("trees", "height"), ("books", "pages")]
-VERBS = ["select", "pick", "choose", "find", "get", "list", "fetch", "keep", "take", "load", "read", "check"]
+EXAMPLES = 2
+
+
+def edits(subject):
+    """Asks, with their answers. Only the first shows the file."""
+    items, field = subject
+    files = [FILE.format(version=each, items=items, field=field) for each in range(EXAMPLES + TURNS + 1)]
+    for version in range(1, len(files)):
+        shown = f"{files[0]}\n" if version == 1 else ""
+        yield f"{shown}Rename the function to select_{items}_v{version}.", files[version]
 
 
 def converse(server, subject):
-    items, field = subject
-    first, *answers = (FILE.format(verb=verb, items=items, field=field) for verb in VERBS[: TURNS + 2])
-    asks = [f"Rename the function {old}_{items} to {new}_{items}." for old, new in pairwise(VERBS)]
-    messages = [*user(f"{first}\n{asks[0]}"), {"role": "assistant", "content": answers[0]}]
-    replies = []
-    for ask, answer in zip(asks[1:], answers[1:], strict=False):
+    turns, messages, replies = edits(subject), [], []
+    for ask, answer in islice(turns, EXAMPLES):
+        messages += [*user(ask), {"role": "assistant", "content": answer}]
+    for ask, answer in turns:
         messages += user(ask)
         reply = Stream(server, messages, max_tokens=MAX_TOKENS)
         messages.append({"role": "assistant", "content": reply.text})

@@ -71,12 +71,14 @@ services:
   worker:
     <<: *russet
     profiles: [cpu]
+    stop_grace_period: 75s # After that drain, writing the prefix cache to disk may take 30 s.
     build: {context: ., target: worker}
     command: ["russet", "worker", "--name", "cpu"]
     environment:
       <<: *redis-url
       HF_TOKEN:
       RUSSET_MEMORY_GB:
+      RUSSET_DISK_CACHE_GB:
     volumes: ["worker:/data"]
     healthcheck:
       test: ["CMD", "russet", "doctor", "--worker", "cpu"]

@@ -46,9 +46,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - name: Install the servers that the tests start
+      - name: Install the programs that the tests start
         run: |
-          brew install redis postgresql@17
+          brew install redis postgresql@17 caddy prometheus
           echo "$(brew --prefix postgresql@17)/bin" >> "$GITHUB_PATH"
       - name: Test
         run: |

@@ -9,6 +9,7 @@ import yaml
 
 from hosting.core.environment import GatewaySettings
 from inference.environment import variable_name
+from inference.host.process import SAVE_SECONDS
 from inference.settings import FleetSettings, HostSettings
 
 ROOT = Path(__file__).parents[2]
@@ -28,8 +29,9 @@ def test_a_worker_is_given_no_secret_but_that_of_redis():
 
 def test_nothing_is_killed_before_it_has_drained():
     launchd = plistlib.loads((ROOT / "docs/russet.worker.plist").read_bytes())
-    graces = [int(SERVICES[name]["stop_grace_period"].removesuffix("s")) for name in ("gateway", "worker")]
-    assert min(launchd["ExitTimeOut"], *graces) > FleetSettings().drain_seconds
+    grace = {name: int(SERVICES[name]["stop_grace_period"][:-1]) for name in ("gateway", "worker")}
+    assert grace["gateway"] > FleetSettings().drain_seconds
+    assert min(launchd["ExitTimeOut"], grace["worker"]) > FleetSettings().drain_seconds + SAVE_SECONDS
 
 
 def test_recipes_name_only_settings_that_exist():

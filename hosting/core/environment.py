@@ -12,9 +12,13 @@ from inference.settings import FleetSettings, HostSettings
 class GatewaySettings(Struct, frozen=True, kw_only=True):
     """Read by `russet serve` and the other commands that use the database."""
 
-    home: Annotated[str, Meta(description="The data folder: the secret key and the SQLite database.")] = (
-        "~/.russet"
-    )
+    home: Annotated[
+        str,
+        Meta(
+            description="The data folder: the secret key, the SQLite database and the disk cache. "
+            "Workers read it too, for their own cache."
+        ),
+    ] = "~/.russet"
     database_url: Annotated[
         str,
         Meta(description="Such as `postgres://USER:PASSWORD@host/russet`. Unset: SQLite in the data folder."),

@@ -26,8 +26,10 @@ Downloads also honour the Hugging Face variables, such as `HF_TOKEN` and `HF_HOM
 
 
 def render():
-    lines = [OPENING]
+    lines, listed = [OPENING], set()
     for title, settings in SECTIONS.items():
+        fields = [field for field in msgspec.structs.fields(settings) if field.name not in listed]
+        listed.update(field.name for field in fields)  # Gateways and hosts both read RUSSET_HOME.
         lines += [
             f"## {title}\n",
             f"{settings.__doc__}\n",
@@ -36,7 +38,7 @@ def render():
         ]
         lines += [
             f"| `{variable_name(field)}` | {_shown(field.default)} | {description(field)} |"
-            for field in msgspec.structs.fields(settings)
+            for field in fields
         ]
         lines.append("")
     return "\n".join(lines)

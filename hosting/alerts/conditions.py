@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from hosting.alerts.models import Alert
 from hosting.core.environment import gateway_settings
-from hosting.records.models import Request
+from hosting.records.models import BATCH_TRANSPORT, Request
 from hosting.workers.roster import roster, seen_within
 from inference.disks import Disk, fullest_disk
 from inference.status import CRASH_MEMORY_SECONDS, HostStatus
@@ -71,6 +71,7 @@ def crashes(hosts: Sequence[HostStatus]) -> Iterator[Condition]:
 def failure_rates() -> Iterator[Condition]:
     window = timedelta(seconds=gateway_settings.alert_window_seconds)
     ended = Request.objects.filter(created_at__gt=timezone.now() - window).exclude(status="running")
+    ended = ended.exclude(transport=BATCH_TRANSPORT)  # A line that is tried again leaves failed records.
     rows = ended.values_list("model").annotate(
         total=Count("*"),
         errors=Count("model", filter=~Q(error_code__in=("", *CLIENTS_FAULTS))),

@@ -133,6 +133,7 @@ def test_a_rise_takes_both_a_number_and_a_share(hook, failure, what):
 
     add(4, **failure)
     add(9, error_code="context_length_exceeded")
+    add(9, transport="batch", **failure)
     add(5, "busy", **failure)
     add(50, "busy")
     assert later(hook) == []

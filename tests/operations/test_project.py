@@ -41,3 +41,14 @@ def test_the_api_page_states_every_bound():
 def test_links_between_pages_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_name_a_heading(page):
+    def anchors(name):
+        text = (page.parent / name if name else page).read_text()
+        headings = re.findall(r"^#+ (.+)", re.sub(r"(?s)```.*?```", "", text), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#([^)\s]+)\)", page.read_text())
+    assert [f"{name}#{anchor}" for name, anchor in links if anchor not in anchors(name)] == []

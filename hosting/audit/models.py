@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Self
 
 from auditlog.models import AbstractLogEntry
-from django.db import models
+from django.db import connection, models
 from django.db.models import Q
 from django.utils import timezone
 
@@ -70,6 +70,18 @@ class Entries(models.QuerySet["Entry"]):
         changes = {f: [*map(_in_utc, pair)] if f in times else pair for f, pair in changes.items()}
         return self.record(verb, kind_of(type(instance)), instance, changes=changes)
 
+    def values_in(self, column: str) -> list[str]:
+        """The column's different values, by one step along its index for each. DISTINCT reads every entry."""
+        table, column = map(connection.ops.quote_name, (Entry._meta.db_table, column))
+        least = f"SELECT MIN({column}) FROM {table} WHERE {column} >"
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"WITH RECURSIVE found(name) AS ({least} '' UNION ALL "
+                f"SELECT ({least} found.name) FROM found WHERE name IS NOT NULL) "
+                "SELECT name FROM found WHERE name IS NOT NULL"
+            )
+            return [name for (name,) in cursor.fetchall()]
+
     def search(self, text: str) -> Self:
         """In any name, in the note, or as the name of a field that was changed."""
         if not (text := _storable(text.strip())):
@@ -103,6 +115,8 @@ class Entry(models.Model):
         indexes = [
             models.Index(fields=["created_at", "id"], name="audit_by_time"),
             models.Index(fields=["kind", "target_id"], name="audit_by_target"),
+            models.Index(fields=["actor", "created_at", "id"], name="audit_by_actor"),
+            models.Index(fields=["action", "created_at", "id"], name="audit_by_action"),
         ]
 
     def __str__(self) -> str:

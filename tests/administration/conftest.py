@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from django.core.handlers.asgi import ASGIRequest
 from django.core.management import call_command
+from django.db import connection
 from django.urls import resolve
 
 from hosting.accounts.callers import identify
@@ -70,6 +71,24 @@ def api(cast):
         return response.status_code, json.loads(content)
 
     return api
+
+
+@pytest.fixture
+def steps(db):
+    """Counts the instructions that SQLite runs for a call, which no load on the machine changes."""
+    if connection.vendor != "sqlite":
+        pytest.skip("Only SQLite reports its steps.")
+
+    def steps(call):
+        taken = []
+        connection.connection.set_progress_handler(lambda: taken.append(1), 1)
+        try:
+            call()
+        finally:
+            connection.connection.set_progress_handler(None, 1)
+        return len(taken)
+
+    return steps
 
 
 @pytest.fixture

@@ -241,3 +241,15 @@ def test_the_admins_older_history_is_carried_over(cast, news):
         ("admin", "update", "user", cast.member.pk, "Changed Admin, Token budget."),
         ("admin", "revoke", "key", cast.keys["member"].pk, "Revoked."),
     ]
+
+
+@pytest.mark.parametrize("column", ["actor", "action", "kind"])
+def test_a_filters_menu_costs_the_same_however_long_the_log_is(steps, column):
+    def add(times):
+        Entry.objects.bulk_create(Entry(**{column: name}) for name in ["b", "", "a"] * times)
+
+    add(1)
+    few = steps(lambda: Entry.objects.values_in(column))
+    add(300)
+    assert steps(lambda: Entry.objects.values_in(column)) < 2 * few
+    assert Entry.objects.values_in(column) == ["a", "b"]

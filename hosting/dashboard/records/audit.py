@@ -19,8 +19,7 @@ CHANGES_IN_LIST = 3
 
 
 def _column_filter(column: str) -> type[admin.SimpleListFilter]:
-    values = Entry.objects.exclude(**{column: ""}).order_by(column).values_list(column, flat=True).distinct()
-    return dropdown(column, lambda: as_options(values.all()))
+    return dropdown(column, lambda: as_options(Entry.objects.values_in(column)))
 
 
 def _about(chosen: str) -> Q:
@@ -37,11 +36,7 @@ class EntryAdmin(RecordAdmin):
         _column_filter("actor"),
         _column_filter("action"),
         # Such as `user`, or `user 7` for the history of one.
-        dropdown(
-            "about",
-            lambda: as_options(Entry.objects.order_by("kind").values_list("kind", flat=True).distinct()),
-            _about,
-        ),
+        dropdown("about", lambda: as_options(Entry.objects.values_in("kind")), _about),
         dropdown("channel", lambda: [(channel.value, str(channel.label)) for channel in Channel]),
     ]
     export_columns = [field.name for field in Entry._meta.concrete_fields]

@@ -156,7 +156,7 @@ def test_a_query_with_too_many_parameters_is_refused(embedded):
 @pytest.mark.parametrize(
     ("method", "path", "status"),
     [
-        ("POST", "/v1/embeddings", 404),
+        ("POST", "/v1/moderations", 404),
         ("POST", "/chat/completions", 404),
         ("GET", "/v1/chat/completions", 405),
     ],

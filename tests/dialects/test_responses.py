@@ -70,7 +70,8 @@ def test_overflow_is_a_400_or_the_failed_event_that_codex_reads(client):
     first, *_, last = client.responses.create(model="hermes", input=TOO_LONG, stream=True)
     assert (first.type, last.type) == ("response.created", "response.failed")
     assert last.response.error.code == "context_length_exceeded"
-    assert client.responses.retrieve(last.response.id).status == "failed"
+    with pytest.raises(openai.NotFoundError):  # Nothing is stored for a refusal.
+        client.responses.retrieve(last.response.id)
 
 
 def test_unknown_fields_and_nulls_are_ignored(embedded):

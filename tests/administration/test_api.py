@@ -7,6 +7,7 @@ import pytest
 from drf_spectacular.generators import SchemaGenerator
 
 from hosting.accounts.callers import identify, mint_token
+from hosting.accounts.dates import parse_expiry
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.api.admin import urls
 from hosting.gateway.service import gateway
@@ -128,3 +129,10 @@ def test_bad_input_names_its_field_and_changes_nothing(api, request_line, body, 
     status, reply = api(*request_line.split(), body)
     assert (status, reply["error"]["param"]) == (400, param)
     assert rows() == before
+
+
+def test_an_admin_key_cannot_make_itself_last(cast, api):
+    key, secret = ApiKey.issue(cast.admin, expires_at=parse_expiry("2999-01-01"), admin=True)
+    status, body = api("PATCH", f"keys/{key.pk}", {"expires_at": None}, secret)
+    assert (status, body["error"]["param"]) == (400, "expires_at")
+    assert ApiKey.objects.get(pk=key.pk).expires_at == key.expires_at

@@ -73,6 +73,9 @@ class KeyView(AdminView):
     def patch(self, request: Request, key_id: int) -> Response:
         key, values = _find(key_id), self.body()
         check_names(values, ("team", *WRITTEN))
+        if key.admin and "expires_at" in values:  # Or a key that is meant to expire could make itself last.
+            message = "An admin key's expiry cannot be changed here. Use the dashboard, or revoke the key."
+            raise ValidationError({"expires_at": message})
         moved = {"team": _take(values, "team", Team)} if "team" in values else {}
         edit(key, _with_expiry_read(values), WRITTEN, **moved)
         return reply(AdminKey(**_values(key)))

@@ -1,5 +1,6 @@
 """Users and teams as plain values, which the admin API, `russet apply` and the commands share."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -59,14 +60,16 @@ def edit_team(team: Team, values: Values, *, remove: bool = True) -> None:
     members, managers = (_users(key, values.get(key), list(places)) for key in ("members", "managers"))
     whole = {key for key in ROSTER_KEYS if remove and key in values}
     roster = dict.fromkeys([*members, *managers, *(() if "members" in whole else places)])
-    shares = _shares(values.get("member_limits"), list(roster))
+    shares = _shares(values.get("member_limits"), roster)
     unlimited = dict.fromkeys(LIMIT_FIELDS) if "member_limits" in whole else {}
+    managing = set(managers)
     for user in places.keys() - roster.keys():
         places[user].delete()
     for user in roster:
-        role = {"is_manager": user in managers} if user in managers or "managers" in whole else {}
+        role = {"is_manager": user in managing} if user in managing or "managers" in whole else {}
         with errors_under(f"member_limits.{user}"):
             place = places.get(user) or Membership(team=team, user=user)
+            place.unchecked = LIMIT_FIELDS if "member_limits" in team.unchecked else ()
             edit(place, unlimited | shares.get(user, {}) | role, MEMBER_FIELDS)
 
 
@@ -80,7 +83,7 @@ def _users(place: str, names: Any, at_hand: list[User]) -> list[User]:
     return users
 
 
-def _shares(limits: Any, roster: list[User]) -> dict[User, dict[str, Any]]:
+def _shares(limits: Any, roster: Collection[User]) -> dict[User, dict[str, Any]]:
     shares: dict[User, dict[str, Any]] = {}
     for name, own in ({} if limits is None else typed("member_limits", limits, dict)).items():
         place = f"member_limits.{name}"

@@ -1,5 +1,6 @@
 """`russet apply` and `russet export`."""
 
+import re
 import tomllib
 
 import pytest
@@ -71,6 +72,31 @@ def test_an_export_rebuilds_the_installation_and_holds_no_secret(cast, apply, ru
     assert russet("export") == exported
 
 
+def test_an_export_applies_though_its_values_have_outlived_a_rule(cast, apply, russet):
+    shares = 'member_limits.member = {token_budget = 9, allowed_models = ["small"]}'
+    apply(f'[users.member]\nallowed_models = ["large"]\n[teams.research]\n{shares}')
+    apply('[teams.research]\ntoken_budget = 5\nallowed_models = ["large"]')
+    apply('[teams.sales.member_limits.outsider]\nallowed_models = ["large"]')
+    ServedModel.objects.get(name="large").delete()
+    Membership.objects.create(team=cast.sales, user=User.objects.create_user("Member"))
+    exported = russet("export")
+    assert apply(exported, "--prune") == "No changes.\n"
+    for model in (Team, User, ServedModel):
+        model.objects.all().delete()
+    with pytest.raises(CommandError, match="There is no model 'large'"):
+        apply(re.sub(r"unchecked = \[[^]]*]", "", exported))
+    apply(exported)
+    assert russet("export") == exported
+
+
+def test_a_name_is_found_without_reading_the_others(cast, apply, steps):
+    apply('[users."Straße"]')
+    few = steps(lambda: User.named("STRASSE"))
+    User.objects.bulk_create(User(username=f"u{n}", folded_name=f"u{n}") for n in range(1000))
+    assert steps(lambda: User.named("STRASSE")) < 2 * few
+    assert User.named("STRASSE").username == "Straße"
+
+
 def test_a_team_of_over_a_thousand_is_exported_and_applied(cast, apply, russet, api):
     users = User.objects.bulk_create(User(username=f"user-{number}") for number in range(1100))
     Membership.objects.bulk_create(Membership(team=cast.sales, user=user) for user in users)
@@ -133,6 +159,8 @@ def test_the_only_admin_can_hand_over_but_not_leave(cast, apply):
         ('[users.x]\npassword = "secret"', "users.x.password: This key is unknown"),
         ('[users."a b"]', 'users."a b".username: Enter a valid username'),
         ('[users."a\\u0000"]', "NUL"),
+        ('[users.x]\nunchecked = ["email"]', "users.x.unchecked.email: This key is unknown"),
+        pytest.param(f"[users.x]\ntoken_budget = {'9' * 5000}", "is not valid TOML", id="digits"),
         ("[users]\nada = 1", "users.ada: Expected a table"),
         ("[models.x]", "models.x.source: This field cannot be blank"),
         ('[models.x]\nsource = "./absent"', "models.x.source: "),

@@ -251,6 +251,13 @@ def test_with_passwords_off_only_a_fresh_one_from_the_command_works(cast, russet
     assert user_of(with_password(role, password)).is_anonymous
 
 
+def test_switching_passwords_off_ends_their_sessions_and_no_others(sign_on, cast):
+    by_password, by_provider = signed_in(cast.admin), sign_on("s1").client
+    assert by_password.get("/account/").status_code == 200
+    configure(oidc_passwords=False)
+    assert [client.get("/account/").status_code for client in (by_password, by_provider)] == [302, 200]
+
+
 def test_an_answer_works_once_and_only_in_the_browser_that_asked(provider):
     provider.set_person("s1")
     client = Client()

@@ -33,12 +33,15 @@ class Limited(models.Model):
     )
     budget_period = models.CharField(max_length=5, choices=Period, default=Period.MONTH)
 
+    # Fields of this edit that are not judged against other rows, since it restores what once stood.
+    unchecked: Collection[str] = ()
+
     class Meta:
         abstract = True
 
     def clean_fields(self, exclude: Collection[str] | None = None) -> None:
         super().clean_fields(exclude)
-        if "allowed_models" in (exclude or ()) or not self.allowed_models:
+        if "allowed_models" in (*(exclude or ()), *self.unchecked) or not self.allowed_models:
             return
         registered = apps.get_model("catalog", "ServedModel").objects.values_list("name", flat=True)
         known = {*registered, *(saved_value(self, "allowed_models") or ())}
@@ -68,8 +71,8 @@ class Limited(models.Model):
     def allows_model(self, name: str) -> bool:
         return not self.allowed_models or name in self.allowed_models
 
-    def check_within(self, team: "Limited") -> None:
-        """Refuses a new limit that the team's own would make a false promise. Older ones may stand."""
+    def excesses(self, team: "Limited") -> dict[str, str]:
+        """The limits that the team's own make a false promise, each with a message."""
         days = LONGEST_MONTH if (self.budget_period, team.budget_period) == ("month", "day") else 1
         ceilings = {
             "requests_per_minute": team.requests_per_minute,
@@ -79,10 +82,22 @@ class Limited(models.Model):
         errors = {
             field: f"The limits of the team {team} allow at most {most}. Give that or less, or none."
             for field, most in ceilings.items()
-            if most is not None and (getattr(self, field) or 0) > most and is_changed(self, field)
+            if most is not None and (getattr(self, field) or 0) > most
         }
-        beyond = {name for name in self.allowed_models if not team.allows_model(name)}
-        if beyond and beyond.difference(saved_value(self, "allowed_models") or ()):
+        if not all(map(team.allows_model, self.allowed_models)):
             errors["allowed_models"] = f"The team {team} may use only {', '.join(team.allowed_models)}."
-        if errors:
+        return errors
+
+    def check_within(self, team: "Limited") -> None:
+        """Refuses a new excess. Older ones may stand."""
+
+        def is_new(field: str) -> bool:
+            if field != "allowed_models":
+                return is_changed(self, field)
+            added = set(self.allowed_models).difference(saved_value(self, field) or ())
+            return not all(map(team.allows_model, added))
+
+        if errors := {
+            f: text for f, text in self.excesses(team).items() if f not in self.unchecked and is_new(f)
+        }:
             raise ValidationError(errors)

@@ -10,6 +10,7 @@ from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models.limits import Limited
 from hosting.core.environment import sso_settings
@@ -22,6 +23,8 @@ RESCUE_LENGTH = timedelta(hours=1)
 
 
 class User(AbstractUser, Limited):
+    # The name in no letter case, since SQLite folds only ASCII. Empty where `save` has not written the row.
+    folded_name = models.TextField(blank=True, db_default="", default="", editable=False)
     link_salt = models.CharField(max_length=32, blank=True, db_default="", default="", editable=False)
     # Set on the account that holds a team's service keys. It is no person, and cannot sign in.
     service_of = models.OneToOneField(
@@ -41,6 +44,7 @@ class User(AbstractUser, Limited):
 
     class Meta:
         ordering = ["username"]
+        indexes = [models.Index(fields=["folded_name"], name="user_by_folded_name")]
         constraints = [
             models.UniqueConstraint(
                 fields=["oidc_issuer", "oidc_subject"],
@@ -51,9 +55,10 @@ class User(AbstractUser, Limited):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Deactivation ends sessions and links for good. Gateways end the user's replies by themselves."""
-        self.is_staff = self.is_superuser
-        if "is_superuser" in (kwargs.get("update_fields") or ()):
-            kwargs["update_fields"] = {*kwargs["update_fields"], "is_staff"}
+        self.is_staff, self.folded_name = self.is_superuser, self.username.casefold()
+        for source, derived in (("is_superuser", "is_staff"), ("username", "folded_name")):
+            if source in (kwargs.get("update_fields") or ()):
+                kwargs["update_fields"] = {*kwargs["update_fields"], derived}
         with transaction.atomic():
             was_active = saved_value(self, "is_active")
             super().save(*args, **kwargs)
@@ -66,7 +71,7 @@ class User(AbstractUser, Limited):
         super().clean()
         lock_edits()
         self._keep_an_admin()
-        if is_changed(self, "username"):
+        if "username" not in self.unchecked and is_changed(self, "username"):
             others = self.namesakes(self.username).exclude(pk=self.pk).exclude(username=self.username)
             if other := others.first():
                 message = f"There is a user {other} already. Names must differ by more than letter case."
@@ -99,9 +104,14 @@ class User(AbstractUser, Limited):
 
     @classmethod
     def namesakes(cls, name: str) -> models.QuerySet[Self]:
-        """Those with this name in any letter case. Compared here, since SQLite folds only ASCII."""
-        folded = cls.normalize_username(name).casefold()
-        names = cls.people().values_list("username", flat=True)
+        """Those with this name in any letter case."""
+        name = cls.normalize_username(name)
+        if not name.isprintable():  # It is nobody's, and a database takes no NUL or lone surrogate.
+            return cls._default_manager.none()
+        folded = name.casefold()
+        likely = cls._default_manager.filter(models.Q(folded_name__in=[folded, ""]) | models.Q(username=name))
+        # Not by `people`, whose index SQLite would prefer, though it holds nearly everybody.
+        names = [n for n, team in likely.order_by().values_list("username", "service_of") if team is None]
         return cls._default_manager.filter(username__in=[n for n in names if n.casefold() == folded])
 
     @classmethod
@@ -120,6 +130,13 @@ class User(AbstractUser, Limited):
     def uses_password(self) -> bool:
         """A password would let a linked user in after the provider has stopped doing so."""
         return sso_settings.oidc_passwords and not self.is_linked
+
+    def get_session_auth_hash(self) -> str:
+        """Switching passwords off changes it, and so ends the sessions that they opened."""
+        usual = super().get_session_auth_hash()
+        if sso_settings.oidc_passwords or self.is_linked:  # Linking has ended theirs.
+            return usual
+        return salted_hmac("russet.passwords-off", usual, algorithm="sha256").hexdigest()
 
     @property
     def is_being_rescued(self) -> bool:

@@ -17,13 +17,14 @@ from hosting.accounts.editing import ROSTER_KEYS, USER_FIELDS, edit_team, new_us
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Team, User
 from hosting.catalog.editing import MODEL_FIELDS, edit_model, stated_aliases
 from hosting.catalog.models import Alias, ServedModel
-from hosting.core.editing import check_names, edit, errors_under
+from hosting.core.editing import check_names, edit, errors_under, typed
 from hosting.core.rows import lock_edits
 from hosting.operations.configuration.document import Document, Table, current, differences, place
 
 _KEYS = {"models": (*MODEL_FIELDS, "aliases"), "teams": (*LIMIT_FIELDS, *ROSTER_KEYS), "users": USER_FIELDS}
 # Silence brings no leaver back, and erases no name that a sign-in gave.
 _PRUNED = _KEYS | {"users": ("is_superuser", *LIMIT_FIELDS)}
+_UNCHECKABLE = {"teams": ("allowed_models", "member_limits"), "users": ("allowed_models", "username")}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,13 @@ def apply(document: Document, *, prune: bool, dry_run: bool) -> Result:
 def _working_keys() -> dict[int, str]:
     keys = ApiKey.objects.filter(revoked_at=None).select_related("user")
     return {key.pk: f"{key.prefix} ({key.user})" for key in keys if key.state == "active"}
+
+
+def _unchecked(section: str, entry: Table) -> list[str]:
+    fields: list[str] = typed("unchecked", entry.get("unchecked", []), list[str])
+    with errors_under("unchecked"):
+        check_names(dict.fromkeys(fields), _UNCHECKABLE[section])
+    return fields
 
 
 class _Run:
@@ -103,10 +111,15 @@ class _Run:
             key=lambda item: item[1].get("is_superuser") is not True or item[1].get("is_active") is False,
         )
         known = {user.username: user for user in User.people()}
+
+        def find(name: str) -> User:
+            is_exact = "username" in _unchecked("users", self._document["users"][name])
+            return known.get(name) or (None if is_exact else User.named(name)) or new_user(name)
+
         return self._each(
             "users",
             dict(entries),
-            find=lambda name: known.get(name) or User.named(name) or new_user(name),
+            find=find,
             change=lambda user, values: edit(user, values, USER_FIELDS),
         )
 
@@ -131,7 +144,8 @@ class _Run:
             with self._entry(section, name):
                 if (row := find(name)).pk in done:
                     raise ValidationError(f"This is {place(section, done[row.pk])} again. Merge the two.")
-                change(row, self._whole(section, entry))
+                row.unchecked = _unchecked(section, entry)
+                change(row, self._whole(section, {k: v for k, v in entry.items() if k != "unchecked"}))
                 done[row.pk] = name
         return list(done)
 

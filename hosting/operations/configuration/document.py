@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,6 +43,29 @@ def current() -> Document:
         "teams": {team.name: _team(team) for team in teams},
         "users": {u.username: _stated(values_of(u, USER_FIELDS), User, USER_FIELDS) for u in User.people()},
     }
+
+
+def exported() -> Document:
+    """`current`, where `unchecked` names the values that may stand, but that no edit could make anew."""
+    document = current()
+    registered = document["models"].keys()
+    spellings = Counter(name.casefold() for name in document["users"])
+
+    def names_removed_model(limits: Table) -> bool:
+        return not registered >= set(limits.get("allowed_models", ()))
+
+    def mark(entry: Table, **outdated: bool) -> None:
+        if fields := [field for field, is_outdated in outdated.items() if is_outdated]:
+            entry["unchecked"] = fields
+
+    for name, entry in document["users"].items():
+        mark(entry, username=spellings[name.casefold()] > 1, allowed_models=names_removed_model(entry))
+    for team in teams_with_members():
+        entry = document["teams"].get(team.name, {})
+        shares = any(place.excesses(team) for place in team.memberships.all())
+        shares |= any(map(names_removed_model, entry.get("member_limits", {}).values()))
+        mark(entry, allowed_models=names_removed_model(entry), member_limits=shares)
+    return document
 
 
 def differences(old: Table, new: Table, within: tuple[str, ...] = ()) -> Iterator[str]:

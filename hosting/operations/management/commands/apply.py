@@ -1,6 +1,5 @@
 import contextlib
 import sys
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -73,5 +72,5 @@ def _read(file: str) -> Document:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise CommandError(f"{file} is not UTF-8 text (at line {line}). Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # A number of thousands of digits is no TOMLDecodeError.
         raise CommandError(f"{file} is not valid TOML: {error}.") from None

@@ -3,7 +3,7 @@ from typing import Any
 import tomli_w
 
 from hosting.core.commands import RussetCommand
-from hosting.operations.configuration.document import current
+from hosting.operations.configuration.document import exported
 
 
 class Command(RussetCommand):
@@ -13,5 +13,5 @@ class Command(RussetCommand):
         return True
 
     def handle(self, **options: Any) -> None:
-        sections = {section: entries for section, entries in current().items() if entries}
+        sections = {section: entries for section, entries in exported().items() if entries}
         self.stdout.write(tomli_w.dumps(sections), ending="")

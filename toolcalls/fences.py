@@ -6,6 +6,7 @@ Text is only collected as it comes, and read when a call may start, so ordinary 
 import re
 
 _OPENER = re.compile(r"[ \t>]*(?:(?:[-*+]|[0-9]+[.)]) +)?(`{3,}(?![^\n]*`)|~{3,})")
+_AFTER_COLON = re.compile(r"[^`]*: *(`{3,})\w*\s*$")  # Markdown has no such opener, but models write it.
 _LINE_HEAD = 200  # How much of a line is kept to tell whether it is a fence.
 
 
@@ -43,5 +44,7 @@ class Fences:
             self._fence = ""
         elif not self._fence and (opener := _OPENER.match(line)):
             self._fence, self._follows_text = opener[1], self._has_text
+        elif not self._fence and (opener := _AFTER_COLON.match(line)):
+            self._fence, self._follows_text, self._has_text = opener[1], True, True
         elif line.strip():
             self._has_text = True

@@ -161,6 +161,12 @@ class Format:
     bare_wrappers: tuple[
         tuple[str, str], ...
     ] = ()  # Envelopes in these are calls if they are all the content.
+    reasoning_cue: str = ""  # May follow the reasoning's opener at the end of a prompt.
+
+    def opens_reasoning(self, prompt: str) -> bool:
+        """Only the very end counts: anything earlier may have been typed by a user."""
+        end = prompt.rstrip().removesuffix(self.reasoning_cue).rstrip()
+        return bool(self.reasoning_opener) and end.endswith(self.reasoning_opener + self.reasoning_label)
 
     @cached_property
     def closers(self) -> tuple[str, ...]:

@@ -39,8 +39,7 @@ class Parser:
         if format.bare_wrappers and not bare_calls:
             format = replace(format, bare_wrappers=())
         opener = format.reasoning_opener + format.reasoning_label
-        # Only the very end counts: anything earlier may have been typed by a user.
-        self.prompt_suffix = opener if prompt.rstrip().endswith(opener) else ""
+        self.prompt_suffix = opener if format.opens_reasoning(prompt) else ""
         self._reader = Reader()
         self._output = Output([stop] if isinstance(stop, str) else stop)
         if self.prompt_suffix:

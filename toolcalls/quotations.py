@@ -56,7 +56,7 @@ class Quotations:
             closer = closing_line(fence)
         else:
             return False
-        trial = _Trial(self._layout, reader, output, closer)
+        trial = _Trial(self._layout, reader, output, closer, self._format.opener)
         end = yield from trial.end_of_quotation(marker)
         if trial.output.calls and end == start:
             self._meant_until = reader.position
@@ -67,7 +67,9 @@ class Quotations:
 
 
 class _Trial:
-    def __init__(self, layout: Layout, reader: Reader, output: Output, closer: re.Pattern[str]) -> None:
+    def __init__(
+        self, layout: Layout, reader: Reader, output: Output, closer: re.Pattern[str], call_opener: str
+    ) -> None:
         self.output = Output(())
         self.output.has_content = True  # So that no further reasoning opens.
         self.output.in_reasoning = self._in_reasoning = output.in_reasoning
@@ -76,6 +78,7 @@ class _Trial:
         self._layout = layout.fork(self.output)
         self._reader = reader
         self._closer = closer
+        self._call_opener = call_opener
         self._closed_at: int | None = None
 
     def end_of_quotation(self, marker: str) -> Step[int]:
@@ -118,6 +121,21 @@ class _Trial:
             reader.rewind(start)
             return False
         # A call that is only sketched runs on past the closer.
-        if self.output.unsound_calls > unsound and (found := self._closer.search(reader.since(start))):
+        if (found := self._closer.search(reader.since(start))) and (
+            self.output.unsound_calls > unsound or (yield from self._borrows_its_end(start + found.end()))
+        ):
             self._closed_at = start + found.start()
         return True
+
+    def _borrows_its_end(self, start: int) -> Step[bool]:
+        """Whether the markers that have just ended a call belong to another, which opens after `start`."""
+        reader, end = self._reader, self._reader.position
+        index = reader.since(start).rfind(self._call_opener)
+        if not self._call_opener or index < 0:
+            return False
+        reader.rewind(start + index)
+        other = Output(())
+        yield from self._layout.fork(other).read(self._call_opener)
+        borrows = other.calls > other.unsound_calls and reader.position >= end
+        reader.rewind(end)
+        return borrows

@@ -18,6 +18,7 @@ Sink = Callable[[str], object]
 END = "\ud800"  # Among options, the end of the text. It is a surrogate, which no text holds.
 
 WHITESPACE = frozenset(" \t\r\n")  # As JSON defines it.
+LINE_BREAKS = ("\n", "\r\n")
 
 _SPACE = re.compile(r"[ \t\r\n]+")
 _NOTHING = Needles(())

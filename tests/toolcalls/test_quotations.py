@@ -76,13 +76,45 @@ def test_a_fence_hides_no_call_unless_it_follows_text_and_closes(family):
         assert parse_every_way(family, before + WRITERS[family].call(*note) + after).decoded_calls == [note]
 
 
+@every_family
+def test_a_fence_may_open_after_a_colon(family):
+    text = f"Like so: ```xml\n{WRITERS[family].call(*DRAFT)}\n```\n"
+    reply = parse_every_way(family, text + WRITERS[family].call(*OSLO) + "\n```")
+    assert reply.decoded_calls == [OSLO]
+
+
+@every_thinker
+def test_a_sketch_does_not_borrow_the_end_of_a_later_call(family):
+    (opener, closer), call = WRITERS[family].thought, WRITERS[family].call
+    sketch = call(*DRAFT).partition("/srv")[0]
+    for text in (f"{opener}Try {sketch} No.{closer}", f"Like so:\n```\n{sketch}\n```\n"):
+        assert parse_every_way(family, text + call(*OSLO)).decoded_calls == [OSLO]
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if "gemma" not in family])
+def test_calls_that_a_value_quotes_are_data(family):
+    call = WRITERS[family].call
+    manual = f"Write\n{call(*OSLO)}\nor\n{call(*DRAFT)}\nto call a tool."
+    calls = [("save_note", {"text": manual, "path": "a"}), OSLO]
+    text = WRITERS[family].calls(calls)
+    assert parse_every_way(family, text).decoded_calls == calls
+    assert len(parse_every_way(family, text.partition("to call a")[0], cut=True).calls) == 1
+
+
+def test_seeds_prompt_for_no_thinking_leaves_the_reasoning_open():
+    prompt = "<seed:bos>assistant\n<seed:think><seed:cot_budget_reflect>"
+    reply = parse_every_way("seed_oss", "None.</seed:cot_budget_reflect></seed:think>Hi.", prompt=prompt)
+    assert (reply.reasoning, reply.content) == ("None.</seed:cot_budget_reflect>", "Hi.")
+
+
 def test_the_answer_streams_again_once_the_fence_has_closed():
     text = f"So:\n```\n{WRITERS['hermes'].call(*DRAFT)}\n```\nThat is"
     assert Parser(FORMATS["hermes"], TOOLS).feed(text)[-1].text == text
 
 
 @pytest.mark.parametrize(
-    "pattern", ["@", "<think>Hm.</think>\n@\n@", "```\n[@, @]\n```", "<tools>@</tools>\n<tools>@"]
+    "pattern",
+    ["@", "<think>Hm.</think>\n@\n@", "```\n[@, @]\n```", "<tools>@</tools>\n<tools>@", "```xml\n@\n```"],
 )
 def test_an_answer_of_nothing_but_envelopes_is_calls(pattern):
     text = pattern.replace("@", BARE)

@@ -150,6 +150,14 @@ def test_an_inner_quote_at_eos_closes_no_command():
         ("gemma4", "<|tool_call:forecast{city:Oslo,days:2}<tool_call|>"),
         ("hermes", '<tool_call\n{"name": "forecast", "arguments": @}\n</tool_call>'),
         ("hermes", r"<tool_call>{\"name\": \"forecast\", \"arguments\": {\"city\": \"Oslo\", \"days\": 2}}"),
+        ("hermes", "<tool_call:forecast@</tool_call>"),
+        ("gemma4", "<|tool_call>_call:forecast{city:Oslo,days:2}<tool_call|>"),
+        ("gemma4", '<|tool_call>call-forecast{days:2,city:<|"|>Oslo}\n<tool_call|>'),
+        ("qwen3_coder", WRITERS["qwen3_coder"].call(*OSLO).replace(">\n<function=", ":")),
+        ("qwen3_coder", WRITERS["qwen3_coder"].call(*OSLO).replace("\n", "\r\n")),
+        ("minimax_m2", WRITERS["minimax_m2"].call(*OSLO).replace(">", "", 1)),
+        ("hunyuan3", WRITERS["hunyuan3"].call(*OSLO).replace(">\n<arg_key", "\n<arg_key", 1)),
+        ("glm", WRITERS["glm"].call(*OSLO).replace("</arg_key>", "</arg_key\n")),
         ("llama3", "<function=forecast@</function>"),
         ("glm", WRITERS["glm"].call(*OSLO).replace("<tool_call>", "<tool_call:")),
     ],
@@ -163,3 +171,27 @@ def test_only_a_declared_envelope_follows_another(family):
     first, other = '{"name": "ping", "arguments": {}}', '{"name": "tides", "arguments": {}}'
     reply = parse_every_way(family, f"[TOOL_CALLS]{first}\n{first}{other}")
     assert (len(reply.calls), reply.content) == (2, other)
+
+
+@pytest.mark.parametrize("city", ["(old) Oslo", "[x] Oslo", "Oslo, note: cold"])
+def test_a_gemma_string_without_its_opener_may_look_like_syntax(city):
+    reply = parse_every_way("gemma4", f'<|tool_call>call:forecast{{city:{city}<|"|>,days:2}}<tool_call|>')
+    assert reply.decoded_calls == [("forecast", {"city": city, "days": 2})]
+
+
+@pytest.mark.parametrize(
+    ("family", "written", "arguments"),
+    [
+        ("hermes", r'{"query": "C:\Bin\t.exe \"a b\" D:\"}', {"query": 'C:\\Bin\\t.exe "a b" D:\\'}),
+        ("pythonic", r"(query='q', tags=[\"a\", \"b\"])", {"query": "q", "tags": ["a", "b"]}),
+    ],
+)
+def test_escaped_quotes_in_a_path_and_in_python(family, written, arguments):
+    reply = parse_every_way(family, WRITERS[family].call("search_notes", written))
+    assert reply.decoded_calls == [("search_notes", arguments)]
+
+
+@pytest.mark.parametrize("family", TAGS)
+def test_an_element_named_after_the_key_closes_no_value_at_eos(family):
+    start = WRITERS[family].call(*OSLO).partition("Oslo")[0]
+    assert not is_json(parse_every_way(family, start + '<city id="1">Oslo</city>').calls[0].arguments)

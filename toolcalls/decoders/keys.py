@@ -40,7 +40,7 @@ class Keys:
         start = reader.position
         yield from self._quoted_name()
         yield from reader.until(self._ends, discard)
-        key = self._key(reader.since(start).strip())
+        key = self._key(reader.since(start).strip().removesuffix(tags.key_closer[:-1]))
         if not key.name:
             return None
         if (yield from self._closer()):

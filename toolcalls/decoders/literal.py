@@ -7,10 +7,12 @@ that has none, the rest of the value is passed on as written.
 from enum import Enum, auto
 
 from toolcalls.call import Outcome, Target
-from toolcalls.decoders.scalars import Place, Scalars
+from toolcalls.decoders.scalars import JSON_SCALAR, PYTHON_CONSTANTS, WORD, Place, Scalars
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
 from toolcalls.reader import END, WHITESPACE, Reader, Step
+
+__all__ = ["JSON_SCALAR", "MAX_DEPTH", "PYTHON_CONSTANTS", "WORD", "Literal"]
 
 MAX_DEPTH = 100
 
@@ -46,6 +48,8 @@ class Literal:
         self._end_initials = {end[0] for end in ends}
         self._arguments = arguments
         self._open: list[tuple[str, str]] = []  # Each open bracket's closer, in the notation and in JSON.
+        self._at_key = Place(self._open, is_key=True, in_arguments=arguments)
+        self._at_value = self._at_key._replace(is_key=False)
         self._due = _Due.VALUE
         self._may_close = False  # True unless a key still awaits its value.
         self._held = ""  # A comma and whitespace, kept back until it is clear that something follows them.
@@ -73,10 +77,10 @@ class Literal:
         """Reads what starts with `char`. If that cannot stand here, reads nothing and returns False."""
         if char in "}])":
             return (yield from self._closing_bracket(char))
-        place = Place(self._open, self._due is _Due.KEY, self._arguments)
         if self._due is _Due.COMMA or self._due is _Due.COLON:
-            return self._punctuation(char) or (yield from self._missing_comma(place))
-        if char in _CLOSERS:
+            return self._punctuation(char) or (yield from self._missing_comma(self._at_value))
+        place = self._at_key if self._due is _Due.KEY else self._at_value
+        if char in _CLOSERS and not (yield from self._scalars.lacks_opener(place)):
             return (yield from self._opening_bracket(char))
         if not (yield from self._scalars.read(char, place)):
             return False

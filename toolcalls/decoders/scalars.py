@@ -64,18 +64,30 @@ class Scalars:
         self._ends = ends
         self._begin = begin
         self._key = ""
+        prefixes = "rfbuRFBU" if notation.python else ""
+        self._string_initials = {*QUOTES, "\\", *notation.raw_quote[:1], *prefixes}
 
     def read(self, char: str, place: Place) -> Step[bool]:
         """Reads the scalar that starts with `char`, or nothing."""
         start = self._reader.position
-        if (yield from self._string(char, place)):
-            return True
-        self._reader.rewind(start)
+        if char in self._string_initials:
+            if (yield from self._string(char, place)):
+                return True
+            self._reader.rewind(start)
         if text := (yield from (self._bare_key() if place.is_key else self._bare_value(place))):
             self._begin(text)
         else:
             self._reader.rewind(start)
         return bool(text)
+
+    def lacks_opener(self, place: Place) -> Step[bool]:
+        """Whether a bracket is just the start of a string that has only its closing quote. Reads nothing."""
+        if not (self._notation.raw_quote and self._wants_string(place)):
+            return False
+        start = self._reader.position
+        found = yield from self._closing_quote(place, start)
+        self._reader.rewind(start)
+        return found
 
     def key_follows(self, place: Place) -> Step[bool]:
         """Whether a declared key and its colon come next. Reads nothing."""
@@ -95,6 +107,9 @@ class Scalars:
         reader.rewind(start)
         return found
 
+    def _wants_string(self, place: Place) -> bool:
+        return place.is_argument and self._target.schema.types(self._key) == {"string"}
+
     def _next_key(self) -> Step[str]:
         reader, bare = self._reader, self._notation.bare_keys
         yield from reader.space()
@@ -105,12 +120,13 @@ class Scalars:
 
     def _string(self, char: str, place: Place) -> Step[bool]:
         reader, notation, target = self._reader, self._notation, self._target
-        if notation.python:
+        if notation.python and char != "\\":
             prefix = (yield from reader.span(NAME)).lower()
             if prefix and prefix not in _PYTHON_PREFIXES:
                 return False
             if not (quote := (yield from reader.accept(*TRIPLE_QUOTES, *QUOTES))):
                 return False
+            self.has_plain_quotes = True
             if prefix.strip("r"):
                 target.repair("a string prefix")
             if "r" in prefix:
@@ -139,7 +155,7 @@ class Scalars:
 
     def _raw_string(self, quote: str, place: Place) -> Step[bool]:
         end, brackets = self._notation.raw_end, "".join(closer for closer, _ in reversed(place.brackets))
-        tails = (brackets + end, "}" + end) if end and brackets else ()
+        tails = (brackets + end, "}" + end, f"{brackets}\n{end}") if end and brackets else ()
         closes = partial(self.key_follows, place)
         return read_raw_string(self._reader, quote, self._target, self._followers(place), closes, tails)
 
@@ -175,8 +191,7 @@ class Scalars:
             if not re.match("-?0[0-9]", word):
                 return number
             repair("a leading zero")
-            is_code = place.is_argument and self._target.schema.types(self._key) == {"string"}
-            return f'"{word}"' if is_code else number
+            return f'"{word}"' if self._wants_string(place) else number
         if notation.raw_quote and (yield from self._reader.at(*_AFTER_VALUE, *self._ends)):
             repair("a string without quotes")
             return f'"{escape(word)}"'
@@ -203,7 +218,14 @@ class Scalars:
         while (found := (yield from reader.until(constant_needles(quote, ",", *self._ends), discard))) == ",":
             reader.skip(found)
             after_comma = reader.position
-            if not place.in_object or (yield from self._next_key()):
+            if not place.in_object:
+                return False
+            # In a sentence, a word before a colon is no key unless the tool has it.
+            if (key := (yield from self._next_key())) and not (
+                self._wants_string(place)
+                and reader.since(after_comma).startswith(" ")
+                and not self._target.schema.declares(key)
+            ):
                 return False
             reader.rewind(after_comma)
         return found == quote and not reader.since(start).rstrip().endswith((":", "[", ","))

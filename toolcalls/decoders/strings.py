@@ -4,9 +4,10 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 
 from toolcalls.call import Target
-from toolcalls.needles import Needles, constant_needles
+from toolcalls.needles import Needles
 from toolcalls.reader import END, Reader, Step
 
 QUOTES = ('"', "'")
@@ -53,6 +54,9 @@ def read_string(
         elif special == _INNER_QUOTE:
             target.write(ESCAPED_QUOTE)
         elif special == "\\":
+            if is_path and (yield from _inner_quote(reader, quote)):
+                target.write(escape(quote))
+                continue
             sequence = None if is_path else (yield from _escape_sequence(reader, code_lengths, target))
             is_path |= sequence is None and bool(after_drive)
             target.write(sequence or "\\\\")
@@ -60,6 +64,15 @@ def read_string(
             if special != '"' and quote not in TRIPLE_QUOTES:
                 target.repair("a raw control character in a string")
             target.write(escape(special))
+    return False
+
+
+def _inner_quote(reader: Reader, quote: str) -> Step[bool]:
+    """Reads a quote after a path's backslash, unless it ends the path, as that of a folder does."""
+    start = reader.position
+    if (yield from reader.accept(quote)) and not (yield from reader.followed_by(*",:}])", END)):
+        return True
+    reader.rewind(start)
     return False
 
 
@@ -99,6 +112,11 @@ def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Targe
     return None
 
 
+@lru_cache(maxsize=64)  # Bounded, since the tails follow the output's brackets.
+def _raw_needles(*needles: str) -> Needles:
+    return Needles(needles)
+
+
 def read_raw_string(
     reader: Reader,
     quote: str,
@@ -112,7 +130,7 @@ def read_raw_string(
     A quote is data unless one of `followers` is next, or it `closes`. The string also ends before any of the
     `tails`, if the reply ends with that.
     """
-    needles = Needles([quote, *tails]) if tails else constant_needles(quote)
+    needles = _raw_needles(quote, *tails)
     while needle := (yield from reader.until(needles, lambda text: target.write(escape(text)))):
         start = reader.position
         reader.skip(needle)

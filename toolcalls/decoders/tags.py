@@ -15,7 +15,7 @@ from toolcalls.format import Format, Notation, Tags
 from toolcalls.framing import mid_sentence
 from toolcalls.names import MAX_NAME
 from toolcalls.needles import constant_needles
-from toolcalls.reader import END, Reader, Step, discard
+from toolcalls.reader import END, LINE_BREAKS, Reader, Step, discard
 
 _ANY_CLOSER = "</"
 _TAG_NAME = re.compile(r"[^\n<>]+")
@@ -91,24 +91,29 @@ class TagsDecoder:
                 yield from reader.space()
                 return Outcome.CUT
             self._call.repair(f"a missing {tags.value_opener}")
-            yield from reader.accept("\n")
+            yield from reader.accept(*LINE_BREAKS)
         elif tags.value_opener and "string" not in key.types:
             yield from reader.repeats(tags.value_opener)
-        yield from reader.accept(tags.padding)
+        # A value is framed at its end as it is at its start, so a CR is data in one that starts with LF.
+        padding = tags.padding and ((yield from reader.accept(tags.padding, "\r\n")) or tags.padding)
         if tags.verbatim and (yield from reader.accept_after_space(tags.verbatim[0])):
             return (yield from self._verbatim(key, *tags.verbatim))
         self._value_start = reader.position
         value = TypedValue(self._call, key.types, tags.nulls, tags.python)
         markers = (tags.value_closer, tags.key_opener, *self._format.closers, _ANY_CLOSER)
-        needles = constant_needles(*markers, *(f"\n{marker}" for marker in markers))
+        breaks = LINE_BREAKS if padding == "\r\n" else ("\n",)
+        needles = constant_needles(*markers, *(each + marker for each in breaks for marker in markers))
         while needle := (yield from reader.until(needles, value.write)):
             start = reader.position
-            newline = yield from reader.accept("\n")
+            newline = yield from reader.accept(*breaks)
             marker = needle.removeprefix(newline)
             if marker in (tags.value_closer, _ANY_CLOSER):
                 if (yield from self._closer(key, marker, starts_line=bool(newline))):
-                    value.write(newline.removesuffix(tags.padding))
+                    value.write("" if padding else newline)
                     break
+            elif marker == tags.key_opener and (yield from self._quoted_calls()):
+                value.write(reader.since(start))
+                continue
             elif (yield from self._lacks_closer(marker, starts_line=bool(newline))):
                 reader.rewind(start)
                 self._call.repair(f"a missing {tags.value_closer}")
@@ -152,10 +157,32 @@ class TagsDecoder:
         ends = yield from self._key_or_end_follows()
         reader.rewind(end)
         if ends and name:
-            if f"<{name}>" in reader.since(self._value_start):  # The value has opened this tag itself.
-                return False
+            if re.search(rf"<{re.escape(name)}[\s>]", reader.since(self._value_start)):
+                return False  # The value has opened this tag itself.
             self._call.repair(f"another tag for {closer}")
         return ends
+
+    def _quoted_calls(self) -> Step[bool]:
+        """Reads from the first key of a call that the value quotes, up to the closer that no key has opened.
+
+        If every closer has its key, nothing is quoted, and nothing is read.
+        """
+        reader, tags, start = self._reader, self._tags, self._reader.position
+        before = reader.since(max(self._value_start, start - MAX_NAME))
+        if not (reader.may_speculate and any(marker in before for marker in self._format.starts)):
+            return False
+        needles = constant_needles(tags.key_opener, tags.value_closer, "\n" + tags.value_closer)
+        if (yield from self._keys.read()):
+            depth = 1
+            while found := (yield from reader.until(needles, discard)):
+                depth += 1 if found == tags.key_opener else -1
+                if depth < 0:
+                    break
+                reader.skip(found)
+            if found or reader.cut:
+                return True
+        reader.rewind(start)
+        return False
 
     def _lacks_closer(self, marker: str, starts_line: bool) -> Step[bool]:
         if marker == self._tags.key_opener:

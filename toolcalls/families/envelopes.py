@@ -7,15 +7,20 @@ from toolcalls.families.literals import MISTRAL, NAME_THEN_JSON
 from toolcalls.families.tagged import QWEN3_CODER
 from toolcalls.format import Envelope, Format, Frames, Listing, Syntax, Tags
 
+_FENCES = [(fence + label, fence) for fence in ("```", "~~~") for label in ("json", "JSON", "xml", "")]
+
 HERMES = thinking(
     "hermes",
     "<tool_call>",
     "</tool_call>",
     calls=(ENVELOPE,),
     drift=tuple(each for each in QWEN3_CODER.calls + QWEN3_CODER.drift if isinstance(each.arguments, Tags)),
-    unmarked=tuple(Syntax(head, Envelope(), followed_by=("{",)) for head in ("<tool_call:·", "<tool_call·")),
+    unmarked=(
+        *(Syntax(head, Envelope(), followed_by=("{",)) for head in ("<tool_call:·", "<tool_call·")),
+        *(replace(NAME_THEN_JSON, head=head) for head in ("<tool_call:NAME>·", "<tool_call:NAME·")),
+    ),
     listing=BLOCK_EACH,
-    bare_wrappers=(("```json", "```"), ("```", "```"), ("<tools>", "</tools>"), ("[", "]")),
+    bare_wrappers=(*_FENCES, ("<tools>", "</tools>"), ("[", "]")),
 )
 
 NEMOTRON = thinking("nemotron", "<TOOLCALL>", "</TOOLCALL>", calls=(ENVELOPE,), listing=LIST)

@@ -49,6 +49,9 @@ HARMONY = Format(
 )
 
 
+_DAMAGED_PREFIXES = ("", ":·", "-·", "call·", "call-", "_call:", "call:call:")
+
+
 def _gemma(name: str, opener: str, closer: str, quote: str) -> Format:
     notation = Notation(bare_keys=True, raw_quote=quote, raw_end=closer)
     call = Syntax("call:·NAME·", notation, followed_by=("{", "(", closer))
@@ -61,7 +64,7 @@ def _gemma(name: str, opener: str, closer: str, quote: str) -> Format:
         calls=(call,),
         drift=(
             ENVELOPE,
-            *(replace(call, head=f"{mark}NAME·", declared_only=True) for mark in ("", ":·", "-·")),
+            *(replace(call, head=f"{mark}NAME·", declared_only=True) for mark in _DAMAGED_PREFIXES),
         ),
         unmarked=(
             Syntax("call:NAME", notation, followed_by=("{", "(")),

@@ -19,13 +19,16 @@ def _xml(name: str, block: tuple[str, str], call: tuple[str, str], arguments: Ta
     proper = Syntax(head + ">", arguments, closer)
     unclosed = replace(proper, head=head, followed_by=(key, closer), declared_only=True)
     in_key_tag = replace(unclosed, head=f"{key}{named}>·" if is_tags else f"{key}<NAME>·")
+    # Prose may mention a tag, so with no opener it starts a call only if the rest of one follows.
+    alone = replace(proper, head=proper.head + "·", followed_by=(key, closer, "{", END))
+    damaged = block[0][:-1].replace(" ", SPACE)
+    heads = (f"{damaged}·{alone.head}", f"{damaged}:·{alone.head}", f"{damaged}:NAME>·", f"{damaged}:NAME·")
     return thinking(
         name,
         *block,
         calls=(proper,),
         drift=(ENVELOPE, unclosed, in_key_tag),
-        # Prose may mention a tag, so with no opener it starts a call only if the rest of one follows.
-        unmarked=(replace(proper, head=proper.head + "·", followed_by=(key, closer, "{", END)), unclosed),
+        unmarked=(alone, unclosed, *(replace(unclosed, head=each) for each in heads)),
         inner_markers=(opener, key, arguments.value_closer) if isinstance(arguments, Tags) else (opener,),
         listing=LINES,
     )
@@ -58,6 +61,7 @@ SEED_OSS = replace(
     _xml("seed_oss", _pair("seed:tool_call"), _FUNCTION, replace(_QWEN_TAGS, padding="", python=True)),
     reasoning_opener="<seed:think>",
     reasoning_closer="</seed:think>",
+    reasoning_cue="<seed:cot_budget_reflect>",
     listing=BLOCK_EACH,
 )
 
@@ -154,7 +158,7 @@ def _hunyuan(name: str, suffix: str) -> Format:
         name,
         *_pair(f"tool_calls{suffix}"),
         calls=(call,),
-        drift=(ENVELOPE, unseparated),
+        drift=(ENVELOPE, unseparated, replace(unseparated, head=call.head[:-1] + "·")),
         unmarked=(call, unseparated),
         reasoning_opener=think[0],
         reasoning_closer=think[1],

@@ -30,9 +30,8 @@ class Framing:
         return self.format.reasoning_opener + self.format.reasoning_label, self.format.reasoning_closer
 
     def stage(self, prompt: str) -> Stage:
-        opener, closer = self.reasoning_tags
-        headers, end = self.format.headers, prompt.rstrip()
-        if opener and end.endswith(opener):
+        headers, closer, end = self.format.headers, self.format.reasoning_closer, prompt.rstrip()
+        if self.format.opens_reasoning(prompt):
             return "reasoning"
         answer_openers = (headers.answer,) if headers else (closer, *self.format.frames.openers)
         return "answer" if not self.reasons or end.endswith(answer_openers) else "start"

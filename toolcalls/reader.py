@@ -128,6 +128,8 @@ class Reader:
 
     def followed_by(self, *options: str) -> Step[bool]:
         """Whether one of the options comes next, after any whitespace. Reads nothing."""
+        if (char := self._window[self._index : self._index + 1]).strip() and char in options:
+            return True
         start = self.position
         yield from self.space()
         found = bool((yield from self.at(*options))) if (yield from self.peek()) else END in options

@@ -56,6 +56,21 @@ def test_the_call_decides_where_the_signs_mislead(small):
     assert (prompter.tool_format, prompter.tool_warning) == ("hermes", "")
 
 
+def test_the_signs_decide_between_formats_that_both_need_repairs(small):
+    call = "<function={{ c.name }}>{{ c.arguments | tojson }}</function>"
+    assert small(chat_template=writing(call, "<|python_tag|>")).tool_format == "llama3"
+
+
+def test_calls_are_found_where_a_template_leaves_out_those_of_a_prefill(small):
+    prefill = (
+        "{% if add_generation_prompt and messages[-1].role == 'assistant' %}"
+        "{% set messages = messages[:-1] %}{% endif %}"
+    )
+    prompter = small(chat_template=prefill + writing("OWN<TOOLCALL>[{{ c | tojson }}]</TOOLCALL>"))
+    assert (prompter.tool_format, prompter.tool_warning) == ("nemotron", "")
+    assert "OWN<TOOLCALL>" in render(prompter, user("So?"), calling("{}"), result("3C"), tools=(WEATHER,))
+
+
 def test_a_template_in_python_has_no_signs_but_writes_a_call(small):
     prompter = small(chat_template=None, chat_template_type="deepseek_v32")
     assert (prompter.tool_format, prompter.tool_warning) == ("deepseek_v32", "")

@@ -29,7 +29,8 @@ _PYTHON_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9_]*)(?:\.([0-9_]*))?([
 _PYTHON_PREFIXES = frozenset({"r", "f", "b", "u", "rf", "fr", "rb", "br"})
 _BARE_KEY = re.compile(r"[^:=,{}\[\]()<\"']+")
 _BARE_VALUE = re.compile(r"[^,{}\[\]()<]+")
-_AFTER_VALUE = tuple(",}])")
+_CLOSING_BRACKETS = tuple("}])")
+_AFTER_VALUE = (",", *_CLOSING_BRACKETS)
 
 
 class Place(NamedTuple):
@@ -121,7 +122,7 @@ class Scalars:
     def _string(self, char: str, place: Place) -> Step[bool]:
         reader, notation, target = self._reader, self._notation, self._target
         if notation.python and char != "\\":
-            prefix = (yield from reader.span(NAME)).lower()
+            prefix = "" if char in QUOTES else (yield from reader.span(NAME)).lower()
             if prefix and prefix not in _PYTHON_PREFIXES:
                 return False
             if not (quote := (yield from reader.accept(*TRIPLE_QUOTES, *QUOTES))):
@@ -201,16 +202,16 @@ class Scalars:
         """Reads a value that no quote opens, up to a quote that closes it if there is one."""
         reader, start = self._reader, self._reader.position
         word = yield from reader.span(_BARE_VALUE)
-        scalar = JSON_SCALAR.match(word)
-        if scalar and ":" in word:
+        if ":" in word and (scalar := JSON_SCALAR.match(word)):
             reader.rewind(start + scalar.end())
             if (yield from self.key_follows(place)):
                 return scalar[0]
-        is_plain = JSON_SCALAR.fullmatch(word.strip()) and (yield from reader.at(*"}])"))
+            reader.rewind(start + len(word))
+        is_plain = JSON_SCALAR.fullmatch(word.strip()) and (yield from reader.peek()) in _CLOSING_BRACKETS
         if not is_plain and (yield from self._closing_quote(place, start)):
             return reader.since(start)
-        reader.rewind(start)
-        return (yield from reader.span(_BARE_VALUE))
+        reader.rewind(start + len(word))
+        return word
 
     def _closing_quote(self, place: Place, start: int) -> Step[bool]:
         """Reads up to a quote that comes before the next value does, and opens none."""

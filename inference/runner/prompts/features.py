@@ -128,9 +128,11 @@ def _first_contact(template: Template) -> _Probe:
 
 
 def _spelling_of_calls(asked: _Probe) -> Spelling | None:
-    for blank in (asked.spelling, replace(asked.spelling, null_beside_calls=True)):
+    blanks = (asked.spelling, replace(asked.spelling, null_beside_calls=True))
+    # Nemotron Nano 2 takes a final assistant message for a prefill, and leaves out its calls.
+    for messages, blank in itertools.product([(_ASK, _CALL), (_ASK, _CALL, _RESULT)], blanks):
         mapping, string = replace(blank, arguments="mapping"), replace(blank, arguments="string")
-        from_mapping, from_string = (asked.spelled(each).render(_ASK, _CALL) for each in (mapping, string))
+        from_mapping, from_string = (asked.spelled(each).render(*messages) for each in (mapping, string))
         # A template that expects the other form prints Python's repr, or encodes the string again.
         if "Qvalue1" in from_mapping and "{'key': 'Qvalue1'}" not in from_mapping:
             return replace(blank, arguments="either") if from_string == from_mapping else mapping
@@ -156,8 +158,10 @@ def _reasoning_key(asked: _Probe) -> ReasoningKey | None:
 
 def _call_ids(asked: _Probe) -> CallIds:
     call = ToolCall("call_with_a_long_id", "Qnamed", "{}")
-    text = asked.render(_ASK, Message("assistant", tool_calls=(call,)))
+    messages = (_ASK, Message("assistant", tool_calls=(call,)))
+    text = asked.render(*messages)
     if not text:
         return "nine"
+    text += asked.render(*messages, _ASK_AGAIN)  # The calls of a final message may be left out.
     # Kimi's calls have no name but the one in their id.
     return "numbered" if call.name not in text or f"functions.{call.name}:" in text else "any"

@@ -13,7 +13,7 @@ from mlx_lm import tool_parsers
 
 from inference.jobs import PLAIN_FORMAT
 from inference.runner import internals
-from inference.runner.prompts.proof import KnownCall
+from inference.runner.prompts.proof import Faults, KnownCall
 from inference.runner.prompts.vocabulary import Vocabulary
 from toolcalls import FORMATS, Format, buffering_format, detect_format
 from toolcalls.format import Tools
@@ -65,11 +65,14 @@ def _best(suggested: list[Format], call: KnownCall) -> Format | None:
     passed = [
         (faults, format) for faults, format in proofs if faults and (format in suggested or not faults.leaks)
     ]
-    # mlx-lm's parsers report no repairs, and neither stream nor have grammars, so they come after ours.
-    ranked = [
-        ((faults.leaks, bool(format.parse_block), faults.failures), format) for faults, format in passed
-    ]
-    return min(ranked, key=lambda each: each[0])[1] if ranked else None
+
+    def rank(proof: tuple[Faults, Format]) -> tuple[int, ...]:
+        faults, format = proof
+        is_a_guess = bool(faults.failures) and format not in suggested  # Fewer repairs are no proof.
+        # mlx-lm's parsers report no repairs, and neither stream nor have grammars, so they come after ours.
+        return faults.leaks, bool(format.parse_block), is_a_guess, faults.failures
+
+    return min(passed, key=rank)[1] if passed else None
 
 
 def _unread(format: Format) -> str:

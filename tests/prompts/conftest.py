@@ -41,6 +41,7 @@ def small(tmp_path):
 
     def load(kind="prefix on the first piece", **options):
         folder = vocabularies.build(tmp_path, kind, **options)
+        (folder / "config.json").write_text("{}")
         return Prompter(folder, ModelSpec("small", str(folder), trust_remote_code=kind == "python"))
 
     return load

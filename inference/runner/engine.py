@@ -125,6 +125,8 @@ class Engine:
                 key = sequence.key(sequence.reusable_tokens())
                 self._prefixes.claim(sequence, sequence.scope, key, boundaries)
         self._prefixes.fit(scheduler.spare_bytes)
+        if evicted or paused:
+            self._decode(self._batch.drain())  # Not every cache can take back a token that ran ahead.
         if evicted:
             self._unload(evicted)
         for sequence in started:
@@ -149,7 +151,6 @@ class Engine:
             self._prefill.add(sequence, computed)
 
     def _pause(self, sequences: list[Sequence]) -> None:
-        self._decode(self._batch.drain())  # Not every cache can take back a token that ran ahead.
         for computed in self._batch.remove(sequences) + self._prefill.remove(sequences):
             if computed.cache:
                 self._just_paused.append(computed.cache)

@@ -7,6 +7,7 @@ import pytest
 
 from inference.events import Accepted, Lost, Started
 from inference.runner.cache.footprint import KV_BLOCK
+from inference.runner.decoding.pace import Pace
 from inference.runner.models.weights import on_cpu, plan_weights
 from tests.runner.rigs import PLENTY, Rig, assert_same_output, raw, resumed
 from tests.support import tiny
@@ -28,6 +29,30 @@ def test_what_is_set_aside_covers_what_mlx_holds(any_architecture):
         mx.synchronize()
         assert held <= kv_bytes + rig.vitals.load.cache_bytes + 64_000  # MLX rounds small arrays up.
     assert all(len(reply.steps) == 25 for reply in replies)
+
+
+def test_a_window_holds_no_chunk_of_prompt_between_turns(checkpoints, monkeypatch):
+    monkeypatch.setattr(Pace, "chunk", lambda *_: 1024)
+    rig = Rig(tiny.build(checkpoints, "sliding"), prefix_cache_gb=0)
+    gc.collect()
+    before = mx.get_active_memory()
+    rig.submit(raw(1200), max_tokens=1)
+    rig.advance()
+    mx.synchronize()
+    assert mx.get_active_memory() - before <= rig.vitals.load.kv_bytes
+
+
+def test_an_evicted_reply_carries_on_from_its_snapshot_on_disk(checkpoints, monkeypatch, tmp_path):
+    rig = Rig(tiny.build(checkpoints, "hybrid"), home=str(tmp_path))
+    reply = rig.submit(raw(300), max_tokens=30, sampling=rig.endless, flex=True)
+    rig.until(lambda: len(reply.steps) >= 20)
+    rig.allow(0)
+    rig.settle()
+    monkeypatch.setattr(
+        rig.model, "read", lambda tokens, _: pytest.fail(f"It read {len(tokens)} tokens again.")
+    )
+    rig.allow(room_for(rig, 2, 330))
+    assert len(rig.finish(reply)[0].steps) == 30
 
 
 def test_a_sliding_window_narrows_when_its_longest_sequence_leaves(checkpoints):

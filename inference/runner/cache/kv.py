@@ -19,6 +19,8 @@ ATTENTION: tuple[Any, ...] = (*FULL_ATTENTION, RotatingKVCache)
 def evaluate(cache: Cache) -> None:
     """Also copies out views, which would keep a whole chunk's or a whole batch's arrays alive."""
     for layer in layers(cache):
+        if type(layer) is RotatingKVCache and not layer.empty():
+            _narrow(layer)
         vars(layer).update(tree_map(_compact, vars(layer)))
     mx.eval([layer.state for layer in cache])
 
@@ -129,6 +131,13 @@ def replaced(cache: Cache, items: Iterator[Any]) -> Cache:
 
 def _zeros(like: mx.array, slots: int) -> mx.array:
     return mx.zeros((*like.shape[:2], slots, *like.shape[3:]), like.dtype)
+
+
+def _narrow(window: Any) -> None:
+    """mlx-lm leaves all of the last chunk of prompt in a window, however far that is past its width."""
+    keys, values, offset, keep, width, _ = window.state
+    if keys.shape[-2] > width and not keep:
+        window.state = keys[..., -width:, :], values[..., -width:, :], offset, keep, width, width
 
 
 def _compact(value: Any) -> Any:

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import RotatingKVCache
 
 from inference.runner.cache import kv
 
@@ -46,11 +45,6 @@ def drop_rows(cache: kv.Cache) -> None:
 def snapshot_of(cache: kv.Cache) -> kv.Cache:
     snapshot = copy.deepcopy(cache)
     drop_rows(snapshot)
-    for layer in kv.layers(snapshot):
-        if type(layer) is RotatingKVCache and not layer.empty():
-            keys, values, offset, keep, width, _ = layer.state
-            if keys.shape[-2] > width and not keep:  # It still holds all of the last chunk of prompt.
-                layer.state = keys[..., -width:, :], values[..., -width:, :], offset, keep, width, width
     kv.evaluate(snapshot)
     return snapshot
 

@@ -84,7 +84,7 @@ class Stack:
         self.rows: list[Row] = []
         self.slots = rows[0].slots
         self.layers = [copy.copy(layer) for layer in rows[0].layers]
-        self._places: dict[int, tuple[mx.array, mx.array, int, mx.array]] = {}
+        self._places: dict[int, tuple[mx.array, int, mx.array]] = {}
         self.extend(rows)
 
     def extend(self, rows: list[Row]) -> None:
@@ -122,26 +122,27 @@ class Stack:
 
     def write(self, index: int, keys: mx.array, values: mx.array) -> Context:
         layer = self.layers[index]
-        rows, slots, filled, mask = self._place(kv.allocated(layer))
+        slots, filled, mask = self._place(kv.allocated(layer))
         new: Any = keys, values
         if isinstance(layer, QuantizedKVCache):
             new = [mx.quantize(each, group_size=layer.group_size, bits=layer.bits) for each in new]
 
         def write(stored: mx.array, token: mx.array) -> mx.array:
-            stored[rows, :, slots] = token.squeeze(2)
+            # Two operations. Indexing by rows and slots would take eleven, for each array of each layer.
+            stored[...] = mx.put_along_axis(stored, slots, token, axis=2)
             return stored[:, :, :filled]
 
         all_keys, all_values = kv.map_arrays(write, kv.arrays(layer), new)
         return Context(all_keys, all_values, mask)
 
-    def _place(self, width: int) -> tuple[mx.array, mx.array, int, mx.array]:
+    def _place(self, width: int) -> tuple[mx.array, int, mx.array]:
         """Where this step writes, and what it may read: the same in all layers of one width."""
         if width not in self._places:
             lengths = [row.length for row in self.rows]
             filled = min(max(lengths) + 1, width)
-            mask = mx.arange(filled) <= mx.array(lengths).reshape(-1, 1, 1, 1)
-            slots = mx.array([length % width for length in lengths])
-            self._places[width] = mx.arange(len(lengths)), slots, filled, mask
+            positions = mx.array(lengths).reshape(-1, 1, 1, 1)
+            slots = positions if max(lengths) < width else positions % width
+            self._places[width] = slots, filled, mx.arange(filled) <= positions
         return self._places[width]
 
 

@@ -90,7 +90,8 @@ class Sequence:
             self.has_ended = True
         elif sampler.needs_history:
             sampler.observe(token)
-        self._steer()
+        if self._transcript.steers:
+            self._steer()
         logprob = self.logprob(scores) if scores else None
         return Step(self.request.ticket, self.choice, position, token, raw, parts, logprob, finish, drafted)
 

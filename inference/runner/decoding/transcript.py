@@ -28,6 +28,7 @@ class Transcript:
         self._budget = None
         if (thinking := request.prompt.thinking) is not None:
             self._budget = ThinkingBudget(*thinking, self._parser.in_reasoning)
+        self.steers = bool(self._budget or self._until_min)  # Whether `may_end` or `imposed` can change.
 
     @property
     def may_end(self) -> bool:

@@ -57,7 +57,7 @@ def _spending(today: date) -> Counter[tuple[str, Charged]]:
     spending: Counter[tuple[str, Charged]] = Counter()
     for row in rows.annotate(in_month=Sum(tokens), in_day=Sum(tokens, filter=Q(day__gte=today), default=0)):
         for columns in (["user_id"], ["key_id"], ["team_id"], ["team_id", "user_id"]):
-            charged = frozenset((column, row[column]) for column in columns)  # type: ignore[literal-required]
+            charged = frozenset((column, row[column]) for column in columns)
             spending[Limited.Period.MONTH, charged] += row["in_month"]
             spending[Limited.Period.DAY, charged] += row["in_day"]
     return spending

@@ -82,6 +82,9 @@ def test_the_command_lists_a_gateways_own_host_only_while_it_runs(russet):
     assert russet("workers", "list").split()[-5:] == ["laptop", "serving", "0", "m", "now"]
     with pytest.raises(CommandError, match=r"no worker 'lapto'\. The workers are laptop"):
         russet("workers", "drain", "lapto")
+    russet("workers", "drain", "laptop")
+    assert drained_names() == {"laptop"}
+    russet("workers", "resume", "laptop")
     Worker.objects.update(last_seen_at=LAST_SEEN)
     assert "laptop" not in russet("workers", "list")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.fleet import scripts
 from tests.fleet.cluster import Cluster, is_serving
+from tests.fleet.test_maintenance import check_drain
 from tests.support.checkpoints import Checkpoints
 from tests.support.services import PostgresServer, RedisServer
 from tests.support.waiting import eventually
@@ -44,6 +45,10 @@ def main(programs, folder):
         eventually(lambda: is_serving(cluster.status(name)), 180)
         assert ("capabilities" in cluster.status(name)) == (name == "new"), "it runs the wrong release"
 
+    def join_old():
+        with release.running(programs):
+            join("old")
+
     models = {scripts.MODEL: scripts.build(Checkpoints(folder))}
     with (
         RedisServer() as redis,
@@ -51,16 +56,16 @@ def main(programs, folder):
         Cluster(folder, models, redis, postgres, {}) as cluster,
     ):
         cluster.start()
-        with release.running(programs):
-            join("old")
+        join_old()
         check_replies(cluster)
         check_cancel(cluster)
         join("new")
         print(cluster.run("doctor").stdout, end="")
         check_failover(cluster, "old", "new")
         eventually(lambda: not cluster.status("old"))
-        with release.running(programs):
-            join("old")
+        join_old()
+        check_drain(cluster, "old", "new", restart=join_old)
+        print("drain: its reply moved, and it stayed drained across its own and Redis's restart")
         check_failover(cluster, "new", "old")
 
 

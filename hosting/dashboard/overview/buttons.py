@@ -28,7 +28,9 @@ def maintain(request: HttpRequest, action: str) -> HttpResponse:
 def send_test_alert(request: HttpRequest) -> HttpResponse:
     if receivers():
         outbox.post_test()
-        messages.success(request, "A test alert is on its way. Under Alerts is how each receiver took it.")
+        messages.success(
+            request, "A test alert is on its way. Each receiver's answer will show under Alerts."
+        )
     else:
         messages.error(
             request, "There is nowhere to send it. Set RUSSET_ALERT_URLS, and restart the gateway."

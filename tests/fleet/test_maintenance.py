@@ -1,0 +1,85 @@
+"""A worker's maintenance from start to end, and the alerts about it, with real processes."""
+
+import contextlib
+
+from tests.fleet import scripts
+from tests.monitoring.hook import Hook
+from tests.support.waiting import eventually
+
+UNSENT = "SELECT 1 FROM alerts_notice WHERE due_at IS NOT NULL"
+OPEN = "SELECT 1 FROM alerts_alert WHERE subject = 'left' AND cleared_at IS NULL"
+
+
+@contextlib.contextmanager
+def further_gateway(cluster, **settings):
+    gateway = cluster.start_gateway(**settings)
+    try:
+        eventually(lambda: gateway.answers("/readyz"))
+        yield gateway
+    finally:
+        cluster.gateways.pop().stop()
+
+
+def check_drain(cluster, name, other, restart):
+    """Also run on a worker of the first release, by tests/upgrades/mixed_fleet.py."""
+    opening = cluster.opening_on(name)
+
+    def worker_of_a_request():
+        stream = cluster.stream(scripts.request("prose", opening, max_tokens=1)).ended()
+        return None if stream.error else cluster.record(stream.id)["worker"]
+
+    with further_gateway(cluster, drain_seconds=0) as hasty:
+        openings = (f"Orchard {number}." for number in range(100))
+        held = next(each for each in openings if _lands_on(cluster, hasty, each) == name)
+        with cluster.midway(name, scripts.request("call", held), gateway=hasty) as [stream]:
+            # A command may take so long to start that the worker would replace its runner as frozen.
+            cluster.sql("UPDATE workers_worker SET drained_at = now() WHERE name = ?", name)
+            cluster.run("workers", "drain", name, "--wait")
+            assert worker_of_a_request() == other
+        assert stream.whole().text == scripts.REPLIES["call"]
+        attempts = [(each["worker"], each["ended"]) for each in cluster.record(stream.id)["attempts"]]
+        assert attempts == [(name, f"The worker {name} was drained."), (other, None)]
+
+    cluster.named[name].kill()
+    cluster.redis.stop()
+    cluster.redis.start()
+    restart()
+    assert f"{name} drained 0" in " ".join(cluster.run("workers", "list").stdout.split())
+    assert eventually(worker_of_a_request) == other
+    cluster.run("workers", "resume", name)
+    cluster.opening_on(name)
+
+
+def _lands_on(cluster, gateway, opening):
+    return cluster.record(cluster.stream(scripts.request("call", opening, max_tokens=1), gateway).whole().id)[
+        "worker"
+    ]
+
+
+def test_a_drain_moves_replies_and_outlasts_restarts(cluster):
+    try:
+        check_drain(cluster, "left", "right", cluster.heal)
+    finally:
+        cluster.sql("UPDATE workers_worker SET drained_at = NULL")
+
+
+def test_a_dead_worker_is_told_once_by_two_gateways_and_a_slow_receiver_holds_up_nothing(cluster):
+    with Hook() as hook:
+        settings = {"alert_urls": hook.url, "alert_seconds": 2}
+        with further_gateway(cluster, **settings) as one, further_gateway(cluster, **settings) as another:
+            eventually(lambda: not cluster.sql(OPEN))
+            hook.answering.clear()
+            cluster.named["left"].kill()
+            eventually(lambda: cluster.sql(OPEN) and hook.posts)
+            for gateway in (one, another):
+                cluster.stream(scripts.request("prose", max_tokens=1), gateway).whole()
+            hook.answering.set()
+            doctor = cluster.run("doctor", check=False)
+            assert "FAIL worker left: It is down, and was last seen at 20" in doctor.stdout
+            cluster.heal()
+            eventually(lambda: not (cluster.sql(OPEN) or cluster.sql(UNSENT)))
+        assert hook.titles("left is down")[-2:] == [
+            "The worker left is down",
+            "Cleared: The worker left is down",
+        ]
+        assert hook.titles().count("The worker left is down") == 1

@@ -28,8 +28,9 @@ from hosting.records import refusals as saving
 from hosting.records.closing import Outcome, close_records
 from hosting.records.models import Refusal, Request, Usage
 from hosting.records.signals import requests_closed
+from inference.host import Host
 from tests.support.asking import prose
-from tests.support.deployment import Deployment
+from tests.support.deployment import Deployment, host_settings
 from tests.support.waiting import eventually, eventually_async
 
 
@@ -40,7 +41,7 @@ def ada(transactional_db):
 
 async def test_an_admission_that_outlasts_its_client_leaves_no_record(ada, monkeypatch):
     monkeypatch.setattr(gateway, "started", True)
-    monkeypatch.setattr(gateway, "hosts", list)
+    monkeypatch.setattr(gateway, "_backend", Host("idle", host_settings()), raising=False)
     await ServedModel.objects.abulk_create([ServedModel(name="firehose", source="example/firehose")])
     threads, unlocked = DatabaseThreads("locked", 1, patience=0.05), threading.Event()
 

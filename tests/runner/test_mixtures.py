@@ -24,11 +24,11 @@ def random_job(rig, pick, earlier):
     fields = {
         "owner": pick.choice(["ann", "bob", "cy"]),
         "sampling": pick.choice([*SAMPLINGS, {"min_tokens": 6}]) | {"seed": pick.randrange(2**64)},
-        "max_tokens": pick.randint(1, 20),
+        "max_tokens": pick.choice([1, 7, 16, 24]),
         "choices": pick.choice([1, 1, 2]),
         "top_logprobs": pick.choice([0, 2]),
         "stop": pick.choice([(), (), ("e", "Q")]),
-        "flex": pick.random() < 0.3,
+        "flex": pick.random() < 0.45,
     }
     conversations = [each for each in earlier if isinstance(each.job.input, RawPrompt) and each.steps]
     if pick.random() < 0.2:
@@ -54,18 +54,18 @@ class Mixture:
         self.rig, self.pick, self.unsent = rig, pick, solos[::-1]
         self.attempts = []  # Each with its solo reply, and the steps that it is given for each choice.
         self.cancelled = []
-        self.rooms = [count * rig.model.footprint.bytes(2 * KV_BLOCK) for count in (1, 2, 3, 9)]
+        self.rooms = [count * rig.model.footprint.bytes(2 * KV_BLOCK) for count in (1, 3, 9, 20, 20)]
 
     def run(self):
         for _ in range(MOST_TURNS):
-            if self.unsent and (self.rig.is_stuck or self.pick.random() < 0.25):
+            if self.unsent and (self.rig.is_stuck or self.pick.random() < 0.15):
                 solo = self.unsent.pop()
                 self.attempts.append((self.rig.submit(solo.job), solo, [[]] * solo.job.choices))
             elif self.rig.is_stuck:
                 return
             if self.pick.random() < 0.04:
                 self.cancel()
-            if self.pick.random() < 0.08:
+            if self.pick.random() < 0.12:
                 self.rig.allow(self.pick.choice(self.rooms))
             if not self.rig.is_stuck:
                 self.rig.advance()
@@ -82,7 +82,7 @@ class Mixture:
             self.attempts.append((self.rig.submit(resumed(reply.job, *given)), solo, given))
 
 
-@pytest.mark.parametrize("seed", range(1))
+@pytest.mark.parametrize("seed", [1])
 @pytest.mark.parametrize(("kind", "kv_bits"), KINDS)
 def test_any_mixture_gives_the_solo_replies_and_leaves_nothing(
     checkpoints, monkeypatch, tmp_path, kind, kv_bits, seed

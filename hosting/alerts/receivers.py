@@ -7,6 +7,7 @@ import logging
 import re
 import threading
 from concurrent.futures import Future
+from urllib.parse import unquote
 
 from django.utils.crypto import salted_hmac
 
@@ -21,6 +22,7 @@ SEND_SECONDS = 60
 # Chat services find mentions and disguised links even in plain text.
 _SLACK_MARKUP = re.compile(r"<(?=[!@#]|\w+:)")
 _MENTION_OR_LINK = re.compile(r"(?<!\w)@(?=\w)|\](?=\()")
+_URL_PART = re.compile(r"[^/:@?&=,#]{4,}")  # A shorter one could be taken for a status code.
 
 
 class Receiver:
@@ -40,6 +42,8 @@ class Receiver:
         self.id = salted_hmac("alert receiver", url, algorithm="sha256").hexdigest()
         self.name = f"{number}. {service.service_name}"
         self._apprise = apprise.Apprise(service, asset=asset)
+        parts = _URL_PART.findall(url.partition("://")[2])
+        self._secrets = sorted({*parts, *map(unquote, parts)}, key=len, reverse=True)
 
     async def send(self, notice: Notice) -> str:
         """Why it failed, or nothing. It runs on a thread that a gateway's exit does not wait for."""
@@ -67,7 +71,15 @@ class Receiver:
             log_callback=lambda entry, _: warnings.append(entry.message),
             log_level=logging.WARNING,
         )
-        return "" if result else next(iter(warnings), "It did not take the message.")
+        if result:
+            return ""
+        return self._masked(warnings[0]) if warnings else "It did not take the message."
+
+    def _masked(self, warning: str) -> str:
+        """Some services' warnings quote a token or a topic, which would reach the log and the Overview."""
+        for secret in self._secrets:
+            warning = warning.replace(secret, "…")
+        return warning
 
 
 @functools.cache

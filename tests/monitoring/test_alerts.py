@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 import msgspec
 import pytest
@@ -190,6 +191,15 @@ def test_a_failing_receiver_catches_up_in_order_and_the_other_hears_nothing_twic
         failing.status = 200
         assert later(hook) == []
         assert failing.titles() == ["The worker mini is down", "Cleared: The worker mini is down"]
+
+
+def test_a_failure_that_quotes_the_url_is_masked(hook, send_to):
+    send_to(f"ntfy://{urlsplit(hook.url).netloc}/secret-topic?mode=private")
+    hook.status = 500
+    outbox.post_test()
+    deliver()
+    error = Notice.objects.get().error
+    assert ("topic '…'" in error, "500" in error, "secret" in error) == (True, True, False)
 
 
 def test_one_gateway_claims_a_notice_and_another_takes_over_if_it_dies(hook):

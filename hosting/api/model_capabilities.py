@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from hosting.catalog.models import ServedModel
+from hosting.gateway.pictures import none_reads_pictures
+from hosting.gateway.service import gateway
 
 _SAMPLING = (
     *("max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "logprobs"),
@@ -75,7 +77,8 @@ class Architecture(Struct):
 
 def capabilities_of(model: ServedModel, *, reasons: bool) -> Capabilities:
     """Every model that replies can be given tools and schemas. Any effort is taken for the nearest known."""
-    replies, thinks, sees = Support(model.generates), Support(reasons), model.kind == "vision"
+    replies, thinks = Support(model.generates), Support(reasons)
+    sees = model.kind == "vision" and not none_reads_pictures(gateway.hosts())
     return Capabilities(
         completion_chat=model.generates,
         function_calling=model.generates,

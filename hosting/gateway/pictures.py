@@ -13,6 +13,11 @@ from inference.status import HostStatus
 _NO_WORKER = "No host can read pictures, which takes this release of Russet with the extra russet[full]."
 
 
+def none_reads_pictures(hosts: Sequence[HostStatus]) -> bool:
+    """With no host at all there is no telling."""
+    return bool(hosts) and all(host.unmet(["pictures"]) for host in hosts)
+
+
 def screen_pictures(
     request: ValidRequest, kind: str, hosts: Callable[[], Sequence[HostStatus]]
 ) -> ValidRequest:
@@ -21,8 +26,7 @@ def screen_pictures(
         return request
     blind = pictures.text_only(request.model) if kind == "text" else None
     # With only such hosts, a history is still answered. For a new picture, routing says what to upgrade.
-    lacking = [host.unmet(["pictures"]) for host in hosts()]
-    unserved = _NO_WORKER if lacking and all(lacking) and not pictures.in_last_user_turn(chat) else None
+    unserved = _NO_WORKER if none_reads_pictures(hosts()) and not pictures.in_last_user_turn(chat) else None
     surplus = pictures.too_many(chat)
     try:
         chat, notes = pictures.sift(chat, lambda each: blind or each.fault or surplus(each) or unserved)

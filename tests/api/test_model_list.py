@@ -2,8 +2,10 @@ import openai
 import pytest
 from anthropic.types import ModelInfo
 
+from hosting.api.model_capabilities import capabilities_of
 from hosting.catalog.models import ServedModel
 from hosting.gateway import upkeep
+from hosting.gateway.service import gateway
 from inference.status import HostStatus, ModelStatus
 from inference.traits import Traits
 from tests.support.asking import prose
@@ -48,6 +50,14 @@ def test_context_and_capabilities_are_listed_under_the_names_that_clients_read(s
     assert not plain.capabilities.image_input.supported
     assert "tools" in listed["smollm"]["supported_parameters"]
     assert site.http.get("models/smollm").json() == listed["smollm"]
+
+
+@pytest.mark.parametrize(("offers", "sees"), [([], True), ([()], False), ([(), ("pictures",)], True)])
+def test_a_vision_model_is_listed_as_seeing_unless_no_host_can_read_pictures(monkeypatch, offers, sees):
+    hosts = [HostStatus(name="mac", capabilities=each) for each in offers]
+    monkeypatch.setattr(gateway, "hosts", lambda: hosts)
+    can = capabilities_of(ServedModel(name="eye", kind="vision"), reasons=False)
+    assert (can.vision, can.image_input.supported) == (sees, sees)
 
 
 @pytest.mark.django_db

@@ -20,6 +20,7 @@ _TEMPLATE_SIGNS = (
     ("cohere", ("<|START_ACTION|>",)),
     ("cohere", ("<|START_RESPONSE|>",)),
     ("nemotron", ("<TOOLCALL>",)),
+    ("apriel", ("<tool_calls>[", "[BEGIN FINAL RESPONSE]")),
     ("apertus", ("<|tools_prefix|>",)),
     ("olmo3", ("<function_calls>", "<functions>")),
     ("llama4", ("<|header_start|>", "ipython")),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.toolcalls.replies import CONFORMANCE
+from tests.toolcalls.replies import CONFORMANCE, parse
 from tests.toolcalls.writers import WRITERS
 from toolcalls import FORMATS, detect_format
 
@@ -34,3 +34,9 @@ def test_the_vocabulary_decides_when_the_template_only_lists_tools():
 )
 def test_an_inherited_token_does_not_overrule_the_template(template):
     assert detect_format(template, {"<tool_call>"}) is None
+
+
+def test_apriels_list_needs_no_repair_in_its_own_format_alone():
+    text = '\n<tool_calls>[{"name": "ping", "arguments": {}, "id": "call00001"}]</tool_calls>'
+    replies = {family: parse(family, [text]) for family in FORMATS}
+    assert [family for family, reply in replies.items() if reply.calls and not reply.failures] == ["apriel"]

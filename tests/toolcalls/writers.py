@@ -162,6 +162,7 @@ WRITERS = {
     "llama4": Writer("<|python_start|>[", "NAME", "", "]<|python_end|>", as_python, ", ", thought=None),
     "olmo3": Writer("<function_calls>", "NAME", "", "</function_calls>", as_python, separator="\n"),
     "nemotron": Writer("<TOOLCALL>[", ENVELOPE, "}", "]</TOOLCALL>", separator=", "),
+    "apriel": Writer("<tool_calls>[", ENVELOPE, "}", "]</tool_calls>", separator=", "),
     "apertus": Writer(
         "<|tools_prefix|>[", '{"NAME": ', "}", "]<|tools_suffix|>", separator=", ",
         thought=("<|inner_prefix|>", "<|inner_suffix|>"),
@@ -169,7 +170,7 @@ WRITERS = {
 }  # fmt: skip
 
 # These differ from another only in how a marker is spelt, so their cases are test enough.
-RESPELT = ("deepseek_v4", "hunyuan3_preview")
+RESPELT = ("deepseek_v4", "hunyuan3_preview", "apriel")
 FAMILIES = [family for family in WRITERS if family not in RESPELT]
 THINKERS = [family for family in FAMILIES if WRITERS[family].thought]
 JSON_FAMILIES = [family for family, writer in WRITERS.items() if writer.arguments is as_json]

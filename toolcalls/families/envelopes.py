@@ -24,6 +24,7 @@ HERMES = thinking(
 )
 
 NEMOTRON = thinking("nemotron", "<TOOLCALL>", "</TOOLCALL>", calls=(ENVELOPE,), listing=LIST)
+APRIEL = replace(NEMOTRON, name="apriel", opener="<tool_calls>", closer="</tool_calls>")
 
 MISTRAL_V3 = Format(
     "mistral_v3",
@@ -87,4 +88,4 @@ APERTUS = Format(
     listing=LIST,
 )
 
-ALL = (HERMES, NEMOTRON, MISTRAL_V3, LLAMA3, LLAMA4, COHERE, APERTUS)
+ALL = (HERMES, NEMOTRON, APRIEL, MISTRAL_V3, LLAMA3, LLAMA4, COHERE, APERTUS)

@@ -27,10 +27,32 @@ def read_head(
         written = yield from _written_name(reader, syntax, format, tools, marked)
         name = resolve(written, format.namespace, tools)
         any_name_will_do = marked and not syntax.declared_only and name != syntax.keyword
-        if name and (name in tools or any_name_will_do):
+        is_named = name and (name in tools or any_name_will_do)
+        if is_named and not (
+            syntax in format.unmarked
+            and (yield from _is_prose(reader, syntax, format, Schema(tools.get(name))))
+        ):
             return Head(syntax, name, start, _slips(syntax, format, name, written))
         reader.rewind(start)
     return None
+
+
+def _is_prose(reader: Reader, syntax: Syntax, format: Format, schema: Schema) -> Step[bool]:
+    """Whether a round bracket after the name opens no arguments, as in `forecast(s)`. Reads nothing."""
+    start = reader.position
+    if "(" not in syntax.followed_by or not (yield from reader.accept("(")):
+        return False
+    yield from reader.space()
+    if word := (yield from reader.span(NAME)):
+        is_call = yield from reader.followed_by("=", ":" if schema.declares(word) else "")
+    elif syntax.starts_line and (yield from reader.accept(")")):
+        is_link = yield from reader.at("](")
+        is_call = not is_link and (yield from reader.followed_by("]", ",", *format.boundaries, END))
+    else:
+        is_call = yield from reader.followed_by(")", "{", "**", *QUOTES, *format.markers, END)
+    is_call = is_call or ((yield from reader.followed_by(END)) and reader.cut)
+    reader.rewind(start)
+    return not is_call
 
 
 def _slips(syntax: Syntax, format: Format, name: str, written: str) -> list[str]:

@@ -8,7 +8,7 @@ calls from one inside a value. Either the calls are then passed on as text, or t
 import re
 from typing import Protocol
 
-from toolcalls.fences import closing_line
+from toolcalls.fences import LINE_HEAD, closing_line
 from toolcalls.format import Format
 from toolcalls.needles import Needles
 from toolcalls.output import Output
@@ -96,11 +96,9 @@ class _Trial:
                 prose_end = before + len(prose)
             if self._in_reasoning and self._closer.match(marker):
                 return prose_end
-            if (
-                marker in ("\n", "")
-                and not self._in_reasoning
-                and self._closer.match(reader.since(line_start))
-            ):
+            # A call that is meant may stand on the closer's line, so a marker ends that line too.
+            is_due = marker in ("\n", "") or before - line_start < LINE_HEAD
+            if is_due and not self._in_reasoning and self._closer.match(reader.since(line_start)):
                 return reader.position
             if not marker:
                 # The closer might have come, had the token limit not come first.

@@ -136,3 +136,36 @@ def test_envelopes_beside_anything_else_are_content(pattern):
 def test_an_unmarked_list_must_start_its_line(family):
     for before, calls in (("I sent ", 0), ("So:\n    ", 0), ("So:\n ", 1), ("", 1)):
         assert len(parse_every_way(family, before + "[ping()]").calls) == calls
+
+
+@every_family
+@pytest.mark.parametrize("prose", [" That is all.", ", you see. ", "That is all.", "。", " Now: ", ""])
+def test_a_fence_closes_whatever_follows_on_its_line(family, prose):
+    call = WRITERS[family].call
+    for sample in (call(*DRAFT), "ls"):
+        text = f"Like so:\n```\n{sample}\n```{prose}"
+        assert parse_every_way(family, text).content == text
+        for gap in ("", "\n"):
+            reply = parse_every_way(family, f"{text}{gap}{call(*OSLO)}\n```\nls\n```")
+            assert reply.decoded_calls == [OSLO]
+
+
+@pytest.mark.parametrize("line", ["```xml", "``` xml", "```JSON", "```js title=a", "``` Or: ```xml"])
+def test_a_line_that_opens_a_sample_leaves_a_fence_open(line):
+    text = f"Like so:\n```\n{line}\n{WRITERS['hermes'].call(*DRAFT)}\n```"
+    assert parse_every_way("hermes", text).content == text
+
+
+@pytest.mark.parametrize(("family", "start"), [("pythonic", "["), ("llama4", "["), ("gemma4", "call:")])
+def test_an_unmarked_name_and_a_bracket_may_be_prose(family, start):
+    for rest in ("(s) vary]", "(s)]", "(8)](a.html)", "(see: below)", "(...)]", "(s"):
+        for text in (f"{start}forecast{rest}", f"So:\n{start}forecast{rest}"):
+            reply = parse_every_way(family, text)
+            assert (reply.content, reply.calls, reply.failures) == (text, [], [])
+    assert parse_every_way(family, f"{start}forecast( city = 'Oslo')").decoded_calls == [OSLO]
+    assert "cut_call" in parse_every_way(family, f"{start}forecast(ci", cut=True).kinds
+
+
+@pytest.mark.parametrize("text", ["[ping() is a tool]", "[ping()](ping.html)"])
+def test_empty_brackets_make_no_call_outside_a_list(text):
+    assert parse_every_way("pythonic", text).content == text

@@ -195,3 +195,17 @@ def test_escaped_quotes_in_a_path_and_in_python(family, written, arguments):
 def test_an_element_named_after_the_key_closes_no_value_at_eos(family):
     start = WRITERS[family].call(*OSLO).partition("Oslo")[0]
     assert not is_json(parse_every_way(family, start + '<city id="1">Oslo</city>').calls[0].arguments)
+
+
+@pytest.mark.parametrize("family", ["minicpm5", "kimi_k3"])
+def test_a_value_may_lack_its_closer_where_tags_share_a_line(family):
+    writer, closer = WRITERS[family], FORMATS[family].calls[-1].arguments.value_closer
+    call = ("forecast", {"city": "Oslo", "days": 2})
+    whole = writer.call(*call)
+    for text in (whole.replace(closer, "", 1), "".join(whole.rsplit(closer, 1)), whole.replace(closer, "")):
+        reply = parse_every_way(family, text * 2)
+        assert (reply.decoded_calls, reply.content, reply.kinds) == ([call] * 2, "", ["repaired"])
+    pair = writer.arguments({"days": 2})
+    for city in (f"a{pair} b", f"a {pair.removesuffix(closer)}"):
+        text = writer.call("forecast", {"city": "@"}).replace("@", city)
+        assert parse_every_way(family, text).decoded_calls == [("forecast", {"city": city})]

@@ -208,12 +208,25 @@ class TagsDecoder:
 
     def _is_expected_key(self, starts_line: bool) -> Step[bool]:
         """Whether a key inside a value is the next argument, after a closer that the model left out."""
+        touches_value = self._reader.previous() not in (" ", "`")
         key = yield from self._keys.read()
         if not key or not self._keys.is_expected(key.name) or (key.slip and not self._tags.value_opener):
             return False
         if self._tags.value_opener:
             return (yield from self._reader.followed_by(self._tags.value_opener))
-        return starts_line
+        if starts_line or self._tags.spacing:
+            return starts_line
+        # This format writes all its tags on one line.
+        return touches_value and self._reader.may_speculate and (yield from self._ends_as_argument())
+
+    def _ends_as_argument(self) -> Step[bool]:
+        """Whether the value that starts here ends as an argument does, and not as one that is quoted."""
+        reader, tags, closers = self._reader, self._tags, self._format.closers
+        yield from reader.until(constant_needles(tags.value_closer, *closers), discard)
+        yield from reader.accept(tags.value_closer)
+        yield from reader.space()
+        ends = (tags.key_opener, *closers)
+        return bool((yield from reader.at(*ends)) or (yield from reader.ends_within(*ends)))
 
     def _call_ends(self) -> Step[bool]:
         """Whether the call's closer, just read inside a value, is meant: the value's own is then missing."""

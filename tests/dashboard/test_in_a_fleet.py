@@ -248,7 +248,7 @@ def test_refreshing_keeps_the_selection_and_the_focus(page, fleet):
 def test_states_are_unknown_while_the_sign_in_or_the_server_is_gone(page, fleet):
     hosts, cookies = page.locator("#hosts"), page.context.cookies()
     page.context.clear_cookies(name="russet_session")
-    expect(page.get_by_role("alert")).to_contain_text("Your sign-in has lapsed")
+    expect(page.get_by_role("alert").first).to_contain_text("Your sign-in has lapsed")
     expect(hosts).to_contain_text("left")
     expect(hosts).not_to_contain_text("serving")
 
@@ -258,5 +258,6 @@ def test_states_are_unknown_while_the_sign_in_or_the_server_is_gone(page, fleet)
     expect(page.get_by_role("alert")).to_have_count(0)
 
     fleet.gateways[1].kill()
-    expect(page.get_by_role("alert")).to_contain_text("Russet is not answering")
+    expect(page.get_by_role("alert").first).to_contain_text("Russet is not answering")
+    expect(hosts).not_to_contain_text("serving")
     assert set(hosts.locator(".rs-badge").all_inner_texts()) == {"unknown"}

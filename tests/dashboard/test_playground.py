@@ -23,7 +23,7 @@ def sent(page, server):
             histories.append(request["messages"])
 
     page.on("websocket", lambda socket: socket.on("framesent", note))
-    page.goto(f"{server.url}/playground/")
+    page.goto(f"{server.url}/playground/?model=scripted")
     return histories
 
 

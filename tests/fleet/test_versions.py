@@ -7,6 +7,7 @@ import pytest
 from django.template.loader import render_to_string
 
 from hosting.operations.doctor.fleet import check_fleet
+from hosting.workers.roster import roster
 from inference.capabilities import CAPABILITIES, ForJobs, ForModels
 from inference.fleet.messages import (
     Catalog,
@@ -91,6 +92,7 @@ def test_a_host_of_this_release_has_every_capability(later_features):
 @pytest.mark.parametrize(("capabilities", "is_warned"), [((), True), (("stop",), False)])
 def test_the_dashboard_says_which_host_needs_an_upgrade(later_features, capabilities, is_warned):
     others = tuple(CAPABILITIES.keys() - {"stop"})
-    context = {"hosts": [HostStatus(name="mini", capabilities=others + capabilities)], "protocol": 1}
+    workers = roster([HostStatus(name="mini", capabilities=others + capabilities)], rows=[])
+    context = {"workers": workers, "protocol": 1}
     page = render_to_string("dashboard/overview/hosts.html", context)
     assert ("Needs an upgrade for stop." in page) == is_warned

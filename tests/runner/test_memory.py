@@ -17,17 +17,19 @@ def room_for(rig, sequences, length):
     return sequences * rig.model.footprint.bytes(length)
 
 
-def test_what_is_set_aside_covers_what_mlx_holds(any_architecture):
+def test_what_is_set_aside_covers_what_mlx_holds(any_architecture, monkeypatch):
+    monkeypatch.setattr(Pace, "chunk", lambda *_: 256)
+    slack = 128_000  # MLX rounds small arrays up, and lets a view keep up to 16 kB of its source.
     rig = Rig(any_architecture)
     gc.collect()
     before = mx.get_active_memory()
-    replies = [rig.submit(raw(length), max_tokens=25, sampling=rig.endless) for length in (5, 700, 250)]
+    replies = [rig.submit(raw(length), max_tokens=25, sampling=rig.endless) for length in (5, 2800, 1000)]
     while not rig.is_stuck:
         held = mx.get_active_memory() - before
         kv_bytes = rig.vitals.load.kv_bytes
         rig.advance()  # Its figures include what the turn before added to the prefix cache.
         mx.synchronize()
-        assert held <= kv_bytes + rig.vitals.load.cache_bytes + 64_000  # MLX rounds small arrays up.
+        assert held <= kv_bytes + rig.vitals.load.cache_bytes + slack
     assert all(len(reply.steps) == 25 for reply in replies)
 
 

@@ -12,6 +12,7 @@ from django.core.management import call_command
 from django.core.servers import basehttp
 from django.core.wsgi import get_wsgi_application
 
+from inference.capabilities import offered
 from inference.status import HostStatus, ModelStatus
 from tests.dashboard.browser import chromium, sign_in
 
@@ -22,7 +23,7 @@ GIB = 2**30
 def host(name, used_gib, budget_gib, running):
     models = tuple(ModelStatus(name=model, state="ready", running=count) for model, count in running.items())
     memory = {"memory_used": int(used_gib * GIB), "memory_budget": budget_gib * GIB}
-    return HostStatus(name=name, jobs=sum(running.values()), models=models, **memory)
+    return HostStatus(name=name, jobs=sum(running.values()), models=models, capabilities=offered(), **memory)
 
 
 HOSTS = [

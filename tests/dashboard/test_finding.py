@@ -66,7 +66,7 @@ def test_the_overview_counts_refusals_apart(as_admin, record):
     assert "1 refused" in words(as_admin.get("/admin/"))
     record()
     page = words(as_admin.get("/admin/"))
-    assert "Errors 0.0% 0 requests, and 1 refused" in page
+    assert "Errors 0.0% 0 failed, 1 refused" in page
     assert "insufficient_quota 1" in page
 
 

@@ -1,8 +1,10 @@
 import os
+import sys
 from contextlib import ExitStack
 
 import pytest
 
+from inference.runner.models.cpu import prefer_throughput
 from tests.support import vision
 from tests.support.checkpoints import CASES, Checkpoints
 from tests.support.deployment import Deployment
@@ -12,6 +14,33 @@ from tests.support.services import PostgresServer, RedisServer
 # Newer Macs multiply float32 at a lower precision unless told not to, and near ties would then fall either
 # way. MLX reads this at its first product, and runners inherit it.
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
+
+# Tests and files that spend their time in models, or in checking fields, which no server has a part in.
+SAME_ON_ANY_SERVER = {
+    "test_conformance.py",
+    "test_structured.py",
+    "test_a_bad_field_is_refused_by_name",
+    "test_untidy_fields_work",
+    "test_a_real_model_streams_and_a_seed_repeats_it",
+    "test_a_call_that_appears_only_in_the_last_flush_has_id_type_and_name",
+    "test_a_call_that_only_eos_closes_is_a_call",
+}
+
+
+def _start_mlx_as_a_runner_does():
+    """MLX's worker thread keeps the policy that it starts under. Servers must not inherit that policy."""
+    import mlx.core as mx
+
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    prefer_throughput()
+    mx.eval(mx.ones(2) + 1)
+    if os.sched_getscheduler(0) != policy:
+        os.sched_setscheduler(0, policy, priority)
+
+
+def pytest_sessionstart():
+    if sys.platform == "linux":
+        _start_mlx_as_a_runner_does()
 
 
 @pytest.fixture(scope="session")
@@ -82,10 +111,9 @@ def pytest_collection_modifyitems(items):
 
 
 def _adds_nothing_under_daphne(item):
-    """These spend their time in models, and ask no more of a server than the others do."""
     params = item.callspec.params if hasattr(item, "callspec") else {}
-    about_models = "family" in params or item.path.name in ("test_conformance.py", "test_structured.py")
-    return about_models and "daphne" in (params.get("site"), params.get("embedded"))
+    is_same = "family" in params or {item.path.name, item.name.partition("[")[0]} & SAME_ON_ANY_SERVER
+    return is_same and "daphne" in (params.get("site"), params.get("embedded"))
 
 
 def _shared_servers(item):

@@ -17,8 +17,8 @@ SET_THEME = """async (theme) => {
   await document.fonts.ready;
   await new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
 }"""
-RUN_AXE = """async (options) => {
-  const { violations } = await axe.run({ resultTypes: ["violations"], ...options });
+RUN_AXE = """async ([exclude, options]) => {
+  const { violations } = await axe.run({ exclude }, { resultTypes: ["violations"], ...options });
   return violations
     .filter(({ impact }) => ["serious", "critical"].includes(impact))
     .flatMap(({ id, nodes }) => nodes.map(({ html, any }) => [id, html.slice(0, 200), any[0]?.message]))
@@ -40,12 +40,14 @@ def install_axe(folder):
     return (folder / "node_modules" / "axe-core" / "axe.min.js").read_text()
 
 
-def findings(page, axe):
+def findings(page, axe, exclude=()):
+    """`exclude` holds selectors of parts that another page has shown to be sound."""
     page.evaluate(axe)
     page.add_style_tag(content="* { transition: none !important }")
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     for theme, size, options in VIEWS:
         page.set_viewport_size(size)
         page.evaluate(SET_THEME, theme)
-        for finding in page.evaluate(RUN_AXE, options) + ([] if options else page.evaluate(FIND_CUT)):
+        violations = page.evaluate(RUN_AXE, [list(exclude), options])
+        for finding in violations + ([] if options else page.evaluate(FIND_CUT)):
             yield f"{theme}, {size['width']} px: {finding}"

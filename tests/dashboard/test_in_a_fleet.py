@@ -147,13 +147,16 @@ def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe):
             continue
         assert response.status in (200, 403), f"{name} needs a row in specimens.py, or a place in NO_PAGES"
         identity = response.url if response.ok else response.status
+        if response.ok and name.endswith("_history"):  # Each leads to the audit log.
+            identity = "history"
         if "<html" not in response.text() or identity in seen:
             continue
         seen.add(identity)
         page.goto(response.url)
         if name == "docs":
             expect(page.get_by_text("Continue a chat")).to_be_visible()
-        found += [f"{name}: {finding}" for finding in findings(page, axe)]
+        # The sidebar is the same on each, and the next test audits it.
+        found += [f"{name}: {finding}" for finding in findings(page, axe, exclude=["#nav-sidebar"])]
     assert len(seen) > 25
     assert not found, "\n".join(found)
 

@@ -11,7 +11,7 @@ from tests.support.deployment import RUSSET, Deployment, environment
 
 @pytest.fixture
 def new(tmp_path):
-    return Deployment(tmp_path, {})
+    return Deployment(tmp_path, {}).migrated()
 
 
 def one_line(result):
@@ -20,7 +20,8 @@ def one_line(result):
     return line
 
 
-def test_commands_that_start_together_share_one_database_and_print_only_the_key(new):
+def test_commands_that_start_together_share_one_database_and_print_only_the_key(tmp_path):
+    new = Deployment(tmp_path, {})
     with ThreadPoolExecutor(3) as pool:
         keys = list(pool.map(lambda _: new.run("keys", "create", "agent").stdout, range(3)))
     assert {key[:12] for key in keys} == {

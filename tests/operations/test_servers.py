@@ -40,7 +40,7 @@ def launch(site, command):
 def test_pinned_models_load_unasked_and_a_stop_ends_every_stream(
     tmp_path, checkpoints, command, drain_seconds, signals
 ):
-    with Deployment(tmp_path, {}, drain_seconds=drain_seconds) as site:
+    with Deployment(tmp_path, {}, drain_seconds=drain_seconds).migrated() as site:
         site.run("models", "add", "firehose", str(checkpoints.firehose()), "--pin")
         site.run("models", "add", "spare", str(checkpoints.firehose()))
         gateway = launch(site, command)

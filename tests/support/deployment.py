@@ -1,15 +1,18 @@
 """Russet as an operator runs it: real `russet` processes, reached over loopback."""
 
+import atexit
 import hashlib
 import json
 import os
 import secrets
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import httpx
@@ -42,6 +45,14 @@ def environment(**settings):
 def host_settings(**settings):
     """For a host or a runner outside a deployment, which must keep out of the developer's own data folder."""
     return HostSettings(**{"home": f"{os.environ['RUSSET_HOME']}/{secrets.token_hex(4)}"} | settings)
+
+
+@cache
+def _migrated_database():
+    home = Path(tempfile.mkdtemp(prefix="russet-migrated-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    subprocess.run([RUSSET, "manage", "migrate", "--verbosity=0"], env=environment(home=home), check=True)
+    return home / "russet.sqlite3"
 
 
 class Process:
@@ -113,6 +124,14 @@ class Deployment:
         for process in [*self.gateways, *self.workers]:
             process.stop()
 
+    def migrated(self):
+        """Gives a new data folder a copy of an empty database, since migrating costs more than a start."""
+        database = self.settings["home"] / "russet.sqlite3"
+        if not (self.settings.get("database_url") or database.exists()):
+            database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            shutil.copy(_migrated_database(), database)
+        return self
+
     def start(self):
         if self.settings.get("redis_url"):
             self.start_worker("worker-1")
@@ -121,6 +140,7 @@ class Deployment:
         return self
 
     def start_gateway(self, *arguments, port=None, **settings):
+        self.migrated()
         log_path = self.folder / f"gateway-{len(self.gateways)}.log"
         env = environment(**self.settings | settings)
         gateway = Gateway([*self._gateway_command(), *arguments], env, log_path, port)

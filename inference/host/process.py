@@ -18,6 +18,7 @@ from typing import cast
 
 import msgspec
 
+from inference.host.watchdog import FREEZE_SECONDS, TICK_SECONDS, Unchanged, activity_of
 from inference.pipe import DEVICE_ERROR_STATUS, LENGTH, Report, Stop, decode_report, frame
 
 # -P keeps the current folder, which may be a checkpoint with code in it, off the import path.
@@ -47,6 +48,7 @@ class RunnerProcess(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._unsent: list[bytes] = []
         self._unread = bytearray()
+        self._reads = 0
         self._stopped = False
         self._hung_up = asyncio.Event()
         self.lifetime = asyncio.create_task(self._live())  # Done once the process, and its memory, are gone.
@@ -66,7 +68,8 @@ class RunnerProcess(asyncio.Protocol):
         self._stopped = True
         if saving:
             self.send(frame(Stop()))
-            asyncio.get_running_loop().call_later(SAVE_SECONDS, self._hung_up.set)
+            watch = asyncio.create_task(self._watch_saving())
+            self.lifetime.add_done_callback(lambda _: watch.cancel())
         else:
             self._hung_up.set()
 
@@ -79,6 +82,7 @@ class RunnerProcess(asyncio.Protocol):
         self._hung_up.set()
 
     def data_received(self, data: bytes) -> None:
+        self._reads += 1
         if self._stopped:
             return
         self._unread += data
@@ -107,6 +111,15 @@ class RunnerProcess(asyncio.Protocol):
             child.kill()
             self._die(_describe_exit(child.returncode))
         await _exit_of(child, float("inf"))
+
+    async def _watch_saving(self) -> None:
+        """A frozen runner saves nothing, and would only hold up a shutdown, or whoever needs its memory."""
+        inert = Unchanged()
+        for _ in range(round(SAVE_SECONDS / TICK_SECONDS)):
+            if inert.seconds((self._reads, activity_of(self.pid).cpu_seconds)) >= FREEZE_SECONDS:
+                break
+            await asyncio.sleep(TICK_SECONDS)
+        self._hung_up.set()
 
     def _die(self, reason: str) -> None:
         if not self._stopped:

@@ -41,10 +41,10 @@ class Watchdog:
 
     def __init__(self, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
-        self._silent = _Unchanged()
-        self._inert = _Unchanged()
-        self._stage = _Unchanged()
-        self._prompt = _Unchanged()
+        self._silent = Unchanged()
+        self._inert = Unchanged()
+        self._stage = Unchanged()
+        self._prompt = Unchanged()
 
     def tick(self, pulse: Pulse, reads: int, activity: Activity, preparing: str | None) -> str | None:
         """What is wrong, if anything.
@@ -69,7 +69,7 @@ class Watchdog:
         return None
 
 
-class _Unchanged:
+class Unchanged:
     """For how long a value, seen once a tick, has been the same."""
 
     def __init__(self) -> None:

@@ -5,6 +5,7 @@ import uvloop
 
 from inference.events import Accepted, Done, Failed, Lost
 from inference.host import model as hosted
+from inference.host import process
 from inference.problems import JobError
 from tests.host.client import hosting, spec
 from tests.support.waiting import eventually_async
@@ -43,6 +44,18 @@ async def test_a_frozen_runner_is_killed(checkpoints):
         assert "froze" in ending.reason
         await client.runner(besides=runner)
         assert not runner.is_running()
+
+
+async def test_a_frozen_runner_gets_no_time_to_save(checkpoints, monkeypatch):
+    monkeypatch.setattr(process, "SAVE_SECONDS", 3600)
+    monkeypatch.setattr(process, "FREEZE_SECONDS", 1)
+    model = spec(checkpoints.firehose())
+    async with hosting(disk_cache_gb=1) as client:
+        await client.ending(client.submit(model))
+        runner = await client.runner()
+        runner.suspend()
+        client.host.unload(model.name)
+        await eventually_async(lambda: not runner.is_running())
 
 
 async def test_a_runner_whose_step_takes_too_long_is_killed(checkpoints):

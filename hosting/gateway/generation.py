@@ -200,8 +200,10 @@ class Generation:
         # While a worker may yet serve the request, its client should retry rather than shorten it.
         if self._unable and not (self._may_succeed_later or problem.code == "overloaded"):
             return self._error(max(self._unable.values(), key=_longest_prompt))
-        if self.record.attempts:
-            message = f"{problem.message} On {self.record.worker}: {self.record.attempts[-1]['ended']}"
+        if attempts := self.record.attempts:
+            # Whichever was asked last, the reason to tell is that of a worker that may yet serve it.
+            told = ([each for each in attempts if each["worker"] not in self._unable] or attempts)[-1]
+            message = f"{problem.message} On {told['worker']}: {told['ended']}"
             problem = msgspec.structs.replace(problem, message=message)
         return self._error(problem)
 

@@ -14,6 +14,7 @@ from hosting.transport.error_shapes import OpenAIErrorBody
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
 
+_REFERENCE = "#/components/schemas/{name}"
 _SECURITY = {
     "bearer": {"type": "http", "scheme": "bearer", "description": "An API key, or a browser token."},
     "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key", "description": "The same."},
@@ -78,7 +79,10 @@ class ShapesSchema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         if not (query := self._operation.query):
             return []
-        properties = msgspec.json.schema(query)["$defs"][query.__name__]["properties"]
+        _, components = msgspec.json.schema_components([query], ref_template=_REFERENCE)
+        properties = components.pop(query.__name__)["properties"]
+        for name, component in components.items():
+            self._register(name, ResolvedComponent.SCHEMA, component)
         return [OpenApiParameter(name, schema) for name, schema in properties.items()]
 
     def get_request_serializer(self) -> Any:
@@ -108,9 +112,7 @@ class ShapesSchema(AutoSchema):
         return {"properties": {"data": data}}
 
     def _schema(self, shape: Any) -> Json:
-        (schema,), components = msgspec.json.schema_components(
-            [shape], ref_template="#/components/schemas/{name}"
-        )
+        (schema,), components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
         for name, component in components.items():
             self._register(name, ResolvedComponent.SCHEMA, component)
         return schema

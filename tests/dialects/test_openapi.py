@@ -1,5 +1,6 @@
 """The OpenAPI description covers every route, and real replies fit it."""
 
+import json
 import re
 
 import httpx
@@ -32,6 +33,8 @@ def test_it_is_valid_and_covers_every_route():
     generated = SchemaGenerator(urlconf=urls.__name__).get_schema(public=True)
     validate_schema(generated)
     assert not GENERATOR_STATS
+    references = set(re.findall(r'"\$ref": "([^"]+)"', json.dumps(generated)))
+    assert references <= {f"#/components/schemas/{name}" for name in generated["components"]["schemas"]}
     served = [
         route for route in urls.urlpatterns if vars(route.callback.cls).get("schema", True)
     ]  # Others only refuse.

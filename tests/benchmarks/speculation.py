@@ -65,6 +65,7 @@ class Work(NamedTuple):
     jobs: list[tuple[Chat, str | None]]  # With what the reply should be.
     max_tokens: int
     temperature: float = 0.0
+    stop: tuple[str, ...] = ()
 
 
 class Run(NamedTuple):
@@ -83,6 +84,12 @@ def taught(task, code):
     return Chat((*turns, Message("user", ask))), answer
 
 
+def begun(chat, answer):
+    """With its fence opened for it. Before a long file the model would otherwise start to explain."""
+    fence = Message("assistant", "```python")
+    return Chat((*chat.messages, fence), continue_last_message=True), answer.removeprefix(fence.content)
+
+
 def copy(code):
     return f"Repeat this file exactly.\n```python\n{code}```", f"```python\n{code}```"
 
@@ -94,7 +101,13 @@ def rename(code):
 
 
 WORK = {
-    "file": Work("Copying a 100-line file, one client", 5, [taught(copy, "\n".join(FUNCTIONS))], 1400),
+    "file": Work(
+        "Copying a 100-line file, one client",
+        5,
+        [begun(*taught(copy, "\n".join(FUNCTIONS)))],
+        1400,
+        stop=("```",),
+    ),
     "function": Work(
         "Copying a function with a name changed, one client", 2.5, [taught(rename, FUNCTIONS[0])], 160
     ),
@@ -108,7 +121,11 @@ WORK = {
 
 def run(rig, work, clock):
     blas = BlasThreads(openblas, rig.model.weights_bytes) if openblas else None
-    options = {"max_tokens": work.max_tokens, "sampling": {"temperature": work.temperature}}
+    options = {
+        "max_tokens": work.max_tokens,
+        "stop": work.stop,
+        "sampling": {"temperature": work.temperature},
+    }
     sent, began, steps = clock(), None, 0
     replies = [rig.submit(chat, owner=f"user {next(scopes)}", **options) for chat, _ in work.jobs]
     while not rig.is_stuck:

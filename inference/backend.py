@@ -19,7 +19,8 @@ class Backend(Protocol):
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
         """Hand the job to a host not named in `avoid` and return its name, or raise JobError.
 
-        Unless it is cancelled, the attempt always ends with Done, Failed or Lost, whichever process dies.
+        Unless it is cancelled, the attempt always ends with one of LAST_EVENTS, whichever process dies.
+        Its events come in order, once each, and with none missing before that ending.
         """
 
     def cancel(self, ticket: str) -> None:

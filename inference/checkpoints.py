@@ -28,8 +28,9 @@ DATA_FILES = [
     ADAPTER_WEIGHTS,
 ]
 
-# What shapes a reply besides the weights: the template, the tokenizer and the generation config.
-PROMPT_FILES = [
+# What shapes a reply besides the weights: the config, the template, the tokenizer and the generation config.
+CONFIG_FILES = [
+    "config.json",
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/*.jinja",
@@ -109,17 +110,11 @@ def fetch_adapter(source: str, *, progress: "type[tqdm] | None" = None) -> Path:
 
 
 def revision(folder: Path) -> str:
-    """Tells checkpoints apart cheaply, and is the same for copies on different machines."""
-    digest = hashlib.sha256(weights_revision(folder).encode())
-    for path in sorted({path for pattern in PROMPT_FILES for path in folder.glob(pattern)}):
+    """A digest of the files that shape a reply. It is cheap, and the same for copies on other machines."""
+    digest = hashlib.sha256()
+    for path in sorted({path for pattern in CONFIG_FILES for path in folder.glob(pattern)}):
         digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()[:16]
-
-
-def weights_revision(folder: Path) -> str:
-    """Of the config and weights alone. The first release's workers compare this, so it must not change."""
-    digest = hashlib.sha256((folder / "config.json").read_bytes())
-    for path in sorted(folder.glob("model*.safetensors")):
+    for path in sorted(folder.glob(WEIGHTS)):
         size = path.stat().st_size
         with path.open("rb") as weights:
             # Fine-tunes share their header and size, so sample the values too.

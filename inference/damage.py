@@ -91,7 +91,7 @@ CHECKS: dict[str, Callable[[Path], object]] = {
 
 
 def damaged_files(folder: Path, pattern: str = "*") -> Iterator[str]:
-    """A line for each, with its cure. Of the weights it reads only the headers."""
+    """A line for each, with a hint. Of the weights it reads only the headers."""
     for path in sorted(folder.glob(pattern)):
         check = next((check for name, check in CHECKS.items() if fnmatch(path.name, name)), None)
         try:
@@ -100,10 +100,10 @@ def damaged_files(folder: Path, pattern: str = "*") -> Iterator[str]:
         except OSError as error:
             yield f"{path.name} cannot be read ({error.strerror}). Check {path}."
         except ValueError as error:
-            yield f"{path.name} is damaged: {str(error).rstrip('.')}. {_cure(path)}"
+            yield f"{path.name} is damaged: {str(error).rstrip('.')}. {_hint(path)}"
 
 
-def _cure(path: Path) -> str:
+def _hint(path: Path) -> str:
     if path.parent.parent.name == "snapshots":  # In the hub's cache, where the file is a link to its content.
         return f"Delete {path.resolve()}, and the next load downloads it again."
     return f"Replace {path} with a good copy."

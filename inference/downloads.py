@@ -26,7 +26,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 PARALLEL_FILES = 8
 TRIES = 3  # In a row that bring nothing new.
 SHA256 = re.compile(r"[0-9a-f]{64}")
-CURES = {
+HINTS = {
     401: "The hub lacks it, or wants a valid token. Check the spelling, and HF_TOKEN if it is private.",
     403: "The hub refuses access. Give HF_TOKEN the right to read it, and accept its terms if it has any.",
     404: "No such folder or hub repository. Check the spelling, or set HF_TOKEN if it is private.",
@@ -51,14 +51,14 @@ def download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> P
 
 
 def explain(error: BaseException) -> str:
-    """Why a download failed, and the cure."""
+    """Why a download failed, and a hint."""
     cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
     if isinstance(cause, errors.GatedRepoError):
         return (
             f"It is gated: accept its terms on the hub, and set HF_TOKEN. (HTTP {cause.response.status_code})"
         )
-    if isinstance(cause, errors.HfHubHTTPError) and (status := cause.response.status_code) in CURES:
-        return f"{CURES[status]} (HTTP {status})"
+    if isinstance(cause, errors.HfHubHTTPError) and (status := cause.response.status_code) in HINTS:
+        return f"{HINTS[status]} (HTTP {status})"
     if isinstance(cause, OSError) and cause.strerror and not isinstance(cause, ConnectionError):
         return f"Check the free space and the owner of {constants.HF_HUB_CACHE}. ({cause.strerror})"
     reason = str(cause).strip().partition("\n")[0] or type(cause).__name__

@@ -1,10 +1,8 @@
-"""The one vocabulary in which a host answers a job.
+"""The events with which a host answers a job.
 
-An attempt that goes well yields Accepted, Started, a Step for each token, and Done. It may end at any point
-with Failed or Lost instead. Nothing follows those three, and a cancelled attempt just falls silent. A job
-that embeds or reranks has Outputs in place of steps.
-
-Events cross between releases: inference/fleet/messages.py says how to add to them.
+An attempt that goes well yields Accepted, Started, a Step for each token, and Done. A job that embeds or
+reranks has Outputs in place of steps. At any point, an attempt may instead end with Failed, Declined or Lost.
+Nothing follows an ending, and a cancelled attempt just falls silent.
 """
 
 from typing import Literal
@@ -67,10 +65,9 @@ class Accepted(_Tagged, frozen=True):
 
     ticket: str
     prompt_tokens: int
-    revision: str  # Of the config and weights, which is all that workers of the first release know.
+    revision: str  # Of the checkpoint. A later attempt must find the same.
     tool_format: str
     prompt_suffix: str = ""  # The reasoning marker that the prompt leaves open, if any.
-    full_revision: str | None = None  # Of the template, tokenizer and generation config too.
     notes: tuple[str, ...] = ()  # For the record: what the model could not read, or do as asked.
 
 
@@ -105,7 +102,7 @@ class Step(_Tagged, frozen=True):
 
     ticket: str
     choice: int
-    position: int  # Counts the choice's tokens from 0, across attempts, so that a gap shows.
+    position: int  # Counts the choice's tokens from 0, across attempts.
     token: int
     raw: str  # The text that the parser was fed.
     parts: tuple[Part, ...]
@@ -138,19 +135,25 @@ class Failed(_Tagged, frozen=True):
     problem: Problem
 
 
-class Lost(_Tagged, frozen=True):
-    """The attempt is over through no known fault of the job, so another may carry on.
+class Declined(_Tagged, frozen=True):
+    """This host cannot do the job, but another may. The client is told the problem only if none does."""
 
-    declined: this host will not take it, and must not be asked again
-    crashed:  its runner died or hung while working on it, so it may be the cause
-    dropped:  anything else, such as a silent worker or a hand-over
+    ticket: str
+    problem: Problem
+    temporary: bool = False  # The host is only full or restarting, so it may be asked again.
+
+
+class Lost(_Tagged, frozen=True):
+    """The attempt was cut short, and another may carry on.
+
+    crashed: its runner died or hung while working on it, so the job may be the cause
+    dropped: anything else, such as a silent worker or a hand-over
     """
 
     ticket: str
-    cause: Literal["declined", "crashed", "dropped"]
+    cause: Literal["crashed", "dropped"]
     reason: str
-    is_full: bool = False  # It declined only for want of a place.
 
 
-Event = Accepted | Echo | Started | PromptScores | Step | Outputs | Done | Failed | Lost
-LAST_EVENTS = (Done, Failed, Lost)
+Event = Accepted | Echo | Started | PromptScores | Step | Outputs | Done | Failed | Declined | Lost
+LAST_EVENTS = (Done, Failed, Declined, Lost)

@@ -1,7 +1,4 @@
-"""The one kind of work that a host takes, whichever API asked for it.
-
-Older workers read these too. A new field needs a default, and a line in inference/capabilities.py.
-"""
+"""The one kind of work that a host takes, whichever API asked for it."""
 
 import datetime
 from typing import Any, Literal
@@ -161,8 +158,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     delivered: tuple[Progress, ...] = ()  # One for each choice, or none.
     answered: tuple[int, ...] = ()  # The texts whose outputs have been delivered, by index.
     scored: int = 0  # How many of the prompt's log probabilities have been delivered.
-    revision: str | None = None  # A runner that has other weights must decline.
-    full_revision: str | None = None  # So must one with another template, tokenizer or generation config.
+    revision: str | None = None  # A runner whose checkpoint has another revision must decline.
     alone: bool = False  # It may be what kills runners, so it shares one with nobody.
 
     @property

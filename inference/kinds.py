@@ -83,13 +83,13 @@ def why_not_loadable(kind: str, folder: Path | None = None) -> str | None:
 def check_kind(model: str, kind: str, given: Input) -> None:
     """Raises JobError if a model of this kind cannot do the work. An unknown kind passes."""
     if isinstance(given, Embed):
-        fits, cure = kind == "embedding", "For vectors, name an embedding model"
+        fits, hint = kind == "embedding", "For vectors, name an embedding model"
     elif isinstance(given, Rerank):
-        fits, cure = kind == "reranker", "To rank documents, name a reranker"
+        fits, hint = kind == "reranker", "To rank documents, name a reranker"
     else:
-        fits, cure = kind not in POOLING_KINDS, "For a reply, name a text model"
+        fits, hint = kind not in POOLING_KINDS, "For a reply, name a text model"
     if kind in _USES and not fits:
-        message = f"The model {model!r} is {_USES[kind]}. {cure}: `GET /v1/models` gives each model's kind."
+        message = f"The model {model!r} is {_USES[kind]}. {hint}: `GET /v1/models` gives each model's kind."
         raise JobError("invalid_request", message, "model")
 
 

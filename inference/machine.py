@@ -12,7 +12,7 @@ OLDEST_MACOS = 14  # MLX has no build for an earlier one.
 
 
 def why_unsupported() -> str | None:
-    """One line on why this Mac cannot run models, with the cure. None if it can, or if it is no Mac."""
+    """One line on why this Mac cannot run models, with a hint. None if it can, or if it is no Mac."""
     if platform.system() != "Darwin":
         return None
     if platform.machine() != "arm64":

@@ -23,7 +23,7 @@ ASSUMED_TOKENS = 1000  # Only a runner knows what a picture takes.
 
 PLACEHOLDER = "[There is an image here, which you cannot see.]"
 
-# Gives a sentence or two with the cause and the cure, or None for a picture that can be shown.
+# Gives a sentence or two with the cause and a hint, or None for a picture that can be shown.
 WhyNot = Callable[[Picture], str | None]
 
 

@@ -44,7 +44,7 @@ class Stop(Struct, frozen=True, tag="stop"):
 Order = Launch | Job | Cancel | Allowance | Stop
 
 
-class Pulse(Struct, frozen=True):
+class RunnerHeartbeat(Struct, frozen=True):
     """Sent twice a second, and at once when the state, the allowance or a shortage changes."""
 
     status: ModelStatus
@@ -57,7 +57,7 @@ class Report(Struct, frozen=True, array_like=True):
     """One for each decode step, whatever the size of the batch."""
 
     events: list[Event]
-    pulse: Pulse | None = None
+    heartbeat: RunnerHeartbeat | None = None
 
 
 decode_order = msgspec.json.Decoder(Order).decode

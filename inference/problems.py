@@ -6,9 +6,6 @@ from msgspec import Struct
 
 ProblemCode = Literal["invalid_request", "context_length_exceeded", "overloaded", "unavailable", "internal"]
 
-# Marks a context limit as one host's own. Workers of every release say it in these words.
-IN_HOST_MEMORY = "in this host's memory"
-
 
 class Overflow(Struct, frozen=True):
     prompt_tokens: int
@@ -20,11 +17,6 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     message: str
     param: str | None = None  # As the chat API names the field.
     overflow: Overflow | None = None
-
-    @property
-    def is_local(self) -> bool:
-        """It lies with one host, such as a failed load or too little memory, and another may not have it."""
-        return self.code == "unavailable" or (self.overflow is not None and IN_HOST_MEMORY in self.message)
 
 
 class JobError(Exception):
@@ -42,3 +34,7 @@ class JobError(Exception):
             f"in {prompt_tokens} tokens, which leaves no room for a reply. Shorten the messages or tools."
         )
         return cls("context_length_exceeded", message, "messages", Overflow(prompt_tokens, limit))
+
+
+class DeclinedError(JobError):
+    """The cause lies with this host, such as too little memory, so the gateway tries another."""

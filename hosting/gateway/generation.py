@@ -1,15 +1,15 @@
-"""One admitted request on its way: dispatched, dispatched again when an attempt is lost, and ended once.
+"""One admitted request on its way: dispatched, dispatched again when an attempt fails, and ended once.
 
 The backend's events come in through `handle`, and the transport takes steps out through `read`. Both run on
-the event loop, so nothing here needs a lock. Each attempt has its own ticket, and events under any other are
-ignored, which fences off a worker that was given up for lost.
+the event loop, so nothing here needs a lock. These hold:
 
-A step is taken only if it is the next of its choice. A repeat is dropped, and a gap counts as a lost attempt.
-The next attempt carries the tokens that were delivered, so the client sees one unbroken reply. Likewise it
-passes over the texts that have been embedded or scored. Every ending goes through `_end`, where the first one
-wins.
-
-A failure that lies with one host, such as too little memory, is told only if no other host takes the job.
+- At most one attempt is under way. Each has its own ticket, and events under any other are ignored, which
+  fences off a worker that was given up for lost.
+- The backend delivers an attempt's events in order and without gaps, or else ends it with Lost.
+- The next attempt carries all that was delivered, so the client sees one unbroken reply.
+- A host that declines is not asked again, unless it said that its reason was temporary. The client hears that
+  reason only if no other host takes the job.
+- Every ending goes through `_end`, and the first one wins.
 """
 
 import asyncio
@@ -23,8 +23,20 @@ from hosting.core.errors import ApiError
 from hosting.gateway.admission import Admitted
 from hosting.records.models import Request, storable
 from inference.backend import Backend
-from inference.events import Accepted, Done, Echo, Event, Failed, Lost, Outputs, PromptScores, Started, Step
-from inference.jobs import Embed, Job, Rerank
+from inference.events import (
+    Accepted,
+    Declined,
+    Done,
+    Echo,
+    Event,
+    Failed,
+    Lost,
+    Outputs,
+    PromptScores,
+    Started,
+    Step,
+)
+from inference.jobs import Job
 from inference.problems import JobError, Problem
 
 # A job that was there at this many crashes runs alone, so that the next ones can only be its own.
@@ -49,8 +61,7 @@ class Generation:
         self._began = time.monotonic()
         self._ticket: str | None = None  # Of the attempt that is under way.
         self._crashes = 0
-        self._declined: set[str] = set()
-        self._unable: dict[str, Problem] = {}  # Unlike those that declined, these are never asked again.
+        self._declined: dict[str, Declined] = {}  # By host.
         self._may_succeed_later = False  # Some host was only full, or was lost.
         self._unread: list[Step] = []
         self._news = asyncio.Event()
@@ -86,82 +97,55 @@ class Generation:
                 self._add(event)
             case Outputs():
                 self.reply.outputs |= {output.index: output for output in event.outputs}
-            case Accepted() | Echo() | PromptScores():
-                self._learn_of_prompt(event)
+            case Accepted():
+                self.reply.accepted = event
+                self.record.notes = list(dict.fromkeys([*self.record.notes, *map(storable, event.notes)]))
+            case Echo():
+                self.reply.echo = event
+            case PromptScores():
+                scores = self.reply.prompt_scores  # A replay may begin with some that are here already.
+                scores += event.logprobs[len(scores) - event.position :]
             case Started() if self.record.queue_ms is None:
                 self.record.queue_ms = self._elapsed_ms()
                 self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)
-            case Done() if self._is_whole():
+            case Done():
                 self._ticket = None
                 self._end(Status.COMPLETED)
-            case Done():
-                self._replay_after_gap(event.ticket)
-            case Failed() if event.problem.is_local:
-                self._unable[self.record.worker] = event.problem
-                self._replay(Lost(event.ticket, "declined", event.problem.message))
             case Failed():
                 self.fail(self._error(event.problem))
+            case Declined():
+                self._declined[self.record.worker] = event
+                self._may_succeed_later |= event.temporary
+                self._replay(event.problem.message)
             case Lost():
-                self._replay(event)
-
-    def _learn_of_prompt(self, event: Accepted | Echo | PromptScores) -> None:
-        scores = self.reply.prompt_scores
-        if isinstance(event, Accepted):
-            self.reply.accepted = event
-            self.record.notes = list(dict.fromkeys([*self.record.notes, *map(storable, event.notes)]))
-        elif isinstance(event, Echo):
-            self.reply.echo = event
-        elif event.position > len(scores):
-            self._replay_after_gap(event.ticket)
-        else:
-            scores += event.logprobs[len(scores) - event.position :]
+                self._crashes += event.cause == "crashed"
+                self._may_succeed_later = True
+                self._replay(event.reason)
 
     def _add(self, step: Step) -> None:
-        steps = self.reply.choices[step.choice].steps
-        if step.position > len(steps) or not self._knows_prompt():
-            self._replay_after_gap(step.ticket)
-        elif step.position == len(steps):
-            if self.record.first_token_ms is None:
-                self.record.first_token_ms = self._elapsed_ms()
-            steps.append(step)
-            self._unread.append(step)
-            self._news.set()
+        if self.record.first_token_ms is None:
+            self.record.first_token_ms = self._elapsed_ms()
+        self.reply.choices[step.choice].steps.append(step)
+        self._unread.append(step)
+        self._news.set()
 
-    def _is_whole(self) -> bool:
-        job = self.admitted.job
-        if isinstance(job.input, Embed | Rerank):
-            finished = len(self.reply.outputs) == len(job.input.texts)
-        else:
-            finished = (
-                job.count_only or job.max_tokens == 0 or all(each.finish for each in self.reply.choices)
-            )
-        return finished and self._knows_prompt()
-
-    def _knows_prompt(self) -> bool:
-        job, reply = self.admitted.job, self.reply
-        is_scored = not job.scores_prompt or len(reply.prompt_scores) == reply.prompt_tokens
-        return reply.accepted is not None and is_scored and (reply.echo is not None or not job.echo)
-
-    def _replay_after_gap(self, ticket: str) -> None:
-        self._replay(Lost(ticket, "dropped", "Some of its events never arrived."))
-
-    def _replay(self, lost: Lost) -> None:
+    def _replay(self, reason: str) -> None:
         self._withdraw()
-        self.record.attempts[-1]["ended"] = lost.reason
-        if lost.cause == "declined":
-            self._declined.add(self.record.worker)
-        self._may_succeed_later |= lost.is_full or lost.cause != "declined"
-        self._crashes += lost.cause == "crashed"
+        self.record.attempts[-1]["ended"] = reason
         if self._crashes >= MAX_CRASHES:
-            message = f"The model's runner died {MAX_CRASHES} times on this request. {lost.reason}"
+            message = f"The model's runner died {MAX_CRASHES} times on this request. {reason}"
             self.fail(ApiError(500, "runner_crashed", message, headers={"x-should-retry": "false"}))
         elif len(self.record.attempts) >= MAX_ATTEMPTS:
-            self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {lost.reason}"))
+            self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
-            has_a_stake = self.reply.has_begun or (self.reply.accepted and not self._unable)
-            patience = gateway_settings.failover_seconds if has_a_stake else 0
+            is_worth_waiting = self.reply.has_begun or (self.reply.accepted and not self._unable())
+            patience = gateway_settings.failover_seconds if is_worth_waiting else 0
             self._dispatch(self._next_attempt(), time.monotonic() + patience)
+
+    def _unable(self) -> dict[str, Declined]:
+        """The hosts that have declined for good."""
+        return {host: declined for host, declined in self._declined.items() if not declined.temporary}
 
     def _next_attempt(self) -> Job:
         begun = self.reply.accepted if self.reply.has_begun else None
@@ -174,7 +158,6 @@ class Generation:
             scored=len(self.reply.prompt_scores),
             answered=tuple(self.reply.outputs),
             revision=begun.revision if begun else None,
-            full_revision=begun.full_revision if begun else None,
             alone=self._crashes >= CRASHES_BEFORE_ISOLATION,
         )
 
@@ -182,10 +165,10 @@ class Generation:
         if self.ended:
             return
         try:
-            worker = self._backend.submit(job, avoid={*self._declined, *self._unable})
+            worker = self._backend.submit(job, avoid=self._declined)
         except JobError as refusal:
             if time.monotonic() < give_up_at:
-                self._declined.clear()  # A worker that was full or draining may have recovered.
+                self._declined = self._unable()  # The others may have recovered by the next try.
                 asyncio.get_running_loop().call_later(RETRY_SECONDS, self._dispatch, job, give_up_at)
             else:
                 self.fail(self._no_worker(refusal))
@@ -196,13 +179,14 @@ class Generation:
         self.record.attempts.append(attempt | {"ended": None})
 
     def _no_worker(self, refusal: JobError) -> ApiError:
-        problem = refusal.problem
+        problem, unable = refusal.problem, self._unable()
         # While a worker may yet serve the request, its client should retry rather than shorten it.
-        if self._unable and not (self._may_succeed_later or problem.code == "overloaded"):
-            return self._error(max(self._unable.values(), key=_longest_prompt))
+        should_retry = self._may_succeed_later or self.reply.has_begun or problem.code == "overloaded"
+        if unable and not should_retry:
+            return self._error(max((each.problem for each in unable.values()), key=_longest_prompt))
         if attempts := self.record.attempts:
             # Whichever was asked last, the reason to tell is that of a worker that may yet serve it.
-            told = ([each for each in attempts if each["worker"] not in self._unable] or attempts)[-1]
+            told = ([each for each in attempts if each["worker"] not in unable] or attempts)[-1]
             message = f"{problem.message} On {told['worker']}: {told['ended']}"
             problem = msgspec.structs.replace(problem, message=message)
         return self._error(problem)

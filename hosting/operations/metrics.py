@@ -131,8 +131,8 @@ ProcessCollector(registry=registry)
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     if not (_has_token(request) or is_admin(request)):
-        cure = "Set RUSSET_METRICS_TOKEN and send it as a bearer token, or sign in as an admin.\n"
-        return HttpResponse(cure, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
+        hint = "Set RUSSET_METRICS_TOKEN and send it as a bearer token, or sign in as an admin.\n"
+        return HttpResponse(hint, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return HttpResponse(encode(registry), content_type)
 

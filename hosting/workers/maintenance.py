@@ -25,8 +25,8 @@ def find(name: str, live: Live) -> Listed:
     found = [each for each in alike if each.name == name] or alike
     if len(found) != 1:
         names = ", ".join(each.name for each in workers[:20])
-        cure = f"The workers are {names}." if names else "None has joined yet."
-        raise ApiError(404, "not_found", f"There is no worker {quoted(name)}. {cure}")
+        hint = f"The workers are {names}." if names else "None has joined yet."
+        raise ApiError(404, "not_found", f"There is no worker {quoted(name)}. {hint}")
     return found[0]
 
 

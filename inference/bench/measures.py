@@ -18,7 +18,7 @@ FRUITS = ("apples", "pears", "plums", "quinces", "cherries", "figs", "apricots")
 TOWNS = ("Lisbon", "Oslo", "Turin", "Ghent", "Leeds")
 
 
-class Row(NamedTuple):
+class Measurement(NamedTuple):
     measure: str
     result: str
     passed: bool = True
@@ -41,13 +41,13 @@ async def prompt_of(session: Session, tokens: int, seed: int = 0) -> str:
     return text[: max(tokens * len(sample) // counted.prompt_tokens, 1)]
 
 
-async def load(session: Session, sizes: Sizes) -> list[Row]:
+async def load(session: Session, sizes: Sizes) -> list[Measurement]:
     began = time.perf_counter()
     await session.run(session.job("1, 2, 3,", 1))
-    return [Row("Start, load and first token", f"{time.perf_counter() - began:.1f} s")]
+    return [Measurement("Start, load and first token", f"{time.perf_counter() - began:.1f} s")]
 
 
-async def prefill_and_caches(session: Session, sizes: Sizes) -> list[Row]:
+async def prefill_and_caches(session: Session, sizes: Sizes) -> list[Measurement]:
     before = await session.status()
     # The prompt's size is an estimate, so it keeps clear of the context's end.
     room = (before.context_length or sizes.prompt_tokens) * 4 // 5 - sizes.reply_tokens
@@ -57,9 +57,11 @@ async def prefill_and_caches(session: Session, sizes: Sizes) -> list[Row]:
     warm = await session.run(_checked_job(session, prompt, sizes, cold.job.cache_scope))
     tokens, first = cold.prompt_tokens, cold.times[0]
     rows = [
-        Row(f"Prefill of {tokens:,} tokens", f"{tokens / first:,.0f} tokens/s; first token in {first:.2f} s"),
-        Row("Decode after that prompt", _speed([cold])),
-        Row("Cache memory for that prompt", _amount(max(cache_bytes, 0))),
+        Measurement(
+            f"Prefill of {tokens:,} tokens", f"{tokens / first:,.0f} tokens/s; first token in {first:.2f} s"
+        ),
+        Measurement("Decode after that prompt", _speed([cold])),
+        Measurement("Cache memory for that prompt", _amount(max(cache_bytes, 0))),
         *_cache_rows("That prompt again", "Cached reply agrees", warm, cold),
     ]
     if warm.cached_tokens and session.settings.disk_cache_gb:
@@ -69,15 +71,18 @@ async def prefill_and_caches(session: Session, sizes: Sizes) -> list[Row]:
     return rows
 
 
-async def decode(session: Session, sizes: Sizes) -> list[Row]:
+async def decode(session: Session, sizes: Sizes) -> list[Measurement]:
     """Timed apart from the checks, whose log probabilities cost time."""
     prompts = [await prompt_of(session, SHORT_PROMPT_TOKENS, seed) for seed in range(sizes.batch)]
     alone = await session.run(session.job(prompts[0], sizes.reply_tokens))
     together = await session.run_together([session.job(prompt, sizes.reply_tokens) for prompt in prompts])
-    return [Row("Decode, 1 reply", _speed([alone])), Row(f"Decode, {sizes.batch} at once", _speed(together))]
+    return [
+        Measurement("Decode, 1 reply", _speed([alone])),
+        Measurement(f"Decode, {sizes.batch} at once", _speed(together)),
+    ]
 
 
-async def batching(session: Session, sizes: Sizes) -> list[Row]:
+async def batching(session: Session, sizes: Sizes) -> list[Measurement]:
     """Of unequal lengths. The shortest and the longest are also run alone."""
     prompts = [await prompt_of(session, 16 + 24 * seed, seed) for seed in range(sizes.batch)]
     together = await session.run_together([_checked_job(session, prompt, sizes) for prompt in prompts])
@@ -88,7 +93,7 @@ async def batching(session: Session, sizes: Sizes) -> list[Row]:
     return [_verdict("Batched replies agree", agreements)]
 
 
-async def replay(session: Session, sizes: Sizes) -> list[Row]:
+async def replay(session: Session, sizes: Sizes) -> list[Measurement]:
     """As after a failover: the first half of a reply is read as a prompt, with nothing cached."""
     prompt = await prompt_of(session, SHORT_PROMPT_TOKENS)
     whole = await session.run(_checked_job(session, prompt, sizes))
@@ -98,10 +103,10 @@ async def replay(session: Session, sizes: Sizes) -> list[Row]:
     return [_verdict("Replayed reply agrees", [compare(rest.steps, whole.steps[half:])])]
 
 
-async def speculation(session: Session, sizes: Sizes) -> list[Row]:
+async def speculation(session: Session, sizes: Sizes) -> list[Measurement]:
     """The prompt is a ledger twice over and the start of a third time, so the model copies it."""
     if not session.settings.speculate:
-        return [Row("Speculation", "Switched off by RUSSET_SPECULATE")]
+        return [Measurement("Speculation", "Switched off by RUSSET_SPECULATE")]
     tokens = COPY_FACTOR * sizes.reply_tokens
     room = ((await session.status()).context_length or 4 * tokens) // 4
     ledger = (await prompt_of(session, min(tokens, room))).rpartition("\n")[0]
@@ -116,18 +121,21 @@ async def speculation(session: Session, sizes: Sizes) -> list[Row]:
     gain = (plain.times[-1] - plain.times[0]) / max(fast.times[-1] - fast.times[0], 1e-6)
     result = f"{_speed([fast])}, {gain:.1f}× as fast; {drafted} of {len(fast.steps)} tokens were drafts"
     return [
-        Row("Copying, with speculation", result),
+        Measurement("Copying, with speculation", result),
         _verdict("Speculated reply agrees", [compare(checked.steps, expected.steps)]),
     ]
 
 
-async def memory(session: Session, sizes: Sizes) -> list[Row]:
+async def memory(session: Session, sizes: Sizes) -> list[Measurement]:
     weights, budget = (await session.status()).weights_bytes, session.host.status().memory_budget
     left = f"{_amount(budget - weights)} of a budget of {_amount(budget)}"
-    return [Row("Memory for weights", _amount(weights)), Row("Memory left for KV and caches", left)]
+    return [
+        Measurement("Memory for weights", _amount(weights)),
+        Measurement("Memory left for KV and caches", left),
+    ]
 
 
-Measure = Callable[[Session, Sizes], Awaitable[list[Row]]]
+Measure = Callable[[Session, Sizes], Awaitable[list[Measurement]]]
 MEASURES: tuple[Measure, ...] = (load, memory, prefill_and_caches, decode, batching, replay, speculation)
 
 
@@ -135,23 +143,27 @@ def _checked_job(session: Session, prompt: str, sizes: Sizes, cache_scope: str =
     return session.job(prompt, sizes.reply_tokens, cache_scope, top_logprobs=TOP_LOGPROBS)
 
 
-def _cache_rows(measure: str, check: str, warm: Reply, cold: Reply) -> list[Row]:
+def _cache_rows(measure: str, check: str, warm: Reply, cold: Reply) -> list[Measurement]:
     if not warm.cached_tokens:
         return [
-            Row(measure, "Not cached: the cache is off or has no room, or the prompt is too short for it")
+            Measurement(
+                measure, "Not cached: the cache is off or has no room, or the prompt is too short for it"
+            )
         ]
     seconds, gain = warm.times[0], cold.times[0] / warm.times[0]
     result = f"{warm.cached_tokens:,} tokens cached; first token in {seconds:.2f} s, {gain:.1f}× sooner"
-    return [Row(measure, result), _verdict(check, [compare(warm.steps, cold.steps)])]
+    return [Measurement(measure, result), _verdict(check, [compare(warm.steps, cold.steps)])]
 
 
-def _verdict(measure: str, agreements: Sequence[Agreement]) -> Row:
+def _verdict(measure: str, agreements: Sequence[Agreement]) -> Measurement:
     same, drift = sum(each.same for each in agreements), max(each.drift for each in agreements)
     if wrong := next((each for each in agreements if not each.holds), None):
         how = f"they part after {wrong.same} tokens" if wrong.parted else "the tokens are the same"
-        return Row(measure, f"**NO**: {how}, and log probabilities differ by {drift:.2g}", passed=False)
+        return Measurement(
+            measure, f"**NO**: {how}, and log probabilities differ by {drift:.2g}", passed=False
+        )
     tie = ", up to a near tie" if any(each.parted for each in agreements) else ""
-    return Row(measure, f"Yes: {same} tokens{tie}; log probabilities within {drift:.1g}")
+    return Measurement(measure, f"Yes: {same} tokens{tie}; log probabilities within {drift:.1g}")
 
 
 def _speed(replies: Sequence[Reply]) -> str:

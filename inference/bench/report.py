@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import psutil
 
-from inference.bench.measures import MEASURES, Measure, Row, Sizes
+from inference.bench.measures import MEASURES, Measure, Measurement, Sizes
 from inference.bench.session import EndedEarly, Session, open_session
 from inference.jobs import ModelSpec
 from inference.settings import HostSettings
@@ -15,7 +15,7 @@ from inference.settings import HostSettings
 logger = logging.getLogger(__name__)
 
 
-async def run_bench(model: ModelSpec, settings: HostSettings, sizes: Sizes) -> list[Row]:
+async def run_bench(model: ModelSpec, settings: HostSettings, sizes: Sizes) -> list[Measurement]:
     """Raises JobError if the model does not load, or a job fails."""
     rows = []
     async with open_session(model, settings) as session:
@@ -25,12 +25,12 @@ async def run_bench(model: ModelSpec, settings: HostSettings, sizes: Sizes) -> l
     return rows
 
 
-def table(model: ModelSpec, device: str, rows: Sequence[Row]) -> str:
-    heading = [Row("Measure", "Result"), Row("---", "---")]
+def table(model: ModelSpec, device: str, rows: Sequence[Measurement]) -> str:
+    heading = [Measurement("Measure", "Result"), Measurement("---", "---")]
     return "\n".join(map(_line, [*heading, *_setting(model, device), *rows]))
 
 
-async def _take(measure: Measure, session: Session, sizes: Sizes) -> list[Row]:
+async def _take(measure: Measure, session: Session, sizes: Sizes) -> list[Measurement]:
     while True:  # A model has only a few end tokens.
         try:
             return await measure(session, sizes)
@@ -38,14 +38,16 @@ async def _take(measure: Measure, session: Session, sizes: Sizes) -> list[Row]:
             continue
 
 
-def _setting(model: ModelSpec, device: str) -> list[Row]:
+def _setting(model: ModelSpec, device: str) -> list[Measurement]:
     memory = psutil.virtual_memory().total / 2**30
     return [
-        Row("Model", model.source),
-        Row("Machine", f"{platform.platform(terse=True)}, {psutil.cpu_count()} cores, {memory:.0f} GiB"),
-        Row("Software", f"Russet {version('russet')}; mlx-lm {version('mlx-lm')}; MLX {device}"),
+        Measurement("Model", model.source),
+        Measurement(
+            "Machine", f"{platform.platform(terse=True)}, {psutil.cpu_count()} cores, {memory:.0f} GiB"
+        ),
+        Measurement("Software", f"Russet {version('russet')}; mlx-lm {version('mlx-lm')}; MLX {device}"),
     ]
 
 
-def _line(row: Row) -> str:
+def _line(row: Measurement) -> str:
     return "| {} | {} |".format(*(" ".join(cell.split()).replace("|", r"\|") for cell in row[:2]))

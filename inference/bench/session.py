@@ -12,14 +12,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from inference.events import LAST_EVENTS, Accepted, Event, Failed, Lost, Started, Step
+from inference.events import LAST_EVENTS, Accepted, Declined, Event, Failed, Lost, Started, Step
 from inference.host import Host
 from inference.jobs import Job, ModelSpec, RawPrompt, Sampling
 from inference.problems import JobError
 from inference.settings import HostSettings
 from inference.status import ModelStatus
 
-PULSE_WAIT_SECONDS = 0.75  # A runner reports its memory twice a second.
+HEARTBEAT_WAIT_SECONDS = 0.75  # A runner reports its memory twice a second.
 
 
 class EndedEarly(Exception):
@@ -83,7 +83,7 @@ class Session:
         for job in jobs:
             self.host.submit(job)
         for ending in await asyncio.gather(*(reply.ending for reply in replies)):
-            if isinstance(ending, Failed):
+            if isinstance(ending, Failed | Declined):
                 raise JobError(ending.problem.code, ending.problem.message)
             if isinstance(ending, Lost):
                 raise JobError("unavailable", ending.reason)
@@ -97,7 +97,7 @@ class Session:
     async def restart(self) -> None:
         """Returns once a new runner is serving."""
         self.host.unload(self.model.name)
-        await asyncio.sleep(PULSE_WAIT_SECONDS)  # A job that came at once would keep the old one.
+        await asyncio.sleep(HEARTBEAT_WAIT_SECONDS)  # A job that came at once would keep the old one.
         await self.run(self.job("1, 2, 3,", 1))
 
     async def speculate(self, speculates: bool) -> None:
@@ -110,7 +110,7 @@ class Session:
 
     async def status(self) -> ModelStatus:
         """As of now, which takes a moment."""
-        await asyncio.sleep(PULSE_WAIT_SECONDS)
+        await asyncio.sleep(HEARTBEAT_WAIT_SECONDS)
         for status in self.host.status().models:
             return status
         raise JobError("unavailable", "The runner has gone.")

@@ -183,7 +183,7 @@ class Fleet:
         if report.is_essential:
             self.cancel(ticket)
             reason = f"The gateway needs an upgrade to read what the worker {attempt.peer.member.name} sent."
-            return Lost(ticket, "declined", reason)
+            return Lost(ticket, "dropped", reason)
         return None
 
     def _check_held(self, sender: str, held: HeldTickets, now: float) -> Iterator[Lost]:

@@ -104,7 +104,7 @@ def is_full(error: Exception) -> bool:
 
 
 def explain(error: Exception, settings: FleetSettings) -> str:
-    """One line on a failed command, with its cure."""
+    """One line on a failed command, with a hint."""
     if is_full(error):
         return FULL
     where = location(settings)

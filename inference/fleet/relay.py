@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from inference.events import LAST_EVENTS, Event, Lost
+from inference.events import LAST_EVENTS, Declined, Event
 from inference.fleet.link import Link
 from inference.fleet.messages import (
     Catalog,
@@ -61,8 +61,8 @@ class Relay:
         try:
             self._host.submit(job)
         except JobError as error:
-            problem = error.problem
-            self.forward([Lost(job.ticket, "declined", problem.message, problem.code == "overloaded")])
+            temporary = error.problem.code == "overloaded" or self._host.stopping
+            self.forward([Declined(job.ticket, error.problem, temporary)])
 
     def forward(self, events: Sequence[Event]) -> None:
         for event in events:

@@ -17,10 +17,10 @@ from inference.disks import Disk, fullest_disk, host_folders
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
+from inference.host.job_limits import JobOwner, why_full
 from inference.host.model import HostedModel, lacks_folder
-from inference.host.places import Holder, why_no_place
 from inference.host.residency import plan_residency
-from inference.host.tenants import Tenant, ceiling
+from inference.host.usage import RunnerUsage, ceiling
 from inference.host.watchdog import TICK_SECONDS
 from inference.jobs import Job, ModelSpec, encode_job
 from inference.pipe import Allowance, frame
@@ -45,7 +45,7 @@ class Host:
         self._models: dict[str, HostedModel] = {}
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._budget = 0
-        self._draining = False
+        self.stopping = False
         self._drained = False
         self._disk = Disk(0, 0)
         self._next_disk_check = 0.0
@@ -65,7 +65,7 @@ class Host:
             raise JobError("unavailable", refusal)
         if self._drained and job.attempt == 1:  # A reply that has lost its runner has nowhere else to go.
             raise JobError("unavailable", f"{self.name} is drained for maintenance. Try again later.")
-        if why := why_no_place(Holder(job.owner, job.flex), self._holders(), self._settings.max_jobs):
+        if why := why_full(JobOwner(job.owner, job.flex), self._owners(), self._settings.max_jobs):
             raise JobError("overloaded", f"{self.name} {why}. Try again shortly.")
         encoded = frame(encode_job(job))
         self._model(job.model.name).held[job.ticket] = job, encoded
@@ -98,7 +98,7 @@ class Host:
 
     def drain(self) -> None:
         """Take nothing new. The jobs that it has carry on."""
-        self._draining = True
+        self.stopping = True
 
     def hosts(self) -> list[HostStatus]:
         return [self.status()] if self._next_tick else []
@@ -110,15 +110,15 @@ class Host:
         """Safe to call from any thread."""
         models = tuple(status for model in list(self._models.values()) if (status := model.status()))
         resident = (model for model in models if model.state in ("loading", "ready"))
-        holders = self._holders()
+        owners = self._owners()
         return HostStatus(
             name=self.name,
             memory_budget=self._budget,
             memory_used=sum(model.weights_bytes + model.kv_bytes + model.cache_bytes for model in resident),
-            jobs=len(holders),
-            flex_jobs=sum(holder.flex for holder in holders),
+            jobs=len(owners),
+            flex_jobs=sum(owner.flex for owner in owners),
             max_jobs=self._settings.max_jobs,
-            draining=self._draining,
+            draining=self.stopping,
             models=models,
             only_models=self._only_models,
             lacking=tuple(spec.name for spec in self._catalog if self._lacks(spec)),
@@ -142,8 +142,8 @@ class Host:
             await asyncio.wait(lifetimes)
 
     def _refusal(self, spec: ModelSpec, avoid: Collection[str]) -> str | None:
-        if self._draining or not self._next_tick:
-            return f"{self.name} is {'shutting down' if self._draining else 'starting'}. Try again shortly."
+        if self.stopping or not self._next_tick:
+            return f"{self.name} is {'shutting down' if self.stopping else 'starting'}. Try again shortly."
         if self.name in avoid:
             return f"{self.name} cannot carry on with this request, and there is no other host."
         if not self._serves(spec):
@@ -161,8 +161,8 @@ class Host:
         model = self._models.get(spec.name)
         return not (model and model.has_loaded(spec)) and lacks_folder(spec)
 
-    def _holders(self) -> list[Holder]:
-        return [holder for model in list(self._models.values()) for holder in model.holders]
+    def _owners(self) -> list[JobOwner]:
+        return [owner for model in list(self._models.values()) for owner in model.owners]
 
     def _model(self, name: str) -> HostedModel:
         if name not in self._models:
@@ -203,28 +203,28 @@ class Host:
     def _reconcile(self) -> None:
         self._reconcile_due = False
         for model in list(self._models.values()):
-            model.advance(self._budget, draining=self._draining, held_back=model.name in self._held_back)
+            model.advance(self._budget, draining=self.stopping, held_back=model.name in self._held_back)
             if model.forgettable:
                 del self._models[model.name]
         self._share_memory()
 
     def _share_memory(self) -> None:
-        tenants = [tenant for model in self._models.values() if (tenant := model.tenant())]
-        plan = plan_residency(self._budget, tenants)
-        before, self._held_back = self._held_back, {tenant.name for tenant in plan.hold_back}
+        usages = [usage for model in self._models.values() if (usage := model.usage())]
+        plan = plan_residency(self._budget, usages)
+        before, self._held_back = self._held_back, {usage.name for usage in plan.hold_back}
         if before - self._held_back:
             self._wake()
-        for tenant in plan.evict:
-            self._models[tenant.name].stop("another model needs its memory")
+        for usage in plan.evict:
+            self._models[usage.name].stop("another model needs its memory")
         if plan.evict:
             self._wake()
         else:
-            self._send_allowances(tenants, plan.promised)
+            self._send_allowances(usages, plan.promised)
 
-    def _send_allowances(self, tenants: Sequence[Tenant], promised: Sequence[Tenant]) -> None:
-        leaving = sum(model.leaving.tenant().charge for model in self._models.values() if model.leaving)
-        changes = plan_allowances(self._budget, tenants, promised, leaving)
-        for tenant in tenants:
-            if runner := self._models[tenant.name].runner:
-                size = changes.get(tenant.name, tenant.allowance)
-                runner.allow(Allowance(size, ceiling(self._budget, tenant, tenants)))
+    def _send_allowances(self, usages: Sequence[RunnerUsage], promised: Sequence[RunnerUsage]) -> None:
+        leaving = sum(model.leaving.usage().reserved for model in self._models.values() if model.leaving)
+        changes = plan_allowances(self._budget, usages, promised, leaving)
+        for usage in usages:
+            if runner := self._models[usage.name].runner:
+                size = changes.get(usage.name, usage.allowance)
+                runner.allow(Allowance(size, ceiling(self._budget, usage, usages)))

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.checkpoints import is_folder
-from inference.events import Failed
-from inference.host.places import Holder
+from inference.events import Declined
+from inference.host.job_limits import JobOwner
 from inference.host.runner import Runner
 from inference.host.state import Change, State
-from inference.host.tenants import Tenant
+from inference.host.usage import RunnerUsage
 from inference.jobs import Job, ModelSpec
 from inference.pipe import Launch
 from inference.problems import Problem
@@ -73,11 +73,11 @@ class HostedModel:
         self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
     @property
-    def holders(self) -> list[Holder]:
+    def owners(self) -> list[JobOwner]:
         """One for each job. Safe to read from any thread."""
         runner = self.runner
-        held = [Holder(job.owner, job.flex) for job, _ in list(self.held.values())]
-        return held + list(runner.holders.values() if runner else ())
+        held = [JobOwner(job.owner, job.flex) for job, _ in list(self.held.values())]
+        return held + list(runner.owners.values() if runner else ())
 
     @property
     def recent_crashes(self) -> list[float]:
@@ -93,8 +93,8 @@ class HostedModel:
         if runner:
             wanted = self._preload or runner.spec
             return replace(
-                runner.pulse.status,
-                waiting=runner.pulse.status.waiting + len(self.held),
+                runner.heartbeat.status,
+                waiting=runner.heartbeat.status.waiting + len(self.held),
                 unloading=self.state is State.UNLOADING,
                 outdated=self.state is State.OUTDATED or not same_model(wanted, runner.spec),
             )
@@ -104,11 +104,11 @@ class HostedModel:
             return ModelStatus(name=self.name, state="starting", waiting=len(self.held))
         return None
 
-    def tenant(self) -> Tenant | None:
+    def usage(self) -> RunnerUsage | None:
         if not self.runner:
             return None
-        flex = {holder.flex for holder in self.holders} == {True}
-        return self.runner.tenant(pinned=bool(self._pinned), expected=bool(self._next_spec()), flex=flex)
+        flex = {owner.flex for owner in self.owners} == {True}
+        return self.runner.usage(pinned=bool(self._pinned), expected=bool(self._next_spec()), flex=flex)
 
     def has_loaded(self, spec: ModelSpec) -> bool:
         runner = self.runner
@@ -170,8 +170,8 @@ class HostedModel:
         """The runner died, or must be killed. A second death in a row before it is ready fails the load."""
         assert self.runner
         reason = f"The runner of {self.name} {fault}."
-        if self.runner.pulse.status.state == "failed":
-            self._fail(self.runner.pulse.status.error)
+        if self.runner.heartbeat.status.state == "failed":
+            self._fail(self.runner.heartbeat.status.error)
             return
         if self._crashed and not (self._crashed.ready or self.runner.ready):
             self._fail(reason)
@@ -198,7 +198,7 @@ class HostedModel:
         for ticket in doomed:
             del self.held[ticket]
         problem = Problem("unavailable", self._failure.message)
-        self._deliver([Failed(ticket, problem) for ticket in (*runner.jobs, *doomed)])
+        self._deliver([Declined(ticket, problem) for ticket in (*runner.jobs, *doomed)])
 
     def _note(self, change: Change) -> None:
         self.state = self.state.after(change)
@@ -222,8 +222,8 @@ class HostedModel:
             self.runner.waiting_since, self._place_in_line = self._place_in_line, None
 
     def _review(self, runner: Runner) -> None:
-        if runner.pulse.status.state == "failed":
-            self._fail(runner.pulse.status.error)
+        if runner.heartbeat.status.state == "failed":
+            self._fail(runner.heartbeat.status.error)
             return
         if runner.ready:
             self._failure = None
@@ -241,7 +241,7 @@ class HostedModel:
         if self.state is State.OUTDATED:
             return "its registration changed or was removed"
         limit = self._settings.idle_unload_seconds
-        settled = runner.pulse.status.state in ("waiting", "ready")
+        settled = runner.heartbeat.status.state in ("waiting", "ready")
         if limit and settled and not self._pinned and time.monotonic() - runner.used_at >= limit:
             return f"idle for {limit:g} s"
         return None

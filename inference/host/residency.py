@@ -12,63 +12,69 @@ A model with only flex work comes last in line, takes only memory that nobody us
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from inference.host.tenants import Tenant, ceiling
+from inference.host.usage import RunnerUsage, ceiling
 
 
 @dataclass
 class Residency:
-    promised: list[Tenant] = field(default_factory=list)  # Blocked, and to get what they want, in this order.
-    evict: list[Tenant] = field(default_factory=list)
-    hold_back: list[Tenant] = field(default_factory=list)  # To get no new jobs, so that they fall idle.
+    promised: list[RunnerUsage] = field(
+        default_factory=list
+    )  # Blocked, and to get what they want, in this order.
+    evict: list[RunnerUsage] = field(default_factory=list)
+    hold_back: list[RunnerUsage] = field(default_factory=list)  # To get no new jobs, so that they fall idle.
 
 
-def plan_residency(budget: int, tenants: Sequence[Tenant]) -> Residency:
+def plan_residency(budget: int, runners: Sequence[RunnerUsage]) -> Residency:
     plan = Residency()
-    hopeful = [tenant for tenant in tenants if tenant.wanted <= ceiling(budget, tenant, tenants)]
-    room = budget - sum(tenant.weights for tenant in tenants)  # Once all that now runs has finished.
+    satisfiable = [runner for runner in runners if runner.wanted <= ceiling(budget, runner, runners)]
+    room = budget - sum(runner.weights for runner in runners)  # Once all that now runs has finished.
     unpromised = room
     for_newcomers = room
     making_room = False
     for waiter in sorted(
-        (t for t in hopeful if t.blocked), key=lambda t: (not t.busy, t.flex, t.waiting_since)
+        (r for r in satisfiable if r.blocked), key=lambda r: (not r.busy, r.flex, r.waiting_since)
     ):
-        others = [t for t in tenants if t is not waiter]
-        in_use = sum(max(t.kv, 0 if t.blocked else t.lack) for t in others) if waiter.flex else 0
-        if waiter.lack + in_use <= (unpromised if waiter.ready else min(unpromised, for_newcomers)):
+        others = [r for r in runners if r is not waiter]
+        in_use = sum(max(r.kv, 0 if r.blocked else r.extra_needed) for r in others) if waiter.flex else 0
+        if waiter.extra_needed + in_use <= (unpromised if waiter.ready else min(unpromised, for_newcomers)):
             plan.promised.append(waiter)
-            unpromised -= waiter.lack
-            for_newcomers -= waiter.lack
-        elif waiter.busy and waiter.lack > room and not making_room:
+            unpromised -= waiter.extra_needed
+            for_newcomers -= waiter.extra_needed
+        elif waiter.busy and waiter.extra_needed > room and not making_room:
             making_room = True
-            victims = _victims([t for t in others if not (waiter.flex and t.in_demand)], waiter.lack - room)
-            _clear_out(plan, waiter, victims, room)
+            victims = _victims(
+                [r for r in others if not (waiter.flex and r.in_demand)], waiter.extra_needed - room
+            )
+            _make_room(plan, waiter, victims, room)
             # Others may pass it, but not with memory that it counts on.
-            for_newcomers += sum(victim.weights for victim in victims) - waiter.lack
+            for_newcomers += sum(victim.weights for victim in victims) - waiter.extra_needed
     if not making_room:
-        plan.evict = _crowding(budget, tenants, hopeful)
+        plan.evict = _idle_in_the_way(budget, runners, satisfiable)
     return plan
 
 
-def _clear_out(plan: Residency, waiter: Tenant, victims: list[Tenant], room: int) -> None:
-    due = [victim for victim in victims if not victim.in_turn]
+def _make_room(plan: Residency, waiter: RunnerUsage, victims: list[RunnerUsage], room: int) -> None:
+    due = [victim for victim in victims if not victim.in_time_slice]
     plan.hold_back = due
     plan.evict = [victim for victim in due if not victim.busy]
     plan.evict += [victim for victim in victims if victim.flex and not waiter.flex]
-    if all(victim.blocked and victim.lack > room for victim in victims):
+    if all(victim.blocked and victim.extra_needed > room for victim in victims):
         # Each waits for the other's memory. Nothing of theirs is running, so no work is thrown away.
         plan.evict = victims
 
 
-def _crowding(budget: int, tenants: Sequence[Tenant], hopeful: Sequence[Tenant]) -> list[Tenant]:
+def _idle_in_the_way(
+    budget: int, runners: Sequence[RunnerUsage], satisfiable: Sequence[RunnerUsage]
+) -> list[RunnerUsage]:
     """Idle models whose memory would let the busy ones run all that they have asked to."""
-    wants = {tenant.name: tenant.wanted for tenant in hopeful if tenant.busy and not tenant.flex}
-    demand = sum(max(tenant.weights + tenant.kv, wants.get(tenant.name, 0)) for tenant in tenants)
-    return _victims([t for t in tenants if not t.busy and not t.in_turn], demand - budget)
+    wants = {runner.name: runner.wanted for runner in satisfiable if runner.busy and not runner.flex}
+    demand = sum(max(runner.weights + runner.kv, wants.get(runner.name, 0)) for runner in runners)
+    return _victims([r for r in runners if not r.busy and not r.in_time_slice], demand - budget)
 
 
-def _victims(tenants: Sequence[Tenant], shortfall: int) -> list[Tenant]:
+def _victims(runners: Sequence[RunnerUsage], shortfall: int) -> list[RunnerUsage]:
     """Models whose weights cover the shortfall, or none if that cannot be done."""
-    candidates = sorted((t for t in tenants if t.weights and not t.pinned), key=_claim_to_stay)
+    candidates = sorted((r for r in runners if r.weights and not r.pinned), key=_eviction_order)
     surplus = sum(candidate.weights for candidate in candidates) - shortfall
     if surplus < 0:
         return []
@@ -81,6 +87,11 @@ def _victims(tenants: Sequence[Tenant], shortfall: int) -> list[Tenant]:
     return victims
 
 
-def _claim_to_stay(tenant: Tenant) -> tuple[bool, bool, bool, float]:
+def _eviction_order(runner: RunnerUsage) -> tuple[bool, bool, bool, float]:
     # Busy models rank by age, which unlike last use does not change while one of them drains.
-    return tenant.busy, not tenant.flex, tenant.in_turn, tenant.loaded_at if tenant.busy else tenant.used_at
+    return (
+        runner.busy,
+        not runner.flex,
+        runner.in_time_slice,
+        runner.loaded_at if runner.busy else runner.used_at,
+    )

@@ -1,4 +1,4 @@
-"""The host's view of one runner, from its launch to its death: its jobs, its pulse and its allowance.
+"""The host's view of one runner, from its launch to its death: its jobs, its heartbeat and its allowance.
 
 A runner that dies cannot say which job killed it. So the host follows each job's stage from the events that
 pass through here, and blames only those that were being worked on. Events of a job that is no longer listed
@@ -14,20 +14,20 @@ from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.events import LAST_EVENTS, Accepted, Event, Lost, Started, Step
-from inference.host.places import Holder
+from inference.host.job_limits import JobOwner
 from inference.host.process import RunnerProcess
-from inference.host.tenants import Tenant
+from inference.host.usage import RunnerUsage
 from inference.host.watchdog import Watchdog, activity_of
 from inference.jobs import Job
-from inference.pipe import Allowance, Cancel, Launch, Pulse, Report, frame
+from inference.pipe import Allowance, Cancel, Launch, Report, RunnerHeartbeat, frame
 from inference.status import ModelStatus
 
 logger = logging.getLogger(__name__)
 
 # Models that do not fit together take turns, long enough that most of the time goes to replies.
-TURN_SECONDS = 5
-TURN_PER_LOAD_SECOND = 4
-LINGER_SECONDS = 1  # A pause between one client's requests does not end a turn.
+TIME_SLICE_SECONDS = 5
+TIME_SLICE_PER_LOAD_SECOND = 4
+LINGER_SECONDS = 1  # A pause between one client's requests does not end a time slice.
 DEMAND_SECONDS = 30  # Flex work unloads no model that has had other work so lately.
 
 
@@ -43,9 +43,9 @@ class Runner:
     ) -> None:
         self.spec = launch.model
         self.jobs: dict[str, Stage] = {}
-        self.holders: dict[str, Holder] = {}  # Of the same jobs.
+        self.owners: dict[str, JobOwner] = {}  # Of the same jobs.
         self.ever_used = False
-        self.pulse = Pulse(ModelStatus(name=self.spec.name, state="starting"), 0, 0, 0)
+        self.heartbeat = RunnerHeartbeat(ModelStatus(name=self.spec.name, state="starting"), 0, 0, 0)
         self.ready = False
         self.used_at = self._launched_at = time.monotonic()
         self._loading_at = self._loaded_at = self.waiting_since = self._launched_at
@@ -68,7 +68,7 @@ class Runner:
         if self.ever_used and not self.jobs:
             self.waiting_since = time.monotonic()
         self.jobs[job.ticket] = Stage.PREPARING
-        self.holders[job.ticket] = Holder(job.owner, job.flex)
+        self.owners[job.ticket] = JobOwner(job.owner, job.flex)
         self.ever_used = True
         self._alone = job.ticket if job.alone else None
         self.process.send(encoded)
@@ -80,7 +80,7 @@ class Runner:
 
     def lose_jobs(self, reason: str, *, crashed: bool) -> list[Event]:
         """A queued job is not blamed for a crash, unless nothing else explains it."""
-        jobs, self.jobs, self.holders = self.jobs, {}, {}
+        jobs, self.jobs, self.owners = self.jobs, {}, {}
         suspects = {ticket for ticket, stage in jobs.items() if stage is not Stage.QUEUED}
         if self.ready and not suspects:
             suspects = set(jobs)  # One of them was about to start, and would otherwise be replayed for ever.
@@ -97,24 +97,24 @@ class Runner:
     def fault(self) -> str | None:
         """Call once a tick."""
         preparing = next((ticket for ticket, stage in self.jobs.items() if stage is Stage.PREPARING), None)
-        return self._watchdog.tick(self.pulse, self._reads, activity_of(self.process.pid), preparing)
+        return self._watchdog.tick(self.heartbeat, self._reads, activity_of(self.process.pid), preparing)
 
-    def tenant(self, *, pinned: bool = False, expected: bool = False, flex: bool = False) -> Tenant:
+    def usage(self, *, pinned: bool = False, expected: bool = False, flex: bool = False) -> RunnerUsage:
         """`expected` says that somebody waits for it to be ready, and `flex` that all its work is flex."""
-        status = self.pulse.status
-        return Tenant(
+        status = self.heartbeat.status
+        return RunnerUsage(
             name=self.spec.name,
             weights=status.weights_bytes if self.ready else self._allowance.bytes,
             kv=status.kv_bytes,
             cache=status.cache_bytes,
-            wanted=self.pulse.wanted_bytes,
+            wanted=self.heartbeat.wanted_bytes,
             allowance=self._allowance.bytes,
-            applied=self.pulse.allowance,
+            applied=self.heartbeat.allowance,
             ready=self.ready,
             pinned=pinned,
             busy=bool(self.jobs) or (expected and not self.ready),
             running=status.running > 0,
-            in_turn=self._in_turn(),
+            in_time_slice=self._in_time_slice(),
             flex=flex,
             lately_in_demand=time.monotonic() < self._in_demand_until,
             loaded_at=self._loaded_at,
@@ -122,12 +122,12 @@ class Runner:
             waiting_since=self.waiting_since,
         )
 
-    def _in_turn(self) -> bool:
+    def _in_time_slice(self) -> bool:
         if not self.ready:
             return True
         now = time.monotonic()
-        turn = TURN_SECONDS + TURN_PER_LOAD_SECOND * (self._loaded_at - self._loading_at)
-        return now < self._loaded_at + turn and (bool(self.jobs) or now < self.used_at + LINGER_SECONDS)
+        time_slice = TIME_SLICE_SECONDS + TIME_SLICE_PER_LOAD_SECOND * (self._loaded_at - self._loading_at)
+        return now < self._loaded_at + time_slice and (bool(self.jobs) or now < self.used_at + LINGER_SECONDS)
 
     def _receive(self, reports: list[Report]) -> None:
         self._reads += 1
@@ -139,8 +139,8 @@ class Runner:
                     events.append(event)
                     if type(event) is not Step:
                         self._note(event)
-            if report.pulse:
-                self._take_pulse(report.pulse)
+            if report.heartbeat:
+                self._take_heartbeat(report.heartbeat)
         if events:
             self._deliver(events)
 
@@ -158,20 +158,20 @@ class Runner:
     def _forget(self, ticket: str) -> None:
         del self.jobs[ticket]
         self.used_at = time.monotonic()
-        if not self.holders.pop(ticket).flex:
+        if not self.owners.pop(ticket).flex:
             self._in_demand_until = self.used_at + DEMAND_SECONDS
 
-    def _take_pulse(self, pulse: Pulse) -> None:
-        before, self.pulse = self.pulse, pulse
+    def _take_heartbeat(self, heartbeat: RunnerHeartbeat) -> None:
+        before, self.heartbeat = self.heartbeat, heartbeat
         now = time.monotonic()
         if not self.ready and before.status.state != "loading":
             self._loading_at = now
-        if not self.ready and pulse.status.state == "ready":
+        if not self.ready and heartbeat.status.state == "ready":
             self.ready = True
             self.used_at = self._loaded_at = now
-            mib, seconds = pulse.status.weights_bytes / 2**20, now - self._launched_at
+            mib, seconds = heartbeat.status.weights_bytes / 2**20, now - self._launched_at
             logger.info(
                 "Loaded %s: %.0f MiB in %.1f s, pid %s", self.spec.name, mib, seconds, self.process.pid
             )
-        if replace(pulse, step_seconds=before.step_seconds) != before:
+        if replace(heartbeat, step_seconds=before.step_seconds) != before:
             self._on_change()

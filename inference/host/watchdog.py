@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from inference.pipe import Pulse
+from inference.pipe import RunnerHeartbeat
 
 TICK_SECONDS = 0.5
 FREEZE_SECONDS = 5
@@ -46,19 +46,21 @@ class Watchdog:
         self._stage = Unchanged()
         self._prompt = Unchanged()
 
-    def tick(self, pulse: Pulse, reads: int, activity: Activity, preparing: str | None) -> str | None:
+    def tick(
+        self, heartbeat: RunnerHeartbeat, reads: int, activity: Activity, preparing: str | None
+    ) -> str | None:
         """What is wrong, if anything.
 
         `reads` counts all that was heard from the runner, and `preparing` is its oldest job not yet accepted.
         """
-        status = pulse.status
+        status = heartbeat.status
         silent = self._silent.seconds(reads)
         inert = self._inert.seconds((reads, activity.cpu_seconds))
         in_stage = self._stage.seconds((status.state, status.downloaded_bytes))
         on_prompt = self._prompt.seconds((status.state, preparing))
         if inert >= (FREEZE_SECONDS if status.state == "ready" or activity.halted else BLOCKED_LOAD_SECONDS):
             return f"froze: no word and no CPU use for {inert:.0f} s"
-        if pulse.step_seconds > self._stall_seconds:
+        if heartbeat.step_seconds > self._stall_seconds:
             return f"stalled: one step took over {self._stall_seconds:g} s"
         if status.state not in ("waiting", "ready"):
             return f"stalled: {status.state} for {in_stage:.0f} s" if in_stage >= LOAD_SECONDS else None

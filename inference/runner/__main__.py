@@ -1,7 +1,7 @@
 """`python -m inference.runner FD`: a runner's life, from Launch to the batch loop.
 
 The main thread does all MLX work, because arrays belong to the thread that made them. One more thread reads
-orders, one sends pulses, and a few prepare prompts. Slow imports come late, so that pulses start at once.
+orders, one sends heartbeats, and a few prepare prompts. Slow imports come after the first heartbeat.
 """
 
 import gc
@@ -108,7 +108,7 @@ def main() -> None:
     intake = Intake(inbox, channel.send)
     vitals = Vitals(launch.model.name, inbox, channel.send)
     threading.excepthook = lambda crash: die(crash.exc_value)
-    threading.Thread(target=vitals.beat, name="pulse", daemon=True).start()
+    threading.Thread(target=vitals.beat, name="heartbeat", daemon=True).start()
     threading.Thread(target=intake.listen, args=[channel], name="orders", daemon=True).start()
     try:
         engine, blas = start(launch, channel, inbox, intake, vitals)

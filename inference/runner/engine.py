@@ -8,7 +8,7 @@ that is paused keeps its KV here, and goes back to where it was. All of a turn's
 import time
 from collections.abc import Iterable
 
-from inference.events import Done, Event, Lost, Started
+from inference.events import Done, Event, Started
 from inference.pipe import Report
 from inference.problems import JobError
 from inference.runner.cache import kv
@@ -110,9 +110,7 @@ class Engine:
             for sequence in self._jobs[ticket]:
                 self._scheduler.limit(sequence)
         except JobError as error:
-            # A reply that has begun may yet be finished by a host with more memory.
-            begun = any(sequence.generated for sequence in self._jobs[ticket])
-            self._abort(ticket, Lost(ticket, "declined", str(error)) if begun else failure(ticket, error))
+            self._abort(ticket, failure(ticket, error))
 
     def _schedule(self) -> None:
         scheduler = self._scheduler

@@ -7,8 +7,7 @@ from hosting.gateway.admission import Admitted
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
-from inference.capabilities import job_needs
-from inference.events import Accepted, Done, Echo, Logprob, PromptScores
+from inference.events import Accepted, Done, Echo, Logprob, Lost, PromptScores
 from inference.jobs import Job, ModelSpec, RawPrompt, Sampling
 
 
@@ -26,10 +25,10 @@ def attempt(ticket, *stretches):
     yield Echo(ticket, (), (), "", 9, {})
     for start, end in stretches:
         yield PromptScores(ticket, start, tuple(Logprob(b"a", -place) for place in range(start, end)))
-    yield Done(ticket)
+    yield Done(ticket) if end == 5 else Lost(ticket, "dropped", "Its worker is gone.")
 
 
-def test_a_gap_or_a_missing_end_is_replayed_from_the_first_missing_score():
+def test_a_lost_attempt_is_replayed_from_the_first_missing_score():
     asked = {
         "input": RawPrompt("a"),
         "sampling": Sampling(0),
@@ -42,9 +41,8 @@ def test_a_gap_or_a_missing_end_is_replayed_from_the_first_missing_score():
     admitted = Admitted(CompletionsDialect(), job, Request(), reply, None, False, {}, False)
     generation = Generation(admitted, jobs, lambda _: None)
     generation.start()
-    for event in (*attempt("j#1", (0, 2), (3, 5)), *attempt("j#2", (2, 4)), *attempt("j#3", (3, 5))):
+    for event in (*attempt("j#1", (0, 1), (1, 2)), *attempt("j#2", (2, 4)), *attempt("j#3", (3, 5))):
         generation.handle(event)
     assert [(each.scored, each.revision) for each in jobs] == [(0, None), (2, "revision"), (4, "revision")]
     assert [each.logprob for each in reply.prompt_scores] == [0, -1, -2, -3, -4]
     assert generation.record.status == Request.Status.COMPLETED
-    assert job_needs(job) == {"echo"}

@@ -10,13 +10,13 @@ from hosting.gateway.admission import Admitted
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
-from inference.events import Failed, Lost
+from inference.events import Declined
 from inference.jobs import Job, ModelSpec, RawPrompt, Sampling
 from inference.problems import JobError, Problem
 
 ANSWERS = {
-    "full": lambda ticket: Lost(ticket, "declined", "It is full.", True),
-    "unable": lambda ticket: Failed(ticket, Problem("unavailable", "It cannot load the model.")),
+    "full": lambda ticket: Declined(ticket, Problem("overloaded", "It is full."), temporary=True),
+    "unable": lambda ticket: Declined(ticket, Problem("unavailable", "It cannot load the model.")),
 }
 
 

@@ -35,14 +35,6 @@ async def test_messages_of_a_later_release_cost_their_neighbours_nothing(fleet, 
     assert events == [ACCEPTED, STARTED, DONE]
 
 
-async def test_a_step_that_cannot_be_read_is_not_passed_over(fleet, puppet, events):
-    fleet.submit(job())
-    puppet.say(["n", 0, ["Step", TICKET, 0, 0, 1, "la", [["Song", "la"]]]], Numbered(1, DONE))
-    lost = await ending(events)
-    assert (events, lost.cause) == ([lost], "declined")
-    assert "gateway needs an upgrade" in lost.reason
-
-
 @pytest.fixture
 def later_features(monkeypatch):
     """Treats two fields as if the first release had lacked them."""

@@ -45,9 +45,14 @@ async def pair(own_redis):
 
 
 async def test_a_job_that_the_host_refuses_is_declined_with_the_reason(pair):
-    [lost] = await pair.run(job())
-    assert lost.cause == "declined"
-    assert "mini lacks a folder" in lost.reason
+    [declined] = await pair.run(job())
+    assert ("mini lacks" in declined.problem.message, declined.temporary) == (True, False)
+
+
+async def test_a_worker_that_is_stopping_may_be_asked_again(pair):
+    pair.host.drain()
+    [declined] = await pair.run(job())
+    assert declined.temporary
 
 
 async def test_a_task_that_comes_again_after_its_job_ended_does_not_run(pair):

@@ -3,7 +3,7 @@
 import pytest
 import uvloop
 
-from inference.events import Accepted, Done, Failed, Lost
+from inference.events import Accepted, Declined, Done, Lost
 from inference.host import model as hosted
 from inference.host import process
 from inference.problems import JobError
@@ -70,7 +70,7 @@ async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(c
     async with hosting() as client:
         tickets = client.submit(model), client.submit(model, alone=True)
         for ending in [await client.ending(ticket) for ticket in tickets]:
-            assert isinstance(ending, Failed)
+            assert isinstance(ending, Declined)
             assert ending.problem.code == "unavailable"
             assert "no_such_type" in ending.problem.message
         await client.reaches("failed")

@@ -2,14 +2,16 @@
 
 from inference.host.allowances import plan_allowances
 from inference.host.residency import plan_residency
-from inference.host.tenants import Tenant, ceiling
+from inference.host.usage import RunnerUsage, ceiling
 
 BUDGET = 100
 
 
 def idle(name, weights, allowance=None, **more):
     allowance = weights + more.get("kv", 0) if allowance is None else allowance
-    return Tenant(**{"name": name, "weights": weights, "allowance": allowance, "applied": allowance, **more})
+    return RunnerUsage(
+        **{"name": name, "weights": weights, "allowance": allowance, "applied": allowance, **more}
+    )
 
 
 def running(name, weights, kv=1, **more):
@@ -17,19 +19,21 @@ def running(name, weights, kv=1, **more):
 
 
 def newcomer(name, wanted, **more):
-    return Tenant(**{"name": name, "wanted": wanted, "ready": False, "busy": True, "in_turn": True, **more})
+    return RunnerUsage(
+        **{"name": name, "wanted": wanted, "ready": False, "busy": True, "in_time_slice": True, **more}
+    )
 
 
-def names(tenants):
-    return sorted(tenant.name for tenant in tenants)
+def names(usages):
+    return sorted(usage.name for usage in usages)
 
 
-def residency(*tenants):
-    return plan_residency(BUDGET, tenants)
+def residency(*usages):
+    return plan_residency(BUDGET, usages)
 
 
-def allowances(*tenants, leaving=0):
-    return plan_allowances(BUDGET, tenants, residency(*tenants).promised, leaving)
+def allowances(*usages, leaving=0):
+    return plan_allowances(BUDGET, usages, residency(*usages).promised, leaving)
 
 
 def test_a_newcomer_gets_its_weights_and_no_more():
@@ -59,9 +63,9 @@ def test_memory_is_not_given_away_until_an_evicted_runner_has_exited():
 
 
 def test_a_prefix_cache_is_shed_before_any_model_is_evicted():
-    tenants = idle("a", 30, allowance=100, cache=70), newcomer("b", 60)
-    assert residency(*tenants).evict == []
-    assert allowances(*tenants) == {"a": 40}
+    usages = idle("a", 30, allowance=100, cache=70), newcomer("b", 60)
+    assert residency(*usages).evict == []
+    assert allowances(*usages) == {"a": 40}
 
 
 def test_a_cache_in_use_is_kept_in_preference_to_a_neighbours_slack():
@@ -78,9 +82,9 @@ def test_busy_models_split_scarce_kv_evenly():
 
 
 def test_a_blocked_model_squeezes_a_busy_one_without_evicting_it():
-    tenants = running("a", 10, kv=80), idle("b", 10, busy=True, wanted=70)
-    assert residency(*tenants).hold_back == []
-    assert allowances(*tenants) == {"a": 30}
+    usages = running("a", 10, kv=80), idle("b", 10, busy=True, wanted=70)
+    assert residency(*usages).hold_back == []
+    assert allowances(*usages) == {"a": 30}
 
 
 def test_the_least_recently_used_model_makes_room():
@@ -119,20 +123,20 @@ def test_an_idle_model_goes_before_a_busy_one_is_held_back():
 
 
 def test_a_model_that_has_just_loaded_gets_its_turn():
-    plan = residency(idle("a", 60, in_turn=True), newcomer("b", 60))
+    plan = residency(idle("a", 60, in_time_slice=True), newcomer("b", 60))
     assert plan.hold_back == plan.evict == []
 
 
 def test_a_pinned_model_stays_and_lowers_the_ceiling_of_others():
-    tenants = pinned, other = idle("a", 60, pinned=True), newcomer("b", 60)
-    assert residency(*tenants).hold_back == []
-    assert (ceiling(BUDGET, pinned, tenants), ceiling(BUDGET, other, tenants)) == (100, 40)
+    usages = pinned, other = idle("a", 60, pinned=True), newcomer("b", 60)
+    assert residency(*usages).hold_back == []
+    assert (ceiling(BUDGET, pinned, usages), ceiling(BUDGET, other, usages)) == (100, 40)
 
 
 def test_a_latecomer_may_pass_only_with_memory_that_the_first_does_not_count_on():
-    tenants = running("a", 50), newcomer("b", 80, waiting_since=1)
-    assert names(residency(*tenants, newcomer("c", 20, waiting_since=2)).promised) == ["c"]
-    assert residency(*tenants, newcomer("c", 21, waiting_since=2)).promised == []
+    usages = running("a", 50), newcomer("b", 80, waiting_since=1)
+    assert names(residency(*usages, newcomer("c", 20, waiting_since=2)).promised) == ["c"]
+    assert residency(*usages, newcomer("c", 21, waiting_since=2)).promised == []
 
 
 def test_a_model_that_must_leave_still_gets_memory_to_finish():
@@ -147,7 +151,7 @@ def test_of_two_models_that_block_each_other_the_later_gives_way():
 
 
 def test_a_model_with_only_flex_work_leaves_at_once_for_another():
-    assert names(residency(running("night", 60, flex=True, in_turn=True), newcomer("b", 60)).evict) == [
+    assert names(residency(running("night", 60, flex=True, in_time_slice=True), newcomer("b", 60)).evict) == [
         "night"
     ]
 
@@ -162,5 +166,5 @@ def test_flex_work_unloads_only_a_model_that_nobody_else_has_used_lately():
 
 def test_flex_work_takes_no_memory_that_replies_use_and_gives_up_its_own():
     assert allowances(running("a", 10, kv=80), idle("night", 10, busy=True, wanted=70, flex=True)) == {}
-    tenants = running("a", 10, kv=40, wanted=80), running("night", 10, kv=40, flex=True)
-    assert allowances(*tenants) == {"night": 20}
+    usages = running("a", 10, kv=40, wanted=80), running("night", 10, kv=40, flex=True)
+    assert allowances(*usages) == {"night": 20}

@@ -1,4 +1,4 @@
-"""The memory policy against simulated runners whose orders and pulses arrive late."""
+"""The memory policy against simulated runners whose orders and heartbeats arrive late."""
 
 import random
 from collections import deque
@@ -8,7 +8,7 @@ import pytest
 
 from inference.host.allowances import plan_allowances
 from inference.host.residency import plan_residency
-from inference.host.tenants import Tenant
+from inference.host.usage import RunnerUsage
 
 BUDGET = 100
 TURN = 30
@@ -27,10 +27,10 @@ class Model:
     def restart(self):
         """Queued jobs stay, as the gateway replays them."""
         assert not self.running, "a model was evicted while it was generating"
-        self.orders, self.pulses = deque(), deque()
+        self.orders, self.heartbeats = deque(), deque()
         self.sent = self.applied = self.cache = self.loaded_at = self.used_at = 0
         self.loaded = self.held_back = False
-        self.heard = Tenant(name=self.name, ready=False)
+        self.heard = RunnerUsage(name=self.name, ready=False)
 
     @property
     def needed(self):
@@ -52,13 +52,13 @@ class Model:
             self.running.append(self.queue.pop(0))
             self.waiting_since = now
         self.cache = max(0, min(self.cache, self.applied - self.needed))
-        self.pulses.append(self.pulse())
-        while self.pulses and (len(self.pulses) > 3 or chance.random() < 0.6):
-            self.heard = self.pulses.popleft()
+        self.heartbeats.append(self.heartbeat())
+        while self.heartbeats and (len(self.heartbeats) > 3 or chance.random() < 0.6):
+            self.heard = self.heartbeats.popleft()
 
-    def pulse(self):
+    def heartbeat(self):
         wanted = self.needed + self.queue[0][0] if self.queue else 0
-        return Tenant(
+        return RunnerUsage(
             name=self.name,
             weights=self.size * self.loaded,
             kv=self.needed - self.size * self.loaded,
@@ -69,14 +69,14 @@ class Model:
             running=bool(self.running),
         )
 
-    def tenant(self, now):
+    def usage(self, now):
         return replace(
             self.heard,
             weights=self.size if self.heard.ready else self.sent,
             allowance=self.sent,
             pinned=self.pinned,
             busy=bool(self.queue or self.running),
-            in_turn=not self.heard.ready or now < self.loaded_at + TURN,
+            in_time_slice=not self.heard.ready or now < self.loaded_at + TURN,
             loaded_at=self.loaded_at,
             used_at=self.used_at,
             waiting_since=self.waiting_since,
@@ -84,15 +84,15 @@ class Model:
 
 
 def apply_policy(models, now):
-    tenants = [model.tenant(now) for model in models.values()]
-    plan = plan_residency(BUDGET, tenants)
-    for tenant in tenants:
-        models[tenant.name].held_back = tenant in plan.hold_back
-    for tenant in plan.evict:
-        assert not tenant.pinned
-        models[tenant.name].restart()
+    usages = [model.usage(now) for model in models.values()]
+    plan = plan_residency(BUDGET, usages)
+    for usage in usages:
+        models[usage.name].held_back = usage in plan.hold_back
+    for usage in plan.evict:
+        assert not usage.pinned
+        models[usage.name].restart()
     if not plan.evict:
-        for name, allowance in plan_allowances(BUDGET, tenants, plan.promised).items():
+        for name, allowance in plan_allowances(BUDGET, usages, plan.promised).items():
             models[name].sent = allowance
             models[name].orders.append(allowance)
 

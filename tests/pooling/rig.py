@@ -21,7 +21,7 @@ PLENTY = 2**34
 class Rig:
     def __init__(self, folder, budget=PLENTY):
         self.spec = ModelSpec("model", str(folder))
-        self.events, self.pulse, self._ids = [], None, itertools.count()
+        self.events, self.heartbeat, self._ids = [], None, itertools.count()
         self.inbox = Inbox()
         self.intake = Intake(self.inbox, self._record)
         self.vitals = Vitals("model", self.inbox, self._record)
@@ -31,7 +31,7 @@ class Rig:
 
     def allow(self, room, ceiling=PLENTY):
         """Both are counted on top of the weights."""
-        weights = self.pulse.status.weights_bytes
+        weights = self.heartbeat.status.weights_bytes
         self.inbox.allow(Allowance(weights + room, weights + ceiling))
 
     def submit(self, given, owner="ann", **fields):
@@ -68,4 +68,4 @@ class Rig:
 
     def _record(self, report):
         self.events += report.events
-        self.pulse = report.pulse or self.pulse
+        self.heartbeat = report.heartbeat or self.heartbeat

@@ -3,7 +3,7 @@
 import mlx.core as mx
 import pytest
 
-from inference.events import Done, Lost
+from inference.events import Declined, Done
 from inference.jobs import Embed
 from inference.runner.pooling import engine
 from inference.runner.pooling.model import PoolingModel
@@ -87,7 +87,7 @@ def test_a_replay_passes_over_what_was_answered_and_needs_the_same_weights(rig):
     rig.finish(job := rig.submit(Embed(("a", "b", "c")), answered=(0, 2)))
     assert list(rig.outputs(job)) == [1]
     assert isinstance(rig.finish(rig.submit(QUERY, answered=(0,))), Done)
-    assert isinstance(rig.finish(rig.submit(QUERY, full_revision="other")), Lost)
+    assert isinstance(rig.finish(rig.submit(QUERY, revision="other")), Declined)
 
 
 def test_a_text_waits_for_memory_without_holding_up_shorter_ones(rig):
@@ -97,14 +97,18 @@ def test_a_text_waits_for_memory_without_holding_up_shorter_ones(rig):
     rig.turn()
     assert rig.engine.is_idle
     assert not rig.end_of(long)
-    rig.allow(rig.pulse.wanted_bytes - rig.pulse.status.weights_bytes)
+    rig.allow(rig.heartbeat.wanted_bytes - rig.heartbeat.status.weights_bytes)
     assert isinstance(rig.finish(long), Done)
 
 
 def test_a_text_that_could_never_fit_is_left_to_a_larger_host(rig):
     rig.allow(200_000, ceiling=200_000)
-    problem = rig.problem(Embed(("a", "x" * 400)))
-    assert (problem.code, problem.param, problem.is_local) == ("context_length_exceeded", "input[1]", True)
+    end = rig.finish(rig.submit(Embed(("a", "x" * 400))))
+    assert (type(end), end.problem.code, end.problem.param) == (
+        Declined,
+        "context_length_exceeded",
+        "input[1]",
+    )
 
 
 @pytest.mark.parametrize("model_type", CONFIGS)

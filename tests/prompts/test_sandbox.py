@@ -12,7 +12,7 @@ from inference.jobs import Tool
 from inference.problems import JobError
 from inference.runner import sandbox
 from inference.runner.grammar import compiler
-from inference.runner.process.lane import Lane
+from inference.runner.process.thread_pool import FairThreadPool
 from inference.runner.prompts import template
 from inference.runner.sandbox import budget
 from tests.fleet.cluster import is_gone
@@ -145,10 +145,10 @@ def test_the_sandbox_outlives_the_death_of_any_of_its_processes():
 
 def test_one_visitor_holds_up_no_other_and_one_app_no_other_user():
     begun, release = [], threading.Event()
-    lane = Lane(3, lambda ticket: (begun.append(ticket), release.wait()))
+    pool = FairThreadPool(3, lambda ticket: (begun.append(ticket), release.wait()))
     for ticket in ("a1", "a2", "b1", "c1"):
-        lane.submit("app", ticket, scope=ticket[0])
-    lane.submit("bob", "bob")
+        pool.submit("app", ticket, scope=ticket[0])
+    pool.submit("bob", "bob")
     eventually(lambda: len(begun) == 3)
     assert set(begun) == {"a1", "b1", "bob"}
     release.set()

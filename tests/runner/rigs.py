@@ -97,7 +97,7 @@ class Driver:
         self.spec = ModelSpec("model", str(folder), **spec)
         self.replies = defaultdict(Reply)
         self.reports = []
-        self.pulses = []
+        self.heartbeats = []
 
     def job(self, prompt, *, owner="ann", subject="", sampling=None, **fields):
         return Job(
@@ -130,8 +130,8 @@ class Driver:
             self.advance()
 
     def _record(self, report):
-        if report.pulse:
-            self.pulses.append(report.pulse)
+        if report.heartbeat:
+            self.heartbeats.append(report.heartbeat)
         else:
             self.reports.append(report)
         for event in report.events:
@@ -227,8 +227,8 @@ class Process(Driver):
         self.socket.sendall(frame(order))
 
     def reach(self, state):
-        self.until(lambda: self.pulses and self.pulses[-1].status.state == state)
-        return self.pulses[-1]
+        self.until(lambda: self.heartbeats and self.heartbeats[-1].status.state == state)
+        return self.heartbeats[-1]
 
     def load(self):
         self.send(Allowance(PLENTY, PLENTY))
@@ -237,7 +237,7 @@ class Process(Driver):
 
     def advance(self):
         header = self._reader.read(LENGTH.size)
-        assert header, f"the runner has gone; its last pulse was {self.pulses[-1:]}"
+        assert header, f"the runner has gone; its last heartbeat was {self.heartbeats[-1:]}"
         self._record(decode_report(self._reader.read(*LENGTH.unpack(header))))
 
     def _hand_over(self, job):

@@ -44,10 +44,10 @@ def test_a_git_lfs_pointer_in_place_of_weights_is_named(rig, tmp_path):
         Checkpoint.fetch(ModelSpec("model", str(folder))).weights_bytes(widened=False)
 
 
-def test_a_download_shows_in_pulses_until_it_is_over(rig):
+def test_a_download_shows_in_heartbeats_until_it_is_over(rig):
     bar = rig.vitals.download_bar()(total=1000, initial=300, unit="B")
-    status = rig.pulses[-1].status
+    status = rig.heartbeats[-1].status
     assert (status.state, status.downloaded_bytes, status.download_bytes) == ("downloading", 300, 1000)
     rig.vitals.update(state="ready")
     bar.close()
-    assert rig.pulses[-1].status.state == "ready"
+    assert rig.heartbeats[-1].status.state == "ready"

@@ -164,7 +164,7 @@ def test_a_runner_loads_a_quantized_head(checkpoints):
     head = heads.split_off(folder)
     with Process(folder, {"draft": str(heads.quantized(head))}) as runner:
         reply = runner.load().run(raw(9), max_tokens=8)
-        weights_bytes = runner.pulses[-1].status.weights_bytes
+        weights_bytes = runner.heartbeats[-1].status.weights_bytes
     assert reply.tokens == Rig(folder).run(reply.job).tokens
     assert Rig(folder).model.weights_bytes < weights_bytes < drafting(folder, head).model.weights_bytes
 

@@ -5,7 +5,7 @@ import gc
 import mlx.core as mx
 import pytest
 
-from inference.events import Accepted, Lost, Started
+from inference.events import Accepted, Declined, Started
 from inference.runner.cache.footprint import KV_BLOCK
 from inference.runner.decoding.pace import Pace
 from inference.runner.models.weights import on_cpu, plan_weights
@@ -87,7 +87,7 @@ def test_a_short_request_costs_its_own_length_beside_a_long_one(rig):
     long, short, extra = (rig.submit(raw(size), max_tokens=5, sampling=rig.endless) for size in (1000, 5, 5))
     rig.until(lambda: long.steps and short.steps)
     assert (rig.vitals.load.kv_bytes, extra.steps) == (room, [])
-    assert rig.pulses[-1].wanted_bytes == rig.model.weights_bytes + room + room_for(rig, 1, 10)
+    assert rig.heartbeats[-1].wanted_bytes == rig.model.weights_bytes + room + room_for(rig, 1, 10)
     rig.finish(long, short, extra)
 
 
@@ -96,9 +96,9 @@ def test_work_waits_for_an_allowance_and_says_what_it_needs(rig):
     reply = rig.submit(raw(5), max_tokens=3)
     rig.settle()
     assert [type(event) for event in reply.events] == [Accepted]
-    rig.allow(rig.pulses[-1].wanted_bytes - rig.model.weights_bytes)
+    rig.allow(rig.heartbeats[-1].wanted_bytes - rig.model.weights_bytes)
     assert rig.finish(reply)[0].steps
-    assert rig.pulses[-1].wanted_bytes == 0
+    assert rig.heartbeats[-1].wanted_bytes == 0
 
 
 def test_the_prefix_cache_is_shed_before_work_waits(rig):
@@ -119,7 +119,7 @@ def test_a_smaller_allowance_sheds_the_cache_and_lets_running_replies_end(rig):
     waiting = rig.submit(raw(5, start=2))
     rig.settle()
     assert (len(running.steps), waiting.steps, rig.vitals.load.cache_bytes) == (10, [], 0)
-    assert rig.pulses[-1].allowance == rig.model.weights_bytes
+    assert rig.heartbeats[-1].allowance == rig.model.weights_bytes
 
 
 def test_growth_that_does_not_fit_sends_a_sequence_back_unharmed(rig):
@@ -167,7 +167,7 @@ def test_a_replay_that_cannot_fit_is_left_to_another_host(rig):
     whole = rig.run(raw(600), max_tokens=4, sampling=rig.endless)
     rig.allow(0, ceiling=room_for(rig, 1, 300))
     last = rig.run(resumed(whole.job, whole.steps[:2])).events[-1]
-    assert (type(last), last.cause) == (Lost, "declined")
+    assert isinstance(last, Declined)
 
 
 def test_nothing_is_left_of_finished_jobs(rig):
@@ -177,7 +177,7 @@ def test_nothing_is_left_of_finished_jobs(rig):
         for index in range(count):
             rig.run(raw(5), owner=f"user-{index}", max_tokens=1 + index % 3)
         rig.settle()
-        for record in (rig.replies, rig.reports, rig.pulses):
+        for record in (rig.replies, rig.reports, rig.heartbeats):
             record.clear()
         gc.collect()
         mx.synchronize()

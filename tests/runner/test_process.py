@@ -15,21 +15,23 @@ def test_a_runners_life(checkpoints):
     with Process(checkpoints.firehose()) as runner:
         good, dropped = (runner.submit("script:prose", max_tokens=2) for _ in range(2))
         bad = runner.submit("script:prose", sampling={"logit_bias": {10**6: 1.0}})
-        runner.until(lambda: good.events and dropped.events and bad.events and runner.pulses[-1].wanted_bytes)
+        runner.until(
+            lambda: good.events and dropped.events and bad.events and runner.heartbeats[-1].wanted_bytes
+        )
         assert [type(reply.events[-1]) for reply in (good, bad)] == [Accepted, Failed]
-        waiting = runner.pulses[-1]
+        waiting = runner.heartbeats[-1]
         assert (waiting.status.state, waiting.status.tool_format) == ("waiting", "hermes")
 
         runner.send(Cancel(dropped.job.ticket))
         runner.send(Allowance(waiting.wanted_bytes - 1, PLENTY))
-        runner.until(lambda: runner.pulses[-1].allowance)
-        assert (runner.pulses[-1].status.state, runner.pulses[-1].status.waiting) == ("waiting", 1)
+        runner.until(lambda: runner.heartbeats[-1].allowance)
+        assert (runner.heartbeats[-1].status.state, runner.heartbeats[-1].status.waiting) == ("waiting", 1)
 
         runner.child.send_signal(signal.SIGTERM)
         runner.child.send_signal(signal.SIGINT)
         runner.load().finish(good)
         assert (len(good.steps), dropped.steps) == (2, [])
-        states = list(dict.fromkeys(pulse.status.state for pulse in runner.pulses))
+        states = list(dict.fromkeys(heartbeat.status.state for heartbeat in runner.heartbeats))
         assert states == ["starting", "waiting", "loading", "ready"]
 
         huge = [runner.submit("an orchard " * 300_000, count_only=True) for _ in range(6)]

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from inference.checkpoints import revision
-from inference.events import Accepted, CallArguments, Done, Lost
+from inference.events import Accepted, CallArguments, Declined, Done
 from inference.jobs import Tool
 from tests.runner.rigs import Rig, raw, resumed, say
 
@@ -66,18 +66,15 @@ def test_a_reply_that_lacked_only_its_end_is_done_at_once(rig, two_choices):
 
 
 def test_other_weights_decline(rig):
-    (lost,) = rig.run("Hello", revision="another").events
-    assert (type(lost), lost.cause) == (Lost, "declined")
+    assert [type(event) for event in rig.run("Hello", revision="another").events] == [Declined]
     assert rig.run("Hello", revision=rig.checkpoint.revision, max_tokens=1).steps
 
 
 @pytest.mark.parametrize("name", ["chat_template.jinja", "tokenizer.json", "generation_config.json"])
-def test_a_copy_with_other_prompt_files_declines_unless_an_older_worker_began(rig, tmp_path, name):
+def test_a_copy_with_other_prompt_files_declines(rig, tmp_path, name):
     path = shutil.copytree(rig.checkpoint.folder, tmp_path / "copy") / name
     began = rig.run("Hello", max_tokens=1).events[0]
-    assert revision(path.parent) == began.full_revision
+    assert revision(path.parent) == began.revision
     path.write_text((path.read_text() if path.exists() else "{}") + "\n")
     copy = Rig(path.parent)
-    (lost,) = copy.run("Hello", revision=began.revision, full_revision=began.full_revision).events
-    assert lost.cause == "declined"
-    assert copy.run("Hello", revision=began.revision, max_tokens=1).steps
+    assert isinstance(copy.run("Hello", revision=began.revision).events[0], Declined)

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from inference.runner.models.cpu import Clocks, free_cores
-from inference.runner.process.lane import Lane
+from inference.runner.process.thread_pool import FairThreadPool
 from tests.support.waiting import eventually
 
 
@@ -17,10 +17,10 @@ def test_one_owners_slow_jobs_leave_threads_for_others_and_keep_their_order():
             release.wait()
         handled.append(ticket)
 
-    lane = Lane(2, handle)
+    pool = FairThreadPool(2, handle)
     for ticket in "abcde":
-        lane.submit("ann", ticket)
-    lane.submit("bob", "quick")
+        pool.submit("ann", ticket)
+    pool.submit("bob", "quick")
     eventually(lambda: handled)
     release.set()
     eventually(lambda: len(handled) == 6)

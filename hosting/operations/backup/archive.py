@@ -19,7 +19,7 @@ from typing import IO, Any, TypeVar
 import msgspec
 from django.core.management import CommandError
 
-Row = list[Any]
+RowValues = list[Any]
 ShapeT = TypeVar("ShapeT")
 
 _NAME = b"russet backup "
@@ -41,7 +41,7 @@ class Table(msgspec.Struct, frozen=True):
     last_id: int | None  # The highest ever given out, if its ids are counted.
 
 
-def write(file: IO[bytes], header: Header, content: Iterable[Table | Row]) -> None:
+def write(file: IO[bytes], header: Header, content: Iterable[Table | RowValues]) -> None:
     # The fastest level, since the database keeps old versions of its rows for as long as this takes.
     with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as lines:
         lines.write(_START + msgspec.json.encode(header) + b"\n")
@@ -50,7 +50,7 @@ def write(file: IO[bytes], header: Header, content: Iterable[Table | Row]) -> No
         lines.write(_END)
 
 
-def read(file: IO[bytes]) -> tuple[Header, Iterator[tuple[Table, list[Row]]]]:
+def read(file: IO[bytes]) -> tuple[Header, Iterator[tuple[Table, list[RowValues]]]]:
     """Checks the whole file first. Every table then comes at least once, with some of its rows each time."""
     _check(file)
     file.seek(0)
@@ -85,14 +85,14 @@ def _check(file: IO[bytes]) -> None:
         raise damaged("the backup was stopped before its end")
 
 
-def _batches(lines: gzip.GzipFile) -> Iterator[tuple[Table, list[Row]]]:
+def _batches(lines: gzip.GzipFile) -> Iterator[tuple[Table, list[RowValues]]]:
     line = lines.readline()
     while line != _END:
         table = _decode(line, Table)
-        rows: list[Row] = []
+        rows: list[RowValues] = []
         size = 0
         while (line := lines.readline()).startswith(b"["):
-            rows.append(_decode(line, Row))
+            rows.append(_decode(line, RowValues))
             if (size := size + len(line)) >= _BLOCK_BYTES:
                 yield table, rows
                 rows, size = [], 0

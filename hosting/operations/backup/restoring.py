@@ -80,7 +80,7 @@ def _refuse_if_used(models: migrations.Models) -> None:
 
 
 def _load(
-    models: migrations.Models, batches: Iterable[tuple[archive.Table, list[archive.Row]]]
+    models: migrations.Models, batches: Iterable[tuple[archive.Table, list[archive.RowValues]]]
 ) -> tuple[dict[str, int | None], Counter[str]]:
     last_ids: dict[str, int | None] = {}
     counts: Counter[str] = Counter()
@@ -99,7 +99,7 @@ def _load(
     return last_ids, counts
 
 
-def _insert(model: type[Model], table: archive.Table, rows: list[archive.Row]) -> None:
+def _insert(model: type[Model], table: archive.Table, rows: list[archive.RowValues]) -> None:
     """SQLite holds values that PostgreSQL refuses, such as overlong text. Halving finds the row to name."""
     try:
         with transaction.atomic():

@@ -20,7 +20,7 @@ def save(file: IO[bytes]) -> Counter[str]:
     """Returns the number of rows of each table."""
     counts: Counter[str] = Counter()
 
-    def content(models: migrations.Models) -> Iterator[archive.Table | archive.Row]:
+    def content(models: migrations.Models) -> Iterator[archive.Table | archive.RowValues]:
         for name, model in models.items():
             yield tables.describe(model)
             for row in tables.read_rows(model):

@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.models import BinaryField, Field, JSONField, Model, QuerySet, TextField
 from django.db.models.functions import Cast
 
-from hosting.operations.backup.archive import Row, Table
+from hosting.operations.backup.archive import RowValues, Table
 
 ROWS_AT_ONCE = 200
 BINARY_ROWS_AT_ONCE = 4  # One may be as large as a request's body.
@@ -25,7 +25,7 @@ def describe(model: type[Model]) -> Table:
     return Table(model._meta.db_table, list(fields_of(model)), _last_id(model))
 
 
-def read_rows(model: type[Model]) -> Iterator[Row]:
+def read_rows(model: type[Model]) -> Iterator[RowValues]:
     fields = fields_of(model).values()
     columns = [Cast(f.attname, TextField()) if isinstance(f, JSONField) else f.attname for f in fields]
     at_once = BINARY_ROWS_AT_ONCE if any(isinstance(f, BinaryField) for f in fields) else ROWS_AT_ONCE
@@ -34,7 +34,7 @@ def read_rows(model: type[Model]) -> Iterator[Row]:
         yield [repr(x) if isinstance(x, float) and not math.isfinite(x) else x for x in row]
 
 
-def insert_rows(model: type[Model], columns: Sequence[str], rows: Sequence[Row]) -> None:
+def insert_rows(model: type[Model], columns: Sequence[str], rows: Sequence[RowValues]) -> None:
     """By SQL, since saving a model would put the present time into some fields."""
     fields = [*map(fields_of(model).__getitem__, columns)]
     names, marks = ", ".join(map(connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))

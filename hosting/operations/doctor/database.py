@@ -14,7 +14,7 @@ from hosting.records import leases
 from inference.jobs import ModelSpec
 
 LOW_SPACE_BYTES = 256 * 2**20
-CURES = {
+HINTS = {
     Fault.FULL: "Its disk is full. Free some space.",
     Fault.UNWRITABLE: "Check whether its disk is full or read-only, and the file's owner.",
     Fault.LOCKED: "Another program has locked it. End that program's transaction.",
@@ -32,14 +32,14 @@ def check_database() -> tuple[list[Finding], list[ModelSpec]]:
             _try_writing()
     except Error as error:
         reason = str(error).strip().partition("\n")[0]
-        cure = CURES.get(fault_of(error)) or (
+        hint = HINTS.get(fault_of(error)) or (
             "Check the file's owner and the free disk space, or restore it from a backup."
             if connection.vendor == "sqlite"
             else "Check that it is running, and the host, user and password in RUSSET_DATABASE_URL."
         )
-        return [Finding("FAIL", "database", f"Cannot use {where} ({reason}). {cure}")], []
+        return [Finding("FAIL", "database", f"Cannot use {where} ({reason}). {hint}")], []
     if write_fault() == Fault.FULL:
-        return [Finding("FAIL", "database", f"Cannot write to {where}. {CURES[Fault.FULL]}")], models
+        return [Finding("FAIL", "database", f"Cannot write to {where}. {HINTS[Fault.FULL]}")], models
     if pending:
         text = f"{where} lacks {pending} migrations. `russet serve` applies them when it starts."
         return [Finding("warn", "database", text)], models

@@ -28,7 +28,6 @@ class Checkpoint:
     folder: Path
     adapter: Path | None
     revision: str
-    weights_revision: str  # Leaves out the template, the tokenizer and the generation config.
     context_length: int
     sampling_defaults: dict[str, float]
     kind: Kind = "text"
@@ -47,7 +46,6 @@ class Checkpoint:
                 folder=folder,
                 adapter=adapter,
                 revision=checkpoints.revision(folder) + tuning + scaling,
-                weights_revision=checkpoints.weights_revision(folder) + tuning,
                 context_length=context_length(json.loads((folder / "config.json").read_bytes()), spec),
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
                 kind=detect_kind(folder, spec.source),

@@ -14,7 +14,7 @@ import numpy as np
 
 from inference.events import Done, Event, Output, Outputs, Started
 from inference.pipe import Allowance, Report
-from inference.problems import IN_HOST_MEMORY, JobError
+from inference.problems import DeclinedError, JobError
 from inference.runner.models.weights import on_cpu
 from inference.runner.pooling.queue import RowQueue, Taken, into_passes
 from inference.runner.pooling.request import PoolingRequest, place_of, too_long
@@ -83,7 +83,8 @@ class PoolingEngine:
             if (row := request.rows[-1]).length > longest:
                 place = place_of(request.job.input, row.index_in_job)
                 cure = "Split it, or have an admin raise RUSSET_MEMORY_GB."
-                self._fail(request, too_long(place, row.length, longest, cure, f" {IN_HOST_MEMORY}"))
+                why = " in this host's memory"
+                self._fail(request, too_long(place, row.length, longest, cure, why, DeclinedError))
 
     def _read(self, rows: list[Taken]) -> None:
         if not rows:

@@ -38,9 +38,11 @@ def place_of(given: object, index: int) -> str:
     return f"{'documents' if isinstance(given, Rerank) else 'input'}[{index}]"
 
 
-def too_long(place: str, tokens: int, limit: int, cure: str, why: str = "") -> JobError:
+def too_long(
+    place: str, tokens: int, limit: int, cure: str, why: str = "", error: type[JobError] = JobError
+) -> JobError:
     message = (
         f"This model's maximum context length is {limit} tokens{why}. However, `{place}` resulted in "
         f"{tokens} tokens. {cure}"
     )
-    return JobError("context_length_exceeded", message, place, Overflow(tokens, limit))
+    return error("context_length_exceeded", message, place, Overflow(tokens, limit))

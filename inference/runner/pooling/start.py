@@ -46,7 +46,5 @@ def start_pooling(
 
 def _check(checkpoint: Checkpoint, reader: Reader, job: Job) -> Checked:
     request, tokens = reader.read(job)
-    accepted = Accepted(
-        job.ticket, tokens, checkpoint.weights_revision, "", full_revision=checkpoint.revision
-    )
+    accepted = Accepted(job.ticket, tokens, checkpoint.revision, "")
     return [accepted], request if request.rows else None

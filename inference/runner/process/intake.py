@@ -10,19 +10,19 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
-from inference.events import Accepted, Done, Event, Failed, Logprob, Lost, PromptScores
+from inference.events import Accepted, Declined, Done, Event, Failed, Logprob, PromptScores
 from inference.jobs import Chat, Job
 from inference.kinds import check_kind
 from inference.pictures import pictures_of
 from inference.pipe import Allowance, Cancel, Report, Stop
-from inference.problems import JobError, Problem
+from inference.problems import DeclinedError, JobError, Problem
 from inference.runner import sandbox
 from inference.runner.decoding.request import Request
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.device import is_device_error
 from inference.runner.process.channel import Channel, Send
 from inference.runner.process.inbox import Inbox
-from inference.runner.process.lane import Lane
+from inference.runner.process.thread_pool import FairThreadPool
 
 if TYPE_CHECKING:
     from inference.runner.prompts import Prompter
@@ -35,13 +35,15 @@ LARGE_JOB_BYTES = 64 * 1024
 Checked = tuple[list[Event], object | None]
 
 
-def failure(ticket: str, error: BaseException) -> Failed:
+def failure(ticket: str, error: BaseException) -> Failed | Declined:
     """Callers catch BaseException, which is what a panic in tokenizers or llguidance raises.
 
     A device error is no one job's failure. It is raised again, to end the runner, and every job is replayed.
     """
     if is_device_error(error):
         raise error
+    if isinstance(error, DeclinedError):
+        return Declined(ticket, error.problem)
     if isinstance(error, JobError):
         return Failed(ticket, error.problem)
     logger.error("Job %s failed", ticket, exc_info=error)
@@ -73,20 +75,24 @@ class Intake:
 
     def listen(self, channel: Channel) -> None:
         # Apart, so that no number of huge prompts or costly schemas holds up an ordinary request.
-        small_jobs, large_jobs, schemas = Lane(4, self.check), Lane(3, self.check), Lane(4, self.check)
+        small_jobs, large_jobs, schemas = (
+            FairThreadPool(4, self.check),
+            FairThreadPool(3, self.check),
+            FairThreadPool(4, self.check),
+        )
         while True:
             order, size = channel.receive()
             match order:
                 case Job():
                     self._inbox.hold(order)
-                    lane = (
+                    pool = (
                         large_jobs
                         if size > LARGE_JOB_BYTES or pictures_of(order.input)
                         else schemas
                         if _has_schema(order)
                         else small_jobs
                     )
-                    lane.submit(order.owner, order.ticket, order.cache_scope)
+                    pool.submit(order.owner, order.ticket, order.cache_scope)
                 case Cancel():
                     self._inbox.cancel(order.ticket)
                 case Allowance():
@@ -100,11 +106,9 @@ class Intake:
         job = self._inbox.unchecked(ticket)
         if job is None:
             return
-        began_on = job.full_revision or job.revision
-        if began_on not in (None, checkpoint.revision, checkpoint.weights_revision):
-            ours = checkpoint.revision if job.full_revision else checkpoint.weights_revision
-            reason = f"The reply began on revision {began_on}, and this host has {ours}."
-            self._end(ticket, Lost(ticket, "declined", reason))
+        if job.revision not in (None, checkpoint.revision):
+            reason = f"The reply began on revision {job.revision}, and this host has {checkpoint.revision}."
+            self._end(ticket, Declined(ticket, Problem("unavailable", reason)))
             return
         try:
             check_kind(job.model.name, checkpoint.kind, job.input)
@@ -125,10 +129,9 @@ class Intake:
         accepted = Accepted(
             job.ticket,
             len(prompt.tokens),
-            checkpoint.weights_revision,
+            checkpoint.revision,
             prompt.tool_format or prompter.tool_format,
             prompt.parser().prompt_suffix,
-            checkpoint.revision,
             prompt.notes,
         )
         events: list[Event] = [accepted]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
-from inference.pipe import Pulse, Report
+from inference.pipe import Report, RunnerHeartbeat
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox
 from inference.status import ModelStatus
 
-PULSE_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 
 
 class Load(NamedTuple):
@@ -33,24 +33,24 @@ class Vitals:
         self._wanted_bytes = 0
         self._inbox = inbox
         self._send = send
-        self._lock = threading.RLock()  # An older pulse must never overtake a newer one.
+        self._lock = threading.RLock()  # An older heartbeat must never overtake a newer one.
 
     def beat(self) -> None:
         while True:
-            self._pulse()
-            time.sleep(PULSE_SECONDS)
+            self._send_heartbeat()
+            time.sleep(HEARTBEAT_SECONDS)
 
     def update(self, **status: Any) -> None:
         with self._lock:
             before, self._status = self._status, msgspec.structs.replace(self._status, **status)
             if self._status.state != before.state:
-                self._pulse()
+                self._send_heartbeat()
 
     def report_memory(self, allowance: int, wanted_bytes: int) -> None:
         if (allowance, wanted_bytes) != (self._allowance, self._wanted_bytes):
             with self._lock:
                 self._allowance, self._wanted_bytes = allowance, wanted_bytes
-                self._pulse()
+                self._send_heartbeat()
 
     def download_bar(self) -> type[tqdm]:
         """A progress bar for the hub's client that draws nothing and reports here."""
@@ -72,10 +72,10 @@ class Vitals:
             if self._status.state in ("starting", "downloading"):  # A bar draws once more when collected.
                 self.update(state="downloading", downloaded_bytes=done, download_bytes=total)
 
-    def _pulse(self) -> None:
+    def _send_heartbeat(self) -> None:
         with self._lock:
             load = self.load._replace(waiting=self.load.waiting + len(self._inbox))
             status = msgspec.structs.replace(self._status, **load._asdict())
             began = self.step_began
             step_seconds = 0.0 if began is None else time.monotonic() - began
-            self._send(Report([], Pulse(status, self._allowance, self._wanted_bytes, step_seconds)))
+            self._send(Report([], RunnerHeartbeat(status, self._allowance, self._wanted_bytes, step_seconds)))

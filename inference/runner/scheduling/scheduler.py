@@ -12,7 +12,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from inference.pipe import Allowance
-from inference.problems import IN_HOST_MEMORY, JobError
+from inference.problems import DeclinedError
 from inference.runner.cache.footprint import KV_BLOCK, Footprint, amount
 from inference.runner.decoding.sequence import Sequence
 from inference.runner.scheduling.fairness import FairQueue
@@ -81,7 +81,7 @@ class Scheduler:
         self._queue(sequence).charge(sequence.owner, tokens)
 
     def limit(self, sequence: Sequence) -> None:
-        """Shortens the reply to what memory could ever hold. Raises JobError if that is nothing."""
+        """Shortens the reply to what memory could ever hold. Raises DeclinedError if that is nothing."""
         room = self.allowance.ceiling - self._weights_bytes
         if self._footprint.bytes(sequence.max_length) <= room:
             return
@@ -89,10 +89,10 @@ class Scheduler:
         if longest <= sequence.length:
             needed = self._footprint.bytes(sequence.length + 1)
             why = (
-                f" {IN_HOST_MEMORY} (the request needs {amount(needed)}, and the weights leave "
+                f" in this host's memory (the request needs {amount(needed)}, and the weights leave "
                 f"{amount(max(room, 0))} of {amount(self.allowance.ceiling)})"
             )
-            raise JobError.context_overflow(sequence.length, longest, why)
+            raise DeclinedError.context_overflow(sequence.length, longest, why)
         sequence.max_length = longest
 
     def remove(self, sequences: list[Sequence]) -> None:

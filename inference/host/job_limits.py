@@ -11,22 +11,22 @@ from typing import NamedTuple
 HELD_PER_FREE_PLACE = 3
 
 
-class Holder(NamedTuple):
+class JobOwner(NamedTuple):
     owner: str
     flex: bool
 
 
-def why_no_place(asker: Holder, holders: Collection[Holder], places: int) -> str | None:
-    """`holders` has an item for each job. The answer goes after the host's name."""
-    free = places - len(holders)
+def why_full(asker: JobOwner, owners: Collection[JobOwner], places: int) -> str | None:
+    """`owners` has an item for each job. The answer goes after the host's name."""
+    free = places - len(owners)
     if free <= 0:
         return f"already holds {places} requests"
     if asker.flex:
-        flex = sum(holder.flex for holder in holders)
+        flex = sum(owner.flex for owner in owners)
         free = (free - flex + 1) // 2  # Flex work leaves as many places free as it holds.
         if free <= 0:
             return f"already holds {flex} flex requests, and keeps its other places for the default tier"
-    own = sum(holder == asker for holder in holders)
+    own = sum(owner == asker for owner in owners)
     if own >= HELD_PER_FREE_PLACE * free:
         return f"already holds {own} requests of yours, and keeps its other places for other users"
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Tenant:
+class RunnerUsage:
     """Sizes are in bytes."""
 
     name: str
@@ -20,7 +20,7 @@ class Tenant:
     pinned: bool = False
     busy: bool = False  # It has jobs, or somebody asked for it to be loaded.
     running: bool = False
-    in_turn: bool = False  # Loaded so lately that giving way now would be thrashing.
+    in_time_slice: bool = False  # Loaded so lately that giving way now would be thrashing.
     flex: bool = False  # It has jobs, and all of them are flex.
     lately_in_demand: bool = False  # A job that was not flex has just ended.
 
@@ -29,7 +29,7 @@ class Tenant:
     waiting_since: float = 0  # When a job last started. Loading does not count, or it could be all it does.
 
     @property
-    def charge(self) -> int:
+    def reserved(self) -> int:
         """The most that it may hold now. A smaller allowance frees nothing until it has been obeyed."""
         return max(self.allowance, self.applied, self.weights + self.kv + self.cache)
 
@@ -44,11 +44,11 @@ class Tenant:
         return self.lately_in_demand or (self.busy and not self.flex)
 
     @property
-    def lack(self) -> int:
+    def extra_needed(self) -> int:
         """What it asks for beyond the weights that it has."""
         return max(0, self.wanted - self.weights)
 
 
-def ceiling(budget: int, tenant: Tenant, tenants: Iterable[Tenant]) -> int:
-    """The most that the tenant could get: everything but the weights of other pinned models."""
-    return budget - sum(other.weights for other in tenants if other.pinned and other.name != tenant.name)
+def ceiling(budget: int, runner: RunnerUsage, runners: Iterable[RunnerUsage]) -> int:
+    """The most that the runner could get: everything but the weights of other pinned models."""
+    return budget - sum(other.weights for other in runners if other.pinned and other.name != runner.name)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 THREADS_AN_OWNER = 2  # So that one visitor of an app does not hold up the others.
 
 
-class Lane:
+class FairThreadPool:
     """A scope's tickets are handled in order, one at a time. No owner can occupy all the threads."""
 
     def __init__(self, threads: int, handle: Callable[[str], None]) -> None:
@@ -18,7 +18,7 @@ class Lane:
         self._busy: Counter[str] = Counter()  # Threads, by owner.
         self._changed = threading.Condition()
         for _ in range(threads):
-            threading.Thread(target=self._work, name="lane", daemon=True).start()
+            threading.Thread(target=self._work, name="intake", daemon=True).start()
 
     def submit(self, owner: str, ticket: str, scope: str = "") -> None:
         with self._changed:

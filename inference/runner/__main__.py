@@ -64,11 +64,11 @@ def start(
         reasons=prompter.reasons,
     )
 
-    from inference.runner.cache.disk import DiskTier
-    from inference.runner.decoding.drafts.source import DraftSource
-    from inference.runner.decoding.model import Model
     from inference.runner.engine import Engine
+    from inference.runner.executor.draft_source import DraftSource
+    from inference.runner.executor.model import Model
     from inference.runner.models.weights import plan_weights, wire_memory
+    from inference.runner.prefixes.disk import DiskTier
     from inference.runner.vision.network import load_with_encoder
 
     weights = plan_weights(checkpoint, launch.memory_budget)

@@ -12,15 +12,15 @@ from inference.events import Done, Event, Started
 from inference.pipe import Report
 from inference.problems import JobError
 from inference.runner.cache import kv
-from inference.runner.cache.disk import DiskTier
-from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding.batch import Batch
 from inference.runner.decoding.drafts.speculator import speculator_for
-from inference.runner.decoding.model import Model
 from inference.runner.decoding.prefill import Prefill, PromptState
 from inference.runner.decoding.request import Request
 from inference.runner.decoding.row import Token
 from inference.runner.decoding.sequence import Sequence, SequenceKV
+from inference.runner.executor.model import Model
+from inference.runner.prefixes.disk import DiskTier
+from inference.runner.prefixes.store import PrefixCache
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure

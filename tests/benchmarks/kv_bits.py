@@ -18,7 +18,7 @@ from transformers import AutoTokenizer  # noqa: E402
 
 from inference.jobs import ModelSpec  # noqa: E402
 from inference.runner.cache.quantized import readable  # noqa: E402
-from inference.runner.decoding.model import Model  # noqa: E402
+from inference.runner.executor.model import Model  # noqa: E402
 from inference.runner.models.checkpoint import Checkpoint  # noqa: E402
 from inference.runner.models.weights import load_network, plan_weights  # noqa: E402
 from tests.runner.rigs import PLENTY  # noqa: E402

@@ -14,12 +14,12 @@ import pytest
 from inference import events
 from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
-from inference.runner.cache.disk import DiskTier
-from inference.runner.decoding.drafts.source import DraftSource
-from inference.runner.decoding.model import Model
 from inference.runner.engine import Engine
+from inference.runner.executor.draft_source import DraftSource
+from inference.runner.executor.model import Model
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.weights import plan_weights
+from inference.runner.prefixes.disk import DiskTier
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
 from inference.runner.process.vitals import Vitals

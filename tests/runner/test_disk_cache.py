@@ -9,7 +9,7 @@ import pytest
 from safetensors import safe_open
 
 from inference.jobs import RawPrompt
-from inference.runner.cache import tensor_file
+from inference.runner.prefixes import tensor_file
 from tests.runner.rigs import Rig, assert_same_output, raw
 from tests.support import tiny
 
@@ -40,7 +40,7 @@ def ask_and_stop(rig, prompt=PROMPT, **fields):
 
 
 def test_a_conversation_goes_on_after_a_restart(start, any_architecture, monkeypatch):
-    monkeypatch.setattr("inference.runner.cache.tree.SEGMENT", 128)
+    monkeypatch.setattr("inference.runner.prefixes.tree.SEGMENT", 128)
     first = ask_and_stop(start(any_architecture))
     second = ask(start(any_architecture), RawPrompt((*PROMPT.prompt, *first.tokens, 5, 6, 7)))
     assert second.cached_tokens >= 302
@@ -138,7 +138,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_costs_only_what_follows_it_and_is_replaced(start, files, monkeypatch, damage):
-    monkeypatch.setattr("inference.runner.cache.tree.SEGMENT", 128)
+    monkeypatch.setattr("inference.runner.prefixes.tree.SEGMENT", 128)
     cold = ask_and_stop(start())
     path = files()[1]
     path.write_bytes(DAMAGE[damage](path.read_bytes()))

@@ -6,7 +6,8 @@ import mlx.core as mx
 import pytest
 from mlx import nn
 
-from inference.runner.cache import grouped, kv, quantized, recurrent
+from inference.runner.batching import grouped, recurrent
+from inference.runner.cache import kv, quantized
 from tests.runner.rigs import Rig, raw
 from tests.support import tiny
 

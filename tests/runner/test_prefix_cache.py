@@ -159,7 +159,7 @@ def test_a_hybrids_old_snapshots_go_before_the_one_that_the_next_turn_needs(chec
 
 @pytest.mark.parametrize("kind", ["attention", "sliding", "hybrid"])
 def test_branches_that_come_and_go_in_little_memory_never_mislead(checkpoints, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("inference.runner.cache.tree.SEGMENT", 64)
+    monkeypatch.setattr("inference.runner.prefixes.tree.SEGMENT", 64)
     folder, chance = tiny.build(checkpoints, kind), random.Random(0)
     rig, cold = Rig(folder, home=str(tmp_path)), Rig(folder, prefix_cache_gb=0)
     prompts, hits = [raw(300).prompt], 0
@@ -177,7 +177,7 @@ def test_branches_that_come_and_go_in_little_memory_never_mislead(checkpoints, t
 
 
 def test_one_users_many_prompts_do_not_push_out_anothers(rig, monkeypatch):
-    monkeypatch.setattr("inference.runner.cache.prefix_cache.MAX_NODES", 8)
+    monkeypatch.setattr("inference.runner.prefixes.store.MAX_NODES", 8)
     rig.run(raw(60), owner="bob", max_tokens=1)
     rig.finish(*(rig.submit(raw(5, start), max_tokens=1) for start in range(20)))
     assert rig.run(raw(5), max_tokens=1).cached_tokens == 0

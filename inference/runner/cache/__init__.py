@@ -1,1 +1,1 @@
-"""A sequence's KV, and the prefix cache that keeps it for a later request."""
+"""One sequence's KV: what can be done to it, how it is quantized, and what it takes in memory."""

@@ -19,15 +19,15 @@ from typing import cast
 
 import mlx.core as mx
 
+from inference.runner.batching.grouped import GroupedCache
 from inference.runner.cache import kv
-from inference.runner.cache.grouped import GroupedCache
 from inference.runner.decoding import sampling
 from inference.runner.decoding.drafts.drafter import Fed, Pass
 from inference.runner.decoding.drafts.speculator import Draft, Speculator
-from inference.runner.decoding.model import Model
 from inference.runner.decoding.row import Row, Token, listed
 from inference.runner.decoding.sequence import Sequence, SequenceKV
 from inference.runner.decoding.verifier import Run, verify
+from inference.runner.executor.model import Model
 from inference.runner.vision.reader import shift_after
 
 EVALUATE_STATE_EVERY = 256

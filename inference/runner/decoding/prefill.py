@@ -10,12 +10,12 @@ from functools import partial
 
 from inference.events import PromptScores
 from inference.runner.cache import kv
-from inference.runner.cache.prefix_cache import PrefixCache
 from inference.runner.decoding import scoring
-from inference.runner.decoding.model import Model
 from inference.runner.decoding.pace import CPU, GPU, Pace
 from inference.runner.decoding.sequence import Sequence, SequenceKV
+from inference.runner.executor.model import Model
 from inference.runner.models.weights import on_cpu
+from inference.runner.prefixes.store import PrefixCache
 from inference.runner.vision.reader import PictureReader
 
 # Rows that join a stack together cost it one copy, so a burst of short prompts should join as one.

@@ -14,11 +14,11 @@ from mlx.utils import tree_map
 
 from inference.jobs import Picture
 from inference.runner.cache import kv
+from inference.runner.fusion.taps import tapped
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
 from inference.runner.prompts.pictures import Layout, Pictures
-from inference.runner.vision.taps import tapped
 
 if TYPE_CHECKING:
     from inference.runner.prompts.processor import Inputs, Processor

@@ -18,9 +18,9 @@ import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache
 
 from inference.runner.cache import kv, quantized
+from inference.runner.fusion.taps import Tap, tapped
 from inference.runner.prompts.pictures import Shown
 from inference.runner.vision.encoder import Encoded, Encoder, Encoding, embedding_table
-from inference.runner.vision.taps import Tap, tapped
 
 
 class GridPositions(int):

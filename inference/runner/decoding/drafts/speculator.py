@@ -12,8 +12,8 @@ from inference.runner.decoding.drafts.plan import Offer, Plan, choose
 from inference.runner.decoding.drafts.prediction import PredictionDrafter
 from inference.runner.decoding.drafts.suffix import SuffixDrafter
 from inference.runner.decoding.drafts.trained import TrainedDrafter
-from inference.runner.decoding.model import Model
 from inference.runner.decoding.sequence import Sequence
+from inference.runner.executor.model import Model
 
 LONGEST_DRAFT = 64
 ASKING_SHARE = 0.005  # Of the steps' time, for asking that comes to nothing.

@@ -19,8 +19,8 @@ from inference.runner.cache import kv
 from inference.runner.decoding import sampling
 from inference.runner.decoding.drafts.acceptance import LEAST_CHANCE
 from inference.runner.decoding.drafts.drafter import Drafter, Pass
-from inference.runner.decoding.drafts.networks import DraftModel
 from inference.runner.decoding.sequence import Sequence
+from inference.runner.executor.draft_networks import DraftModel
 
 LONGEST_DRAFT = 12
 LONGEST_SHARED_LAG = 16  # More tokens than this are read apart, where they cost no logits.

@@ -13,8 +13,9 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import ArraysCache, KVCache, make_prompt_cache
 
-from inference.runner.cache import attention, kv
-from inference.runner.cache.grouped import GroupedCache
+from inference.runner.batching import attention
+from inference.runner.batching.grouped import GroupedCache
+from inference.runner.cache import kv
 from inference.runner.models.head import Head
 
 

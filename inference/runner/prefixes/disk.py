@@ -20,10 +20,11 @@ import numpy as np
 from mlx.utils import tree_flatten
 
 from inference.cache_folder import CacheFolder
-from inference.runner.cache import kv, pieces, tensor_file
-from inference.runner.cache.disk_index import MIN_GAIN, Loaded, Note, Search, entries_for
-from inference.runner.cache.pieces import Rows
-from inference.runner.cache.tree import Key, Node
+from inference.runner.cache import kv
+from inference.runner.prefixes import pieces, tensor_file
+from inference.runner.prefixes.disk_index import MIN_GAIN, Loaded, Note, Search, entries_for
+from inference.runner.prefixes.pieces import Rows
+from inference.runner.prefixes.tree import Key, Node
 from inference.settings import HostSettings
 
 logger = logging.getLogger(__name__)

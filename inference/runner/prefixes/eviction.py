@@ -12,12 +12,12 @@ has set that sequence's memory aside.
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from inference.runner.cache.tree import Match, Node, Tree
+from inference.runner.prefixes.tree import Match, Node, Tree
 
 STALE_SECONDS = 300
 SPARE_SNAPSHOTS = 2  # For a client that edits or repeats a recent turn.
 # A branch that is at most this share of what leads to it is taken for a reply that came back rewritten.
-STUB_SHARE = 1 / 8
+SHORT_BRANCH_SHARE = 1 / 8
 
 
 class Eviction:
@@ -42,7 +42,7 @@ class Eviction:
                     if (
                         branch is not following
                         and branch.used_at
-                        and _tokens(branch) <= node.end * STUB_SHARE
+                        and _tokens(branch) <= node.end * SHORT_BRANCH_SHARE
                     ):
                         self._tree.demote(branch)
         for node in replaced[:-SPARE_SNAPSHOTS]:
@@ -68,7 +68,7 @@ class Eviction:
             oldest = next(node for node in tree if node not in awaited)
             is_stale = oldest.used_at < time.time() - STALE_SECONDS
             if is_stale or not (
-                self._drop_spare(awaited) or any(self._hollow(each, awaited) for each in running)
+                self._drop_spare(awaited) or any(self._drop_shared_rows(each, awaited) for each in running)
             ):
                 evict(oldest)
         while len(tree) > max_nodes:
@@ -86,13 +86,16 @@ class Eviction:
             self._tree.fill(node, node.rows, None)
         return node is not None
 
-    def _hollow(self, running: Match, awaited: Collection[Node]) -> bool:
-        """Gives up the last rows that a running sequence shares, unless more than a stub depends on them."""
-        path, length = running.solid()
+    def _drop_shared_rows(self, running: Match, awaited: Collection[Node]) -> bool:
+        """Gives up the last rows that a running sequence shares, unless more than a short branch needs them."""
+        path, length = running.with_rows()
         if not path or not (node := path[-1]).rows or node in awaited:
             return False
         branches = [child for child in node.children.values() if child.rows is not None]
-        if node.end - length + sum(_tokens(each) for each in branches if each.used_at) > length * STUB_SHARE:
+        if (
+            node.end - length + sum(_tokens(each) for each in branches if each.used_at)
+            > length * SHORT_BRANCH_SHARE
+        ):
             return False
         for branch in branches:
             self._remove(branch)

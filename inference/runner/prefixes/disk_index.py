@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from inference.runner.cache import tensor_file
-from inference.runner.cache.tensor_file import Raw
-from inference.runner.cache.tree import Key, common_length
+from inference.runner.prefixes import tensor_file
+from inference.runner.prefixes.tensor_file import Raw
+from inference.runner.prefixes.tree import Key, common_length
 
 logger = logging.getLogger(__name__)
 

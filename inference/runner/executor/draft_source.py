@@ -12,8 +12,8 @@ from mlx_lm.utils import load_model
 
 from inference.jobs import ModelSpec
 from inference.kinds import POOLING_KINDS
-from inference.runner.decoding.drafts.networks import DraftHead, DraftModel
-from inference.runner.decoding.model import Model
+from inference.runner.executor.draft_networks import DraftHead, DraftModel
+from inference.runner.executor.model import Model
 from inference.runner.models import head
 from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
 from inference.runner.models.device import is_device_error

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, QuantizedKVCache
 
+from inference.runner.batching.attention import GroupedLayer, Span
+from inference.runner.batching.groups import Alone, Group, Row, Stack
+from inference.runner.batching.recurrent import GroupedState, Rewind
 from inference.runner.cache import kv
-from inference.runner.cache.attention import GroupedLayer, Span
 from inference.runner.cache.footprint import capacity
-from inference.runner.cache.groups import Alone, Group, Row, Stack
-from inference.runner.cache.recurrent import GroupedState, Rewind
 
 # A stack is copied when its rows change, so long rows stay out of stacks, and a stack's size is bounded.
 LONGEST_STACKED = 2048

@@ -12,10 +12,11 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, make_prompt_cache
 
-from inference.runner.cache import attention, kv, quantized, recurrent
-from inference.runner.cache.grouped import GroupedCache, can_group
-from inference.runner.cache.padded import PaddedCache
-from inference.runner.decoding.drafts.networks import DraftModel
+from inference.runner.batching import attention, recurrent
+from inference.runner.batching.grouped import GroupedCache, can_group
+from inference.runner.batching.padded import PaddedCache
+from inference.runner.cache import kv, quantized
+from inference.runner.executor.draft_networks import DraftModel
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu

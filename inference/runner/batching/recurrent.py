@@ -14,9 +14,9 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache
 
+from inference.runner.batching.attention import Span
+from inference.runner.batching.groups import Row
 from inference.runner.cache import kv
-from inference.runner.cache.attention import Span
-from inference.runner.cache.groups import Row
 
 Rewind = Callable[[int], object]  # Leaves a layer as if it had been fed only so many of the step's tokens.
 

@@ -13,11 +13,12 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from inference.runner.cache import kv, pieces
-from inference.runner.cache.disk import DiskTier, layers_in, rows_in
-from inference.runner.cache.disk_index import Loaded
-from inference.runner.cache.eviction import Eviction
-from inference.runner.cache.tree import Key, Match, Node, Tree
+from inference.runner.cache import kv
+from inference.runner.prefixes import pieces
+from inference.runner.prefixes.disk import DiskTier, layers_in, rows_in
+from inference.runner.prefixes.disk_index import Loaded
+from inference.runner.prefixes.eviction import Eviction
+from inference.runner.prefixes.tree import Key, Match, Node, Tree
 
 # Each node costs some memory that its arrays do not show, and Metal allows a process about 500,000 buffers.
 MAX_NODES = 2048
@@ -132,7 +133,7 @@ class PrefixCache(Generic[Holder]):
 
     def _best(self, scope: str, key: Key) -> tuple[Match, Node | None]:
         """The longest prefix that a sequence can go on from, and the node whose snapshot it needs."""
-        match = self._tree.match(scope, key).solid()
+        match = self._tree.match(scope, key).with_rows()
         if not self._needs_snapshots or not match.length:
             return match, None
         # A sliding window that is not yet full can be wound back, so a later snapshot serves too.
@@ -156,7 +157,7 @@ class PrefixCache(Generic[Holder]):
         for other in self._new.values():
             if other.search and other.scope == claim.scope and np.array_equal(other.key, claim.key):
                 return other.search  # Another choice of the same request.
-        rows = self._tree.match(claim.scope, claim.key).solid().length
+        rows = self._tree.match(claim.scope, claim.key).with_rows().length
         usable = self._best(claim.scope, claim.key)[0].length
         return self._disk.search(claim.scope, claim.key, rows, usable, needs_room=self.bytes > self._room)
 
@@ -166,7 +167,7 @@ class PrefixCache(Generic[Holder]):
         ):  # The list is emptied, since other choices share it, and so that each file's copy is freed.
             loaded = found.pop(0)
             key, start = claim.key[: loaded.reach], loaded.entry.start
-            path, length = self._tree.match(claim.scope, key).solid()
+            path, length = self._tree.match(claim.scope, key).with_rows()
             if length < start:
                 continue
             if loaded.entry.is_snapshot:

@@ -13,7 +13,7 @@ import mlx.core as mx
 from mlx_lm.models import base
 from mlx_lm.models.cache import QuantizedKVCache
 
-from inference.runner.cache.groups import Context, Group
+from inference.runner.batching.groups import Context, Group
 from inference.runner.cache.quantized import dequantize
 
 

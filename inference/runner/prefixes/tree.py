@@ -4,8 +4,8 @@ A node holds a run of tokens with their rows, and perhaps a snapshot for the pos
 crosses a multiple of SEGMENT, which bounds the cost of splitting one, the size of its file, and what one
 eviction loses.
 
-A node is hollow when its rows have been given up because a running sequence has them too. It keeps its
-snapshot, and is filled again when the sequence ends. Below a hollow node, all are hollow.
+A node may give up its rows while a running sequence has a copy of them. It keeps its snapshot, and gets its
+rows back when the sequence ends. If a node has no rows, neither has any node below it.
 
 A node is always listed as used later than those below it, so the least recently used is a leaf.
 """
@@ -19,8 +19,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.runner.cache import kv, pieces
-from inference.runner.cache.pieces import Rows
+from inference.runner.cache import kv
+from inference.runner.prefixes import pieces
+from inference.runner.prefixes.pieces import Rows
 
 SEGMENT = 2048
 
@@ -71,7 +72,7 @@ class Match(NamedTuple):
     path: list[Node]  # The last may match only in part.
     length: int
 
-    def solid(self) -> "Match":
+    def with_rows(self) -> "Match":
         """The part that has its rows."""
         path = [node for node in self.path if node.rows is not None]
         return Match(path, min(self.length, path[-1].end) if path else 0)
@@ -99,7 +100,7 @@ class Tree:
         return Match(path, length)
 
     def insert(self, scope: str, key: Key, rows: Rows, first: int = 0) -> list[Node]:
-        """Adds what the tree lacks, from rows that begin at `first`. The copies are left to be evaluated."""
+        """Adds what is not in the tree yet, from rows that begin at `first`. The copies are left to be evaluated."""
         path, length = self.match(scope, key)
         if path and length < path[-1].end and (length < len(key) or path[-1].rows is None):
             path[-1] = self.split(path[-1], length)

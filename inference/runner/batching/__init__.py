@@ -1,0 +1,1 @@
+"""Passes over the weights that serve many sequences, each with its own KV."""

@@ -21,7 +21,7 @@ from hosting.core.errors import ApiError
 from hosting.transport.bodies import validate
 from inference.runner import internals
 from inference.runner.grammar.constraint import reason_in
-from inference.runner.prompts.template import Template
+from inference.runner.prompts.templates.template import Template
 from inference.runner.sandbox import jinja
 
 ROOT = Path(__file__).parent.parent
@@ -46,7 +46,7 @@ UNDOCUMENTED = {
         "celery.worker.state:should_stop",
     ],
     "inference/runner/internals.py": ["tokenizers.models:BPE._resize_cache"],
-    "inference/runner/prompts/processor.py": [
+    "inference/runner/prompts/pictures/processor.py": [
         "mlx_vlm.utils:get_model_and_args",
         "mlx_vlm.utils:load_processor",
         "mlx_vlm.utils:process_inputs",
@@ -56,7 +56,7 @@ UNDOCUMENTED = {
         "mlx_vlm.models.qwen3_5:LanguageModel.get_rope_index",
         "mlx_vlm.models.rope_utils:MRoPERotaryEmbedding.position_selector",
     ],
-    "inference/runner/prompts/vocabulary.py": ["transformers.convert_slow_tokenizer:bytes_to_unicode"],
+    "inference/runner/prompts/tokens/vocabulary.py": ["transformers.convert_slow_tokenizer:bytes_to_unicode"],
 }
 # Documented in spite of their underscores, by Python and by Django.
 PUBLIC = {"_asdict", "_replace", "_field_defaults", "_fields", "_exit", "_meta", "_default_manager", "_state"}

@@ -10,12 +10,12 @@ from toolcalls.format import Envelope, Format
 from toolcalls.framing import SEPARATORS
 from toolcalls.names import Declared
 from toolcalls.output import Output
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, Step, TextReader
 
 _ENVELOPE = Envelope()
 
 
-def read_bare_calls(reader: Reader, format: Format, tools: Declared, output: Output) -> Step[None]:
+def read_bare_calls(reader: TextReader, format: Format, tools: Declared, output: Output) -> Step[None]:
     """Reads the whole answer, or nothing."""
     if not format.bare_wrappers or output.has_content or output.calls:
         return
@@ -26,7 +26,7 @@ def read_bare_calls(reader: Reader, format: Format, tools: Declared, output: Out
         yield from _envelopes(reader, format, tools, output)
 
 
-def _envelopes(reader: Reader, format: Format, tools: Declared, output: Output) -> Step[bool]:
+def _envelopes(reader: TextReader, format: Format, tools: Declared, output: Output) -> Step[bool]:
     wrappers = dict(format.bare_wrappers)
     owed: list[str] = []
     while True:
@@ -42,7 +42,7 @@ def _envelopes(reader: Reader, format: Format, tools: Declared, output: Output) 
             return not reader.cut
 
 
-def _envelope(reader: Reader, format: Format, tools: Declared, output: Output) -> Step[bool]:
+def _envelope(reader: TextReader, format: Format, tools: Declared, output: Output) -> Step[bool]:
     yield from reader.space()
     start = reader.position
     name = yield from find_name(reader, format.boundaries, marked=False)

@@ -20,14 +20,14 @@ from toolcalls.heads import Head, read_head
 from toolcalls.names import Declared
 from toolcalls.needles import Needles
 from toolcalls.output import Output
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, Step, TextReader
 from toolcalls.sections import Sections
 
 _WRAPPERS = {FENCE + "json": FENCE, FENCE: FENCE, "[": "]"}  # What may enclose the calls in a block.
 
 
 class Blocks:
-    def __init__(self, format: Format, tools: Declared, reader: Reader, output: Output) -> None:
+    def __init__(self, format: Format, tools: Declared, reader: TextReader, output: Output) -> None:
         self._format = format
         self._tools = tools
         self._reader = reader

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from toolcalls.events import FailureKind
 from toolcalls.format import Tools
 from toolcalls.output import Output
-from toolcalls.reader import Reader, Sink
+from toolcalls.reader import Sink, TextReader
 from toolcalls.schema import Schema
 
 
@@ -30,7 +30,7 @@ class Target:
 class Call:
     """Making one announces it to the client."""
 
-    def __init__(self, name: str, position: int, tools: Tools, reader: Reader, output: Output) -> None:
+    def __init__(self, name: str, position: int, tools: Tools, reader: TextReader, output: Output) -> None:
         self.schema = Schema(tools.get(name))
         self.target = Target(self.write, self.repair, self.schema)
         self._reader = reader

@@ -10,7 +10,7 @@ import re
 from toolcalls.events import FailureKind
 from toolcalls.format import Format
 from toolcalls.output import Output
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, Step, TextReader
 
 SEPARATORS = (",", ";")
 
@@ -18,7 +18,7 @@ _PUNCTUATION = re.compile(r"[,;})\s]+")
 
 
 class Closers:
-    def __init__(self, closers: tuple[str, ...], format: Format, reader: Reader, output: Output) -> None:
+    def __init__(self, closers: tuple[str, ...], format: Format, reader: TextReader, output: Output) -> None:
         self.owed: list[str] = []  # Those that the open block and call have yet to write, outermost first.
         self._closers = closers
         self._format = format
@@ -73,7 +73,7 @@ class Closers:
         self._output.failure(FailureKind.REPAIRED, self._reader.position, f"a missing {closer}")
 
 
-def mid_sentence(reader: Reader) -> Step[bool]:
+def mid_sentence(reader: TextReader) -> Step[bool]:
     """Whether the text runs on after a marker as a sentence that mentions it would. Reads nothing."""
     start = reader.position
     space = yield from reader.space()

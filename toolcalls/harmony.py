@@ -16,7 +16,7 @@ from toolcalls.framing import Closers, mid_sentence
 from toolcalls.names import NAME, Declared, resolve
 from toolcalls.needles import Needles, constant_needles
 from toolcalls.output import Output
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, Step, TextReader
 
 _START, _CHANNEL, _CONSTRAIN, _MESSAGE, _TO = (
     "<|start|>",
@@ -45,7 +45,7 @@ class _Header:
 
 
 class Messages:
-    def __init__(self, format: Format, tools: Declared, reader: Reader, output: Output) -> None:
+    def __init__(self, format: Format, tools: Declared, reader: TextReader, output: Output) -> None:
         self._format = format
         self._tools = tools
         self._reader = reader

@@ -6,7 +6,7 @@ from toolcalls.decoders.envelope import find_name
 from toolcalls.decoders.strings import QUOTES
 from toolcalls.format import KEY, Envelope, Format, Syntax, Tags
 from toolcalls.names import MAX_NAME, NAME, Declared, resolve
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, Step, TextReader
 from toolcalls.schema import Schema
 
 
@@ -19,7 +19,7 @@ class Head:
 
 
 def read_head(
-    reader: Reader, syntaxes: tuple[Syntax, ...], format: Format, tools: Declared, marked: bool
+    reader: TextReader, syntaxes: tuple[Syntax, ...], format: Format, tools: Declared, marked: bool
 ) -> Step[Head | None]:
     """Reads the first head that fits, up to where its decoder starts. If none does, reads nothing."""
     start = reader.position
@@ -37,7 +37,7 @@ def read_head(
     return None
 
 
-def _is_prose(reader: Reader, syntax: Syntax, format: Format, schema: Schema) -> Step[bool]:
+def _is_prose(reader: TextReader, syntax: Syntax, format: Format, schema: Schema) -> Step[bool]:
     """Whether a round bracket after the name opens no arguments, as in `forecast(s)`. Reads nothing."""
     start = reader.position
     if "(" not in syntax.followed_by or not (yield from reader.accept("(")):
@@ -60,7 +60,9 @@ def _slips(syntax: Syntax, format: Format, name: str, written: str) -> list[str]
     return slips if written in (name, f"{format.namespace}.{name}") else [*slips, "a mangled name"]
 
 
-def _written_name(reader: Reader, syntax: Syntax, format: Format, tools: Declared, marked: bool) -> Step[str]:
+def _written_name(
+    reader: TextReader, syntax: Syntax, format: Format, tools: Declared, marked: bool
+) -> Step[str]:
     if isinstance(syntax.arguments, Tags) and KEY in syntax.followed_by:
         return (yield from _before_key(reader, syntax.arguments, tools))
     name = yield from _match(reader, syntax, format)
@@ -71,7 +73,7 @@ def _written_name(reader: Reader, syntax: Syntax, format: Format, tools: Declare
     return name or ""
 
 
-def _match(reader: Reader, syntax: Syntax, format: Format) -> Step[str | None]:
+def _match(reader: TextReader, syntax: Syntax, format: Format) -> Step[str | None]:
     """Reads the syntax's head and returns any name in it, or None if the text is something else."""
     name, name_end = "", 0
     for part in syntax.parts:
@@ -96,7 +98,7 @@ def _match(reader: Reader, syntax: Syntax, format: Format) -> Step[str | None]:
     return None
 
 
-def _before_key(reader: Reader, tags: Tags, tools: Declared) -> Step[str]:
+def _before_key(reader: TextReader, tags: Tags, tools: Declared) -> Step[str]:
     """Reads a name that a key follows without its opener. Only the schema can tell where the two part."""
     start = reader.position
     word = yield from reader.span(NAME)
@@ -111,7 +113,7 @@ def _before_key(reader: Reader, tags: Tags, tools: Declared) -> Step[str]:
     return ""
 
 
-def _name(reader: Reader) -> Step[str]:
+def _name(reader: TextReader) -> Step[str]:
     quote = yield from reader.accept(*QUOTES)
     name = yield from reader.span(NAME)
     return name if not quote or (yield from reader.accept(quote)) else ""

@@ -22,17 +22,17 @@ This module holds the text state. The markup between stretches of text is laid o
 from toolcalls.events import FailureKind
 from toolcalls.format import Format
 from toolcalls.output import Output
-from toolcalls.quotations import Layout, Quotations
-from toolcalls.reader import Reader, Step
+from toolcalls.quotations import Markup, Quotations
+from toolcalls.reader import Step, TextReader
 
 
-def run(layout: Layout, format: Format, reader: Reader, output: Output) -> Step[None]:
-    quotations = Quotations(layout, format, reader, output)
-    yield from layout.start()
-    while marker := (yield from reader.until(layout.markers(), output.text)):
+def run(markup: Markup, format: Format, reader: TextReader, output: Output) -> Step[None]:
+    quotations = Quotations(markup, format, reader, output)
+    yield from markup.start()
+    while marker := (yield from reader.until(markup.markers(), output.text)):
         start = reader.position
         if reader.may_speculate and (
-            (yield from quotations.read(marker)) or (yield from layout.read(marker))
+            (yield from quotations.read(marker)) or (yield from markup.read(marker))
         ):
             continue
         reader.rewind(start)
@@ -41,4 +41,4 @@ def run(layout: Layout, format: Format, reader: Reader, output: Output) -> Step[
         # One character only, as a real marker may start inside this false one.
         reader.skip(marker[0])
         output.text(marker[0])
-    layout.end()
+    markup.end()

@@ -12,7 +12,7 @@ from toolcalls.format import Format, Tools
 from toolcalls.harmony import Messages
 from toolcalls.names import Declared
 from toolcalls.output import Output
-from toolcalls.reader import Reader
+from toolcalls.reader import TextReader
 
 _PLAIN = Format("plain")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -40,13 +40,13 @@ class Parser:
             format = replace(format, bare_wrappers=())
         opener = format.reasoning_opener + format.reasoning_label
         self.prompt_suffix = opener if format.opens_reasoning(prompt) else ""
-        self._reader = Reader()
+        self._reader = TextReader()
         self._output = Output([stop] if isinstance(stop, str) else stop)
         if self.prompt_suffix:
             self._output.marker(reasoning=True)
         declared = Declared(tools or {})
-        layout = (Messages if format.channels else Blocks)(format, declared, self._reader, self._output)
-        self._run = machine.run(layout, format, self._reader, self._output)
+        markup = (Messages if format.channels else Blocks)(format, declared, self._reader, self._output)
+        self._run = machine.run(markup, format, self._reader, self._output)
 
     def feed(self, text: str, *, may_stop: bool = True) -> list[Event]:
         """Takes the next piece of the model's output, and returns the events that are now certain.

@@ -1,7 +1,7 @@
 """Keeps calls that the model only thinks or quotes from being sent.
 
 In reasoning and in a code fence, only what comes after a call tells whether it is meant. So the text ahead is
-parsed once on trial, by a copy of the layout whose events go nowhere. That tells a closer that stands between
+parsed once on trial, by a copy of the markup whose events go nowhere. That tells a closer that stands between
 calls from one inside a value. Either the calls are then passed on as text, or they are read again in earnest.
 """
 
@@ -12,13 +12,13 @@ from toolcalls.fences import LINE_HEAD, closing_line
 from toolcalls.format import Format
 from toolcalls.needles import Needles
 from toolcalls.output import Output
-from toolcalls.reader import Reader, Step
+from toolcalls.reader import Step, TextReader
 
 
-class Layout(Protocol):
+class Markup(Protocol):
     """Reads the markup between stretches of text."""
 
-    def fork(self, output: Output) -> "Layout":
+    def fork(self, output: Output) -> "Markup":
         """One that goes on from here, and writes elsewhere."""
 
     def start(self) -> Step[None]:
@@ -38,8 +38,8 @@ class Layout(Protocol):
 
 
 class Quotations:
-    def __init__(self, layout: Layout, format: Format, reader: Reader, output: Output) -> None:
-        self._layout = layout
+    def __init__(self, markup: Markup, format: Format, reader: TextReader, output: Output) -> None:
+        self._markup = markup
         self._format = format
         self._reader = reader
         self._output = output
@@ -48,7 +48,7 @@ class Quotations:
     def read(self, marker: str) -> Step[bool]:
         """Passes on as text any calls that start here and are not meant. Otherwise reads nothing."""
         reader, output, start = self._reader, self._output, self._reader.position
-        if start < self._meant_until or not self._layout.may_start_call(marker):
+        if start < self._meant_until or not self._markup.may_start_call(marker):
             return False
         if output.in_reasoning:
             closer = re.compile(re.escape(self._format.reasoning_closer))
@@ -56,7 +56,7 @@ class Quotations:
             closer = closing_line(fence)
         else:
             return False
-        trial = _Trial(self._layout, reader, output, closer, self._format.opener)
+        trial = _Trial(self._markup, reader, output, closer, self._format.opener)
         end = yield from trial.end_of_quotation(marker)
         if trial.output.calls and end == start:
             self._meant_until = reader.position
@@ -68,14 +68,14 @@ class Quotations:
 
 class _Trial:
     def __init__(
-        self, layout: Layout, reader: Reader, output: Output, closer: re.Pattern[str], call_opener: str
+        self, markup: Markup, reader: TextReader, output: Output, closer: re.Pattern[str], call_opener: str
     ) -> None:
         self.output = Output(())
         self.output.has_content = True  # So that no further reasoning opens.
         self.output.in_reasoning = self._in_reasoning = output.in_reasoning
         if output.at_marker:
             self.output.marker(reasoning=output.in_reasoning)
-        self._layout = layout.fork(self.output)
+        self._markup = markup.fork(self.output)
         self._reader = reader
         self._closer = closer
         self._call_opener = call_opener
@@ -84,14 +84,14 @@ class _Trial:
     def end_of_quotation(self, marker: str) -> Step[int]:
         """Where the text that is only thought or quoted ends. That is here, if there is none."""
         reader, start = self._reader, self._reader.position
-        if not (yield from self._markup(marker)) or not self.output.calls:
+        if not (yield from self._read_markup(marker)) or not self.output.calls:
             return start
         prose_end, line_start = start, reader.position
         while self._closed_at is None:
             if self._in_reasoning and self.output.sections:
                 return prose_end
             before = reader.position
-            marker = yield from reader.until(self._layout.markers("\n"), self.output.text)
+            marker = yield from reader.until(self._markup.markers("\n"), self.output.text)
             if prose := reader.since(before).rstrip():
                 prose_end = before + len(prose)
             if self._in_reasoning and self._closer.match(marker):
@@ -103,7 +103,7 @@ class _Trial:
             if not marker:
                 # The closer might have come, had the token limit not come first.
                 return start if not reader.cut else prose_end if self._in_reasoning else reader.position
-            if marker != "\n" and reader.may_speculate and (yield from self._markup(marker)):
+            if marker != "\n" and reader.may_speculate and (yield from self._read_markup(marker)):
                 line_start = reader.position
                 continue
             reader.skip(marker[0])
@@ -113,9 +113,9 @@ class _Trial:
                 prose_end = reader.position
         return self._closed_at
 
-    def _markup(self, marker: str) -> Step[bool]:
+    def _read_markup(self, marker: str) -> Step[bool]:
         reader, start, unsound = self._reader, self._reader.position, self.output.unsound_calls
-        if not (yield from self._layout.read(marker)):
+        if not (yield from self._markup.read(marker)):
             reader.rewind(start)
             return False
         # A call that is only sketched runs on past the closer.
@@ -133,7 +133,7 @@ class _Trial:
             return False
         reader.rewind(start + index)
         other = Output(())
-        yield from self._layout.fork(other).read(self._call_opener)
+        yield from self._markup.fork(other).read(self._call_opener)
         borrows = other.calls > other.unsound_calls and reader.position >= end
         reader.rewind(end)
         return borrows

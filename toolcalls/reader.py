@@ -25,7 +25,7 @@ _NOTHING = Needles(())
 _REREADS_PER_CHARACTER = 16
 
 
-class Reader:
+class TextReader:
     def __init__(self) -> None:
         self.ended = False
         self.cut = False  # It was ended from outside, not by the model.
@@ -173,8 +173,8 @@ class Reader:
 class Pipe(Generic[T]):
     """Runs a step over text that is pushed to it."""
 
-    def __init__(self, read: Callable[[Reader], Step[T]]) -> None:
-        self._reader = Reader()
+    def __init__(self, read: Callable[[TextReader], Step[T]]) -> None:
+        self._reader = TextReader()
         self._step = self._keep_result(read(self._reader))
         self._result: T
 

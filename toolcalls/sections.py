@@ -9,11 +9,11 @@ from toolcalls.format import Format, Headers
 from toolcalls.framing import mid_sentence
 from toolcalls.names import NAME
 from toolcalls.output import Output
-from toolcalls.reader import END, Reader, Step, discard
+from toolcalls.reader import END, Step, TextReader, discard
 
 
 class Sections:
-    def __init__(self, format: Format, reader: Reader, output: Output) -> None:
+    def __init__(self, format: Format, reader: TextReader, output: Output) -> None:
         self._format = format
         self._frames = format.frames
         self._author = format.headers.author if format.headers else ""

@@ -175,7 +175,7 @@ def test_a_refusal_is_reported_with_its_reason(prompters):
 def test_a_template_that_takes_too_long_is_stopped(prompters, monkeypatch):
     endless = "{% for _ in range(size or 1) %}{% for _ in range(size or 1) %}.{% endfor %}{% endfor %}"
     prompter = prompters("hermes", chat_template=endless + TURNS)
-    monkeypatch.setattr("inference.runner.prompts.template.MAX_SECONDS", 0.05)
+    monkeypatch.setattr("inference.runner.prompts.templates.template.MAX_SECONDS", 0.05)
     with pytest.raises(JobError, match="Send fewer messages"):
         prepare(prompter, template_variables={"size": 99_999})
 

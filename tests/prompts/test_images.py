@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from inference.runner.prompts import images
+from inference.runner.prompts.pictures import images
 from tests.support.vision import noise, saved
 
 RED, WHITE = (255, 0, 0), (255, 255, 255)

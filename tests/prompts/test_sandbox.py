@@ -13,7 +13,7 @@ from inference.problems import JobError
 from inference.runner import sandbox
 from inference.runner.grammar import compiler
 from inference.runner.process.thread_pool import FairThreadPool
-from inference.runner.prompts import template
+from inference.runner.prompts.templates import template
 from inference.runner.sandbox import budget
 from tests.fleet.cluster import is_gone
 from tests.prompts.schemas import SHORT, obj
@@ -27,7 +27,7 @@ TURNS = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
 def next_child():
-    return psutil.Process(sandbox.Budget(1).run(os.getpid))
+    return psutil.Process(sandbox.CpuBudget(1).run(os.getpid))
 
 
 @pytest.mark.parametrize(
@@ -119,14 +119,14 @@ def test_patterns_that_are_few_or_never_meet_are_enforced(prompters, schema):
 def test_work_stops_when_its_job_is_cancelled():
     child, looks = next_child(), iter([True, True, False])
     with sandbox.for_job(lambda: next(looks)), pytest.raises(sandbox.Exhausted, match="its client"):
-        sandbox.Budget(60).run(time.sleep, 60)
+        sandbox.CpuBudget(60).run(time.sleep, 60)
     eventually(lambda: is_gone(child))
 
 
 def test_a_jobs_calls_share_one_clock(monkeypatch):
     def sleep_often():
         for _ in range(50):
-            sandbox.Budget(60).run(time.sleep, 0.03)
+            sandbox.CpuBudget(60).run(time.sleep, 0.03)
 
     monkeypatch.setattr(budget, "MAX_JOB_SECONDS", 0.2)
     with sandbox.for_job(lambda: True), pytest.raises(sandbox.Exhausted, match=r"over 0\.2 s"):
@@ -140,7 +140,7 @@ def test_the_sandbox_outlives_the_death_of_any_of_its_processes():
         eventually(lambda process=process: is_gone(process))
     assert next_child() != child
     with pytest.raises(sandbox.Exhausted):
-        sandbox.Budget(1).run(os._exit, 1)
+        sandbox.CpuBudget(1).run(os._exit, 1)
 
 
 def test_one_visitor_holds_up_no_other_and_one_app_no_other_user():

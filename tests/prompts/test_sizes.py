@@ -4,10 +4,11 @@ import pytest
 
 from inference.jobs import Message, ToolCall
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS, schemas, shapes
-from inference.runner.prompts import history
-from inference.runner.prompts.features import TemplateFeatures
-from inference.runner.prompts.spelling import Spelling
+from inference.runner.grammar import LAYOUTS
+from inference.runner.grammar.schemas import reduction, shapes
+from inference.runner.prompts.chat import history
+from inference.runner.prompts.templates.features import TemplateFeatures
+from inference.runner.prompts.templates.message_style import MessageStyle
 from tests.prompts.schemas import SHORT, obj
 from tests.prompts.support import prepare, result, user
 
@@ -23,25 +24,25 @@ class CountingPrefix(str):
 
 
 def adapted(*messages):
-    return history.adapt(messages, TemplateFeatures(Spelling()), LAYOUTS["hermes"])
+    return history.adapt(messages, TemplateFeatures(MessageStyle()), LAYOUTS["hermes"])
 
 
 def test_a_key_that_is_required_twice_does_not_double_the_work():
     schema = SHORT
     for _ in range(35):
         schema = obj(["a", "a"], a=schema)
-    assert schemas.reduced(schema, strict=True)["required"] == ["a", "a"]
+    assert reduction.reduced(schema, strict=True)["required"] == ["a", "a"]
 
 
 def test_each_reference_is_followed_once_whatever_the_order_of_definitions(monkeypatch):
-    def counted(reducer, *arguments, original=schemas._Reducer._reference):
+    def counted(reducer, *arguments, original=reduction._Reducer._reference):
         return {"$ref": CountingPrefix(original(reducer, *arguments)["$ref"])}
 
-    monkeypatch.setattr(schemas._Reducer, "_reference", counted)
+    monkeypatch.setattr(reduction._Reducer, "_reference", counted)
     monkeypatch.setattr(CountingPrefix, "uses", 0)
     references = [{"$ref": f"#/$defs/d{n}"} for n in range(50)]
     definitions = {f"d{n}": part for n, part in enumerate([SHORT, *references[:-1]])}
-    schemas.reduced({"allOf": references, "$defs": definitions}, strict=True)
+    reduction.reduced({"allOf": references, "$defs": definitions}, strict=True)
     assert CountingPrefix.uses < 2 * len(references)
 
 
@@ -50,7 +51,7 @@ def test_a_large_definition_counts_at_each_use(monkeypatch, large):
     monkeypatch.setattr(shapes, "MAX_VALUES", 10_000)
     finder, reference = shapes.Shapes({"0": large}), {"$ref": "#/$defs/0"}
     assert finder.of(reference)
-    with pytest.raises(schemas.Unenforceable, match="more than 10000 values"):
+    with pytest.raises(reduction.Unenforceable, match="more than 10000 values"):
         finder.of({"anyOf": [reference] * 20})
 
 

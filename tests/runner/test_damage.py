@@ -13,7 +13,7 @@ from inference.damage import missing_shards
 from inference.jobs import ModelSpec
 from inference.runner.models.checkpoint import Checkpoint, naming_damage
 from inference.runner.prompts import Prompter
-from inference.runner.prompts.tokenizer import load_tokenizer
+from inference.runner.prompts.tokens.loading import load_tokenizer
 from tests.runner.rigs import Process
 
 TEMPLATE = "{% for message in messages %}{% generation %}{{ message.content }}{% endgeneration %}{% endfor %}"

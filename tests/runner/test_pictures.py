@@ -19,7 +19,7 @@ from inference.jobs import Chat, Message, Tool, ToolCall
 from inference.kinds import RENAMED_BY_MLX_LM
 from inference.runner.decoding.pace import Pace
 from inference.runner.models.checkpoint import LoadError
-from inference.runner.prompts.processor import Processor
+from inference.runner.prompts.pictures.processor import Processor
 from tests.runner.rigs import Process, Rig, assert_same_output, resumed
 from tests.runner.speculating import speculating
 from tests.support import vision

@@ -8,14 +8,16 @@ from toolcalls.decoders.literal import Literal
 from toolcalls.decoders.strings import QUOTES, read_string
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
-from toolcalls.reader import Pipe, Reader, Step
+from toolcalls.reader import Pipe, Step, TextReader
 
 FENCE = "```"
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def read_arguments(reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...]) -> Step[Outcome]:
+def read_arguments(
+    reader: TextReader, notation: Notation, call: Call, ends: tuple[str, ...]
+) -> Step[Outcome]:
     yield from reader.space()
     if (yield from reader.accept(FENCE + "json", FENCE)):
         return (yield from _enclosed(reader, notation, call, ends, FENCE))
@@ -29,7 +31,7 @@ def read_arguments(reader: Reader, notation: Notation, call: Call, ends: tuple[s
 
 
 def read_before_tail(
-    reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...], tail: str
+    reader: TextReader, notation: Notation, call: Call, ends: tuple[str, ...], tail: str
 ) -> Step[Outcome]:
     """Like `read_arguments`, where a bracket follows that could be taken for one of their own."""
     are_absent = yield from reader.followed_by(tail)
@@ -38,7 +40,7 @@ def read_before_tail(
     return outcome
 
 
-def _plain(reader: Reader, notation: Notation, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
+def _plain(reader: TextReader, notation: Notation, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
     yield from reader.space()
     char = yield from reader.peek()
     if not char and reader.cut:
@@ -57,14 +59,14 @@ def _plain(reader: Reader, notation: Notation, target: Target, ends: tuple[str, 
 
 
 def _enclosed(
-    reader: Reader, notation: Notation, call: Call, ends: tuple[str, ...], closer: str
+    reader: TextReader, notation: Notation, call: Call, ends: tuple[str, ...], closer: str
 ) -> Step[Outcome]:
     outcome = yield from _plain(reader, notation, call.target, (*ends, FENCE))
     yield from reader.accept_after_space(closer)
     return outcome
 
 
-def _encoded(reader: Reader, quote: str, call: Call) -> Step[Outcome]:
+def _encoded(reader: TextReader, quote: str, call: Call) -> Step[Outcome]:
     """Reads arguments that the model has encoded as a string, decoding them as they come."""
     start = reader.position
     call.repair("arguments encoded as a string")
@@ -89,7 +91,7 @@ def _unescape(piece: str) -> str:
         return piece
 
 
-def _whole(reader: Reader, call: Call, target: Target) -> Step[Outcome]:
+def _whole(reader: TextReader, call: Call, target: Target) -> Step[Outcome]:
     outcome = yield from _plain(reader, Notation(), target, ())
     rest: list[str] = []
     yield from reader.rest(rest.append)

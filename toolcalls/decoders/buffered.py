@@ -5,7 +5,7 @@ import json
 from toolcalls.format import Format, ParseBlock, Tools
 from toolcalls.names import NAME
 from toolcalls.needles import Needles
-from toolcalls.reader import Reader, Step, discard
+from toolcalls.reader import Step, TextReader, discard
 
 # A closer may be data inside a value, so a block that does not parse is tried again up to the next one.
 _MAX_TRIES = 8
@@ -13,7 +13,7 @@ _LAST_CHARACTERS = ("}", "]", ")", ">")  # Those with which a complete call can 
 
 
 def read_block(
-    reader: Reader, format: Format, parse: ParseBlock, tools: Tools
+    reader: TextReader, format: Format, parse: ParseBlock, tools: Tools
 ) -> Step[list[tuple[str, str]]]:
     """Reads from after the opener up to the closer. Returns each call's name and JSON arguments."""
     start = reader.position

@@ -16,7 +16,7 @@ from toolcalls.decoders.typed import TypedValue
 from toolcalls.format import Elements, Format, Notation
 from toolcalls.framing import mid_sentence
 from toolcalls.needles import Needles, constant_needles
-from toolcalls.reader import END, Reader, Step, discard
+from toolcalls.reader import END, Step, TextReader, discard
 from toolcalls.schema import Schema
 
 _NAME = re.compile(r'[^<>\n"]+')
@@ -30,7 +30,7 @@ class _Tag(NamedTuple):
 class ElementsDecoder:
     """Reads from after the call's head up to its closer."""
 
-    def __init__(self, reader: Reader, elements: Elements, call: Call, format: Format) -> None:
+    def __init__(self, reader: TextReader, elements: Elements, call: Call, format: Format) -> None:
         self._reader = reader
         self._prefix = elements.prefix
         self._item = elements.item

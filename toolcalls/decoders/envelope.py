@@ -14,7 +14,7 @@ from toolcalls.decoders.strings import ESCAPED_QUOTE, QUOTES
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Envelope, Notation
 from toolcalls.names import NAME
-from toolcalls.reader import Reader, Sink, Step, discard
+from toolcalls.reader import Sink, Step, TextReader, discard
 
 _JSON = Notation()
 _QUOTES = (*QUOTES, ESCAPED_QUOTE)
@@ -33,7 +33,7 @@ class _Member(NamedTuple):
     outcome: Outcome
 
 
-def find_name(reader: Reader, ends: tuple[str, ...], marked: bool) -> Step[str]:
+def find_name(reader: TextReader, ends: tuple[str, ...], marked: bool) -> Step[str]:
     """Reads up to the object's name and returns it, or "" as soon as it is clear that there is none."""
     if not (yield from reader.accept("{")):
         return ""
@@ -53,7 +53,7 @@ def find_name(reader: Reader, ends: tuple[str, ...], marked: bool) -> Step[str]:
 class EnvelopeDecoder:
     """Reads, from its opening brace, an object in which `find_name` has found a name."""
 
-    def __init__(self, reader: Reader, envelope: Envelope, call: Call, ends: tuple[str, ...]) -> None:
+    def __init__(self, reader: TextReader, envelope: Envelope, call: Call, ends: tuple[str, ...]) -> None:
         self.arguments_key = ""  # As the model wrote it.
         self._reader = reader
         self._envelope = envelope
@@ -163,16 +163,16 @@ class EnvelopeDecoder:
         return "", Outcome.COMPLETE
 
 
-def _value(reader: Reader, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
+def _value(reader: TextReader, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
     return (yield from Literal(reader, _JSON, target, (yield from _value_ends(reader, ends))).read())
 
 
-def _value_ends(reader: Reader, ends: tuple[str, ...]) -> Step[tuple[str, ...]]:
+def _value_ends(reader: TextReader, ends: tuple[str, ...]) -> Step[tuple[str, ...]]:
     """A value that nothing encloses also ends where its member does."""
     return ends if (yield from reader.at("{", "[", FENCE, *_QUOTES)) else (*ends, ",", "}")
 
 
-def _key(reader: Reader, repair: Sink) -> Step[str]:
+def _key(reader: TextReader, repair: Sink) -> Step[str]:
     """Reads up to the next member's value and returns its key, or "" if no member follows."""
     yield from reader.accept_after_space(",")
     yield from reader.space()

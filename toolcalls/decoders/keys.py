@@ -6,7 +6,7 @@ from typing import NamedTuple
 from toolcalls.format import Format, Tags
 from toolcalls.names import NAME
 from toolcalls.needles import constant_needles
-from toolcalls.reader import Reader, Step, discard
+from toolcalls.reader import Step, TextReader, discard
 from toolcalls.schema import Schema
 
 _QUOTED = re.compile(r'[^"\n]+')
@@ -20,7 +20,7 @@ class Key(NamedTuple):
 
 
 class Keys:
-    def __init__(self, reader: Reader, tags: Tags, schema: Schema, format: Format) -> None:
+    def __init__(self, reader: TextReader, tags: Tags, schema: Schema, format: Format) -> None:
         self.used: set[str] = set()
         self._reader = reader
         self._tags = tags

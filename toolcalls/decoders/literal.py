@@ -7,12 +7,10 @@ that has none, the rest of the value is passed on as written.
 from enum import Enum, auto
 
 from toolcalls.call import Outcome, Target
-from toolcalls.decoders.scalars import JSON_SCALAR, PYTHON_CONSTANTS, WORD, Place, Scalars
+from toolcalls.decoders.scalars import Place, Scalars
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
-from toolcalls.reader import END, WHITESPACE, Reader, Step
-
-__all__ = ["JSON_SCALAR", "MAX_DEPTH", "PYTHON_CONSTANTS", "WORD", "Literal"]
+from toolcalls.reader import END, WHITESPACE, Step, TextReader
 
 MAX_DEPTH = 100
 
@@ -34,7 +32,7 @@ class Literal:
 
     def __init__(
         self,
-        reader: Reader,
+        reader: TextReader,
         notation: Notation,
         target: Target,
         ends: tuple[str, ...],

@@ -19,7 +19,7 @@ from toolcalls.decoders.strings import (
 from toolcalls.format import Notation
 from toolcalls.names import NAME
 from toolcalls.needles import constant_needles
-from toolcalls.reader import END, Reader, Sink, Step, discard
+from toolcalls.reader import END, Sink, Step, TextReader, discard
 
 WORD = re.compile(r"[\w.+-]+")
 JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
@@ -53,7 +53,7 @@ class Scalars:
     """Each scalar's first piece goes to `begin`, and the rest to the target."""
 
     def __init__(
-        self, reader: Reader, notation: Notation, target: Target, ends: tuple[str, ...], begin: Sink
+        self, reader: TextReader, notation: Notation, target: Target, ends: tuple[str, ...], begin: Sink
     ) -> None:
         self.in_string = False  # True only if the output has ended inside one.
         self.has_plain_quotes = (

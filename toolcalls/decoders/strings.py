@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from toolcalls.call import Target
 from toolcalls.needles import Needles
-from toolcalls.reader import END, Reader, Step
+from toolcalls.reader import END, Step, TextReader
 
 QUOTES = ('"', "'")
 TRIPLE_QUOTES = ('"""', "'''")
@@ -35,7 +35,7 @@ def escape(text: str) -> str:
 
 
 def read_string(
-    reader: Reader, quote: str, target: Target, python: bool = False, closes: Closes | None = None
+    reader: TextReader, quote: str, target: Target, python: bool = False, closes: Closes | None = None
 ) -> Step[bool]:
     """Reads from after the opening quote to after the closing one. False if the output ends first."""
     code_lengths = _PYTHON_CODE_LENGTHS if python or quote == "'" else _JSON_CODE_LENGTHS
@@ -67,7 +67,7 @@ def read_string(
     return False
 
 
-def _inner_quote(reader: Reader, quote: str) -> Step[bool]:
+def _inner_quote(reader: TextReader, quote: str) -> Step[bool]:
     """Reads a quote after a path's backslash, unless it ends the path, as that of a folder does."""
     start = reader.position
     if (yield from reader.accept(quote)) and not (yield from reader.followed_by(*",:}])", END)):
@@ -76,7 +76,7 @@ def _inner_quote(reader: Reader, quote: str) -> Step[bool]:
     return False
 
 
-def _pairs(reader: Reader, quote: str) -> Step[bool]:
+def _pairs(reader: TextReader, quote: str) -> Step[bool]:
     """Whether a quote only closes an inner pair, as the third does in `'print('hi')'`. Reads nothing."""
     start = reader.position
     yield from reader.span(_BRACKETS)
@@ -86,7 +86,7 @@ def _pairs(reader: Reader, quote: str) -> Step[bool]:
     return bool(found) or at_end
 
 
-def _escape_sequence(reader: Reader, code_lengths: dict[str, int], target: Target) -> Step[str | None]:
+def _escape_sequence(reader: TextReader, code_lengths: dict[str, int], target: Target) -> Step[str | None]:
     """Reads what follows a backslash. If that is no escape, reads nothing and returns None."""
     start = reader.position
     letter = yield from reader.peek()
@@ -118,7 +118,7 @@ def _raw_needles(*needles: str) -> Needles:
 
 
 def read_raw_string(
-    reader: Reader,
+    reader: TextReader,
     quote: str,
     target: Target,
     followers: tuple[str, ...],

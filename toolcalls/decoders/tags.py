@@ -15,7 +15,7 @@ from toolcalls.format import Format, Notation, Tags
 from toolcalls.framing import mid_sentence
 from toolcalls.names import MAX_NAME
 from toolcalls.needles import constant_needles
-from toolcalls.reader import END, LINE_BREAKS, Reader, Step, discard
+from toolcalls.reader import END, LINE_BREAKS, Step, TextReader, discard
 
 _ANY_CLOSER = "</"
 _TAG_NAME = re.compile(r"[^\n<>]+")
@@ -25,7 +25,7 @@ _LIKENESS = 0.7  # At which a tag's name is a misspelling: `param` is one of `pa
 class TagsDecoder:
     """Reads from after the call's head up to its closer."""
 
-    def __init__(self, reader: Reader, tags: Tags, call: Call, format: Format) -> None:
+    def __init__(self, reader: TextReader, tags: Tags, call: Call, format: Format) -> None:
         self._reader = reader
         self._tags = tags
         self._call = call

@@ -11,7 +11,7 @@ from toolcalls.decoders.literal import Literal
 from toolcalls.decoders.scalars import JSON_SCALAR, PYTHON_CONSTANTS, WORD
 from toolcalls.decoders.strings import escape
 from toolcalls.format import Notation
-from toolcalls.reader import Pipe, Reader, Step
+from toolcalls.reader import Pipe, Step, TextReader
 from toolcalls.schema import types_of
 
 # An array or object is held back, since it stays a string if it turns out not to be one. Once this much of it
@@ -65,7 +65,7 @@ class TypedValue:
         self._is_string = True
         self._call.write('"')
 
-    def _read(self, reader: Reader) -> Step[Outcome | None]:
+    def _read(self, reader: TextReader) -> Step[Outcome | None]:
         """Reads the value as any other type, or else starts it as a string and returns None."""
         yield from reader.space()
         is_container = _CONTAINERS.get((yield from reader.peek())) in self._types
@@ -76,7 +76,7 @@ class TypedValue:
             yield from reader.rest(self.write)
         return outcome
 
-    def _scalar(self, reader: Reader) -> Step[Outcome | None]:
+    def _scalar(self, reader: TextReader) -> Step[Outcome | None]:
         word = yield from reader.span(WORD)
         if not self._may_be_string:
             yield from reader.space()
@@ -96,7 +96,7 @@ class TypedValue:
         self._call.write(scalar)
         return Outcome.COMPLETE
 
-    def _container(self, reader: Reader) -> Step[Outcome | None]:
+    def _container(self, reader: TextReader) -> Step[Outcome | None]:
         def write(text: str) -> None:
             if self._held is None:
                 self._call.write(text)

@@ -1,12 +1,12 @@
 """Passes on arguments that cannot be understood, and finds where they most likely end."""
 
 from toolcalls.needles import Needles
-from toolcalls.reader import Reader, Sink, Step
+from toolcalls.reader import Sink, Step, TextReader
 
 _DEPTH_CHANGES = {"{": 1, "[": 1, "(": 1, "}": -1, "]": -1, ")": -1}
 
 
-def pass_on(reader: Reader, write: Sink, ends: tuple[str, ...], depth: int = 0) -> Step[bool]:
+def pass_on(reader: TextReader, write: Sink, ends: tuple[str, ...], depth: int = 0) -> Step[bool]:
     """Copies text until `depth` open brackets are closed or one of `ends` comes. False if neither happens."""
     needles = Needles([*ends, '\\"', "\\\\", '"', *(_DEPTH_CHANGES if depth else ())])
     quoted = False

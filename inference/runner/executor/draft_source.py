@@ -18,7 +18,7 @@ from inference.runner.models import head
 from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import WeightsPlan, materialise
-from inference.runner.prompts.tokenizer import load_tokenizer
+from inference.runner.prompts.tokens.loading import load_tokenizer
 
 HEAD_SIZES = ("hidden_size", "vocab_size", "num_attention_heads", "num_key_value_heads", "num_experts")
 OTHER_HEADS = ("mtp", "eagle", "dflash", "dspark", "assistant")  # In their model types or architectures.

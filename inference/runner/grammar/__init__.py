@@ -3,7 +3,15 @@
 from inference.runner.grammar.compiler import Compiler, constrains_calls
 from inference.runner.grammar.constraint import Constraint
 from inference.runner.grammar.framing import Framing
-from inference.runner.grammar.layouts import LAYOUTS, Layout
-from inference.runner.grammar.tokens import Tokens
+from inference.runner.grammar.layouts import LAYOUTS, CallLayout
+from inference.runner.grammar.vocabulary import GrammarVocabulary
 
-__all__ = ["LAYOUTS", "Compiler", "Constraint", "Framing", "Layout", "Tokens", "constrains_calls"]
+__all__ = [
+    "LAYOUTS",
+    "CallLayout",
+    "Compiler",
+    "Constraint",
+    "Framing",
+    "GrammarVocabulary",
+    "constrains_calls",
+]

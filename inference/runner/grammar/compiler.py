@@ -15,17 +15,17 @@ from llguidance import LLMatcher, LLParserLimits
 
 from inference.jobs import Chat, JsonSchema, Tool
 from inference.problems import JobError, Problem
-from inference.runner.grammar.arguments import arguments_rule
 from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.framing import Framing, Stage
-from inference.runner.grammar.lark import Lark
 from inference.runner.grammar.layouts import Arguments, JsonArguments
-from inference.runner.grammar.loosening import loosened
-from inference.runner.grammar.overlap import check_overlap
-from inference.runner.grammar.reply import Requirements, Schema, reply_grammar
-from inference.runner.grammar.schemas import Unenforceable, reduced
-from inference.runner.grammar.tokens import Tokens
-from inference.runner.sandbox import Budget, Exhausted
+from inference.runner.grammar.rules.arguments import arguments_rule
+from inference.runner.grammar.rules.lark import Lark
+from inference.runner.grammar.rules.reply import Requirements, Schema, reply_grammar
+from inference.runner.grammar.schemas.loosening import loosened
+from inference.runner.grammar.schemas.overlap import check_overlap
+from inference.runner.grammar.schemas.reduction import Unenforceable, reduced
+from inference.runner.grammar.vocabulary import GrammarVocabulary
+from inference.runner.sandbox import CpuBudget, Exhausted
 
 # These bound the work for a grammar and for a token. A row needs a few items for each tool on offer.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
@@ -49,15 +49,15 @@ def constrains_calls(chat: Chat) -> bool:
 
 class _TooCostly(JobError):
     def __init__(self, subject: str, need: Exhausted, param: str) -> None:
-        cure = "Use smaller schemas, or simpler patterns"
+        hint = "Use smaller schemas, or simpler patterns"
         super().__init__(
-            "invalid_request", f"{subject} cannot be enforced: compiling needs {need}. {cure}.", param
+            "invalid_request", f"{subject} cannot be enforced: compiling needs {need}. {hint}.", param
         )
         self.would_recur = need.would_recur
 
 
 class Compiler:
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: GrammarVocabulary) -> None:
         self._tokens = tokens
         self._cached = functools.lru_cache(maxsize=32)(self._outcome)
 
@@ -92,7 +92,7 @@ class Compiler:
 
     def _matcher(self, encoded_chat: bytes, framing: Framing, stage: Stage) -> _Compiled:
         chat = msgspec.json.decode(encoded_chat, type=Chat)
-        budget = Budget(MAX_SECONDS)
+        budget = CpuBudget(MAX_SECONDS)
         tools = _tool_schemas(chat, framing.layout.arguments, budget) if constrains_calls(chat) else {}
         # A model that was never taught to call tools was never taught to stop calling them.
         may_repeat = chat.required_tool is None and (framing.taught or chat.tool_choice != "required")
@@ -121,7 +121,7 @@ def _param(chat: Chat) -> str:
     return "tools" if chat.response_schema is None else "response_format"
 
 
-def _answer(chat: Chat, has_tools: bool, budget: Budget) -> Schema | Literal["text", "none"]:
+def _answer(chat: Chat, has_tools: bool, budget: CpuBudget) -> Schema | Literal["text", "none"]:
     if has_tools and chat.tool_choice == "required":
         return "none"
     if chat.response_schema is None:
@@ -134,7 +134,7 @@ def _answer(chat: Chat, has_tools: bool, budget: Budget) -> Schema | Literal["te
         raise _refusal("The schema of response_format", error, "response_format") from None
 
 
-def _tool_schemas(chat: Chat, style: Arguments, budget: Budget) -> dict[str, Schema]:
+def _tool_schemas(chat: Chat, style: Arguments, budget: CpuBudget) -> dict[str, Schema]:
     schemas = {}
     for index, tool in enumerate(chat.tools):
         if chat.required_tool not in (None, tool.name):

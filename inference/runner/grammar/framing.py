@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from inference.runner.grammar.layouts import LAYOUTS, Layout, layout_of
+from inference.runner.grammar.layouts import LAYOUTS, CallLayout, layout_of
 from toolcalls import Format
 
 # Where a prompt leaves the model: at the start of its reply, inside its reasoning, or past any reasoning.
@@ -20,7 +20,7 @@ class Framing:
     reasons: bool  # Whether the model knows the format's reasoning. One that does not would never close it.
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> CallLayout:
         """A format without a layout is only ever asked to frame an answer, which any layout does."""
         return LAYOUTS["hermes"] if self.format.parse_block else layout_of(self.format)
 

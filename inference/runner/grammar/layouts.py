@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from inference.runner.grammar.shapes import type_of
+from inference.runner.grammar.schemas.shapes import type_of
 from toolcalls import FORMATS, Format
 from toolcalls.format import GAP, SPACE, Elements, Envelope, Notation, Syntax, Tags
 
@@ -95,7 +95,7 @@ Arguments = JsonArguments | TaggedArguments | NestedArguments | QuotedArguments 
 
 
 @dataclass(frozen=True)
-class Layout:
+class CallLayout:
     call: str  # Holds NAME and ARGUMENTS, and perhaps the call's NUMBER.
     arguments: Arguments = JsonArguments()
     before: str = ""  # Before the first call.
@@ -125,14 +125,16 @@ def _untyped(value: Any) -> str:
     return value if isinstance(value, str) else _json(value)
 
 
-def layout_of(format: Format) -> Layout:
+def layout_of(format: Format) -> CallLayout:
     listing, headers = format.listing, format.headers
     syntax = format.calls[-1] if format.calls else Syntax("", Notation())
     call = _call(syntax)
     before, after = format.opener + listing.start, listing.end + format.closer
     if listing.bare or format.channels:  # A Harmony call's closer is the token that ends the reply.
         before = after = ""
-    layout = Layout(call, _arguments(syntax), before, listing.separator, after, format.opener * listing.bare)
+    layout = CallLayout(
+        call, _arguments(syntax), before, listing.separator, after, format.opener * listing.bare
+    )
     if not listing.shared:
         layout = replace(layout, call=before + call + after, before="", after="")
     if headers:

@@ -82,9 +82,9 @@ class PoolingEngine:
         for request in list(self._jobs.values()) if ceiling_fell else updates.requests:
             if (row := request.rows[-1]).length > longest:
                 place = place_of(request.job.input, row.index_in_job)
-                cure = "Split it, or have an admin raise RUSSET_MEMORY_GB."
+                hint = "Split it, or have an admin raise RUSSET_MEMORY_GB."
                 why = " in this host's memory"
-                self._fail(request, too_long(place, row.length, longest, cure, why, DeclinedError))
+                self._fail(request, too_long(place, row.length, longest, hint, why, DeclinedError))
 
     def _read(self, rows: list[Taken]) -> None:
         if not rows:

@@ -16,22 +16,22 @@ from mlx_lm.utils import load_model
 from mlx_vlm.encoder_loader import load_encoder_model
 
 from inference.runner.models.checkpoint import Checkpoint, LoadError
-from inference.runner.pooling.recipe import Recipe
+from inference.runner.pooling.config import PoolingConfig
 
 MODULES = {"qwen3": "qwen3_embedding", "gemma3": "gemma3_embedding"}  # Where not named as the family is.
 
 
-def load_lazily(checkpoint: Checkpoint, recipe: Recipe) -> Any:
+def load_lazily(checkpoint: Checkpoint, pooling: PoolingConfig) -> Any:
     is_reranker = checkpoint.kind == "reranker"
-    config = recipe.config | _under_older_names(recipe.config)
-    if is_reranker and recipe.family == "qwen3":
+    config = pooling.model | _under_older_names(pooling.model)
+    if is_reranker and pooling.family == "qwen3":
         return load_model(checkpoint.folder, lazy=True, model_config=config)[0]  # It is a language model.
-    config["model_type"] = MODULES.get(recipe.family, recipe.family)
+    config["model_type"] = MODULES.get(pooling.family, pooling.family)
     config["num_labels"] = config.get("num_labels") or len(config.get("id2label") or "1")
     if is_reranker and config["num_labels"] > 2:
         raise LoadError(f"It sorts texts into {config['num_labels']} classes. A reranker has one or two.")
     # The loader reads every folder's weights into the network, and only EmbeddingGemma has a place for them.
-    patterns = ["model*.safetensors", *(["*_Dense"] if recipe.family == "gemma3" else [])]
+    patterns = ["model*.safetensors", *(["*_Dense"] if pooling.family == "gemma3" else [])]
     with tempfile.TemporaryDirectory() as links:
         for path in (path for pattern in patterns for path in checkpoint.folder.glob(pattern)):
             (Path(links) / path.name).symlink_to(path)
@@ -39,24 +39,26 @@ def load_lazily(checkpoint: Checkpoint, recipe: Recipe) -> Any:
         network = load_encoder_model(
             Path(links), model_remapping={}, model_class_name=name, config=config, lazy=True
         )
-    if recipe.family == "modernbert":  # It was trained with the exact GELU, which mlx-vlm approximates.
+    if pooling.family == "modernbert":  # It was trained with the exact GELU, which mlx-vlm approximates.
         for module in network.modules():
             if "act" in module:
                 module.act = GELU()
     return network
 
 
-def hidden_states(network: Any, recipe: Recipe, ids: mx.array, real: mx.array, second: mx.array) -> mx.array:
+def hidden_states(
+    network: Any, pooling: PoolingConfig, ids: mx.array, real: mx.array, second: mx.array
+) -> mx.array:
     """`real` is false for padding, and `second` is true from a pair's second text on."""
-    config, keys = recipe.config, real[:, None, None, :]
-    if recipe.family == "qwen3":
+    config, keys = pooling.model, real[:, None, None, :]
+    if pooling.family == "qwen3":
         states = network.model(ids)
-    elif recipe.family == "modernbert":
+    elif pooling.family == "modernbert":
         states, near = network.embeddings(ids), _window(keys, network.local_attention // 2)
         for layer in network.layers:
             states = layer(states, keys, near)
         states = network.final_norm(states)
-    elif recipe.family == "gemma3":
+    elif pooling.family == "gemma3":
         model = network.model
         states, near = model.embed_tokens(ids), _window(keys, model.window_size // 2)
         states *= mx.array(config["hidden_size"] ** 0.5, states.dtype)
@@ -64,7 +66,7 @@ def hidden_states(network: Any, recipe: Recipe, ids: mx.array, real: mx.array, s
             states = layer(states, near if layer.self_attn.is_sliding else keys, None)
         states = model.norm(states)
     else:
-        has_types = recipe.family == "bert" and config.get("type_vocab_size", 2) > 1
+        has_types = pooling.family == "bert" and config.get("type_vocab_size", 2) > 1
         states = network.encoder(
             network.embeddings(ids, second.astype(mx.int32) if has_types else None), keys
         )

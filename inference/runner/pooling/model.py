@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from inference.runner.models.checkpoint import Checkpoint, LoadError
 from inference.runner.models.weights import WeightsPlan, materialise, on_cpu
+from inference.runner.pooling.config import Dense, PoolingConfig
 from inference.runner.pooling.families import hidden_states, load_lazily
-from inference.runner.pooling.recipe import Dense, Recipe
-from inference.runner.pooling.request import Row
+from inference.runner.pooling.request import TokenRow
 
 Vector = NDArray[np.float32]
 
@@ -28,30 +28,35 @@ FUSED_HEAD_SIZES = (64, 80, 128)  # For others, Metal too holds every score of a
 
 class PoolingModel:
     def __init__(
-        self, checkpoint: Checkpoint, recipe: Recipe, verdicts: list[int], plan: WeightsPlan, budget: int
+        self,
+        checkpoint: Checkpoint,
+        pooling: PoolingConfig,
+        verdicts: list[int],
+        plan: WeightsPlan,
+        budget: int,
     ) -> None:
-        self._recipe = recipe
+        self._pooling = pooling
         self._verdicts = verdicts
         self._is_reranker = checkpoint.kind == "reranker"
-        self._network = materialise(load_lazily(checkpoint, recipe), plan, budget)
-        self._dense = [_load_dense(layer) for layer in recipe.dense]
+        self._network = materialise(load_lazily(checkpoint, pooling), plan, budget)
+        self._dense = [_load_dense(layer) for layer in pooling.dense]
         arrays: Any = tree_flatten([self._network.parameters(), [weights for weights, _ in self._dense]])
         self.weights_bytes = sum(array.nbytes for _, array in arrays)
         size = max(array.itemsize for name, array in arrays if "norm" in name.lower())
-        config, heads = recipe.config, recipe.config["num_attention_heads"]
+        config, heads = pooling.model, pooling.model["num_attention_heads"]
         head_size = config.get("head_dim") or config["hidden_size"] // heads
         # MLX frees a layer's arrays a little after it has begun the next.
         width = max(config["hidden_size"], heads * head_size)
         self._token_bytes: int = size * (6 * config["intermediate_size"] + 16 * width)
         is_fused = not on_cpu() and head_size in FUSED_HEAD_SIZES
-        mask_bytes = 0 if recipe.family == "qwen3" else 4
+        mask_bytes = 0 if pooling.family == "qwen3" else 4
         self._pair_bytes: int = mask_bytes if is_fused else 4 + 3 * heads * size
 
     def scratch_bytes(self, rows: int, length: int) -> int:
         """The most memory that a pass takes beside the weights."""
         return rows * length * (self._token_bytes + length * self._pair_bytes)
 
-    def run(self, rows: Sequence[Row]) -> Vector:
+    def run(self, rows: Sequence[TokenRow]) -> Vector:
         """A whole vector for each row, or one number: the log odds that its document is relevant."""
         width = max(row.length for row in rows)
         ids = np.zeros((len(rows), width), np.int32)
@@ -61,31 +66,31 @@ class PoolingModel:
         real = places < mx.array([row.length for row in rows])[:, None]
         past_head = places >= mx.array([len(row.parts[0]) for row in rows])[:, None]
         states = hidden_states(
-            self._network, self._recipe, mx.array(ids), real, past_head & self._is_reranker
+            self._network, self._pooling, mx.array(ids), real, past_head & self._is_reranker
         )
         if self._is_reranker:
             return np.array(self._log_odds(states, real).astype(mx.float32))[:, None]
         has_prompt = mx.array([len(row.parts[0]) > 1 for row in rows])[:, None]  # Beyond an opening mark.
-        pooled = real if self._recipe.pools_prompt else real & (past_head | ~has_prompt)
+        pooled = real if self._pooling.pools_prompt else real & (past_head | ~has_prompt)
         return np.array(self._vectors(states.astype(mx.float32), pooled))
 
     def finish(self, vector: Vector, dimensions: int | None) -> bytes:
         """Shortened first and normalised after, so that a short vector has unit length too."""
         vector = vector[:dimensions]
-        if self._recipe.normalises and not self._is_reranker:
+        if self._pooling.normalises and not self._is_reranker:
             vector = vector / max(float(np.linalg.norm(vector)), 1e-12)
         return vector.astype("<f4").tobytes()
 
     def _vectors(self, states: mx.array, real: mx.array) -> mx.array:
-        vectors = mx.concatenate([pool(mode, states, real) for mode in self._recipe.modes], axis=-1)
-        for layer in self._network.dense if self._recipe.family == "gemma3" else ():
+        vectors = mx.concatenate([pool(mode, states, real) for mode in self._pooling.modes], axis=-1)
+        for layer in self._network.dense if self._pooling.family == "gemma3" else ():
             vectors = layer(vectors)
         for weights, activation in self._dense:
             vectors = activation(vectors @ weights["linear.weight"].T + weights.get("linear.bias", 0))
         return vectors.astype(mx.float32)
 
     def _log_odds(self, states: mx.array, real: mx.array) -> mx.array:
-        network, family = self._network, self._recipe.family
+        network, family = self._network, self._pooling.family
         if family == "qwen3":
             head = network.lm_head if "lm_head" in network else network.model.embed_tokens.as_linear
             yes, no = self._verdicts

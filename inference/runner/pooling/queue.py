@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from inference.runner.pooling.request import PoolingRequest, Row
+from inference.runner.pooling.request import PoolingRequest, TokenRow
 
 
 class Taken(NamedTuple):
     request: PoolingRequest
-    row: Row
+    row: TokenRow
 
 
 @dataclass
@@ -76,7 +76,7 @@ class RowQueue:
         for account in sorted(self._accounts.values(), key=lambda account: account.served):
             yield from filter(None, (line.next(longest) for line in account.lines.values()))
 
-    def _charge(self, request: PoolingRequest, row: Row) -> None:
+    def _charge(self, request: PoolingRequest, row: TokenRow) -> None:
         account, scope = self._accounts[request.job.owner], request.job.cache_scope
         self._level = max(self._level, account.served)
         account.served += row.length

@@ -8,7 +8,7 @@ from inference.jobs import Embed, Job, Rerank
 from inference.problems import JobError, Overflow
 
 
-class Row(NamedTuple):
+class TokenRow(NamedTuple):
     index_in_job: int
     # What stands before the text, the text, and what follows. Rows share the first: a query may be long.
     parts: tuple[Sequence[int], Sequence[int], Sequence[int]]
@@ -19,7 +19,7 @@ class Row(NamedTuple):
 @dataclass(eq=False)
 class PoolingRequest:
     job: Job
-    rows: list[Row]  # Those still waiting, by length, so that neighbours need little padding.
+    rows: list[TokenRow]  # Those still waiting, by length, so that neighbours need little padding.
     tokens: int  # Of those rows.
     unanswered: int
     started: bool = False
@@ -39,10 +39,10 @@ def place_of(given: object, index: int) -> str:
 
 
 def too_long(
-    place: str, tokens: int, limit: int, cure: str, why: str = "", error: type[JobError] = JobError
+    place: str, tokens: int, limit: int, hint: str, why: str = "", error: type[JobError] = JobError
 ) -> JobError:
     message = (
         f"This model's maximum context length is {limit} tokens{why}. However, `{place}` resulted in "
-        f"{tokens} tokens. {cure}"
+        f"{tokens} tokens. {hint}"
     )
     return error("context_length_exceeded", message, place, Overflow(tokens, limit))

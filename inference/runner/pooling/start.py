@@ -9,9 +9,9 @@ from inference.kinds import why_not_loadable
 from inference.pipe import Launch
 from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
 from inference.runner.models.weights import plan_weights, wire_memory
+from inference.runner.pooling.config import PoolingConfig
 from inference.runner.pooling.engine import PoolingEngine
-from inference.runner.pooling.reader import Reader
-from inference.runner.pooling.recipe import Recipe
+from inference.runner.pooling.tokenizer import PoolingTokenizer
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Checked, Intake
@@ -25,10 +25,10 @@ def start_pooling(
     if reason := why_not_loadable(checkpoint.kind):
         raise LoadError(reason)
     with naming_damage(checkpoint.folder):
-        recipe = Recipe.read(checkpoint)
-        reader = Reader(checkpoint, recipe)
-    intake.open_with(checkpoint, partial(_check, checkpoint, reader))
-    vitals.update(context_length=recipe.max_length)
+        pooling = PoolingConfig.read(checkpoint)
+        tokenizer = PoolingTokenizer(checkpoint, pooling)
+    intake.open_with(checkpoint, partial(_check, checkpoint, tokenizer))
+    vitals.update(context_length=pooling.max_length)
 
     from inference.runner.pooling.model import PoolingModel  # It needs the extra.
 
@@ -38,13 +38,13 @@ def start_pooling(
     vitals.update(state="loading")
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder):
-        model = PoolingModel(checkpoint, recipe, reader.verdicts, weights, launch.memory_budget)
+        model = PoolingModel(checkpoint, pooling, tokenizer.verdicts, weights, launch.memory_budget)
     gc.freeze()
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
-    return PoolingEngine(model, recipe.max_length, inbox, vitals, send)
+    return PoolingEngine(model, pooling.max_length, inbox, vitals, send)
 
 
-def _check(checkpoint: Checkpoint, reader: Reader, job: Job) -> Checked:
-    request, tokens = reader.read(job)
+def _check(checkpoint: Checkpoint, tokenizer: PoolingTokenizer, job: Job) -> Checked:
+    request, tokens = tokenizer.read(job)
     accepted = Accepted(job.ticket, tokens, checkpoint.revision, "")
     return [accepted], request if request.rows else None

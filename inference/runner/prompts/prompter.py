@@ -11,18 +11,26 @@ from inference.events import Echo
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
 from inference.runner import internals
-from inference.runner.grammar import LAYOUTS, Compiler, Constraint, Framing, Tokens, constrains_calls
-from inference.runner.prompts import formats, raw
-from inference.runner.prompts.chat import ChatRenderer, Rendered
-from inference.runner.prompts.efforts import Efforts
-from inference.runner.prompts.encoder import CHARACTERS_PER_TOKEN, Encoder, is_huge
-from inference.runner.prompts.features import probe
-from inference.runner.prompts.guard import Guard
-from inference.runner.prompts.pictures import Pictures, Shown
-from inference.runner.prompts.proof import write_known_call
-from inference.runner.prompts.template import Template
-from inference.runner.prompts.tokenizer import load_tokenizer
-from inference.runner.prompts.vocabulary import Detokenizer, Vocabulary, find_eos_ids
+from inference.runner.grammar import (
+    LAYOUTS,
+    Compiler,
+    Constraint,
+    Framing,
+    GrammarVocabulary,
+    constrains_calls,
+)
+from inference.runner.prompts.chat.renderer import ChatRenderer, Rendered
+from inference.runner.prompts.formats import choice
+from inference.runner.prompts.formats.proof import write_known_call
+from inference.runner.prompts.pictures.marks import Pictures, Shown
+from inference.runner.prompts.templates.efforts import Efforts
+from inference.runner.prompts.templates.features import probe
+from inference.runner.prompts.templates.template import Template
+from inference.runner.prompts.tokens import raw
+from inference.runner.prompts.tokens.encoder import CHARACTERS_PER_TOKEN, TextEncoder, is_huge
+from inference.runner.prompts.tokens.guard import Guard
+from inference.runner.prompts.tokens.loading import load_tokenizer
+from inference.runner.prompts.tokens.vocabulary import Detokenizer, Vocabulary, find_eos_ids
 from toolcalls import Format, Parser
 
 _TAIL = 200  # More than any parser needs to see of a prompt.
@@ -52,7 +60,7 @@ class Prompter:
         self._template = template
         self.pictures = Pictures(folder, spec, template)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, template.source)
-        self._encoder = Encoder(tokenizer)
+        self._encoder = TextEncoder(tokenizer)
         self._guard = Guard(vocabulary.control_ids)
 
         self.vocabulary_size = vocabulary.size
@@ -61,24 +69,26 @@ class Prompter:
             defaults.get("eos_token_ids", ())
         )
         control_ids = vocabulary.control_ids.values()
-        tokens = Tokens(vocabulary.size, self.token_bytes, self._encode_plainly, control_ids, self.eos_ids)
+        tokens = GrammarVocabulary(
+            vocabulary.size, self.token_bytes, self._encode_plainly, control_ids, self.eos_ids
+        )
         self._compiler = Compiler(tokens)
 
         features = probe(template)
         parser_type = stated.get("tool_parser_type", defaults.get("tool_parser_type"))
         self._turn_ends = {self.token_bytes(token).decode(errors="replace") for token in self.eos_ids}
         call = write_known_call(template, features, self._turn_ends)
-        native, self.tool_warning = formats.choose_format(
+        native, self.tool_warning = choice.choose_format(
             spec.tool_format, parser_type, template.source, vocabulary, call
         )
         # The template's own way with tools would contradict the plain instruction.
-        plain = self._framing(formats.plain_format(vocabulary), taught=False)
+        plain = self._framing(choice.plain_format(vocabulary), taught=False)
         self._usual = self._plain = ChatRenderer(template, features.without_tools(), plain, self._guard)
         if native and (native.name in LAYOUTS or (features.tools and features.calls)):
             self._usual = ChatRenderer(template, features, self._framing(native, taught=True), self._guard)
         self.tool_format = self._usual.framing.format.name
         self.reasons = self._usual.framing.reasons
-        self._efforts = Efforts(template, features.spelling, is_harmony=self._usual.framing.format.channels)
+        self._efforts = Efforts(template, features.style, is_harmony=self._usual.framing.format.channels)
 
     def detokenizer(self) -> Detokenizer:
         return Detokenizer(self._vocabulary)

@@ -8,7 +8,7 @@ A child serves call after call, so an ordinary one costs a round trip on a socke
 small process that has made their imports, because the runner itself must not fork once it has used Metal.
 """
 
-from inference.runner.sandbox.budget import Budget, Exhausted, for_job
+from inference.runner.sandbox.budget import CpuBudget, Exhausted, for_job
 from inference.runner.sandbox.children import start
 
-__all__ = ["Budget", "Exhausted", "for_job", "start"]
+__all__ = ["CpuBudget", "Exhausted", "for_job", "start"]

@@ -44,7 +44,7 @@ def for_job(is_wanted: Callable[[], object]) -> Iterator[None]:
         _job.reset(token)
 
 
-class Budget:
+class CpuBudget:
     """Processor time, which any number of calls share."""
 
     def __init__(self, seconds: float) -> None:

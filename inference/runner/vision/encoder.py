@@ -18,10 +18,11 @@ from inference.runner.fusion.taps import tapped
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
-from inference.runner.prompts.pictures import Layout, Pictures
+from inference.runner.prompts.pictures.layout import PictureLayout
+from inference.runner.prompts.pictures.marks import Pictures
 
 if TYPE_CHECKING:
-    from inference.runner.prompts.processor import Inputs, Processor
+    from inference.runner.prompts.pictures.processor import Inputs, Processor
 
 EMBEDDINGS = ("embed_tokens", "tok_embeddings", "wte")
 # A model that needs one of these takes its pictures in some other way than as embeddings in the prompt.
@@ -178,7 +179,7 @@ class Encoder:
             tokens = mx.where(is_picture, 0, tokens)
         return Encoded(tokens[0], features.inputs_embeds[0] * self._scale, added), layers
 
-    def _positions(self, layout: Layout) -> np.ndarray[Any, Any]:
+    def _positions(self, layout: PictureLayout) -> np.ndarray[Any, Any]:
         """For each axis and token, counted from the picture's first."""
         grid, _ = self.language_model.get_rope_index(mx.array([layout.tokens]), mx.array([layout.grid]))
         return np.array(grid[:, 0])

@@ -19,7 +19,7 @@ from mlx_lm.models.cache import ArraysCache
 
 from inference.runner.cache import kv, quantized
 from inference.runner.fusion.taps import Tap, tapped
-from inference.runner.prompts.pictures import Shown
+from inference.runner.prompts.pictures.marks import Shown
 from inference.runner.vision.encoder import Encoded, Encoder, Encoding, embedding_table
 
 

@@ -1,0 +1,1 @@
+"""Turns a request's conversation into the text that the model continues."""

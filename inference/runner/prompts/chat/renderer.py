@@ -1,0 +1,174 @@
+"""Renders a conversation as the text that the model continues."""
+
+import datetime
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from inference.jobs import Chat, Message, Tool, ToolCall
+from inference.problems import JobError
+from inference.runner.grammar import Framing
+from inference.runner.prompts.chat import history
+from inference.runner.prompts.pictures.marks import Pictures
+from inference.runner.prompts.templates import declarations
+from inference.runner.prompts.templates.features import TemplateFeatures
+from inference.runner.prompts.templates.message_style import parse_arguments
+from inference.runner.prompts.templates.template import Json, Template, TemplateRefusal
+from inference.runner.prompts.tokens.guard import SEPARATOR, Guard
+from inference.runner.sandbox.renders import shared_length
+
+_PLACEHOLDER = SEPARATOR[::-1]  # Stands for a message's text, to see where the template puts it.
+_SOMEONE_ASKS = Message("user", _PLACEHOLDER)
+_SOMEONE_ANSWERS = Message("assistant", _PLACEHOLDER)
+
+
+Render = Callable[[Sequence[Message], bool], str]  # The flag asks for the generation prompt.
+
+
+@dataclass(frozen=True)
+class Rendered:
+    opening: str  # The text up to where the reply begins.
+    prefill: str  # What the client has already written of the reply.
+    parsers_prompt: str  # Ends with the reasoning's opener if the model will go on in its reasoning.
+    cuts: list[int]  # Offsets up to which later prompts are likely to be the same.
+
+
+@dataclass(frozen=True)
+class ChatRenderer:
+    template: Template | Pictures
+    features: TemplateFeatures
+    framing: Framing
+    guard: Guard
+
+    def render(self, chat: Chat, date: datetime.date) -> Rendered:
+        self.template.check_variables(chat.template_variables)
+        try:
+            return self._render(chat, date)
+        except TemplateRefusal as refusal:
+            message = f"The model's chat template refused this request: {refusal}"
+        # It has a rule that no probe found. Plain turns of text break the fewest.
+        cautious = ChatRenderer(
+            self.template, TemplateFeatures(self.features.style), self.framing, self.guard
+        )
+        try:
+            return cautious._render(chat, date)
+        except TemplateRefusal:
+            raise JobError("invalid_request", message, "messages") from None
+
+    def _render(self, chat: Chat, date: datetime.date) -> Rendered:
+        variables = self.guard.data(chat.template_variables)
+        listed = [tool for tool in chat.tools if not tool.deferred] if chat.tool_choice != "none" else []
+        tools = list(map(self._guarded_tool, listed))
+        messages = self._guarded(chat.messages)
+        prefill = _take_prefill(messages) if chat.continue_last_message else None
+        if tools and not self.features.tools:
+            messages, tools = self._instructed(messages, tools), []
+        messages = history.adapt(messages, self.features, self.framing.layout)
+
+        def render(declared: list[Json] | None, messages: Sequence[Message], prompt: bool) -> str:
+            mappings = [self.features.style.message(message) for message in messages]
+            prompt &= chat.generation_prompt
+            return self.template.render(mappings, declared, variables, date, add_generation_prompt=prompt)
+
+        try:
+            declared = declarations.declare(tools) or None
+            return self._rendered(partial(render, declared), messages, prefill, bool(tools))
+        except TemplateRefusal:
+            declared = declarations.declare_fully(tools)
+            return self._rendered(partial(render, declared), messages, prefill, bool(tools))
+
+    def _rendered(
+        self, render: Render, messages: list[Message], prefill: str | None, has_tools: bool
+    ) -> Rendered:
+        opener, closer = self.framing.reasoning_tags
+        if prefill is None:
+            opening = parsers_prompt = render(messages, True)
+        elif self._begins_with_reasoning(prefill) and len(messages) > 1:
+            opening = render(messages[:-1], True)
+            if opening.rstrip().endswith(opener):
+                opening = opening.rstrip().removesuffix(opener)
+            parsers_prompt = "" if closer in prefill else opener
+        else:
+            opening, found, _ = render(messages, False).partition(_PLACEHOLDER)
+            if not found:
+                raise TemplateRefusal("it does not show the assistant message that is to be continued")
+            parsers_prompt = opening
+        return Rendered(opening, prefill or "", parsers_prompt, _cuts(render, messages, opening, has_tools))
+
+    def _begins_with_reasoning(self, text: str) -> bool:
+        opener, _ = self.framing.reasoning_tags
+        return bool(opener) and text.lstrip().startswith(opener)
+
+    def _instructed(self, messages: list[Message], tools: list[Tool]) -> list[Message]:
+        leading = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
+        instruction = Message("system", declarations.instruction(tools, self.framing.layout))
+        return [*messages[:leading], instruction, *messages[leading:]]
+
+    def _guarded(self, messages: Sequence[Message]) -> list[Message]:
+        guard = self.guard.text
+        contents = self.guard.seams([self._guarded_content(message) for message in messages])
+        return [
+            Message(
+                message.role,
+                content,
+                guard(message.reasoning),
+                tuple(map(self._guarded_call, message.tool_calls)),
+                message.tool_call_id and guard(message.tool_call_id),
+                message.name and guard(message.name),
+            )
+            for message, content in zip(messages, contents, strict=True)
+        ]
+
+    def _guarded_content(self, message: Message) -> str:
+        guard = self.guard.text
+        if message.role != "assistant":
+            return guard(message.content)
+        opener, closer = self.framing.reasoning_tags
+        # Some clients replay reasoning inside the content, and templates look for it there.
+        if self._begins_with_reasoning(message.content):
+            space, _, rest = message.content.partition(opener)
+            thought, closed, answer = rest.partition(closer)
+            return space + opener + guard(thought) + closed + guard(answer)
+        if message.reasoning and opener and not (self.features.reasoning or self.features.calls):
+            return f"{opener}\n{guard(message.reasoning)}\n{closer}\n\n{guard(message.content)}"
+        return guard(message.content)
+
+    def _guarded_call(self, call: ToolCall) -> ToolCall:
+        arguments = self.guard.text(call.arguments)
+        if "\\" in arguments and (parsed := parse_arguments(call.arguments)):  # Escapes can hide a token.
+            guarded = self.guard.data(parsed)
+            if guarded != parsed:
+                arguments = json.dumps(guarded, ensure_ascii=False)
+        return ToolCall(self.guard.text(call.id), self.guard.text(call.name), arguments)
+
+    def _guarded_tool(self, tool: Tool) -> Tool:
+        guard: Callable[[Any], Any] = self.guard.data
+        return Tool(guard(tool.name), guard(tool.description), guard(tool.parameters))
+
+
+def _take_prefill(messages: list[Message]) -> str:
+    last = messages[-1] if messages else None
+    if last is None or last.role != "assistant" or last.tool_calls:
+        message = "Only a final assistant message without tool calls can be continued."
+        raise JobError("invalid_request", message, "messages")
+    messages[-1] = replace(last, content=_PLACEHOLDER)
+    return last.content
+
+
+def _cuts(render: Render, messages: list[Message], text: str, has_tools: bool) -> list[int]:
+    """Where the text parts from the prompts that are likely to follow it."""
+    system = messages[:1] if messages[0].role == "system" else []
+    others = [messages]  # The next step of this turn.
+    if system or has_tools:
+        others.append([*system, _SOMEONE_ASKS])  # Another conversation.
+    if messages[-1].role == "tool":  # The next turn may drop the reasoning of this one.
+        others.append([*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS])
+    try:
+        end, *earlier = (shared_length(text, render(other, False)) for other in others)
+    except TemplateRefusal:
+        return []
+    return [end, *(cut for cut in earlier if cut < end)]

@@ -1,0 +1,170 @@
+"""Carries pictures through a template and a tokenizer that know only text.
+
+A mark takes each picture's place in its message, and stays with that text however the history is reshaped.
+The template is given a picture for each mark, and what it writes becomes one image token. Last, each of those
+grows into all the tokens of its picture. No client can type either the mark or the token.
+"""
+
+import datetime
+import logging
+from collections.abc import Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+from inference import pictures
+from inference.jobs import Chat, Job, Message, ModelSpec, Picture
+from inference.kinds import detect_kind, missing_extra
+from inference.problems import JobError
+from inference.runner.prompts.pictures.layout import PictureLayout
+from inference.runner.prompts.templates.template import Json, Template, TemplateRefusal
+from inference.runner.prompts.tokens.guard import SEPARATOR
+
+if TYPE_CHECKING:
+    from inference.runner.prompts.pictures.processor import Processor
+
+logger = logging.getLogger(__name__)
+
+_MARK = str(3 * int(SEPARATOR))
+
+
+class Shown(NamedTuple):
+    picture: Picture
+    digest: bytes
+    layout: PictureLayout
+    start: int = 0  # Among the prompt's tokens.
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.layout.tokens)
+
+
+class Marked(NamedTuple):
+    chat: Chat
+    shown: list[Shown]
+    notes: tuple[str, ...]
+
+
+class Pictures:
+    """Every model has one. Without a `processor` it shows nothing, and says why."""
+
+    def __init__(self, folder: Path, spec: ModelSpec, template: Template) -> None:
+        self.processor: Processor | None = None
+        self._template = template
+        self._model = spec.name
+        self._why_text_only = pictures.text_only(spec.name)
+        self._shown_as: str | None = None
+        if detect_kind(folder, spec.source) != "vision":
+            return
+        if reason := missing_extra("Reading pictures"):
+            self._why_text_only = f"The model {spec.name!r} is served as text only. {reason}"
+            return
+        from inference.runner.prompts.pictures import processor
+
+        self._shown_as = _shown_as(template)
+        try:
+            self.processor = processor.Processor(folder, self._shown_as, trusted=spec.trust_remote_code)
+        except Exception as error:
+            self.give_up("its processor", error)
+
+    def give_up(self, part: str, error: Exception) -> None:
+        """The model is still served, as text: many a conversion has left its vision weights behind."""
+        cause = " ".join(str(error).split())[:300]
+        logger.warning("%s reads text only: %s cannot be used (%r).", self._model, part, cause)
+        self.processor = None
+        self._why_text_only = (
+            f"The model {self._model!r} reads text only, since {part} cannot be used (the server's log says "
+            "why). Send text, or name another vision model."
+        )
+
+    def mark(self, job: Job, chat: Chat, limit: int) -> Marked:
+        if not pictures.pictures_of(chat):
+            return Marked(chat, [], ())
+        shown: list[Shown] = []
+        pixels = tokens = 0
+
+        def why_not(picture: Picture) -> str | None:
+            nonlocal pixels, tokens
+            if not self.processor:
+                return self._why_text_only
+            if isinstance(count := self.processor.pixels_in(picture), str):
+                return count
+            if (pixels := pixels + count) > pictures.MAX_TOTAL_PIXELS:
+                return f"The request's pictures pass {pictures.MAX_TOTAL_PIXELS:,} pixels. Scale them down."
+            if isinstance(found := self.processor.examine(picture, job.cache_scope), str):
+                return found
+            shown.append(Shown(picture, *found))
+            if (tokens := tokens + len(found.layout.tokens)) >= limit and not job.count_only:
+                raise JobError.context_overflow(tokens * len(pictures.pictures_of(chat)) // len(shown), limit)
+            return None
+
+        kept, notes = pictures.sift(chat, why_not)
+        return Marked(replace(kept, messages=tuple(map(_marked, kept.messages))), shown[::-1], notes)
+
+    def check_variables(self, variables: Mapping[str, Any]) -> None:
+        self._template.check_variables(variables)
+
+    def render(
+        self,
+        messages: list[Json],
+        tools: list[Json] | None,
+        variables: Mapping[str, Any],
+        date: datetime.date,
+        *,
+        add_generation_prompt: bool = True,
+    ) -> str:
+        """As the template does, for messages with marks."""
+        assert self.processor
+        if self._shown_as:  # Few templates take parts from anyone but the user.
+            messages = [_in_parts(each) if each["role"] == "user" else each for each in messages]
+        text = self._template.render(
+            messages, tools, variables, date, add_generation_prompt=add_generation_prompt
+        )
+        return text.replace(self.processor.shown_as, _MARK).replace(_MARK, self.processor.stand_in)
+
+    def expand(
+        self, tokens: list[int], boundaries: tuple[int, ...], shown: list[Shown]
+    ) -> tuple[list[int], tuple[int, ...], list[Shown]]:
+        """The same three, with each picture's tokens in their place."""
+        assert self.processor
+        places = [place for place, token in enumerate(tokens) if token == self.processor.image_token]
+        if len(places) != len(shown) or places[-1] == len(tokens) - 1:
+            message = f"The model's template cannot show all {len(shown)} pictures. Send them as the user."
+            raise JobError("invalid_request", message, "messages")
+        growth = [0, *accumulate(len(each.layout.tokens) - 1 for each in shown)]
+        placed = [each._replace(start=at + by) for each, at, by in zip(shown, places, growth, strict=False)]
+        expanded = tokens.copy()
+        for each, place in zip(reversed(shown), reversed(places), strict=True):
+            expanded[place : place + 1] = each.layout.tokens
+        moved = {each + growth[sum(place < each for place in places)] for each in boundaries}
+        # Another question about the same pictures parts from this prompt after them.
+        return expanded, tuple(sorted({*moved, placed[-1].end})), placed
+
+
+def _marked(message: Message) -> Message:
+    parts = (part if isinstance(part, str) else _MARK for part in pictures.parts_of(message))
+    return replace(message, content="".join(parts), pictures=())
+
+
+def _in_parts(message: Json) -> Json:
+    content = message["content"]
+    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    if _MARK not in text:
+        return message
+    parts: list[Json] = []
+    for piece in text.split(_MARK):
+        parts += [{"type": "text", "text": piece}] * bool(piece) + [{"type": "image"}]
+    return message | {"content": parts[:-1]}
+
+
+def _shown_as(template: Template) -> str | None:
+    """What the template writes for a picture between two texts. None if it drops, moves or dumps it."""
+    asked = _in_parts({"role": "user", "content": f"Qleft{_MARK}Qright"})
+    try:
+        text = template.render([asked], None, {}, datetime.date(2000, 1, 1))
+    except TemplateRefusal:
+        return None
+    between, found, _ = text.partition("Qleft")[2].partition("Qright")
+    return between.strip() or None if found and "type" not in between else None

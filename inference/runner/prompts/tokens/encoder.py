@@ -1,0 +1,105 @@
+"""Text to tokens, as transformers would do it, but for the guard's separators and for huge texts."""
+
+import bisect
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tokenizers import pre_tokenizers
+
+from inference.problems import JobError
+from inference.runner import internals
+from inference.runner.prompts.tokens.guard import SEPARATOR
+
+# Below this many characters, getting the GIL back would take longer than the work.
+SHORT_TEXT = 2_000
+CHUNK = 100_000
+# Few texts have more characters a token. It only decides when a text is measured before it is used.
+CHARACTERS_PER_TOKEN = 8
+
+
+class TextEncoder:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._backend = getattr(tokenizer, "backend_tokenizer", None)  # Tokenizers in Python have none.
+        if self._backend is not None:
+            self._backend.no_truncation()
+            self._backend.no_padding()
+            self._backend.encode_special_tokens = False
+            self._backend.pre_tokenizer = _dropping_separators(self._backend.pre_tokenizer)
+            # Its cache of words takes 6 MB more on each thread, and its timing tells what others have sent.
+            internals.disable_word_cache(self._backend.model)
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        if self._backend is None:
+            return self._encode_in_python(text, add_special_tokens)
+        return list(self._encoding(text, add_special_tokens).ids)
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+    def encode_with_cuts(self, text: str, cuts: Sequence[int]) -> tuple[list[int], list[int]]:
+        """The tokens, and for each offset in the text, how many of them lie wholly before it."""
+        if self._backend is None:
+            tokens = self.encode(text)
+            return tokens, [
+                len(self.encode(text[:cut]))
+                if 2 * cut < len(text)
+                else len(tokens) - len(self.encode(text[cut:]))
+                for cut in cuts
+            ]
+        encoding = self._encoding(text, add_special_tokens=False)
+        indices = range(len(encoding))
+        counts = [bisect.bisect(indices, cut, key=lambda i: encoding.token_to_chars(i)[1]) for cut in cuts]
+        return encoding.ids, counts
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """Without the space that SentencePiece puts before the start of a text."""
+        return self.encode(f"\n{SEPARATOR}{text}")[len(self.encode("\n")) :]
+
+    def encode_in_chunks(self, text: str) -> list[int]:
+        """Needs little memory for any text, and may be a token out at each chunk's edge."""
+        return [token for chunk in _chunks([text]) for token in self.encode(chunk)]
+
+    def refuse_if_huge(self, texts: Sequence[str], limit: int) -> None:
+        """Reads no more of the texts than it takes to see that they cannot fit, and estimates the rest."""
+        total = sum(map(len, texts))
+        if not is_huge(total, limit):
+            return
+        read = tokens = 0
+        for chunk in _chunks(texts):
+            read += len(chunk)
+            tokens += len(self.encode(chunk)) - 1  # The edge may have split one.
+            if tokens > limit:
+                raise JobError.context_overflow(tokens * total // read, limit)
+
+    def _encoding(self, text: str, add_special_tokens: bool) -> Any:
+        assert self._backend is not None
+        if len(text) < SHORT_TEXT:
+            return self._backend.encode(text, add_special_tokens=add_special_tokens)
+        # Only the batch call releases the GIL.
+        return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+
+    def _encode_in_python(self, text: str, add_special_tokens: bool) -> list[int]:
+        tokenizer = self._tokenizer
+        pieces = [piece for part in text.split(SEPARATOR) for piece in tokenizer.tokenize(part)]
+        tokens = tokenizer.convert_tokens_to_ids(pieces)
+        return list(tokenizer.build_inputs_with_special_tokens(tokens) if add_special_tokens else tokens)
+
+
+def is_huge(characters: int, limit: int) -> bool:
+    return characters > max(4 * CHUNK, CHARACTERS_PER_TOKEN * limit)
+
+
+def _chunks(texts: Iterable[str]) -> Iterable[str]:
+    for text in texts:
+        for start in range(0, len(text), CHUNK):
+            yield text[start : start + CHUNK]
+
+
+def _dropping_separators(original: Any) -> Any:
+    drop = pre_tokenizers.Split(SEPARATOR, "removed")
+    if original is None:
+        return drop
+    if isinstance(original, pre_tokenizers.Metaspace):  # It may put a space before each piece that it gets.
+        return pre_tokenizers.Sequence([original, drop])
+    return pre_tokenizers.Sequence([drop, original])

@@ -1,0 +1,41 @@
+"""Loads a checkpoint's tokenizer, with its chat template from wherever the checkpoint keeps that."""
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from inference.checkpoints import SourceError
+from inference.damage import damaged_files
+
+
+def load_tokenizer(folder: Path, *, trusted: bool) -> Any:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+    except Exception as error:
+        raise SourceError(_explain(error, folder, trusted)) from error
+    # Vision models keep it with their processor, where transformers' tokenizers do not look.
+    if not tokenizer.chat_template and (path := folder / "chat_template.json").exists():
+        tokenizer.chat_template = json.loads(path.read_bytes()).get("chat_template")
+    return tokenizer
+
+
+def _explain(error: Exception, folder: Path, trusted: bool) -> str:
+    if damage := next(damaged_files(folder), None):
+        return damage
+    hints = []
+    if any(folder.glob("*tiktoken*")) and not importlib.util.find_spec("tiktoken"):
+        hints.append(f"It needs the package tiktoken: run `{sys.executable} -m pip install tiktoken`.")
+    config = folder / "tokenizer_config.json"
+    if not trusted and config.exists() and "auto_map" in json.loads(config.read_bytes()):
+        hints.append(
+            "It is the checkpoint's own Python: read that, and add the model with --trust-remote-code."
+        )
+    if hints:
+        return f"Cannot load the tokenizer. {' '.join(hints)}"
+    names = ("*token*", "vocab*", "merges.txt")
+    files = ", ".join(sorted({path.name for name in names for path in folder.glob(name)})) or "no file"
+    return f"Cannot load the tokenizer from {files} in {folder}. {type(error).__name__}: {error}"

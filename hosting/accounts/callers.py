@@ -9,11 +9,22 @@ from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models import ApiKey, Limited, Membership, Team, User
 from hosting.core.errors import ApiError
+from hosting.core.sql import Table, fetch
 
 TOKEN_PREFIX = "rst_"
 _TOKEN_SALT = "russet.browser-token"
 # A websocket subprotocol, which carries the token, may not hold Django's usual colon.
 _TOKEN_SEPARATOR = "~"
+
+_KEYS, _USERS, _TEAMS, _MEMBERSHIPS = Table(ApiKey), Table(User), Table(Team), Table(Membership)
+_KEY_WITH_HOLDERS = f"""
+    SELECT {_KEYS.columns}, {_USERS.columns}, {_TEAMS.columns}, {_MEMBERSHIPS.columns}
+    FROM accounts_apikey
+    JOIN accounts_user ON accounts_user.id = accounts_apikey.user_id
+    LEFT JOIN accounts_team ON accounts_team.id = accounts_apikey.team_id
+    LEFT JOIN accounts_membership
+        ON accounts_membership.team_id = accounts_team.id AND accounts_membership.user_id = accounts_user.id
+"""
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ def identify(secret: str) -> Caller:
     if not secret:
         raise unauthenticated("No API key was sent. Send one in the header `Authorization: Bearer KEY`.")
     if not secret.startswith(TOKEN_PREFIX):
-        key = _usable_key(digest=ApiKey.digest_of(secret))
+        key = _usable_key("digest", ApiKey.digest_of(secret))
         return Caller(key.user, key)
     try:
         key_id, subject, model, expires_at = _signer().unsign_object(secret.removeprefix(TOKEN_PREFIX))
@@ -73,14 +84,14 @@ def identify(secret: str) -> Caller:
         raise unauthenticated("The token is not valid. Ask your app's backend for a new one.") from None
     if expires_at <= time.time():
         raise unauthenticated("The token has expired. Ask your app's backend for a new one.")
-    key = _usable_key(pk=key_id)
+    key = _usable_key("id", key_id)
     return Caller(key.user, key, subject, model)
 
 
 def identify_for_batch(user_id: int, key_id: int | None) -> Caller:
     """Whoever started a batch, with a key or from the dashboard, if they still could."""
     if key_id is not None:
-        key = _usable_key(pk=key_id, user=user_id)
+        key = _usable_key("id", key_id)
         return Caller(key.user, key, in_batch=True)
     if user := User.objects.filter(pk=user_id, is_active=True).first():
         return Caller(user, in_batch=True)
@@ -96,11 +107,25 @@ def _signer() -> signing.Signer:
     return signing.Signer(salt=_TOKEN_SALT, sep=_TOKEN_SEPARATOR)
 
 
-def _usable_key(**lookup: object) -> ApiKey:
-    try:
-        key = ApiKey.objects.select_related("user").get(**lookup)
-    except ApiKey.DoesNotExist:
-        raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.") from None
+def _find_key(column: str, value: object) -> ApiKey | None:
+    """The key with all whose limits apply to it, in one query."""
+    if not (rows := fetch(f"{_KEY_WITH_HOLDERS} WHERE accounts_apikey.{column} = %s", [value])):
+        return None
+    values = list(rows[0])
+    key, user, team = _KEYS.take(values), _USERS.take(values), _TEAMS.take(values)
+    assert key
+    assert user
+    key.user, key.team, key.membership = user, team, _MEMBERSHIPS.take(values)
+    if key.membership and team:
+        key.membership.team = team
+    return key
+
+
+def _usable_key(column: str, value: object) -> ApiKey:
+    if (key := _find_key(column, value)) is None:
+        raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.")
+    if key.state == "active":
+        return key
     if key.state == "deactivated":
         raise unauthenticated("The API key's user is deactivated. Ask an admin.")
     if key.state == "lapsed":
@@ -109,6 +134,4 @@ def _usable_key(**lookup: object) -> ApiKey:
         )
     if key.state == "left team":
         raise unauthenticated(f"The API key's user has left its team, {key.team}. Make a new key.")
-    if key.state != "active":
-        raise unauthenticated(f"The API key is {key.state}. Make a new one in the dashboard.")
-    return key
+    raise unauthenticated(f"The API key is {key.state}. Make a new one in the dashboard.")

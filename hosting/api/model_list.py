@@ -14,8 +14,8 @@ from hosting.api.model_capabilities import (
     capabilities_of,
     parameters_of,
 )
-from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
+from hosting.gateway.lookup import find_model
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
 from inference.kinds import Kind
@@ -70,7 +70,7 @@ class ModelView(ApiView):
     operations = {"get": Operation("retrieveModel", "Describe a model", Model)}
 
     def get(self, request: Request, model: str) -> Response:
-        (described,) = _described(find_model(model, self.caller), model)
+        (described,) = _described(find_model(model, self.caller).model, model)
         return Response(msgspec.to_builtins(described))
 
 

@@ -79,10 +79,7 @@ class ShapesSchema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         if not (query := self._operation.query):
             return []
-        _, components = msgspec.json.schema_components([query], ref_template=_REFERENCE)
-        properties = components.pop(query.__name__)["properties"]
-        for name, component in components.items():
-            self._register(name, ResolvedComponent.SCHEMA, component)
+        properties = self._schema(query, inline=True)["properties"]
         return [OpenApiParameter(name, schema) for name, schema in properties.items()]
 
     def get_request_serializer(self) -> Any:
@@ -111,8 +108,11 @@ class ShapesSchema(AutoSchema):
         }
         return {"properties": {"data": data}}
 
-    def _schema(self, shape: Any) -> Json:
+    def _schema(self, shape: Any, *, inline: bool = False) -> Json:
+        """Registers the shapes that it refers to. Unless it is `inline`, the result is itself a reference."""
         (schema,), components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
+        if inline:
+            schema = components.pop(shape.__name__)
         for name, component in components.items():
             self._register(name, ResolvedComponent.SCHEMA, component)
         return schema

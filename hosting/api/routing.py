@@ -20,10 +20,11 @@ from hosting.core.errors import ApiError
 from hosting.dialects.chat.views import ChatConsumer
 from hosting.dialects.responses.socket import ResponsesConsumer
 from hosting.gateway.service import gateway
+from hosting.transport.bounds import MAX_BODY_BYTES
 from hosting.transport.connection import Connection
 from hosting.transport.http import ApiConsumer
 from hosting.transport.in_flight import Hold
-from hosting.transport.request_body import MAX_BODY_BYTES, BodyBound, ClientGone, read_body
+from hosting.transport.request_body import BodyBound, ClientGone, read_body
 
 
 class _PagesHandler(ASGIHandler):

@@ -10,8 +10,8 @@ from rest_framework.response import Response
 
 from hosting.accounts.callers import mint_token
 from hosting.accounts.models import ApiKey
-from hosting.catalog.lookup import find_model
 from hosting.dialects.fields import ModelName
+from hosting.gateway.lookup import find_model
 from hosting.transport.bodies import validate
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
@@ -40,7 +40,7 @@ class TokenView(ApiView):
 
     def post(self, request: Request) -> Response:
         wanted = validate(self.body(), TokenRequest)
-        model = find_model(wanted.model, self.caller).name if wanted.model else None
+        model = find_model(wanted.model, self.caller).model.name if wanted.model else None
         expires_at = round(time.time()) + (wanted.expires_in or USUAL_SECONDS)
         token = mint_token(cast(ApiKey, self.caller.key), wanted.subject, model, expires_at)
         answer = Token(token, wanted.subject, model, expires_at)

@@ -5,12 +5,12 @@ from contextlib import suppress
 from msgspec import Struct
 
 from hosting.accounts.callers import Caller
-from hosting.batches.lines import BadLine, Line, Reader
+from hosting.batches.lines import BadLine, Line, LineReader
 from hosting.batches.models import File
 from hosting.core.errors import ApiError, invalid, quoted
 from hosting.dialects.chat.reader import ChatDialect
-from hosting.dialects.completions.batch import whole_together
-from hosting.dialects.completions.reader import CompletionsDialect, split_prompts
+from hosting.dialects.completions.prompt_list import admit_prompts, whole_together
+from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.dialects.embeddings.reader import EmbeddingsDialect
 from hosting.dialects.responses.reader import ResponsesDialect
 from hosting.gateway.admission import Admitted
@@ -44,7 +44,7 @@ def endpoint_named(url: str) -> str | None:
 
 def endpoint_of(file: File) -> str:
     """The one that its first line names. If that is faulty, the batch will say how."""
-    reader, url = Reader(file.pk), ""
+    reader, url = LineReader(file.pk), ""
     with suppress(BadLine, ApiError):
         while not (line := reader.next()) and not reader.has_ended:
             pass
@@ -63,8 +63,9 @@ def admit(line: Line, endpoint: str, caller: Caller) -> list[Admitted]:
         )
         raise invalid("url", message)
     dialect, body = DIALECTS[endpoint], request.body | _SETTLED
-    bodies = split_prompts(body, caller) if isinstance(dialect, CompletionsDialect) else [body]
-    return gateway.admit_all(dialect, bodies, caller)
+    if isinstance(dialect, CompletionsDialect):
+        return admit_prompts(body, caller)
+    return [gateway.admit(dialect, body, caller)]
 
 
 async def reply_to(generations: list[Generation]) -> Struct:

@@ -16,7 +16,7 @@ from collections import deque
 from hosting.accounts.callers import Caller, identify_for_batch
 from hosting.batches import endpoints, files, results
 from hosting.batches.files import file_thread
-from hosting.batches.lines import Line, Reader
+from hosting.batches.lines import Line, LineReader
 from hosting.batches.models import Batch
 from hosting.batches.pace import Pace, can_wait_out
 from hosting.batches.results import Attempt
@@ -69,7 +69,7 @@ class Feeder:
             await saving
 
     async def _feed(self) -> None:
-        reader = Reader(self._batch.input_file_id)
+        reader = LineReader(self._batch.input_file_id)
         answered = await file_thread.run(set, results.answered_lines(self._batch))
         while not self.is_stopped and (self._due or self._open or not reader.has_ended):
             self._to_feed.clear()

@@ -13,8 +13,7 @@ from hosting.batches import files
 from hosting.batches.shapes import LineError
 from hosting.core.errors import quoted
 from hosting.transport.bodies import has_too_many_values
-from hosting.transport.bounds import MAX_VALUES
-from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.bounds import MAX_BODY_BYTES, MAX_VALUES
 
 MAX_REQUESTS = 50_000
 MAX_LINES = 10 * MAX_REQUESTS  # With the blank ones.
@@ -55,7 +54,7 @@ class _Stored(io.RawIOBase):
         return self._piece.readinto(buffer)
 
 
-class Reader:
+class LineReader:
     """Used on a database thread. After a database error it has lost its place."""
 
     def __init__(self, file_id: str) -> None:
@@ -90,7 +89,7 @@ class Reader:
 class Check:
     def __init__(self, file_id: str) -> None:
         self.errors: list[LineError] = []
-        self._reader = Reader(file_id)
+        self._reader = LineReader(file_id)
         self._numbers: dict[str, int] = {}  # By custom_id.
 
     @property

@@ -14,7 +14,7 @@ from hosting.batches import files, lifecycle, results
 from hosting.batches.feeder import Feeder
 from hosting.batches.files import file_thread
 from hosting.batches.lifecycle import Status
-from hosting.batches.lines import Check, Reader
+from hosting.batches.lines import Check, LineReader
 from hosting.batches.models import UNFINISHED, Batch, File
 from hosting.batches.results import Attempt
 from hosting.core.database import record_thread
@@ -83,7 +83,7 @@ class _Run:
         return not check.errors
 
     async def _give_up_the_rest(self, code: str, message: str) -> None:
-        reader = Reader(self.batch.input_file_id)
+        reader = LineReader(self.batch.input_file_id)
         answered = await file_thread.run(set, results.answered_lines(self.batch))
 
         def give_up_some() -> bool:

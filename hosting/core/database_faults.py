@@ -1,4 +1,4 @@
-"""Tells why the database cannot be used: a full disk needs another cure than a server that is down."""
+"""Tells why the database cannot be used: a full disk needs another remedy than a server that is down."""
 
 import logging
 import shutil

@@ -59,8 +59,8 @@ def check_names(values: Values, known: Collection[str]) -> None:
     for name in values:
         if name not in known:
             close = get_close_matches(name[:100].lower(), known, n=1)
-            cure = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}."
-            errors[name[:100]] = f"This key is unknown. {cure}"
+            hint = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}."
+            errors[name[:100]] = f"This key is unknown. {hint}"
     if errors:
         raise ValidationError(errors)
 

@@ -64,9 +64,9 @@ def invalid(param: str | None, message: str) -> ApiError:
     return ApiError(400, "invalid_request", message, param)
 
 
-def unsupported(param: str, cure: str) -> ApiError:
+def unsupported(param: str, hint: str) -> ApiError:
     """For a field that would change the answer: it is refused, never ignored."""
-    return ApiError(400, "unsupported_parameter", f"`{param}` is not supported. {cure}", param)
+    return ApiError(400, "unsupported_parameter", f"`{param}` is not supported. {hint}", param)
 
 
 def quoted(text: str, limit: int = 80) -> str:

@@ -87,11 +87,11 @@ class SamplingFields(Struct, kw_only=True):
         return MAX_TOKENS if given == -1 else given
 
 
-def refuse_unsupported(body: dict[str, Any], cures: Mapping[str, str]) -> None:
-    """`cures` holds the fields that would change the answer, with what to do instead."""
-    for name, cure in cures.items():
+def refuse_unsupported(body: dict[str, Any], hints: Mapping[str, str]) -> None:
+    """`hints` holds the fields that would change the answer, with what to do instead."""
+    for name, hint in hints.items():
         if body.get(name) not in (None, [], "none"):
-            raise unsupported(name, cure)
+            raise unsupported(name, hint)
 
 
 def thinking_budget(given: int | None) -> int | None:

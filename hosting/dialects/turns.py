@@ -100,5 +100,5 @@ class Turns:
 
 
 def not_text(at: str, kind: str) -> ApiError:
-    cure = f"The models read text, and pictures from a user or a tool: remove this {quoted(kind)} part."
-    return unsupported(at, cure)
+    hint = f"The models read text, and pictures from a user or a tool: remove this {quoted(kind)} part."
+    return unsupported(at, hint)

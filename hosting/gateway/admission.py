@@ -1,29 +1,29 @@
-"""Turns a request into a job and a record, or refuses it. HTTP and websockets both come through here.
+"""Turns a request into a job and a record, or refuses it. Every transport comes through here.
 
-The dialect reads the body, the model is looked up, and the job is built, all before any lock is taken. Then
-the limits are checked and the record is saved in one transaction. The records are what the limits count, so
-two requests cannot both take the last place.
+There are two steps. `prepare` builds the job and the record, and writes nothing. `save_records` then checks
+the limits and saves the record in one transaction. The records are what the limits count, so two requests
+cannot both take the last place. A saved record says that it is running, so its job must be started.
 """
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
-from hosting.catalog.lookup import find_model
 from hosting.catalog.models import ServedModel
 from hosting.core.database import confirm_awaited
 from hosting.core.errors import ApiError
+from hosting.core.sql import Table
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
-from inference.jobs import Embed, Job, Rerank
+from inference.jobs import Chat, Embed, Input, Job, Rerank
 from inference.kinds import check_kind
 from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.problems import JobError
@@ -32,6 +32,10 @@ from inference.status import HostStatus
 # What a running request is taken to need from a budget, until its true cost is known.
 BYTES_PER_TOKEN = 4
 ASSUMED_REPLY_TOKENS = 4096
+
+END_USER_FIELDS = ("safety_identifier", "user")
+
+_RECORDS = Table(Request)
 
 
 @dataclass(frozen=True)
@@ -44,40 +48,16 @@ class Admitted:
     stream: bool
     headers: dict[str, str]
     limited: bool  # The caller's next request is judged by this one's record.
-    # The records of those admitted with it, if it is the first, whose id the client knows them all by.
-    companions: list[Request] = field(default_factory=list)
 
 
-def admit_all(
+def prepare(
     dialect: Dialect,
-    bodies: Sequence[Json],
+    body: Json,
     caller: Caller,
     *,
     gateway_id: str,
     websocket: bool,
-    check_room: Callable[[Caller, int], None],
-    hosts: Callable[[], Sequence[HostStatus]],
-) -> list[Admitted]:
-    """All or none, on a database thread. The records are saved as running, so the results must be started."""
-    batch = [_prepare(dialect, body, caller, gateway_id, websocket, hosts) for body in bodies]
-    check_room(caller, len(batch))
-    batch[0].companions.extend(admitted.record for admitted in batch[1:])
-    with transaction.atomic():
-        headers = check_limits(caller, len(batch)) if batch[0].limited else {}
-        for admitted in batch:
-            admitted.headers.update(headers)
-            admitted.writer.admitted()
-            admitted.record.save(force_insert=True)
-        confirm_awaited()
-    return batch
-
-
-def _prepare(
-    dialect: Dialect,
-    body: Json,
-    caller: Caller,
-    gateway_id: str,
-    websocket: bool,
+    find_model: Callable[[str, Caller], ServedModel],
     hosts: Callable[[], Sequence[HostStatus]],
 ) -> Admitted:
     request = dialect.read(body, caller)
@@ -110,11 +90,37 @@ def _prepare(
     return Admitted(dialect, job, record, reply, request.writer(reply), request.stream, headers, limited)
 
 
+def save_records(caller: Caller, *prepared: Admitted) -> None:
+    """Saves all or none. Each counts as a request against the caller's limits."""
+    first = prepared[0]
+    if len(prepared) == 1 and not (first.limited or first.writer.store_at_admission):
+        _save_alone(first.record)
+        return
+    with transaction.atomic():
+        headers = check_limits(caller, len(prepared)) if first.limited else {}
+        for admitted in prepared:
+            admitted.headers.update(headers)
+            if store := admitted.writer.store_at_admission:
+                store()
+            _RECORDS.insert(admitted.record)
+        confirm_awaited()
+
+
+def _save_alone(record: Request) -> None:
+    """One statement needs no transaction, which would cost two more round trips."""
+    _RECORDS.insert(record)
+    try:
+        confirm_awaited()
+    except OperationalError:
+        record.delete()
+        raise
+
+
 def _end_user(body: Json) -> str:
     """Whom a shared front end says that it asks for, in any dialect. It labels the record, and no more."""
     metadata = body.get("metadata")
     anthropics = metadata.get("user_id") if isinstance(metadata, dict) else None
-    for claimed in (body.get("safety_identifier"), body.get("user"), anthropics):
+    for claimed in (*map(body.get, END_USER_FIELDS), anthropics):
         if type(claimed) in (str, int) and claimed != "":
             return storable(str(claimed)[:SUBJECT_LENGTH])
     return ""
@@ -165,9 +171,7 @@ def _context_of(job: Job, hosts: Sequence[HostStatus]) -> int | None:
 def _likely_cost(job: Job, context: int | None) -> int:
     if job.count_only:
         return 0
-    pictures = pictures_of(job.input)
-    text_bytes = len(msgspec.json.encode(job.input)) - sum(len(each.data) * 4 // 3 for each in pictures)
-    prompt_tokens = text_bytes // BYTES_PER_TOKEN + ASSUMED_TOKENS * len(pictures)
+    prompt_tokens = _likely_prompt_tokens(job.input)
     if isinstance(job.input, Embed | Rerank):
         count = len(job.input.texts)
         if isinstance(job.input, Rerank):  # The query is read again with each document.
@@ -177,3 +181,11 @@ def _likely_cost(job: Job, context: int | None) -> int:
     if context is None:  # Clients send a huge `max_tokens` to mean "no limit".
         return prompt_tokens + job.choices * min(reply_tokens, ASSUMED_REPLY_TOKENS)
     return min(context, prompt_tokens + job.choices * reply_tokens)
+
+
+def _likely_prompt_tokens(given: Input) -> int:
+    pictures = len(pictures_of(given))
+    if pictures and isinstance(given, Chat):
+        messages = tuple(msgspec.structs.replace(message, pictures=()) for message in given.messages)
+        given = msgspec.structs.replace(given, messages=messages)
+    return len(msgspec.json.encode(given)) // BYTES_PER_TOKEN + ASSUMED_TOKENS * pictures

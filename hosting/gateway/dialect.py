@@ -56,8 +56,8 @@ class Writer(ABC):
 
     # These three are for a dialect that stores its replies.
 
-    def admitted(self) -> None:  # noqa: B027 (optional)
-        """Called on a database thread, once the request is within its limits."""
+    # Called on a database thread, in the transaction that saves the record.
+    store_at_admission: Callable[[], None] | None = None
 
     async def opening(self) -> None:  # noqa: B027 (optional)
         """Called before a stream's first frames, unless they are also its last."""

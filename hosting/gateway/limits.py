@@ -9,16 +9,19 @@ lines, but for the tokens that they have spent, so that a batch never locks out 
 """
 
 import math
-from datetime import date, datetime, time, timedelta
+from datetime import timedelta
+from functools import cached_property
 
 from django.db import connection
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
-from hosting.accounts.models import ApiKey, Limited, Membership, Team, User
+from hosting.accounts.models import ApiKey, Limited, Membership, Team
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
-from hosting.records.consumption import consumption_of, nth_recent
+from hosting.core.sql import fetch
+from hosting.records import consumption
+from hosting.records.budgets import budgets_of
 
 MINUTE = timedelta(minutes=1)
 # Of its app's open requests, so that one visitor cannot shut out the others.
@@ -43,14 +46,14 @@ def most_at_once(caller: Caller) -> int:
 def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
     """Raise a 429, or return `x-ratelimit-*` headers. Call it in the transaction that adds the records."""
     if connection.features.has_select_for_update:  # On SQLite the transaction is itself the lock.
-        User.objects.select_for_update(no_key=True).values("pk").get(pk=caller.user.pk)
+        fetch("SELECT 1 FROM accounts_user WHERE id = %s FOR NO KEY UPDATE", [caller.user.pk])
         if caller.team and caller.team.has_limits:
-            Team.objects.select_for_update(no_key=True).filter(pk=caller.team.pk).values("pk").first()
+            fetch("SELECT 1 FROM accounts_team WHERE id = %s FOR NO KEY UPDATE", [caller.team.pk])
     headers: dict[str, str] = {}
     checks = [
         _Check(holder, headers, caller.in_batch) for holder in caller.limit_holders if holder.has_limits
     ]
-    # These come first, since waiting will not mend them.
+    # These come first, since waiting will not help.
     for check in checks:
         check.block()
         check.budget()
@@ -58,14 +61,6 @@ def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
         check.rate(wanted)
         check.concurrency(wanted)
     return headers
-
-
-def budget_period(period: str, today: date) -> tuple[date, date]:
-    """The first day of this period, and of the next."""
-    if period == Limited.Period.DAY:
-        return today, today + timedelta(days=1)
-    first = today.replace(day=1)
-    return first, (first + timedelta(days=31)).replace(day=1)
 
 
 def _whose(holder: Limited) -> str:
@@ -87,10 +82,10 @@ class _Check:
         self.now = timezone.now()
         self.whose = _whose(holder)
         self.raiser = "a manager" if isinstance(holder, Membership) else "an admin"
-        first_day, self.renewal = budget_period(holder.budget_period, timezone.localdate(self.now))
-        self.consumption = consumption_of(
-            holder, since=self.now - MINUTE, first_day=first_day, with_batches=with_batches
-        )
+
+    @cached_property
+    def running(self) -> consumption.Running:
+        return consumption.running(self.holder, with_batches=self.with_batches)
 
     def block(self) -> None:
         if unit := self.holder.zero_limit:
@@ -101,14 +96,14 @@ class _Check:
     def budget(self) -> None:
         if (limit := self.holder.token_budget) is None:
             return
-        period, renewal = self.holder.budget_period, self.renewal
-        spent, reserved = self.consumption.spent_tokens, self.consumption.reserved_tokens
-        reset = (timezone.make_aware(datetime.combine(renewal, time())) - self.now).total_seconds()
+        # In this order, a request that closes in between is counted twice, and never missed.
+        reserved, (budget,) = self.running.reserved_tokens, budgets_of([self.holder])
+        spent, reset = budget.spent, (budget.renews_at - self.now).total_seconds()
         self._report("tokens", limit, limit - spent - reserved, reset)
-        if spent >= limit:
+        if budget.is_spent:
             message = (
-                f"{self.whose} has spent its budget of {limit} tokens a {period}. "
-                f"It renews on {renewal}, or {self.raiser} can raise it."
+                f"{self.whose} has spent its budget of {limit} tokens a {self.holder.budget_period}. "
+                f"It renews on {budget.renews_on}, or {self.raiser} can raise it."
             )
             headers = self.headers | {"x-should-retry": "false"}
             raise ApiError(429, "insufficient_quota", message, headers=headers, retry_after=reset)
@@ -121,10 +116,10 @@ class _Check:
     def rate(self, wanted: int) -> None:
         if (limit := self.holder.requests_per_minute) is None:
             return
-        count, oldest = self.consumption.recent, self.consumption.oldest_recent
-        if (excess := count + wanted - limit) > 1:  # That many must leave the minute first.
-            oldest = nth_recent(self.holder, excess, since=self.now - MINUTE, with_batches=self.with_batches)
-        reset = ((oldest or self.now) + MINUTE - self.now).total_seconds()
+        recent = consumption.Recent(self.holder, self.now - MINUTE, with_batches=self.with_batches)
+        count = recent.count()
+        excess = count + wanted - limit  # That many must leave the minute first.
+        reset = ((recent.time_of(max(excess, 1)) or self.now) + MINUTE - self.now).total_seconds()
         self._report("requests", limit, limit - count - (0 if excess > 0 else wanted), reset)
         if excess > 0:
             message = f"{self.whose} may make {limit} requests a minute. Try again in {math.ceil(reset)} s."
@@ -132,8 +127,8 @@ class _Check:
 
     def concurrency(self, wanted: int) -> None:
         limit = self.holder.concurrent_requests
-        if limit is not None and self.consumption.running + wanted > limit:
-            self._report("requests", limit, limit - self.consumption.running, 1)
+        if limit is not None and self.running.requests + wanted > limit:
+            self._report("requests", limit, limit - self.running.requests, 1)
             raise self._refusal(f"{self.whose} may have {limit} requests at a time. Try again when one ends.")
 
     def _report(self, unit: str, limit: int, remaining: int, reset_seconds: float) -> None:

@@ -45,15 +45,6 @@ def complete_record(generation: Generation) -> None:
         record.error_code, record.error_message = error.code, storable(message)[:MESSAGE_LENGTH]
 
 
-def adopt_failure(first: models.Request, companions: list[models.Request]) -> None:
-    """The client knows a list of prompts by the first one's id, so that record tells of any that failed."""
-    for number, record in enumerate(companions, 2):
-        if record.error_code and not first.error_code:
-            first.status, first.finish_reason, first.error_code = record.status, "", record.error_code
-            message = f"Prompt {number} of {len(companions) + 1} ({record.pk}): {record.error_message}"
-            first.error_message = message[:MESSAGE_LENGTH]
-
-
 def outcome_of(generation: Generation) -> Outcome:
     outcome = Outcome(generation.record)
     if accepted := generation.reply.accepted:

@@ -2,8 +2,7 @@
 
 A generation stays in memory until its record is committed. Endings that come close together share a
 transaction, but for a caller with limits, who waits for the record. If a batch fails for any reason but an
-outage, its records are saved one by one, so that a bad one costs only itself. The first of a list of prompts
-is held back until the others have ended, since it answers for them all.
+outage, its records are saved one by one, so that a bad one costs only itself.
 
 The lines of a batch are only kept track of here. Their batch saves each record together with its result.
 """
@@ -18,7 +17,7 @@ from hosting.core.database import RETRY_SECONDS, record_thread
 from hosting.core.database_faults import note_fault
 from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
-from hosting.gateway.outcome import adopt_failure, complete_record, outcome_of
+from hosting.gateway.outcome import complete_record, outcome_of
 from hosting.records.closing import close_records
 from hosting.records.leases import renew_lease
 from hosting.records.models import Request
@@ -33,43 +32,35 @@ GATHER_SECONDS = 0.03
 class Recorder:
     def __init__(self) -> None:
         self._unsaved: dict[str, Generation] = {}
-        self._held: dict[str, Generation] = {}
         self._left_to_batches: set[str] = set()
         self._news = asyncio.Event()
         self._urgent = asyncio.Event()
 
     @property
     def unsaved_ids(self) -> Collection[str]:
-        return self._unsaved.keys() | self._held.keys() | self._left_to_batches
+        return self._unsaved.keys() | self._left_to_batches
 
     def add(self, generation: Generation) -> None:
         complete_record(generation)
         if generation.record.in_batch:
             self._left_to_batches.add(generation.record.pk)
             return
-        self._held[generation.record.pk] = generation
-        for held in list(self._held.values()):
-            if all(record.duration_ms is not None for record in held.admitted.companions):
-                self._release(held)
-
-    def note_saved(self, generation: Generation) -> None:
-        self._left_to_batches.remove(generation.record.pk)
-        _log(generation.record)
-
-    def _release(self, generation: Generation) -> None:
-        del self._held[generation.record.pk]
-        adopt_failure(generation.record, generation.admitted.companions)
         _log(generation.record)
         self._unsaved[generation.record.pk] = generation
         self._news.set()
         if generation.admitted.limited:
             self._urgent.set()
 
+    def note_saved(self, generation: Generation) -> None:
+        self._left_to_batches.remove(generation.record.pk)
+        _log(generation.record)
+
     async def run(self) -> None:
         while True:
             await self._news.wait()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._urgent.wait(), GATHER_SECONDS)
+            if not self._urgent.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._urgent.wait(), GATHER_SECONDS)
             self._news.clear()
             self._urgent.clear()
             while batch := list(islice(self._unsaved.values(), BATCH)):

@@ -16,19 +16,20 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from hosting.accounts.callers import Caller
+from hosting.catalog.models import ServedModel
 from hosting.core.database import record_thread
 from hosting.core.environment import fleet_settings, host_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
-from hosting.gateway.admission import Admitted, admit_all
+from hosting.gateway.admission import Admitted, prepare, save_records
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation, Status
 from hosting.gateway.limits import open_limits
+from hosting.gateway.lookup import find_model
 from hosting.gateway.recorder import Recorder
 from hosting.gateway.refusals import Refusals
 from hosting.gateway.upkeep import Upkeep
 from hosting.records import leases
 from hosting.workers.models import Worker
-from hosting.workers.roster import drained_names
 from inference.backend import Backend
 from inference.events import Event
 from inference.jobs import ModelSpec, job_id_of
@@ -95,23 +96,26 @@ class Gateway:
 
     def admit(self, dialect: Dialect, body: Json, caller: Caller, *, websocket: bool = False) -> Admitted:
         """On a database thread. The result must be passed to `generate`, which will close its record."""
-        return self.admit_all(dialect, [body], caller, websocket=websocket)[0]
+        admitted = self.prepare(dialect, body, caller, websocket=websocket)
+        self.confirm(caller, admitted)
+        return admitted
 
-    def admit_all(
-        self, dialect: Dialect, bodies: Sequence[Json], caller: Caller, *, websocket: bool = False
-    ) -> list[Admitted]:
-        """As `admit`, for requests that are admitted or refused together."""
-        if self.started:  # So that a drain holds from the next request on, whoever made it.
-            self._backend.set_drained(drained_names())
-        return admit_all(
+    def prepare(self, dialect: Dialect, body: Json, caller: Caller, *, websocket: bool = False) -> Admitted:
+        """The first half of `admit`, which validates the request and writes nothing."""
+        return prepare(
             dialect,
-            bodies,
+            body,
             caller,
             gateway_id=self.id,
             websocket=websocket,
-            check_room=self._check_room,
+            find_model=self._find_model,
             hosts=self.hosts,
         )
+
+    def confirm(self, caller: Caller, *prepared: Admitted) -> None:
+        """The second half of `admit`, which holds the caller to their limits and saves the records."""
+        self._check_room(caller, len(prepared))
+        save_records(caller, *prepared)
 
     def generate(self, admitted: Admitted) -> Generation:
         generation = Generation(admitted, self._backend, self._retire)
@@ -171,6 +175,12 @@ class Gateway:
 
         return Host(self.machine, host_settings)
 
+    def _find_model(self, name: str, caller: Caller) -> ServedModel:
+        model, drained_workers = find_model(name, caller)
+        if self.started:
+            self._backend.set_drained(drained_workers)
+        return model
+
     def _check_room(self, caller: Caller, wanted: int) -> None:
         if self.draining:
             raise _shutting_down()
@@ -191,7 +201,10 @@ class Gateway:
 
     def _retire(self, generation: Generation) -> None:
         del self._generations[generation.admitted.job.id]
-        self._open -= Counter(_holders(generation.admitted))
+        self._open.subtract(holders := _holders(generation.admitted))
+        for holder in holders:
+            if not self._open[holder]:
+                del self._open[holder]
         self._recorder.add(generation)
 
     def _unrecorded_ids(self) -> set[str]:

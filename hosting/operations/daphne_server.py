@@ -25,7 +25,7 @@ from hosting.core.commands import RussetCommand
 from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
 from hosting.operations import first_start, server
-from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.bounds import MAX_BODY_BYTES
 
 logger = logging.getLogger(__name__)
 reactor: Any = installed_reactor  # The module replaces itself with an object.

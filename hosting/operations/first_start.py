@@ -79,7 +79,7 @@ def _create_first_admin(url: str, model: ServedModel) -> str:
             return ""
         # A member may have been given the name, and must not be promoted by it.
         names = (f"admin{number}" if number > 1 else "admin" for number in count(1))
-        name = next(name for name in names if not User.namesakes(name).exists())
+        name = next(name for name in names if not User.namesakes(name))
         admin = User(username=name, is_staff=True, is_superuser=True)
         password = admin.reset_password()
         _, key = ApiKey.issue(admin, "first key")

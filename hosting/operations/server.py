@@ -15,7 +15,7 @@ from hosting.api.routing import application
 from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
 from hosting.operations import protocols
-from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.bounds import MAX_BODY_BYTES
 
 # Longer than clients and proxies keep an idle connection, so that it is never we who close one under them.
 IDLE_CONNECTION_SECONDS = 95

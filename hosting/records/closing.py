@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from typing import NamedTuple
 
-from django.db import transaction
-from django.db.models import F
+from django.db import connection, transaction
 from django.utils import timezone
 
+from hosting.core.sql import Table, fetch
 from hosting.records.models import Excerpt, ParserFailure, Request, Usage
 from hosting.records.signals import announce, requests_closed
 
@@ -32,6 +33,21 @@ OUTCOME_FIELDS = [
     "duration_ms",
 ]
 
+_RECORDS = Table(Request)
+_UNCLOSED = """
+    SELECT id, status, user_id, key_id, team_id FROM records_request
+    WHERE id IN ({ids}) AND duration_ms IS NULL ORDER BY id {lock}
+"""
+_ADD_USAGE = "UPDATE records_usage SET {sums} WHERE id = (SELECT id FROM records_usage WHERE {found} LIMIT 1)"
+
+
+class _UsageRow(NamedTuple):
+    day: date
+    user_id: int | None
+    key_id: int | None
+    team_id: int | None
+    model: str
+
 
 @dataclass
 class Outcome:
@@ -46,45 +62,44 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
 
     A record that another gateway closed as interrupted has no duration, and is corrected by its true outcome.
     """
-    unclosed = Request.objects.filter(pk__in=[o.record.pk for o in outcomes], duration_ms=None).order_by("pk")
-    rows = unclosed.select_for_update().values_list("pk", "status", "user", "key", "team")
+    marks = ", ".join(["%s"] * len(outcomes))
+    lock = "FOR UPDATE" if connection.features.has_select_for_update else ""
+    rows = fetch(_UNCLOSED.format(ids=marks, lock=lock), [outcome.record.pk for outcome in outcomes])
     stored = {pk: row for pk, *row in rows}
     outcomes = [outcome for outcome in outcomes if outcome.record.pk in stored]
     records = [outcome.record for outcome in outcomes]
     for record in records:
-        _, record.user_id, record.key_id, record.team_id = stored[
-            record.pk
-        ]  # Any may have been deleted meanwhile.
+        # The user, the key or the team may have been deleted meanwhile.
+        _, record.user_id, record.key_id, record.team_id = stored[record.pk]
     newly_closed = [record for record in records if stored[record.pk][0] == Status.RUNNING]
-
-    # An upsert is one short query, where bulk_update builds a CASE for every column.
-    Request.objects.bulk_create(
-        records, update_conflicts=True, unique_fields=["id"], update_fields=OUTCOME_FIELDS
-    )
-    failures = ParserFailure.objects.bulk_create(failure for o in outcomes for failure in o.failures)
-    Excerpt.objects.bulk_create(excerpt for outcome in outcomes for excerpt in outcome.excerpts)
+    _RECORDS.update(records, OUTCOME_FIELDS)
+    if failures := [failure for outcome in outcomes for failure in outcome.failures]:
+        ParserFailure.objects.bulk_create(failures)
+        Excerpt.objects.bulk_create(excerpt for outcome in outcomes for excerpt in outcome.excerpts)
     _add_usage(records, {record.pk for record in newly_closed})
     announce(requests_closed, Request, requests=newly_closed, failures=failures)
 
 
 def _add_usage(records: list[Request], uncounted: set[str]) -> None:
-    totals: defaultdict[tuple[date, int | None, int | None, int | None, str], Counter[str]] = defaultdict(
-        Counter
-    )
+    totals: defaultdict[_UsageRow, Counter[str]] = defaultdict(Counter)
     for record in records:
         if record.in_batch and record.status != Status.COMPLETED:
             continue  # A line may be tried many times, and counts when it is answered.
         day = timezone.localdate(record.created_at)
-        totals[day, record.user_id, record.key_id, record.team_id, record.model].update(
+        totals[_UsageRow(day, record.user_id, record.key_id, record.team_id, record.model)].update(
             requests=int(record.pk in uncounted or record.in_batch),
             prompt_tokens=record.prompt_tokens,
             completion_tokens=record.completion_tokens,
         )
     # In one order on every gateway, so that their row locks cannot deadlock.
-    for (day, user_id, key_id, team_id, model), counts in sorted(
-        totals.items(), key=lambda item: str(item[0])
-    ):
-        owner = {"day": day, "user_id": user_id, "key_id": key_id, "team_id": team_id, "model": model}
-        one_row = Usage.objects.filter(pk__in=Usage.objects.filter(**owner).values("pk")[:1])
-        if not one_row.update(**{name: F(name) + count for name, count in counts.items()}):
-            Usage.objects.create(**owner, **counts)
+    for row in sorted(totals, key=str):
+        owner, counts = row._asdict(), totals[row]
+        found = " AND ".join(
+            f"{name} IS NULL" if value is None else f"{name} = %s" for name, value in owner.items()
+        )
+        values = [*counts.values(), row.day.isoformat(), *(value for value in row[1:] if value is not None)]
+        sums = ", ".join(f"{name} = {name} + %s" for name in counts)
+        with connection.cursor() as cursor:
+            cursor.execute(_ADD_USAGE.format(sums=sums, found=found), values)
+            if not cursor.rowcount:
+                Usage.objects.create(**owner, **counts)

@@ -1,56 +1,48 @@
-"""What a user, a key, a team or one of its members has running and has used, in one query.
+"""The requests that a user, a key, a team or one of its members has running, and has made lately.
 
-It is SQL because every limited request runs it under a lock, and the ORM takes ten times longer to build
-such a query than the database takes to answer it.
+A line of a batch counts only `with_batches`.
 """
 
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from django.db import connection
 
 from hosting.accounts.models import Limited
-from hosting.records.models import BATCH_TRANSPORT, Request
-
-_QUERY = """
-    SELECT * FROM
-        (SELECT COUNT(*), COALESCE(SUM(reserved_tokens), 0) FROM records_request
-            WHERE status = 'running' AND {own} AND {counted}) AS running,
-        (SELECT COUNT(*), MIN(created_at) FROM records_request
-            WHERE created_at > %(since)s AND {own} AND {counted}) AS recent,
-        (SELECT COALESCE(SUM(prompt_tokens + completion_tokens), 0) FROM records_usage
-            WHERE day >= %(first_day)s AND {own}) AS spent
-"""
+from hosting.core.sql import fetch
+from hosting.records.models import BATCH_TRANSPORT
 
 
-class Consumption(NamedTuple):
-    running: int
+class Running(NamedTuple):
+    requests: int
     reserved_tokens: int
-    recent: int
-    oldest_recent: datetime | None
-    spent_tokens: int
 
 
-def consumption_of(holder: Limited, *, since: datetime, first_day: date, with_batches: bool) -> Consumption:
-    """Requests count as recent from `since`, and tokens as spent from `first_day`."""
-    own = " AND ".join(f"{column} = %({column})s" for column in holder.charged)
-    counted = "TRUE" if with_batches else f"transport != '{BATCH_TRANSPORT}'"
-    values = {
-        **holder.charged,
-        "since": connection.ops.adapt_datetimefield_value(since),
-        "first_day": connection.ops.adapt_datefield_value(first_day),
-    }
-    with connection.cursor() as cursor:
-        cursor.execute(_QUERY.format(own=own, counted=counted), values)
-        running, reserved, recent, oldest, spent = cursor.fetchone()
-    if isinstance(oldest, str):  # SQLite keeps times as text, in UTC.
-        oldest = datetime.fromisoformat(oldest).replace(tzinfo=UTC)
-    return Consumption(running, int(reserved), recent, oldest, int(spent))
+def running(holder: Limited, *, with_batches: bool) -> Running:
+    rows = _rows(holder, "status = 'running'", with_batches)
+    ((requests, reserved),) = fetch(f"SELECT COUNT(*), COALESCE(SUM(reserved_tokens), 0) {rows}", [])
+    return Running(requests, int(reserved))
 
 
-def nth_recent(holder: Limited, n: int, *, since: datetime, with_batches: bool) -> datetime | None:
-    """When the holder made its `n`th request after `since`, counting from 1."""
-    recent = Request.objects.filter(created_at__gt=since, **holder.charged).order_by("created_at")
-    if not with_batches:
-        recent = recent.exclude(transport=BATCH_TRANSPORT)
-    return recent.values_list("created_at", flat=True)[n - 1 :].first()
+class Recent:
+    """The requests that were made after a time."""
+
+    def __init__(self, holder: Limited, since: datetime, *, with_batches: bool) -> None:
+        self._rows = _rows(holder, "created_at > %s", with_batches)
+        self._since = connection.ops.adapt_datetimefield_value(since)
+
+    def count(self) -> int:
+        return int(fetch(f"SELECT COUNT(*) {self._rows}", [self._since])[0][0])
+
+    def time_of(self, n: int) -> datetime | None:
+        """When the `n`th was made, counting from 1."""
+        query = f"SELECT created_at {self._rows} ORDER BY created_at LIMIT 1 OFFSET %s"
+        if not (rows := fetch(query, [self._since, n - 1])):
+            return None
+        made_at: datetime = rows[0][0]
+        return made_at.replace(tzinfo=made_at.tzinfo or UTC)  # SQLite keeps UTC, and does not say so.
+
+
+def _rows(holder: Limited, condition: str, with_batches: bool) -> str:
+    counted = "" if with_batches else f" AND transport != '{BATCH_TRANSPORT}'"
+    return f"FROM records_request WHERE {condition} AND {holder.charged_sql}{counted}"

@@ -74,9 +74,12 @@ class Request(models.Model):
         ordering = ["-created_at"]
         indexes = [
             models.Index(fields=["created_at", *FILTER_COLUMNS], name="request_created"),
-            models.Index(fields=["user", "created_at"], name="request_user_created"),
-            models.Index(fields=["key", "created_at"], name="request_key_created"),
-            models.Index(fields=["team", "created_at"], name="request_team_created", condition=IN_TEAM),
+            # With the transport, so that counting a minute's requests, less a batch's, reads no rows.
+            models.Index(fields=["user", "created_at", "transport"], name="request_user_created"),
+            models.Index(fields=["key", "created_at", "transport"], name="request_key_created"),
+            models.Index(
+                fields=["team", "created_at", "transport"], name="request_team_created", condition=IN_TEAM
+            ),
             # So that counting what somebody has running never reads all that they ever ran.
             models.Index(fields=["user", "status"], name="request_user_running", condition=RUNNING),
             models.Index(fields=["key", "status"], name="request_key_running", condition=RUNNING),

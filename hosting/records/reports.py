@@ -7,9 +7,9 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet, Sum
-from django.utils import timezone
 
 from hosting.core.errors import quoted
+from hosting.records.budgets import today
 from hosting.records.models import Usage
 
 # For each way to group, its columns and where they come from.
@@ -25,7 +25,7 @@ COUNTS = ("requests", "prompt_tokens", "completion_tokens")
 def parse_month(text: str) -> date:
     """Its first day. With no text it is this month, in the zone of budgets."""
     if not (text := text.strip()):
-        return timezone.localdate(timezone=timezone.get_default_timezone()).replace(day=1)
+        return today().replace(day=1)
     if not (match := re.fullmatch(r"([12][0-9]{3})[-/.](0?[1-9]|1[0-2])", text)):
         raise ValidationError({"month": f"{quoted(text)} is not a month. Write it as 2031-03."})
     return date(int(match[1]), int(match[2]), 1)

@@ -27,15 +27,15 @@ def parse_body(data: bytes | str) -> Json:
     if has_too_many_values(data):
         raise invalid(None, f"The body holds more than {MAX_VALUES} JSON values. Send a smaller request.")
     try:
-        body = json.loads(data, parse_constant=_not_a_number, parse_float=_finite)
+        body = _decode(data)
     except RecursionError:
         raise invalid(None, _TOO_DEEP) from None
     except ValueError as error:
         raise invalid(None, f"The body is not valid JSON ({error}). Send one object, in UTF-8.") from None
     if not isinstance(body, dict):
         raise invalid(None, 'The body must be a JSON object, such as {"model": ...}.')
-    tidied: Json = _tidy(body, depth=1)
-    return tidied
+    _check_depth(body)
+    return body
 
 
 def has_too_many_values(data: bytes | str) -> bool:
@@ -91,14 +91,25 @@ def _finite(text: str) -> float:
     return number if math.isfinite(number := float(text)) else _not_a_number(text)
 
 
-def _tidy(value: Any, depth: int) -> Any:
-    """Replaces lone surrogates, which JavaScript makes by cutting a string within an emoji."""
-    if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
-    if not isinstance(value, list | dict):
-        return value
-    if depth > MAX_DEPTH:
-        raise invalid(None, _TOO_DEEP)
-    if isinstance(value, list):
-        return [_tidy(item, depth + 1) for item in value]
-    return {_tidy(key, depth): _tidy(item, depth + 1) for key, item in value.items()}
+def _decode(data: bytes | str) -> Any:
+    """msgspec is fast, and strict. What it refuses may only have a byte-order mark, or half of a surrogate
+    pair, which JavaScript makes by cutting a string within an emoji."""
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        value = json.loads(data, parse_constant=_not_a_number, parse_float=_finite)
+    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+
+
+def _check_depth(body: Json) -> None:
+    level: list[Any] = [body]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if type(parent) is dict else parent)
+            if type(item) is dict or type(item) is list
+        ]
+        if not level:
+            return
+    raise invalid(None, _TOO_DEEP)

@@ -1,5 +1,8 @@
 """How large a request may be. Each bound is well above what agents really send."""
 
+from hosting.core.environment import gateway_settings
+
+MAX_BODY_BYTES = gateway_settings.max_body_mb * 2**20
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000
 MAX_MESSAGES = 50_000

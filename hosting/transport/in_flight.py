@@ -8,10 +8,9 @@ from collections import Counter
 from typing import Self
 
 from hosting.accounts.callers import Caller
-from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
+from hosting.transport.bounds import MAX_BODY_BYTES
 
-MAX_BODY_BYTES = gateway_settings.max_body_mb * 2**20
 MAX_TOTAL_BYTES = 8 * MAX_BODY_BYTES
 MAX_SUBJECT_BYTES = 2 * MAX_BODY_BYTES
 MAX_KEYLESS_BYTES = MAX_BODY_BYTES

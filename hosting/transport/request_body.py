@@ -8,9 +8,8 @@ from asgiref.typing import ASGIReceiveCallable
 
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
-from hosting.transport.in_flight import MAX_BODY_BYTES, Hold
-
-__all__ = ["MAX_BODY_BYTES", "USUAL_BOUND", "BodyBound", "ClientGone", "read_body", "stream_body"]
+from hosting.transport.bounds import MAX_BODY_BYTES
+from hosting.transport.in_flight import Hold
 
 SLOWEST_BYTES_A_SECOND = 1024  # On average. Or a byte now and then would keep a connection for ever.
 
@@ -21,12 +20,12 @@ class ClientGone(Exception):
 
 class BodyBound(NamedTuple):
     size: int
-    cure: str
+    hint: str
     streamed: bool = False  # The route reads the body piece by piece, and keeps none of it in memory.
 
     def check(self, size: int) -> None:
         if size > self.size:
-            message = f"The body is larger than {self.size / 2**20:g} MiB. {self.cure}"
+            message = f"The body is larger than {self.size / 2**20:g} MiB. {self.hint}"
             raise ApiError(413, "request_too_large", message)
 
 

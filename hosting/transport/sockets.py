@@ -25,10 +25,10 @@ from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import parse_body
-from hosting.transport.bounds import MAX_SOCKET_STREAMS
+from hosting.transport.bounds import MAX_BODY_BYTES, MAX_SOCKET_STREAMS
 from hosting.transport.hosts import check_host
 from hosting.transport.in_flight import Hold
-from hosting.transport.request_body import MAX_BODY_BYTES, USUAL_BOUND
+from hosting.transport.request_body import USUAL_BOUND
 from hosting.transport.socket_credentials import chosen_subprotocol, credential_of
 from hosting.transport.threads import LARGE_BYTES, run_by_size
 

@@ -14,7 +14,8 @@ from hosting.accounts.callers import identify
 from hosting.accounts.models import ApiKey, Membership, Team, User
 from hosting.catalog.models import ServedModel
 from hosting.dialects.chat.views import ChatView
-from hosting.gateway.admission import admit_all
+from hosting.gateway.admission import save_records
+from hosting.gateway.service import gateway
 from hosting.records.closing import Outcome, close_records
 
 ROLES = ("admin", "manager", "member", "outsider")
@@ -45,8 +46,9 @@ def admit(db):
     def admit(caller, tokens=None, **fields):
         body = {"model": "small", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1} | fields
         caller = identify(caller) if isinstance(caller, str) else caller
-        options = {"gateway_id": "test", "websocket": False, "check_room": lambda *_: None, "hosts": list}
-        record = admit_all(ChatView.dialect, [body], caller, **options)[0].record
+        admitted = gateway.prepare(ChatView.dialect, body, caller)
+        save_records(caller, admitted)
+        record = admitted.record
         if tokens is not None:
             record.status, record.duration_ms, record.prompt_tokens = "completed", 1, tokens
             close_records([Outcome(record)])

@@ -122,14 +122,14 @@ def test_a_page_cannot_claim_another_subject_than_its_tokens(cast, admit):
     assert admit(mint_token(cast.keys["member"], "visitor", None, 2**40), user="ada").subject == "visitor"
 
 
-def test_teams_cost_no_query_to_a_key_without_one(cast, admit):
+def test_a_request_takes_three_queries_with_a_team_or_without(cast, admit):
     def tables_read(role):
         with CaptureQueriesContext(connection) as queries:
             admit(cast.secrets[role])
         return [query["sql"] for query in queries if "SAVEPOINT" not in query["sql"]]
 
     assert len(tables_read("admin")) == 3  # The key, the model and the record.
-    assert len(tables_read("member")) == 4
+    assert len(tables_read("member")) == 3
     change(cast.admin, requests_per_minute=9)
     change(cast.research, requests_per_minute=9)
     assert len(tables_read("admin")) == 4

@@ -9,7 +9,7 @@ import openai
 import psutil
 import pytest
 
-from hosting.gateway.limits import budget_period
+from hosting.records.budgets import budget_period
 from tests.support.asking import bearer, endless, prose, sse_events
 
 pytestmark = pytest.mark.usefixtures("site_in")  # Keeps the module with the servers that it shares.

@@ -1,6 +1,7 @@
 """The id that a client got with an error leads to that error."""
 
 import json
+import re
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -88,13 +89,14 @@ def test_the_command_lists_refusals_only_when_asked(site):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_the_id_of_a_list_of_prompts_leads_to_the_one_that_failed(site, stream):
+def test_the_error_of_a_list_of_prompts_leads_to_the_one_that_failed(site, stream):
     body = BODIES["completions"] | {"prompt": ["script:prose", "a " * 20_000], "stream": stream}
     response = site.http.post("completions", json=body)
     assert "context_length_exceeded" in response.text
-    record = site.record(response.headers["x-request-id"])
+    (named,) = re.findall(r"Prompt 2 of 2 \((cmpl-\w+)\): ", response.text)
+    assert response.status_code == 200 or response.headers["x-request-id"] == named
+    record = site.record(named)
     assert (record["status"], record["error_code"]) == ("failed", "context_length_exceeded")
-    assert record["error_message"].startswith("Prompt 2 of 2 (cmpl-")
 
 
 def test_a_hold_is_at_most_the_context(site):

@@ -47,7 +47,7 @@ def test_lines_are_the_same_however_they_are_saved(stored, monkeypatch, text, nu
     assert faults(file_id) == []
     found = [
         (each.number, each.custom_id, json.loads(each.data)["body"])
-        for each in lines.Reader(file_id).take(())
+        for each in lines.LineReader(file_id).take(())
     ]
     assert found == [(numbers[0], "a", BODY), (numbers[1], "b", BODY)]
 

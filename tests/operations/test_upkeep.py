@@ -96,7 +96,6 @@ async def test_after_an_outage_the_lease_is_renewed_before_a_record_is_closed(mo
     monkeypatch.setattr(recorder, "outcome_of", Mock())
     monkeypatch.setattr(recorder, "RETRY_SECONDS", 0)
     generation = Mock(record=Request(id="a", gateway="here", duration_ms=1), recorded=asyncio.Event())
-    generation.admitted.companions = ()
     saver = recorder.Recorder()
     saver.add(generation)
     saving = asyncio.create_task(saver.run())

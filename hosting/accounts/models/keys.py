@@ -79,8 +79,8 @@ class ApiKey(Limited):
             self.team = teams[0]
             return
         fault = f"is not in the team {self.team}" if self.team else "is in several teams"
-        cure = f"Choose one of {', '.join(map(str, teams))}." if teams else "Add them to it first."
-        raise ValidationError({"team": f"{self.user} {fault}. {cure}"})
+        hint = f"Choose one of {', '.join(map(str, teams))}." if teams else "Add them to it first."
+        raise ValidationError({"team": f"{self.user} {fault}. {hint}"})
 
     @staticmethod
     def digest_of(secret: str) -> str:

@@ -55,6 +55,11 @@ class Limited(models.Model):
         raise NotImplementedError
 
     @property
+    def charged_sql(self) -> str:
+        """`charged` as a condition."""
+        return " AND ".join(f"{column} = {value:d}" for column, value in self.charged.items())
+
+    @property
     def has_limits(self) -> bool:
         return (self.requests_per_minute, self.concurrent_requests, self.token_budget) != (None, None, None)
 

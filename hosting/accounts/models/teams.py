@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
-from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models, transaction
 
 from hosting.accounts.models.limits import Limited
+from hosting.accounts.models.names import Named
 from hosting.accounts.models.users import User
-from hosting.core.rows import is_changed, lock_edits
+from hosting.core.rows import lock_edits
 from hosting.core.sso_settings import TEAM_NAME, TEAM_NAME_LENGTH
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ validate_team_name = RegexValidator(
 )
 
 
-class Team(Limited):
+class Team(Limited, Named):
+    name_field = "name"
+
     name = models.CharField(max_length=TEAM_NAME_LENGTH, unique=True, validators=[validate_team_name])
     members: "models.ManyToManyField[User, Membership]" = models.ManyToManyField(
         User, through="Membership", related_name="teams"
@@ -31,6 +33,7 @@ class Team(Limited):
 
     class Meta:
         ordering = ["name"]
+        indexes = [models.Index(fields=["folded_name"], name="team_by_folded_name")]
 
     def __str__(self) -> str:
         return self.name
@@ -57,16 +60,7 @@ class Team(Limited):
 
     def clean(self) -> None:
         lock_edits()
-        if is_changed(self, "name") and (other := Team.named(self.name)) and other != self:
-            message = f"There is a team {other} already. Names must differ by more than letter case."
-            raise ValidationError({"name": message})
-
-    @classmethod
-    def named(cls, name: str) -> Self | None:
-        """In any letter case. Compared here, since SQLite folds only ASCII."""
-        folded = name.strip().casefold()
-        names = cls._default_manager.values_list("name", flat=True)
-        return cls._default_manager.filter(name__in=[n for n in names if n.casefold() == folded]).first()
+        self.refuse_namesakes()
 
     @classmethod
     def managed_by(cls, user: User) -> models.QuerySet[Self]:

@@ -13,8 +13,9 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models.limits import Limited
+from hosting.accounts.models.names import Named
 from hosting.core.environment import sso_settings
-from hosting.core.rows import is_changed, lock_edits, saved_value
+from hosting.core.rows import lock_edits, saved_value
 
 if TYPE_CHECKING:
     from hosting.accounts.models import ApiKey, Membership, Team
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 RESCUE_LENGTH = timedelta(hours=1)
 
 
-class User(AbstractUser, Limited):
-    # The name in no letter case, since SQLite folds only ASCII. Empty where `save` has not written the row.
-    folded_name = models.TextField(blank=True, db_default="", default="", editable=False)
+class User(AbstractUser, Limited, Named):
+    name_field = "username"
+
     link_salt = models.CharField(max_length=32, blank=True, db_default="", default="", editable=False)
     # Set on the account that holds a team's service keys. It is no person, and cannot sign in.
     service_of = models.OneToOneField(
@@ -55,14 +56,13 @@ class User(AbstractUser, Limited):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Deactivation ends sessions and links for good. Gateways end the user's replies by themselves."""
-        self.is_staff, self.folded_name = self.is_superuser, self.username.casefold()
-        for source, derived in (("is_superuser", "is_staff"), ("username", "folded_name")):
-            if source in (kwargs.get("update_fields") or ()):
-                kwargs["update_fields"] = {*kwargs["update_fields"], derived}
+        self.is_staff, fields = self.is_superuser, kwargs.get("update_fields")
+        if "is_superuser" in (fields or ()):
+            kwargs["update_fields"] = {*kwargs["update_fields"], "is_staff"}
         with transaction.atomic():
-            was_active = saved_value(self, "is_active")
+            was_active = saved_value(self, "is_active") if fields is None or "is_active" in fields else None
             super().save(*args, **kwargs)
-            if was_active not in (None, saved_value(self, "is_active")):
+            if was_active not in (None, self.is_active):
                 self._end_sessions()  # On reactivation too, in case a bulk update deactivated them.
                 if was_active:
                     self.void_password_links()
@@ -71,11 +71,8 @@ class User(AbstractUser, Limited):
         super().clean()
         lock_edits()
         self._keep_an_admin()
-        if "username" not in self.unchecked and is_changed(self, "username"):
-            others = self.namesakes(self.username).exclude(pk=self.pk).exclude(username=self.username)
-            if other := others.first():
-                message = f"There is a user {other} already. Names must differ by more than letter case."
-                raise ValidationError({"username": message})
+        if "username" not in self.unchecked:
+            self.refuse_namesakes()
 
     def _keep_an_admin(self) -> None:
         if self.pk is None or self.is_admin:
@@ -103,23 +100,10 @@ class User(AbstractUser, Limited):
         return cls._default_manager.filter(service_of=None)
 
     @classmethod
-    def namesakes(cls, name: str) -> models.QuerySet[Self]:
-        """Those with this name in any letter case."""
-        name = cls.normalize_username(name)
-        if not name.isprintable():  # It is nobody's, and a database takes no NUL or lone surrogate.
-            return cls._default_manager.none()
-        folded = name.casefold()
-        likely = cls._default_manager.filter(models.Q(folded_name__in=[folded, ""]) | models.Q(username=name))
-        # Not by `people`, whose index SQLite would prefer, though it holds nearly everybody.
-        names = [n for n, team in likely.order_by().values_list("username", "service_of") if team is None]
-        return cls._default_manager.filter(username__in=[n for n in names if n.casefold() == folded])
-
-    @classmethod
-    def named(cls, name: str) -> Self | None:
-        """The user of exactly this name, or else the only one who has it in another letter case."""
-        name = cls.normalize_username(name.strip())
-        users = list(cls.namesakes(name))
-        return users[0] if len(users) == 1 else next((u for u in users if u.username == name), None)
+    def namesakes(cls, name: str) -> list[Self]:
+        """Only people, and no team's service account."""
+        found = super().namesakes(cls.normalize_username(name))
+        return [user for user in found if user.service_of_id is None]
 
     @property
     def is_linked(self) -> bool:

@@ -4,33 +4,40 @@ from functools import cached_property
 from typing import Any
 
 from django.db.models import F, Sum
-from django.utils import dateformat, timezone
+from django.utils import dateformat
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited
-from hosting.gateway.limits import budget_period
+from hosting.records.budgets import Budget, budgets_of
 from hosting.records.models import Usage
 
 TOKENS = Sum(F("prompt_tokens") + F("completion_tokens"), default=0)
 
 
-class Budget:
+class ShownBudget:
+    """A holder's budget in a page's words. It is read only if the page shows it."""
+
     def __init__(self, holder: Limited) -> None:
         self._holder = holder
         self.limit = holder.token_budget
         self.period = "today" if holder.budget_period == Limited.Period.DAY else "this month"
-        zone = timezone.get_default_timezone()  # Budgets follow it, wherever the viewer is.
-        start, renewal = budget_period(holder.budget_period, timezone.localdate(timezone=zone))
-        self.renewal = f"{dateformat.format(renewal, 'j M Y')}, 00:00 {zone}"
-        self._usage = Usage.objects.filter(**holder.charged, day__gte=start)
 
     @cached_property
+    def _budget(self) -> Budget:
+        return budgets_of([self._holder])[0]
+
+    @property
     def spent(self) -> int:
-        return int(self._usage.aggregate(tokens=TOKENS)["tokens"])
+        return self._budget.spent
+
+    @property
+    def renewal(self) -> str:
+        return f"{dateformat.format(self._budget.renews_on, 'j M Y')}, 00:00 {self._budget.renews_at.tzinfo}"
 
     def spenders(self) -> list[dict[str, Any]]:
         """This period's tokens by key. The playground, and a key that was deleted, have none."""
-        rows = list(self._usage.values_list("key").annotate(tokens=TOKENS).order_by("-tokens"))
+        usage = Usage.objects.filter(**self._holder.charged, day__gte=self._budget.first_day)
+        rows = list(usage.values_list("key").annotate(tokens=TOKENS).order_by("-tokens"))
         keys = ApiKey.objects.in_bulk([key for key, _ in rows if key])
         return [{"key": keys.get(key), "tokens": tokens} for key, tokens in rows if tokens]
 
@@ -38,7 +45,7 @@ class Budget:
         """Why every request is refused, if it is."""
         if unit := self._holder.zero_limit:
             return f"Requests are blocked: an admin has set the limit of {unit} to 0."
-        if self.limit is not None and self.spent >= self.limit:
+        if self.limit is not None and self._budget.is_spent:
             return f"Requests are blocked: the budget is spent. It renews on {self.renewal}."
         return ""
 
@@ -46,6 +53,6 @@ class Budget:
 def key_state(key: ApiKey) -> str:
     """As `ApiKey.state`, but "blocked" if any of the limits that apply to it refuse every request."""
     is_blocked = key.state == "active" and any(
-        Budget(h).obstacle() for h in Caller(key.user, key).limit_holders
+        ShownBudget(h).obstacle() for h in Caller(key.user, key).limit_holders
     )
     return "blocked" if is_blocked else key.state

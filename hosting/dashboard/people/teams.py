@@ -13,7 +13,7 @@ from unfold.admin import TabularInline
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team
 from hosting.dashboard import formats
 from hosting.dashboard.pages import Admin
-from hosting.dashboard.people.budgets import Budget
+from hosting.dashboard.people.budgets import ShownBudget
 from hosting.dashboard.people.limits import LimitsForm, describe_limits
 from hosting.dashboard.people.usage import recent_tokens
 
@@ -63,7 +63,7 @@ class TeamAdmin(Admin):
         obj.save(update_fields=form.changed_data if change else None)
 
     def state(self, team: Team) -> str:
-        return formats.badge("blocked" if Budget(team).obstacle() else "active")
+        return formats.badge("blocked" if ShownBudget(team).obstacle() else "active")
 
     @display(description="Members and keys")
     def people(self, team: Team) -> str:

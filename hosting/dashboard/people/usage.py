@@ -5,19 +5,20 @@ from typing import Any
 
 from django.db.models import OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
-from django.utils import dateformat, timezone
+from django.utils import dateformat
 
 from hosting.accounts.models import ApiKey, Limited, Team, User
 from hosting.dashboard.charts import Series, bar_chart
-from hosting.dashboard.people.budgets import TOKENS, Budget, key_state
+from hosting.dashboard.people.budgets import TOKENS, ShownBudget, key_state
 from hosting.dashboard.people.limits import describe_limits
+from hosting.records.budgets import today
 from hosting.records.models import Usage
 
 DAYS = 30
 
 
 def first_day() -> date:
-    return timezone.localdate(timezone=timezone.get_default_timezone()) - timedelta(days=DAYS - 1)
+    return today() - timedelta(days=DAYS - 1)
 
 
 def recent_tokens(owner: str, **within: int) -> Coalesce:
@@ -27,7 +28,7 @@ def recent_tokens(owner: str, **within: int) -> Coalesce:
 
 
 def standing(holder: Limited) -> dict[str, Any]:
-    return {"holder": holder, "limits": describe_limits(holder), "budget": Budget(holder)}
+    return {"holder": holder, "limits": describe_limits(holder), "budget": ShownBudget(holder)}
 
 
 def key_rows(keys: QuerySet[ApiKey], team: Team | None = None) -> list[dict[str, Any]]:
@@ -42,7 +43,7 @@ class UserUsage:
     def __init__(self, user: User) -> None:
         self.user = user
         self.limits = describe_limits(user)
-        self.budget = Budget(user)
+        self.budget = ShownBudget(user)
         self.recent: QuerySet[Usage] = Usage.objects.filter(user=user, day__gte=first_day())
 
     def totals(self) -> dict[str, int]:

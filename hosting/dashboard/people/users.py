@@ -16,7 +16,7 @@ from hosting.audit.models import Entry
 from hosting.dashboard import formats
 from hosting.dashboard.access.passwords import has_password, new_password_link
 from hosting.dashboard.pages import Admin, page
-from hosting.dashboard.people.budgets import Budget
+from hosting.dashboard.people.budgets import ShownBudget
 from hosting.dashboard.people.limits import LimitsForm, describe_limits
 from hosting.dashboard.people.usage import UserUsage, recent_tokens
 
@@ -76,8 +76,8 @@ class UserAdmin(Admin):
 
     def password_link(self, request: HttpRequest, user: User) -> HttpResponse:
         if not user.uses_password:
-            cure = f"`russet sso link {user} SUBJECT` says who they are there."
-            messages.info(request, f"{user} needs no password, but single sign-on. {cure}")
+            hint = f"`russet sso link {user} SUBJECT` says who they are there."
+            messages.info(request, f"{user} needs no password, but single sign-on. {hint}")
             return redirect("admin:accounts_user_change", user.pk)
         Entry.objects.record("password_link", "user", user)
         return page(
@@ -100,7 +100,7 @@ class UserAdmin(Admin):
     def state(self, user: User) -> str:
         if not user.is_active:
             return formats.badge("deactivated")
-        if Budget(user).obstacle():
+        if ShownBudget(user).obstacle():
             return formats.badge("blocked")
         if user.is_linked:
             return formats.badge("lapsed" if user.has_lapsed else "active")

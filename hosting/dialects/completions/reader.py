@@ -9,11 +9,12 @@ from hosting.core.errors import invalid, unsupported
 from hosting.dialects import fields
 from hosting.dialects.completions.shapes import CompletionRequest
 from hosting.dialects.completions.writer import CompletionWriter
+from hosting.gateway.admission import END_USER_FIELDS
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.gateway.limits import most_at_once
 from hosting.transport import bounds
 from hosting.transport.bodies import validate
-from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.bounds import MAX_BODY_BYTES
 from inference.jobs import RawPrompt
 
 DEFAULT_MAX_TOKENS = 16
@@ -25,7 +26,7 @@ class CompletionsDialect(Dialect):
     params = {"messages": "prompt"}
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = validate(body, CompletionRequest)
+        request = _validated(body)
         if request.best_of not in (None, 1, request.n):
             raise unsupported("best_of", "Ask for `n` choices with `logprobs`, and pick the best.")
         (prompt,) = _prompts(request)  # The view has split a list of several.
@@ -52,8 +53,10 @@ class CompletionsDialect(Dialect):
 
 def split_prompts(body: Json, caller: Caller) -> list[Json]:
     """The body once for each of its prompts. Each is a request, so the list must fit the caller's limits."""
-    request = validate(body, CompletionRequest)
-    fields.refuse_unsupported(body, dict.fromkeys(fields.GRAMMAR_FIELDS, "Use chat's `response_format`."))
+    given = body.get("prompt")
+    if not isinstance(given, list) or all(isinstance(item, int) for item in given):
+        return [body]
+    request = _validated(body)
     prompts = _prompts(request)
     if len(prompts) > (most := most_at_once(caller)):
         raise invalid("prompt", f"Each prompt is a request, and you may make {most} at once. Send fewer.")
@@ -62,7 +65,14 @@ def split_prompts(body: Json, caller: Caller) -> list[Json]:
             "suffix", f"With `suffix` on each, the prompts pass {MAX_BODY_BYTES} bytes. Send fewer."
         )
     known = msgspec.structs.asdict(request)  # The body may also hold millions of unknown fields.
+    known |= {name: body.get(name) for name in END_USER_FIELDS}
     return [known | {"prompt": prompt} for prompt in prompts]
+
+
+def _validated(body: Json) -> CompletionRequest:
+    request = validate(body, CompletionRequest)
+    fields.refuse_unsupported(body, dict.fromkeys(fields.GRAMMAR_FIELDS, "Use chat's `response_format`."))
+    return request
 
 
 def _prompts(request: CompletionRequest) -> list[str | tuple[int, ...]]:

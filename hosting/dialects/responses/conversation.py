@@ -11,7 +11,7 @@ from hosting.dialects.responses.shapes import Item
 from hosting.gateway.dialect import Json
 from hosting.transport import bounds
 from hosting.transport.bodies import required
-from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.bounds import MAX_BODY_BYTES
 
 # More than one request, since each response that is read repeats its request's tools and instructions.
 MAX_REFERENCED_BYTES = 4 * MAX_BODY_BYTES

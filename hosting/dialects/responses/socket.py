@@ -1,4 +1,4 @@
-"""`/v1/responses` as a websocket. A `stream_id` names a lane, whose responses are made one after another."""
+"""`/v1/responses` as a websocket. Responses that share a `stream_id` are made one after another."""
 
 import re
 
@@ -14,23 +14,22 @@ from hosting.dialects.responses.writer import ResponsesWriter
 from hosting.gateway.dialect import Json, ValidRequest
 from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
-from hosting.transport.bounds import MAX_SOCKET_STREAMS
-from hosting.transport.request_body import MAX_BODY_BYTES
+from hosting.transport.bounds import MAX_BODY_BYTES, MAX_SOCKET_STREAMS
 from hosting.transport.sockets import StreamsConsumer
 
-_LANE = re.compile(r"[A-Za-z0-9_.-]{1,256}")
-_DEFAULT_LANE = ""
+_STREAM_ID = re.compile(r"[A-Za-z0-9_.-]{1,256}")
+_DEFAULT_STREAM_ID = ""
 
 
 class SocketDialect(ResponsesDialect):
-    """One for each socket. It remembers every lane's last conversation, so that none need be stored."""
+    """One for each socket. It remembers every stream's last conversation, so that none need be stored."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[str, bytes]] = {}
 
-    def remember(self, lane: str, response_id: str, items: list[Item]) -> None:
-        others = [entry for entry in self._last.items() if entry[0] != lane]
-        entries = [*others, (lane, (response_id, msgspec.json.encode(items)))][-MAX_SOCKET_STREAMS:]
+    def remember(self, stream_id: str, response_id: str, items: list[Item]) -> None:
+        others = [entry for entry in self._last.items() if entry[0] != stream_id]
+        entries = [*others, (stream_id, (response_id, msgspec.json.encode(items)))][-MAX_SOCKET_STREAMS:]
         while sum(len(data) for _, (_, data) in entries[:-1]) > MAX_BODY_BYTES:
             del entries[0]
         self._last = dict(entries)  # Replaced and never changed, since requests are read on other threads.
@@ -57,11 +56,11 @@ class ResponsesConsumer(StreamsConsumer):
         self.dialect = SocketDialect()
 
     def stream_id_of(self, frame: Json) -> str:
-        if (lane := frame.get("stream_id")) is None:
-            return _DEFAULT_LANE
-        if not (isinstance(lane, str) and _LANE.fullmatch(lane)):
+        if (stream_id := frame.get("stream_id")) is None:
+            return _DEFAULT_STREAM_ID
+        if not (isinstance(stream_id, str) and _STREAM_ID.fullmatch(stream_id)):
             raise invalid("stream_id", "`stream_id` must be 1 to 256 letters, digits, `_`, `-` or `.`.")
-        return lane
+        return stream_id
 
     async def handle(self, stream_id: str, frame: Json, size: int) -> None:
         self.enqueue(stream_id, frame, size)
@@ -76,13 +75,15 @@ class ResponsesConsumer(StreamsConsumer):
                 items = continued(writer.exchange.items, msgspec.to_builtins(last.response.output))
                 self.dialect.remember(stream_id, writer.reply.id, items)
             for event in events:
-                await self.send_frame(_on_lane(stream_id, msgspec.to_builtins(event)) if stream_id else event)
+                await self.send_frame(
+                    _with_stream_id(stream_id, msgspec.to_builtins(event)) if stream_id else event
+                )
 
     def error_frame(self, stream_id: str | None, error: ApiError) -> Json:
         details = error.as_openai() | {"headers": error.headers}
         frame = {"type": "error", "status": error.status, "error": details, "headers": error.headers}
-        return _on_lane(stream_id, frame)
+        return _with_stream_id(stream_id, frame)
 
 
-def _on_lane(lane: str | None, event: Json) -> Json:
-    return event | {"stream_id": lane} if lane else event
+def _with_stream_id(stream_id: str | None, event: Json) -> Json:
+    return event | {"stream_id": stream_id} if stream_id else event

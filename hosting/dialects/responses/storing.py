@@ -62,7 +62,7 @@ async def _write(work: Callable[[], None]) -> None:
 class BackgroundWriter(_KeptWriter):
     """Its frames go to the journal, whose last event also stores the response."""
 
-    def admitted(self) -> None:
+    def store_at_admission(self) -> None:
         self.create(response := self.response("queued"))
         journal.append(self.reply.id, [self.announce("created", response), self.announce("queued", response)])
 

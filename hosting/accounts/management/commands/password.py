@@ -16,8 +16,8 @@ class Command(RussetCommand):
         user = User.named(options["user"])
         if user is None:
             admins = ", ".join(User.objects.filter(is_superuser=True).values_list("username", flat=True))
-            cure = f"The admins are: {admins}." if admins else "`russet serve` creates the first admin."
-            raise CommandError(f"There is no user {options['user']!r}. {cure}")
+            hint = f"The admins are: {admins}." if admins else "`russet serve` creates the first admin."
+            raise CommandError(f"There is no user {options['user']!r}. {hint}")
         # Always a rescue, since this shell may lack the settings that the gateway has.
         self.stdout.write(user.reset_password(rescue=True))
         if not user.uses_password:

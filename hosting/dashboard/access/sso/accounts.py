@@ -98,7 +98,7 @@ def admit(person: Person, connecting: User | None = None) -> User:
 
 def _create(person: Person) -> User:
     names = (f"{person.username}-{number}" if number > 1 else person.username for number in count(1))
-    user = new_user(next(name for name in names if not User.namesakes(name).exists()))
+    user = new_user(next(name for name in names if not User.namesakes(name)))
     user.oidc_issuer, user.oidc_subject = sso_settings.issuer, person.subject
     return user
 

@@ -21,7 +21,7 @@ export async function keepCurrent(part) {
     for (const badge of part.querySelectorAll(".rs-badge:not(.rs-plain)")) {
       Object.assign(badge, { className: "rs-badge rs-plain", textContent: "unknown" });
     }
-    const link = Object.assign(document.createElement("a"), { className: "rs-link", href: "", textContent: trouble.cure });
+    const link = Object.assign(document.createElement("a"), { className: "rs-link", href: "", textContent: trouble.hint });
     const current = notice.cloneNode();
     current.append(`${trouble.cause} What follows is from ${heardAt.toLocaleString()}. `, link);
     patch(notice, current);
@@ -30,7 +30,7 @@ export async function keepCurrent(part) {
 }
 
 async function fetchPart(part) {
-  const failed = (cause, cure = "Reload") => ({ trouble: { cause, cure } });
+  const failed = (cause, hint = "Reload") => ({ trouble: { cause, hint } });
   try {
     const response = await fetch(part.dataset.live, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) });
     if (response.type === "opaqueredirect") return failed("Your sign-in has lapsed.", "Sign in again");

@@ -1,0 +1,73 @@
+"""Reads and writes model rows with plain SQL, for the few statements that every request runs.
+
+The ORM builds a query's text anew each time, which takes about ten times as long as the database takes to
+answer it. Here the caller writes the text once. The columns and the conversions of values still come from the
+model, so a new field needs no change. No `save` method or signal runs. Everything else should use the ORM.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import Field, Model
+
+RowT = TypeVar("RowT", bound=Model)
+
+
+def fetch(statement: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        cursor.execute(statement, values)
+        return list(cursor.fetchall())
+
+
+class Table(Generic[RowT]):
+    def __init__(self, model: type[RowT]) -> None:
+        self._model = model
+        self._name = model._meta.db_table
+        self._fields: dict[str, Field[Any, Any]] = {
+            each.attname: each for each in model._meta.concrete_fields
+        }
+        self.columns = ", ".join(f'{self._name}."{name}"' for name in self._fields)
+
+    def take(self, values: list[Any]) -> RowT | None:
+        """Removes this table's `columns` from the front of a result. None if an outer join found no row."""
+        own, values[: len(self._fields)] = values[: len(self._fields)], []
+        if all(value is None for value in own):
+            return None
+        connection = connections[DEFAULT_DB_ALIAS]
+        for index, column, convert in self._converters:
+            if own[index] is not None:
+                own[index] = convert(own[index], column, connection)
+        return self._model.from_db(DEFAULT_DB_ALIAS, self._fields, own)
+
+    def insert(self, row: RowT) -> None:
+        """The row must have its primary key already."""
+        names = ", ".join(f'"{name}"' for name in self._fields)
+        marks = ", ".join(["%s"] * len(self._fields))
+        self._write(f"INSERT INTO {self._name} ({names}) VALUES ({marks})", [row], [*self._fields])
+        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+
+    def update(self, rows: Iterable[RowT], names: Sequence[str]) -> None:
+        changes = ", ".join(f'"{name}" = %s' for name in names)
+        self._write(f"UPDATE {self._name} SET {changes} WHERE id = %s", rows, [*names, "id"])
+
+    def _write(self, statement: str, rows: Iterable[RowT], names: Sequence[str]) -> None:
+        connection = connections[DEFAULT_DB_ALIAS]
+        values = [
+            [self._fields[name].get_db_prep_save(getattr(row, name), connection) for name in names]
+            for row in rows
+        ]
+        with connection.cursor() as cursor:
+            cursor.executemany(statement, values)
+
+    @cached_property
+    def _converters(self) -> list[tuple[int, Any, Any]]:
+        """These parse what a database returns as text or numbers, such as JSON and SQLite's times."""
+        connection: Any = connections[DEFAULT_DB_ALIAS]
+        columns = (field.get_col(self._name) for field in self._fields.values())
+        return [
+            (index, column, convert)
+            for index, column in enumerate(columns)
+            for convert in connection.ops.get_db_converters(column) + column.get_db_converters(connection)
+        ]

@@ -4,9 +4,9 @@ import argparse
 import io
 import os
 import sys
-from importlib.metadata import version
 
 from inference.environment import SettingError
+from inference.version import VERSION
 
 COMMANDS = {
     "serve": "serve the API and the dashboard",
@@ -34,7 +34,7 @@ def main() -> int:
         description="A private, OpenAI-compatible model service. Settings come from RUSSET_* variables.",
         epilog="`russet COMMAND --help` says more.",
     )
-    menu.add_argument("--version", action="version", version=f"russet {version('russet')}")
+    menu.add_argument("--version", action="version", version=f"russet {VERSION}")
     commands = menu.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

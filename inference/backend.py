@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
+from inference.desired import Placement
 from inference.events import Event
-from inference.jobs import Job, ModelSpec
+from inference.jobs import Job
 from inference.status import HostStatus
 
 Deliver = Callable[[Sequence[Event]], None]
@@ -26,17 +27,11 @@ class Backend(Protocol):
     def cancel(self, ticket: str) -> None:
         """Stop an attempt, if it is still going."""
 
-    def set_catalog(self, models: Sequence[ModelSpec]) -> None:
-        """Say which models are registered: pinned ones get loaded, removed or changed ones unloaded."""
+    def set_placement(self, placement: Placement) -> None:
+        """Say what each host should hold, from now on."""
 
     def set_drained(self, names: frozenset[str]) -> None:
         """Say which hosts get no new jobs. Safe to call from any thread."""
-
-    def load(self, model: ModelSpec) -> None:
-        """Start loading a model ahead of its first job."""
-
-    def unload(self, name: str) -> None:
-        """Unload a model everywhere, once its jobs are done."""
 
     def hosts(self) -> list[HostStatus]:
         """The live hosts, as last heard of. Safe to call from any thread."""

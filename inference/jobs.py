@@ -25,7 +25,6 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     adapter: str | None = None  # A LoRA adapter, named as `source` is.
     chat_template: str | None = None
     context_limit: int | None = None
-    pinned: bool = False
     kv_bits: int | None = None  # 8 or 4. None: unquantized.
     draft: str | None = None  # A draft model or head, named as `source` is. It never changes a reply.
 

@@ -61,9 +61,13 @@ def modules_of(folder: Path) -> list[dict[str, Any]]:
     return [{"type": "Pooling", "path": "1_Pooling"}] if (folder / "1_Pooling").is_dir() else []
 
 
+def has_extra() -> bool:
+    return importlib.util.find_spec("mlx_vlm") is not None
+
+
 def missing_extra(what: str) -> str | None:
     """What to install, if this machine lacks the extra. `what` needs it, such as "Reading pictures"."""
-    if importlib.util.find_spec("mlx_vlm"):
+    if has_extra():
         return None
     return (
         f"{what} needs the extra russet[full]. In Russet's checkout, run `make install`, "

@@ -1,14 +1,11 @@
 """What runners and hosts say about themselves, for routing, the dashboard and metrics."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-from inference.capabilities import CAPABILITIES
+from inference.version import PROTOCOL_VERSION
 
-# Peers of different versions do not work together. So add to this one, as inference/fleet/messages.py says.
-PROTOCOL_VERSION = 1
 CRASH_MEMORY_SECONDS = 600
 
 ModelState = Literal["starting", "downloading", "waiting", "loading", "ready", "failed"]
@@ -42,7 +39,9 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class HostStatus(Struct, frozen=True, kw_only=True):
     name: str
+    version: str = ""  # Of Russet. Empty if the host has not said.
     protocol: int = PROTOCOL_VERSION
+    instance: str = ""  # Differs at each start, whereas the name stays.
     memory_budget: int = 0
     memory_used: int = 0
     jobs: int = 0
@@ -51,7 +50,7 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     models: tuple[ModelStatus, ...] = ()
     only_models: tuple[str, ...] = ()  # Empty: it serves every model.
     lacking: tuple[str, ...] = ()  # Registered models whose folders it does not have.
-    capabilities: tuple[str, ...] = ()
+    capabilities: tuple[str, ...] = ()  # See inference/capabilities.py.
     flex_jobs: int = 0  # Among `jobs`.
     drained: bool = False  # By an admin, whereas `draining` is for shutting down. The gateway fills it in.
     crashes: dict[str, int] = {}  # Of each model's runners, within CRASH_MEMORY_SECONDS.
@@ -61,9 +60,3 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     @property
     def takes_work(self) -> bool:
         return self.protocol == PROTOCOL_VERSION and not (self.draining or self.drained)
-
-    def unmet(self, needs: Iterable[str] = CAPABILITIES) -> list[str]:
-        """The capabilities that it would take an upgrade to give this host, of those needed or of all, as
-        an admin should read them."""
-        missing = sorted(need for need in needs if need not in self.capabilities)
-        return [f"{need} (with the extra russet[full])" if need == "pictures" else need for need in missing]

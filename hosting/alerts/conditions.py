@@ -88,7 +88,7 @@ def failure_rates() -> Iterator[Condition]:
                 detail = f"They hit {count} of its {total} requests in {window.total_seconds() / 60:.3g} min."
                 raises = count >= FEWEST_FAILURES and percent >= limit
                 yield Condition(kind, model, f"{what} have risen on the model {model}", detail, raises)
-        if crashed:  # All that is known of the crashes on a worker of the first release.
+        if crashed:  # Its crashes may be spread over hosts, none of which has enough.
             yield _crashing(
                 model, "A request has failed because its runner died again and again.", raises=True
             )

@@ -1,4 +1,4 @@
-"""Models as plain values, which the admin API and `russet apply` share."""
+"""Models as plain values, which commands, the admin API and `russet apply` share."""
 
 from typing import Any
 

@@ -96,6 +96,10 @@ class ServedModel(models.Model):
     kind = models.CharField(max_length=20, blank=True, db_default="", default="", editable=False)
     # The `Traits` that a host last reported, for a gateway that cannot see the files.
     reported = models.JSONField(null=True, blank=True, editable=False)
+    # An admin's latest request to load or unload it, which hosting/catalog/placement.py hands down. A load
+    # names a host by its `instance`, so a host that restarts does not load it again. An unload names none.
+    generation = models.BigIntegerField(db_default=0, default=0, editable=False)
+    warm_on = models.CharField(max_length=40, null=True, blank=True, editable=False)  # noqa: DJ001
     created_at = models.DateTimeField(auto_now_add=True)
 
     aliases: "models.Manager[Alias]"
@@ -139,11 +143,11 @@ class ServedModel(models.Model):
                 errors[field] = str(error)
         if errors:
             raise ValidationError(errors)
-        self._detect_kind()
+        self.detect_kind()
         if saved_value(self, "trust_remote_code") and is_changed(self, "source"):
             self.trust_remote_code = self._trusts_new_source  # It was given to other code.
 
-    def _detect_kind(self) -> None:
+    def detect_kind(self) -> None:
         if is_new := is_changed(self, "source"):
             self.kind, self.reported = "", None
         folder = None
@@ -185,7 +189,6 @@ class ServedModel(models.Model):
             # Browsers submit a text area with CRLF, which is not what the model was trained on.
             chat_template=self.chat_template.replace("\r\n", "\n") or None,
             context_limit=self.context_limit,
-            pinned=self.pinned,
             kv_bits=self.kv_bits,
             draft=self.draft or None,
         )

@@ -5,9 +5,12 @@ import shlex
 from pathlib import PurePath
 from typing import Any
 
+from django.db import transaction
+
+from hosting.catalog.editing import edit_model
 from hosting.catalog.models import ServedModel
-from hosting.core.commands import setup_lock
 from hosting.core.environment import fleet_settings
+from hosting.core.rows import lock_edits
 from inference import checkpoints
 
 
@@ -29,11 +32,12 @@ def register(name: str | None, source: str, *, download: bool = True, **fields: 
         checkpoints.fetch_model(source, with_code=fields.get("trust_remote_code", False))
         if draft := fields.get("draft"):
             checkpoints.fetch_model(checkpoints.normalise_source(draft))
-    with setup_lock():
+    with transaction.atomic():
+        lock_edits()
         model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
-        model.assign(**fields, source=source)
-        model.full_clean()
-        model.save()
+        edit_model(model, fields | {"source": source})
+        model.detect_kind()  # The files may have been replaced, although no field has changed.
+        model.save(update_fields=["kind"])
     return model
 
 
@@ -45,7 +49,7 @@ def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:
     source = checkpoints.normalise_source(source)
     old = ServedModel.objects.filter(name=name or default_name(source)).first()
     if old is None or old.source == source:
-        return register(name, source, flag_source=source), ""
+        return _register_from_flag(name, source), ""
     if old.flag_source == source:
         return old, (
             f"{old} keeps its edited source, {old.source}, although --model says {source}. "
@@ -54,4 +58,11 @@ def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:
     note = f"--model changed the source of {old} from {old.source} to {source}."
     if old.trust_remote_code:
         note += " Its remote code is not trusted until you say so again."
-    return register(name, source, flag_source=source), note
+    return _register_from_flag(name, source), note
+
+
+def _register_from_flag(name: str | None, source: str) -> ServedModel:
+    model = register(name, source)
+    model.flag_source = source
+    model.save(update_fields=["flag_source"])
+    return model

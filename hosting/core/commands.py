@@ -1,26 +1,30 @@
 """The base of Russet's own commands, each of which works on a new data folder and beside a running server.
 
-A command migrates the database before it runs. One that only reads does so only if the database is new, since
-an older gateway may be running on it.
+A command migrates the database before it runs. Migrating is one-way, so a command that only reads migrates a
+new database and no other. On an older one it stops, and says what to do.
 """
 
 import argparse
 import fcntl
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 
 from hosting.core.errors import DATABASE_AWAY
-from hosting.core.schema import as_if_migrated, count_pending_migrations
 from inference.checkpoints import SourceError
 
 _POSTGRES_LOCK = int.from_bytes(b"russet")
+HOW_TO_MIGRATE = (
+    "Stop any gateway of the older release, save the data with `russet backup FILE`, and then run "
+    "`russet manage migrate`. `russet serve` migrates it too."
+)
 
 
 class RussetCommand(BaseCommand):
@@ -38,14 +42,13 @@ class RussetCommand(BaseCommand):
     def only_reads(self, options: dict[str, Any]) -> bool:
         return options.get("action") == "list"
 
-    def prepared_database(self, options: dict[str, Any]) -> AbstractContextManager[None]:
-        is_current = _migrate(only_if_new=self.only_reads(options))
-        return nullcontext() if is_current else as_if_migrated()
+    def prepare_database(self, options: dict[str, Any]) -> None:
+        _migrate(only_if_new=self.only_reads(options))
 
     def execute(self, *args: Any, **options: Any) -> None:
         try:
-            with self.prepared_database(options):
-                super().execute(*args, **options)
+            self.prepare_database(options)
+            super().execute(*args, **options)
         except SourceError as error:
             raise CommandError(error) from None
         except ValidationError as error:
@@ -90,17 +93,24 @@ def setup_lock() -> Iterator[None]:
             yield
 
 
-def _migrate(*, only_if_new: bool) -> bool:
-    """Whether the database is up to date afterwards."""
+def count_pending_migrations() -> int:
+    executor = MigrationExecutor(connection)
+    return len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def is_new_database() -> bool:
+    return not MigrationRecorder(connection).applied_migrations()
+
+
+def _migrate(*, only_if_new: bool) -> None:
     with setup_lock():
         if connection.vendor == "sqlite" and not connection.in_atomic_block:
             with connection.cursor() as cursor:
                 cursor.execute("PRAGMA journal_mode=WAL")  # Readers then never hold up a writer.
         if count_pending_migrations():
-            if only_if_new and MigrationRecorder(connection).applied_migrations():
-                return False
+            if only_if_new and not is_new_database():
+                raise CommandError(f"The database is from an older release of Russet. {HOW_TO_MIGRATE}")
             call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
-        return True
 
 
 def _printable(cell: object) -> str:

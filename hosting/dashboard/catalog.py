@@ -1,6 +1,6 @@
 """Registered models, with what the hosts say of each."""
 
-from functools import partial
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django import forms
@@ -14,6 +14,7 @@ from unfold.admin import TabularInline
 
 from hosting.audit.models import Entry
 from hosting.catalog.models import Alias, ServedModel
+from hosting.catalog.placement import request_load, request_unload
 from hosting.catalog.registration import default_name
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.overview.periods import PERIODS
@@ -21,7 +22,7 @@ from hosting.dashboard.overview.summary import tokens_of
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
 from inference import checkpoints
-from inference.capabilities import model_needs
+from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
 
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
@@ -57,21 +58,6 @@ def placement(model: ServedModel, hosts: list[HostStatus]) -> Placement:
 def placements() -> list[Placement]:
     hosts = gateway.hosts()
     return [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
-
-
-def why_not_loadable(model: ServedModel) -> str | None:
-    if trouble := gateway.trouble():
-        return trouble
-    hosts = [host for host in gateway.hosts() if host.takes_work]
-    hosts = [host for host in hosts if not host.only_models or model.name in host.only_models]
-    if not hosts:
-        return "Start a worker that serves it, with `russet worker`."
-    if all(model.name in host.lacking for host in hosts):
-        names = ", ".join(host.name for host in hosts)
-        return f"Its folder is missing on {names}. Restore the folder, or correct the source."
-    if all(unmet := [host.unmet(model_needs(model.spec)) for host in hosts]):
-        return f"A worker needs an upgrade for {', '.join(unmet[0])}."
-    return None
 
 
 class ServedModelForm(EditForm):
@@ -176,19 +162,24 @@ class ServedModelAdmin(Admin):
             messages.warning(request, "Trust remote code is switched off, since the source has changed.")
         # So that a download starts, and a wrong source shows, at once.
         if {"source", "adapter", "draft"} & {*form.changed_data}:
-            transaction.on_commit(partial(gateway.load, obj.spec))
+            with suppress(JobError):  # What a host lacks is the old source's folder, so that does not count.
+                request_load(obj, [replace(host, lacking=()) for host in gateway.hosts()])
+        transaction.on_commit(gateway.refresh_placement)
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
-        if reason := why_not_loadable(model):
-            messages.error(request, f"No host can load {model}. {reason}")
+        try:
+            request_load(model, gateway.hosts())
+        except JobError as error:
+            messages.error(request, gateway.trouble() or str(error))
         else:
-            gateway.load(model.spec)
+            transaction.on_commit(gateway.refresh_placement)
             Entry.objects.record("load", "model", model)
             messages.success(request, f"Loading {model}.")
         return redirect(MODEL_LIST)
 
     def unload(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
-        gateway.unload(model.name)
+        request_unload(model)
+        transaction.on_commit(gateway.refresh_placement)
         Entry.objects.record("unload", "model", model)
         afterwards = " It is pinned, so it then loads again." if model.pinned else ""
         messages.success(request, f"{model} unloads once its requests are done.{afterwards}")

@@ -10,12 +10,12 @@ from inference.jobs import Chat
 from inference.problems import JobError
 from inference.status import HostStatus
 
-_NO_WORKER = "No host can read pictures, which takes this release of Russet with the extra russet[full]."
+_NO_WORKER = "No host can read pictures, which takes the extra russet[full]."
 
 
 def none_reads_pictures(hosts: Sequence[HostStatus]) -> bool:
     """With no host at all there is no telling."""
-    return bool(hosts) and all(host.unmet(["pictures"]) for host in hosts)
+    return bool(hosts) and all("pictures" not in host.capabilities for host in hosts)
 
 
 def screen_pictures(
@@ -25,7 +25,7 @@ def screen_pictures(
     if not isinstance(chat, Chat) or not pictures.pictures_of(chat):
         return request
     blind = pictures.text_only(request.model) if kind == "text" else None
-    # With only such hosts, a history is still answered. For a new picture, routing says what to upgrade.
+    # With only such hosts, a history is still answered. For a new picture, routing says what to install.
     unserved = _NO_WORKER if none_reads_pictures(hosts()) and not pictures.in_last_user_turn(chat) else None
     surplus = pictures.too_many(chat)
     try:

@@ -32,7 +32,7 @@ from hosting.records import leases
 from hosting.workers.models import Worker
 from inference.backend import Backend
 from inference.events import Event
-from inference.jobs import ModelSpec, job_id_of
+from inference.jobs import job_id_of
 from inference.status import HostStatus
 
 LAST_RECORDS_SECONDS = 10
@@ -157,18 +157,15 @@ class Gateway:
     def trouble(self) -> str | None:
         return self._backend.trouble() if self.started else None
 
-    def load(self, model: ModelSpec) -> None:
+    def refresh_placement(self) -> None:
+        """Tells the hosts of a change in the catalog at once. Otherwise they hear within two seconds."""
         if self.started:
-            self._loop.call_soon_threadsafe(self._backend.load, model)
-
-    def unload(self, name: str) -> None:
-        if self.started:
-            self._loop.call_soon_threadsafe(self._backend.unload, name)
+            self._loop.call_soon_threadsafe(self.spawn, self._upkeep.hand_down_placement())
 
     def _choose_backend(self) -> Backend:
         # Imported here so that an embedded gateway, and every command, starts without Celery.
         if fleet_settings.redis_url:
-            from inference.fleet import Fleet
+            from inference.fleet.backend import Fleet
 
             return Fleet(self.id, fleet_settings)
         from inference.host import Host

@@ -10,6 +10,7 @@ import msgspec
 from hosting.accounts.callers import unauthenticated
 from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
+from hosting.catalog.placement import placement_of
 from hosting.core.database import expiry_thread, record_thread
 from hosting.core.database_faults import log_fault
 from hosting.core.errors import DATABASE_AWAY
@@ -18,7 +19,6 @@ from hosting.records import leases, retention
 from hosting.workers import roster
 from hosting.workers.models import Worker
 from inference.backend import Backend
-from inference.jobs import ModelSpec
 from inference.status import HostStatus
 from inference.traits import Traits
 
@@ -47,7 +47,7 @@ class Upkeep:
         await asyncio.gather(
             repeat(self.beat, BEAT_SECONDS),
             repeat(self.note_workers, BEAT_SECONDS),
-            repeat(self.end_unwelcome, BEAT_SECONDS),
+            repeat(self.end_replies_of_inactive_users, BEAT_SECONDS),
             repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
         )
 
@@ -60,8 +60,11 @@ class Upkeep:
             raise
         if time.monotonic() >= self._judge_after:
             await record_thread.run(leases.interrupt_orphans, self._gateway_id, self._open_ids())
+        await self.hand_down_placement()
+
+    async def hand_down_placement(self) -> None:
         catalog = await record_thread.run(_read_catalog, self._backend.hosts())
-        self._backend.set_catalog(catalog)
+        self._backend.set_placement(placement_of(catalog))
 
     async def note_workers(self) -> None:
         def note() -> list[Worker]:
@@ -70,18 +73,18 @@ class Upkeep:
 
         self.workers = await record_thread.run(note)
 
-    async def end_unwelcome(self) -> None:
+    async def end_replies_of_inactive_users(self) -> None:
         """Ends the replies of users who have been deactivated or deleted, by whatever gateway or command."""
         if not (running := list(self._generations.values())):
             return
         users = User.objects.filter(pk__in={x.record.user_id for x in running}, is_active=True)
-        welcome = await record_thread.run(lambda: set(users.values_list("pk", flat=True)))
+        active = await record_thread.run(lambda: set(users.values_list("pk", flat=True)))
         for generation in running:
-            if not generation.ended and generation.record.user_id not in welcome:
+            if not generation.ended and generation.record.user_id not in active:
                 generation.fail(unauthenticated("Your account was deactivated or deleted. Ask an admin."))
 
 
-def _read_catalog(hosts: Sequence[HostStatus]) -> list[ModelSpec]:
+def _read_catalog(hosts: Sequence[HostStatus]) -> list[ServedModel]:
     """Also notes what hosts have found, since a gateway may never see a model's files."""
     copies = (each for host in hosts for each in host.models if each.kind and not each.outdated)
     found = {
@@ -96,7 +99,7 @@ def _read_catalog(hosts: Sequence[HostStatus]) -> list[ModelSpec]:
             traits = msgspec.to_builtins(Traits(status.context_length, status.reasons))
             if status.context_length and traits != model.reported:
                 row.update(reported=traits)
-    return [model.spec for model in catalog]
+    return catalog
 
 
 async def repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

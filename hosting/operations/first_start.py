@@ -4,14 +4,19 @@ import json
 import platform
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 
 from hosting.accounts.models import ApiKey, User
 from hosting.catalog.models import ServedModel
+from hosting.catalog.placement import request_load
 from hosting.catalog.registration import register
 from hosting.core.commands import setup_lock
+from hosting.core.database import record_thread
 from hosting.core.environment import fleet_settings
 from hosting.gateway.service import gateway
+from inference.problems import JobError
+from inference.version import VERSION
 
 APPLE_SILICON_MODEL = "mlx-community/Qwen3-4B-Instruct-2507-4bit"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -56,6 +61,7 @@ def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedMode
     names = ", ".join(model.name for model in served)
     names = names or f"no model yet: run `russet models add {example} {default_model()}`"
     text = f"Russet is serving {names}.\n\n  API:       {url}/v1\n  Dashboard: {url}/admin/\n"
+    text += f"  Version:   {VERSION}\n"
     text += _create_first_admin(url, example)
     if fleet_settings.redis_url:
         text += "\nWorkers run the models: start `russet worker` on each machine.\n"
@@ -65,7 +71,13 @@ def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedMode
 def load_only_model(served: Sequence[ServedModel]) -> None:
     """With no other to choose from, the first request need not wait for it."""
     if len(served) == 1 and not fleet_settings.redis_url:
-        gateway.load(served[0].spec)
+        gateway.spawn(_load(served[0]))
+
+
+async def _load(model: ServedModel) -> None:
+    with suppress(JobError):  # Its first request is told why.
+        await record_thread.run(request_load, model, gateway.hosts())
+        gateway.refresh_placement()
 
 
 def _has_admin() -> bool:

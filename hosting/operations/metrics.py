@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -21,6 +21,7 @@ from hosting.dashboard.access.roles import is_admin
 from hosting.gateway.service import gateway
 from hosting.records.models import ParserFailure, Request
 from hosting.workers.roster import roster
+from inference.version import VERSION
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 SPEEDS = (1, 2.5, 5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 320)
@@ -29,6 +30,7 @@ registry = CollectorRegistry()
 _counter = partial(Counter, namespace="russet", registry=registry)
 _histogram = partial(Histogram, namespace="russet", registry=registry, labelnames=["model"], buckets=SECONDS)
 
+Info("build", "This gateway's release.", namespace="russet", registry=registry).info({"version": VERSION})
 REQUESTS = _counter("requests", "Requests that have ended.", ["model", "status", "finish_reason"])
 ERRORS = _counter("errors", "Requests that ended with an error.", ["model", "code"])
 PROMPT_TOKENS = _counter("prompt_tokens", "Prompt tokens, cached ones included.", ["model"])
@@ -97,7 +99,9 @@ class Remembered(Collector):
         takes_work = by_host("takes_work", "0 while a host is down, drained, stopping or incompatible.")
         drained = by_host("drained", "1 from a drain until the resume.")
         last_seen = by_host("last_seen_timestamp_seconds", "When a gateway last heard from it.")
+        info = GaugeMetricFamily("russet_host_info", "1 for its release.", labels=["host", "version"])
         for worker in roster(gateway.live_hosts(), gateway.remembered_workers()):
+            info.add_metric([worker.name, worker.version], 1)
             if worker.state != "unknown":
                 up.add_metric([worker.name], worker.status is not None)
             takes_work.add_metric([worker.name], worker.state == "serving")
@@ -107,7 +111,7 @@ class Remembered(Collector):
         alerts = GaugeMetricFamily("russet_alerts", "Russet's own alerts that are open.", labels=["kind"])
         for kind in Alert.Kind.values:
             alerts.add_metric([kind], watch.open_kinds[kind])
-        yield from (up, takes_work, drained, last_seen, alerts)
+        yield from (up, takes_work, drained, last_seen, info, alerts)
 
 
 class RefusalTotals(Collector):

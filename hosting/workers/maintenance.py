@@ -1,7 +1,7 @@
 """Drain, resume and forget, for the command, the dashboard and the admin API alike.
 
-A drain is a mark in the database, which gateways obey. The worker is never told, so it may be of any release,
-and neither its restart nor Redis's undoes the drain. Each of these is safe to repeat.
+A drain is a mark in the database, which gateways obey. The worker is never told, and neither its restart
+nor Redis's undoes the drain. Each of these is safe to repeat.
 """
 
 from collections.abc import Sequence

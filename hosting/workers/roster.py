@@ -13,7 +13,8 @@ from hosting.core.environment import fleet_settings
 from hosting.records.leases import LEASE
 from hosting.records.models import storable
 from hosting.workers.models import Worker
-from inference.status import PROTOCOL_VERSION, HostStatus
+from inference.status import HostStatus
+from inference.version import MISMATCH_HINT, PROTOCOL_VERSION, describe_mismatch
 
 State = Literal["serving", "draining", "drained", "stopping", "incompatible", "down", "unknown"]
 
@@ -25,21 +26,34 @@ class Listed(NamedTuple):
     name: str
     state: State
     status: HostStatus | None  # None unless it is connected.
+    version: str  # Of Russet, as last heard. Empty if the worker has not said.
     last_seen_at: datetime | None = None
     drained_at: datetime | None = None
+
+    @property
+    def mismatch(self) -> str | None:
+        """Why it is incompatible, if it is."""
+        if not self.status or self.state != "incompatible":
+            return None
+        mismatch = describe_mismatch(self.status.protocol, self.version)
+        return f"It {mismatch}, so they cannot work together. {MISMATCH_HINT}"
 
 
 def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = None) -> list[Listed]:
     """By name. `live` is None if there is no telling who is connected, as when Redis is away."""
     heard = {status.name: status for status in live or ()}
-    listed = {name: Listed(name, _state(status, drained=False), status) for name, status in heard.items()}
+    listed = {
+        name: Listed(name, _state(status, drained=False), status, status.version)
+        for name, status in heard.items()
+    }
     for row in Worker.objects.all() if rows is None else rows:
         state: State = "unknown" if live is None else "down"
         if status := heard.get(row.name):
             status = msgspec.structs.replace(status, drained=row.drained_at is not None)
             state = _state(status, drained=status.drained)
         if status or row.drained_at or not row.is_embedded:
-            listed[row.name] = Listed(row.name, state, status, row.last_seen_at, row.drained_at)
+            version = (status or row.status).version
+            listed[row.name] = Listed(row.name, state, status, version, row.last_seen_at, row.drained_at)
     return [listed[name] for name in sorted(listed)]
 
 

@@ -11,6 +11,7 @@ from inference.bench.measures import MEASURES, Measure, Measurement, Sizes
 from inference.bench.session import EndedEarly, Session, open_session
 from inference.jobs import ModelSpec
 from inference.settings import HostSettings
+from inference.version import VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def _setting(model: ModelSpec, device: str) -> list[Measurement]:
         Measurement(
             "Machine", f"{platform.platform(terse=True)}, {psutil.cpu_count()} cores, {memory:.0f} GiB"
         ),
-        Measurement("Software", f"Russet {version('russet')}; mlx-lm {version('mlx-lm')}; MLX {device}"),
+        Measurement("Software", f"Russet {VERSION}; mlx-lm {version('mlx-lm')}; MLX {device}"),
     ]
 
 

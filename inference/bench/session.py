@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from inference.desired import DesiredModel, DesiredState
 from inference.events import LAST_EVENTS, Accepted, Declined, Event, Failed, Lost, Started, Step
 from inference.host import Host
 from inference.jobs import Job, ModelSpec, RawPrompt, Sampling
@@ -96,7 +97,8 @@ class Session:
 
     async def restart(self) -> None:
         """Returns once a new runner is serving."""
-        self.host.unload(self.model.name)
+        unloaded = DesiredModel(self.model, generation=time.monotonic_ns(), unload_older=True)
+        self.host.set_desired(DesiredState((unloaded,)))
         await asyncio.sleep(HEARTBEAT_WAIT_SECONDS)  # A job that came at once would keep the old one.
         await self.run(self.job("1, 2, 3,", 1))
 

@@ -1,5 +1,1 @@
 """Gateways and workers that share a Redis: a Celery task carries each job down, a stream its events up."""
-
-from inference.fleet.backend import Fleet
-
-__all__ = ["Fleet"]

@@ -1,44 +1,47 @@
 """The gateway's end of the fleet.
 
-One rule ends every attempt, whatever has died, frozen or been cut off: a worker names the tickets that it
-holds with each heartbeat, and a ticket that goes unheard of, or misses an event, is Lost.
+Redis may lose or repeat any message, and this is the one place that notices. These hold:
+
+- An attempt's events are delivered in order and once each. Their numbers show a repeat, which is dropped, or
+  a gap, which ends the attempt with Lost.
+- With each heartbeat, a worker names the tickets that it holds. A ticket that goes unheard of is Lost. So
+  every attempt ends, whatever has died, frozen or been cut off.
+- A worker gets its desired state when that changes, and again whenever it may have been lost.
+- A worker of another protocol is listed, and is sent nothing.
 """
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
 from inference.backend import Deliver
-from inference.capabilities import model_needs
+from inference.desired import Placement
 from inference.events import LAST_EVENTS, Event, Failed, Lost
 from inference.fleet.connections import FULL, NoRoomError, is_full
 from inference.fleet.demand import demand_of
 from inference.fleet.drains import Drains
 from inference.fleet.link import Link
 from inference.fleet.messages import (
-    Catalog,
-    Farewell,
+    CancelJob,
     HeldTickets,
-    Load,
     Numbered,
-    Revoke,
-    UnknownEvent,
-    Unload,
+    Shutdown,
     decode_reports,
 )
 from inference.fleet.peers import Attempt, Peer
 from inference.fleet.registry import Member, NameTakenError
-from inference.fleet.routing import Candidate, Router, costs_for
+from inference.fleet.routing import Candidate, Router
 from inference.fleet.tasks import TaskPublisher
-from inference.jobs import Job, ModelSpec, encode_job
+from inference.jobs import Job, encode_job
 from inference.problems import JobError, Problem
 from inference.settings import FleetSettings
-from inference.status import PROTOCOL_VERSION, HostStatus
+from inference.status import HostStatus
+from inference.version import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +59,7 @@ class Fleet:
         self._peers: dict[str, Peer] = {}  # By address. One stays until it is silent, in Redis or not.
         self._present: dict[str, Peer] = {}  # By name. Replaced, never changed, since other threads read it.
         self._attempts: dict[str, Attempt] = {}
-        self._models: tuple[ModelSpec, ...] | None = None
+        self._placement: Placement | None = None
 
     async def start(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -79,27 +82,14 @@ class Fleet:
     def cancel(self, ticket: str) -> None:
         if attempt := self._attempts.pop(ticket, None):
             attempt.close()
-            self._link.send(attempt.peer.member.address, Revoke(ticket))
+            self._link.send(attempt.peer.member.address, CancelJob(ticket))
 
-    def set_catalog(self, models: Sequence[ModelSpec]) -> None:
-        self._models = tuple(models)
-        self._share_catalog()
+    def set_placement(self, placement: Placement) -> None:
+        self._placement = placement
+        self._send_desired_states()
 
     def set_drained(self, names: frozenset[str]) -> None:
         self._drains.names = names
-
-    def load(self, model: ModelSpec) -> None:
-        """On the worker that its first job would go to. Pinning a model loads it everywhere."""
-        try:
-            costs = costs_for(model.name, model_needs(model), self._candidates())
-        except JobError as error:
-            logger.info("Not loading %s yet. %s", model.name, error)
-        else:
-            self._link.send(self._present[min(costs, key=costs.__getitem__)].member.address, Load(model))
-
-    def unload(self, name: str) -> None:
-        for peer in self._compatible_peers():
-            self._link.send(peer.member.address, Unload(name))
 
     def hosts(self) -> list[HostStatus]:
         peers = (peer for peer in self._present.values() if not peer.departed)
@@ -139,9 +129,6 @@ class Fleet:
             for each in candidates
         ]
 
-    def _compatible_peers(self) -> list[Peer]:
-        return [peer for peer in self._present.values() if peer.member.protocol == PROTOCOL_VERSION]
-
     def _publish(self, worker: str, ticket: str, job: msgspec.Raw) -> None:
         """Runs on the publisher's thread."""
         try:
@@ -154,12 +141,12 @@ class Fleet:
         now = time.monotonic()
         events: list[Event] = []
         for report in reports:
-            if isinstance(report, Numbered | UnknownEvent):
+            if isinstance(report, Numbered):
                 if event := self._accept(report, now):
                     events.append(event)
             elif isinstance(report, HeldTickets):
                 events += self._check_held(sender, report, now)
-            elif isinstance(report, Farewell) and (peer := self._peers.get(sender)):
+            elif isinstance(report, Shutdown) and (peer := self._peers.get(sender)):
                 peer.departed = True
                 events += self._lose_all(peer, "has shut down")
         if peer := self._peers.get(sender):
@@ -167,8 +154,8 @@ class Fleet:
         if events:
             self._deliver(events)
 
-    def _accept(self, report: Numbered | UnknownEvent, now: float) -> Event | None:
-        ticket = report.ticket
+    def _accept(self, report: Numbered, now: float) -> Event | None:
+        ticket = report.event.ticket
         attempt = self._attempts.get(ticket)
         if attempt is None or report.number < attempt.events:
             return None
@@ -176,22 +163,16 @@ class Fleet:
             return self._lose(ticket, "Redis lost a part of the reply.")
         attempt.events += 1
         attempt.hear(now)
-        if isinstance(report, Numbered):
-            if isinstance(report.event, LAST_EVENTS):
-                self._attempts.pop(ticket).close()
-            return report.event
-        if report.is_essential:
-            self.cancel(ticket)
-            reason = f"The gateway needs an upgrade to read what the worker {attempt.peer.member.name} sent."
-            return Lost(ticket, "dropped", reason)
-        return None
+        if isinstance(report.event, LAST_EVENTS):
+            self._attempts.pop(ticket).close()
+        return report.event
 
     def _check_held(self, sender: str, held: HeldTickets, now: float) -> Iterator[Lost]:
         for ticket, events in held.tickets.items():
             attempt = self._attempts.get(ticket)
             if attempt is None:  # Its cancellation went astray.
                 if sender in self._peers:
-                    self._link.send(sender, Revoke(ticket))
+                    self._link.send(sender, CancelJob(ticket))
             elif events > attempt.events:
                 yield self._lose(ticket, "Redis lost a part of the reply.")
             else:
@@ -230,7 +211,7 @@ class Fleet:
         with contextlib.suppress(NameTakenError):  # A predecessor's heartbeat, which will expire.
             members = await self._link.beat()
         self._present = {member.name: self._meet(member) for member in members or ()}
-        self._share_catalog()
+        self._send_desired_states()
         if lost := [*self._drop_dead_peers(), *self._expire_attempts(), *self._move_from_drained()]:
             self._deliver(lost)
 
@@ -239,21 +220,18 @@ class Fleet:
             peer.update(member)
         else:
             peer = self._peers[member.address] = Peer(member, member.heartbeat())
-            logger.info("Worker %s joined, with protocol %d.", member.name, member.protocol)
+            if member.protocol == PROTOCOL_VERSION:  # The link has warned of any other.
+                logger.info("Worker %s joined, with Russet %s.", member.name, member.version)
         return peer
 
-    def _share_catalog(self) -> None:
-        """A worker hears only of the models that it would load as they are registered."""
-        if self._models is None:
-            return
-        needs = [(model, model_needs(model)) for model in self._models]
-        for peer in self._compatible_peers():
-            status = peer.heartbeat.status
-            catalog = Catalog(tuple(model for model, needed in needs if not status.unmet(needed)))
-            may_be_lost = peer.catalog_sent_at < self._link.steady_since
-            if peer.catalog != catalog or may_be_lost:
-                peer.catalog, peer.catalog_sent_at = catalog, time.monotonic()
-                self._link.send(peer.member.address, catalog)
+    def _send_desired_states(self) -> None:
+        for peer in self._present.values():
+            if self._placement and peer.heartbeat.status.protocol == PROTOCOL_VERSION:
+                desired = self._placement(peer.heartbeat.status)
+                may_be_lost = peer.desired_sent_at < self._link.steady_since
+                if peer.desired != desired or may_be_lost:
+                    peer.desired, peer.desired_sent_at = desired, time.monotonic()
+                    self._link.send(peer.member.address, desired)
 
     def _drop_dead_peers(self) -> Iterator[Lost]:
         for address, peer in list(self._peers.items()):

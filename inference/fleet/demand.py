@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from inference.eligibility import weights_of
 from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
 from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.status import HostStatus
@@ -22,9 +23,6 @@ class Demand(NamedTuple):
     tokens: int = 0  # To be read before the first new one.
     reply_tokens: int = 0
     flex: bool = False
-
-
-NO_DEMAND = Demand()
 
 
 class ModelSize(NamedTuple):
@@ -43,8 +41,7 @@ def demand_of(job: Job) -> Demand:
 def size_of(model: str, hosts: Sequence[HostStatus]) -> ModelSize:
     known = [each for host in hosts for each in host.models if each.name == model]
     measured = [each.token_bytes for each in known if each.state == "ready"]
-    weights = max((each.weights_bytes for each in known), default=0)
-    return ModelSize(weights, max(measured, default=ASSUMED_TOKEN_BYTES))
+    return ModelSize(weights_of(model, hosts), max(measured, default=ASSUMED_TOKEN_BYTES))
 
 
 def room_at_most(host: HostStatus, model: str, size: ModelSize) -> int:

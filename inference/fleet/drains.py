@@ -1,4 +1,4 @@
-"""Workers that an admin has drained. The gateway alone acts on that, so it holds for one of any release.
+"""Workers that an admin has drained. Only gateways act on a drain, and the worker is never told.
 
 Such a worker gets no new job. Those that it has get a while to finish, and then move if another worker can
 take them. That one may still decline, say for another revision of the model, so a job that was moved may come
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from inference.capabilities import job_needs
+from inference.fleet.demand import demand_of
 from inference.fleet.routing import Candidate, costs_for
 from inference.jobs import Job
 from inference.problems import JobError
@@ -42,7 +42,7 @@ class Drains:
         if self.origin(job) == worker:
             return False
         try:
-            costs_for(job.model.name, job_needs(job), candidates)
+            costs_for(job, demand_of(job), candidates)
         except JobError:
             return False
         self._moved[job.id] = worker

@@ -17,6 +17,7 @@ from inference.fleet.connections import REDIS_ERRORS, Connection
 from inference.fleet.messages import Order, Report
 from inference.fleet.registry import Group, Member, Membership, inbox_key, list_members
 from inference.settings import FleetSettings
+from inference.version import MISMATCH_HINT, PROTOCOL_VERSION, describe_mismatch
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Link:
         self._read_up_to = BEGINNING
         self._unsent: dict[str, list[Order | Report]] = {}
         self._blocked: set[str] = set()  # Addresses to leave alone until the next heartbeat.
+        self._mismatched: set[str] = set()  # The addresses of another protocol that have been logged.
         self._has_mail = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -68,6 +70,7 @@ class Link:
         self._report(None)
         self._blocked.clear()
         self._has_mail.set()
+        self._warn_of_mismatches(members)
         return members
 
     def distrust(self, error: Exception) -> None:
@@ -116,6 +119,16 @@ class Link:
         if self._tasks and bool(trouble) != bool(self.trouble):
             logger.warning(trouble or "Redis is back.")
         self.trouble = trouble
+
+    def _warn_of_mismatches(self, members: list[Member]) -> None:
+        mismatched = {each.address: each for each in members if each.protocol != PROTOCOL_VERSION}
+        for address in mismatched.keys() - self._mismatched:
+            member, role = mismatched[address], self._others.removesuffix("s")
+            mismatch = describe_mismatch(member.protocol, member.version)
+            logger.warning(
+                "The %s %s %s, so they cannot work together. %s", role, member.name, mismatch, MISMATCH_HINT
+            )
+        self._mismatched = set(mismatched)
 
     async def _read(self) -> None:
         command = (b"XREAD", b"COUNT", b"64", b"BLOCK", b"500", b"STREAMS", inbox_key(self.address))

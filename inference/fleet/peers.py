@@ -5,8 +5,9 @@ from collections import Counter
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from inference.desired import DesiredState
 from inference.fleet.demand import Demand
-from inference.fleet.messages import Catalog, Heartbeat
+from inference.fleet.messages import Heartbeat
 from inference.fleet.registry import Member
 from inference.fleet.routing import Candidate
 from inference.jobs import Job
@@ -22,8 +23,8 @@ class Peer:
     open_jobs: Counter[str] = field(default_factory=Counter)  # This gateway's, by model.
     open_flex_jobs: int = 0
     sent_tokens: int = 0  # Of the prompts sent since its heartbeat, but for flex ones.
-    catalog: Catalog | None = None  # The latest that it was sent.
-    catalog_sent_at: float = 0.0
+    desired: DesiredState | None = None  # The latest that it was sent.
+    desired_sent_at: float = 0.0
     # Its queue is first in, first out. These say how far it has come, and when.
     tasks_sent: int = 0
     tasks_taken: int = 0

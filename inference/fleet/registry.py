@@ -6,10 +6,11 @@
     russet:tasks:ADDRESS                    a worker's Celery queue
 
 A name outlives a restart and an address does not, so nothing meant for a dead process reaches its successor.
-The first two rows must keep their shape across protocol versions: that is how strangers get listed.
+The first two rows keep their shape in every protocol, so that members can report each other's mismatch.
 """
 
 import secrets
+from functools import partial
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -17,17 +18,18 @@ import msgspec
 from inference.fleet.connections import Connection
 from inference.fleet.messages import Heartbeat
 from inference.settings import FleetSettings
-from inference.status import PROTOCOL_VERSION, HostStatus
+from inference.status import HostStatus
+from inference.version import PROTOCOL_VERSION, UNKNOWN_PROTOCOL, VERSION
 
 Group = Literal["workers", "gateways"]
-UNKNOWN_PROTOCOL = 0
 
 _ANNOUNCE = """
 local names, member, inbox, tasks = unpack(KEYS)
-local name, address, protocol, beat, body, lifetime, read_up_to = unpack(ARGV)
+local name, address, protocol, version, beat, body, lifetime, read_up_to = unpack(ARGV)
 local holder = redis.call('HGET', member, 'address')
 if holder and holder ~= address then return 'taken' end
-redis.call('HSET', member, 'address', address, 'protocol', protocol, 'beat', beat, 'body', body)
+redis.call('HSET', member, 'address', address, 'protocol', protocol, 'version', version)
+redis.call('HSET', member, 'beat', beat, 'body', body)
 redis.call('PEXPIRE', member, lifetime)
 redis.call('SADD', names, name)
 if redis.call('PTTL', names) < tonumber(lifetime) then redis.call('PEXPIRE', names, lifetime) end
@@ -44,7 +46,8 @@ return kept and 'kept' or 'new'
 _LIST = """
 local members = {}
 for _, name in ipairs(redis.call('SMEMBERS', KEYS[1])) do
-    local fields = redis.call('HMGET', KEYS[1] .. ':' .. name, 'address', 'protocol', 'beat', 'body')
+    local member = KEYS[1] .. ':' .. name
+    local fields = redis.call('HMGET', member, 'address', 'protocol', 'version', 'beat', 'body')
     if fields[1] then
         table.insert(members, {name, unpack(fields)})
     else
@@ -72,13 +75,14 @@ class Member(NamedTuple):
     name: str
     address: str
     protocol: int
+    version: str
     beat: bytes  # Differs from one heartbeat to the next. Machines' clocks are never compared.
     body: bytes
 
     def heartbeat(self) -> Heartbeat:
-        """A worker's heartbeat. Of one that speaks another protocol, only its name and version."""
+        """A worker's heartbeat. Of one that speaks another protocol, only its name and its two numbers."""
         if self.protocol != PROTOCOL_VERSION:
-            return Heartbeat(HostStatus(name=self.name, protocol=self.protocol))
+            return Heartbeat(HostStatus(name=self.name, version=self.version, protocol=self.protocol))
         try:
             return msgspec.json.decode(self.body, type=Heartbeat)
         except msgspec.DecodeError:
@@ -107,9 +111,10 @@ async def connected_workers(settings: FleetSettings) -> list[HostStatus]:
         await redis.close()
 
 
-def _member(name: bytes, address: bytes, protocol: bytes, beat: bytes, body: bytes) -> Member:
-    version = int(protocol) if protocol.isdigit() else UNKNOWN_PROTOCOL
-    return Member(name.decode(errors="replace"), address.decode(errors="replace"), version, beat, body)
+def _member(name: bytes, address: bytes, protocol: bytes, version: bytes, beat: bytes, body: bytes) -> Member:
+    text = partial(bytes.decode, errors="replace")
+    number = int(protocol) if protocol.isdigit() else UNKNOWN_PROTOCOL
+    return Member(text(name), text(address), number, text(version), beat, body)
 
 
 class Membership:
@@ -132,7 +137,7 @@ class Membership:
         """Publish a heartbeat and trim the inbox. False if Redis had no inbox, so that one was made."""
         self._beats += 1
         answer = await self._run(
-            _ANNOUNCE, PROTOCOL_VERSION, self._beats, body, self._lifetime_ms, read_up_to
+            _ANNOUNCE, PROTOCOL_VERSION, VERSION, self._beats, body, self._lifetime_ms, read_up_to
         )
         if answer == b"taken":
             raise NameTakenError(self.name)
@@ -141,7 +146,7 @@ class Membership:
     async def leave(self) -> None:
         await self._run(_LEAVE)
 
-    async def _run(self, script: str, *arguments: bytes | int) -> object:
+    async def _run(self, script: str, *arguments: str | bytes | int) -> object:
         return await self._redis.call(
             "EVAL", script, len(self._keys), *self._keys, self.name, self.address, *arguments
         )

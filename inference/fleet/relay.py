@@ -1,4 +1,10 @@
-"""The worker's end of the fleet: passes jobs and orders to a Host, and its events to the right gateways."""
+"""The worker's end of the fleet: passes jobs and orders to a Host, and its events to the right gateways.
+
+- A ticket runs at most once, however often its task is delivered.
+- A ticket's events are numbered, and every heartbeat says how many there have been, so that its gateway
+  notices a loss.
+- The jobs of a gateway that has fallen silent are stopped.
+"""
 
 import logging
 import time
@@ -8,17 +14,15 @@ from dataclasses import dataclass
 
 import msgspec
 
+from inference.desired import DesiredState
 from inference.events import LAST_EVENTS, Declined, Event
 from inference.fleet.link import Link
 from inference.fleet.messages import (
-    Catalog,
-    Farewell,
+    CancelJob,
     Heartbeat,
     HeldTickets,
-    Load,
     Numbered,
-    Revoke,
-    Unload,
+    Shutdown,
     decode_orders,
 )
 from inference.fleet.registry import Member
@@ -26,7 +30,7 @@ from inference.host import Host
 from inference.jobs import Job
 from inference.problems import JobError
 from inference.settings import FleetSettings
-from inference.status import PROTOCOL_VERSION
+from inference.version import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +92,7 @@ class Relay:
         for ticket in list(self._held):
             self._cancel(ticket)
         for gateway in self._heard_at:
-            self.link.send(gateway, Farewell())
+            self.link.send(gateway, Shutdown())
 
     def _claim(self, ticket: str) -> bool:
         """True once for each ticket, and never after its cancellation, which may overtake the task.
@@ -111,14 +115,10 @@ class Relay:
         _, orders = decode_orders(entry)
         for order in orders:
             match order:
-                case Revoke(ticket):
+                case CancelJob(ticket):
                     self._cancel(ticket)
-                case Catalog(models):
-                    self._host.set_catalog(models)
-                case Load(model):
-                    self._host.load(model)
-                case Unload(name):
-                    self._host.unload(name)
+                case DesiredState():
+                    self._host.set_desired(order)
 
     def _note(self, gateways: list[Member]) -> None:
         beats = {each.address: each.beat for each in gateways if each.protocol == PROTOCOL_VERSION}

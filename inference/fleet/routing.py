@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from inference.capabilities import job_needs
-from inference.fleet.demand import NO_DEMAND, Demand, ModelSize, demand_of, room_at_most, room_now, size_of
+from inference.capabilities import needed_for
+from inference.eligibility import eligible_hosts, weights_of
+from inference.fleet.demand import Demand, ModelSize, demand_of, room_at_most, room_now, size_of
 from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
 from inference.problems import JobError
-from inference.status import PROTOCOL_VERSION, HostStatus
+from inference.status import HostStatus
 
-# A worker's cost is its number of jobs plus one of these, which so say how much busier another must be.
+# A worker's cost is its number of jobs plus one of these. So each says how many more jobs a worker that has
+# the model loaded may hold, and still be preferred.
 READY = 0
 LOADING = 16
 FITS = 32  # A full batch: past that, it pays to load the model on a second machine.
@@ -47,7 +49,7 @@ class Router:
     def choose(self, job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> str:
         """The name of the best worker. Raises JobError if none will do."""
         demand = demand_of(job)
-        costs = costs_for(job.model.name, job_needs(job), candidates, avoid, demand)
+        costs = costs_for(job, demand, candidates, avoid)
         if isinstance(job.input, Embed | Rerank):  # Nothing of it is cached.
             return min(costs, key=lambda name: (costs[name], _digest(f"{job.id}{name}".encode())))
         conversation = _conversation(job)
@@ -55,9 +57,9 @@ class Router:
         # With nothing cached anywhere, the least busy is best. Hashing makes gateways agree without talking.
         least = min(costs.values())
         has_prefix = holder is not None or _has_history(job)
-        bearable = least + (PREFIX_WORTH + least // 4 if has_prefix else 0)
-        names = [name for name, cost in costs.items() if cost <= bearable]
-        if holder in costs and costs[holder] <= bearable + demand.tokens // PREFIX_TOKENS_PER_JOB:
+        acceptable = least + (PREFIX_WORTH + least // 4 if has_prefix else 0)
+        names = [name for name, cost in costs.items() if cost <= acceptable]
+        if holder in costs and costs[holder] <= acceptable + demand.tokens // PREFIX_TOKENS_PER_JOB:
             name = holder
         else:
             name = max(names, key=lambda name: _digest(conversation + name.encode()))
@@ -68,36 +70,39 @@ class Router:
 
 
 def costs_for(
-    model: str,
-    needs: Collection[str],
-    candidates: Sequence[Candidate],
-    avoid: Collection[str] = (),
-    demand: Demand = NO_DEMAND,
+    job: Job, demand: Demand, candidates: Sequence[Candidate], avoid: Collection[str] = ()
 ) -> dict[str, int]:
-    """The workers that can take a job for the model, and the cost of each. Raises JobError if none can."""
-    if not candidates:
-        raise JobError("unavailable", "No worker is connected. Start one with `russet worker`.")
-    size = size_of(model, [each.status for each in candidates])
-    weights = size.weights_bytes
-    obstacles = {each.status.name: _obstacle(each, model, needs, weights, avoid) for each in candidates}
-    able = [each for each in candidates if not obstacles[each.status.name]]
-    if not able:
-        reasons = "; ".join(f"{name} {obstacle}" for name, obstacle in list(obstacles.items())[:8])
-        raise JobError("unavailable", f"No worker can serve {model} now: {reasons}.")
+    """The workers that can take the job, and the cost of each. Raises JobError if none can."""
+    model, hosts = job.model.name, [each.status for each in candidates]
+    silent = {each.status.name for each in candidates if each.silent}
+    names = {
+        host.name for host in eligible_hosts(model, hosts, needed_for(job), declined=avoid, silent=silent)
+    }
+    able = [each for each in candidates if each.status.name in names]
+    size = size_of(model, hosts)
     free = [each for each in able if each.jobs < each.status.max_jobs]
     if not free:
         limit = sum(each.status.max_jobs for each in able)
         raise JobError("overloaded", f"The workers for {model} are full, at {limit} requests. Retry shortly.")
     largest = max(room_at_most(each.status, model, size) for each in free)
     return {
-        each.status.name: _load(each, demand)
-        + _handicap(each, model, weights)
+        each.status.name: _jobs_cost(each, demand)
+        + _loading_cost(each, model, size.weights_bytes)
         + _memory_cost(each, model, size, demand, largest)
         for each in free
     }
 
 
-def _load(candidate: Candidate, demand: Demand) -> int:
+def host_to_load_on(model: str, hosts: Sequence[HostStatus]) -> HostStatus:
+    """The one that the model's first job would go to. Raises JobError if none can serve it."""
+    weights = weights_of(model, hosts)
+    return min(
+        eligible_hosts(model, hosts),
+        key=lambda host: host.jobs + _loading_cost(Candidate(host, host.jobs), model, weights),
+    )
+
+
+def _jobs_cost(candidate: Candidate, demand: Demand) -> int:
     """Flex jobs give way to the rest, and so count as one for them, however many there are."""
     return candidate.jobs if demand.flex else candidate.jobs - max(candidate.flex_jobs - 1, 0)
 
@@ -118,33 +123,7 @@ def _memory_cost(candidate: Candidate, model: str, size: ModelSize, demand: Dema
     return TAKES_ALL_FREE_MEMORY if may_be_cut else TAKES_ALL_FREE_MEMORY * needed // free
 
 
-def _obstacle(
-    candidate: Candidate, model: str, needs: Collection[str], weights: int, avoid: Collection[str]
-) -> str | None:
-    status = candidate.status
-    if status.protocol != PROTOCOL_VERSION:
-        return f"speaks protocol {status.protocol}, not {PROTOCOL_VERSION}, so one side needs an upgrade"
-    if status.only_models and model not in status.only_models:
-        return "serves other models"
-    if model in status.lacking:
-        return "lacks the model's folder"
-    if unmet := status.unmet(needs):
-        return f"needs an upgrade for {', '.join(unmet)}"
-    if status.drained:
-        return "is drained for maintenance"
-    if status.draining:
-        return "is shutting down"
-    if candidate.silent:
-        return "has stopped answering"
-    if status.name in avoid:
-        return "has declined this request"
-    # One that has tried the model knows better than an estimate from another machine.
-    if weights > status.memory_budget and all(each.name != model for each in status.models):
-        return "has too little memory"
-    return None
-
-
-def _handicap(candidate: Candidate, model: str, weights: int) -> int:
+def _loading_cost(candidate: Candidate, model: str, weights: int) -> int:
     status = candidate.status
     state = next((each.state for each in status.models if each.name == model), None)
     if candidate.overdue or state == "failed":

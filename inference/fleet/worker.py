@@ -21,6 +21,7 @@ from inference.fleet.tasks import TaskConsumer
 from inference.host import Host
 from inference.machine import staying_awake, why_unsupported
 from inference.settings import FleetSettings, HostSettings
+from inference.version import VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,8 @@ class Worker:
             gc.freeze()  # Or each full collection walks all of Celery, and every reply pauses for it.
             cleanup.push_async_callback(asyncio.to_thread, consumer.stop)
             cleanup.callback(self._relay.hand_over)
-            logger.info("Worker %s joined the fleet at %s.", self._name, connections.location(self._settings))
+            where = connections.location(self._settings)
+            logger.info("Worker %s (Russet %s) joined the fleet at %s.", self._name, VERSION, where)
             await self._serve(consumer)
 
     async def _join(self) -> None:

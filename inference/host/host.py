@@ -1,19 +1,25 @@
 """Takes jobs for any model, and keeps the runners that they need alive and within the memory budget.
 
-Calls and reports only record what is wanted or has happened. `_reconcile` then does whatever follows from the
-whole picture, in a callback of its own, and again on every tick.
+Calls and runners' reports only record what is wanted or has happened. `_reconcile` then does whatever follows
+from the whole picture, in a callback of its own, and again on every tick. So no event is delivered from
+within a call, and a step that was missed is taken at the next tick.
 """
 
 import asyncio
 import logging
 import math
+import secrets
 import time
 from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.cache_folder import CacheFolder
 from inference.capabilities import offered
+from inference.desired import DesiredState, Placement
 from inference.disks import Disk, fullest_disk, host_folders
+from inference.eligibility import eligible_hosts
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
@@ -27,6 +33,7 @@ from inference.pipe import Allowance, frame
 from inference.problems import JobError
 from inference.settings import HostSettings
 from inference.status import HostStatus
+from inference.version import VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +48,8 @@ class Host:
         self.name = name
         self._settings = settings
         self._only_models = tuple(only_models)
-        self._catalog: tuple[ModelSpec, ...] = ()
+        self._instance = secrets.token_hex(6)
+        self._registered: tuple[ModelSpec, ...] = ()  # Of the desired state.
         self._models: dict[str, HostedModel] = {}
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._budget = 0
@@ -61,10 +69,13 @@ class Host:
         self._tick()
 
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
-        if refusal := self._refusal(job.model, avoid):
-            raise JobError("unavailable", refusal)
-        if self._drained and job.attempt == 1:  # A reply that has lost its runner has nowhere else to go.
-            raise JobError("unavailable", f"{self.name} is drained for maintenance. Try again later.")
+        status = self._availability([job.model])
+        if job.attempt > 1:  # A reply that has lost its runner has nowhere else to go.
+            status = replace(status, drained=False)
+        eligible_hosts(job.model.name, [status], declined=avoid)
+        model = self._models.get(job.model.name)
+        if model and (failure := model.backing_off(job.model)):
+            raise JobError("unavailable", failure.message)
         if why := why_full(JobOwner(job.owner, job.flex), self._owners(), self._settings.max_jobs):
             raise JobError("overloaded", f"{self.name} {why}. Try again shortly.")
         encoded = frame(encode_job(job))
@@ -77,24 +88,21 @@ class Host:
             model.cancel(ticket)
         self._wake()
 
-    def set_catalog(self, models: Sequence[ModelSpec]) -> None:
-        self._catalog = tuple(spec for spec in models if self._serves(spec))
-        specs = {spec.name: spec for spec in self._catalog}
-        for name in [*specs, *self._models]:
-            self._model(name).register(specs.get(name))
+    def set_placement(self, placement: Placement) -> None:
+        self.set_desired(placement(self.status()))
+
+    def set_desired(self, state: DesiredState) -> None:
+        served = (
+            each for each in state.models if not self._only_models or each.spec.name in self._only_models
+        )
+        desired = {each.spec.name: each for each in served}
+        self._registered = tuple(each.spec for each in desired.values())
+        for name in desired | self._models:
+            self._model(name).set_desired(desired.get(name))
         self._wake()
 
     def set_drained(self, names: frozenset[str]) -> None:
         self._drained = self.name in names
-
-    def load(self, model: ModelSpec) -> None:
-        if self._serves(model) and not self._lacks(model):
-            self._model(model.name).load(model)
-            self._wake()
-
-    def unload(self, name: str) -> None:
-        self._model(name).unload()
-        self._wake()
 
     def drain(self) -> None:
         """Take nothing new. The jobs that it has carry on."""
@@ -111,19 +119,17 @@ class Host:
         models = tuple(status for model in list(self._models.values()) if (status := model.status()))
         resident = (model for model in models if model.state in ("loading", "ready"))
         owners = self._owners()
-        return HostStatus(
-            name=self.name,
+        return replace(
+            self._availability(self._registered),
+            version=VERSION,
+            instance=self._instance,
             memory_budget=self._budget,
             memory_used=sum(model.weights_bytes + model.kv_bytes + model.cache_bytes for model in resident),
             jobs=len(owners),
             flex_jobs=sum(owner.flex for owner in owners),
             max_jobs=self._settings.max_jobs,
-            draining=self.stopping,
             models=models,
-            only_models=self._only_models,
-            lacking=tuple(spec.name for spec in self._catalog if self._lacks(spec)),
             capabilities=offered(),
-            drained=self._drained,
             crashes={m.name: count for m in list(self._models.values()) if (count := len(m.recent_crashes))},
             disk_bytes=self._disk.size,
             disk_free_bytes=self._disk.free,
@@ -141,21 +147,15 @@ class Host:
         if lifetimes := [model.leaving.process.lifetime for model in models if model.leaving]:
             await asyncio.wait(lifetimes)
 
-    def _refusal(self, spec: ModelSpec, avoid: Collection[str]) -> str | None:
-        if self.stopping or not self._next_tick:
-            return f"{self.name} is {'shutting down' if self.stopping else 'starting'}. Try again shortly."
-        if self.name in avoid:
-            return f"{self.name} cannot carry on with this request, and there is no other host."
-        if not self._serves(spec):
-            return f"{self.name} does not serve the model {spec.name!r}."
-        if self._lacks(spec):
-            return f"{self.name} lacks a folder of the model {spec.name!r}. An admin must restore it."
-        model = self._models.get(spec.name)
-        failure = model.backing_off(spec) if model else None
-        return failure.message if failure else None
-
-    def _serves(self, spec: ModelSpec) -> bool:
-        return not self._only_models or spec.name in self._only_models
+    def _availability(self, specs: Sequence[ModelSpec]) -> HostStatus:
+        """The part of the status that says whether it can serve these. It is cheap enough for every job."""
+        return HostStatus(
+            name=self.name,
+            draining=self.stopping,
+            drained=self._drained,
+            only_models=self._only_models,
+            lacking=tuple(spec.name for spec in specs if self._lacks(spec)),
+        )
 
     def _lacks(self, spec: ModelSpec) -> bool:
         model = self._models.get(spec.name)

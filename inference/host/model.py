@@ -1,7 +1,10 @@
 """One model name on a host. It outlives its runners, and holds the jobs that none can take yet.
 
-Held jobs go to a runner strictly in order, so one that needs the runner empty (it must run alone, or names a
-changed spec) is never overtaken.
+- It has at most one runner, and starts the next only when the last one's process is gone.
+- A runner that the desired state no longer wants is never stopped under its jobs. It goes once it has none.
+- Held jobs go to a runner strictly in order. So a job that needs the runner empty, because it must run alone
+  or names a changed spec, is never overtaken.
+- After a failed load, the same spec is not tried again until a pause has passed, or an admin asks.
 """
 
 import logging
@@ -14,10 +17,10 @@ from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.checkpoints import is_folder
+from inference.desired import DesiredModel
 from inference.events import Declined
 from inference.host.job_limits import JobOwner
 from inference.host.runner import Runner
-from inference.host.state import Change, State
 from inference.host.usage import RunnerUsage
 from inference.jobs import Job, ModelSpec
 from inference.pipe import Launch
@@ -29,11 +32,6 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 300
-
-
-def same_model(one: ModelSpec, other: ModelSpec) -> bool:
-    """Whether a runner of one can serve the other."""
-    return replace(one, pinned=other.pinned) == other
 
 
 def lacks_folder(spec: ModelSpec) -> bool:
@@ -61,12 +59,16 @@ class HostedModel:
         self.runner: Runner | None = None
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
         self.held: dict[str, tuple[Job, bytes]] = {}
-        self.state = State.ABSENT
         self._settings = settings
         self._deliver = deliver
         self._on_change = on_change
-        self._pinned: ModelSpec | None = None
-        self._preload: ModelSpec | None = None
+        self._desired: DesiredModel | None = (
+            None  # None: it is not registered, as far as this host has heard.
+        )
+        self._launched_in = 0  # The generation in which the runner was started.
+        self._warmed_in: int | None = None  # The latest generation in which a load succeeded or failed.
+        self._outdated = False  # A desired state has come that does not list the runner's spec.
+        self._relaunch: ModelSpec | None = None  # Of a runner that crashed, until its successor is ready.
         self._failure: FailedLoad | None = None
         self._crashed: Runner | None = None  # The runner before this one, if it died.
         self._crash_times: list[float] = []
@@ -85,22 +87,42 @@ class HostedModel:
 
     @property
     def forgettable(self) -> bool:
-        return not (self.runner or self.leaving or self._failure or self._next_spec() or self.recent_crashes)
+        return not (
+            self.runner
+            or self.leaving
+            or self._failure
+            or self._desired
+            or self._next_spec()
+            or self.recent_crashes
+        )
+
+    @property
+    def _generation(self) -> int:
+        desired = self._desired
+        return desired.generation if desired else 0
+
+    @property
+    def _is_pinned(self) -> bool:
+        return self._desired is not None and self._desired.residency == "pinned"
+
+    @property
+    def _is_unloading(self) -> bool:
+        desired = self._desired
+        return desired is not None and desired.unload_older and self._launched_in < desired.generation
 
     def status(self) -> ModelStatus | None:
         """Safe to call from any thread."""
         runner, failure = self.runner, self._failure
         if runner:
-            wanted = self._preload or runner.spec
             return replace(
                 runner.heartbeat.status,
                 waiting=runner.heartbeat.status.waiting + len(self.held),
-                unloading=self.state is State.UNLOADING,
-                outdated=self.state is State.OUTDATED or not same_model(wanted, runner.spec),
+                unloading=self._is_unloading,
+                outdated=self._outdated,
             )
         if failure:
             return ModelStatus(name=self.name, state="failed", error=failure.error)
-        if self.held or self._preload:
+        if self.held or self._relaunch:
             return ModelStatus(name=self.name, state="starting", waiting=len(self.held))
         return None
 
@@ -108,40 +130,27 @@ class HostedModel:
         if not self.runner:
             return None
         flex = {owner.flex for owner in self.owners} == {True}
-        return self.runner.usage(pinned=bool(self._pinned), expected=bool(self._next_spec()), flex=flex)
+        return self.runner.usage(pinned=self._is_pinned, expected=bool(self._next_spec()), flex=flex)
 
     def has_loaded(self, spec: ModelSpec) -> bool:
         runner = self.runner
-        return runner is not None and runner.ready and same_model(runner.spec, spec)
+        return runner is not None and runner.ready and runner.spec == spec
 
     def backing_off(self, spec: ModelSpec) -> FailedLoad | None:
         failure = self._failure
-        if failure and same_model(failure.spec, spec) and time.monotonic() < failure.retry_at:
+        if failure and failure.spec == spec and time.monotonic() < failure.retry_at:
             return failure
         return None
 
-    def register(self, spec: ModelSpec | None) -> None:
-        """Follow the catalog. None says that the model is not in it."""
-
-        def is_stale(known: ModelSpec) -> bool:
-            return spec is None or not same_model(known, spec)
-
-        self._pinned = spec if spec and spec.pinned else None
-        if self.runner:
-            self._note(Change.CATALOG_DIFFERS if is_stale(self.runner.spec) else Change.CATALOG_AGREES)
-        if self._preload and is_stale(self._preload):
-            self._preload = spec
-        if self._failure and is_stale(self._failure.spec):
+    def set_desired(self, desired: DesiredModel | None) -> None:
+        generation, self._desired = self._generation, desired
+        spec = desired.spec if desired else None
+        # A job can bring a new spec before any desired state does, so this is judged only when one comes.
+        self._outdated = self.runner is not None and self.runner.spec != spec
+        if self._relaunch != spec or self._is_unloading:
+            self._relaunch = None
+        if self._failure and (self._failure.spec != spec or self._generation > generation):
             self._failure = None
-
-    def load(self, spec: ModelSpec) -> None:
-        self._preload = spec
-        self._failure = None
-        self._note(Change.LOAD_ASKED)
-
-    def unload(self) -> None:
-        self._preload = self._failure = None
-        self._note(Change.UNLOAD_ASKED)
 
     def cancel(self, ticket: str) -> None:
         if not self.held.pop(ticket, None) and self.runner:
@@ -177,11 +186,12 @@ class HostedModel:
             self._fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
-        restart = self.state is State.KEPT and (self.runner.ever_used or not self._crashed)
+        is_wanted = not (self._outdated or self._is_unloading)
+        relaunch = is_wanted and (self.runner.ever_used or not self._crashed)
         runner = self._retire()
         logger.warning("%s Jobs lost: %d.", reason, len(runner.jobs))
-        if restart:
-            self._preload = self._preload or runner.spec
+        if relaunch:
+            self._relaunch = runner.spec
         self._crashed = runner
         self._crash_times = [*self.recent_crashes, time.monotonic()]
         self._deliver(runner.lose_jobs(reason, crashed=True))
@@ -191,20 +201,31 @@ class HostedModel:
         runner = self._retire()
         pause = min(2 * self._failure.pause, LONGEST_RETRY_SECONDS) if self._failure else FIRST_RETRY_SECONDS
         self._failure = FailedLoad(runner.spec, error, pause, time.monotonic() + pause)
-        if self._preload and same_model(self._preload, runner.spec):
-            self._preload = None
+        self._note_load_ended(runner.spec)
         logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
-        doomed = [ticket for ticket, (job, _) in self.held.items() if same_model(job.model, runner.spec)]
+        doomed = [ticket for ticket, (job, _) in self.held.items() if job.model == runner.spec]
         for ticket in doomed:
             del self.held[ticket]
         problem = Problem("unavailable", self._failure.message)
         self._deliver([Declined(ticket, problem) for ticket in (*runner.jobs, *doomed)])
 
-    def _note(self, change: Change) -> None:
-        self.state = self.state.after(change)
+    def _note_load_ended(self, spec: ModelSpec) -> None:
+        self._relaunch = None
+        if self._desired and self._desired.spec == spec:
+            self._warmed_in = self._desired.generation
 
     def _next_spec(self) -> ModelSpec | None:
-        return self._next_job().model if self.held else self._preload or self._pinned
+        """What a runner should be started for, if there is none."""
+        return self._awaited_spec() or (self._desired.spec if self._desired and self._is_pinned else None)
+
+    def _awaited_spec(self) -> ModelSpec | None:
+        """What a job or an admin is waiting for."""
+        if self.held:
+            return self._next_job().model
+        desired = self._desired
+        if desired and desired.residency == "warm" and self._warmed_in != desired.generation:
+            return desired.spec
+        return self._relaunch
 
     def _next_job(self) -> Job:
         return next(iter(self.held.values()))[0]
@@ -217,7 +238,7 @@ class HostedModel:
 
     def _launch(self, launch: Launch) -> None:
         self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)
-        self._note(Change.LAUNCHED)
+        self._launched_in, self._outdated = self._generation, False
         if self._place_in_line is not None:
             self.runner.waiting_since, self._place_in_line = self._place_in_line, None
 
@@ -227,22 +248,20 @@ class HostedModel:
             return
         if runner.ready:
             self._failure = None
-            if self._preload and same_model(self._preload, runner.spec):
-                self._preload = None
+            self._note_load_ended(runner.spec)
         if not runner.jobs and (why := self._reason_to_unload(runner)):
             self.stop(why)
 
     def _reason_to_unload(self, runner: Runner) -> str | None:
-        needed = self._next_job().model if self.held else self._preload
-        if needed:
-            return None if same_model(needed, runner.spec) else "its registration changed"
-        if self.state is State.UNLOADING:
+        if awaited := self._awaited_spec():
+            return None if awaited == runner.spec else "its registration changed"
+        if self._is_unloading:
             return "on request"
-        if self.state is State.OUTDATED:
+        if self._outdated:
             return "its registration changed or was removed"
         limit = self._settings.idle_unload_seconds
         settled = runner.heartbeat.status.state in ("waiting", "ready")
-        if limit and settled and not self._pinned and time.monotonic() - runner.used_at >= limit:
+        if limit and settled and not self._is_pinned and time.monotonic() - runner.used_at >= limit:
             return f"idle for {limit:g} s"
         return None
 
@@ -250,14 +269,13 @@ class HostedModel:
         # After a death the runner loads undisturbed, so that a poison prompt cannot pass for a failed load.
         if not runner.process.listening or (self._crashed and not runner.ready):
             return
-        while self.held and same_model((job := self._next_job()).model, runner.spec) and runner.can_take(job):
+        while self.held and (job := self._next_job()).model == runner.spec and runner.can_take(job):
             runner.submit(*self.held.pop(job.ticket))
 
     def _retire(self, *, saving: bool = False) -> Runner:
         assert self.runner
         self.leaving, self.runner = self.runner, None
         self._crashed = None
-        self._note(Change.RETIRED)
         self.leaving.process.stop(saving=saving)
         self.leaving.process.lifetime.add_done_callback(lambda _: self._on_change())
         return self.leaving

@@ -245,7 +245,7 @@ def test_refreshing_keeps_the_selection_and_the_focus(page, fleet):
     expect(button).to_be_focused()
     assert page.evaluate("getSelection().toString()") == "Also called gpt-4o"
     button.press("Enter")
-    expect(page.get_by_text("Its folder is missing on")).to_be_visible()
+    expect(page.get_by_text("lacks the model's folder")).to_be_visible()
 
 
 def test_states_are_unknown_while_the_sign_in_or_the_server_is_gone(page, fleet):

@@ -5,7 +5,6 @@ import pytest
 from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
-from hosting.gateway.service import gateway
 from inference.status import HostStatus, ModelStatus
 from tests.dashboard.pages import MODELS, words
 
@@ -83,7 +82,7 @@ def test_the_list_shows_what_each_host_says(as_admin, hosts):
 
 def test_loading_without_a_host_says_so(as_admin):
     model = ServedModel.objects.create(name="small", source="owner/small")
-    assert "No host can load small" in words(as_admin.post(f"{MODELS}{model.pk}/load/", follow=True))
+    assert "No worker is connected" in words(as_admin.post(f"{MODELS}{model.pk}/load/", follow=True))
 
 
 def test_a_model_that_has_its_own_name_as_an_alias_or_has_lost_its_folder_can_be_edited(as_admin, record):
@@ -95,16 +94,14 @@ def test_a_model_that_has_its_own_name_as_an_alias_or_has_lost_its_folder_can_be
     assert model.top_k == 5
 
 
-def test_a_corrected_source_loads_and_corrects_the_name_in_limits_too(
-    as_admin, member, monkeypatch, django_capture_on_commit_callbacks
-):
-    model, loaded = ServedModel.objects.create(name="owner/smal", source="owner/smal"), []
+def test_a_corrected_source_loads_and_corrects_the_name_in_limits_too(as_admin, member, hosts):
+    model = ServedModel.objects.create(name="owner/smal", source="owner/smal")
     User.objects.filter(pk=member.pk).update(allowed_models=["owner/smal"])
-    monkeypatch.setattr(gateway, "load", loaded.append)
-    with django_capture_on_commit_callbacks(execute=True):
-        edit(as_admin, model, source="owner/small")
-        edit(as_admin, model, top_k=5)
-    assert [(spec.name, spec.source) for spec in loaded] == [("owner/small", "owner/small")]
+    hosts.append(HostStatus(name="mini", instance="a", lacking=("owner/smal",)))
+    edit(as_admin, model, source="owner/small")
+    generation = model.generation
+    edit(as_admin, model, top_k=5)
+    assert (model.name, model.warm_on, model.generation) == ("owner/small", "a", generation)
     assert User.objects.get(pk=member.pk).allowed_models == ["owner/small"]
 
 
@@ -141,7 +138,7 @@ def test_its_page_shows_what_speculation_gained(as_admin, record):
 @pytest.mark.parametrize(
     ("host", "reason"),
     [
-        ({"lacking": ("small",)}, "Its folder is missing on mini"),
+        ({"lacking": ("small",)}, "mini lacks the model's folder. An admin must restore"),
         ({"only_models": ("other",)}, "Start a worker that serves it"),
     ],
 )

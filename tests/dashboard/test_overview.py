@@ -18,7 +18,8 @@ from hosting.dashboard.overview.summary import Summary
 from hosting.records.models import Request
 from hosting.records.signals import expiry_due
 from inference.capabilities import CAPABILITIES
-from inference.status import PROTOCOL_VERSION, HostStatus, ModelStatus
+from inference.status import HostStatus, ModelStatus
+from inference.version import PROTOCOL_VERSION, VERSION
 from tests.dashboard import traffic
 from tests.dashboard.pages import words
 
@@ -113,16 +114,18 @@ def test_hosts_show_their_models_queues_and_memory(as_admin, hosts):
             memory_used=2**30,
             memory_budget=2**33,
             jobs=10,
+            version="0.2.1",
             models=(model,),
             capabilities=tuple(CAPABILITIES),
         )
     )
     page = words(as_admin.get("/admin/hosts/"))
-    assert page == "mini serving 1.0 GB of 8.0 GB 10 requests small ready 3 running, 7 queued Drain"
+    assert (
+        page == "mini serving 1.0 GB of 8.0 GB 10 requests small ready 3 running, 7 queued Russet 0.2.1 Drain"
+    )
+    assert f"This gateway runs Russet {VERSION}." in words(as_admin.get("/admin/"))
 
 
 def test_a_worker_of_another_protocol_version_is_shown_as_such(as_admin, hosts):
     hosts.append(HostStatus(name="newer", protocol=PROTOCOL_VERSION + 1))
-    assert f"newer incompatible It speaks protocol version {PROTOCOL_VERSION + 1}" in words(
-        as_admin.get("/admin/")
-    )
+    assert f"newer incompatible It speaks protocol {PROTOCOL_VERSION + 1}" in words(as_admin.get("/admin/"))

@@ -7,7 +7,7 @@ import pytest
 from hosting.dialects import pictures
 from hosting.dialects.chat.reader import ChatDialect
 from hosting.gateway.pictures import screen_pictures
-from inference.capabilities import CAPABILITIES
+from inference.capabilities import CAPABILITIES, needed_for
 from inference.jobs import Picture
 from inference.pictures import MAX_BYTES, MAX_PICTURES, PLACEHOLDER, pictures_of
 from inference.status import HostStatus
@@ -146,7 +146,7 @@ def test_workers_that_cannot_see_still_answer_a_history():
     old = screened([chat_turn(GOOD), ANSWER, AGAIN], capabilities=())
     assert not pictures_of(old.input)
     assert "russet[full]" in old.notes[0]
-    assert CAPABILITIES["pictures"].is_needed(screened([chat_turn(GOOD)], capabilities=()))
+    assert needed_for(screened([chat_turn(GOOD)], capabilities=())) == "pictures"
 
 
 def test_past_the_count_the_oldest_go_many_at_once(gateway):

@@ -1,15 +1,12 @@
 """What real clients send beyond the plain request, in each API that it applies to."""
 
 import pytest
-from msgspec.structs import replace
 
 from hosting.core.errors import ApiError
 from hosting.dialects.chat.reader import ChatDialect
 from hosting.dialects.messages.reader import MessagesDialect
 from hosting.dialects.responses.reader import ResponsesDialect
-from inference.capabilities import job_needs
 from tests.dialects.support import PLAIN, WEATHER, cue
-from tests.prompts.support import job
 
 SEARCH = {"name": "ToolSearch", "input_schema": {"type": "object"}}
 DEFERRED = {"name": "get_weather", "description": "Tells it.", "input_schema": WEATHER, "defer_loading": True}
@@ -139,18 +136,3 @@ def test_a_responses_input_is_counted_and_compaction_is_refused(site_in):
     assert count.input_tokens == client.responses.create(**ask, max_output_tokens=1).usage.input_tokens
     refusal = site.http.post("responses/compact", json=ask)
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (400, "unsupported_operation")
-
-
-@pytest.mark.parametrize(
-    ("fields", "needs"),
-    [
-        ({"thinking_budget": 5, "max_tokens": 99}, {"thinking_budget"}),
-        ({"thinking_budget": 98, "max_tokens": 99}, set()),
-        ({"min_tokens": 1, "ignore_eos": True}, {"min_tokens", "ignore_eos"}),
-        ({"response_format": loose({"uniqueItems": True})}, {"loose_schemas"}),
-        ({"response_format": loose(WEATHER)}, set()),
-    ],
-)
-def test_only_what_an_older_worker_would_get_wrong_needs_a_newer_one(fields, needs):
-    ask = chat(**fields)
-    assert job_needs(replace(job(ask.input, max_tokens=ask.max_tokens), sampling=ask.sampling)) == needs

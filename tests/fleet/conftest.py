@@ -1,6 +1,6 @@
 import pytest
 
-from inference.fleet import Fleet
+from inference.fleet.backend import Fleet
 from inference.settings import FleetSettings
 from tests.fleet import scripts
 from tests.fleet.cable import Cable

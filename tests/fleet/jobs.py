@@ -2,9 +2,11 @@
 
 import datetime
 
+from inference.desired import DesiredModel, DesiredState
 from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
 
 MODEL = ModelSpec("m", "/no/such/folder")
+DESIRED = DesiredState((DesiredModel(MODEL),))
 
 
 def job(id="1", *turns, scope="ann", model=MODEL):

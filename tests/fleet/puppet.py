@@ -23,8 +23,8 @@ ACCEPTED, STARTED, DONE = Accepted(TICKET, 3, "r", "hermes"), Started(TICKET, 0)
 class Puppet:
     """Beats like a worker, but takes no task and says only what it is told to."""
 
-    def __init__(self, settings, name="puppet", capabilities=()):
-        self.status = HostStatus(name=name, max_jobs=2, capabilities=capabilities)
+    def __init__(self, settings, name="puppet"):
+        self.status = HostStatus(name=name, max_jobs=2)
         self.orders = []
         self.held = {}
         self.gateways = []

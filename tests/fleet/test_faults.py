@@ -151,7 +151,7 @@ def test_a_worker_speaks_another_protocol_version(cluster):
         redis.hset("russet:workers:future", mapping=heartbeat)
         redis.sadd("russet:workers", "future")
         try:
-            eventually(lambda: "It speaks protocol version 99" in admin.get("/admin/").text)
+            eventually(lambda: "It speaks protocol 99" in admin.get("/admin/").text)
             bodies = (scripts.request("prose", str(number), max_tokens=1) for number in range(8))
             records = [cluster.record(cluster.stream(body).whole().id) for body in bodies]
         finally:

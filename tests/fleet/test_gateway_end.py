@@ -4,21 +4,18 @@ import asyncio
 
 import pytest
 
+from inference.desired import DesiredModel, DesiredState
 from inference.events import Lost
-from inference.fleet import Fleet
+from inference.fleet.backend import Fleet
 from inference.fleet.messages import (
-    Catalog,
-    Farewell,
+    CancelJob,
     HeldTickets,
-    Load,
     Numbered,
-    Revoke,
-    Unload,
+    Shutdown,
 )
 from inference.fleet.registry import tasks_key
 from inference.problems import JobError
-from inference.status import HostStatus
-from tests.fleet.jobs import MODEL, job
+from tests.fleet.jobs import DESIRED, MODEL, job
 from tests.fleet.puppet import ACCEPTED, DONE, SILENCE, STARTED, TICKET, ending
 from tests.support.waiting import eventually_async
 
@@ -36,7 +33,7 @@ async def test_a_missing_event_loses_the_attempt_and_stops_it(fleet, puppet, eve
     puppet.say(Numbered(0, ACCEPTED), next_report)
     await ending(events)
     assert events == [ACCEPTED, Lost(TICKET, "dropped", "Redis lost a part of the reply.")]
-    await eventually_async(lambda: Revoke(TICKET) in puppet.orders)
+    await eventually_async(lambda: CancelJob(TICKET) in puppet.orders)
 
 
 @pytest.mark.parametrize("heard", [[], [Numbered(0, ACCEPTED)]], ids=["its task", "its last event"])
@@ -61,16 +58,16 @@ async def test_a_worker_that_fell_silent_is_not_picked_again(fleet, puppet, even
         fleet.submit(job("2"))
 
 
-async def test_a_farewell_hands_over_even_the_tasks_that_were_never_taken(fleet, puppet, events):
+async def test_a_shutdown_hands_over_even_the_tasks_that_were_never_taken(fleet, puppet, events):
     fleet.submit(job())
-    puppet.say(Farewell())
+    puppet.say(Shutdown())
     assert (await ending(events)).reason == "The worker puppet has shut down."
     assert fleet.hosts() == []
 
 
 async def test_a_ticket_that_nobody_waits_for_is_cancelled(puppet):
     puppet.held = {"forgotten#1": 7}
-    await eventually_async(lambda: Revoke("forgotten#1") in puppet.orders)
+    await eventually_async(lambda: CancelJob("forgotten#1") in puppet.orders)
 
 
 async def test_jobs_count_against_a_worker_before_its_next_heartbeat(fleet, puppet):
@@ -88,19 +85,26 @@ async def test_text_that_cannot_be_encoded_is_the_requests_fault(fleet, puppet):
     assert raised.value.problem.code == "invalid_request"
 
 
-async def test_orders_reach_the_worker_and_an_unchanged_catalog_is_not_repeated(fleet, puppet):
-    fleet.set_catalog([MODEL])
-    fleet.load(MODEL)
-    fleet.set_catalog([MODEL])
-    fleet.unload("m")
-    await eventually_async(lambda: Unload("m") in puppet.orders)
-    assert puppet.orders[:3] == [Catalog((MODEL,)), Load(MODEL), Unload("m")]
+async def test_each_worker_gets_its_own_desired_state_when_that_changes(fleet, puppet):
+    pinned = DesiredState((DesiredModel(MODEL, "pinned"),))
+    fleet.set_placement(lambda host: DESIRED)
+    fleet.set_placement(lambda host: DESIRED)
+    fleet.set_placement(lambda host: pinned if host.name == "puppet" else DESIRED)
+    await eventually_async(lambda: pinned in puppet.orders)
+    assert puppet.orders[:2] == [DESIRED, pinned]
+
+
+async def test_an_entry_that_cannot_be_read_counts_as_a_gap(fleet, puppet, events):
+    fleet.submit(job())
+    puppet.say(["n", 0, ["Song", TICKET]])
+    puppet.held = {TICKET: 1}
+    assert await ending(events) == Lost(TICKET, "dropped", "Redis lost a part of the reply.")
 
 
 async def test_an_outage_longer_than_the_silence_costs_a_running_job_nothing(
     fleet, puppet, events, own_redis
 ):
-    fleet.set_catalog([MODEL])
+    fleet.set_placement(lambda host: DESIRED)
     fleet.submit(job())
     puppet.say(Numbered(0, ACCEPTED))
     await eventually_async(lambda: events and puppet.orders)
@@ -114,7 +118,7 @@ async def test_an_outage_longer_than_the_silence_costs_a_running_job_nothing(
     own_redis.start()
     await ending(events)
     assert events == [ACCEPTED, STARTED, DONE]
-    await eventually_async(lambda: Catalog((MODEL,)) in puppet.orders)
+    await eventually_async(lambda: DESIRED in puppet.orders)
 
 
 async def test_an_outage_without_end_does_not_hang_a_job(fleet, puppet, events, own_redis, monkeypatch):
@@ -147,22 +151,6 @@ async def test_every_key_expires(fleet, puppet, own_redis):
     lifetimes = [own_redis.client.pttl(key) for key in own_redis.client.scan_iter()]
     assert len(lifetimes) == 7
     assert all(0 < lifetime <= 2000 * SILENCE for lifetime in lifetimes)
-
-
-@pytest.mark.parametrize(
-    ("fields", "protocol"),
-    [
-        ({"protocol": 99, "beat": 1, "body": b"\xc1 not JSON"}, 99),
-        ({"protocol": 1, "beat": 1, "body": '{"status": 5}'}, 0),
-        ({}, 0),
-    ],
-)
-async def test_a_stranger_is_listed_and_gets_no_job(fleet, own_redis, fields, protocol):
-    own_redis.client.hset("russet:workers:future", mapping={"address": "future:1"} | fields)
-    own_redis.client.sadd("russet:workers", "future")
-    assert await eventually_async(fleet.hosts) == [HostStatus(name="future", protocol=protocol)]
-    with pytest.raises(JobError, match=f"future speaks protocol {protocol}"):
-        fleet.submit(job())
 
 
 async def test_nothing_is_kept_for_a_worker_that_is_gone(fleet, puppet, events):

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from inference.fleet.routing import Candidate, Router
-from inference.jobs import RawPrompt
+from inference.fleet.routing import Candidate, Router, host_to_load_on
+from inference.jobs import Embed, RawPrompt
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
 from tests.fleet.jobs import job
@@ -63,6 +63,18 @@ def test_says_why_no_worker_will_do(flaw, reason):
     assert "studio has declined" in str(raised.value)
 
 
+def test_work_that_needs_the_extra_goes_only_to_a_worker_that_has_it():
+    embedding, plain = replace(job(), input=Embed(("a",))), worker("plain", "ready")
+    assert Router().choose(embedding, [plain, worker("full", capabilities=("embeddings",))]) == "full"
+    with pytest.raises(JobError, match=r"plain needs the extra russet\[full\] for embeddings"):
+        Router().choose(embedding, [plain])
+
+
+def test_a_model_is_loaded_where_its_first_job_would_go():
+    workers = worker("failed", "failed"), worker("crowded", memory_used=12 * GIB), worker("roomy")
+    assert host_to_load_on("m", [each.status for each in workers]).name == "roomy"
+
+
 def test_full_workers_are_overloaded_rather_than_unavailable():
     with pytest.raises(JobError, match="full, at 7 requests") as raised:
         Router().choose(job(), [worker("a", jobs=3, max_jobs=3), worker("b", jobs=4, max_jobs=4)])
@@ -99,7 +111,7 @@ def test_users_with_the_same_opening_are_placed_independently():
 def mac(name, gib, jobs=0, flex_jobs=0, sent_tokens=0, **model):
     """A worker with the model loaded. 8,192 tokens take 1 GiB."""
     models = (ModelStatus(name="m", state="ready", weights_bytes=8 * GIB, token_bytes=2**17, **model),)
-    plain = worker(name, jobs=jobs, models=models, memory_budget=gib * GIB, capabilities=("flex",))
+    plain = worker(name, jobs=jobs, models=models, memory_budget=gib * GIB)
     return plain._replace(flex_jobs=flex_jobs, sent_tokens=sent_tokens)
 
 

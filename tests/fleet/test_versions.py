@@ -1,90 +1,74 @@
-"""A gateway among workers of earlier and later releases."""
+"""A gateway and a worker of different protocols both say so, and send each other nothing."""
 
 import asyncio
 
-import msgspec
 import pytest
-from django.template.loader import render_to_string
 
 from hosting.operations.doctor.fleet import check_fleet
-from hosting.workers.roster import roster
-from inference.capabilities import CAPABILITIES, ForJobs, ForModels
-from inference.fleet.messages import (
-    Catalog,
-    HeldTickets,
-    Load,
-    Numbered,
-    Unload,
-)
+from inference.fleet.registry import connected_workers, inbox_key
+from inference.fleet.relay import Relay
 from inference.host import Host
 from inference.problems import JobError
-from inference.settings import HostSettings
 from inference.status import HostStatus
-from tests.fleet.jobs import MODEL, job
-from tests.fleet.puppet import ACCEPTED, DONE, STARTED, TICKET, Puppet, ending
+from inference.version import PROTOCOL_VERSION, VERSION
+from tests.fleet.jobs import DESIRED, job
+from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
-
-async def test_messages_of_a_later_release_cost_their_neighbours_nothing(fleet, puppet, events):
-    fleet.submit(job())
-    unknown = ["n", 1, ["Paused", TICKET, 5]]
-    longer = ["n", 2, ["Started", TICKET, 0, "a later field"]]
-    puppet.say(Numbered(0, ACCEPTED), unknown, ["Weather", 1], unknown, longer, HeldTickets({TICKET: 3}))
-    puppet.say(Numbered(3, DONE))
-    await ending(events)
-    assert events == [ACCEPTED, STARTED, DONE]
+OURS = f"but this Russet ({VERSION}) speaks protocol {PROTOCOL_VERSION}"
 
 
-@pytest.fixture
-def later_features(monkeypatch):
-    """Treats two fields as if the first release had lacked them."""
-    monkeypatch.setitem(CAPABILITIES, "stop", ForJobs(lambda job: bool(job.stop)))
-    monkeypatch.setitem(CAPABILITIES, "adapter", ForModels(lambda model: bool(model.adapter)))
+def announce(redis, group, **fields):
+    """A member named "other", with an inbox that would take whatever is sent."""
+    redis.client.xadd(inbox_key("other:1"), {"m": ""}, maxlen=0, approximate=False)
+    redis.client.hset(f"russet:{group}:other", mapping={"address": "other:1", "beat": 1} | fields)
+    redis.client.sadd(f"russet:{group}", "other")
 
 
-async def test_work_goes_only_to_a_worker_with_its_capabilities(
-    fleet_settings, fleet, puppet, later_features
-):
-    tuned = msgspec.structs.replace(MODEL, name="tuned", adapter="org/lora")
-    demanding = msgspec.structs.replace(job("2", model=tuned), stop=(".",))
-    fleet.set_catalog([MODEL, tuned])
-    fleet.load(tuned)
-    assert fleet.submit(job("1")) == "puppet"
-    with pytest.raises(JobError, match="puppet needs an upgrade for adapter, stop"):
-        fleet.submit(demanding)
-
-    newer = Puppet(fleet_settings, "newer", ("adapter", "stop", "later still"))
-    await eventually_async(lambda: len(fleet.hosts()) == 2)
-    assert fleet.submit(demanding) == "newer"
-    fleet.load(tuned)
-    fleet.unload("m")
-    await eventually_async(lambda: Unload("m") in puppet.orders and Unload("m") in newer.orders)
-    assert Catalog((MODEL, tuned)) in newer.orders
-    assert Load(tuned) in newer.orders
-    assert Catalog((MODEL,)) in puppet.orders
-    assert "tuned" not in repr(puppet.orders)
-    newer.beating.cancel()
-    await newer.link.close()
+async def examine(settings):
+    return [str(finding) for finding in await asyncio.to_thread(list, check_fleet(settings, [], None))]
 
 
-async def test_the_doctor_says_which_worker_needs_an_upgrade(fleet_settings, puppet, later_features):
-    models = [MODEL, msgspec.structs.replace(MODEL, name="tuned", adapter="org/lora")]
-    findings = await asyncio.to_thread(list, check_fleet(fleet_settings, models, None))
-    *_, worker, plain, tuned = map(str, findings)
-    assert worker.startswith("warn worker puppet: It needs an upgrade for")
-    assert plain == "ok   model m: can go to puppet"
-    assert tuned == "FAIL model tuned: No worker can serve tuned now: puppet needs an upgrade for adapter."
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [
+        ({"protocol": 1, "body": '{"status": {"name": "other", "max_jobs": 9}}'}, "protocol 1"),
+        ({"protocol": 99, "version": "9.0.0", "body": b"\xc1 not JSON"}, "protocol 99 (Russet 9.0.0)"),
+        ({}, "an unknown protocol"),
+    ],
+)
+async def test_a_gateway_says_so(fleet, fleet_settings, own_redis, caplog, fields, told):
+    fleet.set_placement(lambda host: DESIRED)
+    announce(own_redis, "workers", **fields)
+    listed = HostStatus(name="other", protocol=fields.get("protocol", 0), version=fields.get("version", ""))
+    assert await eventually_async(fleet.hosts) == [listed]
+    with pytest.raises(JobError) as refusal:
+        fleet.submit(job())
+    assert f"other speaks {told}, {OURS}. Run the same release" in str(refusal.value)
+    findings = await examine(fleet_settings)
+    assert f"ok   gateway gateway: Russet {VERSION}" in findings
+    assert findings[-1].startswith(f"warn worker other: It speaks {told}, {OURS}")
+    assert caplog.text.count(f"The worker other speaks {told}, {OURS}, so they cannot work together") == 1
+    assert own_redis.client.xlen(inbox_key("other:1")) == 0
 
 
-def test_a_host_of_this_release_has_every_capability(later_features):
-    status = Host("studio", HostSettings()).status()
-    assert (status.unmet(), "stop" in status.capabilities) == ([], True)
+async def test_a_worker_says_so_once(fleet_settings, own_redis, caplog):
+    announce(own_redis, "gateways", protocol=1)
+    relay = Relay("mini", fleet_settings, Host("mini", host_settings()))
+    for _ in range(3):
+        await relay.beat()
+    assert [each.version for each in await connected_workers(fleet_settings)] == [VERSION]
+    assert any(
+        each.startswith("FAIL gateway other: It speaks protocol 1") for each in await examine(fleet_settings)
+    )
+    relay.hand_over()
+    await relay.link.close()
+    assert (
+        caplog.text.count(f"The gateway other speaks protocol 1, {OURS}, so they cannot work together") == 1
+    )
+    assert own_redis.client.xlen(inbox_key("other:1")) == 0
 
 
-@pytest.mark.parametrize(("capabilities", "is_warned"), [((), True), (("stop",), False)])
-def test_the_dashboard_says_which_host_needs_an_upgrade(later_features, capabilities, is_warned):
-    others = tuple(CAPABILITIES.keys() - {"stop"})
-    workers = roster([HostStatus(name="mini", capabilities=others + capabilities)], rows=[])
-    context = {"workers": workers, "protocol": 1}
-    page = render_to_string("dashboard/overview/hosts.html", context)
-    assert ("Needs an upgrade for stop." in page) == is_warned
+async def test_a_heartbeat_that_cannot_be_read_is_of_an_unknown_protocol(fleet, own_redis):
+    announce(own_redis, "workers", protocol=PROTOCOL_VERSION, body='{"status": 5}')
+    assert await eventually_async(fleet.hosts) == [HostStatus(name="other", protocol=0)]

@@ -3,11 +3,11 @@
 import pytest
 
 from inference.fleet.link import Link
-from inference.fleet.messages import Catalog, Numbered, Revoke, decode_reports
+from inference.fleet.messages import CancelJob, Numbered, decode_reports
 from inference.fleet.relay import Relay
 from inference.host import Host
 from inference.settings import FleetSettings
-from tests.fleet.jobs import MODEL, job
+from tests.fleet.jobs import DESIRED, job
 from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
@@ -61,7 +61,7 @@ async def test_a_task_that_comes_again_after_its_job_ended_does_not_run(pair):
 
 
 async def test_a_cancellation_may_overtake_its_task(pair):
-    for order in (Revoke("1#1"), Catalog((MODEL,))):
+    for order in (CancelJob("1#1"), DESIRED):
         pair.gateway.send(pair.relay.link.address, order)
     await eventually_async(lambda: pair.host.status().lacking)
     assert [event.ticket for event in await pair.run(job("1"), job("2"))] == ["2#1"]
@@ -69,7 +69,7 @@ async def test_a_cancellation_may_overtake_its_task(pair):
 
 async def test_an_entry_that_makes_no_sense_is_skipped(pair, own_redis):
     own_redis.client.xadd(f"russet:inbox:{pair.relay.link.address}", {"m": "nonsense"})
-    pair.gateway.send(pair.relay.link.address, Catalog((MODEL,)))
+    pair.gateway.send(pair.relay.link.address, DESIRED)
     await eventually_async(lambda: pair.host.status().lacking == ("m",))
 
 

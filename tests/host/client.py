@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import psutil
 
+from inference.desired import DesiredModel, DesiredState
 from inference.events import LAST_EVENTS, Step
 from inference.host import Host
 from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
@@ -55,6 +56,15 @@ class Client:
         submitted = job(model, tokens, **fields)
         self.host.submit(submitted)
         return submitted.ticket
+
+    def desire(self, *specs, **fields):
+        self.host.set_desired(DesiredState(tuple(DesiredModel(each, **fields) for each in specs)))
+
+    def load(self, model):
+        self.desire(model, residency="warm", generation=next(_numbers) + 1)
+
+    def unload(self, model, **fields):
+        self.desire(model, generation=next(_numbers) + 1, unload_older=True, **fields)
 
     def submit_endless(self, model):
         """Sixteen times the firehose's whole script: far longer than any test lets it run."""

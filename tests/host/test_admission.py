@@ -37,8 +37,8 @@ async def test_a_host_that_is_to_be_avoided_refuses(tmp_path):
 
 async def test_a_host_neither_serves_nor_pins_models_outside_its_list(tmp_path):
     async with hosting(only_models=["other"]) as client:
-        client.host.set_catalog([spec(tmp_path, pinned=True)])
-        assert "does not serve" in refusal(client.host, job(spec(tmp_path))).message
+        client.desire(spec(tmp_path), residency="pinned")
+        assert "serves other models" in refusal(client.host, job(spec(tmp_path))).message
         assert client.host.status().models == ()
 
 
@@ -46,16 +46,16 @@ async def test_a_model_is_lacking_until_its_folders_are_there(tmp_path):
     missing = tmp_path / "missing"
     catalog = [spec(missing, "a"), spec(tmp_path, "b", adapter=str(missing)), ModelSpec("c", "owner/name")]
     async with hosting() as client:
-        client.host.set_catalog(catalog)
+        client.desire(*catalog)
         assert client.host.status().lacking == ("a", "b")
-        assert "lacks a folder" in refusal(client.host, job(catalog[1])).message
+        assert "lacks the model's folder" in refusal(client.host, job(catalog[1])).message
         missing.mkdir()
         assert client.host.status().lacking == ()
 
 
 async def test_a_pinned_model_is_not_started_until_its_folder_is_there(tmp_path):
     async with hosting() as client:
-        client.host.set_catalog([spec(tmp_path / "later", pinned=True), spec(tmp_path, "here", pinned=True)])
+        client.desire(spec(tmp_path / "later"), spec(tmp_path, "here"), residency="pinned")
         await client.reaches("failed", "here")
         assert client.state() is None
         (tmp_path / "later").mkdir()

@@ -125,7 +125,7 @@ async def test_a_model_shows_the_hubs_refusal_and_then_survives_a_kill_in_its_do
         await eventually_async(lambda: not client.runners())
 
         hub.refusal, hub.weights_quota, hub.stalls = None, 5000, True
-        client.host.load(model)
+        client.load(model)
         await client.reaches("downloading")
         await eventually_async(lambda: [p.stat().st_size for p in hub.blobs.glob("*.incomplete")] == [5000])
         hub.weights_quota = float("inf")

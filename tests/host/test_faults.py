@@ -54,7 +54,7 @@ async def test_a_frozen_runner_gets_no_time_to_save(checkpoints, monkeypatch):
         await client.ending(client.submit(model))
         runner = await client.runner()
         runner.suspend()
-        client.host.unload(model.name)
+        client.unload(model)
         await eventually_async(lambda: not runner.is_running())
 
 
@@ -79,7 +79,7 @@ async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(c
             client.submit(model)
         await eventually_async(lambda: not client.runners())
 
-        client.host.load(model)
+        client.load(model)
         client.submit(model)
         assert client.state() == "starting"
 
@@ -87,7 +87,7 @@ async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(c
 async def test_a_pinned_model_that_fails_is_retried_ever_more_slowly(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(hosted, "FIRST_RETRY_SECONDS", 1)
     async with hosting() as client:
-        client.host.set_catalog([spec(tmp_path, pinned=True)])
+        client.desire(spec(tmp_path), residency="pinned")
         await eventually_async(lambda: "will not try again for 2 s" in caplog.text)
         first, second = (record for record in caplog.records if record.levelname == "ERROR")
         assert second.created - first.created >= 1
@@ -96,7 +96,7 @@ async def test_a_pinned_model_that_fails_is_retried_ever_more_slowly(tmp_path, m
 async def test_a_changed_registration_clears_a_failed_load(tmp_path):
     async with hosting() as client:
         await client.ending(client.submit(spec(tmp_path)))
-        client.host.set_catalog([spec(tmp_path)])
+        client.desire(spec(tmp_path))
         assert client.state() == "failed"
-        client.host.set_catalog([spec(tmp_path, trust_remote_code=True)])
+        client.desire(spec(tmp_path, trust_remote_code=True))
         assert client.state() is None

@@ -1,7 +1,10 @@
 """When models are loaded and unloaded."""
 
+import asyncio
+
 from msgspec.structs import replace
 
+from inference.desired import DesiredModel, DesiredState
 from inference.events import LAST_EVENTS, Done, Started
 from tests.host.client import hosting, spec
 from tests.support.waiting import eventually_async
@@ -13,24 +16,29 @@ async def test_a_changed_model_is_replaced_once_its_jobs_are_done(checkpoints):
     async with hosting() as client:
         before = client.submit(old, 200)
         await client.sees(before)
-        client.host.set_catalog([new])
+        client.desire(new)
         after = client.submit(new)
         assert [await client.ending(ticket) for ticket in (before, after)] == [Done(before), Done(after)]
         await eventually_async(lambda: client.host.status().models[0].context_length == 2000)
 
-        client.host.set_catalog([])
+        client.desire()
         await eventually_async(lambda: not client.runners())
         assert client.host.status().models == ()
 
 
-async def test_a_pinned_model_loads_by_itself_and_outlasts_an_idle_one(checkpoints):
-    pinned = spec(checkpoints.firehose(), "pinned", pinned=True)
+async def test_a_pinned_model_loads_by_itself_and_outlasts_a_warm_one_which_loads_only_once(checkpoints):
+    pinned = spec(checkpoints.firehose(), "pinned")
     async with hosting(idle_unload_seconds=1) as client:
-        client.host.set_catalog([pinned])
+        client.desire(pinned, residency="pinned")
         await client.reaches("ready", "pinned")
         runner = await client.runner()
-        await client.ending(client.submit(spec(checkpoints.firehose())))
+        warm = DesiredModel(spec(checkpoints.firehose()), "warm")
+        desired = DesiredState((DesiredModel(pinned, "pinned"), warm))
+        client.host.set_desired(desired)
+        await client.reaches("ready")
         await eventually_async(lambda: client.runners() == {runner})
+        client.host.set_desired(desired)
+        await asyncio.sleep(0)
         assert (client.state("pinned"), client.state()) == ("ready", None)
 
 

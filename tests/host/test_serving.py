@@ -2,7 +2,6 @@
 
 import pytest
 import pytest_asyncio
-from msgspec.structs import replace
 
 from inference.events import Done, Started, Step
 from tests.host.client import hosting, spec
@@ -77,16 +76,37 @@ async def test_cancelling_a_held_job_frees_those_behind_it(client, model):
 async def test_pinning_needs_no_reload(client, model):
     await client.ending(client.submit(model))
     runner = await client.runner()
-    pinned = replace(model, pinned=True)
-    client.host.set_catalog([pinned])
-    await client.ending(client.submit(pinned))
+    client.desire(model, residency="pinned")
+    await client.ending(client.submit(model))
     assert client.runners() == {runner}
 
 
+async def test_a_load_calls_off_an_unload(client, model):
+    ticket = client.submit_endless(model)
+    await client.sees(ticket)
+    runner = await client.runner()
+    client.unload(model)
+    assert client.host.status().models[0].unloading
+    client.load(model)
+    client.host.cancel(ticket)
+    await eventually_async(lambda: client.host.status().models[0].running == 0)
+    assert (client.runners(), client.host.status().models[0].unloading) == ({runner}, False)
+
+
+async def test_unloading_a_pinned_model_restarts_it_once_however_often_that_is_said(client, model):
+    await client.ending(client.submit(model))
+    before, unloaded = await client.runner(), {"generation": 10**6, "unload_older": True}
+    client.desire(model, residency="pinned", **unloaded)
+    after = await client.runner(besides=before)
+    client.desire(model, residency="pinned", **unloaded)
+    await client.ending(client.submit(model))
+    assert client.runners() == {after}
+
+
 async def test_unloading_waits_for_running_jobs(client, model):
-    client.host.set_catalog([model])
+    client.desire(model)
     ticket = client.submit(model, 500)
     await client.sees(ticket)
-    client.host.unload("model")
+    client.desire(model, generation=10**7, unload_older=True)
     assert await client.ending(ticket) == Done(ticket)
     await eventually_async(lambda: not client.runners())

@@ -12,9 +12,10 @@ from hosting.gateway.service import gateway
 from hosting.workers.models import Worker
 from hosting.workers.roster import drained_names, remember
 from inference.events import Lost
-from inference.fleet import Fleet
+from inference.fleet.backend import Fleet
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
+from inference.version import VERSION
 from tests.dashboard.pages import signed_in, words
 from tests.dashboard.test_metrics import scrape
 from tests.fleet.jobs import job
@@ -26,8 +27,8 @@ LAST_SEEN = datetime(2020, 3, 4, 5, 6, 7, tzinfo=UTC)
 
 @pytest.fixture
 def workers(db, hosts):
-    Worker.objects.create(name="mini", last_seen_at=LAST_SEEN)
-    hosts.append(HostStatus(name="Studio", jobs=2))
+    Worker.objects.create(name="mini", last_seen_at=LAST_SEEN, last_status={"version": "0.2.1"})
+    hosts.append(HostStatus(name="Studio", jobs=2, version="0.2.2"))
 
 
 def test_the_api_drains_resumes_and_forgets(api, workers):
@@ -35,6 +36,8 @@ def test_the_api_drains_resumes_and_forgets(api, workers):
         return {each["name"]: each["state"] for each in api("GET", "workers")[1]["data"]}
 
     assert states() == {"Studio": "serving", "mini": "down"}
+    versions = [(each["version"], each["gateway_version"]) for each in api("GET", "workers")[1]["data"]]
+    assert versions == [("0.2.2", VERSION), ("0.2.1", VERSION)]
     assert api("GET", "workers/mini")[1]["last_seen_at"] == "2020-03-04T05:06:07Z"
     assert [api("POST", "workers/studio/drain")[1]["state"] for _ in range(2)] == ["draining"] * 2
     assert drained_names() == {"Studio"}
@@ -60,7 +63,9 @@ def test_the_overviews_buttons(cast, workers):
     def press(button, name):
         return words(admin.post(f"/admin/{button}/", {"target": name}, follow=True))
 
-    assert "mini down Last seen 4 Mar 2020, 05:06 UTC. Drain Forget" in words(admin.get("/admin/hosts/"))
+    assert "mini down Last seen 4 Mar 2020, 05:06 UTC. Russet 0.2.1 Drain Forget" in words(
+        admin.get("/admin/hosts/")
+    )
     assert "It still has 2, which will finish or move. No other worker is serving" in press("drain", "Studio")
     assert "Studio serving" in press("resume", "Studio")
     assert "Stop it first" in press("forget", "Studio")
@@ -72,14 +77,22 @@ def test_a_worker_that_is_down_keeps_its_metrics(cast, workers, monkeypatch):
     admin = signed_in(cast.admin)
     assert 'russet_host_up{host="mini"} 0.0' in admin.get("/metrics").text
     assert scrape(admin, "host_up", host="Studio") == 1
+    assert scrape(admin, "host_info", host="mini", version="0.2.1") == 1
+    assert scrape(admin, "build_info", version=VERSION) == 1
     assert scrape(admin, "host_last_seen_timestamp_seconds", host="mini") == LAST_SEEN.timestamp()
     monkeypatch.setattr(gateway, "trouble", lambda: "Redis is away.")
     assert "russet_host_up{" not in admin.get("/metrics").text
 
 
 def test_the_command_lists_a_gateways_own_host_only_while_it_runs(russet):
-    remember([HostStatus(name="laptop", models=(ModelStatus(name="m", state="ready", error="\0"),))])
-    assert russet("workers", "list").split()[-5:] == ["laptop", "serving", "0", "m", "now"]
+    remember(
+        [
+            HostStatus(
+                name="laptop", version="0.2.2", models=(ModelStatus(name="m", state="ready", error="\0"),)
+            )
+        ]
+    )
+    assert russet("workers", "list").split()[-6:] == ["laptop", "serving", "0", "m", "now", "0.2.2"]
     with pytest.raises(CommandError, match=r"no worker 'lapto'\. The workers are laptop"):
         russet("workers", "drain", "lapto")
     russet("workers", "drain", "laptop")

@@ -1,9 +1,11 @@
 """Which models a start of `russet serve` registers."""
 
+from pathlib import Path
+
 import pytest
 
 from hosting.catalog.models import ServedModel
-from hosting.catalog.registration import register_flag
+from hosting.catalog.registration import register, register_flag
 from hosting.operations import first_start
 
 pytestmark = pytest.mark.django_db
@@ -27,6 +29,15 @@ def test_the_later_of_an_edit_and_a_flag_wins_and_the_admin_is_told(folders):
     assert ServedModel.objects.get().source == edited
     assert f"from {edited} to {reflagged}" in register_flag("chat", reflagged)[1]
     assert ServedModel.objects.get().source == reflagged
+
+
+def test_adding_a_model_again_notices_that_its_folder_holds_another_kind(folders):
+    config = Path(folders[0], "config.json")
+    config.write_text("{}")
+    assert register("m", folders[0]).kind == "text"
+    config.write_text('{"model_type": "bert"}')
+    register("m", folders[0])
+    assert ServedModel.objects.get().kind == "embedding"
 
 
 def test_the_default_model_does_not_return_once_it_is_deleted(folders, monkeypatch):

@@ -74,7 +74,7 @@ async def test_the_host_replaces_a_runner_whose_device_failed(checkpoints):
     (folder / "own.py").write_text(FAILS_ONCE)
     model = spec(folder, trust_remote_code=True)
     async with hosting() as client:
-        client.host.load(model)
+        client.load(model)
         await client.reaches("ready")
         (folder / "fuse").touch()
         ending = await client.ending(client.submit(model))

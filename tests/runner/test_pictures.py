@@ -268,7 +268,7 @@ def test_without_the_extra_text_is_served_and_a_picture_says_what_to_install(che
     expected = ask(Rig(qwen), Message("user", "Hello"))
     smol = vision.build(checkpoints, "idefics3")
     monkeypatch.setitem(sys.modules, "mlx_vlm", None)
-    rig = Rig(qwen, {"pinned": True})  # Another spec, so that it is loaded afresh.
+    rig = Rig(qwen, {"context_limit": 4000})  # Another spec, so that it is loaded afresh.
 
     assert_same_output(ask(rig, Message("user", "Hello")), expected)
     assert "russet[full]" in ask(rig, message(ONE)).problem.message
@@ -276,7 +276,7 @@ def test_without_the_extra_text_is_served_and_a_picture_says_what_to_install(che
     assert earlier.steps
     assert "russet[full]" in earlier.of(Accepted)[0].notes[0]
     with pytest.raises(LoadError, match=r"russet\[full\]"):
-        Rig(smol, {"pinned": True})
+        Rig(smol, {"context_limit": 4000})
 
 
 @pytest.mark.django_db

@@ -1,6 +1,5 @@
 """An installation that the release filled is upgraded as an admin would, and found whole."""
 
-import json
 import re
 from contextlib import ExitStack
 
@@ -52,7 +51,7 @@ def upgraded(request, checkpoints, tmp_path_factory):
         site.key = site.facts["keys"]["laptop"]
         site.sql(HISTORY)
         site.tables_before, migrations = read_tables(site), site.sql(MIGRATIONS)
-        site.printed = {name: site.run(*command).stdout for name, command in READERS.items()}
+        site.printed = {name: site.run(*command, check=False).stderr for name, command in READERS.items()}
         site.readers_migrated = site.sql(MIGRATIONS) != migrations
         site.run("manage", "migrate")
         site.tables_after = read_tables(site)
@@ -64,11 +63,9 @@ def ask(site, key, model="gpt-4o"):
     return site.http.post("chat/completions", json=body, headers=bearer(key))
 
 
-def test_commands_read_it_before_it_is_migrated(upgraded):
+def test_reading_commands_say_how_to_migrate_it(upgraded):
     assert not upgraded.readers_migrated
-    assert holds(list(map(json.loads, upgraded.printed["requests"].splitlines())), upgraded.facts["records"])
-    assert re.search(r"zoë +limited +active", upgraded.printed["keys"])
-    assert re.search(r"orchard +/models/orchard +gpt-4o", upgraded.printed["models"])
+    assert all("russet manage migrate" in text for text in upgraded.printed.values())
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -13,11 +13,13 @@ from hosting.transport.operations import Operation
 from hosting.workers import maintenance
 from hosting.workers.roster import Listed, State, roster
 from inference.status import HostStatus
+from inference.version import VERSION
 
 
 class AdminWorker(HostStatus, frozen=True, kw_only=True):
     id: str
     state: State
+    gateway_version: str  # Of the gateway that answers.
     last_seen_at: datetime | None
     drained_at: datetime | None
 
@@ -69,10 +71,13 @@ class ResumeView(AdminView):
 
 
 def _described(worker: Listed) -> AdminWorker:
-    status = worker.status or HostStatus(name=worker.name, drained=worker.drained_at is not None)
+    status = worker.status or HostStatus(
+        name=worker.name, version=worker.version, drained=worker.drained_at is not None
+    )
     return AdminWorker(
         id=worker.name,
         state=worker.state,
+        gateway_version=VERSION,
         last_seen_at=worker.last_seen_at,
         drained_at=worker.drained_at,
         **structs.asdict(status),

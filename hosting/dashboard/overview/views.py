@@ -18,7 +18,7 @@ from hosting.dashboard.pages import page, public_url
 from hosting.gateway.service import gateway
 from hosting.records.models import Usage
 from hosting.workers.roster import roster
-from inference.status import PROTOCOL_VERSION
+from inference.version import VERSION
 
 SHOWN_ALERTS = 5  # Of those that have cleared.
 
@@ -71,7 +71,7 @@ def _hosts() -> dict[str, Any]:
         "workers": workers,
         "any_connected": any(worker.status for worker in workers),
         "trouble": gateway.trouble(),
-        "protocol": PROTOCOL_VERSION,
+        "version": VERSION,
     }
 
 

@@ -5,7 +5,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +13,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from hosting.operations.backup import archive, migrations, tables
+from inference.version import VERSION
 
 
 def save(file: IO[bytes]) -> Counter[str]:
@@ -28,7 +28,7 @@ def save(file: IO[bytes]) -> Counter[str]:
                 yield row
 
     with _snapshot():
-        header = archive.Header(version("russet"), timezone.now(), settings.SECRET_KEY, migrations.applied())
+        header = archive.Header(VERSION, timezone.now(), settings.SECRET_KEY, migrations.applied())
         models = migrations.models_after(header.migrations, "The database")
         tables.lock(models.values(), "ACCESS SHARE")  # This holds up migrations, and nothing else.
         archive.write(file, header, content(models))

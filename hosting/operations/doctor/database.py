@@ -1,14 +1,11 @@
 """Checks that the database answers, takes writes and is migrated, and reads the registered models."""
 
-from typing import Any
-
 from django.db import Error, connection
-from django.db.models import QuerySet
 
 from hosting.catalog.models import ServedModel
+from hosting.core.commands import HOW_TO_MIGRATE, count_pending_migrations, is_new_database
 from hosting.core.database_faults import Fault, fault_of, free_bytes, write_fault
 from hosting.core.environment import fleet_settings
-from hosting.core.schema import as_if_migrated, count_pending_migrations
 from hosting.operations.doctor.findings import Finding
 from hosting.records import leases
 from inference.jobs import ModelSpec
@@ -21,15 +18,19 @@ HINTS = {
 }
 
 
-def check_database() -> tuple[list[Finding], list[ModelSpec]]:
-    """The findings, and the models, which are none if they cannot be read."""
+def check_database() -> tuple[list[Finding], list[ModelSpec] | None]:
+    """The findings, and the models, or None if the tables cannot be read."""
     where = _location()
     try:
-        pending = count_pending_migrations()
-        with as_if_migrated():
-            models = [model.spec for model in ServedModel.objects.all()]
-        if not pending:
-            _try_writing()
+        if pending := count_pending_migrations():
+            text = (
+                f"{where} lacks {pending} migrations. `russet serve` applies them when it starts."
+                if is_new_database()
+                else f"{where} is from an older release, so its models are not checked. {HOW_TO_MIGRATE}"
+            )
+            return [Finding("warn", "database", text)], None
+        models = [model.spec for model in ServedModel.objects.all()]
+        _try_writing()
     except Error as error:
         reason = str(error).strip().partition("\n")[0]
         hint = HINTS.get(fault_of(error)) or (
@@ -37,12 +38,9 @@ def check_database() -> tuple[list[Finding], list[ModelSpec]]:
             if connection.vendor == "sqlite"
             else "Check that it is running, and the host, user and password in RUSSET_DATABASE_URL."
         )
-        return [Finding("FAIL", "database", f"Cannot use {where} ({reason}). {hint}")], []
+        return [Finding("FAIL", "database", f"Cannot use {where} ({reason}). {hint}")], None
     if write_fault() == Fault.FULL:
         return [Finding("FAIL", "database", f"Cannot write to {where}. {HINTS[Fault.FULL]}")], models
-    if pending:
-        text = f"{where} lacks {pending} migrations. `russet serve` applies them when it starts."
-        return [Finding("warn", "database", text)], models
     findings = [Finding("ok", "database", where)]
     if (free := free_bytes()) is not None and free < LOW_SPACE_BYTES:
         text = f"Its disk has {free // 2**20} MiB left. Once that is full, every request is refused."
@@ -54,11 +52,6 @@ def check_database() -> tuple[list[Finding], list[ModelSpec]]:
         text = "None is registered. Add one with `russet models add NAME SOURCE`."
         findings.append(Finding("warn", "models", text))
     return findings, models
-
-
-def read_rows(*queries: QuerySet[Any]) -> list[list[Any]]:
-    with as_if_migrated():
-        return [list(query) for query in queries]
 
 
 def _try_writing() -> None:

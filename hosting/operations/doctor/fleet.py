@@ -9,15 +9,15 @@ from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
 from hosting.workers.models import Worker
 from hosting.workers.roster import Listed, roster
-from inference.capabilities import model_needs
+from inference.eligibility import eligible_hosts
 from inference.environment import SettingError
 from inference.fleet import connections
-from inference.fleet.registry import list_members
-from inference.fleet.routing import Candidate, costs_for
+from inference.fleet.registry import Member, list_members
 from inference.jobs import ModelSpec
 from inference.problems import JobError
 from inference.settings import FleetSettings
-from inference.status import PROTOCOL_VERSION, HostStatus
+from inference.status import HostStatus
+from inference.version import MISMATCH_HINT, PROTOCOL_VERSION, describe_mismatch
 
 OLDEST_REDIS = (6, 2)
 GIB = 2**30
@@ -31,7 +31,7 @@ def check_fleet(
 ) -> Iterator[Finding]:
     """Given a worker's name, it looks at that worker alone."""
     try:
-        facts, workers = asyncio.run(_survey(settings))
+        facts, gateways, workers = asyncio.run(_survey(settings))
     except SettingError as error:
         yield Finding("FAIL", "Redis", str(error))
         return
@@ -39,6 +39,7 @@ def check_fleet(
         yield Finding("FAIL", "Redis", connections.explain(error, settings))
         return
     yield from _check_redis(facts, settings)
+    yield from map(_check_gateway, gateways)
     listed = [each for each in roster(workers, remembered) if worker in (None, each.name)]
     yield from (_check_absent(each) for each in listed if not each.status)
     workers = [each.status for each in listed if each.status]
@@ -46,21 +47,25 @@ def check_fleet(
         missing = f"{worker} is not connected" if worker else "None is connected"
         yield Finding("FAIL", "workers", f"{missing}. Run `russet worker` with this RUSSET_REDIS_URL.")
         return
-    for status in workers:
-        yield from _check_worker(status)
+    for each in listed:
+        if each.mismatch:
+            yield Finding("warn", f"worker {each.name}", each.mismatch)
+        elif each.status:
+            yield from _check_worker(each.status)
     for model in models:
         yield _check_model(model, workers)
 
 
-async def _survey(settings: FleetSettings) -> tuple[dict[str, str], list[HostStatus]]:
+async def _survey(settings: FleetSettings) -> tuple[dict[str, str], list[Member], list[HostStatus]]:
     redis = connections.Connection(settings)
     try:
         lines = (await redis.call("INFO")).decode(errors="replace").splitlines()
+        gateways = await list_members(redis, "gateways")
         members = await list_members(redis, "workers")
     finally:
         await redis.close()
     facts = dict(line.split(":", 1) for line in lines if ":" in line)
-    return facts, [member.heartbeat().status for member in members]
+    return facts, gateways, [member.heartbeat().status for member in members]
 
 
 def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Finding]:
@@ -85,6 +90,15 @@ def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Fin
         yield Finding("warn", "Redis", text)
 
 
+def _check_gateway(gateway: Member) -> Finding:
+    subject = f"gateway {gateway.name}"
+    if gateway.protocol == PROTOCOL_VERSION:
+        return Finding("ok", subject, f"Russet {gateway.version}")
+    return Finding(
+        "FAIL", subject, f"It {describe_mismatch(gateway.protocol, gateway.version)}. {MISMATCH_HINT}"
+    )
+
+
 def _check_absent(worker: Listed) -> Finding:
     subject = f"worker {worker.name}"
     text = f"It is down, and was last seen at {timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}."
@@ -95,18 +109,16 @@ def _check_absent(worker: Listed) -> Finding:
 
 def _check_worker(status: HostStatus) -> Iterator[Finding]:
     subject = f"worker {status.name}"
-    if status.protocol != PROTOCOL_VERSION:
-        text = f"It speaks protocol {status.protocol} and this Russet {PROTOCOL_VERSION}. Upgrade the older."
-        yield Finding("warn", subject, text)
-        return
     memory = f"{status.memory_used / GIB:.1f} of {status.memory_budget / GIB:.1f} GiB"
     loaded = ", ".join(each.name for each in status.models if each.state == "ready") or "no model"
     draining = ", shutting down" if status.draining else ""
-    yield Finding("ok", subject, f"{status.jobs} requests, {memory}, {loaded} loaded{draining}")
+    yield Finding(
+        "ok", subject, f"{status.jobs} requests, {memory}, {loaded} loaded{draining}, Russet {status.version}"
+    )
     if status.drained:
         yield drained_finding(status.name)
-    if unmet := status.unmet():
-        text = f"It needs an upgrade for {', '.join(unmet)}, and serves all other requests meanwhile."
+    if not status.capabilities:
+        text = "Pictures, embeddings and reranking need the extra russet[full]. Run `make install` there."
         yield Finding("warn", subject, text)
     for model in status.models:
         if model.state == "failed":
@@ -126,11 +138,11 @@ def drained_finding(name: str) -> Finding:
 def _check_model(model: ModelSpec, workers: Sequence[HostStatus]) -> Finding:
     name = model.name
     try:
-        able = costs_for(name, model_needs(model), [Candidate(status, jobs=0) for status in workers])
+        able = {each.name for each in eligible_hosts(name, workers)}
     except JobError as error:
         return Finding("FAIL", f"model {name}", str(error))
     failed = {each.name for each in workers for m in each.models if (m.name, m.state) == (name, "failed")}
-    if names := sorted(able.keys() - failed):
+    if names := sorted(able - failed):
         return Finding("ok", f"model {name}", f"can go to {', '.join(names)}")
     return Finding(
         "FAIL", f"model {name}", "Every worker that may serve it failed to load it, as said above."

@@ -1,5 +1,5 @@
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ class Command(RussetCommand):
             "file", metavar="FILE", help="one that does not exist yet, or - for standard output"
         )
 
-    def prepared_database(self, options: dict[str, Any]) -> AbstractContextManager[None]:
-        return nullcontext()
+    def prepare_database(self, options: dict[str, Any]) -> None:
+        """It is saved as it is, of whatever release."""
 
     def handle(self, file: str, **options: Any) -> None:
         is_piped = file == "-"

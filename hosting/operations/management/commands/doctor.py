@@ -10,13 +10,14 @@ from hosting.alerts.ledger import open_alerts
 from hosting.core.environment import fleet_settings
 from hosting.operations.doctor.alerts import check_alerts
 from hosting.operations.doctor.checkpoints import check_checkpoints
-from hosting.operations.doctor.database import check_database, read_rows
+from hosting.operations.doctor.database import check_database
 from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet, drained_finding
 from hosting.operations.doctor.mlx import check_mlx
 from hosting.operations.doctor.network import check_backlog
 from hosting.operations.doctor.sso import check_sso
 from hosting.workers.models import Worker
+from inference.version import PROTOCOL_VERSION, VERSION
 
 
 class Command(BaseCommand):
@@ -40,19 +41,19 @@ class Command(BaseCommand):
 
 
 def _examine(worker: str | None) -> Iterator[Finding]:
-    findings, models = ([], []) if worker else check_database()
+    yield Finding("ok", "Russet", f"{VERSION}, protocol {PROTOCOL_VERSION}")
+    findings, models = ([], None) if worker else check_database()
     yield from findings
-    is_readable = bool(findings) and findings[0].level != "FAIL"
-    remembered, alerts = read_rows(Worker.objects.all(), open_alerts()) if is_readable else ([], [])
+    remembered, alerts = ([], []) if models is None else (list(Worker.objects.all()), list(open_alerts()))
     yield check_mlx(required=bool(worker) or not fleet_settings.redis_url)
     if not worker:
         yield from check_backlog()
         yield from check_sso()
         yield from check_alerts(alerts)
     if worker or fleet_settings.redis_url:
-        yield from check_fleet(fleet_settings, models, worker, remembered)
+        yield from check_fleet(fleet_settings, models or [], worker, remembered)
     else:
-        yield from check_checkpoints(models)
+        yield from check_checkpoints(models or [])
         yield from (drained_finding(each.name) for each in remembered if each.drained_at)
         yield Finding(
             "ok", "Redis", "Not used: without RUSSET_REDIS_URL, `russet serve` runs the models itself."

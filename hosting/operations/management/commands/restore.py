@@ -2,7 +2,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,8 +33,8 @@ class Command(RussetCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", metavar="FILE", help="the backup, or - for standard input")
 
-    def prepared_database(self, options: dict[str, Any]) -> AbstractContextManager[None]:
-        return nullcontext()
+    def prepare_database(self, options: dict[str, Any]) -> None:
+        """Restoring makes the tables itself."""
 
     def handle(self, file: str, **options: Any) -> None:
         path = Path(file).expanduser().absolute()

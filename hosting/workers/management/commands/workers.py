@@ -10,6 +10,7 @@ from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
 from hosting.workers import maintenance
 from hosting.workers.roster import Listed, roster, seen_within
+from inference.fleet import connections, registry
 from inference.status import HostStatus
 
 HELP = {
@@ -33,8 +34,12 @@ class Command(RussetCommand):
     def handle(self, action: str, name: str = "", wait: bool = False, **options: Any) -> None:
         live = self._live()
         if action == "list":
-            heading = ("NAME", "STATE", "REQUESTS", "LOADED", "LAST SEEN")
-            self.write_table([heading, *map(_row, roster(live))])
+            heading = ("NAME", "STATE", "REQUESTS", "LOADED", "LAST SEEN", "VERSION")
+            workers = roster(live)
+            self.write_table([heading, *((*_row(each), each.version) for each in workers)])
+            for each in workers:
+                if each.mismatch:
+                    self.stderr.write(f"{each.name}: {each.mismatch}")
             return
         try:
             worker = maintenance.ACTIONS[action](name, live)
@@ -57,8 +62,6 @@ class Command(RussetCommand):
         """A fleet is asked directly, so no gateway need be running."""
         if not fleet_settings.redis_url:
             return [row.status for row in seen_within()]
-        from inference.fleet import connections, registry  # They bring in Celery.
-
         try:
             return asyncio.run(registry.connected_workers(fleet_settings))
         except connections.REDIS_ERRORS as error:

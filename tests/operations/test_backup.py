@@ -71,7 +71,7 @@ def new_site(tmp_path_factory):
 def filled(new_site):
     """The release's data, migrated and added to, and its backup."""
     site = new_site("sqlite")
-    site.facts = data.restore(site, "sqlite")
+    site.facts = data.restore(site, "sqlite", 1)
     site.rows, site.file = read(site, after=FILL), site.folder / "russet.backup"
     site.run("backup", site.file)
     return site
@@ -140,7 +140,7 @@ def test_every_value_survives_the_way_to_postgresql_and_back(filled, new_site):
 @pytest.mark.parametrize(("source", "target"), [("sqlite", "postgresql"), ("postgresql", "sqlite")])
 def test_an_older_release_is_saved_as_it_is_and_migrated_when_restored(source, target, new_site, filled):
     old, new = new_site(source), new_site(target)
-    facts, file = data.restore(old, source), old.folder / "old"
+    facts, file = data.restore(old, source, 1), old.folder / "old"
     old.sql(
         "INSERT INTO django_admin_log (action_time, user_id, object_repr, action_flag, change_message) "
         "SELECT date_joined, id, 'pear', 2, 'Revoked.' FROM accounts_user WHERE username = 'admin'"

@@ -31,6 +31,10 @@ def test_commands_that_start_together_share_one_database_and_print_only_the_key(
     assert len(new.sql("SELECT * FROM accounts_user")) == 1
 
 
+def test_a_reading_command_sets_up_a_new_data_folder(tmp_path):
+    assert Deployment(tmp_path, {}).run("keys", "list").stdout.split()[0] == "PREFIX"
+
+
 def test_a_wrong_source_gives_one_line_and_registers_nothing(new, tmp_path):
     assert "does not exist" in one_line(new.run("serve", "--port=0", f"--model={tmp_path}/none", check=False))
     assert "no config.json" in one_line(new.run("models", "add", "m", str(tmp_path), check=False))

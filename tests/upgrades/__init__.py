@@ -1,1 +1,4 @@
-"""What the first release, commit 9be2d2e, left behind and still says on the wire."""
+"""Installations that released versions stored, which today's code must open whole.
+
+released/1 is from commit 9be2d2e, and released/2 from d5b720b. `save_data.py` makes the next.
+"""

@@ -3,13 +3,15 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 
-from tests.upgrades.release import SAVED
+from tests.support.asking import bearer
 
+SAVED = Path(__file__).with_name("released")
 DATABASES = ("sqlite", "postgresql")
-KEEP_FOR_GOOD = dict.fromkeys(("record_days", "excerpt_days", "response_days"), 36_500)
+KEEP_FOR_GOOD = dict.fromkeys(("record_days", "excerpt_days", "response_days", "file_days"), 36_500)
 REPLIES = {
     "plain": "Russets keep till März 🍎.",
     "call": '<tool_call>\n{"name": "weigh", "arguments": {"fruit": "pear"}}\n</tool_call>',
@@ -21,10 +23,22 @@ def build_checkpoint(checkpoints):
     return checkpoints.scripted("orchard", "hermes", [{"id": x, "output": y} for x, y in REPLIES.items()])
 
 
-def restore(site, database):
+def question(model="gpt-4o"):
+    return {"model": model, "messages": [{"role": "user", "content": "script:plain"}]}
+
+
+def ask(site, key, model="gpt-4o"):
+    return site.http.post("chat/completions", json=question(model), headers=bearer(key))
+
+
+def saved(format, name):
+    return (SAVED / str(format) / name).read_text(encoding="utf-8")
+
+
+def restore(site, database, format):
     """Fills an empty deployment. Returns its credentials, and what the release answered about it."""
-    facts = json.loads((SAVED / f"{database}.json").read_text(encoding="utf-8"))
-    script = (SAVED / f"{database}.sql").read_text(encoding="utf-8")
+    facts = json.loads(saved(format, f"{database}.json"))
+    script = saved(format, f"{database}.sql")
     home = site.settings["home"]
     home.mkdir(mode=0o700)
     (home / "secret_key").write_text(facts["secret_key"])

@@ -1,9 +1,13 @@
-"""Has the release fill an installation on each database, and saves it with the release's answers about it.
+"""Has a release fill an installation on each database, and saves it with the release's answers about it.
 
-python -m tests.upgrades.save_data ../released
+git worktree add ../released COMMIT
+python -m tests.upgrades.save_data ../released FORMAT
 """
 
+import argparse
+import gzip
 import json
+import os
 import re
 import socket
 import sqlite3
@@ -12,11 +16,13 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from tests.batches import support as batches
+from tests.monitoring.hook import Hook
 from tests.support.checkpoints import Checkpoints
 from tests.support.deployment import Deployment
 from tests.support.services import PostgresServer
 from tests.support.waiting import eventually
-from tests.upgrades import data, release
+from tests.upgrades import data
 
 # What only the dashboard's forms set, and a token that outlives the hour that the API allows.
 SET_UP = """
@@ -33,6 +39,18 @@ ApiKey.objects.filter(name="expired").update(expires_at="2020-01-01T00:00Z")
 print(mint_token(ApiKey.objects.get(name="laptop"), "visitor", "orchard", 2**33))
 """
 OWNERS = {"laptop": "member", "limited": "zoë", "revoked": "member", "expired": "member", "left": "former"}
+TEAMS = """
+[models.spare]
+draft = "example/draft"
+kv_bits = 8
+
+[teams.pickers]
+members = ["picker"]
+managers = ["foreman"]
+token_budget = 1000000
+member_limits.picker.token_budget = 1
+"""
+MACHINE = socket.gethostname().partition(".")[0]
 WEIGH = {"name": "weigh", "parameters": {"type": "object", "properties": {"fruit": {"type": "string"}}}}
 
 
@@ -78,6 +96,39 @@ def converse(site, token):
     return {name: response.id for name, response in responses.items()}
 
 
+def use_teams(site):
+    """Leaves a team with a spent share, and so an alert, a refusal and entries in the audit log."""
+    (site.folder / "teams.toml").write_text(TEAMS, encoding="utf-8")
+    site.run("apply", site.folder / "teams.toml")
+    site.sql("UPDATE accounts_user SET oidc_issuer = 'https://id.example', oidc_subject = 's' WHERE id = 2")
+    options = {
+        "service": ["--service", "--team", "pickers"],
+        "share": ["picker", "--team", "pickers"],
+        "flex": ["member", "--flex", "--name", "night"],
+        "admin": ["admin", "--admin"],
+    }
+    keys = {name: site.run("keys", "create", *each).stdout.strip() for name, each in options.items()}
+    site.record(data.ask(site, keys["service"]).json()["id"])
+    eventually(lambda: data.ask(site, keys["share"]).status_code == 429)
+    eventually(lambda: site.sql("SELECT 1 FROM records_refusal"))
+    eventually(lambda: site.sql("SELECT 1 FROM alerts_notice WHERE sent_at IS NOT NULL"))
+    # A budget renews, so only a block holds for good.
+    site.sql("UPDATE accounts_membership SET token_budget = 0 WHERE token_budget IS NOT NULL")
+    return {"team_keys": keys}
+
+
+def use_batches(site):
+    """Leaves a finished batch, and one that waits because the only host is drained."""
+    client, lines = site.client(), batches.jsonl([data.question(), data.question() | {"temperature": 9}])
+    finished, answers, errors = batches.outcome(client, batches.start(client, lines))
+    site.run("workers", "drain", MACHINE)
+    eventually(lambda: not site.gateway.answers("/readyz"))
+    waiting = batches.start(client, batches.jsonl([data.question()] * 2))
+    batches.until(client, waiting, lambda now: now.status == "in_progress")
+    site.sql("UPDATE batches_batch SET expires_at = '2126-01-01 00:00:00' WHERE id = ?", waiting.id)
+    return {"batch": finished.to_dict(), "batch_results": [answers, errors], "waiting_batch": waiting.id}
+
+
 def use(site):
     facts = make_credentials(site)
     site.key = facts["keys"]["laptop"]
@@ -87,6 +138,8 @@ def use(site):
     facts["answers"] = {path: site.http.get(path).raise_for_status().json() for path in paths}
     events = site.client().responses.retrieve(ids["background"], stream=True)
     facts["events"] = [event.to_dict() for event in events]
+    facts |= use_teams(site) | use_batches(site)
+    facts["export"] = site.run("export").stdout
     facts["records"] = [json.loads(line) for line in site.run("requests", "--json").stdout.splitlines()]
     return facts
 
@@ -101,20 +154,40 @@ def dump(site, postgres):
         return "\n".join(connection.iterdump()) + "\n"
 
 
-def save(database, folder, postgres):
+def save(database, folder, postgres, target):
     checkpoint = data.build_checkpoint(Checkpoints(folder))
     url = postgres.new_database() if database == "postgresql" else None
-    with Deployment(folder, {"orchard": checkpoint}, database_url=url) as site:
-        facts = use(site.start())
+    with Hook() as hook:
+        settings = {"database_url": url, "alert_urls": hook.url, "alert_seconds": 2} | data.KEEP_FOR_GOOD
+        with Deployment(folder, {"orchard": checkpoint}, **settings) as site:
+            facts = use(site.start())
     files = {"sql": dump(site, postgres), "json": json.dumps(facts, indent=1, ensure_ascii=False) + "\n"}
-    machine = re.escape(socket.gethostname().partition(".")[0])
+    site.run("backup", folder / "backup")
+    files["backup.jsonl"] = gzip.decompress((folder / "backup").read_bytes()).decode()
     for suffix, text in files.items():
-        text = re.sub(rf"""(?<=['"]){machine}\b""", "studio", text.replace(str(folder), "/models"))
-        (release.SAVED / f"{database}.{suffix}").write_text(text, encoding="utf-8")
+        text = re.sub(
+            rf"""(?<=['"]){re.escape(MACHINE)}\b""", "saved-mac", text.replace(str(folder), "/models")
+        )
+        (target / f"{database}.{suffix}").write_text(text, encoding="utf-8")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("checkout", type=Path, help="of the release")
+    parser.add_argument("format", type=int, help="names the folder to save in")
+    options = parser.parse_args()
+    target = data.SAVED / str(options.format)
+    target.mkdir(exist_ok=True)
+    os.environ["PYTHONPATH"] = str(
+        options.checkout.resolve()
+    )  # Every `russet` process then runs the release.
+    with PostgresServer() as server:
+        for database in data.DATABASES:
+            with tempfile.TemporaryDirectory() as scratch:
+                save(database, Path(scratch), server, target)
 
 
 if __name__ == "__main__":
-    with release.running(release.programs_from_arguments(__doc__)), PostgresServer() as server:
-        for name in data.DATABASES:
-            with tempfile.TemporaryDirectory() as scratch:
-                save(name, Path(scratch), server)
+    main()

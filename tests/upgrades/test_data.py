@@ -1,19 +1,24 @@
-"""An installation that the release filled is upgraded as an admin would, and found whole."""
+"""An installation that a release filled is upgraded as an admin would, and found whole."""
 
+import gzip
+import json
 import re
 from contextlib import ExitStack
+from functools import cache
 
 import httpx
 import openai
 import pytest
 
+from tests.batches import support as batches
 from tests.support.asking import bearer
 from tests.support.deployment import LOOPBACK, Deployment
 from tests.support.services import PostgresServer
 from tests.upgrades import data
+from tests.upgrades.data import ask
 
-# Every column that the release had keeps its values. Stored responses are judged by their routes alone.
-TABLES = [
+# In format 1, stored responses have another shape, and are judged by their routes alone.
+FORMAT_1_TABLES = [
     *("accounts_user", "accounts_apikey", "catalog_servedmodel", "catalog_alias"),
     *("records_request", "records_parserfailure", "records_excerpt", "records_usage"),
 ]
@@ -23,11 +28,27 @@ HISTORY = """
     FROM accounts_user WHERE username = 'admin'
 """
 MIGRATIONS = "SELECT app, name FROM django_migrations ORDER BY id"
-READERS = {"requests": ("requests", "--json"), "keys": ("keys", "list"), "models": ("models", "list")}
+READERS = {
+    (1, "sqlite"): ["requests", "--json"],
+    (1, "postgresql"): ["keys", "list"],
+    (2, "sqlite"): ["doctor"],
+    (2, "postgresql"): ["export"],
+}
 
 
-def read_tables(site):
-    return {table: site.sql(f"SELECT * FROM {table}") for table in TABLES}
+def read_tables(site, tables):
+    return {table: site.sql(f"SELECT * FROM {table}") for table in tables}
+
+
+def archived_tables(database):
+    """The number of rows of each table, by the backup that was taken of format 2."""
+    counts = {}
+    for line in map(json.loads, data.saved(2, f"{database}.backup.jsonl").split("\n")[2:-2]):
+        if isinstance(line, dict):
+            counts[table := line["name"]] = 0
+        else:
+            counts[table] += 1
+    return counts
 
 
 def holds(new, old):
@@ -39,40 +60,72 @@ def holds(new, old):
     return new == old
 
 
-@pytest.fixture(scope="module", params=data.DATABASES)
-def upgraded(request, checkpoints, tmp_path_factory):
-    """Read by today's commands, then migrated, then served. It keeps what each step showed."""
+@pytest.fixture(scope="module")
+def new_site(tmp_path_factory):
+    with PostgresServer() as postgres:
+
+        def new_site(database, models):
+            url = postgres.new_database() if database == "postgresql" else None
+            return Deployment(
+                tmp_path_factory.mktemp("upgraded"), models, database_url=url, **data.KEEP_FOR_GOOD
+            )
+
+        yield new_site
+
+
+@pytest.fixture(scope="module")
+def upgrade(checkpoints, new_site):
+    """Gives an installation that was met by a reading command, migrated, and served. Each is made once."""
     with ExitStack() as stack:
-        url = stack.enter_context(PostgresServer()).new_database() if request.param == "postgresql" else None
-        models = {"orchard": data.build_checkpoint(checkpoints)}
-        folder = tmp_path_factory.mktemp("upgraded")
-        site = stack.enter_context(Deployment(folder, models, database_url=url, **data.KEEP_FOR_GOOD))
-        site.facts = data.restore(site, request.param)
-        site.key = site.facts["keys"]["laptop"]
-        site.sql(HISTORY)
-        site.tables_before, migrations = read_tables(site), site.sql(MIGRATIONS)
-        site.printed = {name: site.run(*command, check=False).stderr for name, command in READERS.items()}
-        site.readers_migrated = site.sql(MIGRATIONS) != migrations
-        site.run("manage", "migrate")
-        site.tables_after = read_tables(site)
-        yield site.start()
+
+        @cache
+        def upgrade(format, database):
+            site = stack.enter_context(new_site(database, {"orchard": data.build_checkpoint(checkpoints)}))
+            site.facts = data.restore(site, database, format)
+            site.key = site.facts["keys"]["laptop"]
+            site.format, tables = format, FORMAT_1_TABLES if format == 1 else archived_tables(database)
+            if format == 1:
+                site.sql(HISTORY)
+            site.tables_before, migrations = read_tables(site, tables), site.sql(MIGRATIONS)
+            site.reader = site.run(*READERS[format, database], check=False)
+            site.reader_migrated = site.sql(MIGRATIONS) != migrations
+            site.run("manage", "migrate")
+            site.tables_after = read_tables(site, tables)
+            return site.start()
+
+        yield upgrade
 
 
-def ask(site, key, model="gpt-4o"):
-    body = {"model": model, "messages": [{"role": "user", "content": "script:plain"}]}
-    return site.http.post("chat/completions", json=body, headers=bearer(key))
+@pytest.fixture(params=READERS, ids=str)
+def upgraded(request, upgrade):
+    return upgrade(*request.param)
 
 
-def test_reading_commands_say_how_to_migrate_it(upgraded):
-    assert not upgraded.readers_migrated
-    assert all("russet manage migrate" in text for text in upgraded.printed.values())
+@pytest.fixture(params=data.DATABASES)
+def second(request, upgrade):
+    """For what format 1 lacks."""
+    return upgrade(2, request.param)
 
 
-@pytest.mark.parametrize("table", TABLES)
-def test_migrations_keep_every_row(upgraded, table):
-    before, after = upgraded.tables_before[table], upgraded.tables_after[table]
-    assert before
-    assert [row for row in before if not any(holds(new, row) for new in after)] == []
+def test_a_reading_command_says_how_to_migrate_it(upgraded):
+    reader = upgraded.reader
+    assert not upgraded.reader_migrated
+    assert re.search(r"from an older release.*`russet manage migrate`", reader.stdout + reader.stderr)
+    assert "Traceback" not in reader.stderr
+    assert reader.returncode == (0 if "doctor" in reader.args else 1)
+
+
+def test_migrations_keep_every_row(upgraded):
+    assert all(upgraded.tables_before[table] for table in FORMAT_1_TABLES)
+    for table, before in upgraded.tables_before.items():
+        after = upgraded.tables_after[table]
+        assert [row for row in before if not any(holds(new, row) for new in after)] == [], table
+
+
+def test_records_are_printed_as_they_were(upgraded):
+    lines = upgraded.run("requests", "--json", "--last", "999").stdout.splitlines()
+    printed = {record["id"]: record for record in map(json.loads, lines)}
+    assert holds(printed, {record["id"]: record for record in upgraded.facts["records"]})
 
 
 def test_a_key_reaches_a_model_by_its_alias(upgraded):
@@ -147,12 +200,54 @@ def test_the_admin_signs_in_and_the_pages_show_it(upgraded):
         "/admin/records/request/": "orchard",
         f"/admin/records/request/{failure['request_id']}/change/": "member",
         f"/admin/records/parserfailure/{failure['id']}/change/": "no call at all",
-        "/admin/audit/entry/?actor=admin&q=zoë": "Changed Token budget.",
         "/account/": "first key",
     }
+    if upgraded.format == 1:
+        pages["/admin/audit/entry/?actor=admin&q=zoë"] = "Changed Token budget."
+    else:
+        pages["/admin/"] = "has used 100% of its budget"
+        pages["/admin/accounts/team/"] = pages["/admin/audit/entry/"] = "pickers"
+        pages["/admin/records/refusal/"] = "insufficient_quota"
     with httpx.Client(base_url=upgraded.url, follow_redirects=True, timeout=60, **LOOPBACK) as browser:
         token = re.search(r'csrfmiddlewaretoken" value="(\w+)', browser.get("/admin/login/").text)[1]
         form = {"username": "admin", "password": upgraded.facts["password"], "csrfmiddlewaretoken": token}
         browser.post("/admin/login/", data=form)
         for path, expected in pages.items():
             assert expected in browser.get(path).raise_for_status().text, path
+
+
+def test_teams_keep_their_keys_and_shares(second):
+    keys = second.facts["team_keys"]
+    assert [ask(second, keys[name]).status_code for name in ("service", "share")] == [200, 429]
+    assert ask(second, keys["flex"]).json()["service_tier"] == "flex"
+
+
+def test_a_worker_is_remembered_with_its_drain(second):
+    worker = second.http.get(
+        "admin/workers/saved-mac", headers=bearer(second.facts["team_keys"]["admin"])
+    ).json()
+    assert (worker["state"], worker["drained"]) == ("down", True)
+
+
+def test_a_finished_batch_keeps_its_results_and_a_waiting_one_finishes(second):
+    client, facts = second.client(), second.facts
+    batch, *results = batches.outcome(client, client.batches.retrieve(facts["batch"]["id"]))
+    assert holds(batch.to_dict(), facts["batch"])
+    assert results == facts["batch_results"]
+    _, answers, _ = batches.outcome(client, client.batches.retrieve(facts["waiting_batch"]))
+    replies = [each["response"]["body"]["choices"][0]["message"]["content"] for each in answers]
+    assert replies == [data.REPLIES["plain"]] * 2
+
+
+@pytest.mark.parametrize(("source", "target"), [data.DATABASES, data.DATABASES[::-1]])
+def test_a_backup_of_format_2_is_restored_whole(new_site, source, target):
+    site, facts = new_site(target, {}), json.loads(data.saved(2, f"{source}.json"))
+    (site.folder / "backup").write_bytes(gzip.compress(data.saved(2, f"{source}.backup.jsonl").encode()))
+    site.run("restore", site.folder / "backup")
+    counts = archived_tables(source)
+    restored = read_tables(site, counts)
+    assert [table for table, count in counts.items() if len(restored[table]) < count] == []
+    assert site.run("export").stdout == facts["export"]
+    assert (site.settings["home"] / "secret_key").read_text() == facts["secret_key"]
+    stored = b"".join(row["data"] for row in restored["batches_chunk"])
+    assert facts["batch_results"][0][0]["id"].encode() in stored

@@ -1,6 +1,7 @@
 """The `russet` command: a short menu of Django's management commands, and the worker."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -57,7 +58,10 @@ def _run(command: str, arguments: list[str]) -> int:
     from django.core.management import execute_from_command_line
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "hosting.settings"
+    # By default Python looks for garbage after every 700 objects, which makes importing a third slower.
+    gc.set_threshold(20_000)
     django.setup()
+    gc.freeze()  # What is imported stays, so it need not be searched again, even at exit.
     if isinstance(sys.stdout, io.TextIOWrapper):  # TOML is UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
     execute_from_command_line(["russet", *([] if command == "manage" else [command]), *arguments])

@@ -16,14 +16,14 @@ _TOKEN_SALT = "russet.browser-token"
 # A websocket subprotocol, which carries the token, may not hold Django's usual colon.
 _TOKEN_SEPARATOR = "~"
 
-_KEYS, _USERS, _TEAMS, _MEMBERSHIPS = Table(ApiKey), Table(User), Table(Team), Table(Membership)
+_KEYS, _USERS = Table(ApiKey, "k"), Table(User, "u")
+_TEAMS, _MEMBERSHIPS = Table(Team, "t"), Table(Membership, "m")
 _KEY_WITH_HOLDERS = f"""
     SELECT {_KEYS.columns}, {_USERS.columns}, {_TEAMS.columns}, {_MEMBERSHIPS.columns}
-    FROM accounts_apikey
-    JOIN accounts_user ON accounts_user.id = accounts_apikey.user_id
-    LEFT JOIN accounts_team ON accounts_team.id = accounts_apikey.team_id
-    LEFT JOIN accounts_membership
-        ON accounts_membership.team_id = accounts_team.id AND accounts_membership.user_id = accounts_user.id
+    FROM accounts_apikey AS k
+    JOIN accounts_user AS u ON u.id = k.user_id
+    LEFT JOIN accounts_team AS t ON t.id = k.team_id
+    LEFT JOIN accounts_membership AS m ON m.team_id = t.id AND m.user_id = u.id
 """
 
 
@@ -109,7 +109,7 @@ def _signer() -> signing.Signer:
 
 def _find_key(column: str, value: object) -> ApiKey | None:
     """The key with all whose limits apply to it, in one query."""
-    if not (rows := fetch(f"{_KEY_WITH_HOLDERS} WHERE accounts_apikey.{column} = %s", [value])):
+    if not (rows := fetch(f"{_KEY_WITH_HOLDERS} WHERE k.{column} = %s", [value])):
         return None
     values = list(rows[0])
     key, user, team = _KEYS.take(values), _USERS.take(values), _TEAMS.take(values)

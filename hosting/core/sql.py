@@ -22,13 +22,14 @@ def fetch(statement: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
 
 
 class Table(Generic[RowT]):
-    def __init__(self, model: type[RowT]) -> None:
+    def __init__(self, model: type[RowT], alias: str = "") -> None:
+        """A query that selects `columns` must give the table this alias."""
         self._model = model
         self._name = model._meta.db_table
         self._fields: dict[str, Field[Any, Any]] = {
             each.attname: each for each in model._meta.concrete_fields
         }
-        self.columns = ", ".join(f'{self._name}."{name}"' for name in self._fields)
+        self.columns = ", ".join(f'{alias}."{name}"' for name in self._fields)
 
     def take(self, values: list[Any]) -> RowT | None:
         """Removes this table's `columns` from the front of a result. None if an outer join found no row."""

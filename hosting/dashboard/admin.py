@@ -1,6 +1,6 @@
-"""What the admin site manages."""
+"""What the admin site manages. The URLs import this, so that a command starts without the pages."""
 
-from django.contrib import admin
+from django.contrib.admin import site
 
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.audit.models import Entry
@@ -15,11 +15,13 @@ from hosting.dashboard.records.refusals import RefusalAdmin
 from hosting.dashboard.records.requests import RequestAdmin
 from hosting.records.models import ParserFailure, Refusal, Request
 
-admin.site.register(Request, RequestAdmin)
-admin.site.register(Refusal, RefusalAdmin)
-admin.site.register(ParserFailure, ParserFailureAdmin)
-admin.site.register(ServedModel, ServedModelAdmin)
-admin.site.register(User, UserAdmin)
-admin.site.register(Team, TeamAdmin)
-admin.site.register(ApiKey, ApiKeyAdmin)
-admin.site.register(Entry, EntryAdmin)
+site.register(Request, RequestAdmin)
+site.register(Refusal, RefusalAdmin)
+site.register(ParserFailure, ParserFailureAdmin)
+site.register(ServedModel, ServedModelAdmin)
+site.register(User, UserAdmin)
+site.register(Team, TeamAdmin)
+site.register(ApiKey, ApiKeyAdmin)
+site.register(Entry, EntryAdmin)
+
+urls = site.urls

@@ -10,7 +10,6 @@ class DashboardConfig(AppConfig):
     default = True
 
     def ready(self) -> None:
-        from hosting.dashboard import admin  # noqa: F401
         from hosting.dashboard.access import throttle
         from hosting.dashboard.overview import tallies
         from hosting.records.signals import expiry_due, requests_closed, requests_refused

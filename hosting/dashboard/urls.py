@@ -1,16 +1,15 @@
 """Every address that a person opens."""
 
-from django.contrib import admin
 from django.urls import path
 
-from hosting.dashboard import batches, playground
+from hosting.dashboard import admin, batches, playground
 from hosting.dashboard.access import passwords, signin
 from hosting.dashboard.access.sso import views as sso
 from hosting.dashboard.people import account, managing, report
 
 urlpatterns = [
     path("", signin.home, name="home"),
-    path("admin/", admin.site.urls),
+    path("admin/", admin.urls),
     path("account/", account.account, name="account"),
     path("account/keys/<int:key_id>/revoke/", account.revoke_key, name="revoke_key"),
     path("account/password/", passwords.ChangePassword.as_view(), name="change_password"),

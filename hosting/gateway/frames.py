@@ -18,6 +18,8 @@ from hosting.core.errors import ApiError, as_api_error
 from hosting.gateway.generation import Generation
 
 RECORD_PATIENCE_SECONDS = 2
+# An unstreamed reply is folded this often, so that a long one does not hold up the loop at its end.
+ABSORB_SECONDS = 1
 
 
 async def stream_frames(generation: Generation) -> AsyncIterator[list[Struct]]:
@@ -57,7 +59,7 @@ async def whole_reply(generation: Generation) -> Struct:
     """The fold of the same steps, or `{}` if it was cancelled. Raises its error, if it has one."""
     writer, ended = generation.admitted.writer, False
     while not ended:
-        writer.absorb(await generation.read(patience=60))
+        writer.absorb(await generation.read(ABSORB_SECONDS, eagerly=False))
         ended = generation.ended
     if error := await _settle(generation, generation.error):
         raise error

@@ -65,6 +65,8 @@ class Generation:
         self._may_succeed_later = False  # Some host was only full, or was lost.
         self._unread: list[Step] = []
         self._news = asyncio.Event()
+        self._is_eager = True
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def cancelled(self) -> bool:
@@ -79,15 +81,23 @@ class Generation:
     def fail(self, error: ApiError, status: Status = Status.FAILED) -> None:
         self._end(status, error)
 
-    async def read(self, patience: float) -> list[Step]:
-        """The steps since the last read. With none, waits for one, for the end, or `patience` seconds."""
-        if not (self._unread or self.ended):
+    async def read(self, patience: float, *, eagerly: bool = True) -> list[Step]:
+        """The steps since the last read. Waits for the end, or for at most `patience` seconds.
+
+        Reading `eagerly` also returns as soon as there is a step.
+        """
+        if not (self.ended or (eagerly and self._unread)):
+            self._is_eager = eagerly
             self._news.clear()
-            timer = asyncio.get_running_loop().call_later(patience, self._news.set)
+            if self._timer is None:  # An earlier read's will do, which saves a timer for each token.
+                self._timer = asyncio.get_running_loop().call_later(patience, self._time_out)
             await self._news.wait()
-            timer.cancel()
         steps, self._unread = self._unread, []
         return steps
+
+    def _time_out(self) -> None:
+        self._timer = None
+        self._news.set()
 
     def handle(self, event: Event) -> None:
         if event.ticket != self._ticket:
@@ -127,7 +137,8 @@ class Generation:
             self.record.first_token_ms = self._elapsed_ms()
         self.reply.choices[step.choice].steps.append(step)
         self._unread.append(step)
-        self._news.set()
+        if self._is_eager:
+            self._news.set()
 
     def _replay(self, reason: str) -> None:
         self._withdraw()
@@ -209,6 +220,8 @@ class Generation:
         self.record.status = status
         self.record.duration_ms = self._elapsed_ms()
         self._withdraw()
+        if self._timer:
+            self._timer.cancel()
         self._news.set()
         self._on_end(self)
 

@@ -9,12 +9,12 @@ from hosting.catalog.models import NAME_LENGTH, ServedModel, validate_name
 from hosting.core.errors import ApiError, quoted
 from hosting.core.sql import Table, fetch
 
-_MODELS = Table(ServedModel)
+_MODELS = Table(ServedModel, "m")
 # There is a row for each drained worker. So a drain holds from the next request on, with no query of its own.
 _QUERY = f"""
-    SELECT {_MODELS.columns}, workers_worker.name
-    FROM catalog_servedmodel LEFT JOIN workers_worker ON workers_worker.drained_at IS NOT NULL
-    WHERE catalog_servedmodel.id = COALESCE(
+    SELECT {_MODELS.columns}, w.name
+    FROM catalog_servedmodel AS m LEFT JOIN workers_worker AS w ON w.drained_at IS NOT NULL
+    WHERE m.id = COALESCE(
         (SELECT id FROM catalog_servedmodel WHERE name = %s),
         (SELECT model_id FROM catalog_alias WHERE name = %s)
     )

@@ -16,12 +16,13 @@ from inference.events import Done, Event, Output, Outputs, Started
 from inference.pipe import Allowance, Report
 from inference.problems import DeclinedError, JobError
 from inference.runner.models.weights import on_cpu
-from inference.runner.pooling.queue import RowQueue, Taken, into_passes
 from inference.runner.pooling.request import PoolingRequest, place_of, too_long
+from inference.runner.pooling.rounds import Taken, into_passes, take_round
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import failure
 from inference.runner.process.vitals import Load, Vitals
+from inference.runner.scheduling.fairness import FairQueue
 
 if TYPE_CHECKING:
     from inference.runner.pooling.model import PoolingModel
@@ -43,7 +44,7 @@ class PoolingEngine:
         self._inbox = inbox
         self._vitals = vitals
         self._send = send
-        self._standard, self._flex = RowQueue(), RowQueue()
+        self._standard, self._flex = FairQueue[PoolingRequest](), FairQueue[PoolingRequest]()
         self._jobs: dict[str, PoolingRequest] = {}  # Unfinished, by ticket.
         self._allowance = Allowance(0, 0)
         self._round_tokens = FEWEST_ROUND_TOKENS
@@ -55,7 +56,7 @@ class PoolingEngine:
             self._update()
         room = self._allowance.bytes - self._model.weights_bytes
         wanted = self._wanted_bytes()
-        taken = (self._standard or self._flex).take(self._round_tokens, self._longest_in(room))
+        taken = take_round(self._standard or self._flex, self._round_tokens, self._longest_in(room))
         passes = into_passes(
             taken, self._pass_tokens, lambda *shape: self._model.scratch_bytes(*shape) <= room
         )
@@ -133,9 +134,9 @@ class PoolingEngine:
 
     def _drop(self, ticket: str) -> None:
         if (request := self._jobs.pop(ticket, None)) and request.rows:
-            self._queue(request).remove(request)
+            self._queue(request).remove(request, waiting=True)
 
-    def _queue(self, request: PoolingRequest) -> RowQueue:
+    def _queue(self, request: PoolingRequest) -> FairQueue[PoolingRequest]:
         return self._flex if request.job.flex else self._standard
 
     def _longest_in(self, room: int) -> int:

@@ -23,6 +23,15 @@ class PoolingRequest:
     tokens: int  # Of those rows.
     unanswered: int
     started: bool = False
+    was_passed: bool = False  # It is its scope's oldest, and a smaller job had the last turn.
+
+    @property
+    def owner(self) -> str:
+        return self.job.owner
+
+    @property
+    def scope(self) -> str:
+        return self.job.cache_scope
 
     @property
     def ticket(self) -> str:

@@ -19,7 +19,9 @@ from inference.runner.scheduling.fairness import FairQueue
 TURN_TOKENS = 256
 
 
-def slot_to_take(waiter: Sequence, running: dict[Sequence, int], queue: FairQueue) -> Sequence | None:
+def slot_to_take(
+    waiter: Sequence, running: dict[Sequence, int], queue: FairQueue[Sequence]
+) -> Sequence | None:
     """The sequence to pause. `running` gives each one's length when it got its slot, oldest first."""
     newest_first = list(reversed(running))
     if lower := _in_lower_tier(waiter, newest_first):
@@ -41,7 +43,7 @@ def memory_to_take(
     waiter: Sequence,
     running: Collection[Sequence],
     paused: Collection[Sequence],
-    queue: FairQueue,
+    queue: FairQueue[Sequence],
     footprint: Footprint,
 ) -> Iterator[Sequence]:
     """The sequences whose KV may be dropped, starting with those that have the least to read again."""
@@ -81,7 +83,7 @@ def _in_lower_tier(waiter: Sequence, sequences: list[Sequence]) -> list[Sequence
     return [] if waiter.flex else [each for each in sequences if each.flex]
 
 
-def _rivals(waiter: Sequence, peers: list[Sequence], queue: FairQueue) -> list[Sequence]:
+def _rivals(waiter: Sequence, peers: list[Sequence], queue: FairQueue[Sequence]) -> list[Sequence]:
     least = None if waiter in queue.arrivals else queue.served(waiter.owner)
     others = (each for each in peers if each.owner != waiter.owner)
     return [each for each in others if least is None or queue.served(each.owner) >= least]

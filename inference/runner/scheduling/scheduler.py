@@ -38,7 +38,7 @@ class Scheduler:
         self.wanted_bytes = 0
         self.serves_flex = False  # Any prompt that is being read is a flex one.
         self._paused: dict[Sequence, None] = {}
-        self._standard, self._flex = FairQueue(), FairQueue()
+        self._standard, self._flex = FairQueue[Sequence](), FairQueue[Sequence]()
         self._slots = slots
         self._weights_bytes = weights_bytes
         self._footprint = footprint
@@ -153,7 +153,7 @@ class Scheduler:
     def _expendability(self, sequence: Sequence) -> tuple[bool, bool, int]:
         return sequence.flex, sequence in self._paused, self._queue(sequence).served(sequence.owner)
 
-    def _admit(self, queue: FairQueue) -> int:
+    def _admit(self, queue: FairQueue[Sequence]) -> int:
         """Starts all that can. Returns the bytes that it would take to start the first that does not fit."""
         while True:
             blocked, needed = None, 0
@@ -209,7 +209,7 @@ class Scheduler:
             self._pause(sequence)
         del self._paused[sequence]
 
-    def _queue(self, sequence: Sequence) -> FairQueue:
+    def _queue(self, sequence: Sequence) -> FairQueue[Sequence]:
         return self._flex if sequence.flex else self._standard
 
     def _cost(self, running: Collection[Sequence], paused: Collection[Sequence], ahead: int = 1) -> int:

@@ -4,7 +4,6 @@ When an upgrade fails a test here, mend the module that the test names.
 """
 
 import ast
-import datetime
 import pkgutil
 import re
 from pathlib import Path
@@ -22,7 +21,6 @@ from hosting.transport.bodies import validate
 from inference.runner import internals
 from inference.runner.grammar.constraint import reason_in
 from inference.runner.prompts.templates.template import Template
-from inference.runner.sandbox import jinja
 
 ROOT = Path(__file__).parent.parent
 
@@ -63,7 +61,6 @@ PUBLIC = {"_asdict", "_replace", "_field_defaults", "_fields", "_exit", "_meta",
 # Private names that cannot go through internals.py, which imports MLX.
 PRIVATE = {
     "hosting/audit/watching.py": ["django.contrib.auth.models:AbstractUser._password"],
-    "inference/runner/sandbox/jinja.py": ["transformers.utils.chat_template_utils:_compile_jinja_template"],
 }
 
 
@@ -101,9 +98,6 @@ def test_the_fields_of_daphnes_server_are_still_there():
 def test_the_runners_private_names_still_answer_as_they_did(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     assert internals.tokenizer_defaults(tmp_path) == {}
-    assert jinja.render("{{ word | tojson }}", {"word": "<é>"}) == '"<é>"'
-    assert internals.infer_tool_parser("<longcat_tool_call>", {}) == "longcat"
-    assert internals.infer_tool_parser("", {}) is None
     assert internals.infer_reasoning_tags({"<think>": 0, "</think>": 1}) == ("<think>", "</think>")
     assert internals.infer_reasoning_tags({}) is None
     internals.disable_word_cache(BPE())
@@ -171,4 +165,4 @@ def test_llguidance_still_words_its_errors_as_constraint_reads_them(schema, reas
 def test_python_still_names_an_unknown_argument_as_template_reads_it():
     template = Template(SimpleNamespace(special_tokens_map={}, chat_template=None), None, "deepseek_v32")
     messages = [{"role": "user", "content": "Hello"}]
-    assert "Hello" in template.render(messages, None, {"unheard_of": 1}, datetime.date.min)
+    assert "Hello" in template.render(messages, None, unheard_of=1)

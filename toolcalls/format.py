@@ -158,9 +158,8 @@ class Format:
     frames: Frames = Frames()
     headers: Headers | None = None
     chains_envelopes: bool = False  # An envelope directly after another is a call.
-    bare_wrappers: tuple[
-        tuple[str, str], ...
-    ] = ()  # Envelopes in these are calls if they are all the content.
+    # Envelopes within one of these pairs are calls, if they are all the content.
+    bare_wrappers: tuple[tuple[str, str], ...] = ()
     reasoning_cue: str = ""  # May follow the reasoning's opener at the end of a prompt.
 
     def opens_reasoning(self, prompt: str) -> bool:

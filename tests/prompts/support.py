@@ -9,9 +9,11 @@ import numpy as np
 
 import toolcalls
 from inference.jobs import Chat, Job, Message, ModelSpec, Sampling, Tool, ToolCall
+from inference.runner.grammar.layouts import layout_of
 from tests.toolcalls.writers import RESPELT
 
 FAMILIES = sorted(set(toolcalls.FORMATS) - set(RESPELT))
+LAYOUTS = {name: layout_of(format) for name, format in toolcalls.FORMATS.items()}
 CONTEXT = 100_000
 WEATHER = Tool(
     "get_weather",
@@ -34,9 +36,9 @@ def result(content, call_id="c0"):
 
 
 def job(request, **fields):
-    fields = {"date": datetime.date(2031, 2, 3)} | fields
+    fields = {"date": datetime.date(2031, 2, 3), "cache_scope": "o"} | fields
     spec = ModelSpec("m", "m")
-    return Job(id="j", owner="o", cache_scope="o", model=spec, input=request, sampling=Sampling(0), **fields)
+    return Job(id="j", owner="o", model=spec, input=request, sampling=Sampling(0), **fields)
 
 
 def prepare(prompter, *messages, **fields):

@@ -1,16 +1,16 @@
-import random
+import importlib
+import pkgutil
 
 import pytest
+from mlx_lm import tool_parsers
 
 from inference.jobs import Message
-from tests.prompts.support import WEATHER, Walker, calling, parse, prepare, render, result, user
+from tests.prompts.support import WEATHER, calling, parse, prepare, render, result, user
+from tests.toolcalls.replies import CONFORMANCE
+from toolcalls import FORMATS
 
 HERMES_CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 OSLO = [("get_weather", {"city": "Oslo"})]
-LONGCAT = (
-    "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}"
-    "<longcat_tool_call>{{ c.function | tojson }}</longcat_tool_call>{% endfor %}{% endfor %}"
-)
 
 
 def test_an_admin_can_override_it(prompters):
@@ -36,21 +36,25 @@ def test_a_model_without_a_template_gets_a_transcript_and_stops_at_the_next_turn
     assert parse(prepare(prompter), " Hello.\nUser: Hi").content == " Hello."
 
 
-def test_a_format_that_only_mlx_lm_knows_is_parsed_by_it_and_loses_no_text(small):
-    prompter = small(chat_template=LONGCAT)
-    prompt = prepare(prompter, tools=(WEATHER,))
-    call = "get_weather\n<longcat_arg_key>city</longcat_arg_key><longcat_arg_value>Oslo</longcat_arg_value>"
-    broken = "<longcat_tool_call>{oops</longcat_tool_call>"
-    assert prompter.tool_format == "longcat"
-    assert parse(prompt, f"<longcat_tool_call>{call}</longcat_tool_call>").decoded_calls() == OSLO
-    assert parse(prompt, broken).content == broken
+@pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(tool_parsers.__path__)])
+def test_each_name_of_a_parser_in_mlx_lm_stands_for_a_format_with_its_markers(small, name):
+    theirs = importlib.import_module(f"mlx_lm.tool_parsers.{name}")
+    ours = FORMATS[small(tool_parser_type=name).tool_format]
+    assert (ours.opener, ours.closer) == (theirs.tool_call_start, theirs.tool_call_end)
 
 
-def test_such_a_format_keeps_its_guarantees_through_the_plain_instruction(small):
-    prompter = small(chat_template=LONGCAT)
-    prompt = prepare(prompter, tools=(WEATHER,), required_tool=WEATHER.name, tool_choice="required")
-    reply = Walker(prompter).walk(prompt, random.Random(0))
-    assert [name for name, _ in reply.calls] == [WEATHER.name]
+def test_a_registration_may_name_a_format_as_mlx_lm_does(prompters):
+    assert prompters("hermes", tool_format="glm47").tool_format == "glm"
+
+
+def test_the_template_decides_where_the_checkpoint_names_a_parser_that_is_unknown_or_ambiguous(small):
+    source = (CONFORMANCE / "families/longcat_json.jinja").read_text()
+    for name in ("longcat", "unheard_of"):
+        assert small(chat_template=source, tool_parser_type=name).tool_format == "longcat_json"
+
+
+def test_tokens_that_only_one_family_has_suggest_its_format(small):
+    assert small(added=["<|tool_call_start|>", "<|tool_call_end|>"]).tool_format == "pythonic"
 
 
 def test_a_template_that_mlx_lm_writes_in_python_is_used(small):
@@ -58,12 +62,6 @@ def test_a_template_that_mlx_lm_writes_in_python_is_used(small):
     messages = user("Weather?"), calling('{"city": "Oslo"}'), result("3C")
     text = render(prompter, *messages, tools=(WEATHER,), template_variables={"reasoning_effort": "low"})
     assert all(word in text for word in ("<｜User｜>Weather?", "Oslo", "3C", WEATHER.description))
-
-
-def test_a_prompt_names_the_format_that_parses_its_reply(small):
-    prompter = small(chat_template=LONGCAT)
-    assert prepare(prompter, tools=(WEATHER,)).tool_format == "longcat"
-    assert prepare(prompter, tools=(WEATHER,), tool_choice="required").tool_format == "hermes"
 
 
 def test_an_answer_in_json_is_never_taken_for_a_call(prompters):

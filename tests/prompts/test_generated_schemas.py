@@ -6,9 +6,8 @@ import pytest
 
 from inference.jobs import Tool
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS
 from tests.prompts.schemas import obj
-from tests.prompts.support import prepare
+from tests.prompts.support import LAYOUTS, prepare
 from tests.prompts.test_grammar import allows
 
 NUMBER, TEXT = {"type": "integer"}, {"type": "string"}

@@ -7,11 +7,10 @@ import pytest
 
 from inference.jobs import Message, RawPrompt, Tool
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS
 from tests.conformance import check
 from tests.prompts import vocabularies
 from tests.prompts.schemas import NESTED, SCALARS, SHORT, TOOLS, obj
-from tests.prompts.support import CONTEXT, FAMILIES, WEATHER, Walker, job, prepare, user
+from tests.prompts.support import CONTEXT, FAMILIES, LAYOUTS, WEATHER, Walker, job, prepare, user
 from tests.support.checkpoints import ALL_CASES, CASES
 
 PARAMETERS = {tool.name: tool.parameters for tool in TOOLS}

@@ -5,11 +5,11 @@ import pytest
 
 from inference.jobs import Chat, Message, Tool, ToolCall
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS
 from tests.conformance.scripted import HERE
 from tests.prompts.support import (
     CONTEXT,
     FAMILIES,
+    LAYOUTS,
     WEATHER,
     calling,
     job,

@@ -4,13 +4,12 @@ import pytest
 
 from inference.jobs import Message, ToolCall
 from inference.problems import JobError
-from inference.runner.grammar import LAYOUTS
 from inference.runner.grammar.schemas import reduction, shapes
 from inference.runner.prompts.chat import history
 from inference.runner.prompts.templates.features import TemplateFeatures
 from inference.runner.prompts.templates.message_style import MessageStyle
 from tests.prompts.schemas import SHORT, obj
-from tests.prompts.support import prepare, result, user
+from tests.prompts.support import LAYOUTS, prepare, result, user
 
 
 class CountingPrefix(str):

@@ -92,6 +92,7 @@ def hunyuan(suffix):
 
 M3 = "]<]minimax[>["
 ENVELOPE = '{"name": "NAME", "arguments": '
+LONGCAT_THOUGHT = ("<longcat_think>", "</longcat_think>")
 WRITERS = {
     "hermes": Writer("<tool_call>\n", ENVELOPE, "}", "\n</tool_call>"),
     "qwen3_coder": Writer(
@@ -109,6 +110,18 @@ WRITERS = {
     ),
     "glm": Writer(
         "<tool_call>", "NAME", "", "</tool_call>", as_tags("<arg_key>{}</arg_key><arg_value>{}</arg_value>")
+    ),
+    "laguna": Writer(
+        "<tool_call>", "NAME\n", "", "</tool_call>",
+        as_tags("<arg_key>{}</arg_key>\n<arg_value>{}</arg_value>\n"),
+    ),
+    "longcat": Writer(
+        "<longcat_tool_call>", "NAME\n", "", "</longcat_tool_call>",
+        as_tags("<longcat_arg_key>{}</longcat_arg_key>\n<longcat_arg_value>{}</longcat_arg_value>\n"),
+        thought=LONGCAT_THOUGHT,
+    ),
+    "longcat_json": Writer(
+        "<longcat_tool_call>\n", ENVELOPE, "}", "\n</longcat_tool_call>", thought=LONGCAT_THOUGHT
     ),
     "gemma4": Writer(
         "<|tool_call>", "call:NAME", "", "<tool_call|>", as_gemma('<|"|>'),
@@ -170,7 +183,7 @@ WRITERS = {
 }  # fmt: skip
 
 # These differ from another only in how a marker is spelt, so their cases are test enough.
-RESPELT = ("deepseek_v4", "hunyuan3_preview", "apriel")
+RESPELT = ("deepseek_v4", "hunyuan3_preview", "apriel", "laguna")
 FAMILIES = [family for family in WRITERS if family not in RESPELT]
 THINKERS = [family for family in FAMILIES if WRITERS[family].thought]
 JSON_FAMILIES = [family for family, writer in WRITERS.items() if writer.arguments is as_json]

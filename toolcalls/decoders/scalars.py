@@ -56,9 +56,8 @@ class Scalars:
         self, reader: TextReader, notation: Notation, target: Target, ends: tuple[str, ...], begin: Sink
     ) -> None:
         self.in_string = False  # True only if the output has ended inside one.
-        self.has_plain_quotes = (
-            False  # Since the last opening bracket. Escaped ones then have no clear meaning.
-        )
+        # Whether any have come since the last opening bracket. Escaped ones then have no clear meaning.
+        self.has_plain_quotes = False
         self._reader = reader
         self._notation = notation
         self._target = target

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from toolcalls.families.common import BLOCK_EACH, ENVELOPE, JSON, LIST, PYTHON_CALL, PYTHON_LIST, thinking
 from toolcalls.families.literals import MISTRAL, NAME_THEN_JSON
-from toolcalls.families.tagged import QWEN3_CODER
+from toolcalls.families.tagged import LONGCAT, QWEN3_CODER
 from toolcalls.format import Envelope, Format, Frames, Listing, Syntax, Tags
 
 _FENCES = [(fence + label, fence) for fence in ("```", "~~~") for label in ("json", "JSON", "xml", "")]
@@ -21,6 +21,17 @@ HERMES = thinking(
     ),
     listing=BLOCK_EACH,
     bare_wrappers=(*_FENCES, ("<tools>", "</tools>"), ("[", "]")),
+)
+
+# The first LongCat models wrote JSON between the markers in which later ones write tags.
+LONGCAT_JSON = replace(
+    LONGCAT,
+    name="longcat_json",
+    calls=(ENVELOPE,),
+    drift=LONGCAT.calls,
+    unmarked=(),
+    inner_markers=(),
+    listing=BLOCK_EACH,
 )
 
 NEMOTRON = thinking("nemotron", "<TOOLCALL>", "</TOOLCALL>", calls=(ENVELOPE,), listing=LIST)
@@ -88,4 +99,4 @@ APERTUS = Format(
     listing=LIST,
 )
 
-ALL = (HERMES, NEMOTRON, APRIEL, MISTRAL_V3, LLAMA3, LLAMA4, COHERE, APERTUS)
+ALL = (HERMES, LONGCAT_JSON, NEMOTRON, APRIEL, MISTRAL_V3, LLAMA3, LLAMA4, COHERE, APERTUS)

@@ -13,9 +13,8 @@ def _xml(name: str, block: tuple[str, str], call: tuple[str, str], arguments: Ta
     is_tags = isinstance(arguments, Tags)
     key = arguments.key_opener if isinstance(arguments, Tags) else arguments.prefix
     named = '·"NAME"·' if opener.endswith("name=") else "·NAME·"
-    head = (
-        opener.replace(" ", SPACE, max(opener.count(" ") - 1, 0)) + named
-    )  # All but the space before the attribute.
+    # Every space is part of the marker, but for the one before the attribute.
+    head = opener.replace(" ", SPACE, max(opener.count(" ") - 1, 0)) + named
     proper = Syntax(head + ">", arguments, closer)
     unclosed = replace(proper, head=head, followed_by=(key, closer), declared_only=True)
     in_key_tag = replace(unclosed, head=f"{key}{named}>·" if is_tags else f"{key}<NAME>·")
@@ -128,25 +127,37 @@ MINICPM5 = thinking(
     listing=Listing(separator="\n"),
 )
 
-_GLM_TAGS = Tags(*_pair("arg_key"), *_pair("arg_value"), spacing="\n")
-_GLM_CALL = Syntax("NAME·", _GLM_TAGS, followed_by=("<arg_key>", "</tool_call>"))
 
-GLM = thinking(
-    "glm",
-    *_pair("tool_call"),
-    calls=(_GLM_CALL,),
-    drift=(
-        ENVELOPE,
-        replace(_GLM_CALL, followed_by=("{", "<tool_call>", END), declared_only=True),
-        replace(_GLM_CALL, followed_by=(KEY,)),
-    ),
-    unmarked=(
-        replace(_GLM_CALL, followed_by=("<arg_key>",)),
-        *(replace(_GLM_CALL, head=head) for head in ("<tool_call:·NAME·", "<tool_call·NAME·")),
-    ),
-    inner_markers=(*_pair("arg_key"), *_pair("arg_value")),
-    listing=Listing(separator="\n"),
-)
+def _glm(name: str, prefix: str = "") -> Format:
+    """The name follows the opener directly, and each key and each value has tags of its own."""
+    (opener, closer), key, value, think = (
+        _pair(prefix + tag) for tag in ("tool_call", "arg_key", "arg_value", "think")
+    )
+    call = Syntax("NAME·", Tags(*key, *value, spacing="\n"), followed_by=(key[0], closer))
+    return Format(
+        name,
+        opener,
+        closer,
+        calls=(call,),
+        drift=(
+            ENVELOPE,
+            replace(call, followed_by=("{", opener, END), declared_only=True),
+            replace(call, followed_by=(KEY,)),
+        ),
+        unmarked=(
+            replace(call, followed_by=(key[0],)),
+            *(replace(call, head=f"{opener[:-1]}{colon}·NAME·") for colon in (":", "")),
+        ),
+        reasoning_opener=think[0],
+        reasoning_closer=think[1],
+        inner_markers=(*key, *value),
+        listing=Listing(separator="\n"),
+    )
+
+
+GLM = _glm("glm")
+LAGUNA = _glm("laguna")
+LONGCAT = _glm("longcat", "longcat_")
 
 
 def _hunyuan(name: str, suffix: str) -> Format:
@@ -200,5 +211,5 @@ KIMI_K3 = Format(
 
 ALL = (
     *(QWEN3_CODER, SEED_OSS, MINIMAX_M2, MINIMAX_M3, DEEPSEEK_V32, DEEPSEEK_V4, DEEPSEEK_V41),
-    *(MUSE, MINICPM5, GLM, HUNYUAN3, HUNYUAN3_PREVIEW, KIMI_K3),
+    *(MUSE, MINICPM5, GLM, LAGUNA, LONGCAT, HUNYUAN3, HUNYUAN3_PREVIEW, KIMI_K3),
 )

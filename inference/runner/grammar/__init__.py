@@ -3,11 +3,10 @@
 from inference.runner.grammar.compiler import Compiler, constrains_calls
 from inference.runner.grammar.constraint import Constraint
 from inference.runner.grammar.framing import Framing
-from inference.runner.grammar.layouts import LAYOUTS, CallLayout
+from inference.runner.grammar.layouts import CallLayout
 from inference.runner.grammar.vocabulary import GrammarVocabulary
 
 __all__ = [
-    "LAYOUTS",
     "CallLayout",
     "Compiler",
     "Constraint",

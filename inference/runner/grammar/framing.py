@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from inference.runner.grammar.layouts import LAYOUTS, CallLayout, layout_of
+from inference.runner.grammar.layouts import CallLayout, layout_of
 from toolcalls import Format
 
 # Where a prompt leaves the model: at the start of its reply, inside its reasoning, or past any reasoning.
@@ -21,8 +21,7 @@ class Framing:
 
     @cached_property
     def layout(self) -> CallLayout:
-        """A format without a layout is only ever asked to frame an answer, which any layout does."""
-        return LAYOUTS["hermes"] if self.format.parse_block else layout_of(self.format)
+        return layout_of(self.format)
 
     @property
     def reasoning_tags(self) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inference.runner.grammar.schemas.shapes import type_of
-from toolcalls import FORMATS, Format
+from toolcalls import Format
 from toolcalls.format import GAP, SPACE, Elements, Envelope, Notation, Syntax, Tags
 
 NAME, ARGUMENTS, NUMBER = "{name}", "{arguments}", "{number}"
@@ -165,6 +165,3 @@ def _arguments(syntax: Syntax) -> Arguments:
         case Notation(raw_quote=quote) if quote:
             return QuotedArguments(quote)
     return JsonArguments()
-
-
-LAYOUTS = {name: layout_of(format) for name, format in FORMATS.items()}

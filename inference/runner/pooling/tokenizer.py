@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from inference.jobs import Embed, Job, Rerank
 from inference.problems import JobError
-from inference.runner import internals
 from inference.runner.models.checkpoint import Checkpoint, LoadError
 from inference.runner.pooling.config import PoolingConfig
 from inference.runner.pooling.request import PoolingRequest, TokenRow, place_of, too_long
-from inference.runner.prompts.tokens.encoder import CHARACTERS_PER_TOKEN, SHORT_TEXT
+from inference.runner.prompts.tokens.encoder import CHARACTERS_PER_TOKEN, encodings, prepare_backend
 from inference.runner.prompts.tokens.loading import load_tokenizer
 
 TEXTS_AT_ONCE = 64  # The tokenizer's results take about 100 bytes a token until they are dropped.
@@ -42,9 +41,7 @@ class PoolingTokenizer:
             raise LoadError("It has no tokenizer.json, which embedding models and rerankers need.")
         self._pooling = pooling
         self._tokenizer = tokenizer.backend_tokenizer
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        internals.disable_word_cache(self._tokenizer.model)  # Its timing tells what others have sent.
+        prepare_backend(self._tokenizer)
         is_reranker = checkpoint.kind == "reranker"
         self._judges = is_reranker and pooling.family == "qwen3"
         self.verdicts: list[int] = []  # The tokens for yes and no.
@@ -159,10 +156,7 @@ class PoolingTokenizer:
     def _encode(self, texts: list[str]) -> list[list[int]]:
         if self._pooling.lower_case:
             texts = [text.lower() for text in texts]
-        if sum(map(len, texts)) < SHORT_TEXT:
-            return [self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
-        # Only the batch call releases the GIL.
-        return [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+        return [each.ids for each in encodings(self._tokenizer, texts)]
 
     def _marks_around(self, texts: list[str]) -> list[list[int]]:
         """What the tokenizer puts before, between and after one text or a pair."""

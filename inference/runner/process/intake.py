@@ -130,7 +130,7 @@ class Intake:
             job.ticket,
             len(prompt.tokens),
             checkpoint.revision,
-            prompt.tool_format or prompter.tool_format,
+            prompter.tool_format,
             prompt.parser().prompt_suffix,
             prompt.notes,
         )

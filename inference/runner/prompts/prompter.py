@@ -12,7 +12,6 @@ from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
 from inference.runner import internals
 from inference.runner.grammar import (
-    LAYOUTS,
     Compiler,
     Constraint,
     Framing,
@@ -42,7 +41,6 @@ class Prompt:
     parser: Callable[[], Parser]  # Gives a fresh one, for each choice.
     constraint: Callable[[], Constraint | None] = lambda: None  # So does this.
     boundaries: tuple[int, ...] = ()  # Ascending lengths of the prefixes that later prompts may share.
-    tool_format: str = ""  # That of its parser, which is not the model's under the plain instruction.
     thinking: tuple[int, tuple[list[int], list[int]]] | None = None  # A budget, and the ways to close.
     notes: tuple[str, ...] = ()  # For the record.
     pictures: tuple[Shown, ...] = ()
@@ -60,7 +58,7 @@ class Prompter:
         self._template = template
         self.pictures = Pictures(folder, spec, template)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, template.source)
-        self._encoder = TextEncoder(tokenizer)
+        self._encoder = TextEncoder(tokenizer, template.source)
         self._guard = Guard(vocabulary.control_ids)
 
         self.vocabulary_size = vocabulary.size
@@ -81,14 +79,13 @@ class Prompter:
         native, self.tool_warning = choice.choose_format(
             spec.tool_format, parser_type, template.source, vocabulary, call
         )
-        # The template's own way with tools would contradict the plain instruction.
-        plain = self._framing(choice.plain_format(vocabulary), taught=False)
-        self._usual = self._plain = ChatRenderer(template, features.without_tools(), plain, self._guard)
-        if native and (native.name in LAYOUTS or (features.tools and features.calls)):
-            self._usual = ChatRenderer(template, features, self._framing(native, taught=True), self._guard)
-        self.tool_format = self._usual.framing.format.name
-        self.reasons = self._usual.framing.reasons
-        self._efforts = Efforts(template, features.style, is_harmony=self._usual.framing.format.channels)
+        if not native:  # The template's own way with tools would contradict the plain instruction.
+            features = features.without_tools()
+        framing = self._framing(native or choice.plain_format(vocabulary), taught=bool(native))
+        self._renderer = ChatRenderer(template, features, framing, self._guard)
+        self.tool_format = framing.format.name
+        self.reasons = framing.reasons
+        self._efforts = Efforts(template, features.style, is_harmony=framing.format.channels)
 
     def detokenizer(self) -> Detokenizer:
         return Detokenizer(self._vocabulary)
@@ -132,11 +129,8 @@ class Prompter:
             # Reasoning is left out: most templates drop it, and the rendered text is checked again.
             arguments = (call.arguments for message in chat.messages for call in message.tool_calls)
             self._encoder.refuse_if_huge([*(message.content for message in chat.messages), *arguments], limit)
-        # Only our own formats have grammars.
-        can_constrain = self.tool_format in LAYOUTS or not constrains_calls(chat)
-        renderer = self._usual if can_constrain else self._plain
         chat, shown, left_out = self.pictures.mark(job, chat, limit)
-        renderer = replace(renderer, template=self.pictures) if shown else renderer
+        renderer = replace(self._renderer, pictures=self.pictures) if shown else self._renderer
         variables, notes = self._efforts.fit(chat.template_variables)
         rendered = renderer.render(msgspec.structs.replace(chat, template_variables=variables), job.date)
         tokens, boundaries = self._tokens(job, rendered, limit)
@@ -155,7 +149,6 @@ class Prompter:
             parser,
             constraint.copy if constraint else lambda: None,
             boundaries,
-            format.name,
             None
             if chat.thinking_budget is None
             else (chat.thinking_budget, self._closings(format, bool(tools))),
@@ -178,7 +171,7 @@ class Prompter:
         if job.count_only and not job.echo and is_huge(len(text), limit):
             return self._encoder.encode_in_chunks(text), ()
         self._encoder.refuse_if_huge([text], limit)
-        tokens, counts = self._encoder.encode_with_cuts(text, rendered.cuts)
+        tokens, counts = self._encoder.encode_with_cuts(text, rendered.cuts, job.cache_scope)
         if not tokens:
             raise JobError("invalid_request", "The model's chat template made an empty prompt.", "messages")
         _check_room(job, len(tokens), limit)

@@ -9,7 +9,7 @@ import sys
 import time
 from multiprocessing.connection import Connection
 
-PRELOADED = ("inference.runner.sandbox.jinja", "inference.runner.grammar")
+PRELOADED = ("inference.runner.sandbox.jinja", "inference.runner.sandbox.renders", "inference.runner.grammar")
 ORPHAN_SECONDS = 15  # Of processor time. It ends a call whose runner has died, and so cannot stop it.
 
 
@@ -22,12 +22,11 @@ def serve(runner: Connection) -> None:
 def answer(runner: Connection) -> None:
     function, arguments = runner.recv()
     signal.setitimer(signal.ITIMER_PROF, ORPHAN_SECONDS)
-    began = time.process_time()
     try:
         result, error = function(*arguments), None
     except Exception as raised:
         result, error = None, raised
-    runner.send((result, error, time.process_time() - began))
+    runner.send((result, error, time.process_time()))
 
 
 def main() -> None:

@@ -55,14 +55,14 @@ class CpuBudget:
         """As `function(*arguments)`, or raises Exhausted. All that goes in or comes out must pickle."""
         result: ResultT
         with borrowed() as child:
-            cpu_before = child.cpu_seconds()
+            cpu_before = child.reported_seconds
             try:
                 child.connection.send((function, arguments))
                 self._watch(child, cpu_before)
-                result, error, seconds = child.connection.recv()
+                result, error, child.reported_seconds = child.connection.recv()
             except (EOFError, ConnectionError):  # A stack overflow in llguidance, or the kernel's doing.
                 raise Exhausted("more than the server can give", would_recur=False) from None
-        self._left -= seconds
+            self._left -= child.reported_seconds - cpu_before
         if error:
             raise error
         return result

@@ -12,14 +12,15 @@ from multiprocessing.connection import Connection
 import psutil
 
 COMMAND = (sys.executable, "-P", "-m", "inference.runner.sandbox")
-# A process that forks must have one thread. It loads no model, so it need not hear that PyTorch is missing.
-ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # A process that forks must have one thread.
 KEPT_BYTES = 192 * 2**20  # A child that holds more after a call is replaced.
+BRIEF_SECONDS = 0.01  # A shorter call cannot have taken much memory, so none is measured after it.
 
 
 class Child:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.reported_seconds = 0.0  # All the processor time that it had used at its last answer.
         self._process = psutil.Process(connection.recv())
 
     def memory(self) -> int:
@@ -79,12 +80,13 @@ start = _forker.start
 def borrowed() -> Iterator[Child]:
     """A child for one call. If the block raises, the child is killed."""
     child = _idle_child() or _forker.fork()
+    before = child.reported_seconds
     try:
         yield child
     except BaseException:
         child.kill()
         raise
-    if child.memory() > KEPT_BYTES:
+    if child.reported_seconds - before > BRIEF_SECONDS and child.memory() > KEPT_BYTES:
         child.kill()
     else:
         _idle.append(child)

@@ -1,10 +1,10 @@
 """Renders a conversation as the text that the model continues."""
 
+import dataclasses
 import datetime
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,14 +19,13 @@ from inference.runner.prompts.templates.features import TemplateFeatures
 from inference.runner.prompts.templates.message_style import parse_arguments
 from inference.runner.prompts.templates.template import Json, Template, TemplateRefusal
 from inference.runner.prompts.tokens.guard import SEPARATOR, Guard
-from inference.runner.sandbox.renders import shared_length
+from inference.runner.sandbox.renders import Conversation
 
 _PLACEHOLDER = SEPARATOR[::-1]  # Stands for a message's text, to see where the template puts it.
 _SOMEONE_ASKS = Message("user", _PLACEHOLDER)
 _SOMEONE_ANSWERS = Message("assistant", _PLACEHOLDER)
 
-
-Render = Callable[[Sequence[Message], bool], str]  # The flag asks for the generation prompt.
+_SHORT_HISTORY = 16  # With no more messages than this to leave out, an excerpt would save nothing.
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,11 @@ class Rendered:
 
 @dataclass(frozen=True)
 class ChatRenderer:
-    template: Template | Pictures
+    template: Template
     features: TemplateFeatures
     framing: Framing
     guard: Guard
+    pictures: Pictures | None = None  # Set if the messages hold pictures' marks.
 
     def render(self, chat: Chat, date: datetime.date) -> Rendered:
         self.template.check_variables(chat.template_variables)
@@ -51,9 +51,7 @@ class ChatRenderer:
         except TemplateRefusal as refusal:
             message = f"The model's chat template refused this request: {refusal}"
         # It has a rule that no probe found. Plain turns of text break the fewest.
-        cautious = ChatRenderer(
-            self.template, TemplateFeatures(self.features.style), self.framing, self.guard
-        )
+        cautious = dataclasses.replace(self, features=TemplateFeatures(self.features.style))
         try:
             return cautious._render(chat, date)
         except TemplateRefusal:
@@ -69,35 +67,56 @@ class ChatRenderer:
             messages, tools = self._instructed(messages, tools), []
         messages = history.adapt(messages, self.features, self.framing.layout)
 
-        def render(declared: list[Json] | None, messages: Sequence[Message], prompt: bool) -> str:
-            mappings = [self.features.style.message(message) for message in messages]
-            prompt &= chat.generation_prompt
-            return self.template.render(mappings, declared, variables, date, add_generation_prompt=prompt)
+        reopens_reasoning = prefill is not None and self._begins_with_reasoning(prefill) and len(messages) > 1
+        continues = prefill is not None and not reopens_reasoning
+        conversation = self._conversation(
+            messages[:-1] if reopens_reasoning else messages,
+            chat.generation_prompt and not continues,
+            bool(tools),
+        )
+
+        def render(declared: list[Json] | None) -> Rendered:
+            text, cuts = self.template.render_with_cuts(conversation, declared, variables, date)
+            if self.pictures:
+                cuts = [len(self.pictures.with_image_tokens(text[:cut])) for cut in cuts]
+                text = self.pictures.with_image_tokens(text)
+            opening = parsers_prompt = text
+            opener, closer = self.framing.reasoning_tags
+            if continues:
+                opening, found, _ = text.partition(_PLACEHOLDER)
+                if not found:
+                    raise TemplateRefusal("it does not show the assistant message that is to be continued")
+                parsers_prompt = opening
+            elif prefill:
+                if text.rstrip().endswith(opener):
+                    opening = text.rstrip().removesuffix(opener)
+                parsers_prompt = "" if closer in prefill else opener
+            return Rendered(opening, prefill or "", parsers_prompt, [min(cut, len(opening)) for cut in cuts])
 
         try:
-            declared = declarations.declare(tools) or None
-            return self._rendered(partial(render, declared), messages, prefill, bool(tools))
+            return render(declarations.declare(tools) or None)
         except TemplateRefusal:
-            declared = declarations.declare_fully(tools)
-            return self._rendered(partial(render, declared), messages, prefill, bool(tools))
+            return render(declarations.declare_fully(tools))
 
-    def _rendered(
-        self, render: Render, messages: list[Message], prefill: str | None, has_tools: bool
-    ) -> Rendered:
-        opener, closer = self.framing.reasoning_tags
-        if prefill is None:
-            opening = parsers_prompt = render(messages, True)
-        elif self._begins_with_reasoning(prefill) and len(messages) > 1:
-            opening = render(messages[:-1], True)
-            if opening.rstrip().endswith(opener):
-                opening = opening.rstrip().removesuffix(opener)
-            parsers_prompt = "" if closer in prefill else opener
-        else:
-            opening, found, _ = render(messages, False).partition(_PLACEHOLDER)
-            if not found:
-                raise TemplateRefusal("it does not show the assistant message that is to be continued")
-            parsers_prompt = opening
-        return Rendered(opening, prefill or "", parsers_prompt, _cuts(render, messages, opening, has_tools))
+    def _conversation(
+        self, messages: list[Message], add_generation_prompt: bool, has_tools: bool
+    ) -> Conversation:
+        *mappings, answer, question = map(self._mapping, [*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS])
+        system = mappings[:1] if messages[0].role == "system" else []
+        kept = _excerpt(messages, self.framing.reasoning_tags[1])
+        is_long = len(messages) - len(kept) > _SHORT_HISTORY
+        return Conversation(
+            mappings,
+            add_generation_prompt,
+            excerpt=[*system, *(mappings[index] for index in kept)] if kept and is_long else None,
+            another=[*system, question],
+            shares_opening=bool(system) or has_tools,
+            next_turn=[answer, question] if messages[-1].role == "tool" else [],
+        )
+
+    def _mapping(self, message: Message) -> Json:
+        mapping = self.features.style.message(message)
+        return self.pictures.with_parts(mapping) if self.pictures else mapping
 
     def _begins_with_reasoning(self, text: str) -> bool:
         opener, _ = self.framing.reasoning_tags
@@ -159,16 +178,20 @@ def _take_prefill(messages: list[Message]) -> str:
     return last.content
 
 
-def _cuts(render: Render, messages: list[Message], text: str, has_tools: bool) -> list[int]:
-    """Where the text parts from the prompts that are likely to follow it."""
-    system = messages[:1] if messages[0].role == "system" else []
-    others = [messages]  # The next step of this turn.
-    if system or has_tools:
-        others.append([*system, _SOMEONE_ASKS])  # Another conversation.
-    if messages[-1].role == "tool":  # The next turn may drop the reasoning of this one.
-        others.append([*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS])
-    try:
-        end, *earlier = (shared_length(text, render(other, False)) for other in others)
-    except TemplateRefusal:
+def _excerpt(messages: list[Message], reasoning_closer: str) -> list[int]:
+    """The places of the last question, of its steps up to the first that reasons, and of its last step.
+
+    Templates drop reasoning from the first such step on. Harmony's takes text beside a call for reasoning.
+    """
+    questions = [index for index, message in enumerate(messages) if message.role == "user"]
+    if not questions:
         return []
-    return [end, *(cut for cut in earlier if cut < end)]
+    steps = [index for index in range(questions[-1], len(messages)) if messages[index].role == "assistant"]
+    thinking = [
+        index
+        for index in steps
+        if messages[index].reasoning or (reasoning_closer and reasoning_closer in messages[index].content)
+    ]
+    first, *_ = thinking or [index for index in steps if messages[index].content] or steps or questions[-1:]
+    later = [index for index in steps if index > first] or [len(messages)]
+    return [*range(questions[-1], later[0]), *range(later[-1], len(messages))]

@@ -5,7 +5,6 @@ call will return the model's, and one that does not will hand its calls to users
 """
 
 import contextlib
-import datetime
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -50,15 +49,12 @@ def write_known_call(
     call = ToolCall(call_id, _TOOL.name, json.dumps(_ARGUMENTS))
     messages = [Message("user", "Is it cold?"), Message("assistant", tool_calls=(call,))]
     mappings = [features.style.message(message) for message in messages]
-    tools, date = declare([_TOOL]) if features.tools else None, datetime.date(2000, 1, 1)
+    tools = declare([_TOOL]) if features.tools else None
     with contextlib.suppress(TemplateRefusal):
         if features.calls:
-            prompt = template.render(mappings[:1], tools, {}, date)
-            return KnownCall(
-                _turn(
-                    prompt, template.render(mappings, tools, {}, date, add_generation_prompt=False), turn_ends
-                )
-            )
+            prompt = template.render(mappings[:1], tools)
+            whole = template.render(mappings, tools, add_generation_prompt=False)
+            return KnownCall(_turn(prompt, whole, turn_ends))
     return None
 
 

@@ -5,12 +5,10 @@ The template is given a picture for each mark, and what it writes becomes one im
 grows into all the tokens of its picture. No client can type either the mark or the token.
 """
 
-import datetime
 import logging
-from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -52,7 +50,6 @@ class Pictures:
 
     def __init__(self, folder: Path, spec: ModelSpec, template: Template) -> None:
         self.processor: Processor | None = None
-        self._template = template
         self._model = spec.name
         self._why_text_only = pictures.text_only(spec.name)
         self._shown_as: str | None = None
@@ -103,25 +100,13 @@ class Pictures:
         kept, notes = pictures.sift(chat, why_not)
         return Marked(replace(kept, messages=tuple(map(_marked, kept.messages))), shown[::-1], notes)
 
-    def check_variables(self, variables: Mapping[str, Any]) -> None:
-        self._template.check_variables(variables)
+    def with_parts(self, message: Json) -> Json:
+        """A message with marks, as the template takes it. Few take parts from anyone but the user."""
+        return _in_parts(message) if self._shown_as and message["role"] == "user" else message
 
-    def render(
-        self,
-        messages: list[Json],
-        tools: list[Json] | None,
-        variables: Mapping[str, Any],
-        date: datetime.date,
-        *,
-        add_generation_prompt: bool = True,
-    ) -> str:
-        """As the template does, for messages with marks."""
+    def with_image_tokens(self, text: str) -> str:
+        """The rendered text, with one image token for each picture or mark."""
         assert self.processor
-        if self._shown_as:  # Few templates take parts from anyone but the user.
-            messages = [_in_parts(each) if each["role"] == "user" else each for each in messages]
-        text = self._template.render(
-            messages, tools, variables, date, add_generation_prompt=add_generation_prompt
-        )
         return text.replace(self.processor.shown_as, _MARK).replace(_MARK, self.processor.stand_in)
 
     def expand(
@@ -163,7 +148,7 @@ def _shown_as(template: Template) -> str | None:
     """What the template writes for a picture between two texts. None if it drops, moves or dumps it."""
     asked = _in_parts({"role": "user", "content": f"Qleft{_MARK}Qright"})
     try:
-        text = template.render([asked], None, {}, datetime.date(2000, 1, 1))
+        text = template.render([asked], None)
     except TemplateRefusal:
         return None
     between, found, _ = text.partition("Qleft")[2].partition("Qright")

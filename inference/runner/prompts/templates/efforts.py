@@ -4,7 +4,6 @@ Templates meet an unknown effort in three ways. Some refuse it. Some print it, s
 for their default, and so know those that change the prompt, and the default's own name if they give it one.
 """
 
-import datetime
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -24,9 +23,9 @@ class Efforts:
     def __init__(self, template: Template, style: MessageStyle, *, is_harmony: bool) -> None:
         def render(effort: str) -> str | None:
             asked = [style.message(Message("user", "Qask"))]
-            variables = {NAME: effort, "enable_thinking": True, "thinking": True}
+            variables: dict[str, Any] = {NAME: effort, "enable_thinking": True, "thinking": True}
             try:
-                return template.render(asked, None, variables, datetime.date(2000, 1, 1))
+                return template.render(asked, None, **variables)
             except TemplateRefusal:
                 return None
 

@@ -3,7 +3,6 @@
 A template that raises and one that silently drops or moves a word get the same verdict.
 """
 
-import datetime
 import itertools
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -63,7 +62,7 @@ class _Probe:
         mappings = [self.style.message(message) for message in messages]
         tools = declare(_TOOLS) if self.with_tools else None
         try:
-            return self.template.render(mappings, tools, {}, datetime.date(2000, 1, 1))
+            return self.template.render(mappings, tools)
         except TemplateRefusal:
             return ""
 

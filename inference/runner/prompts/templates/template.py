@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from inference.problems import JobError
 from inference.runner.prompts.tokens.guard import unguard
 from inference.runner.sandbox import CpuBudget, Exhausted, jinja
+from inference.runner.sandbox.renders import Conversation, Render, render_with_cuts
 
 Json = dict[str, Any]
 ResultT = TypeVar("ResultT")
@@ -26,6 +27,8 @@ TRANSCRIPT_STOP = "\nUser:"
 
 MAX_SECONDS = 6  # Of processor time. Some templates search the whole history for each message.
 MAX_VARIABLES = 64  # A template in Python is called again for each one that it does not know.
+
+_TRIAL_DATE = datetime.date(2000, 1, 1)
 
 RESERVED = frozenset(
     {
@@ -74,22 +77,38 @@ class Template:
         self,
         messages: list[Json],
         tools: list[Json] | None,
-        variables: Mapping[str, Any],
-        date: datetime.date,
         *,
         add_generation_prompt: bool = True,
+        **variables: Any,
     ) -> str:
-        arguments = {**variables, "tools": tools, "add_generation_prompt": add_generation_prompt}
-        if (
-            "xml_tools" in self.source and "python_tools" not in variables
-        ):  # SmolLM3 reads its tools from these.
-            arguments.setdefault("xml_tools", tools)
+        """For trying the template out, on a fixed date."""
+        render = self._renderer(tools, variables, _TRIAL_DATE)
+        return self._run(render, messages, add_generation_prompt)
+
+    def render_with_cuts(
+        self,
+        conversation: Conversation,
+        tools: list[Json] | None,
+        variables: Mapping[str, Any],
+        date: datetime.date,
+    ) -> tuple[str, list[int]]:
+        """All of a request's renders, in one call to the sandbox."""
+        return self._run(render_with_cuts, self._renderer(tools, variables, date), conversation)
+
+    def _renderer(
+        self, tools: list[Json] | None, variables: Mapping[str, Any], date: datetime.date
+    ) -> Render:
+        arguments = {**variables, "tools": tools}
+        if "xml_tools" in self.source and "python_tools" not in variables:
+            arguments.setdefault("xml_tools", tools)  # SmolLM3 reads its tools from one of these two.
+        if self._in_python:
+            return partial(_call_with_known, self._in_python, arguments)
+        arguments |= self.special_tokens | {"documents": None, "strftime_now": date.strftime}
+        return partial(jinja.render, self.source if tools else self._without_tools, arguments)
+
+    def _run(self, function: Callable[..., ResultT], *arguments: Any) -> ResultT:
         try:
-            if self._in_python:
-                return _call_with_known(self._in_python, messages, arguments)
-            source = self.source if tools else self._without_tools
-            fixed = {"messages": messages, "documents": None, "strftime_now": date.strftime}
-            return _in_sandbox(jinja.render, source, arguments | self.special_tokens | fixed)
+            return function(*arguments) if self._in_python else _in_sandbox(function, *arguments)
         except JobError:
             raise
         except Exception as error:  # A template is a program, and may raise anything.
@@ -104,11 +123,14 @@ def _in_sandbox(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
         raise JobError("invalid_request", message, "messages") from None
 
 
-def _call_with_known(render: Callable[..., str], messages: list[Json], arguments: Json) -> str:
+def _call_with_known(
+    render: Callable[..., str], arguments: Json, messages: list[Json], add_generation_prompt: bool
+) -> str:
     """Ignores the variables that the function does not know, as Jinja would.
 
     Its signature does not tell: it takes `**kwargs` and passes them on. Only the error's text names them.
     """
+    arguments = arguments | {"add_generation_prompt": add_generation_prompt}
     while True:
         try:
             return render(messages, **arguments)

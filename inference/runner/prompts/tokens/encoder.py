@@ -1,6 +1,7 @@
 """Text to tokens, as transformers would do it, but for the guard's separators and for huge texts."""
 
 import bisect
+from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from tokenizers import pre_tokenizers
 from inference.problems import JobError
 from inference.runner import internals
 from inference.runner.prompts.tokens.guard import SEPARATOR
+from inference.runner.prompts.tokens.segments import Encoded, Segment, Segments
 
 # Below this many characters, getting the GIL back would take longer than the work.
 SHORT_TEXT = 2_000
@@ -18,39 +20,29 @@ CHARACTERS_PER_TOKEN = 8
 
 
 class TextEncoder:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, template: str) -> None:
         self._tokenizer = tokenizer
         self._backend = getattr(tokenizer, "backend_tokenizer", None)  # Tokenizers in Python have none.
         if self._backend is not None:
-            self._backend.no_truncation()
-            self._backend.no_padding()
+            prepare_backend(self._backend)
             self._backend.encode_special_tokens = False
             self._backend.pre_tokenizer = _dropping_separators(self._backend.pre_tokenizer)
-            # Its cache of words takes 6 MB more on each thread, and its timing tells what others have sent.
-            internals.disable_word_cache(self._backend.model)
+        # Tokenizers in Python split text in ways of their own, so theirs is one segment.
+        added = self._backend.get_added_tokens_decoder().values() if self._backend is not None else ()
+        written = template + "".join(map(str, tokenizer.special_tokens_map.values()))
+        self._segments = Segments(added, written, self._encode_segments)
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         if self._backend is None:
             return self._encode_in_python(text, add_special_tokens)
-        return list(self._encoding(text, add_special_tokens).ids)
+        return list(encodings(self._backend, [text], add_special_tokens=add_special_tokens)[0].ids)
 
     def decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
-    def encode_with_cuts(self, text: str, cuts: Sequence[int]) -> tuple[list[int], list[int]]:
-        """The tokens, and for each offset in the text, how many of them lie wholly before it."""
-        if self._backend is None:
-            tokens = self.encode(text)
-            return tokens, [
-                len(self.encode(text[:cut]))
-                if 2 * cut < len(text)
-                else len(tokens) - len(self.encode(text[cut:]))
-                for cut in cuts
-            ]
-        encoding = self._encoding(text, add_special_tokens=False)
-        indices = range(len(encoding))
-        counts = [bisect.bisect(indices, cut, key=lambda i: encoding.token_to_chars(i)[1]) for cut in cuts]
-        return encoding.ids, counts
+    def encode_with_cuts(self, text: str, cuts: Sequence[int], scope: str) -> tuple[list[int], list[int]]:
+        """The tokens, and how many lie wholly before each offset. What the scope has sent is reused."""
+        return self._segments.encode(text, cuts, scope)
 
     def encode_continuation(self, text: str) -> list[int]:
         """Without the space that SentencePiece puts before the start of a text."""
@@ -72,18 +64,53 @@ class TextEncoder:
             if tokens > limit:
                 raise JobError.context_overflow(tokens * total // read, limit)
 
-    def _encoding(self, text: str, add_special_tokens: bool) -> Any:
-        assert self._backend is not None
-        if len(text) < SHORT_TEXT:
-            return self._backend.encode(text, add_special_tokens=add_special_tokens)
-        # Only the batch call releases the GIL.
-        return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+    def _encode_segments(self, segments: list[Segment]) -> list[Encoded]:
+        if self._backend is None:
+            return list(map(self._segment_in_python, segments))
+        # Offsets take time, and only a segment that holds a cut needs them.
+        plain = iter(encodings(self._backend, [each.text for each in segments if not each.cuts]))
+        cut = iter(encodings(self._backend, [each.text for each in segments if each.cuts], offsets=True))
+        return [_counted(next(cut if each.cuts else plain), each.cuts) for each in segments]
+
+    def _segment_in_python(self, segment: Segment) -> Encoded:
+        text, tokens = segment.text, self.encode(segment.text)
+        counts = [
+            len(self.encode(text[:cut]))
+            if 2 * cut < len(text)
+            else len(tokens) - len(self.encode(text[cut:]))
+            for cut in segment.cuts
+        ]
+        return Encoded(array("i", tokens), counts)
 
     def _encode_in_python(self, text: str, add_special_tokens: bool) -> list[int]:
         tokenizer = self._tokenizer
         pieces = [piece for part in text.split(SEPARATOR) for piece in tokenizer.tokenize(part)]
         tokens = tokenizer.convert_tokens_to_ids(pieces)
         return list(tokenizer.build_inputs_with_special_tokens(tokens) if add_special_tokens else tokens)
+
+
+def prepare_backend(backend: Any) -> None:
+    backend.no_truncation()
+    backend.no_padding()
+    # Its cache of words takes 6 MB more on each thread, and its timing tells what others have sent.
+    internals.disable_word_cache(backend.model)
+
+
+def encodings(
+    backend: Any, texts: list[str], *, add_special_tokens: bool = False, offsets: bool = False
+) -> list[Any]:
+    if sum(map(len, texts)) < SHORT_TEXT:
+        return [backend.encode(text, add_special_tokens=add_special_tokens) for text in texts]
+    encode = backend.encode_batch if offsets else backend.encode_batch_fast  # Only these release the GIL.
+    return list(encode(texts, add_special_tokens=add_special_tokens))
+
+
+def _counted(encoding: Any, cuts: Sequence[int]) -> Encoded:
+    indices = range(len(encoding))
+    counts = [
+        bisect.bisect(indices, cut, key=lambda index: encoding.token_to_chars(index)[1]) for cut in cuts
+    ]
+    return Encoded(array("i", encoding.ids), counts)
 
 
 def is_huge(characters: int, limit: int) -> bool:

@@ -23,6 +23,8 @@ class Guard:
         self._token = re.compile(_prefix_tree(tokens) if tokens else "(?!)")
 
     def text(self, text: str) -> str:
+        if len(text) <= _WINDOW and not self._token.search(text):
+            return text
         edges = [0, *(found.start() + 1 for found in self._tokens_in(text)), len(text)]
         return SEPARATOR.join(text[start:end] for start, end in itertools.pairwise(edges))
 
@@ -42,7 +44,9 @@ class Guard:
         for text in texts:
             core = text.strip()  # Templates may trim.
             joined = tail + core[: self._reach]
-            if any(found.start() < len(tail) < found.end() for found in self._tokens_in(joined)):
+            if self._token.search(joined) and any(
+                found.start() < len(tail) < found.end() for found in self._tokens_in(joined)
+            ):
                 text, tail = text.replace(core[0], SEPARATOR + core[0], 1), ""
             guarded.append(text)
             tail = (tail + core[-self._reach :])[-self._reach :]

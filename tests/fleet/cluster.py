@@ -39,13 +39,13 @@ class Cluster(Deployment):
         urls = {"redis_url": redis.url, "database_url": postgres.new_database()}
         # A reply that was drafted from an earlier one would be over before a test could interrupt it.
         super().__init__(
-            folder, models, silence_seconds=SILENCE, stalled_client_seconds=3, speculate=False, **urls
+            folder, models, silence_seconds=SILENCE, stalled_client_seconds=2, speculate=False, **urls
         )
         self.redis, self.postgres, self.cables = redis, postgres, cables
         self.named = {}
 
     def start(self):
-        self.start_gateway()
+        self.start_gateway(drain_seconds=0)  # It moves a drained worker's replies at once.
         self.pin(scripts.MODEL)
         return self
 

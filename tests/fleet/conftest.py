@@ -6,6 +6,7 @@ from tests.fleet import scripts
 from tests.fleet.cable import Cable
 from tests.fleet.cluster import Cluster
 from tests.fleet.puppet import SILENCE, Puppet
+from tests.support import tiny
 from tests.support.services import PostgresServer, RedisServer
 from tests.support.waiting import eventually_async
 
@@ -19,7 +20,7 @@ def own_redis():
 
 @pytest.fixture(scope="package")
 def shared_cluster(checkpoints, tmp_path_factory):
-    models = {scripts.MODEL: scripts.build(checkpoints), "smollm": checkpoints.smollm()}
+    models = {scripts.MODEL: scripts.build(checkpoints), "tiny": tiny.build(checkpoints, "attention")}
     folder = tmp_path_factory.mktemp("cluster")
     with (
         RedisServer() as redis,

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def site(tmp_path, own_redis):
-    with Deployment(tmp_path, {}, redis_url=own_redis.url, silence_seconds=2) as site:
+    with Deployment(tmp_path, {}, redis_url=own_redis.url, silence_seconds=1) as site:
         yield site
 
 

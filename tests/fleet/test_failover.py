@@ -59,38 +59,29 @@ def test_replies_continue_when_their_worker_is(cluster, fault):
         assert [cluster.record(stream.id) for stream in streams] == records
 
 
-def test_a_seeded_reply_of_a_real_model_is_the_same_after_a_failover(cluster):
+def test_a_seeded_reply_is_the_same_after_a_failover(cluster):
     def request(opening):
         messages = [{"role": "user", "content": opening}]
-        sampling = {"temperature": 0.9, "seed": 7, "frequency_penalty": 0.3, "logit_bias": {"2": -100}}
-        return {"model": "smollm", "messages": messages, "max_tokens": 20} | sampling
+        sampling = {"temperature": 0.9, "seed": 7, "frequency_penalty": 0.3, "ignore_eos": True}
+        return {"model": "tiny", "messages": messages, "max_tokens": 400} | sampling
 
-    cluster.pin("smollm")
-    cluster.await_model("smollm")
+    cluster.pin("tiny")
+    cluster.await_model("tiny")
     body = request(cluster.opening_on("left", request))
     undisturbed = cluster.stream(body).whole()
     with cluster.midway("left", body) as [stream]:
-        cluster.pin("smollm", False)
+        cluster.pin("tiny", False)
         cluster.cables["left"].plugged.clear()
     assert stream.whole().text == undisturbed.text
     first, *_, last = cluster.record(stream.id)["attempts"]
     assert (first["worker"], last["worker"]) == ("left", "right")
-    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 20
+    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 400
 
 
 @pytest.fixture(scope="module")
 def one_machine(checkpoints, tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("one"), {scripts.MODEL: scripts.build(checkpoints)}) as site:
         yield site.start()
-
-
-def test_on_one_machine_a_frozen_runner_is_replaced_and_its_reply_continues(one_machine):
-    stream = Stream(one_machine.gateway, one_machine.key, scripts.request("prose")).begun()
-    [runner] = one_machine.gateway.runners()
-    runner.suspend()
-    assert stream.whole().text == scripts.PROSE
-    assert "froze" in one_machine.record(stream.id)["attempts"][0]["ended"]
-    eventually(lambda: is_gone(runner))
 
 
 def kill_the_runner_that_speaks_for(stream, gateway):

@@ -10,7 +10,7 @@ import psutil
 
 from tests.fleet import scripts
 from tests.fleet.cluster import SILENCE
-from tests.support.deployment import LOOPBACK
+from tests.support.deployment import LONG_AGO, LOOPBACK
 from tests.support.waiting import eventually
 
 SHORT = scripts.request("prose", max_tokens=3)
@@ -86,6 +86,9 @@ def test_a_gateway_is_killed(cluster):
     for runner in runners:
         runner.resume()
     assert stream.ended().error
+    lapse = "UPDATE records_gatewaylease SET renewed_at = ? WHERE id = ?"
+    [record] = cluster.sql("SELECT gateway FROM records_request WHERE id = ?", stream.id)
+    cluster.sql(lapse, LONG_AGO, record["gateway"])  # Or it would take ten seconds.
     assert cluster.record(stream.id)["status"] == "interrupted"
     assert [cluster.status(name)["jobs"] for name in ("left", "right")] == [0, 0]
     assert len(cluster.redis.client.keys("russet:gateways:*")) == 1

@@ -1,7 +1,9 @@
 """A worker's maintenance from start to end, and the alerts about it, with real processes."""
 
 import contextlib
+import re
 
+from inference.version import VERSION
 from tests.fleet import scripts
 from tests.monitoring.hook import Hook
 from tests.support.waiting import eventually
@@ -20,47 +22,31 @@ def further_gateway(cluster, **settings):
         cluster.gateways.pop().stop()
 
 
-def check_drain(cluster, name, other, restart):
-    """Also run on a worker of the first release, by tests/upgrades/mixed_fleet.py."""
-    opening = cluster.opening_on(name)
+def test_a_drain_moves_replies_and_outlasts_restarts(cluster, request):
+    request.addfinalizer(lambda: cluster.sql("UPDATE workers_worker SET drained_at = NULL"))
+    opening = cluster.opening_on("left")
 
     def worker_of_a_request():
         stream = cluster.stream(scripts.request("prose", opening, max_tokens=1)).ended()
         return None if stream.error else cluster.record(stream.id)["worker"]
 
-    with further_gateway(cluster, drain_seconds=0) as hasty:
-        openings = (f"Orchard {number}." for number in range(100))
-        held = next(each for each in openings if _lands_on(cluster, hasty, each) == name)
-        with cluster.midway(name, scripts.request("call", held), gateway=hasty) as [stream]:
-            # A command may take so long to start that the worker would replace its runner as frozen.
-            cluster.sql("UPDATE workers_worker SET drained_at = now() WHERE name = ?", name)
-            cluster.run("workers", "drain", name, "--wait")
-            assert worker_of_a_request() == other
-        assert stream.whole().text == scripts.REPLIES["call"]
-        attempts = [(each["worker"], each["ended"]) for each in cluster.record(stream.id)["attempts"]]
-        assert attempts == [(name, f"The worker {name} was drained."), (other, None)]
+    with cluster.midway("left", scripts.request("call", opening)) as [stream]:
+        # A command may take so long to start that the worker would replace its runner as frozen.
+        cluster.sql("UPDATE workers_worker SET drained_at = now() WHERE name = 'left'")
+        cluster.run("workers", "drain", "left", "--wait")
+        assert worker_of_a_request() == "right"
+    assert stream.whole().text == scripts.REPLIES["call"]
+    attempts = [(each["worker"], each["ended"]) for each in cluster.record(stream.id)["attempts"]]
+    assert attempts == [("left", "The worker left was drained."), ("right", None)]
 
-    cluster.named[name].kill()
+    cluster.named["left"].kill()
     cluster.redis.stop()
     cluster.redis.start()
-    restart()
-    assert f"{name} drained 0" in " ".join(cluster.run("workers", "list").stdout.split())
-    assert eventually(worker_of_a_request) == other
-    cluster.run("workers", "resume", name)
-    cluster.opening_on(name)
-
-
-def _lands_on(cluster, gateway, opening):
-    return cluster.record(cluster.stream(scripts.request("call", opening, max_tokens=1), gateway).whole().id)[
-        "worker"
-    ]
-
-
-def test_a_drain_moves_replies_and_outlasts_restarts(cluster):
-    try:
-        check_drain(cluster, "left", "right", cluster.heal)
-    finally:
-        cluster.sql("UPDATE workers_worker SET drained_at = NULL")
+    cluster.heal()
+    assert re.search(rf"left +drained +0 .* {VERSION}", cluster.run("workers", "list").stdout)
+    assert eventually(worker_of_a_request) == "right"
+    cluster.run("workers", "resume", "left")
+    cluster.opening_on("left")
 
 
 def test_a_dead_worker_is_told_once_by_two_gateways_and_a_slow_receiver_holds_up_nothing(cluster):

@@ -15,6 +15,7 @@ def test_a_request_moves_on_from_a_worker_that_cannot_serve_it(checkpoints, tmp_
         "wide": tiny.build(checkpoints, "attention", intermediate_size=512),
     }
     settings = {"redis_url": own_redis.url, "keep_alive_seconds": 0.05, "batch_size": 1, "drain_seconds": 0}
+    settings["disk_cache_gb"] = 0
     with Deployment(tmp_path, models, speculate=False, **settings) as site, ExitStack() as streams:
 
         def ask(model, tokens, key=None):

@@ -5,7 +5,7 @@ import uvloop
 
 from inference.events import Accepted, Declined, Done, Lost
 from inference.host import model as hosted
-from inference.host import process
+from inference.host import process, watchdog
 from inference.problems import JobError
 from tests.host.client import hosting, spec
 from tests.support.waiting import eventually_async
@@ -33,12 +33,13 @@ def test_a_killed_runner_blames_only_its_running_job_and_comes_back_even_if_kill
     uvloop.run(scenario(spec(checkpoints.firehose())))
 
 
-async def test_a_frozen_runner_is_killed(checkpoints):
+async def test_a_frozen_runner_is_killed(checkpoints, monkeypatch):
     async with hosting() as client:
         ticket = client.submit_endless(spec(checkpoints.firehose()))
         await client.sees(ticket)
         runner = await client.runner()
         runner.suspend()
+        monkeypatch.setattr(watchdog, "FREEZE_SECONDS", 1)
         ending = await client.ending(ticket)
         assert ending.cause == "crashed"
         assert "froze" in ending.reason

@@ -42,7 +42,8 @@ async def test_a_pinned_model_loads_by_itself_and_outlasts_a_warm_one_which_load
         assert (client.state("pinned"), client.state()) == ("ready", None)
 
 
-async def test_models_that_do_not_fit_together_take_turns(checkpoints):
+async def test_models_that_do_not_fit_together_take_turns(checkpoints, monkeypatch):
+    monkeypatch.setattr("inference.host.runner.TIME_SLICE_SECONDS", 0.5)
     folder = checkpoints.firehose()
     first, second = spec(folder, "first"), spec(folder, "second")
     budget = 1.9 * (folder / "model.safetensors").stat().st_size

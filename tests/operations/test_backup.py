@@ -154,7 +154,10 @@ def test_an_older_release_is_saved_as_it_is_and_migrated_when_restored(source, t
     assert "no audit log yet" in old.run("backup", file).stderr
     assert (table_names(old), old.sql("SELECT * FROM django_migrations")) == before
 
-    new.run("keys", "list")  # Migrated past the backup, and still empty.
+    if target == "sqlite":  # Either way, it is migrated past the backup, and still empty.
+        new.migrated()
+    else:
+        assert new.run("keys", "list").stdout.startswith("PREFIX")
     new.run("restore", file)
     assert table_names(new) >= table_names(filled) - {"sqlite_sequence"}
     assert new.sql("SELECT action FROM audit_entry WHERE target = 'pear'") == [{"action": "revoke"}]
@@ -168,7 +171,7 @@ def test_an_older_release_is_saved_as_it_is_and_migrated_when_restored(source, t
 def test_it_shows_one_moment_and_holds_up_no_writer(database, new_site):
     """A backup into a pipe that is not read stands still, with some tables read and others to come."""
     site = new_site(database)
-    site.run("users", "add", "first")
+    site.migrated().run("users", "add", "first")
     site.sql("UPDATE accounts_user SET password = 'before'")
     columns = "id, user_id, scope, name, purpose, size, is_whole, created_at, expires_at"
     values = "'file', 1, '', 'before', '', 0, true, ?, ?"

@@ -35,7 +35,7 @@ def test_agreement(steps, holds):
 
 def test_it_checks_and_times_a_registered_model(checkpoints, tmp_path):
     site = Deployment(tmp_path, {}).migrated()
-    site.run("models", "add", "tiny", str(tiny.build(checkpoints, "hybrid")))
+    site.run("models", "add", "tiny", str(tiny.build(checkpoints, "attention")))
     lines = site.run("bench", "tiny", *SMALL).stdout.splitlines()
     table = dict(line.strip("| ").split(" | ") for line in lines)
     for check in (

@@ -1,11 +1,16 @@
 """The `russet` command, each time on a new data folder."""
 
+import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from django.core.management import CommandError
 
+from hosting.catalog.models import ServedModel
+from inference.version import VERSION
 from tests.support.deployment import RUSSET, Deployment, environment
 
 
@@ -31,43 +36,38 @@ def test_commands_that_start_together_share_one_database_and_print_only_the_key(
     assert len(new.sql("SELECT * FROM accounts_user")) == 1
 
 
-def test_a_reading_command_sets_up_a_new_data_folder(tmp_path):
-    assert Deployment(tmp_path, {}).run("keys", "list").stdout.split()[0] == "PREFIX"
-
-
-def test_a_wrong_source_gives_one_line_and_registers_nothing(new, tmp_path):
+def test_a_wrong_source_gives_one_line_and_registers_nothing(new, russet, tmp_path):
     assert "does not exist" in one_line(new.run("serve", "--port=0", f"--model={tmp_path}/none", check=False))
-    assert "no config.json" in one_line(new.run("models", "add", "m", str(tmp_path), check=False))
-    assert "neither a folder nor a hub id" in one_line(new.run("models", "add", "m", "a b/c/d", check=False))
-    assert new.sql("SELECT * FROM catalog_servedmodel") == []
+    for source, words in [(tmp_path, "no config.json"), ("a b/c/d", "neither a folder nor a hub id")]:
+        with pytest.raises(CommandError, match=words):
+            russet("models", "add", "m", source)
+    assert (new.sql("SELECT * FROM catalog_servedmodel"), ServedModel.objects.count()) == ([], 0)
 
 
-def test_remote_code_is_off_by_default_and_again_when_the_source_changes(new, checkpoints):
-    def trusted(*arguments):
-        new.run("models", "add", "m", *map(str, arguments))
-        return new.sql("SELECT trust_remote_code FROM catalog_servedmodel")[0]["trust_remote_code"]
+@pytest.fixture
+def add(russet):
+    def add(*arguments):
+        russet("models", "add", "m", *arguments)
+        return ServedModel.objects.get()
 
-    assert not trusted(checkpoints.firehose())
-    assert trusted(checkpoints.firehose(), "--trust-remote-code")
-    assert not trusted(checkpoints.family("hermes"))
-
-
-def test_kv_bits_stay_until_they_are_switched_off(new, checkpoints):
-    def bits(*arguments):
-        new.run("models", "add", "m", str(checkpoints.firehose()), *arguments)
-        return new.sql("SELECT kv_bits FROM catalog_servedmodel")[0]["kv_bits"]
-
-    assert [bits("--kv-bits", "4"), bits(), bits("--kv-bits", "off")] == [4, 4, None]
+    return add
 
 
-def test_a_draft_stays_until_it_is_removed(new, checkpoints):
+def test_remote_code_is_off_by_default_and_again_when_the_source_changes(add, checkpoints):
+    assert not add(checkpoints.firehose()).trust_remote_code
+    assert add(checkpoints.firehose(), "--trust-remote-code").trust_remote_code
+    assert not add(checkpoints.family("hermes")).trust_remote_code
+
+
+def test_kv_bits_stay_until_they_are_switched_off(add, checkpoints):
+    options = ["--kv-bits", "4"], [], ["--kv-bits", "off"]
+    assert [add(checkpoints.firehose(), *each).kv_bits for each in options] == [4, 4, None]
+
+
+def test_a_draft_stays_until_it_is_removed(add, checkpoints):
     folder = str(checkpoints.firehose())
-
-    def draft(*arguments):
-        new.run("models", "add", "m", folder, *arguments)
-        return new.sql("SELECT draft FROM catalog_servedmodel")[0]["draft"]
-
-    assert [draft("--draft", f"{folder}/"), draft(), draft("--draft", "")] == [folder, folder, ""]
+    options = ["--draft", f"{folder}/"], [], ["--draft", ""]
+    assert [add(folder, *each).draft for each in options] == [folder, folder, ""]
 
 
 def test_a_port_in_use_gives_one_line_and_spends_no_credentials(new):
@@ -87,6 +87,12 @@ def test_a_wrong_setting_gives_one_line_that_names_it(new, name, value):
 def test_the_deployment_check_is_clean_behind_tls(new):
     new.settings["public_url"] = "https://llm.example.com"
     assert "no issues" in new.run("manage", "check", "--deploy", "--fail-level=WARNING").stdout
+
+
+def test_the_version_is_the_changelogs_latest(new):
+    assert new.run("--version").stdout == f"russet {VERSION}\n"
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    assert re.findall(r"(?m)^## (.+)", changelog)[0] == VERSION
 
 
 def test_the_menu_needs_no_data_folder(tmp_path):

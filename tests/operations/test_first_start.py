@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from inference.version import VERSION
 from tests.support.deployment import LOOPBACK, Gateway, environment
 from tests.support.services import require_program
 from tests.support.waiting import eventually
@@ -24,7 +25,7 @@ def start(tmp_path_factory):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True
     )
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(next(folder.glob(f"russet-{VERSION}-*.whl"))) as wheel:
         wheel.extractall(folder / "installed")
     env = environment(home=folder / "home") | {"PYTHONPATH": str(folder / "installed")}
     script = f"import hosting.cli as cli; assert cli.__file__.startswith({str(folder)!r}); cli.main()"

@@ -1,6 +1,7 @@
 """A gateway's start and end are the same under `daphne` and `manage.py runserver`."""
 
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,6 +29,15 @@ def launch(site, command):
     return gateway
 
 
+@pytest.fixture(scope="module")
+def two_models(tmp_path_factory, checkpoints):
+    """A data folder with a pinned model and another."""
+    site = Deployment(tmp_path_factory.mktemp("two-models"), {}).migrated()
+    site.run("models", "add", "firehose", str(checkpoints.firehose()), "--pin")
+    site.run("models", "add", "spare", str(checkpoints.firehose()))
+    return site.settings["home"]
+
+
 @pytest.mark.parametrize(
     ("command", "drain_seconds", "signals"),
     [
@@ -38,11 +48,10 @@ def launch(site, command):
     ids=["daphne", "daphne-ctrl-c-twice", "runserver"],
 )
 def test_pinned_models_load_unasked_and_a_stop_ends_every_stream(
-    tmp_path, checkpoints, command, drain_seconds, signals
+    tmp_path, two_models, command, drain_seconds, signals
 ):
-    with Deployment(tmp_path, {}, drain_seconds=drain_seconds).migrated() as site:
-        site.run("models", "add", "firehose", str(checkpoints.firehose()), "--pin")
-        site.run("models", "add", "spare", str(checkpoints.firehose()))
+    shutil.copytree(two_models, tmp_path / "home")
+    with Deployment(tmp_path, {}, drain_seconds=drain_seconds) as site:
         gateway = launch(site, command)
         (runner,) = eventually(gateway.runners)
         with (

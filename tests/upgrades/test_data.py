@@ -122,6 +122,7 @@ def test_migrations_keep_every_row(upgraded):
         assert [row for row in before if not any(holds(new, row) for new in after)] == [], table
 
 
+@pytest.mark.parametrize("upgraded", [(1, "postgresql"), (2, "sqlite")], indirect=True, ids=str)
 def test_records_are_printed_as_they_were(upgraded):
     lines = upgraded.run("requests", "--json", "--last", "999").stdout.splitlines()
     printed = {record["id"]: record for record in map(json.loads, lines)}

@@ -1,0 +1,3 @@
+from tests.administration.conftest import russet
+
+__all__ = ["russet"]

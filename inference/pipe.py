@@ -49,7 +49,7 @@ class RunnerHeartbeat(Struct, frozen=True):
 
     status: ModelStatus
     allowance: int  # The latest that it has applied; until then the host must count the one before.
-    wanted_bytes: int  # The allowance that it needs to go on, or 0 when it lacks nothing.
+    wanted_bytes: int  # The allowance that it needs to go on, or 0 when it has enough.
     step_seconds: float  # How long the current decode step or prefill chunk has taken; 0 when idle.
 
 

@@ -12,13 +12,13 @@ from django.db.models.functions import Now
 from hosting.audit.models import Entry
 from hosting.core.errors import ApiError, quoted
 from hosting.workers.models import Worker
-from hosting.workers.roster import Listed, remember, roster
+from hosting.workers.roster import ListedWorker, remember, roster
 from inference.status import HostStatus
 
 Live = Sequence[HostStatus] | None
 
 
-def find(name: str, live: Live) -> Listed:
+def find(name: str, live: Live) -> ListedWorker:
     """By its exact name, or else in another letter case if only one is so named."""
     workers = roster(live)
     alike = [each for each in workers if each.name.casefold() == name.strip().casefold()]
@@ -31,7 +31,7 @@ def find(name: str, live: Live) -> Listed:
 
 
 @transaction.atomic
-def drain(name: str, live: Live) -> Listed:
+def drain(name: str, live: Live) -> ListedWorker:
     worker = find(name, live)
     if worker.status and not worker.last_seen_at:  # It has only just joined.
         remember([worker.status])
@@ -41,7 +41,7 @@ def drain(name: str, live: Live) -> Listed:
 
 
 @transaction.atomic
-def resume(name: str, live: Live) -> Listed:
+def resume(name: str, live: Live) -> ListedWorker:
     worker = find(name, live)
     if Worker.objects.filter(name=worker.name).exclude(drained_at=None).update(drained_at=None):
         Entry.objects.record("resume", "worker", worker.name)
@@ -49,7 +49,7 @@ def resume(name: str, live: Live) -> Listed:
 
 
 @transaction.atomic
-def forget(name: str, live: Live) -> Listed:
+def forget(name: str, live: Live) -> ListedWorker:
     worker = find(name, live)
     if worker.status:
         message = f"The worker {worker.name} is connected, and would be remembered again. Stop it first."
@@ -62,7 +62,7 @@ def forget(name: str, live: Live) -> Listed:
 ACTIONS = {"drain": drain, "resume": resume, "forget": forget}
 
 
-def outcome(action: str, worker: Listed, live: Live) -> str:
+def outcome(action: str, worker: ListedWorker, live: Live) -> str:
     """What an admin should know after the action."""
     if action == "forget":
         return f"{worker.name} is forgotten."

@@ -22,7 +22,7 @@ State = Literal["serving", "draining", "drained", "stopping", "incompatible", "d
 JUST_SEEN = timedelta(seconds=1.5)
 
 
-class Listed(NamedTuple):
+class ListedWorker(NamedTuple):
     name: str
     state: State
     status: HostStatus | None  # None unless it is connected.
@@ -39,11 +39,11 @@ class Listed(NamedTuple):
         return f"It {mismatch}, so they cannot work together. {MISMATCH_HINT}"
 
 
-def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = None) -> list[Listed]:
+def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = None) -> list[ListedWorker]:
     """By name. `live` is None if there is no telling who is connected, as when Redis is away."""
     heard = {status.name: status for status in live or ()}
     listed = {
-        name: Listed(name, _state(status, drained=False), status, status.version)
+        name: ListedWorker(name, _state(status, drained=False), status, status.version)
         for name, status in heard.items()
     }
     for row in Worker.objects.all() if rows is None else rows:
@@ -53,7 +53,9 @@ def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = No
             state = _state(status, drained=status.drained)
         if status or row.drained_at or not row.is_embedded:
             version = (status or row.status).version
-            listed[row.name] = Listed(row.name, state, status, version, row.last_seen_at, row.drained_at)
+            listed[row.name] = ListedWorker(
+                row.name, state, status, version, row.last_seen_at, row.drained_at
+            )
     return [listed[name] for name in sorted(listed)]
 
 

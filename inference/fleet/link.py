@@ -1,7 +1,9 @@
 """One process's link to the fleet: its heartbeat, its inbox, and what it sends to the inboxes of others.
 
-A link never gives up on Redis. It also judges silence, since only it knows whether this process has been
-in a position to hear anything.
+- A link never gives up on Redis. Messages wait in memory while it is away, and go out in order afterwards.
+- An entry is kept until Redis confirms it, so one may arrive twice. A restart of Redis may lose some.
+- Only the link knows whether this process has been in a position to hear anything. So it judges who is
+  silent, and holds its own outages against nobody.
 """
 
 import asyncio

@@ -1,7 +1,9 @@
-"""Shares a budget between runners, so that their allowances never add up to more.
+"""Shares a host's memory budget between its runners. Each gets an allowance: the most that it may hold.
 
-Weights come first, then blocked models, running requests, flex ones and prefix caches. What is left is
-handed out too, as slack, so that a runner seldom has to ask.
+- The allowances never add up to more than the budget. Memory that is taken from one runner goes to another
+  only after the first has confirmed that it has let go.
+- Weights come first, then models that are blocked for memory, running requests, flex ones and prefix caches.
+- What is left is handed out too, as slack, so that a runner seldom has to ask.
 """
 
 from collections.abc import Mapping, Sequence

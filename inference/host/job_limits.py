@@ -1,8 +1,8 @@
-"""Who may take one of a host's places for jobs.
+"""Decides whether a host has room for one more job. It has RUSSET_MAX_JOBS places.
 
-Gateways each bound a user by themselves, so only the host sees how many one owner holds in all. The bound
-follows what is still free: an owner alone may fill three quarters, the next three quarters of the rest, and
-so on. Whoever holds nothing gets in while any place is left.
+Each gateway limits a user separately, so only the host sees how many jobs one owner has in all. The limit
+follows what is still free: an owner alone may fill three quarters of the places, the next one three quarters
+of the rest, and so on. An owner who has no job gets in while any place is left.
 """
 
 from collections.abc import Collection

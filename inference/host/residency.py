@@ -1,12 +1,11 @@
 """Decides which models keep their weights in memory when they do not all fit.
 
-Only weights make a model leave. KV and prefix caches come and go, and `allowances` shares them out.
-
-Blocked models are served in the order in which they began to wait. For the first that does not fit, idle
-models are evicted, and busy ones are held back until they fall idle. A model that has just loaded keeps a
-turn first, or two that do not fit together would do nothing but load.
-
-A model with only flex work comes last in line, takes only memory that nobody uses, and leaves at once.
+- A model is evicted only for its weights. KV and prefix caches are shared out by `allowances`.
+- A pinned model is never evicted. Nor is one that is generating, unless all its work is flex.
+- Blocked models are served in the order in which they began to wait. For the first that does not fit, idle
+  models are evicted, and busy ones get no new jobs until they fall idle.
+- A model that has just loaded keeps a time slice first, or two that do not fit together would only load.
+- A model with only flex work comes last, takes only memory that nobody uses, and is evicted at once.
 """
 
 from collections.abc import Sequence

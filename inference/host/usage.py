@@ -20,7 +20,7 @@ class RunnerUsage:
     pinned: bool = False
     busy: bool = False  # It has jobs, or somebody asked for it to be loaded.
     running: bool = False
-    in_time_slice: bool = False  # Loaded so lately that giving way now would be thrashing.
+    in_time_slice: bool = False  # It has only just loaded, so evicting it now would be thrashing.
     flex: bool = False  # It has jobs, and all of them are flex.
     lately_in_demand: bool = False  # A job that was not flex has just ended.
 

@@ -14,6 +14,7 @@ from django.core.wsgi import get_wsgi_application
 
 from inference.capabilities import offered
 from inference.status import HostStatus, ModelStatus
+from inference.version import VERSION
 from tests.dashboard.browser import chromium, sign_in
 
 PICTURE = Path(__file__).parents[2] / "docs" / "overview.png"
@@ -23,7 +24,14 @@ GIB = 2**30
 def host(name, used_gib, budget_gib, running):
     models = tuple(ModelStatus(name=model, state="ready", running=count) for model, count in running.items())
     memory = {"memory_used": int(used_gib * GIB), "memory_budget": budget_gib * GIB}
-    return HostStatus(name=name, jobs=sum(running.values()), models=models, capabilities=offered(), **memory)
+    return HostStatus(
+        name=name,
+        version=VERSION,
+        jobs=sum(running.values()),
+        models=models,
+        capabilities=offered(),
+        **memory,
+    )
 
 
 HOSTS = [

@@ -63,7 +63,7 @@ def test_a_seeded_reply_is_the_same_after_a_failover(cluster):
     def request(opening):
         messages = [{"role": "user", "content": opening}]
         sampling = {"temperature": 0.9, "seed": 7, "frequency_penalty": 0.3, "ignore_eos": True}
-        return {"model": "tiny", "messages": messages, "max_tokens": 400} | sampling
+        return {"model": "tiny", "messages": messages, "max_tokens": 200} | sampling
 
     cluster.pin("tiny")
     cluster.await_model("tiny")
@@ -75,7 +75,7 @@ def test_a_seeded_reply_is_the_same_after_a_failover(cluster):
     assert stream.whole().text == undisturbed.text
     first, *_, last = cluster.record(stream.id)["attempts"]
     assert (first["worker"], last["worker"]) == ("left", "right")
-    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 400
+    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 200
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,13 @@
 """A gateway and a worker of different protocols both say so, and send each other nothing."""
 
 import asyncio
+import zlib
 
 import pytest
 
 from hosting.operations.doctor.fleet import check_fleet
+from inference import desired, events, jobs, problems, status
+from inference.fleet import messages
 from inference.fleet.registry import connected_workers, inbox_key
 from inference.fleet.relay import Relay
 from inference.host import Host
@@ -72,3 +75,14 @@ async def test_a_worker_says_so_once(fleet_settings, own_redis, caplog):
 async def test_a_heartbeat_that_cannot_be_read_is_of_an_unknown_protocol(fleet, own_redis):
     announce(own_redis, "workers", protocol=PROTOCOL_VERSION, body='{"status": 5}')
     assert await eventually_async(fleet.hosts) == [HostStatus(name="other", protocol=0)]
+
+
+def test_the_messages_are_those_of_this_protocol():
+    """A worker ignores the fields that it does not know, so a change without a new number fails silently."""
+    modules = desired, events, jobs, messages, problems, status
+    structs = {
+        each for module in modules for each in vars(module).values() if hasattr(each, "__struct_fields__")
+    }
+    fields = sorted((each.__name__, each.__struct_fields__) for each in structs)
+    advice = "Raise PROTOCOL_VERSION, unless this release already has. Then put both numbers here."
+    assert (PROTOCOL_VERSION, zlib.crc32(repr(fields).encode())) == (2, 3268001883), advice

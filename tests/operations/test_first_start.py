@@ -48,6 +48,10 @@ def first(start, checkpoints):
     return start("--model", str(checkpoints.family("hermes")))
 
 
+def test_the_only_model_loads_before_its_first_request(first):
+    eventually(lambda: "Loaded hermes" in first.log)
+
+
 def test_the_printed_curl_line_streams_an_answer(first):
     require_program("curl")
     line = re.search(r"curl .*", first.log)[0]

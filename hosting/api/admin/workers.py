@@ -11,7 +11,7 @@ from hosting.api.admin.base import AdminView, Limit, Page, page_of, reply
 from hosting.gateway.service import gateway
 from hosting.transport.operations import Operation
 from hosting.workers import maintenance
-from hosting.workers.roster import Listed, State, roster
+from hosting.workers.roster import ListedWorker, State, roster
 from inference.status import HostStatus
 from inference.version import VERSION
 
@@ -70,7 +70,7 @@ class ResumeView(AdminView):
         return reply(_described(maintenance.resume(name, gateway.live_hosts())))
 
 
-def _described(worker: Listed) -> AdminWorker:
+def _described(worker: ListedWorker) -> AdminWorker:
     status = worker.status or HostStatus(
         name=worker.name, version=worker.version, drained=worker.drained_at is not None
     )

@@ -66,17 +66,17 @@ def damaged(reason: object) -> CommandError:
 
 
 def _check(file: IO[bytes]) -> None:
-    stranger = CommandError("The file is not one that `russet backup` wrote, or its start is damaged.")
+    not_a_backup = CommandError("The file is not one that `russet backup` wrote, or its start is damaged.")
     start = tail = b""
     try:
         with gzip.GzipFile(fileobj=file, mode="rb") as lines:
             start = lines.read(len(_START))
             if not start.startswith(_NAME):
-                raise stranger
+                raise not_a_backup
             while block := lines.read(_BLOCK_BYTES):
                 tail = tail[-len(_END) :] + block
     except gzip.BadGzipFile as error:
-        raise (damaged(error) if start else stranger) from None
+        raise (damaged(error) if start else not_a_backup) from None
     except (EOFError, zlib.error) as error:
         raise damaged(error) from None
     if start != _START:

@@ -8,7 +8,7 @@ from django.utils import timezone
 from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
 from hosting.workers.models import Worker
-from hosting.workers.roster import Listed, roster
+from hosting.workers.roster import ListedWorker, roster
 from inference.eligibility import eligible_hosts
 from inference.environment import SettingError
 from inference.fleet import connections
@@ -99,7 +99,7 @@ def _check_gateway(gateway: Member) -> Finding:
     )
 
 
-def _check_absent(worker: Listed) -> Finding:
+def _check_absent(worker: ListedWorker) -> Finding:
     subject = f"worker {worker.name}"
     text = f"It is down, and was last seen at {timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}."
     if worker.drained_at:

@@ -9,7 +9,7 @@ from hosting.core.commands import RussetCommand, add_actions
 from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
 from hosting.workers import maintenance
-from hosting.workers.roster import Listed, roster, seen_within
+from hosting.workers.roster import ListedWorker, roster, seen_within
 from inference.fleet import connections, registry
 from inference.status import HostStatus
 
@@ -69,7 +69,7 @@ class Command(RussetCommand):
             return None
 
 
-def _row(worker: Listed) -> tuple[object, ...]:
+def _row(worker: ListedWorker) -> tuple[object, ...]:
     if status := worker.status:
         loaded = ", ".join(model.name for model in status.models if model.state == "ready")
         return worker.name, worker.state, status.jobs, loaded, "now"

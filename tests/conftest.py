@@ -1,15 +1,14 @@
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import closing
 
 import pytest
 
 from inference.runner.models.cpu import prefer_throughput
-from tests.support import vision
-from tests.support.checkpoints import CASES, Checkpoints
+from tests.support.checkpoints import Checkpoints
 from tests.support.deployment import Deployment
-from tests.support.pooling import MARCO, MINILM
-from tests.support.services import PostgresServer, RedisServer
+from tests.support.services import PostgresServer
+from tests.support.sites import Sites
 
 # Newer Macs multiply float32 at a lower precision unless told not to, and near ties would then fall either
 # way. MLX reads this at its first product, and runners inherit it.
@@ -25,6 +24,14 @@ SAME_ON_ANY_SERVER = {
     "test_a_call_that_appears_only_in_the_last_flush_has_id_type_and_name",
     "test_a_call_that_only_eos_closes_is_a_call",
 }
+
+# xdist hands out groups in this order: the long ones first, so that short files fill the gaps at the end.
+LONGEST_FIRST = (
+    *("embedded site", "shared_cluster", "dashboard", "fleet site", "operations", "host", "runner", "pair"),
+    *("daphne site", "prompts", "fleet", "upgrades", "batches", "api", "administration", "pooling"),
+)
+# The files of these folders share costly fixtures, so each folder is one group. Any other file is its own.
+WHOLE_FOLDERS = ("dashboard", "prompts")
 
 
 def _start_mlx_as_a_runner_does():
@@ -50,29 +57,9 @@ def checkpoints(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def site_in(checkpoints, tmp_path_factory):
-    """Gives the shared deployment of a mode, started on first use.
-
-    It serves each conformance family by its name, "firehose" and "smollm", which load on demand.
-    Except under Daphne, it also serves "minilm" to embed, "marco" to rerank and "eyes" for pictures.
-    """
-    models = {family: checkpoints.family(family) for family in CASES}
-    models |= {"firehose": checkpoints.firehose(), "smollm": checkpoints.smollm()}
-    searchers = {"minilm": MINILM, "marco": MARCO}
-    started = {}
-    with ExitStack() as stack:
-
-        def site_in(mode):
-            if mode not in started:
-                redis_url = stack.enter_context(RedisServer()).url if mode == "fleet" else None
-                folder, daphne = tmp_path_factory.mktemp(mode), mode == "daphne"
-                served = (
-                    models if daphne else models | searchers | {"eyes": vision.build(checkpoints, "qwen3_5")}
-                )
-                deployment = Deployment(folder, served, daphne=daphne, redis_url=redis_url, memory_gb=16)
-                started[mode] = stack.enter_context(deployment).start()
-            return started[mode]
-
-        yield site_in
+    """Gives the shared deployment of a mode. A test that wants any but "embedded" has it as a parameter."""
+    with closing(Sites(checkpoints, tmp_path_factory)) as sites:
+        yield sites
 
 
 @pytest.fixture(params=["embedded", "fleet", "daphne"])
@@ -103,19 +90,36 @@ def pair(checkpoints, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share running servers go to one xdist worker, and first, since they take the longest."""
     items[:] = [item for item in items if not _adds_nothing_under_daphne(item)]
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(_shared_servers(item) or item.path.parent.name))
-    items.sort(key=_shared_servers, reverse=True)
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    ranks = {name: rank for rank, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(_group(item).partition("/")[0], len(ranks)))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """A site's twenty runners would otherwise keep their memory, and report to their host, to the end."""
+    if (sites := item.funcargs.get("site_in")) and nextitem and _group(nextitem) != _group(item):
+        sites.close()
+
+
+def _group(item):
+    """The tests of a group run on one xdist worker, which starts the servers that they share."""
+    if "site_in" in item.fixturenames:
+        modes = [value for value in _parameters(item).values() if isinstance(value, str)]
+        mode = next((mode for mode in modes if mode in ("fleet", "daphne", "pair")), "embedded")
+        return mode if mode == "pair" else f"{mode} site"
+    shared = next((name for name in ("pair", "shared_cluster") if name in item.fixturenames), None)
+    folder = item.path.parent.name
+    return shared or (folder if folder in WHOLE_FOLDERS else f"{folder}/{item.path.stem}")
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def _adds_nothing_under_daphne(item):
-    params = item.callspec.params if hasattr(item, "callspec") else {}
+    params = _parameters(item)
     is_same = "family" in params or {item.path.name, item.name.partition("[")[0]} & SAME_ON_ANY_SERVER
     return is_same and "daphne" in (params.get("site"), params.get("embedded"))
-
-
-def _shared_servers(item):
-    groups = {"site_in": "sites", "pair": "sites", "shared_cluster": "cluster"}
-    return next((group for fixture, group in groups.items() if fixture in item.fixturenames), "")

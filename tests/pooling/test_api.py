@@ -106,8 +106,8 @@ def test_a_model_of_another_kind_says_what_it_can_do(gateway, path, body, can_do
     assert f"/v1/{can_do}" in error["message"]
 
 
-def test_a_gateway_without_the_files_learns_the_kind_from_a_worker(site_in):
-    site = site_in("fleet")
+@pytest.mark.parametrize("site", ["fleet"], indirect=True)
+def test_a_gateway_without_the_files_learns_the_kind_from_a_worker(site):
     site.sql("UPDATE catalog_servedmodel SET kind = '' WHERE name = 'minilm'")
     error = error_of(site.http.post("completions", json={"model": "minilm", "prompt": "Hi"}))
     assert "/v1/embeddings" in error["message"]
@@ -158,8 +158,9 @@ def test_replies_fit_the_openapi_description(gateway):
         jsonschema.Draft202012Validator(schema).validate(gateway.http.post(path, json=body).json())
 
 
-def test_a_job_that_loses_its_runner_is_finished_by_the_next(site_in):
-    site, texts = site_in("fleet"), [f"passage {number} " * 20 for number in range(100)]
+@pytest.mark.parametrize("site", ["fleet"], indirect=True)
+def test_a_job_that_loses_its_runner_is_finished_by_the_next(site):
+    texts = [f"passage {number} " * 20 for number in range(100)]
     client = site.client()
     expected = client.embeddings.create(model="minilm", input=texts[:2]).data
     runners = {runner: runner.cpu_times().user for runner in site.workers[0].runners()}

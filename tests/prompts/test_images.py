@@ -11,7 +11,9 @@ RED, WHITE = (255, 0, 0), (255, 255, 255)
 
 
 def decoded(data, low_detail=False):
-    return images.decode(data, low_detail=low_detail)
+    image = images.decode(data, low_detail=low_detail)
+    assert images.decoded_size(data, low_detail=low_detail) == image.size
+    return image
 
 
 def colour_of(data):
@@ -54,24 +56,40 @@ def test_a_photograph_is_turned_upright(format):
     assert decoded(data).tobytes() == upright.tobytes()
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_each_orientation_gives_its_size(format):
+    sizes = []
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        sizes.append(decoded(saved(Image.new("RGB", (1030, 70)), format, exif=exif), low_detail=True).size)
+    assert sizes == [(512, 34)] * 4 + [(34, 512)] * 4
+
+
 def test_an_animation_gives_its_first_frame():
     first, second = (Image.new("RGB", (16, 16), colour) for colour in (RED, WHITE))
     assert colour_of(saved(first, "GIF", save_all=True, append_images=[second])) == RED
 
 
 def test_a_large_picture_is_scaled_down():
-    data = saved(Image.new("1", (8192, 2048)))
+    data = saved(Image.new("1", (5120, 1280)))
     assert (decoded(data).size, decoded(data, low_detail=True).size) == ((4096, 1024), (512, 128))
 
 
 @pytest.mark.parametrize(
     ("data", "said"),
-    [(b"", "no PNG"), (saved(noise(0), "BMP"), "no PNG"), (saved(noise(0))[:500], "cut short")],
-    ids=["empty", "another format", "cut"],
+    [
+        (b"", "no PNG"),
+        (saved(noise(0), "BMP"), "no PNG"),
+        (saved(noise(0))[:500], "cut short"),
+        (saved(noise(0), "JPEG")[:-200], "cut short"),
+    ],
+    ids=["empty", "another format", "cut", "cut JPEG"],
 )
 def test_a_broken_picture_says_how(data, said):
-    with pytest.raises(images.BadPicture, match=said):
-        decoded(data)
+    for read in (images.decode, images.decoded_size):
+        with pytest.raises(images.BadPicture, match=said):
+            read(data, low_detail=False)
 
 
 @pytest.mark.parametrize("side", [8000, 20_000])

@@ -1,10 +1,12 @@
 """From a picture's bytes to the pixels that a person would see. Pillow comes with the extra russet[full]."""
 
+import contextlib
 import io
 import math
 import warnings
+from collections.abc import Iterator
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from inference.pictures import MAX_PIXELS
 
@@ -18,7 +20,7 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit
 
 
 class BadPicture(Exception):
-    """Says what is wrong with a picture, and the hint."""
+    """Says what is wrong with a picture, and what to do about it."""
 
 
 def count_pixels(data: bytes) -> int:
@@ -26,18 +28,37 @@ def count_pixels(data: bytes) -> int:
     return math.prod(_open(data).size)
 
 
+def decoded_size(data: bytes, *, low_detail: bool) -> tuple[int, int]:
+    """The size that `decode` gives. It raises the same errors, but spares the work of scaling."""
+    with _open(data) as image, _reading():
+        width, height = image.size
+        image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
+        _opaque(image)
+        is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return _scaled(*((height, width) if is_on_its_side else (width, height)), low_detail)
+
+
 def decode(data: bytes, *, low_detail: bool) -> Image.Image:
     """Upright, in RGB, on white where it is transparent. Of an animation, the first frame."""
     image = _open(data)
-    try:
+    with _reading():
         ImageOps.exif_transpose(image, in_place=True)
         image = _opaque(image)
+    return image.resize(_scaled(*image.size, low_detail), Image.Resampling.LANCZOS, reducing_gap=3)
+
+
+def _scaled(width: int, height: int, low_detail: bool) -> tuple[int, int]:
+    scale = LOW_DETAIL_SIDE / max(width, height) if low_detail else math.sqrt(SHOWN_PIXELS / (width * height))
+    width, height = (max(int(side * min(scale, 1)), SHORTEST_SIDE) for side in (width, height))
+    return width, height
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except Exception:  # Each of Pillow's decoders has errors of its own.
         raise BadPicture("Its data is damaged or cut short. Send the whole file.") from None
-    width, height = image.size
-    scale = LOW_DETAIL_SIDE / max(width, height) if low_detail else math.sqrt(SHOWN_PIXELS / (width * height))
-    width, height = (max(int(side * min(scale, 1)), SHORTEST_SIDE) for side in image.size)
-    return image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
 
 
 def _open(data: bytes) -> Image.Image:
@@ -57,7 +78,8 @@ def _opaque(image: Image.Image) -> Image.Image:
     if image.mode == "I;16":  # Converting would clip it, and not scale it.
         image = image.point(lambda value: value / 257).convert("L")
     if not image.has_transparency_data:
-        return image.convert("RGB")
+        image.load()
+        return image if image.mode == "RGB" else image.convert("RGB")
     layer, paper = image.convert("RGBA"), Image.new("RGB", image.size, "white")
     paper.paste(layer, mask=layer)
     return paper

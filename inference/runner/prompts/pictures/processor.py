@@ -69,12 +69,14 @@ class Processor:
 
     def examine(self, picture: Picture, scope: str) -> Examined | str:
         """Or why it cannot be used. What one scope has sent does not make another's faster."""
-        digest = hashlib.sha256(picture.data + bytes([picture.low_detail])).digest()
+        hashed = hashlib.sha256(picture.data)
+        hashed.update(bytes([picture.low_detail]))
+        digest = hashed.digest()
         if known := self._examined.get((scope, digest)):
             return known
         with self._lock:
             try:
-                size = images.decode(picture.data, low_detail=picture.low_detail).size
+                size = images.decoded_size(picture.data, low_detail=picture.low_detail)
                 known = Examined(digest, self._layout(size, picture.low_detail))
             except images.BadPicture as error:
                 return str(error)

@@ -1,8 +1,9 @@
-"""The batch loop: take the news, choose who runs, read some prompt, decode a step for everyone.
+"""The batch loop: take the news, choose who runs, choose some prompt to read, and run one step for everyone.
 
-A job has a sequence for each choice. The scheduler moves it from the queue to prefill, which builds its KV,
-and from there it joins the batch. However it leaves, its KV is offered to the prefix cache. A sequence
-that is paused keeps its KV here, and goes back to where it was. All of a turn's events go out as one message.
+A job has a sequence for each choice. The scheduler moves it from the queue to prefill, which has its prompt
+read, and with its last chunk it joins the batch. A sequence that is paused keeps its KV, and goes back to
+where it was. However it leaves, its KV is offered to the prefix cache. Only the executor touches weights and
+KV.
 """
 
 import time
@@ -11,16 +12,15 @@ from collections.abc import Iterable
 from inference.events import Done, Event, Started
 from inference.pipe import Report
 from inference.problems import JobError
-from inference.runner.cache import kv
 from inference.runner.decoding.batch import Batch
 from inference.runner.decoding.drafts.speculator import speculator_for
 from inference.runner.decoding.prefill import Prefill, PromptState
 from inference.runner.decoding.request import Request
-from inference.runner.decoding.row import Token
-from inference.runner.decoding.sequence import Sequence, SequenceKV
+from inference.runner.decoding.sequence import Sequence
+from inference.runner.decoding.verifier import Token
+from inference.runner.executor.executor import Executor
 from inference.runner.executor.model import Model
 from inference.runner.prefixes.disk import DiskTier
-from inference.runner.prefixes.store import PrefixCache
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
@@ -48,12 +48,16 @@ class Engine:
         slots = settings.batch_size if model.can_batch else 1
         self._scheduler = Scheduler(slots, model.weights_bytes, model.footprint)
         cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)
-        self._prefixes: PrefixCache[Sequence] = PrefixCache(model.new_cache, cap, disk)
-        self._prefill = Prefill(model, self._prefixes)
-        self._batch = Batch(model, speculator_for(model) if settings.speculate else None)
+        self._executor = Executor(model, cap, disk)
+        self._prefill = Prefill(self._executor)
+        self._speculator = speculator_for(self._executor) if settings.speculate else None
+        self._batch = Batch(self._executor, self._prefill, self._speculator, self._deliver)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
-        self._paused: dict[Sequence, SequenceKV] = {}
-        self._just_paused: list[kv.Cache] = []  # Until evaluated, these keep their neighbours' arrays alive.
+        self._claiming: dict[int, Sequence] = {}  # Those whose cached prefix is being looked for, by id.
+        self._paused: dict[
+            Sequence, PromptState | None
+        ] = {}  # How far each had read, unless it was decoding.
+        self._ended: list[Sequence] = []  # In this step. They leave after it.
         self._events: list[Event] = []
         self.is_idle = True  # Nothing can happen until there is news.
         vitals.update(token_bytes=model.footprint.token_bytes.get(None, 0))
@@ -70,19 +74,17 @@ class Engine:
         reads = bool(self._prefill) and self._scheduler.may_read
         if reads:
             self._read_prompts()
-        if self._batch and not (reads and self._should_give_way):
-            self._decode(self._batch.step(may_run_ahead=not self._prefill))
+        if self._prefill.chunks or (self._batch and not (reads and self._should_give_way)):
+            self._step()
         self._flush()
-        while self._just_paused:  # Only now, so that the first token of whoever came does not wait for it.
-            kv.evaluate(self._just_paused.pop())
         self._vitals.step_began = None
-        if not (self._batch or self._prefill) and self._prefixes.is_busy:
+        if not (self._batch or self._prefill) and self._executor.awaits_disk:
             time.sleep(DISK_POLL_SECONDS)
 
     def close(self) -> None:
         """Returns once all that has been computed is in the disk tier."""
         self._release([sequence for sequences in self._jobs.values() for sequence in sequences])
-        self._prefixes.close()
+        self._executor.close()
 
     @property
     def _should_give_way(self) -> bool:
@@ -110,106 +112,115 @@ class Engine:
             for sequence in self._jobs[ticket]:
                 self._scheduler.limit(sequence)
         except JobError as error:
-            self._abort(ticket, failure(ticket, error))
+            self._abort(ticket, error)
 
     def _schedule(self) -> None:
-        scheduler = self._scheduler
+        scheduler, executor = self._scheduler, self._executor
         evicted, paused, started = scheduler.plan()
         self.is_idle = not scheduler.running
         # Before the prefix cache makes room for them, which must not cost them their own prefixes.
         for sequence in started:
             if sequence not in self._paused:
-                boundaries = sequence.request.prompt.boundaries
-                key = sequence.key(sequence.reusable_tokens())
-                self._prefixes.claim(sequence, sequence.scope, key, boundaries)
-        self._prefixes.fit(scheduler.spare_bytes)
+                self._claiming[sequence.id] = sequence
+                key, boundaries = sequence.key()[: sequence.reusable], sequence.request.prompt.boundaries
+                executor.claim(sequence.id, sequence.scope, key, boundaries)
+        executor.fit(scheduler.spare_bytes)
         if evicted or paused:
-            self._decode(self._batch.drain())  # Not every cache can take back a token that ran ahead.
-        if evicted:
-            self._unload(evicted)
+            self._batch.drain()  # Not every cache can take back a token that ran ahead.
+            self._release_ended()
+            self._unload([each for each in evicted if not each.has_ended])
+            self._pause([each for each in paused if not each.has_ended])
         for sequence in started:
             if sequence in self._paused:
-                self._resume(self._paused.pop(sequence))
-        if paused:
-            self._pause(paused)
-        for sequence in self._prefixes.ready():
-            self._prefill.add(sequence)
-        self.is_idle &= not self._prefixes.is_busy  # The host must hear when that memory is free.
+                self._resume(sequence)
+        for id in executor.ready():
+            self._prefill.add(self._claiming.pop(id))
+        self.is_idle &= not executor.awaits_disk  # The host must hear when that memory is free.
         running = len({sequence.request for sequence in scheduler.running})
         self._vitals.load = Load(
-            running, len(self._jobs) - running, scheduler.kv_bytes, self._prefixes.bytes, scheduler.flex_bytes
+            running,
+            len(self._jobs) - running,
+            scheduler.kv_bytes,
+            executor.cached_bytes,
+            scheduler.flex_bytes,
         )
         self._vitals.report_memory(scheduler.allowance.bytes, scheduler.wanted_bytes)
 
-    def _resume(self, computed: SequenceKV) -> None:
-        sequence = computed.sequence
-        if len(computed.tokens) == sequence.length - 1:
-            self._batch.add(sequence, computed.cache)
+    def _resume(self, sequence: Sequence) -> None:
+        if prompt := self._paused.pop(sequence):
+            self._prefill.add(sequence, prompt)
         else:
-            self._prefill.add(sequence, computed)
+            self._batch.add(sequence)
 
     def _pause(self, sequences: list[Sequence]) -> None:
-        for computed in self._batch.remove(sequences) + self._prefill.remove(sequences):
-            if computed.cache:
-                self._just_paused.append(computed.cache)
-                self._paused[computed.sequence] = computed
-        self._prefixes.release(each for each in sequences if each not in self._paused)
+        prompts = self._prefill.remove(sequences)
+        unread = [each for each in sequences if each.id in self._claiming]
+        unread += [sequence for sequence, prompt in prompts.items() if not prompt.is_restored]
+        self._unload(unread)  # They have no KV to keep, and will claim their prefixes again.
+        self._batch.remove(sequences)
+        self._executor.pause(each.id for each in sequences)
+        self._paused |= {each: prompts.get(each) for each in sequences if each not in unread}
 
     def _read_prompts(self) -> None:
-        budget = self._prefill.budget(shared=bool(self._batch), flex=self._scheduler.serves_flex)
-        while self._prefill and budget > 0:
+        self._prefill.begin_step(shared=self._batch.is_decoding, flex=self._scheduler.serves_flex)
+        while prompt := self._prefill.next():
             self._vitals.step_began = time.monotonic()
-            prompt = self._prefill.next()
+            sequence = prompt.sequence
             try:
-                if not prompt.cache:
+                if not prompt.is_restored:
                     self._begin(prompt)
-                budget -= self._prefill.read(prompt, budget)
+                scores = self._prefill.read(prompt)
             except BaseException as error:
-                ticket = prompt.sequence.request.ticket
-                self._abort(ticket, failure(ticket, error))
+                self._abort(sequence.request.ticket, error)
                 continue
-            if prompt.scores:
-                self._events.append(prompt.scores)
-            if prompt.is_complete and not prompt.sequence.request.max_tokens:
-                self._finish(prompt.sequence)
-                self._release([prompt.sequence])
-            elif prompt.is_complete:
-                self._prefill.remove([prompt.sequence])
-                self._batch.add(prompt.sequence, prompt.cache)
+            if scores:
+                self._events.append(scores)
+            if not sequence.request.max_tokens and prompt.done == sequence.length - 1:
+                self._finish(sequence)
+                self._release([sequence])
             if self._should_give_way:
                 return
 
     def _begin(self, prompt: PromptState) -> None:
         sequence, request = prompt.sequence, prompt.sequence.request
         sequence.prepare()
-        self._prefill.begin(prompt)
+        self._prefill.restore(prompt)
         self._scheduler.charge(sequence, -prompt.done)  # Cached tokens cost nothing.
         if not request.started:
             request.started = True
             self._events.append(Started(request.ticket, min(prompt.done, len(request.prompt.tokens))))
             self._flush()  # Should this prompt kill the runner, the host must know that it was being read.
 
-    def _decode(self, tokens: Iterable[Token]) -> None:
+    def _step(self) -> None:
         self._vitals.step_began = time.monotonic()
-        ended: list[Sequence] = []
+        chunks = self._prefill.take_chunks()
+        tickets = {chunk.sequence.request.ticket for chunk in chunks}
+        is_one_job = len(tickets) == 1 and not self._batch
+        try:
+            self._batch.step(chunks)
+        except BaseException as error:
+            if not (is_one_job and tickets <= self._jobs.keys()):
+                raise  # Others' KV may be half written. The host replays them all.
+            self._abort(tickets.pop(), error)
+        self._release_ended()
+
+    def _deliver(self, tokens: Iterable[Token]) -> None:
         for sequence, token, scores, drafted in tokens:
-            if sequence in ended:
-                continue  # The batch ran a token past its end.
             ticket = sequence.request.ticket
             try:
                 step = sequence.add(token, scores, drafted)
             except BaseException as error:
                 self._events.append(failure(ticket, error))
-                ended += self._jobs.pop(ticket)
+                for each in self._jobs.pop(ticket):
+                    each.has_ended = True
+                    self._ended.append(each)
                 continue
             self._events.append(step)
             self._scheduler.charge(sequence, 1)
             if step.finish:
-                ended.append(sequence)
+                self._ended.append(sequence)
                 self._finish(sequence)
-        if ended:
-            self._flush()  # Clients need not wait while caches are copied.
-            self._release(ended)
+        self._flush()
 
     def _finish(self, sequence: Sequence) -> None:
         ticket = sequence.request.ticket
@@ -218,22 +229,28 @@ class Engine:
             del self._jobs[ticket]
             self._events.append(Done(ticket))
 
-    def _abort(self, ticket: str, last_event: Event) -> None:
-        self._events.append(last_event)
+    def _abort(self, ticket: str, error: BaseException) -> None:
+        self._events.append(failure(ticket, error))
         self._release(self._jobs.pop(ticket), keep=False)
+
+    def _release_ended(self) -> None:
+        ended, self._ended = self._ended, []
+        if ended:
+            self._release(ended)
 
     def _release(self, sequences: list[Sequence], *, keep: bool = True) -> None:
         self._scheduler.remove(sequences)
-        self._prefixes.fit(self._scheduler.spare_bytes)
+        self._executor.fit(self._scheduler.spare_bytes)
         self._unload(sequences, keep=keep)
 
     def _unload(self, sequences: list[Sequence], *, keep: bool = True) -> None:
         """Takes sequences off the device, and offers what they had computed to the prefix cache."""
-        computed = self._batch.remove(sequences) + self._prefill.remove(sequences)
-        computed += [self._paused.pop(each) for each in sequences if each in self._paused]
-        self._prefixes.release(sequences)
-        for sequence, tokens, cache in computed if keep else ():
-            self._prefixes.keep(sequence.scope, sequence.key(tokens), cache, last_use=True)
+        self._batch.remove(sequences)
+        self._prefill.remove(sequences)
+        for sequence in sequences:
+            self._paused.pop(sequence, None)
+            self._claiming.pop(sequence.id, None)
+        self._executor.drop({each.id: (each.scope, each.key()) if keep else None for each in sequences})
 
     def _flush(self) -> None:
         if self._events:

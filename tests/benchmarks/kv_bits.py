@@ -42,14 +42,13 @@ def main():
     parser.add_argument("--tokens", type=int, default=1024)
     options = parser.parse_args()
     checkpoint = Checkpoint.fetch(ModelSpec("model", options.model))
-    network = load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY)
     text = topics["execmodel"] + topics["objects"] + topics["types"]
     tokens = AutoTokenizer.from_pretrained(checkpoint.folder).encode(text, verbose=False)[
         : options.tokens + 1
     ]
     print("| KV | Perplexity | Bytes a token |\n| --- | --- | --- |")
     for bits in (None, 8, 4):
-        model = Model(network, bits)
+        model = Model(load_network(checkpoint, plan_weights(checkpoint, PLENTY), PLENTY), bits)
         size = sum(model.footprint.token_bytes.values())
         print(f"| {f'{bits} bits' if bits else 'Unquantized'} | {perplexity(model, tokens):.2f} | {size:,} |")
 

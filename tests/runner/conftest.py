@@ -1,5 +1,6 @@
 import pytest
 
+from inference.runner.executor.executor import Executor
 from tests.runner.rigs import Rig
 from tests.support import tiny
 
@@ -18,3 +19,22 @@ def any_architecture(request, checkpoints):
 @pytest.fixture
 def hermes(checkpoints):
     return Rig(checkpoints.family("hermes"))
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Every pass over the weights, as the number of tokens that it feeds each sequence."""
+    made, step, read = [], Executor.step, Executor.read
+
+    def noted_step(self, feeds, tokens):
+        made.append([feed.count for feed in feeds.values()])
+        return step(self, feeds, tokens)
+
+    def noted_read(self, *arguments):
+        length, logits = read(self, *arguments)
+        made.extend([] if logits is None else [[len(logits)]])
+        return length, logits
+
+    monkeypatch.setattr(Executor, "step", noted_step)
+    monkeypatch.setattr(Executor, "read", noted_read)
+    return made

@@ -6,34 +6,36 @@ import pytest
 
 from inference.runner import engine
 from inference.runner.decoding.drafts import speculator
-from inference.runner.decoding.drafts.cost import Prices, StepCost
+from inference.runner.decoding.drafts.cost import MOST_DRAFTED, Prices, StepCost
 from inference.runner.decoding.drafts.drafter import Drafter
 from tests.runner.rigs import Rig
 
-CHEAP = Prices(row=0.01, token=0.002)
+
+def linear(row, token, **others):
+    """The prices of a device that has no cliffs."""
+    return Prices([token * count for count in range(MOST_DRAFTED + 1)], row, **others)
+
+
+CHEAP = linear(row=0.01, token=0.002)
 
 
 class FixedCost(StepCost):
     def __init__(self, prices):
         super().__init__()
-        self.plain_seconds = 60.0
         self._prices = prices
 
-    def prices(self, rows):
+    def prices(self, rows, context):
         return self._prices
 
-    def record_plain(self, seconds):
+    def record(self, shape, seconds):
         pass
-
-    def needs_plain_step(self, rows):
-        return False
 
 
 def speculating(folder, *drafters, prices=CHEAP, spec=None, **settings):
     """With the product's own drafters, unless given others."""
 
-    def build(model):
-        built = speculator.Speculator(list(drafters)) if drafters else speculator.speculator_for(model)
+    def build(executor):
+        built = speculator.Speculator(list(drafters)) if drafters else speculator.speculator_for(executor)
         if built:
             built.cost = FixedCost(prices)
         return built

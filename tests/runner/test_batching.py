@@ -6,12 +6,14 @@ import mlx.core as mx
 import pytest
 
 from inference.events import Done, Failed, Started
+from inference.jobs import Chat, Message
 from inference.problems import JobError
 from inference.runner.decoding.pace import CPU, GPU
 from inference.runner.decoding.sampling import Sampler
 from inference.runner.decoding.transcript import Transcript
 from inference.runner.models.weights import on_cpu
 from tests.runner.rigs import Rig, assert_same_output, raw
+from tests.runner.speculating import Oracle, speculating
 from tests.support import tiny
 
 
@@ -130,7 +132,7 @@ def test_a_parser_that_raises_fails_its_job_alone(rig, monkeypatch):
 
 def test_a_grammar_that_raises_in_mid_step_fails_its_job_alone(rig, monkeypatch):
     class Stuck:
-        def allowed(self, width):
+        def allowed_along(self, draft, width):
             raise JobError("invalid_request", "No token fits.")
 
     options = {"max_tokens": 12, "sampling": rig.endless, "top_logprobs": 0}
@@ -169,3 +171,27 @@ def test_a_burst_of_short_prompts_joins_together(rig):
     replies = [rig.submit(raw(36, start), sampling=rig.endless) for start in range(8)]
     rig.advance()
     assert all(reply.steps for reply in replies)
+
+
+def test_a_chunk_a_first_token_a_draft_and_a_plain_row_share_one_pass(rig, passes):
+    drafted = rig.run(raw(9), sampling=rig.endless, max_tokens=200)
+    oracle = Oracle([drafted])
+    oracle.chances = lambda sequence, most: [1.0] * most * (sequence.request.job.id == drafted.job.id)
+    on = speculating(rig.checkpoint.folder, oracle)
+    running = [on.submit(drafted.job), on.submit(raw(5, start=1), sampling=on.endless)]
+    on.until(lambda: all(len(reply.steps) > 1 for reply in running))
+    passes.clear()
+    on.submit(raw(20, start=2), owner="bob")
+    on.advance()
+    (counts,) = passes
+    assert (max(counts[:2]) > 1, min(counts[:2]), counts[2:]) == (True, 1, [20])
+
+
+@pytest.mark.parametrize("kind", ["attention", "sliding", "hybrid", "latent"])
+def test_a_cached_turns_first_token_takes_one_pass(checkpoints, passes, kind):
+    rig, messages = Rig(tiny.build(checkpoints, kind)), [Message("user", "Tell me about foxes. " * 5)]
+    for turn in range(3):
+        passes.clear()
+        reply = rig.run(Chat(tuple(messages)), max_tokens=1)
+        messages += [Message("assistant", "No."), Message("user", "Why?")]
+        assert not turn or (len(passes), reply.cached_tokens > 20) == (1, True)

@@ -10,10 +10,10 @@ import pytest
 
 from inference.jobs import RawPrompt
 from inference.runner.decoding.drafts import trained
-from inference.runner.decoding.drafts.cost import Prices
+from inference.runner.executor import drafting as drafting_module
 from inference.runner.models.checkpoint import LoadError
 from tests.runner.rigs import Process, Rig, raw, resumed
-from tests.runner.speculating import Oracle, speculating
+from tests.runner.speculating import Oracle, linear, speculating
 from tests.runner.test_verifier import assert_same_steps, random_job
 from tests.support import heads, tiny
 
@@ -24,8 +24,8 @@ WARM = ENDLESS | {"temperature": 1.0}
 def drafting(folder, draft, *others, **settings):
     """With no drafter that copies, so that every accepted token is the draft's."""
     rig = speculating(folder, spec={"draft": str(draft)}, **settings)
-    speculator = rig.engine._batch._speculator
-    speculator.drafters = [speculator.trained, *others]
+    speculator = rig.engine._speculator
+    speculator.drafters = [speculator.drafters[-1], *others]
     return rig
 
 
@@ -36,7 +36,7 @@ def drafts(monkeypatch):
 
     def spy(self, lengths):
         result = draft(self, lengths)
-        made.extend((each.tokens(), tokens) for each, tokens in zip(lengths, result, strict=True))
+        made.extend((each.tokens(), tokens.tolist()) for each, tokens in zip(lengths, result, strict=True))
         return result
 
     monkeypatch.setattr(trained.TrainedDrafter, "draft", spy)
@@ -113,8 +113,8 @@ def reference_draft(folder, tokens, count):
 @pytest.mark.parametrize(("experts", "is_apart"), [(0, True), (4, False)])
 def test_a_head_guesses_what_mlx_vlm_does(checkpoints, drafts, monkeypatch, experts, is_apart):
     """Also beside another drafter's runs, when it has fallen behind, and from a cached prefix."""
-    monkeypatch.setattr(trained, "LONGEST_SHARED_LAG", 4)
-    monkeypatch.setattr(trained, "LONGEST_LAG", 9)
+    monkeypatch.setattr(drafting_module, "LONGEST_SHARED_LAG", 4)
+    monkeypatch.setattr(drafting_module, "LONGEST_LAG", 9)
     folder = heads.qwen(checkpoints, experts=experts)
     plain = Rig(folder)
     expected = [plain.run(raw(length, start=length), max_tokens=24, sampling=ENDLESS) for length in (1, 30)]
@@ -123,7 +123,7 @@ def test_a_head_guesses_what_mlx_vlm_does(checkpoints, drafts, monkeypatch, expe
     rig = drafting(folder, heads.split_off(folder) if is_apart else folder, oracle)
     replies = rig.finish(*(rig.submit(each.job) for each in expected))
     assert [each.tokens for each in replies] == [each.tokens for each in expected]
-    rig.engine._batch._speculator.drafters.remove(oracle)
+    rig.engine._speculator.drafters.remove(oracle)
     later = rig.run(RawPrompt((*raw(30, 30).prompt, *replies[1].tokens, 5)), max_tokens=6, sampling=ENDLESS)
     assert later.cached_tokens >= 53
     assert len(drafts) > 6
@@ -133,7 +133,7 @@ def test_a_head_guesses_what_mlx_vlm_does(checkpoints, drafts, monkeypatch, expe
 
 def test_a_draft_that_is_always_wrong_is_seldom_asked(checkpoints, drafts):
     folder = heads.qwen(checkpoints)
-    rig = speculating(folder, spec={"draft": str(folder)}, prices=Prices(0.3, 0.1))
+    rig = speculating(folder, spec={"draft": str(folder)}, prices=linear(0.3, 0.1))
     assert len(rig.run(raw(5), sampling=rig.endless, max_tokens=120).tokens) == 120
     assert 0 < len(drafts) < 20
 

@@ -1,13 +1,17 @@
 """A batch in which each row keeps its own KV, against the same model run on one whole sequence."""
 
+import copy
 import random
 
 import mlx.core as mx
 import pytest
 from mlx import nn
+from mlx_lm.utils import load_model
 
-from inference.runner.batching import grouped, recurrent
+from inference.runner.batching import grouped, kernels, recurrent
+from inference.runner.batching.rows import Feed, Row
 from inference.runner.cache import kv, quantized
+from inference.runner.executor.model import Model
 from tests.runner.rigs import Rig, raw
 from tests.support import tiny
 
@@ -20,10 +24,10 @@ def model_of(checkpoints, kind, kv_bits=None):
 
 
 def read(model, tokens):
-    cache = model.new_cache()
+    cache = model.empty_cache()
     if tokens:
         model.read(tokens, cache)
-    return cache
+    return Row(cache, len(tokens))
 
 
 def assert_follows(model, tokens, logits, tolerance):
@@ -44,7 +48,7 @@ def assert_follows(model, tokens, logits, tolerance):
 )
 def test_the_trial_finds_the_best_way_to_batch(checkpoints, kind, way):
     model = model_of(checkpoints, kind)
-    assert (model.is_grouped, model.can_feed_several) == (way == "grouped",) * 2
+    assert (bool(model.grouped), model.can_feed_several) == (way == "grouped",) * 2
     assert model.can_batch == (way != "alone")
 
 
@@ -52,50 +56,86 @@ def test_the_trial_finds_the_best_way_to_batch(checkpoints, kind, way):
     ("kind", "kv_bits"), [*((kind, None) for kind in KINDS), ("attention", 4), ("latent", 8), ("hybrid", 8)]
 )
 def test_rows_are_fed_rolled_back_and_taken_out_each_by_itself(checkpoints, monkeypatch, kind, kv_bits):
-    monkeypatch.setattr(grouped, "ALONE_STEPS", 1)
+    monkeypatch.setattr(grouped, "ALONE_PASSES", 1)
     model, chance = model_of(checkpoints, kind, kv_bits), random.Random(0)
     tolerance = 0.05 if kv_bits else 1e-4  # Rounding can tip a value into the next step of its scale.
 
     def some(count):
         return [chance.randrange(200) for _ in range(count)]
 
-    rows = [some(length) for length in (0, 3, 20, 70, 250, 253, 300)]
-    batch = model.new_batch_cache()
-    batch.add([read(model, row) for row in rows], [len(row) for row in rows])
+    texts = {read(model, text): text for text in map(some, (0, 3, 20, 70, 250, 253, 300))}
+    batch = model.new_batch()
     for step in range(14):
-        fed = [some(chance.choice([1] * 6 + [2, 5])) for _ in rows]
-        logits = batch.forward(
-            mx.array([token for each in fed for token in each]), [len(each) for each in fed]
-        )
-        for index, (row, new) in enumerate(zip(rows, fed, strict=True)):
+        fed = {row: some(chance.choice([1] * 6 + [2, 5])) for row in texts if chance.random() < 0.85}
+        feeds = {row: Feed(len(new), len(new)) for row, new in fed.items()}
+        logits, runs, _ = batch.forward(feeds, mx.array([token for new in fed.values() for token in new]))
+        if runs and (later := step % 3):  # Taking tokens back also undoes a later pass.
+            batch.forward(dict.fromkeys(runs, Feed(later, later)), mx.array([7] * len(runs) * later))
+        for row, new in fed.items():
             if step in (6, 13):
-                assert_follows(model, row + new, logits[: len(new)], tolerance)
+                assert_follows(model, texts[row] + new, logits[: len(new)], tolerance)
             logits = logits[len(new) :]
             kept = chance.randint(1, len(new))
-            batch.roll_back(index, len(new) - kept)
-            row += new[:kept]
-        cache = batch.extract(0)
-        batch.keep(list(range(1, len(rows))))
+            if row in runs:
+                runs[row].roll_back(kept)
+            texts[row] += new[:kept]
+        first = next(iter(texts))
+        text = texts.pop(first)
+        batch.release([first])
         if step % 2:
-            model.read(more := some(2), cache)
-            rows[0] += more
-        batch.add([cache], [len(rows[0])])
-        rows = [*rows[1:], rows[0]]
+            model.read(more := some(2), first.cache)
+            text += more
+        texts[Row(first.cache, len(text))] = text
 
 
-def test_short_rows_share_one_attention_call(rig, monkeypatch):
-    lengths = [*range(5, 20), 2500]
-    batch = rig.model.new_batch_cache()
-    batch.add([read(rig.model, [1] * length) for length in lengths], lengths)
-    attend, shapes = mx.fast.scaled_dot_product_attention, []
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_rows_cache_can_be_had_from_within_a_chunk(checkpoints, kind):
+    model, tokens = model_of(checkpoints, kind), list(raw(70).prompt)
+    row = read(model, tokens[:10])
+    (run,) = model.new_batch().forward({row: Feed(60, 0, marks=(5, 40))}, mx.array(tokens[10:])).runs.values()
+    for count in (5, 17, 40):
+        logits = model.read([9], copy.deepcopy(run.cache_at(count)))
+        assert_follows(model, [*tokens[: 10 + count], 9], logits, 1e-4)
+    assert_follows(model, [*tokens, 9], model.read([9], row.cache), 1e-4)
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Gives the shapes of the calls of MLX's fused attention: rows, queries, keys, and the mask's type."""
+    attend, calls = mx.fast.scaled_dot_product_attention, []
 
     def counted(queries, keys, values, **options):
-        shapes.append((keys.shape[0], keys.shape[2]))
+        calls.append((keys.shape[0], queries.shape[2], keys.shape[2], type(options.get("mask")).__name__))
         return attend(queries, keys, values, **options)
 
+    monkeypatch.setattr(kernels, "is_fused", lambda: True)
     monkeypatch.setattr(mx.fast, "scaled_dot_product_attention", counted)
-    batch.forward(mx.array([1] * len(lengths)))
-    assert shapes == [(15, 20), (1, 2501)] * len(rig.model.network.layers)
+    return calls
+
+
+def loaded(checkpoints, kind, **changes):
+    """Afresh, since compiled stages keep the kind of attention that they first saw."""
+    return Model(load_model(tiny.build(checkpoints, kind, **changes))[0])
+
+
+def test_short_rows_share_one_attention_call(checkpoints, as_on_a_gpu):
+    model = loaded(checkpoints, "attention")
+    feeds = {read(model, [1] * length): Feed() for length in [*range(5, 20), 2500]}
+    as_on_a_gpu.clear()
+    model.new_batch().forward(feeds, mx.array([1] * len(feeds)))
+    assert as_on_a_gpu == [(15, 1, 20, "array"), (1, 1, 2501, "NoneType")] * len(model.network.layers)
+
+
+@pytest.mark.parametrize(("kind", "window"), [("attention", {}), ("sliding", {"sliding_window": 1024})])
+def test_a_draft_at_a_long_context_is_checked_in_pieces_that_metal_runs_fast(
+    checkpoints, as_on_a_gpu, kind, window
+):
+    model, tokens = loaded(checkpoints, kind, num_attention_heads=8, **window), list(raw(1110).prompt)
+    row = read(model, tokens[:1100])
+    as_on_a_gpu.clear()
+    logits = model.new_batch().forward({row: Feed(10, 10)}, mx.array(tokens[1100:])).logits
+    assert as_on_a_gpu[-3:] == [(1, 4, 1104, "str"), (1, 4, 1108, "str"), (1, 2, 1110, "str")]
+    assert_follows(model, tokens, logits, 1e-4)
 
 
 def test_short_replies_neither_copy_a_long_ones_kv_nor_are_padded_to_it(checkpoints):
@@ -110,13 +150,15 @@ def test_short_replies_neither_copy_a_long_ones_kv_nor_are_padded_to_it(checkpoi
 
 
 def test_a_prompts_kv_is_allocated_once(rig, monkeypatch):
-    read, sizes = rig.model.read, []
+    executor, sizes = rig.engine._executor, []
+    step = executor.step
 
-    def measured(tokens, cache):
-        read(tokens, cache)
-        sizes.append(kv.size(cache))
+    def measured(feeds, tokens):
+        built = step(feeds, tokens)
+        sizes.extend(kv.size(row.cache) for row in executor._rows.values())
+        return built
 
-    monkeypatch.setattr(rig.model, "read", measured)
+    monkeypatch.setattr(executor, "step", measured)
     rig.run(raw(2500), max_tokens=1)
     assert len(sizes) > 1
     assert set(sizes) == {rig.model.footprint.bytes(2500)}

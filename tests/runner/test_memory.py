@@ -84,7 +84,7 @@ def test_no_max_tokens_does_not_reserve_the_context(rig):
 def test_a_short_request_costs_its_own_length_beside_a_long_one(rig):
     room = room_for(rig, 1, 1005) + room_for(rig, 1, 10)
     rig.allow(room)
-    long, short, extra = (rig.submit(raw(size), max_tokens=5, sampling=rig.endless) for size in (1000, 5, 5))
+    long, short, extra = (rig.submit(raw(size), max_tokens=20, sampling=rig.endless) for size in (1000, 5, 5))
     rig.until(lambda: long.steps and short.steps)
     assert (rig.vitals.load.kv_bytes, extra.steps) == (room, [])
     assert rig.heartbeats[-1].wanted_bytes == rig.model.weights_bytes + room + room_for(rig, 1, 10)

@@ -6,6 +6,7 @@ import pytest
 
 from inference.events import Done, Started
 from inference.runner.cache.footprint import KV_BLOCK
+from inference.runner.decoding.batch import Batch
 from inference.runner.scheduling.preemption import TURN_TOKENS
 from tests.runner.rigs import Rig, assert_same_output, raw
 
@@ -36,13 +37,13 @@ def moving(rig, replies, steps=3):
 
 
 @pytest.fixture
-def tokens_read(monkeypatch, rig):
+def tokens_read(monkeypatch):
     """The sizes of the chunks of prompt that the model reads."""
-    chunks, read = [], rig.model.read
+    sizes, step = [], Batch.step
     monkeypatch.setattr(
-        rig.model, "read", lambda tokens, *rest: (chunks.append(len(tokens)), read(tokens, *rest))
+        Batch, "step", lambda self, chunks: (sizes.extend(x.count for x in chunks), step(self, chunks))
     )
-    return chunks
+    return sizes
 
 
 @pytest.mark.parametrize("hog", [{"choices": 32}, {"count": 40}], ids=str)
@@ -78,7 +79,7 @@ def test_slots_are_shared_out_once_and_then_stay_put(rig, tokens_read):
     sharing = moving(rig, replies)
     assert [reply.job.owner for reply in sharing] == ["ann"] * 4 + ["bob"] * 3
     assert moving(rig, replies, steps=60) == sharing
-    assert sum(tokens_read) == 10 * 3
+    assert sum(tokens_read) == 10 * 4
 
 
 def test_more_users_than_slots_take_long_turns(rig, tokens_read):
@@ -86,7 +87,7 @@ def test_more_users_than_slots_take_long_turns(rig, tokens_read):
     replies = [*ask(rig, "ann", max_tokens=300), *ask(rig, "bob", max_tokens=300)]
     assert TURN_TOKENS <= steps_until(rig, lambda: replies[1].steps) < TURN_TOKENS + 10
     rig.finish(*replies)
-    assert tokens_read == [3, 3]
+    assert tokens_read == [4, 4]
 
 
 @pytest.mark.parametrize("flex", [False, True])
@@ -123,11 +124,11 @@ def test_flex_work_stands_aside_until_another_request_has_its_first_token(rig, t
     before = len(flex[0].steps)
     (reply,) = ask(rig, "ann", length=1500, subject="other")
     rig.until(lambda: reply.steps)
-    assert len(flex[0].steps) == before
+    assert len(flex[0].steps) <= before + 1  # One was in flight.
     assert len(moving(rig, [reply, *flex], steps=10)) == 4
     rig.inbox.cancel(reply.job.ticket)
     rig.until(lambda: long.steps)
-    assert sum(tokens_read) == 3 * 3 + 2 * 1499
+    assert sum(tokens_read) == 3 * 4 + 2 * 1500
 
 
 def test_flex_work_waits_while_another_request_is_checked_but_not_for_long(rig):

@@ -109,11 +109,9 @@ def test_a_cancelled_prompt_is_not_read_twice(rig):
     assert 0 < rig.run(raw(3000), max_tokens=1).cached_tokens < 2999
 
 
-def test_choices_read_their_prompt_once(rig, monkeypatch):
-    chunks, read = [], rig.model.read
-    monkeypatch.setattr(rig.model, "read", lambda tokens, cache: (chunks.append(tokens), read(tokens, cache)))
+def test_choices_read_their_prompt_once(rig, passes):
     rig.run(raw(300), choices=4, max_tokens=2)
-    assert sum(map(len, chunks)) == 299
+    assert sum(map(sum, passes)) == 299 + 4 * 2
 
 
 def next_turn(rig, tokens, owner="ann", rewritten=False):

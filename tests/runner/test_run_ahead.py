@@ -2,7 +2,10 @@
 
 import pytest
 
+from inference.runner.decoding.batch import Batch
 from tests.runner.rigs import Rig, assert_same_output, raw, say
+from tests.runner.speculating import Oracle, speculating
+from tests.support import tiny
 
 PENALTIES = {"repetition_penalty": 1.5, "presence_penalty": 0.5, "frequency_penalty": 0.5}
 SCHEMA = {"type": "array", "items": {"type": "boolean"}, "minItems": 20}
@@ -37,3 +40,47 @@ def test_a_row_that_needs_its_last_token_does_not_stop_it(rig, monkeypatch, prom
     in_step = Rig(rig.checkpoint.folder)
     for reply in replies:
         assert_same_output(reply, in_step.run(reply.job))
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """For each step, whether it was built only after the one before had given its tokens."""
+    noted, start = [], Batch._start
+
+    def noting(self, chunks):
+        latest = start(self, chunks)
+        noted.extend([self._ahead is None] if latest else [])
+        return latest
+
+    monkeypatch.setattr(Batch, "_start", noting)
+    return noted
+
+
+@pytest.mark.parametrize("kind", ["attention", "sliding", "hybrid"])
+def test_neither_prompts_nor_joins_nor_likely_drafts_stop_it(checkpoints, monkeypatch, waits, kind):
+    folder, options = tiny.build(checkpoints, kind), {"sampling": {"ignore_eos": True}, "top_logprobs": 0}
+    off = Rig(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(off.model, "can_run_ahead", False)
+        expected = [off.run(raw(length, length), max_tokens=90, **options) for length in (5, 600, 20)]
+    oracle = Oracle(expected, spoils=0)
+    oracle.chances = lambda sequence, most: [1.0] * min(most, 9)
+    on, replies = speculating(folder, oracle), []
+    waits.clear()
+    for each in expected:
+        replies.append(on.submit(each.job))
+        on.advance()
+    for reply, each in zip(on.finish(*replies), expected, strict=True):
+        assert_same_output(reply, each)
+        assert sum(step.drafted for step in reply.steps) > 45
+    assert waits[:2] == [True, True]  # A lone first token is sent before anything else is done.
+    assert not any(waits[2:])
+
+
+def test_it_waits_for_a_draft_that_is_likely_to_be_wrong(rig, waits):
+    whole = rig.run(raw(9), sampling=rig.endless, max_tokens=30)
+    oracle = Oracle([whole])
+    oracle.chances = lambda sequence, most: [0.7**count for count in range(1, 5)]
+    waits.clear()
+    assert speculating(rig.checkpoint.folder, oracle).run(whole.job).tokens == whole.tokens
+    assert all(waits[2:])

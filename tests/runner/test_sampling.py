@@ -21,7 +21,7 @@ def draws(*params):
     """For each setting, how often each token is drawn, with all the settings in one batch."""
     samplers = [SimpleNamespace(params=each, adjusts=False, key=int) for each in params] * DRAWS
     logits = mx.broadcast_to(mx.log(mx.array(PROBABILITIES)), (len(samplers), len(PROBABILITIES)))
-    tokens = sample(logits, samplers, list(range(len(samplers)))).tolist()
+    tokens = sample(logits, samplers, list(range(len(samplers))), [[]] * len(samplers)).tolist()
     return [Counter(tokens[index :: len(params)]) for index in range(len(params))]
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from inference import events
 from inference.jobs import RawPrompt
+from inference.runner.batching.rows import Feed, Row
+from inference.runner.decoding import verifier
 from tests.runner.rigs import Rig, raw, resumed, say
 from tests.runner.speculating import Oracle, speculating
 from tests.support import tiny
@@ -98,25 +100,25 @@ def test_a_reply_that_failed_over_inside_a_run_carries_on_the_same(rig):
     on = speculating(rig.checkpoint.folder, Oracle([whole]))
     rest = on.run(resumed(whole.job, whole.steps[:13]))
     assert_same_steps(rest.steps, whole.steps[13:])
-    assert sum(step.drafted for step in rest.steps) == 26
+    assert sum(step.drafted for step in rest.steps) == 25
 
 
-def test_a_drafter_that_observes_can_pair_each_kept_token_with_what_the_model_made_of_it(rig, monkeypatch):
-    class Observer(Oracle):
-        observes = True
+def test_a_draft_can_pair_each_token_with_what_the_model_made_of_it(rig, monkeypatch):
+    """The batch puts rows in an order of its own, with a run last."""
+    model, tokens = rig.model, [5, 6, 7, 8, 9]
+    monkeypatch.setattr(model.grouped, "watched", (0,))
+    feeds = {Row(model.empty_cache(), 0): Feed(count, count) for count in (3, 1, 1)}
+    hidden = model.new_batch().forward(feeds, mx.array(tokens)).hidden
+    for part in (slice(0, 3), slice(3, 4), slice(4, 5)):
+        model.read(tokens[part], model.new_cache())
+        assert mx.allclose(hidden[part], model.grouped.take_hidden(), atol=1e-4)
 
-        def observe(self, latest):
-            hidden, first = latest.in_order(computed[-1]), 0
-            assert mx.array_equal(hidden[:, 0], rig.model.network.model.embed_tokens.weight[latest.tokens])
-            for row in latest.rows:
-                kept = latest.tokens[first : first + row.kept].tolist()
-                seen.setdefault(row.sequence.request.job.id, {}).update(enumerate(kept, row.start))
-                first += row.count
 
-    expected = [rig.run(raw(5, start), sampling=rig.endless, max_tokens=30) for start in range(4)]
-    computed, seen, embedding = [], {}, type(rig.model.network.model.embed_tokens)
-    embed = embedding.__call__
-    monkeypatch.setattr(embedding, "__call__", lambda *given: computed.append(embed(*given)) or computed[-1])
-    on = speculating(rig.checkpoint.folder, Observer(expected, spoils=0.5))
-    for reply in on.finish(*(on.submit(each.job) for each in expected)):
-        assert seen[reply.job.id] == dict(enumerate([reply.job.input.prompt[-1], *reply.tokens[:-1]], 4))
+@pytest.mark.parametrize("sampling", [{"repetition_penalty": 1.3, "frequency_penalty": 0.5}, None])
+def test_a_row_with_a_penalty_or_a_grammar_checks_its_draft_in_one_draw(rig, monkeypatch, sampling):
+    prompt = raw(9) if sampling else say("Hi", response_schema=SCHEMA)
+    whole = rig.run(prompt, sampling=(sampling or {}) | {"ignore_eos": bool(sampling)}, max_tokens=20)
+    draws, sample = [], verifier.sampling.sample
+    monkeypatch.setattr(verifier.sampling, "sample", lambda *given: draws.append(1) or sample(*given))
+    assert speculating(rig.checkpoint.folder, Oracle([whole])).run(whole.job).tokens == whole.tokens
+    assert (len(whole.tokens), len(draws)) == (20, 2)

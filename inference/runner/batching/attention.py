@@ -1,119 +1,113 @@
 """Attention by group, inside a model that knows nothing of groups.
 
 A model hands new keys and values to its cache, and passes what comes back to mlx-lm's
-`scaled_dot_product_attention`. Here the cache is a `GroupedLayer`, what comes back is a pair of handles, and
-`install` replaces that function with one that knows them. A model that does anything else with a handle
+`scaled_dot_product_attention`. Here the cache is an `AttentionLayer`, what comes back is a pair of handles,
+and `install` replaces that function with one that knows them. A model that does anything else with a handle
 raises, which is how the trial at load finds out that it needs the padded batch.
 """
 
 import sys
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models import base
-from mlx_lm.models.cache import QuantizedKVCache
+from mlx_lm.models.cache import KVCache, RotatingKVCache
 
-from inference.runner.batching.groups import Context, Group
-from inference.runner.cache.quantized import dequantize
-
-
-class Span(NamedTuple):
-    """A group, and which of the step's tokens are its own."""
-
-    group: Group
-    tokens: slice
+from inference.runner.batching import kernels
+from inference.runner.batching.groups import Context, Grouping
+from inference.runner.cache import kv
+from inference.runner.fusion.stages import Stages
 
 
-class GroupedLayer:
-    """Stands for one attention layer's cache, for one step."""
+class AttentionLayer:
+    """Stands for one attention layer's cache, in every pass. Compiled stages refer to it."""
 
-    def __init__(self, spans: list[Span], index: int, positions: mx.array) -> None:
-        self.offset = positions
-        self._spans = spans
+    def __init__(self, index: int, blank: Any, stages: Stages) -> None:
+        self.is_latent = False  # Known once a pass has been built.
         self._index = index
-        self._layer = spans[0].group.layers[index]
-        self._contexts: list[Context] = []
+        self._blank = blank
+        self._stages = stages
+        self._unwritten: tuple[mx.array, ...] = ()
+        self._grouping = Grouping([])
+        self._contexts: list[Context] = []  # A later layer may attend to this one's KV too.
+
+    def begin(self, grouping: Grouping) -> None:
+        self._grouping, self._contexts, self._unwritten = grouping, [], ()
+
+    def end(self) -> None:
+        """Lets go of the pass's arrays, or the next pass could not write into them."""
+        was_written = self._contexts and not self._unwritten
+        self.begin(Grouping([]))
+        if not was_written:
+            raise NotImplementedError("The model has a cache that it does not attend to.")
+
+    @property
+    def offset(self) -> mx.array:
+        return self._stages.shared[0]
 
     def make_mask(self, count: int, return_array: bool = False, window_size: int | None = None) -> None:
         """Each group makes its own."""
-        if window_size not in (None, getattr(self._layer, "max_size", None)):
+        if window_size not in (None, getattr(self._blank, "max_size", None)):
             raise NotImplementedError("The attention window is not that of the cache.")
 
     def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple["Keys", "Values"]:
-        parts = zip(self._spans, self._split(keys), self._split(values), strict=True)
-        self._contexts = [span.group.write(self._index, *new) for span, *new in parts]
-        return Keys(self), Values(values)
+        """They are written when they are first attended to, so that a layer's stages are cut only once."""
+        self._unwritten = keys, values
+        return Keys(self), Values(values.shape[-1], values.dtype)
 
     def attend(
         self, queries: mx.array, scale: float, sinks: mx.array | None, rotary: mx.array | None
     ) -> mx.array:
         """`rotary` is the part of latent attention's queries that carries their positions."""
-        outputs = []
-        rotaries = [None] * len(self._spans) if rotary is None else self._split(rotary)
-        for span, context, ours, our_rotary in zip(
-            self._spans, self._contexts, self._split(queries), rotaries, strict=True
-        ):
-            is_run = ours.shape[0] > len(span.group.rows)  # Several tokens of one row.
-            ours = ours.swapaxes(0, 2) if is_run else ours
-            if our_rotary is None:
-                output = self._attention(ours, context, scale, sinks)
-            else:
-                output = self._latent(
-                    ours, our_rotary.swapaxes(0, 2) if is_run else our_rotary, context, scale
-                )
-            outputs.append(output.swapaxes(0, 2) if is_run else output)
-        return mx.concatenate(outputs) if len(outputs) > 1 else outputs[0]
+        new, self._unwritten = self._unwritten or (None, None), ()
+        tokens, heads, _, width = queries.shape
+        kernel: kernels.Kernel
+        if rotary is not None:
+            self.is_latent = True
+            kernel, extra = partial(kernels.latent, self._blank, scale), rotary
+        elif sinks is None and type(self._blank) in (KVCache, RotatingKVCache) and not kernels.is_fused():
+            kernel, extra = kernels.folded, None
+            queries = (queries * scale).reshape(tokens, kv.arrays(self._blank)[0].shape[1], -1, width)
+        else:
+            kernel, extra = partial(kernels.standard, self._blank, scale), sinks
+        output: mx.array = self._stages.outside(partial(self._attend_by_group, kernel), queries, extra, *new)
+        return output.reshape(tokens, heads, 1, -1)
 
-    def _attention(
-        self, queries: mx.array, context: Context, scale: float, sinks: mx.array | None = None
+    def _attend_by_group(
+        self,
+        kernel: kernels.Kernel,
+        queries: mx.array,
+        extra: mx.array | None,
+        keys: mx.array | None,
+        values: mx.array | None,
     ) -> mx.array:
-        keys, values, mask = context
-        layer = self._layer
-        if isinstance(layer, QuantizedKVCache):
-            if sinks is None:
-                return base.quantized_scaled_dot_product_attention(
-                    queries * scale, keys, values, 1.0, mask, layer.group_size, layer.bits
-                )
-            keys, values = dequantize(keys, layer), dequantize(values, layer)
-        return mx.fast.scaled_dot_product_attention(
-            queries, keys, values, scale=scale, mask=mask, sinks=sinks
-        )
-
-    def _latent(self, queries: mx.array, rotary: mx.array, context: Context, scale: float) -> mx.array:
-        """The cache's keys are the latents, which serve as values too. Its values are the rotary keys."""
-        latents, rotary_keys, mask = context
-        if isinstance(self._layer, QuantizedKVCache):
-            rotary_keys = dequantize(rotary_keys, self._layer)
-        rows, heads, count, _ = queries.shape
-        # All heads read the same latents, so they are folded into one that reads them once.
-        folded = (rows, 1, heads * count, -1)
-        scores = (rotary.reshape(folded) @ rotary_keys.swapaxes(-1, -2)).reshape(rows, heads, count, -1)
-        if mask is not None:
-            scores = mx.where(mask, scores, mx.finfo(scores.dtype).min)
-        output = self._attention(
-            queries.reshape(folded), Context(latents, latents, scores.reshape(folded)), scale
-        )
-        return output.reshape(queries.shape)
-
-    def _split(self, array: mx.array) -> list[mx.array]:
-        return [array[span.tokens] for span in self._spans] if len(self._spans) > 1 else [array]
+        groups, split = self._grouping.groups, self._grouping.split
+        if keys is not None and values is not None:
+            new = zip(groups, split(keys), split(values), strict=True)
+            self._contexts = [group.write(self._index, *pair) for group, *pair in new]
+        extras = split(extra) if self.is_latent and extra is not None else [extra] * len(groups)
+        parts = zip(groups, split(queries), self._contexts, extras, strict=True)
+        outputs = [kernel(ours, context, extra, bool(group.run)) for group, ours, context, extra in parts]
+        return mx.concatenate(outputs) if len(outputs) > 1 else outputs[0]
 
 
 class Keys:
-    def __init__(self, layer: GroupedLayer) -> None:
+    def __init__(self, layer: AttentionLayer) -> None:
         self.layer = layer
 
 
 class Values:
-    def __init__(self, new: mx.array) -> None:
-        self._new = new
+    def __init__(self, width: int, dtype: mx.Dtype) -> None:
+        self._width = width
+        self._dtype = dtype
 
     def swapaxes(self, *_: int) -> mx.array:
         """Latent attention multiplies its rotary queries by this, and passes the product on as a mask.
 
         With the identity, that mask is the queries themselves, for each group to score against its own keys.
         """
-        return mx.eye(self._new.shape[-1], dtype=self._new.dtype)
+        return mx.eye(self._width, dtype=self._dtype)
 
 
 def install(network: Any) -> None:

@@ -1,19 +1,21 @@
-"""mlx-lm's own way to batch, for the models that `GroupedCache` cannot serve.
+"""mlx-lm's own way to batch, for the models that `GroupedBatch` cannot serve. Each row is fed one token.
 
 Every row is padded to the longest, and the whole batch's KV is copied when a row joins or leaves.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models.cache import BatchRotatingKVCache
 
+from inference.runner.batching.grouped import Output
+from inference.runner.batching.rows import Feed, Row
 from inference.runner.cache import kv, quantized
 from inference.runner.cache.footprint import KV_BLOCK
-from inference.runner.cache.kv import Cache
 
 
-class PaddedCache:
+class PaddedBatch:
     """Merges and pads caches only while there are two rows or more.
 
     A lone sequence keeps its own cache. That spares it the attention mask and several copies of its KV, and
@@ -21,40 +23,51 @@ class PaddedCache:
     """
 
     def __init__(self, network: Any) -> None:
+        self.set_aside: set[Row] = set()  # Taken out of the batch, and pinning its arrays until evaluated.
         self._network = network
-        self.layers: Cache = []
-        self._rows = 0
+        self._rows: list[Row] = []  # Those that are merged.
+        self._merged: kv.Cache = []
 
-    def add(self, caches: list[Cache], lengths: list[int], shifts: list[int] | None = None) -> None:
-        assert not any(shifts or ()), "A model that shifts positions must batch by group."
-        if self._rows > 1:
-            for ours, theirs in zip(self.layers, _merged(caches), strict=True):
+    def forward(self, feeds: dict[Row, Feed], tokens: mx.array, *, starts_early: bool = False) -> Output:
+        self.release([row for row in self._rows if row not in feeds])
+        self.set_aside -= feeds.keys()
+        if len(feeds) > 1 and (joining := [row for row in feeds if row not in self._rows]):
+            self._merge(joining)
+        given = list(feeds)
+        rows = self._rows or given
+        inputs = tokens if rows == given else tokens[mx.array(list(map(given.index, rows)))]
+        cache = quantized.readable(self._merged or rows[0].cache)
+        logits: mx.array = self._network(inputs[:, None], cache=cache)[:, -1]
+        for row in rows:
+            row.length += 1
+        return Output(logits if rows == given else logits[mx.array(list(map(rows.index, given)))], {})
+
+    def release(self, rows: Collection[Row]) -> None:
+        """Makes sure that these rows have their own arrays."""
+        kept = [at for at, row in enumerate(self._rows) if row not in rows]
+        if len(kept) == len(self._rows):
+            return
+        kept = kept if len(kept) > 1 else []
+        for at, row in enumerate(self._rows):
+            if at not in kept:
+                row.replace_cache([layer.extract(at) for layer in self._merged])
+                self.set_aside.add(row)
+        self._rows = [self._rows[at] for at in kept]
+        self._merged = [_filtered(layer, kept) for layer in self._merged] if kept else []
+
+    def state(self) -> list[object]:
+        return [layer.state for layer in self._merged]
+
+    def _merge(self, rows: list[Row]) -> None:
+        merged = [layers[0].merge(layers) for layers in zip(*(row.cache for row in rows), strict=True)]
+        if self._rows:
+            for ours, theirs in zip(self._merged, merged, strict=True):
                 ours.extend(theirs)
         else:
-            singles = [self.layers, *caches] if self._rows else caches
-            self.layers = _merged(singles) if len(singles) > 1 else singles[0]
-        self._rows += len(caches)
-
-    def extract(self, row: int) -> Cache:
-        return self.layers if self._rows == 1 else [layer.extract(row) for layer in self.layers]
-
-    def keep(self, rows: list[int]) -> None:
-        if len(rows) <= 1:
-            self.layers = self.extract(rows[0]) if rows else []
-        elif len(rows) < self._rows:
-            self.layers = [_filtered(layer, rows) for layer in self.layers]
-        self._rows = len(rows)
-
-    def forward(self, tokens: mx.array) -> mx.array:
-        logits: mx.array = self._network(tokens[:, None], cache=quantized.readable(self.layers))
-        return logits[:, -1]
-
-    def evaluate(self) -> None:
-        kv.evaluate(self.layers)
-
-
-def _merged(caches: list[Cache]) -> Cache:
-    return [layers[0].merge(layers) for layers in zip(*caches, strict=True)]
+            self._merged = merged
+        self._rows += rows
+        for row in rows:
+            row.replace_cache([])
 
 
 def _filtered(layer: Any, rows: list[int]) -> Any:

@@ -1,91 +1,160 @@
 """Recurrent layers in a batch whose rows each keep their own state.
 
-The rows that are fed one token run together, on their states joined for the step. A row that is fed several
-must take them in order, so `install` wraps the modules that hold such state, to run that row by itself. State
-cannot be trimmed: to roll the row back, the module runs again from the earlier state, on the tokens that
-stay.
+The rows that are fed one token run together, on their states joined for the pass. A row that is fed several
+must take them in order, so `install` taps the modules that hold such state (the mixers), to run that row by
+itself. The products that go into and out of a mixer are still computed once, for all of the pass's tokens.
+
+State cannot be trimmed. To end a row within its run, the mixer runs again from an earlier state, on the
+tokens that stay.
 """
 
-import functools
 import inspect
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache
 
-from inference.runner.batching.attention import Span
-from inference.runner.batching.groups import Row
+from inference.runner.batching.groups import Grouping
 from inference.runner.cache import kv
+from inference.runner.fusion.products import Multiply, Products
+from inference.runner.fusion.stages import Stages
+from inference.runner.fusion.taps import intercept
 
-Rewind = Callable[[int], object]  # Leaves a layer as if it had been fed only so many of the step's tokens.
+Mixer = Callable[[mx.array, ArraysCache], mx.array]
+State = list[Any]
 
 
-class GroupedState(ArraysCache):
-    """Stands for one recurrent layer's cache, for one step. The rows that are fed one token come first."""
+class RecurrentLayer(ArraysCache):
+    """Stands for one recurrent layer's cache, in every pass. It holds the state of the rows without a run."""
 
-    def __init__(self, spans: list[Span], index: int) -> None:
-        super().__init__(len(spans[0].group.layers[index].cache))
-        self._rewinds: dict[Row, Rewind] = {}
-        self.runs = [span for span in spans if span.group.rows[0].count > 1]
-        self._singles = spans[: len(spans) - len(self.runs)]
+    def __init__(self, index: int, blank: ArraysCache, stages: Stages, products: Products) -> None:
+        super().__init__(len(blank.cache))
         self._index = index
-        if states := [span.group.layers[index].cache for span in self._singles]:
-            self.cache = kv.map_arrays(lambda *each: mx.concatenate(list(each)), *states)
+        self._stages = stages
+        self._products = products
+        self._compiled: Callable[..., tuple[mx.array, State]] | None = None
+        self.begin(Grouping([]))
 
-    def hand_back(self) -> dict[Row, Rewind]:
-        """Gives each group its new state. Returns how to roll back the rows that were fed several tokens."""
-        if len(self._rewinds) < len(self.runs):
+    def begin(self, grouping: Grouping) -> None:
+        pairs = list(zip(grouping.groups, grouping.spans, strict=True))
+        self._singles = [(group.layers[self._index], span) for group, span in pairs if not group.run]
+        self._runs = [(group.run, span) for group, span in pairs if group.run]
+        states = [layer.cache for layer, _ in self._singles] or [[None] * len(self.cache)]
+        self.cache = kv.map_arrays(lambda *each: mx.concatenate(list(each)), *states)
+
+    def end(self) -> None:
+        """Gives each group its new state."""
+        for layer, span in self._singles:
+            layer.cache = [None if each is None else each[span] for each in self.cache]
+        is_whole = all(self._index in run.rewinds for run, _ in self._runs)
+        self.begin(Grouping([]))
+        if not is_whole:
             raise NotImplementedError(
-                "The model keeps recurrent state outside of the modules that were wrapped."
+                "The model keeps recurrent state outside of the modules that are tapped."
             )
-        for group, tokens in self._singles:
-            group.layers[self._index].cache = [None if each is None else each[tokens] for each in self.cache]
-        # They refer to this object, and a cycle would keep its arrays until the next collection.
-        rewinds, self._rewinds = self._rewinds, {}
-        return rewinds
 
-    def run(self, module: Callable[[mx.array, ArraysCache], mx.array], inputs: mx.array) -> mx.array:
-        outputs = [module(inputs[: self.runs[0].tokens.start], self)] if self._singles else []
-        for group, tokens in self.runs:
-            layer, ours = group.layers[self._index], inputs[tokens].swapaxes(0, 1)
-            rewind = functools.partial(_run_from, list(layer.cache), module, layer, ours)
-            self._rewinds[group.rows[0]] = rewind
-            outputs.append(rewind(ours.shape[1]).swapaxes(0, 1))
-        return mx.concatenate(outputs)
+    def mix(self, mixer: Mixer, inputs: mx.array) -> Any:
+        return self._stages.outside(partial(self._mix, mixer), inputs)
+
+    def _mix(self, mixer: Mixer, inputs: mx.array) -> mx.array:
+        if not self._runs:
+            advance: Callable[..., tuple[mx.array, State]] = partial(_advance, mixer)
+            if self._stages.is_compiling:
+                advance = self._compiled = self._compiled or mx.compile(advance)
+            output, self.cache = advance(inputs, self.cache)
+            return output
+        parts, outputs = MixerParts(mixer, inputs, self._products), []
+        if self._singles:
+            output, self.cache = parts.advance(slice(0, self._runs[0][1].start), self.cache, is_run=False)
+            outputs.append(output)
+        for run, span in self._runs:
+            layer = run.row.layers[self._index]
+            states = {0: layer.cache}  # By the count of tokens. Stopping at marks saves running them twice.
+            for start, end in pairwise(sorted({0, *run.feed.marks, run.feed.count})):
+                output, states[end] = parts.advance(
+                    slice(span.start + start, span.start + end), states[start]
+                )
+                outputs.append(output)
+            layer.cache = list(states[run.feed.count])
+            run.rewinds[self._index] = partial(_rewind, parts, span.start, states)
+        return parts.finish(outputs)
 
 
-def _run_from(
-    state: list[Any], module: Callable[..., mx.array], layer: ArraysCache, inputs: mx.array, count: int
-) -> mx.array:
+class MixerParts:
+    """Runs a mixer on parts of a pass's tokens, while its first and last products see them all at once."""
+
+    def __init__(self, mixer: Mixer, inputs: mx.array, products: Products) -> None:
+        self._mixer = mixer
+        self._inputs = inputs
+        self._products = products
+        self._first: dict[Multiply, list[mx.array]] = {}
+        self._last: Multiply | None = None  # Left out by `advance`, and applied by `finish`.
+
+    def advance(self, span: slice, state: State, *, is_run: bool = True) -> tuple[mx.array, State]:
+        def as_seen(array: mx.array) -> mx.array:
+            return array.swapaxes(0, 1) if is_run else array
+
+        inputs, later = as_seen(self._inputs[span]), []
+
+        def hook(multiply: Multiply, x: mx.array, *others: Any, **options: Any) -> list[mx.array]:
+            if x is not inputs or others:
+                later.append((multiply, x, results := multiply(x, *others, **options)))
+                return results
+            if multiply not in self._first:
+                self._first[multiply] = multiply(self._inputs)
+            return [as_seen(each[span]) for each in self._first[multiply]]
+
+        with self._products.hooked(hook):
+            output, state = _advance(self._mixer, inputs, state)
+        if later and later[-1][2][0] is output:
+            self._last, output, _ = later[-1]
+        return as_seen(output), state
+
+    def finish(self, outputs: list[mx.array]) -> mx.array:
+        joined = mx.concatenate(outputs)
+        return self._last(joined)[0] if self._last else joined
+
+
+def _advance(mixer: Mixer, inputs: mx.array, state: State) -> tuple[mx.array, State]:
+    layer = ArraysCache(len(state))
     layer.cache = list(state)
-    return module(inputs[:, :count], layer)
+    return mixer(inputs, layer), layer.cache
+
+
+def _rewind(parts: MixerParts, first: int, states: dict[int, State], layer: Any, kept: int) -> None:
+    known = max(count for count in states if count <= kept)
+    state = (
+        states[kept] if known == kept else parts.advance(slice(first + known, first + kept), states[known])[1]
+    )
+    layer.cache = list(state)
 
 
 def install(network: Any) -> None:
-    """Wraps each innermost module that takes a cache. Nothing changes unless a row is fed several tokens."""
-    for module in network.modules():
-        if _takes_cache(module) and sum(map(_takes_cache, module.modules())) == 1:
-            module.__class__ = _wrapped(module.__class__)
+    """Taps each innermost module that takes a cache. Nothing changes unless that is a `RecurrentLayer`."""
+    for module in [each for each in network.modules() if _takes_cache(each)]:
+        if sum(map(_takes_cache, module.modules())) == 1:
+            intercept(module, _mix)
 
 
 def _takes_cache(module: Any) -> bool:
-    return callable(module) and "cache" in inspect.signature(module.__call__).parameters
+    return callable(module) and any(
+        "cache" in inspect.signature(kind.__call__).parameters
+        for kind in type(module).__mro__
+        if "__call__" in vars(kind)
+    )
 
 
-@functools.cache
-def _wrapped(kind: Any) -> type:
-    @functools.wraps(kind.__call__)
-    def call(self: Any, *args: Any, **named: Any) -> Any:
-        state = next((each for each in (*args, *named.values()) if isinstance(each, GroupedState)), None)
-        if state is None or not state.runs:
-            return kind.__call__(self, *args, **named)
-        inputs, *others = args
+def _mix(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    layer = next((each for each in (*arguments, *options.values()) if isinstance(each, RecurrentLayer)), None)
+    if layer is None or not arguments:
+        return call(*arguments, **options)
+    inputs, *others = arguments
 
-        def with_cache(part: mx.array, cache: ArraysCache) -> Any:
-            ours = {name: cache if each is state else each for name, each in named.items()}
-            return kind.__call__(self, part, *(cache if each is state else each for each in others), **ours)
+    def mixer(part: mx.array, cache: ArraysCache) -> Any:
+        named = {name: cache if each is layer else each for name, each in options.items()}
+        return call(part, *(cache if each is layer else each for each in others), **named)
 
-        return state.run(with_cache, inputs)
-
-    return type(kind.__name__, (kind,), {"__call__": call})
+    return layer.mix(mixer, inputs)

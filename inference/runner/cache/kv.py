@@ -3,26 +3,48 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
-from mlx.utils import tree_flatten, tree_map
+from mlx.utils import tree_map
 from mlx_lm.models.cache import ArraysCache, CacheList, KVCache, QuantizedKVCache, RotatingKVCache
 
 from inference.runner.cache.footprint import Footprint, capacity
+from inference.runner.models.weights import on_cpu
 
 Cache = list[Any]  # One item for each layer.
 FULL_ATTENTION: tuple[Any, ...] = (KVCache, QuantizedKVCache)
 ATTENTION: tuple[Any, ...] = (*FULL_ATTENTION, RotatingKVCache)
 
 
-def evaluate(cache: Cache) -> None:
-    """Also copies out views, which would keep a whole chunk's or a whole batch's arrays alive."""
+class Window(NamedTuple):
+    """A sliding window's `state`, whose fields mlx-lm does not name."""
+
+    keys: mx.array
+    values: mx.array
+    offset: int
+    keep: int  # How many of the first tokens never leave it.
+    width: int
+    end: int  # The slot after the latest token's.
+
+    @classmethod
+    def of(cls, layer: RotatingKVCache) -> "Window":
+        return cls(*layer.state)
+
+
+def submit(*trees: Any) -> None:
+    """Has the arrays computed. A GPU does that while Python goes on."""
+    (mx.eval if on_cpu() else mx.async_eval)(*trees)
+
+
+def compact(cache: Cache) -> list[mx.array]:
+    """Replaces views, which keep a whole chunk's or batch's arrays alive. Returns all, unevaluated."""
     for layer in layers(cache):
         if type(layer) is RotatingKVCache and not layer.empty():
             _narrow(layer)
-        vars(layer).update(tree_map(_compact, vars(layer)))
-    mx.eval([layer.state for layer in cache])
+        if not isinstance(layer, FULL_ATTENTION):
+            vars(layer).update(tree_map(_compact, vars(layer)))
+    return arrays_in([layer.state for layer in layers(cache)])
 
 
 def size(cache: Cache) -> int:
@@ -30,8 +52,14 @@ def size(cache: Cache) -> int:
 
 
 def array_bytes(tree: Any) -> int:
-    leaves = dict(tree_flatten(tree, destination={})).values()
-    return sum(leaf.nbytes for leaf in leaves if isinstance(leaf, mx.array))
+    return sum(array.nbytes for array in arrays_in(tree))
+
+
+def arrays_in(tree: Any) -> list[mx.array]:
+    if isinstance(tree, (list, tuple, dict)):
+        items = tree.values() if isinstance(tree, dict) else tree
+        return [array for item in items for array in arrays_in(item)]
+    return [tree] if isinstance(tree, mx.array) else []
 
 
 def can_trim(cache: Cache) -> bool:
@@ -75,15 +103,13 @@ def blank(cache: Cache) -> Cache:
     return empty
 
 
-def resize(cache: Cache, length: int, like: Cache | None = None) -> None:
+def resize(cache: Cache, length: int) -> None:
     """Gives the full-attention layers the room for `length` tokens, in whole blocks, and no more.
 
-    Left to itself, mlx-lm copies a layer for each chunk that it grows by. `like` has the shapes for the
-    layers that are still empty.
+    Left to itself, mlx-lm copies a layer for each chunk that it grows by.
     """
-    for layer, model in zip(layers(cache), layers(like or cache), strict=True):
+    for layer in layers(cache):
         if isinstance(layer, FULL_ATTENTION):
-            set_arrays(layer, arrays(model if layer.empty() else layer))
             reallocate(layer, capacity(length))
 
 
@@ -133,11 +159,12 @@ def _zeros(like: mx.array, slots: int) -> mx.array:
     return mx.zeros((*like.shape[:2], slots, *like.shape[3:]), like.dtype)
 
 
-def _narrow(window: Any) -> None:
+def _narrow(layer: RotatingKVCache) -> None:
     """mlx-lm leaves all of the last chunk of prompt in a window, however far that is past its width."""
-    keys, values, offset, keep, width, _ = window.state
-    if keys.shape[-2] > width and not keep:
-        window.state = keys[..., -width:, :], values[..., -width:, :], offset, keep, width, width
+    window = Window.of(layer)
+    if window.keys.shape[-2] > window.width and not window.keep:
+        keys, values = (array[..., -window.width :, :] for array in (window.keys, window.values))
+        layer.state = window._replace(keys=keys, values=values, end=window.width)
 
 
 def _compact(value: Any) -> Any:

@@ -29,6 +29,7 @@ CPU = Device(Limits(1.0, 32, 2048, 0.2), Limits(0.5, 32, 256, 0.5), Limits(0.1, 
 GPU = Device(Limits(1.0, 512, 2048, 0.2), Limits(0.5, 256, 1024, 0.5), Limits(0.1, 256, 256, 0.5))
 DISTINCT = 1.4  # Sizes closer than this ratio differ in time mostly by noise.
 PROBE_EVERY = 8
+CHEAP_CONTEXT = 1024  # Attention over so many tokens costs at most what the rest of a pass does.
 
 
 @dataclass(slots=True)
@@ -65,3 +66,19 @@ class Pace:
             self.fixed_seconds *= change
             self.token_seconds *= change
             self.alike += 1
+
+
+@dataclass(slots=True)
+class Rate:
+    """How fast the latest prompts were read, for a new one to start from. It is cautious until measured."""
+
+    seconds: float = 1 / 64  # For a token.
+    context: int = 0  # At which that was measured.
+
+    def token_seconds(self, context: int) -> float:
+        return self.seconds * max((context + CHEAP_CONTEXT) / (self.context + CHEAP_CONTEXT), 1)
+
+    def record(self, tokens: int, context: int, seconds: float, *, is_large: bool) -> None:
+        """A small chunk's time is mostly overhead, so it counts only if it is faster than was expected."""
+        if is_large or seconds / tokens < self.token_seconds(context):
+            self.seconds, self.context = seconds / tokens, context

@@ -1,134 +1,207 @@
-"""Reads prompts into caches, a chunk at a time, so that running replies keep moving.
+"""Chooses which chunks of which prompts the next step reads, so that running replies keep moving.
 
-Each prompt is read by itself. mlx-lm would read them in lockstep, padded to the longest, so that a
-short prompt paid for another user's long one.
+A chunk shares the step's pass over the weights, and a prompt's last chunk gives its first token. Some chunks
+need the network's ordinary pass instead, and are read at once, apart: those up to a prompt's last picture,
+those that are scored, and those that the model cannot share (`Model.longest_shared_chunk`).
+
+Owners take turns, and a step reads about one chunk's worth of time in all.
 """
 
 import time
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
 from inference.events import PromptScores
-from inference.runner.cache import kv
+from inference.runner.batching.rows import Feed
+from inference.runner.cache.footprint import KV_BLOCK
 from inference.runner.decoding import scoring
-from inference.runner.decoding.pace import CPU, GPU, Pace
-from inference.runner.decoding.sequence import Sequence, SequenceKV
-from inference.runner.executor.model import Model
+from inference.runner.decoding.pace import CPU, GPU, Pace, Rate
+from inference.runner.decoding.sequence import Sequence
+from inference.runner.executor.executor import Executor, Step
 from inference.runner.models.weights import on_cpu
-from inference.runner.prefixes.store import PrefixCache
-from inference.runner.vision.reader import PictureReader
 
-# Rows that join a stack together cost it one copy, so a burst of short prompts should join as one.
-# They are read whole, and count for less against the budget.
-SHORT_PROMPT = 64
-SHORT_PROMPT_DISCOUNT = 6
+SHORT_PROMPT = 64  # So few tokens are read whole.
+# Rows that join a stack together cost it one copy, so a burst of small prompts should join as one. They count
+# for less against a step's time.
+BURST_DISCOUNT = 6
+WORTH_SHARING = 16  # A prompt waits a step for another that is reading so many tokens that it needs too.
 
 
 @dataclass(eq=False, slots=True)
 class PromptState:
     sequence: Sequence
     due: int  # Short prompts come first, but cannot overtake a long one for ever.
-    tokens: list[int]  # All but the last, which the first decode step reads.
-    pace: Pace
-    cache: kv.Cache = field(default_factory=list)
+    tokens: list[int]
+    pace: Pace | None = None  # Once the executor has given it KV.
+    cached: int = 0
     done: int = 0
-    pictures: PictureReader | None = None
-    scores: PromptScores | None = None  # From the last chunk, if the job asks for them.
 
     @property
-    def is_complete(self) -> bool:
-        return self.done == len(self.tokens)
+    def is_restored(self) -> bool:
+        return self.pace is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    prompt: PromptState
+    start: int
+    count: int
+    marks: tuple[int, ...]  # After so many of its tokens, the KV is kept.
+    is_full: bool  # It has the size that the prompt's pace asked for.
+
+    @property
+    def sequence(self) -> Sequence:
+        return self.prompt.sequence
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.prompt.tokens[self.start : self.start + self.count]
+
+    @property
+    def is_last(self) -> bool:
+        return self.start + self.count == len(self.prompt.tokens)
+
+    @property
+    def feed(self) -> Feed:
+        return Feed(self.count, int(self.is_last), self.marks)
 
 
 class Prefill:
-    def __init__(self, model: Model, prefixes: PrefixCache[Sequence]) -> None:
-        self._model = model
-        self._prefixes = prefixes
+    def __init__(self, executor: Executor) -> None:
+        self.chunks: list[Chunk] = []  # For the next step.
+        self._executor = executor
         self._owners: dict[str, list[PromptState]] = {}  # In the order of their turns.
         self._last_owner: str | None = None
         self._tokens_read = 0
-        self._token_seconds = 1 / 64  # What a new prompt starts from. Cautious, until measured.
+        self._rate = Rate()
         self._device = CPU if on_cpu() else GPU
         self._limits = self._device.sole
+        self._budget = 0.0  # In chunks.
 
     def __bool__(self) -> bool:
         return bool(self._owners)
 
-    def add(self, sequence: Sequence, computed: SequenceKV | None = None) -> None:
-        """With what it had `computed` when it was paused, it carries on from there."""
-        due = self._tokens_read + sequence.length
-        prompt = PromptState(sequence, due, sequence.tokens()[:-1], Pace(self._token_seconds))
-        if (shown := sequence.request.prompt.pictures) and self._model.encoder:
-            prompt.pictures = PictureReader(self._model.network, self._model.encoder, shown)
-        if computed:
-            prompt.cache, prompt.done = computed.cache, len(computed.tokens)
+    def add(self, sequence: Sequence, paused: PromptState | None = None) -> None:
+        prompt = paused or PromptState(sequence, 0, sequence.tokens())
+        prompt.due = self._tokens_read + sequence.length
         self._owners.setdefault(sequence.owner, []).append(prompt)
 
-    def remove(self, sequences: list[Sequence]) -> list[SequenceKV]:
+    def remove(self, sequences: list[Sequence]) -> dict[Sequence, PromptState]:
         """Removes those that are here."""
-        computed = []
-        for owner in self._owners.keys() & {sequence.owner for sequence in sequences}:
-            for prompt in [each for each in self._owners[owner] if each.sequence in sequences]:
-                self._owners[owner].remove(prompt)
-                kv.resize(prompt.cache, prompt.done + 1)  # Gives back the room for what was not read.
-                computed.append(SequenceKV(prompt.sequence, prompt.tokens[: prompt.done], prompt.cache))
-            if not self._owners[owner]:
-                del self._owners[owner]
-        return computed
+        self.chunks = [chunk for chunk in self.chunks if chunk.sequence not in sequences]
+        return self._unlist(sequences)
 
-    def budget(self, *, shared: bool, flex: bool = False) -> float:
-        """Begins a turn, and returns how many chunks it may read before the loop does anything else."""
+    def begin_step(self, *, shared: bool, flex: bool) -> None:
         device = self._device
         self._limits = device.flex if flex else device.shared if shared else device.sole
-        return 1.0
+        self._budget = 1.0
 
-    def next(self) -> PromptState:
-        """Owners take turns. Whoever had the last one goes behind all who have come since."""
+    def take_chunks(self) -> list[Chunk]:
+        chunks, self.chunks = self.chunks, []
+        return chunks
+
+    def next(self) -> PromptState | None:
+        """The prompt to read, while the step has time. Whoever was read last goes behind all the others."""
+        if self._budget <= 0:
+            return None
         if self._last_owner in self._owners:
             self._owners[self._last_owner] = self._owners.pop(self._last_owner)
-        owner = self._last_owner = next(iter(self._owners))
-        return min(self._owners[owner], key=lambda prompt: prompt.due)
+        prompts = (each for own in self._owners.values() for each in sorted(own, key=lambda each: each.due))
+        return next(
+            (each for each in prompts if not any(_awaits(each, chunk) for chunk in self.chunks)), None
+        )
 
-    def begin(self, prompt: PromptState) -> None:
+    def restore(self, prompt: PromptState) -> None:
         """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
-        prompt.cache, prompt.done = self._prefixes.find(prompt.sequence)
-        prompt.pace = Pace(self._token_seconds)
+        sequence = prompt.sequence
+        cached = self._executor.restore(sequence.id, len(prompt.tokens), sequence.request.prompt.pictures)
+        prompt.cached = prompt.done = cached
+        prompt.pace = Pace(self._rate.token_seconds(cached))
 
-    def read(self, prompt: PromptState, budget: float) -> float:
-        """Reads one chunk, and returns how much of the budget that took."""
-        request, pictures = prompt.sequence.request, prompt.pictures
-        if pictures and pictures.must_encode(prompt.done):
-            pictures.encode(prompt.done)
-            return budget
-        # A cache that cannot be trimmed serves a later prompt only from a point where it was saved.
-        stops = () if self._model.can_always_trim else request.prompt.boundaries
-        stop = min((each for each in stops if prompt.done < each < len(prompt.tokens)), default=None)
-        stop = stop or len(prompt.tokens)
+    def read(self, prompt: PromptState) -> PromptScores | None:
+        """Reads a chunk apart or adds one to `chunks`, or leaves the prompt for the next step."""
+        assert prompt.pace
+        request, total = prompt.sequence.request, len(prompt.tokens)
         size = prompt.pace.chunk(self._limits)
         if request.is_scoring:
-            size = min(size, scoring.longest_chunk(self._model.width))
-        is_short = len(prompt.tokens) - prompt.done <= SHORT_PROMPT
-        end = stop if is_short else min(prompt.done + size, stop)
-        chunk = prompt.tokens[prompt.done : pictures.chunk_end(prompt.done, end) if pictures else end]
-        if not chunk:
-            return 0
-        # Allocated once, with room for the first decode step. A snapshot must not hold room for what follows.
-        kv.resize(prompt.cache, stop + 1, like=self._model.blank)
-        began = time.perf_counter()
-        read = partial(pictures.read, prompt.done) if pictures else self._model.read
-        own, drafts = self._model.split(prompt.cache)
-        logits = read(chunk, own)
-        if self._model.draft:
-            self._model.draft.follow(chunk, drafts)
-        prompt.scores = scoring.score(prompt.sequence, prompt.done, logits) if request.is_scoring else None
-        seconds = time.perf_counter() - began
-        if len(chunk) == size:
-            prompt.pace.record(size, seconds)
-        if 2 * len(chunk) >= size or seconds / len(chunk) < self._token_seconds:
-            self._token_seconds = seconds / len(chunk)  # A small chunk's time is mostly overhead.
-        self._tokens_read += len(chunk)
-        prompt.done += len(chunk)
-        if prompt.done == stop:
-            key = prompt.sequence.key(prompt.tokens[:stop])
-            self._prefixes.keep(prompt.sequence.scope, key, prompt.cache)
-        return len(chunk) / size / (SHORT_PROMPT_DISCOUNT if is_short else 1)
+            size = min(size, scoring.longest_chunk(self._executor.model.width))
+        is_short = total - 1 - prompt.done <= SHORT_PROMPT
+        count = total - prompt.done if is_short else min(size, total - prompt.done)
+        cost = count / size / (BURST_DISCOUNT if is_short and total <= KV_BLOCK else 1)
+        self._budget -= cost
+        if self._budget < 0 and self.chunks:
+            return None  # Those chunks bring first tokens, which should not wait for a longer pass.
+        self._last_owner, scores = prompt.sequence.owner, None
+        if prompt.done < total - 1 and self._must_read_apart(prompt, count):
+            scores = self._read_apart(prompt, min(prompt.done + count, total - 1), size)
+            count = int(prompt.done == total - 1)
+        if count and request.max_tokens:
+            self.chunks.append(self._advance(prompt, count, size))
+            if prompt.done == total:
+                self._unlist([prompt.sequence])
+        return scores
+
+    def keep(self, chunks: list[Chunk], step: Step | None) -> None:
+        """Offers the prefix cache what these chunks have read."""
+        for chunk in chunks:
+            sequence = chunk.sequence
+            for mark in chunk.marks:
+                self._executor.keep(sequence.id, sequence.scope, sequence.key()[: chunk.start + mark], step)
+
+    def record(self, chunks: list[Chunk], seconds: float) -> None:
+        """The time of the pass that read these chunks."""
+        chunk = max(chunks, key=lambda chunk: chunk.count)
+        if chunk.is_full and chunk.prompt.pace and len(chunks) == 1:
+            chunk.prompt.pace.record(chunk.count, seconds)
+        self._rate.record(sum(each.count for each in chunks), chunk.start, seconds, is_large=chunk.is_full)
+
+    def _unlist(self, sequences: list[Sequence]) -> dict[Sequence, PromptState]:
+        removed: dict[Sequence, PromptState] = {}
+        for owner in self._owners.keys() & {sequence.owner for sequence in sequences}:
+            removed |= {each.sequence: each for each in self._owners[owner] if each.sequence in sequences}
+            self._owners[owner] = [each for each in self._owners[owner] if each.sequence not in removed]
+            if not self._owners[owner]:
+                del self._owners[owner]
+        return removed
+
+    def _must_read_apart(self, prompt: PromptState, count: int) -> bool:
+        request = prompt.sequence.request
+        if request.is_scoring or not request.max_tokens or count > self._executor.model.longest_shared_chunk:
+            return True
+        return any(prompt.done < shown.end for shown in request.prompt.pictures)
+
+    def _read_apart(self, prompt: PromptState, end: int, size: int) -> PromptScores | None:
+        sequence, start, began = prompt.sequence, prompt.done, time.perf_counter()
+        stop = next(each for each in self._stops(prompt) if each > start)
+        length, logits = self._executor.read(sequence.id, prompt.tokens, min(end, stop))
+        if logits is None:
+            self._budget = 0
+            return None
+        chunk = self._advance(prompt, length - start, size)
+        scores = scoring.score(sequence, start, logits) if sequence.request.is_scoring else None
+        self.record([chunk], time.perf_counter() - began)
+        self.keep([chunk], None)
+        return scores
+
+    def _advance(self, prompt: PromptState, count: int, size: int) -> Chunk:
+        start, prompt.done = prompt.done, prompt.done + count
+        self._tokens_read += count
+        marks = tuple(each - start for each in self._stops(prompt) if start < each <= prompt.done)
+        return Chunk(prompt, start, count, marks, count == size)
+
+    def _stops(self, prompt: PromptState) -> list[int]:
+        """Where the KV is offered to the prefix cache. A hit must still read the last token, for its logits.
+
+        A cache that cannot be trimmed serves a later prompt only from a point where it was kept.
+        """
+        last = len(prompt.tokens) - 1
+        boundaries = () if self._executor.model.can_always_trim else prompt.sequence.request.prompt.boundaries
+        return [*sorted({each for each in boundaries if each < last}), last]
+
+
+def _awaits(prompt: PromptState, chunk: Chunk) -> bool:
+    """Whether the prompt must be left out of the step that reads this chunk."""
+    other = chunk.prompt
+    if prompt.is_restored or prompt.sequence.scope != other.sequence.scope:
+        return prompt is other
+    shared = other.cached + WORTH_SHARING
+    return bool(chunk.marks) and prompt.tokens[:shared] == other.tokens[:shared]

@@ -1,14 +1,18 @@
 """A job that has been checked, with everything settled that the checkpoint has a say in."""
 
 import math
+import struct
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from inference.jobs import Job, Progress, Sampling
 from inference.problems import JobError
 from inference.runner.models.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
-    from inference.runner.prompts import Prompter
+    from inference.runner.prompts import Prompt, Prompter
 
 GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
 
@@ -30,6 +34,7 @@ class Request:
         self.ticket = job.ticket
         self.prompter = prompter
         self.prompt = prompter.prepare(job, checkpoint.context_length)
+        self.key = _key(self.prompt)
         self.params = _params(job.sampling, checkpoint.sampling_defaults)
         room = checkpoint.context_length - len(self.prompt.tokens)
         self.max_tokens = room if job.max_tokens is None else min(job.max_tokens, room)
@@ -46,6 +51,19 @@ class Request:
     @property
     def is_scoring(self) -> bool:
         return self.scored < len(self.prompt.tokens)
+
+
+def _key(prompt: "Prompt") -> NDArray[np.int64]:
+    """What the prefix cache knows a prompt by.
+
+    A picture's tokens are the same for any picture of its size. So its digest stands in their place, as
+    negative numbers, which no token can match.
+    """
+    key = np.array(prompt.tokens, np.int64)
+    for shown in prompt.pictures:
+        numbers = [-1 - (word >> 1) for word in struct.unpack("<4Q", shown.digest)]
+        key[shown.start : shown.end] = np.resize(numbers, shown.end - shown.start)
+    return key
 
 
 def _params(sampling: Sampling, defaults: dict[str, float]) -> SamplingParams:

@@ -7,12 +7,16 @@ and a decode step changes it only in a near tie. That is what lets a reply be re
 
 import hashlib
 import math
+import sys
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
+from inference.runner.decoding.penalties import Penalties
 from inference.runner.decoding.request import Request, SamplingParams
 
 LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks.
@@ -25,29 +29,22 @@ class Sampler:
         sampling = request.job.sampling
         self.params = request.params
         self.error: BaseException | None = None
-        self._sampling = sampling
         self.width = width
         digest = hashlib.blake2b(f"{sampling.seed}/{choice}".encode(), digest_size=8).digest()
         self._first_key = int.from_bytes(digest) >> 1  # Leaves room to add a position.
         self._constraint = request.prompt.constraint()
-
-        penalised = bool(sampling.presence_penalty or sampling.frequency_penalty)
-        # These are as wide as the vocabulary, so they stay on the device. Only new tokens are sent there.
-        self._uncounted: list[int] = []
-        self._counts = mx.zeros(width) if penalised or self.params.repetition_penalty != 1 else None
-        self._is_penalised = penalised
+        self._penalties = None
+        if sampling.presence_penalty or sampling.frequency_penalty or self.params.repetition_penalty != 1:
+            self._penalties = Penalties(request, width)
         self._bias = None
         if biased := {token: bias for token, bias in sampling.logit_bias.items() if token < width}:
             self._bias = mx.zeros(width).at[mx.array(list(biased))].add(mx.array(list(biased.values())))
-        self._in_prompt = None
-        if self.params.repetition_penalty != 1:
-            # As in transformers, for which checkpoints tune it, this one penalty counts the prompt too.
-            self._in_prompt = _to_mlx(np.isin(np.arange(width), request.prompt.tokens))
+        self._eos_ids = [token for token in request.prompter.eos_ids if token < width]
 
-        self.needs_history = self._counts is not None or self._constraint is not None
+        self.needs_history = self._penalties is not None or self._constraint is not None
         self.imposed: list[int] = []  # The next tokens, if a thinking budget is closing the reasoning.
         self.may_end = True
-        self._eos_ids = [token for token in request.prompter.eos_ids if token < width]
+        self.reach = sys.maxsize  # How many of the latest draw's positions the grammar could be followed to.
 
     @property
     def adjusts(self) -> bool:
@@ -59,55 +56,58 @@ class Sampler:
     def observe(self, token: int) -> None:
         if self._constraint is not None:
             self._constraint.advance(token)
-        if self._counts is not None:
-            self._uncounted.append(token)
+        if self._penalties is not None:
+            self._penalties.observe(token)
 
     def forced(self) -> list[int]:
         """The next tokens, as far as a budget or a grammar leaves no choice."""
         return self.imposed or (self._constraint.forced() if self._constraint else [])
 
-    def adjust(self, logits: mx.array) -> mx.array:
-        if self._counts is not None:
-            if self._uncounted:
-                self._counts = self._counts.at[mx.array(self._uncounted)].add(1)
-                self._uncounted = []
-            logits = self._penalise(logits, self._counts)
+    def adjust(self, logits: mx.array, draft: list[int]) -> mx.array:
+        """Takes the logits after the reply so far, and after each token of the draft."""
+        if self._penalties is not None:
+            logits = self._penalties.apply(logits, draft)
         if self._bias is not None:
             logits = logits + self._bias
-        if self._constraint is not None or self.imposed or not self.may_end:
-            try:
-                logits = mx.where(_to_mlx(self._allowed()), logits, -mx.inf)
-            except BaseException as error:
-                # Raising in mid-step would leave every other sequence's cache a token ahead.
-                self.error = error
-        return logits
+        if self._constraint is None and not self.imposed:
+            return logits if self.may_end else logits + self._without_eos
+        try:
+            return mx.where(_to_mlx(self._allowed(draft)), logits, -mx.inf)
+        except BaseException as error:
+            self.error = error  # Raising in mid-step would leave every other sequence's cache a token ahead.
+            return logits
 
-    def _allowed(self) -> NDArray[np.bool_]:
+    @cached_property
+    def _without_eos(self) -> mx.array:
+        return mx.zeros(self.width).at[mx.array(self._eos_ids, mx.int32)].add(-mx.inf)
+
+    def _allowed(self, draft: list[int]) -> NDArray[np.bool_]:
         """A grammar has the last word: it may refuse an imposed token, and may leave nothing but the end."""
-        allowed = self._constraint.allowed(self.width) if self._constraint else np.ones(self.width, np.bool_)
-        if self.imposed and allowed[self.imposed[0]]:
-            return cast(NDArray[np.bool_], np.arange(self.width) == self.imposed[0])
-        if not self.may_end and np.count_nonzero(allowed) > np.count_nonzero(allowed[self._eos_ids]):
-            allowed[self._eos_ids] = False
-        return allowed
-
-    def _penalise(self, logits: mx.array, counts: mx.array) -> mx.array:
-        seen = counts > 0
-        if self._in_prompt is not None:
-            penalty = self.params.repetition_penalty
-            lowered = mx.where(logits > 0, logits / penalty, logits * penalty)
-            logits = mx.where(self._in_prompt | seen, lowered, logits)
-        if self._is_penalised:
-            logits = (
-                logits - counts * self._sampling.frequency_penalty - seen * self._sampling.presence_penalty
-            )
-        return logits
+        masks = np.ones((len(draft) + 1, self.width), np.bool_)
+        if self._constraint:
+            known = self._constraint.allowed_along(draft, self.width)
+            masks[: len(known)], self.reach = known, len(known)
+        for ahead, allowed in enumerate(masks):
+            if ahead < len(self.imposed) and allowed[self.imposed[ahead]]:
+                allowed[:] = np.arange(self.width) == self.imposed[ahead]
+            elif not self.may_end and np.count_nonzero(allowed) > np.count_nonzero(allowed[self._eos_ids]):
+                allowed[self._eos_ids] = False
+        return masks
 
 
-def sample(logits: mx.array, samplers: list[Sampler], positions: list[int]) -> mx.array:
-    """One token for each row of logits."""
+def sample(
+    logits: mx.array, samplers: list[Sampler], positions: list[int], drafts: list[list[int]]
+) -> mx.array:
+    """A token for each row of logits. A sampler has one at its position, and one after each drafted token."""
+    counts = [len(draft) + 1 for draft in drafts]
     if any(sampler.adjusts for sampler in samplers):
-        logits = mx.stack([sampler.adjust(logits[row]) for row, sampler in enumerate(samplers)])
+        parts = mx.split(logits, list(accumulate(counts[:-1]))) if len(counts) > 1 else [logits]
+        logits = mx.concatenate(list(map(Sampler.adjust, samplers, parts, drafts)))
+    if len(logits) > len(samplers):
+        samplers = [each for each, count in zip(samplers, counts, strict=True) for _ in range(count)]
+        positions = [
+            each + ahead for each, count in zip(positions, counts, strict=True) for ahead in range(count)
+        ]
     return draw(logits, samplers, positions)
 
 
@@ -137,6 +137,12 @@ def score(logits: mx.array, token: mx.array, alternatives: int) -> tuple[mx.arra
         ids = mx.concatenate([ids, mx.take_along_axis(best, order, -1)], axis=-1)
     logprobs = mx.take_along_axis(logits, ids, -1) - mx.logsumexp(logits, axis=-1, keepdims=True)
     return ids, mx.clip(mx.nan_to_num(logprobs, nan=LOWEST_LOGPROB), LOWEST_LOGPROB, 0)
+
+
+def listed(ids: mx.array, logprobs: mx.array) -> list[list[tuple[int, float]]]:
+    """The result of `score` for several positions, as pairs."""
+    rows = zip(cast(list[list[int]], ids.tolist()), cast(list[list[float]], logprobs.tolist()), strict=True)
+    return [list(zip(*row, strict=True)) for row in rows]
 
 
 def _draw(logits: mx.array, params: list[SamplingParams], keys: list[int]) -> mx.array:

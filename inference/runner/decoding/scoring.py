@@ -4,8 +4,6 @@ They come from the logits that prefill otherwise never computes, a chunk at a ti
 logits, so a prompt is read from its first token that has no score yet.
 """
 
-from typing import cast
-
 import mlx.core as mx
 
 from inference.events import PromptScores
@@ -26,8 +24,6 @@ def score(sequence: Sequence, start: int, logits: mx.array) -> PromptScores | No
     if not tokens:
         return None
     rows = logits[position - start - 1 :][: len(tokens), : sequence.sampler.width].astype(mx.float32)
-    ids, logprobs = sampling.score(rows, mx.array(tokens), request.job.top_logprobs or 0)
-    listed = zip(cast(list[list[int]], ids.tolist()), cast(list[list[float]], logprobs.tolist()), strict=True)
+    listed = sampling.listed(*sampling.score(rows, mx.array(tokens), request.job.top_logprobs or 0))
     request.scored += len(tokens)
-    entries = tuple(sequence.logprob(list(zip(*row, strict=True))) for row in listed)
-    return PromptScores(request.ticket, position, entries)
+    return PromptScores(request.ticket, position, tuple(map(sequence.logprob, listed)))

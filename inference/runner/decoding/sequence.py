@@ -1,31 +1,25 @@
 """One choice of one request, on its way from the queue to its last token."""
 
-import struct
-from itertools import cycle, islice
-from typing import NamedTuple
+from itertools import count
 
+import numpy as np
 from msgspec.structs import replace
 
 from inference.events import Logprob, Step
-from inference.runner.cache.kv import Cache
+from inference.runner.cache.footprint import capacity
 from inference.runner.decoding.drafts.predicted import Predicted
 from inference.runner.decoding.request import Request
 from inference.runner.decoding.sampling import Sampler
 from inference.runner.decoding.transcript import Transcript
+from inference.runner.prefixes.tree import Key
 
 Scores = list[tuple[int, float]]  # Token ids with log probabilities: the chosen one, then the likeliest.
-
-
-class SequenceKV(NamedTuple):
-    """What a sequence leaves behind: a cache, and the tokens that it holds."""
-
-    sequence: "Sequence"
-    tokens: list[int]
-    cache: Cache
+_ids = count()
 
 
 class Sequence:
     def __init__(self, request: Request, choice: int, width: int) -> None:
+        self.id = next(_ids)  # By which the executor knows it.
         self.request = request
         self.owner = request.job.owner
         self.scope = f"{request.job.cache_salt}/{request.job.cache_scope}"
@@ -42,18 +36,23 @@ class Sequence:
     def tokens(self) -> list[int]:
         return [*self.request.prompt.tokens, *self.generated]
 
-    def reusable_tokens(self) -> list[int]:
-        """Those whose KV may come from the prefix cache: all but any whose logits are needed."""
-        return self.tokens()[: self.request.scored - 1 if self.request.is_scoring else -1]
+    @property
+    def room(self) -> int:
+        """How many tokens may be fed after the last: within the reply's limit and its block of KV."""
+        return 0 if self.has_ended else min(self.max_length - 1, capacity(self.length + 1)) - self.length
 
-    def key(self, tokens: list[int]) -> list[int]:
-        """What the prefix cache knows its first tokens by. A picture's are the same for any picture of that
-        size, so its digest stands there, in negative numbers, which no token can match."""
-        key = tokens.copy()
-        for shown in self.request.prompt.pictures:
-            numbers = cycle(-1 - (word >> 1) for word in struct.unpack("<4Q", shown.digest))
-            key[shown.start : shown.end] = islice(numbers, len(key[shown.start : shown.end]))
-        return key
+    @property
+    def last_token(self) -> int:
+        return (self.generated or self.request.prompt.tokens)[-1]
+
+    @property
+    def reusable(self) -> int:
+        """How many of its tokens' KV may come from the prefix cache: all but any whose logits are needed."""
+        return (self.request.scored if self.request.is_scoring else self.length) - 1
+
+    def key(self) -> Key:
+        """What the prefix cache knows its tokens by."""
+        return np.concatenate([self.request.key, np.array(self.generated, np.int64)])
 
     def prepare(self) -> None:
         """Builds what is too large to hold while queued, and silently replays a lost attempt's tokens."""

@@ -4,17 +4,14 @@ Their cache layers follow the model's own in each sequence's cache. So whatever 
 writes a sequence's KV does the same for a draft's, and a cached prefix need not be read again for it.
 """
 
-from collections import deque
-from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 import mlx.core as mx
-from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import ArraysCache, KVCache, make_prompt_cache
 
-from inference.runner.batching import attention
-from inference.runner.batching.grouped import GroupedCache
+from inference.runner.batching.grouped import GroupedBatch
+from inference.runner.batching.network import GroupedNetwork
+from inference.runner.batching.rows import Feed, Row
 from inference.runner.cache import kv
 from inference.runner.models.head import Head
 
@@ -22,34 +19,31 @@ from inference.runner.models.head import Head
 class DraftModel:
     """A small model. It needs only the tokens, and so has no use for hidden states."""
 
-    def __init__(self, network: Any) -> None:
-        self.network = network
-        self.weights_bytes = kv.array_bytes(network.parameters())
+    watched: tuple[int, ...] = ()  # The model's layers whose outputs it needs.
 
-    def warm_up(self) -> kv.Cache:
-        """Call right after the model has been fed one token. Returns a cache that holds one."""
+    def __init__(self, grouped: GroupedNetwork) -> None:
+        self._grouped = grouped
+        self.network = grouped.network
+        self.weights_bytes = kv.array_bytes(self.network.parameters())
+
+    def warm_up(self, hidden: mx.array | None) -> kv.Cache:
+        """Takes the model's hidden states for one token, and returns a cache that holds one."""
         cache = self.new_cache()
-        self.follow([0], cache)
-        self.blank = kv.blank(cache)
+        if hidden is not None:
+            self.note(hidden, cache)
+        self.read(mx.array([0]), cache)
+        mx.eval(kv.compact(cache))
         return cache
 
     def new_cache(self) -> kv.Cache:
         cache: kv.Cache = make_prompt_cache(self.network)
         return cache
 
-    def follow(self, tokens: list[int], cache: kv.Cache) -> None:
-        """Reads the chunk of prompt that the model has just read."""
-        if (hidden := self.model_states()) is not None:
-            self.note(hidden, cache)
-        self.read(mx.array(tokens), cache)
-        kv.evaluate(cache)
-
-    def model_states(self) -> mx.array | None:
-        """The model's last hidden state for each token of its latest pass, if the draft needs them."""
-        return None
-
     def note(self, hidden: mx.array, cache: kv.Cache) -> None:
-        """Keeps hidden states until the tokens that follow them are read."""
+        """Keeps the model's hidden states until the tokens that follow them are read."""
+
+    def note_own(self, outputs: mx.array, cache: kv.Cache) -> None:
+        """The same for its own outputs, which stand in for the model's after a guess."""
 
     def read(self, tokens: mx.array, cache: kv.Cache) -> None:
         """Evaluates nothing."""
@@ -59,9 +53,18 @@ class DraftModel:
         self, tokens: mx.array, caches: list[kv.Cache], lengths: list[int], counts: list[int]
     ) -> mx.array:
         """Feeds each cache, which holds its length, its count of the tokens. Gives each one's last output."""
-        return _last_outputs(self.network, self.blank, tokens, caches, lengths, counts)
+        return self._forward(caches, lengths, counts, tokens)
 
     def logits(self, outputs: mx.array) -> mx.array:
+        return outputs
+
+    def _forward(
+        self, caches: list[kv.Cache], lengths: list[int], counts: list[int], *inputs: mx.array
+    ) -> mx.array:
+        feeds = dict(zip(map(Row, caches, lengths), map(Feed, counts), strict=True))
+        batch = GroupedBatch(self._grouped, may_stack=False)  # A stack pays off only over many steps.
+        outputs = batch.forward(feeds, *inputs).logits
+        assert outputs is not None
         return outputs
 
 
@@ -73,24 +76,25 @@ class DraftHead(DraftModel):
     """
 
     def __init__(self, head: Head, model: Any) -> None:
-        super().__init__(head)
-        attention.install(head)
         language_model = getattr(model, "language_model", model)
         self._embeddings = language_model.model.embed_tokens
+        self._norm = language_model.model.norm
         self._output = language_model.get("lm_head") or self._embeddings.as_linear
-        self._tap = language_model.model.norm = Tap(language_model.model.norm)
+        self.network, self.watched = head, (len(model.layers) - 1,)
+        cache = self.new_cache()
+        self.read(mx.array([0]), cache)
+        super().__init__(GroupedNetwork(head, kv.blank(cache[:-1])))
 
     def new_cache(self) -> kv.Cache:
-        states, norm = ArraysCache(1), self._tap.module.weight
-        states[0] = mx.zeros((1, norm.size), norm.dtype)
+        states = ArraysCache(1)
+        states[0] = mx.zeros((1, self._norm.weight.size), self._norm.weight.dtype)
         return [*(KVCache() for _ in self.network.layers), states]
 
-    def model_states(self) -> mx.array:
-        hidden = self._tap.outputs.pop()
-        return hidden.reshape(-1, hidden.shape[-1])
-
     def note(self, hidden: mx.array, cache: kv.Cache) -> None:
-        cache[-1][0] = mx.concatenate([cache[-1][0], hidden])
+        self.note_own(self._norm(hidden), cache)
+
+    def note_own(self, outputs: mx.array, cache: kv.Cache) -> None:
+        cache[-1][0] = mx.concatenate([cache[-1][0], outputs])
 
     def read(self, tokens: mx.array, cache: kv.Cache) -> None:
         self.network(self._embeddings(tokens)[None], _take(cache, tokens.size)[None], cache[:-1])
@@ -99,46 +103,16 @@ class DraftHead(DraftModel):
         self, tokens: mx.array, caches: list[kv.Cache], lengths: list[int], counts: list[int]
     ) -> mx.array:
         hidden = mx.concatenate(list(map(_take, caches, counts)))
-
-        def network(places: mx.array, cache: kv.Cache) -> Any:
-            return self.network(self._embeddings(tokens[places]), hidden[places], cache)
-
-        # The batch may reorder what it is fed, so it is fed each token's place.
-        attending = [cache[:-1] for cache in caches]
-        return _last_outputs(network, self.blank[:-1], mx.arange(tokens.size), attending, lengths, counts)
+        return self._forward(
+            [cache[:-1] for cache in caches], lengths, counts, self._embeddings(tokens), hidden
+        )
 
     def logits(self, outputs: mx.array) -> mx.array:
         logits: mx.array = self._output(outputs)
         return logits
 
 
-class Tap(Module):
-    """Stands in for a module, and keeps its latest output."""
-
-    def __init__(self, module: Any) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.module = module
-        self.outputs: deque[mx.array] = deque(maxlen=1)  # A list would count among the parameters.
-
-    def __call__(self, inputs: mx.array) -> mx.array:
-        self.outputs.append(self.module(inputs))
-        return self.outputs[0]
-
-
 def _take(cache: kv.Cache, count: int) -> mx.array:
     states: mx.array = cache[-1][0]
     cache[-1][0] = states[count:]
     return states[:count]
-
-
-def _last_outputs(
-    network: Callable[..., mx.array],
-    blank: kv.Cache,
-    tokens: mx.array,
-    caches: list[kv.Cache],
-    lengths: list[int],
-    counts: list[int],
-) -> mx.array:
-    batch = GroupedCache(network, blank, may_stack=False)  # A stack pays off only over many steps.
-    batch.add(caches, lengths)
-    return batch.forward(tokens, counts)[mx.array(list(accumulate(counts))) - 1]

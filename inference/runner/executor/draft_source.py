@@ -53,8 +53,8 @@ class DraftSource:
             materialise(self.network, plan, budget)
             if isinstance(self.network, head.Head):
                 model.add_draft(DraftHead(self.network, model.network))
-            elif Model(self.network).can_feed_several:
-                model.add_draft(DraftModel(self.network))
+            elif (small := Model(self.network)).grouped and small.can_feed_several:
+                model.add_draft(DraftModel(small.grouped))
             else:
                 raise Mismatch("its architecture cannot read several tokens in a batch")
 

@@ -1,32 +1,28 @@
-"""A model's weights in memory, and what the loop needs to know about its caches.
-
-How a model can batch is found by trial as it loads: by group if it can, else padded, else not at all. Nothing
-in those trials is evaluated, so they take no memory.
-"""
+"""A model's weights in memory, and what the runner needs to know about its caches and passes."""
 
 import dataclasses
 import logging
-from collections.abc import Callable
+import sys
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import ArraysCache, make_prompt_cache
+from mlx_lm.models.cache import make_prompt_cache
 
-from inference.runner.batching import attention, recurrent
-from inference.runner.batching.grouped import GroupedCache, can_group
-from inference.runner.batching.padded import PaddedCache
+from inference.runner.batching.grouped import GroupedBatch, can_group
+from inference.runner.batching.network import GroupedNetwork
+from inference.runner.batching.padded import PaddedBatch
 from inference.runner.cache import kv, quantized
+from inference.runner.executor import trials
 from inference.runner.executor.draft_networks import DraftModel
 from inference.runner.models.checkpoint import LoadError
-from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
 from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 
-TRIAL_ROWS = 11  # No model has this many heads, so a misshapen mask cannot broadcast by luck.
-# These take a token's position from the padded length, and so are wrong in a batch without failing.
-MISPLACED_BY_PADDING = {"afm7"}
+# For some models a long chunk of prompt costs more in a shared pass than in one of its own: latent attention
+# has a cheaper form for it, and a network that cannot drop tokens early would compute logits for all of them.
+SHORT_CHUNK = 128
 NOT_QUANTIZABLE = "This model's KV cannot be quantized: {}. Register it with --kv-bits off."
 
 
@@ -46,23 +42,34 @@ class Model:
                 raise LoadError(NOT_QUANTIZABLE.format("it reads its cache in a way of its own")) from error
         self.blank = kv.blank(cache)
         self._own_layers = len(cache)
-        self.can_run_ahead = not on_cpu()  # There, starting a step takes as long as finishing it.
+        self.can_run_ahead = not on_cpu()  # There, starting a pass takes as long as finishing it.
         self.can_always_trim = kv.can_always_trim(cache)
-        self.is_grouped = can_group(cache) and _passes(self._try_groups, "run attention by group")
-        # Whether `GroupedCache.forward` may be given counts, and a row be rolled back.
-        self.can_feed_several = self.is_grouped and _passes(self._try_several, "feed a row several tokens")
-        self.can_batch = self.is_grouped or _passes(self._try_padding, "run a padded batch")
-        if encoder and encoder.has_grid and not self.is_grouped:
+        self.grouped = trials.group(network, self.blank) if can_group(cache) else None
+        # Whether a pass may feed a row a draft or a chunk of prompt.
+        self.can_feed_several = bool(self.grouped and trials.feeds_several(self.grouped, self.blank))
+        self.can_batch = bool(self.grouped) or trials.pads(network, self.new_cache)
+        if encoder and encoder.has_grid and not self.grouped:
             raise LoadError("This vision model places its tokens in a way that Russet cannot batch.")
         if not self.can_batch:
             logger.warning("This model cannot batch, and will answer one request at a time.")
-        self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.is_grouped)
+        if self.grouped:
+            trials.rewrite(self.grouped, self.blank, self.width, feeds_several=self.can_feed_several)
+        self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.grouped)
+
+    @property
+    def longest_shared_chunk(self) -> int:
+        """A longer chunk of prompt gets a pass of its own."""
+        if not (self.grouped and self.can_feed_several):
+            return 0
+        return SHORT_CHUNK if self.grouped.is_latent or not self.grouped.selects_early else sys.maxsize
 
     def add_draft(self, draft: DraftModel) -> None:
         """From here on, a sequence's cache is the model's layers and then the draft's."""
+        assert isinstance(self.grouped, GroupedNetwork)
+        self.grouped.watched = draft.watched
         cache = self.new_cache()
         self.read([0], cache)
-        cache += draft.warm_up()
+        cache += draft.warm_up(self.grouped.take_hidden())
         self.draft = draft
         self.weights_bytes += draft.weights_bytes
         self.blank = kv.blank(cache)
@@ -78,61 +85,26 @@ class Model:
         cache = quantized.convert(cache, *self._quantization) if self._quantization else cache
         return cache + self.draft.new_cache() if self.draft else cache
 
-    def new_batch_cache(self) -> GroupedCache | PaddedCache:
-        blank, _ = self.split(self.blank)
-        return GroupedCache(self.network, blank) if self.is_grouped else PaddedCache(self.network)
+    def empty_cache(self) -> kv.Cache:
+        """For a sequence to start from. A grouped batch needs it to know its arrays' shapes."""
+        return kv.blank(self.blank) if self.grouped else self.new_cache()
+
+    def new_batch(self) -> GroupedBatch | PaddedBatch:
+        return GroupedBatch(self.grouped) if self.grouped else PaddedBatch(self.network)
 
     def read(self, tokens: list[int], cache: kv.Cache) -> mx.array:
-        """Adds tokens to a cache. Their logits are returned unevaluated, and cost nothing unless used."""
+        """Adds tokens to a cache in the network's ordinary way. Returns their logits, unevaluated."""
         logits: mx.array = self.network(mx.array([tokens]), cache=quantized.readable(cache))
-        kv.evaluate(cache)
         return logits[0]
 
     def _warm_up(self) -> kv.Cache:
         """Shows the cache's shapes, and compiles kernels before any request has to wait for them."""
         cache = self.new_cache()
         self.read([0, 0], cache)
-        logits = self.network(mx.array([[0]]), cache=quantized.readable(cache))
-        mx.eval(logits)
+        logits = self.read([0], cache)
+        mx.eval(logits, kv.compact(cache))
         self.width: int = logits.shape[-1]
         return cache
-
-    def _try_groups(self) -> None:
-        attention.install(self.network)
-        self._trial_batch().forward(mx.array([0] * TRIAL_ROWS))
-
-    def _try_several(self) -> None:
-        if any(isinstance(layer, ArraysCache) for layer in kv.layers(self.blank)):
-            recurrent.install(self.network)
-        batch = self._trial_batch()
-        batch.forward(mx.array([0] * (TRIAL_ROWS + 2)), [3] + [1] * (TRIAL_ROWS - 1))
-        batch.roll_back(0, 1)
-
-    def _trial_batch(self) -> GroupedCache:
-        batch = GroupedCache(self.network, self.blank)
-        batch.add([self.new_cache() for _ in range(TRIAL_ROWS)], [0] * TRIAL_ROWS)
-        return batch
-
-    def _try_padding(self) -> None:
-        if getattr(self.network, "model_type", None) in MISPLACED_BY_PADDING:
-            raise NotImplementedError("Padding would change its output.")
-        caches = [self.new_cache() for _ in range(TRIAL_ROWS)]
-        self.read([0, 0], caches[0])
-        batch = PaddedCache(self.network)
-        batch.add(caches, [2] + [0] * (TRIAL_ROWS - 1))
-        batch.forward(mx.array([0] * TRIAL_ROWS))
-        batch.keep([0])
-
-
-def _passes(trial: Callable[[], None], what: str) -> bool:
-    try:
-        trial()
-    except Exception as error:
-        if is_device_error(error):  # It says nothing about the model.
-            raise
-        logger.info("This model cannot %s: %r", what, error)
-        return False
-    return True
 
 
 def _group_sizes(cache: kv.Cache) -> list[int | None]:

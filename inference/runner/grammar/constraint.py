@@ -1,5 +1,6 @@
 """Follows one reply through its grammar."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -23,6 +24,19 @@ class Constraint:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         self._raise_if_failed()
         return np.unpackbits(bits, count=width, bitorder="little").view(np.bool_)
+
+    def allowed_along(self, draft: list[int], width: int) -> list[NDArray[np.bool_]]:
+        """The same now, and after each token of a draft for as far as the grammar can follow it."""
+        masks, ahead = [self.allowed(width)], self.copy() if draft else self
+        with contextlib.suppress(
+            JobError
+        ):  # It counts only if the reply gets there, and is then raised again.
+            for token in draft:
+                if not masks[-1][token]:
+                    break
+                ahead.advance(token)
+                masks.append(ahead.allowed(width))
+        return masks
 
     def forced(self) -> list[int]:
         """The tokens that must come next. After an error there are none, and `allowed` reports it."""

@@ -32,9 +32,10 @@ def wire_memory(share: float, budget: int) -> None:
         mx.set_wired_limit(min(int(share * int(working_set)), budget))
 
 
-def _column_major(weight: mx.array) -> mx.array:
-    """The same matrix, laid out as OpenBLAS reads it fastest."""
-    return mx.contiguous(weight.T).T if weight.ndim == 2 and weight.dtype == mx.float32 else weight
+def laid_out(weight: mx.array) -> mx.array:
+    """The same weights. On a CPU a matrix is stored column by column, which OpenBLAS reads faster."""
+    is_for_blas = on_cpu() and weight.ndim == 2 and weight.dtype == mx.float32
+    return mx.contiguous(weight.T).T if is_for_blas else weight
 
 
 def load_network(checkpoint: Checkpoint, plan: WeightsPlan, budget: int) -> Any:
@@ -52,7 +53,7 @@ def materialise(network: Any, plan: WeightsPlan, budget: int) -> Any:
     mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
     if plan.widened:
         network.set_dtype(mx.float32)
-        network.apply(_column_major)
+        network.apply(laid_out)
     mx.eval(network.parameters())
     mx.clear_cache()
     return network

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple, Self
 import mlx.core as mx
 import msgspec
 import numpy as np
-from mlx.utils import tree_flatten
 
 from inference.cache_folder import CacheFolder
 from inference.runner.cache import kv
@@ -66,7 +65,7 @@ class DiskTier:
         """None if it is switched off. `blank` shows the kinds, types and bits of the model's cache."""
         folder = CacheFolder(settings)
         layout = [
-            (type(layer).__name__, [(array.shape, array.dtype) for array in _arrays_of(layer)])
+            (type(layer).__name__, [(array.shape, array.dtype) for array in kv.arrays_in(layer.state)])
             for layer in kv.layers(blank)
         ]
         identity = repr([fingerprint, version("mlx-lm"), layout])
@@ -85,6 +84,7 @@ class DiskTier:
         if path[-1].end < MIN_TOKENS:
             return
         pieces.evaluate([node.rows for node in path if node.rows])
+        mx.eval([node.rows for node in path])  # Another thread cannot wait for them.
         parts = [Part(node.start, node.end, node.rows or {}, []) for node in path]
         try:
             parts += [_snapshot_part(node) for node in snapshots]
@@ -168,11 +168,6 @@ def layers_in(loaded: Loaded) -> list[dict[str, Any]]:
         return [unpack(each) for each in value] if isinstance(value, list) else value
 
     return [{name: unpack(value) for name, value in layer.items()} for layer in loaded.note.layers]
-
-
-def _arrays_of(layer: Any) -> list[mx.array]:
-    leaves = dict(tree_flatten(layer.state, destination={})).values()
-    return [leaf for leaf in leaves if isinstance(leaf, mx.array)]
 
 
 def _snapshot_part(node: Node) -> Part:

@@ -87,7 +87,7 @@ class Eviction:
         return node is not None
 
     def _drop_shared_rows(self, running: Match, awaited: Collection[Node]) -> bool:
-        """Gives up the last rows that a running sequence shares, unless more than a short branch needs them."""
+        """Gives up the last rows that a running sequence has too, unless a long branch needs them."""
         path, length = running.with_rows()
         if not path or not (node := path[-1]).rows or node in awaited:
             return False

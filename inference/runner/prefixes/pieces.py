@@ -45,7 +45,7 @@ def drop_rows(cache: kv.Cache) -> None:
 def snapshot_of(cache: kv.Cache) -> kv.Cache:
     snapshot = copy.deepcopy(cache)
     drop_rows(snapshot)
-    kv.evaluate(snapshot)
+    kv.submit(kv.compact(snapshot))
     return snapshot
 
 
@@ -70,13 +70,14 @@ def cut(rows: Rows, start: int, end: int) -> Rows:
     return {name: mx.contiguous(array[..., start:end, :]) for name, array in rows.items()}
 
 
-def join(parts: Sequence[Rows], length: int) -> Rows:
-    """The first `length` rows of them all. It costs nothing until it is evaluated."""
+def join(parts: Sequence[Rows], length: int, room: int = 0) -> Rows:
+    """The first `length` rows of them all, then `room` more. It costs nothing until it is evaluated."""
     joined = {}
     for name in parts[0]:
         *whole, last = (part[name] for part in parts)
         rest = length - sum(array.shape[-2] for array in whole)
-        joined[name] = mx.contiguous(mx.concatenate([*whole, last[..., :rest, :]], axis=-2))
+        zeros = [mx.zeros((*last.shape[:-2], room, last.shape[-1]), last.dtype)] if room else []
+        joined[name] = mx.contiguous(mx.concatenate([*whole, last[..., :rest, :], *zeros], axis=-2))
     return joined
 
 
@@ -90,7 +91,7 @@ def evaluate(parts: Sequence[Rows]) -> None:
         if size >= COPY_BYTES:
             mx.eval(due)
             due, size = [], 0
-    mx.eval(due)
+    kv.submit(due)
 
 
 def size_of(arrays: Iterable[mx.array]) -> int:

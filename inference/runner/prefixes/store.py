@@ -1,15 +1,14 @@
 """Keeps the KV of earlier prompts and replies, so that a conversation's next turn reads only what is new.
 
-A sequence passes through four calls. `claim`, when it is admitted, protects its prefix from the shedding that
-makes room for it, and has the disk searched. `ready` names it once that is done. `find` gives it a copy of
-the prefix, and `release` ends the claim. No look-up crosses a scope.
+A sequence, known here by its id, passes through four calls. `claim`, when it is admitted, protects its prefix
+from the shedding that makes room for it, and has the disk searched. `ready` names it once that is done.
+`find` gives it a copy of the prefix, and `release` ends the claim. No look-up crosses a scope.
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -25,8 +24,6 @@ MAX_NODES = 2048
 MAX_ARRAYS = 200_000
 DISK_PATIENCE_SECONDS = 60
 
-Holder = TypeVar("Holder", bound=Hashable)
-
 
 @dataclass(slots=True)
 class Claim:
@@ -38,7 +35,7 @@ class Claim:
     has_copy: bool = False
 
 
-class PrefixCache(Generic[Holder]):
+class PrefixCache:
     def __init__(
         self, new_cache: Callable[[], kv.Cache], max_bytes: int | None, disk: DiskTier | None
     ) -> None:
@@ -50,8 +47,8 @@ class PrefixCache(Generic[Holder]):
         self._room = self._limit = 0
         self._tree = Tree()
         self._eviction = Eviction(self._tree)
-        self._claims: dict[Holder, Claim] = {}
-        self._new: dict[Holder, Claim] = {}  # Not yet named by `ready`.
+        self._claims: dict[int, Claim] = {}
+        self._new: dict[int, Claim] = {}  # Not yet named by `ready`.
 
     @property
     def bytes(self) -> int:
@@ -69,11 +66,11 @@ class PrefixCache(Generic[Holder]):
         self._limit = self._room if self._max_bytes is None else min(self._room, self._max_bytes)
         self._shed()
 
-    def claim(self, holder: Holder, scope: str, tokens: list[int], boundaries: Sequence[int] = ()) -> None:
-        claim = Claim(scope, np.array(tokens, np.int64), boundaries, time.monotonic())
+    def claim(self, holder: int, scope: str, key: Key, boundaries: Sequence[int]) -> None:
+        claim = Claim(scope, key, boundaries, time.monotonic())
         self._claims[holder] = self._new[holder] = claim
 
-    def ready(self) -> list[Holder]:
+    def ready(self) -> list[int]:
         """Those that have no more to wait for from the disk. Each is named once."""
         for claim in self._new.values():
             claim.search = claim.search or self._search(claim)
@@ -88,32 +85,31 @@ class PrefixCache(Generic[Holder]):
             holders.append(holder)
         return holders
 
-    def find(self, holder: Holder) -> tuple[kv.Cache, int]:
-        """A private cache that holds the longest known prefix of the claim, and that prefix's length."""
+    def find(self, holder: int, slots: int) -> tuple[kv.Cache, int] | None:
+        """A private cache of this size that holds the claim's longest known prefix, and that length."""
         claim = self._claims[holder]
         claim.has_copy = True
         hit, source = self._best(claim.scope, claim.key)
         if not hit.length:
-            return self._new_cache(), 0
+            return None
         self._tree.touch(source.path() if source else hit.path)
         self._eviction.note_turn(hit, claim.boundaries)
         snapshot = source and source.snapshot
         cache = kv.restore(snapshot, source.end - hit.length) if source and snapshot else self._new_cache()
-        rows = pieces.join([node.rows or {} for node in hit.path], hit.length)
+        rows = pieces.join([node.rows or {} for node in hit.path], hit.length, slots - hit.length)
         self._shed()  # First, so that rows which must go are freed as they are copied.
         pieces.evaluate([rows])
         return pieces.assemble(cache, rows, hit.length), hit.length
 
-    def release(self, holders: Iterable[Holder]) -> None:
+    def release(self, holders: Iterable[int]) -> None:
         for holder in holders:
             self._claims.pop(holder, None)
             self._new.pop(holder, None)
 
-    def keep(self, scope: str, tokens: list[int], cache: kv.Cache, *, last_use: bool = False) -> None:
+    def keep(self, scope: str, key: Key, cache: kv.Cache, *, last_use: bool = False) -> None:
         """Remembers a cache that holds exactly these tokens. After its `last_use` it is taken apart."""
-        if not tokens or self._max_bytes == 0 or not pieces.has_row_each(cache, len(tokens)):
+        if not len(key) or self._max_bytes == 0 or not pieces.has_row_each(cache, len(key)):
             return
-        key = np.array(tokens, np.int64)
         path = self._tree.insert(scope, key, pieces.rows_of(cache))
         if self._needs_snapshots and not (path[-1].end == len(key) and path[-1].snapshot):
             path = self._attach(path, len(key), pieces.snapshot_of(cache))
@@ -162,9 +158,8 @@ class PrefixCache(Generic[Holder]):
         return self._disk.search(claim.scope, claim.key, rows, usable, needs_room=self.bytes > self._room)
 
     def _take_in(self, claim: Claim, found: list[Loaded]) -> None:
-        while (
-            found
-        ):  # The list is emptied, since other choices share it, and so that each file's copy is freed.
+        # The list is emptied, since other choices share it, and so that each file's copy is freed.
+        while found:
             loaded = found.pop(0)
             key, start = claim.key[: loaded.reach], loaded.entry.start
             path, length = self._tree.match(claim.scope, key).with_rows()

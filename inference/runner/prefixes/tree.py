@@ -100,7 +100,7 @@ class Tree:
         return Match(path, length)
 
     def insert(self, scope: str, key: Key, rows: Rows, first: int = 0) -> list[Node]:
-        """Adds what is not in the tree yet, from rows that begin at `first`. The copies are left to be evaluated."""
+        """Adds what is new, from rows that begin at `first`. The copies are left to be evaluated."""
         path, length = self.match(scope, key)
         if path and length < path[-1].end and (length < len(key) or path[-1].rows is None):
             path[-1] = self.split(path[-1], length)

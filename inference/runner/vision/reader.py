@@ -56,6 +56,9 @@ class PictureReader:
         if self._encoding:
             self._encoding.advance()
 
+    def forget_encoding(self) -> None:
+        self._encoding = None
+
     def chunk_end(self, done: int, wanted: int) -> int:
         if shown := self._picture_at(done):
             return shown.end if self._encoder.is_bidirectional else min(wanted, shown.end)
@@ -69,7 +72,6 @@ class PictureReader:
             logits = self._read_picture(shown, slice(first, first + len(tokens)), shift, cache)
         else:
             logits = self._network(mx.array([tokens]), cache=_views(cache, done + shift))
-        kv.evaluate(cache)
         if shown and done + len(tokens) == shown.end:
             self._encoding = None
         return logits[0]

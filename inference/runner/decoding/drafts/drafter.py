@@ -5,39 +5,17 @@ guesses would be. Then it is told how many tokens each row is to get, and drafts
 Nothing that a drafter proposes can change a reply: verifier.py keeps only what the model itself draws.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections import abc
+from typing import Protocol
 
 import mlx.core as mx
 
 from inference.runner.decoding.sequence import Sequence
 
 
-@dataclass(frozen=True, slots=True)
-class Fed:
-    """One row's part in a pass: its last token, then its draft."""
-
-    sequence: Sequence
-    start: int  # Where the first of them stands in the sequence, prompt included.
-    count: int
-    kept: int  # The first, and the drafts that were accepted. The rest were taken back.
-    drafter: "Drafter | None"
-
-
-class Pass(NamedTuple):
-    """While the batch runs ahead, a pass's tokens are not known yet. Evaluating them would hold it up."""
-
-    rows: list[Fed]
-    tokens: mx.array  # Each row's `count`, one row after another.
-    # The model sees each token as a batch row, in an order of its own. This takes an array that it computed
-    # in this pass, such as its last hidden states, and puts that in the order of `tokens`.
-    in_order: Callable[[mx.array], mx.array]
-
-
 class Drafter(Protocol):
-    token_seconds: float = 0.0  # What it takes to draft one more token for every row.
-    observes: bool = False  # Whether to call `observe`.
+    # It guesses on the device: each token takes a pass of its network, and no token may be in flight.
+    runs_network: bool = False
 
     def chances(self, sequence: Sequence, most: int) -> list[float]:
         """For each token that it could draft, the probability that this and all before it are accepted.
@@ -45,11 +23,11 @@ class Drafter(Protocol):
         It is not called at every step, and the sequence may have grown by any number of tokens in between.
         """
 
-    def draft(self, lengths: dict[Sequence, int]) -> list[list[int]]:
+    def draft(self, lengths: dict[Sequence, int]) -> abc.Sequence[list[int] | mx.array]:
         """At most so many tokens for each. It follows `chances`, with no token in between."""
 
-    def observe(self, latest: Pass) -> None:
-        """Follows every pass, with drafts or without."""
+    def observe(self, sequence: Sequence, drafted: int, right: int) -> None:
+        """How many tokens of its latest draft were right."""
         return
 
     def forget(self, sequence: Sequence) -> None:

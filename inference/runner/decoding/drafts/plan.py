@@ -1,63 +1,81 @@
 """Chooses the drafts that give the most tokens for a step's time.
 
-At a given rate of tokens for time, a drafted token is worth checking if its chance exceeds the tokens that
-its time would otherwise give. Choosing so raises the rate, and a few rounds find the best (Dinkelbach).
+A plan must give the batch as a whole more tokens a second than a plain step would. So a draft never costs the
+other rows more tokens than it gains for its own.
+
+At a given rate of tokens for time, each row takes the offer that gains most. Their tokens are then added, the
+best value first, and the plan is cut at the size that gives the highest rate. A second round starts from
+that.
 """
 
+from collections import Counter
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from inference.runner.decoding.drafts.cost import Prices
+from inference.runner.decoding.drafts.cost import MOST_DRAFTED, SIZES, Prices
 from inference.runner.decoding.drafts.drafter import Drafter
-from inference.runner.decoding.sequence import Sequence
 
-MOST_TOKENS = 256  # In one step. Each has logits as wide as the vocabulary.
 MARGIN = 1.15  # Chances and prices are estimates, so a draft must promise this much more than it costs.
 MOST_DELAY = 1.0  # What others' drafts may add to the step of a row that has none.
-ROUNDS = 3
+ROUNDS = 2
+
+Key = TypeVar("Key")
 
 
 class Offer(NamedTuple):
     drafter: Drafter
     chances: list[float]
-    drafting: float  # What the drafter itself takes for a token, in plain steps.
+    context: int  # The row's length.
 
 
-Plan = dict[Sequence, Offer]  # Each cut to the length that is to be drafted.
-
-
-def choose(offers: dict[Sequence, list[Offer]], rows: int, prices: Prices) -> Plan:
+def choose(offers: dict[Key, list[Offer]], rows: int, prices: Prices) -> dict[Key, Offer]:
+    """Each chosen offer is cut to the length that is to be drafted."""
     rate: float = rows * MARGIN
-    best: Plan = {}
+    best: dict[Key, Offer] = {}
     for _ in range(ROUNDS):
-        plan = _at_rate(offers, rate, prices, MOST_TOKENS)
-        while longest := _too_long(plan, rows, prices):
-            plan = _at_rate(offers, rate, prices, longest * 3 // 4)
-        reached = (rows + sum(sum(offer.chances) for offer in plan.values())) / (1 + _cost(plan, prices))
+        plan, reached = _cut(_worthwhile(offers, rate, rows, prices), rows, prices)
         if reached <= rate:
             break
         best, rate = plan, reached
     return best
 
 
-def _at_rate(offers: dict[Sequence, list[Offer]], rate: float, prices: Prices, most: int) -> Plan:
-    plan = {}
-    for sequence, choices in offers.items():
-        best = 0.0
+def _worthwhile(offers: dict[Key, list[Offer]], rate: float, rows: int, prices: Prices) -> dict[Key, Offer]:
+    cheapest = min(prices.tokens[count] / count for count in SIZES)
+    picked = {}
+    for key, choices in offers.items():
+        most = 0.0
         for offer in choices:
-            bar = rate * (prices.token + offer.drafting)
-            chances = list(takewhile(bar.__lt__, offer.chances[:most]))
-            if (gain := sum(chances) - bar * len(chances) - rate * prices.row) > best:
-                plan[sequence], best = offer._replace(chances=chances), gain
-    return plan
+            guessing = offer.drafter.runs_network * prices.guess / rows  # All rows share a network's passes.
+            bar = rate * (cheapest + prices.context * offer.context + guessing)
+            chances = list(takewhile(bar.__lt__, offer.chances))
+            if (gain := sum(chances) - bar * len(chances) - rate * prices.row) > most:
+                picked[key], most = offer._replace(chances=chances), gain
+    return picked
 
 
-def _too_long(plan: Plan, rows: int, prices: Prices) -> int:
-    """The longest draft's length if the plan is past a bound, else 0."""
-    lengths = [len(offer.chances) for offer in plan.values()]
-    delays_others = len(plan) < rows and _cost(plan, prices) > MOST_DELAY
-    return max(lengths) if delays_others or sum(lengths) > MOST_TOKENS else 0
-
-
-def _cost(plan: Plan, prices: Prices) -> float:
-    return sum(prices.row + (prices.token + each.drafting) * len(each.chances) for each in plan.values())
+def _cut(picked: dict[Key, Offer], rows: int, prices: Prices) -> tuple[dict[Key, Offer], float]:
+    offers, token_price = list(picked.values()), prices.tokens[-1] / MOST_DRAFTED
+    by_value = sorted(
+        (-chance / (token_price + prices.context * offer.context), ahead, at)
+        for at, offer in enumerate(offers)
+        for ahead, chance in enumerate(offer.chances)
+    )[:MOST_DRAFTED]
+    tokens, cost, drafts, guesses = float(rows), 0.0, 0, 0
+    best, best_rate = 0, 0.0
+    for count, (_, ahead, at) in enumerate(by_value, 1):
+        offer = offers[at]
+        tokens += offer.chances[ahead]
+        cost += prices.context * offer.context + (0 if ahead else prices.row)
+        drafts += not ahead
+        guesses = max(guesses, offer.drafter.runs_network * (ahead + 1))
+        if rows + count in SIZES or count == len(by_value):
+            added = cost + prices.tokens[count] + prices.guess * guesses
+            if (drafts == rows or added <= MOST_DELAY) and tokens / (1 + added) > best_rate:
+                best, best_rate = count, tokens / (1 + added)
+    lengths = Counter(at for _, _, at in by_value[:best])
+    keys = list(picked)
+    plan = {
+        keys[at]: offers[at]._replace(chances=offers[at].chances[:length]) for at, length in lengths.items()
+    }
+    return plan, best_rate

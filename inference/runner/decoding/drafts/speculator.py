@@ -1,19 +1,25 @@
-"""The batch's one way to its drafters: it asks them, chooses by measured cost, and collects the drafts."""
+"""The batch's one way to its drafters: it asks them, chooses by measured cost, and collects the drafts.
+
+While the batch runs ahead, a sequence's latest tokens are not known yet. A drafter is then asked for that
+many more, and its draft is what follows them.
+"""
 
 import time
 from itertools import takewhile
 from typing import NamedTuple
 
-from inference.runner.cache.footprint import capacity
-from inference.runner.decoding.drafts.cost import StepCost
-from inference.runner.decoding.drafts.drafter import Drafter, Pass
+import mlx.core as mx
+
+from inference.runner.decoding.drafts.cost import Shape, StepCost
+from inference.runner.decoding.drafts.drafter import Drafter
 from inference.runner.decoding.drafts.forced import ForcedDrafter
-from inference.runner.decoding.drafts.plan import Offer, Plan, choose
+from inference.runner.decoding.drafts.plan import Offer, choose
 from inference.runner.decoding.drafts.prediction import PredictionDrafter
 from inference.runner.decoding.drafts.suffix import SuffixDrafter
 from inference.runner.decoding.drafts.trained import TrainedDrafter
 from inference.runner.decoding.sequence import Sequence
-from inference.runner.executor.model import Model
+from inference.runner.decoding.verifier import Part
+from inference.runner.executor.executor import Executor
 
 LONGEST_DRAFT = 64
 ASKING_SHARE = 0.005  # Of the steps' time, for asking that comes to nothing.
@@ -22,90 +28,102 @@ LONGEST_REST = 256
 
 class Draft(NamedTuple):
     drafter: Drafter
-    tokens: list[int]
+    tokens: list[int] | mx.array
+    chance: float  # That all of it is right.
+
+
+Drafts = dict[Sequence, Draft]
 
 
 class Speculator:
-    def __init__(self, drafters: list[Drafter], trained: TrainedDrafter | None = None) -> None:
-        self.drafters = [*drafters, trained] if trained else drafters
-        self.trained = trained
+    def __init__(self, drafters: list[Drafter]) -> None:
+        self.drafters = drafters
         self.cost = StepCost()
         self._rest = 0  # Steps until it is worth asking again.
         self._leavers = 0  # Or until as many rows have left as were asked.
         self._asking_seconds = 0.0
 
-    @property
-    def is_observed(self) -> bool:
-        return any(drafter.observes for drafter in self.drafters)
-
-    def is_due(self) -> bool:
-        """Whether to ask at this step. Call once for each."""
+    def drafts(self, sequences: list[Sequence], pending: dict[Sequence, Part]) -> Drafts:
+        """Call once for each step. `pending` has the parts of the step that is in flight."""
         self._rest -= 1
-        return self._rest < 0
-
-    def drafts(self, sequences: list[Sequence]) -> dict[Sequence, Draft]:
-        if self.cost.needs_plain_step(len(sequences)):
+        if self._rest >= 0:
             return {}
-        plan = self._plan(sequences, unknown=0)
+        began = time.perf_counter()
+        unknown = {sequence: part.count for sequence, part in pending.items()}
+        plan = self._plan(sequences, self.drafters, unknown)
+        # The lesser of two times, since the first look at a long prompt takes a while.
+        earlier, self._asking_seconds = self._asking_seconds, time.perf_counter() - began
+        if not plan and self.cost.seconds:
+            steps = min(earlier, self._asking_seconds) / (ASKING_SHARE * self.cost.seconds)
+            self._rest, self._leavers = min(int(steps), LONGEST_REST), len(sequences)
         drafts = {}
         for drafter in self.drafters:
-            if lengths := {
-                each: len(offer.chances) for each, offer in plan.items() if offer.drafter is drafter
-            }:
-                for (sequence, length), tokens in zip(lengths.items(), drafter.draft(lengths), strict=True):
-                    if known := list(takewhile(range(sequence.sampler.width).__contains__, tokens[:length])):
-                        drafts[sequence] = Draft(drafter, known)
+            offers = {sequence: offer for sequence, offer in plan.items() if offer.drafter is drafter}
+            lengths = {each: unknown.get(each, 0) + len(offer.chances) for each, offer in offers.items()}
+            for sequence, tokens in zip(lengths, drafter.draft(lengths) if lengths else (), strict=True):
+                if len(usable := _usable(sequence, tokens[: lengths[sequence]], pending.get(sequence))):
+                    drafts[sequence] = Draft(drafter, usable, offers[sequence].chances[len(usable) - 1])
         return drafts
 
-    def expects_drafts(self, sequences: list[Sequence]) -> bool:
-        """For the step after the one whose tokens are still on the device."""
-        return bool(self._plan(sequences, unknown=1))
+    def needs_tokens(self, sequences: list[Sequence]) -> bool:
+        """Whether the next step should have drafts from a network, which cannot guess past unknown tokens."""
+        networks = [drafter for drafter in self.drafters if drafter.runs_network]
+        return bool(networks and sequences and self._rest <= 0 and self._plan(sequences, networks, {}))
 
-    def observe(self, latest: Pass) -> None:
-        for drafter in self.drafters:
-            if drafter.observes:
-                drafter.observe(latest)
+    def observe(self, drafts: Drafts, parts: list[Part]) -> None:
+        for part in parts if drafts else ():
+            if draft := drafts.get(part.sequence):
+                draft.drafter.observe(part.sequence, len(draft.tokens), part.accepted - 1)
+
+    def record(self, sequences: list[Sequence], drafts: Drafts, seconds: float) -> None:
+        """The time of a step for these rows alone."""
+        counts = {sequence: len(draft.tokens) for sequence, draft in drafts.items()}
+        shape = Shape(
+            tokens=len(sequences) + sum(counts.values()),
+            drafts=len(drafts),
+            context=sum(each.length for each in sequences),
+            drafted_context=sum(each.length * count for each, count in counts.items()),
+            guesses=max((counts[each] for each in drafts if drafts[each].drafter.runs_network), default=0),
+        )
+        self.cost.record(shape, seconds)
 
     def forget(self, sequence: Sequence) -> None:
-        self.cost.rows_changed()
         self._leavers -= 1
         if self._leavers == 0:
             self._rest = 0
         for drafter in self.drafters:
             drafter.forget(sequence)
 
-    def _plan(self, sequences: list[Sequence], unknown: int) -> Plan:
-        began, step_seconds = time.perf_counter(), self.cost.plain_seconds
-        if not step_seconds:
+    def _plan(
+        self, sequences: list[Sequence], drafters: list[Drafter], unknown: dict[Sequence, int]
+    ) -> dict[Sequence, Offer]:
+        offers: dict[Sequence, list[Offer]] = {}
+        for sequence in sequences:
+            skipped = unknown.get(sequence, 0)
+            end = min(skipped + LONGEST_DRAFT, sequence.room)
+            for drafter in drafters if end > skipped else ():
+                if not (skipped and drafter.runs_network) and (
+                    chances := drafter.chances(sequence, end)[skipped:end]
+                ):
+                    offers.setdefault(sequence, []).append(Offer(drafter, chances, sequence.length))
+        if not offers:
             return {}
-        offers = {
-            sequence: [
-                Offer(drafter, chances, drafter.token_seconds / step_seconds / len(sequences))
-                for drafter in self.drafters
-                if (chances := drafter.chances(sequence, room)[unknown:room])
-            ]
-            for sequence in sequences
-            if (room := _room(sequence)) > 0
-        }
-        plan = choose(offers, len(sequences), self.cost.prices(len(sequences)))
-        # The lesser of two times, since the first look at a long prompt takes a while.
-        earlier, self._asking_seconds = self._asking_seconds, time.perf_counter() - began
-        if not plan:
-            steps = min(earlier, self._asking_seconds) / (ASKING_SHARE * step_seconds)
-            self._rest, self._leavers = min(int(steps), LONGEST_REST), len(sequences)
-        return plan
+        return choose(
+            offers, len(sequences), self.cost.prices(len(sequences), sum(x.length for x in sequences))
+        )
 
 
-def speculator_for(model: Model) -> Speculator | None:
-    if not model.can_feed_several:
+def speculator_for(executor: Executor) -> Speculator | None:
+    if not executor.model.can_feed_several:
         return None
-    trained = TrainedDrafter(model.draft) if model.draft else None
-    return Speculator([ForcedDrafter(), PredictionDrafter(), SuffixDrafter()], trained)
+    trained = [TrainedDrafter(executor)] if executor.model.draft else []
+    return Speculator([ForcedDrafter(), PredictionDrafter(), SuffixDrafter(), *trained])
 
 
-def _room(sequence: Sequence) -> int:
-    """A draft stays within the reply's limit, and within the block of KV that the scheduler has set aside."""
-    if sequence.has_ended or not sequence.generated:
-        return 0  # A first token should not wait for a longer step.
-    end = min(sequence.max_length - 1, capacity(sequence.length + 1))
-    return min(LONGEST_DRAFT, end - sequence.length)
+def _usable(sequence: Sequence, tokens: list[int] | mx.array, pending: Part | None) -> list[int] | mx.array:
+    if not isinstance(tokens, list):
+        return tokens
+    if pending:
+        goes_on = isinstance(pending.draft, list) and tokens[: len(pending.draft)] == pending.draft
+        tokens = tokens[pending.count :] if goes_on else []
+    return list(takewhile(range(sequence.sampler.width).__contains__, tokens))

@@ -1,0 +1,195 @@
+"""The one owner of a model's weights and of all KV, running or cached.
+
+Everything else in the runner decides, and tells the executor what to do with sequences that it knows by their
+ids. The executor reads no clock to choose a pass, and knows nothing of jobs, users or sampling.
+
+A sequence is claimed, restored, fed by any number of steps, and dropped. One that a step leaves out keeps its
+KV, and that is all there is to a pause. A step builds its pass without waiting for it, so the next may be
+built before its tokens are known. Each fed sequence is then told how many of the step's tokens to accept.
+Accepting fewer than all also takes back whatever a later step has fed it.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mlx.core as mx
+
+from inference.runner.batching.rows import Feed, Row, Run
+from inference.runner.cache import kv
+from inference.runner.cache.footprint import capacity
+from inference.runner.executor.drafting import Drafting, Draw
+from inference.runner.executor.model import Model
+from inference.runner.prefixes.disk import DiskTier
+from inference.runner.prefixes.store import PrefixCache
+from inference.runner.prefixes.tree import Key
+from inference.runner.prompts.pictures.marks import Shown
+from inference.runner.vision.reader import PictureReader, shift_after
+
+EVALUATE_STATE_EVERY = 256
+
+
+class Fed(NamedTuple):
+    first: int  # The place of the sequence's first token among the step's.
+    draft: Run | None
+    marked: dict[int, kv.Cache]  # Its cache at each mark of a chunk, by its length there.
+
+
+@dataclass(slots=True)
+class Step:
+    """A pass that has been built."""
+
+    logits: mx.array | None  # For the tokens that need them, in the order of the feeds.
+    prompts_read: mx.array | None  # Evaluating it computes the KV of the step's chunks of prompt.
+    is_typical: bool  # Nothing was compiled for it, so its time says what later ones will take.
+    fed: dict[int, Fed]
+    tokens: mx.array
+    hidden: mx.array | None
+
+
+class Executor:
+    def __init__(self, model: Model, cache_bytes: int | None, disk: DiskTier | None) -> None:
+        self.model = model
+        self._prefixes = PrefixCache(model.new_cache, cache_bytes, disk)
+        self._batch = model.new_batch()
+        self._drafting = Drafting(model.draft) if model.draft else None
+        self._rows: dict[int, Row] = {}
+        self._pictures: dict[int, PictureReader] = {}
+        self._steps = 0
+
+    @property
+    def cached_bytes(self) -> int:
+        return self._prefixes.bytes
+
+    @property
+    def awaits_disk(self) -> bool:
+        return self._prefixes.is_busy
+
+    def fit(self, room: int) -> None:
+        """Holds the prefix cache to this many bytes."""
+        self._prefixes.fit(room)
+
+    def claim(self, id: int, scope: str, key: Key, boundaries: Sequence[int]) -> None:
+        """Protects the sequence's cached prefix, and has the disk searched for it."""
+        self._prefixes.claim(id, scope, key, boundaries)
+
+    def ready(self) -> list[int]:
+        """The claims that can now be restored. Each is named once."""
+        return self._prefixes.ready()
+
+    def restore(self, id: int, length: int, pictures: tuple[Shown, ...] = ()) -> int:
+        """Gives a sequence KV with room for `length` tokens. Returns how many came from the prefix cache."""
+        model = self.model
+        cache, cached = self._prefixes.find(id, capacity(length)) or (model.empty_cache(), 0)
+        own, drafts = model.split(cache)
+        self._rows[id] = Row(own, cached, length, shift_after(model.encoder, pictures))
+        if self._drafting:
+            self._drafting.add(id, drafts, cached)
+        if pictures and model.encoder:
+            self._pictures[id] = PictureReader(model.network, model.encoder, pictures)
+        return cached
+
+    def read(self, id: int, tokens: list[int], end: int) -> tuple[int, mx.array | None]:
+        """Reads a prompt's tokens up to about `end`, in a pass of its own, and waits for that.
+
+        Returns the sequence's new length and the chunk's logits, which cost nothing unless they are used.
+        Near a picture a chunk ends where it must, and the call may only take a step in encoding the picture.
+        """
+        row, pictures = self._rows[id], self._pictures.get(id)
+        if pictures and pictures.must_encode(row.length):
+            pictures.encode(row.length)
+            return row.length, None
+        chunk = tokens[row.length : pictures.chunk_end(row.length, end) if pictures else end]
+        self._batch.release([row])
+        kv.resize(row.cache, row.reserved)
+        logits = (
+            pictures.read(row.length, chunk, row.cache) if pictures else self.model.read(chunk, row.cache)
+        )
+        row.length, row.slots = row.length + len(chunk), 0
+        mx.eval(kv.compact(row.cache))
+        if self._drafting and self.model.grouped:
+            self._drafting.follow(id, mx.array(chunk), self.model.grouped.take_hidden())
+            self._drafting.limit_lag()
+        return row.length, logits
+
+    def step(self, feeds: dict[int, Feed], tokens: mx.array) -> Step:
+        """One pass over the weights for all these sequences. Their tokens come one sequence after another."""
+        rows, model = self._rows, self.model
+        self._steps += 1
+        if self._steps % EVALUATE_STATE_EVERY == 0:
+            # Counters that no logit depends on would grow a lazy graph for ever.
+            kv.submit(self._batch.state(), [layer.state for id in feeds for layer in rows[id].layers])
+        by_row = {rows[id]: feed for id, feed in feeds.items()}
+        logits, runs, hidden = self._batch.forward(by_row, tokens, starts_early=model.can_run_ahead)
+        fed, first, written = {}, 0, []
+        for id, feed in feeds.items():
+            run, marked = runs.get(rows[id]), {}
+            if run and feed.is_prompt:
+                # A run keeps what every layer made of all its tokens, which is too much for a chunk.
+                marked = {run.start + mark: run.cache_at(mark) for mark in feed.marks}
+                written += [
+                    array for cache in (run.row.cache, *marked.values()) for array in kv.compact(cache)
+                ]
+                run.row.slots, run = 0, None
+            fed[id] = Fed(first, run, marked)
+            first += feed.count
+        prompts_read = mx.depends(mx.array(0), written) if written else None
+        is_typical = not model.grouped or model.grouped.stages.is_warm
+        return Step(logits, prompts_read, is_typical, fed, tokens, hidden)
+
+    def accept(self, step: Step, counts: dict[int, int]) -> None:
+        """Each of these sequences keeps so many of the tokens that the step fed it, and at least one."""
+        for id, count in counts.items():
+            first, run, _ = step.fed[id]
+            if run and count < run.feed.count:
+                run.roll_back(count)
+            if self._drafting:
+                kept = slice(first, first + count)
+                self._drafting.follow(
+                    id, step.tokens[kept], None if step.hidden is None else step.hidden[kept]
+                )
+
+    def guess(self, last_tokens: dict[int, int], lengths: dict[int, int], draw: Draw) -> dict[int, mx.array]:
+        """The draft network's next tokens, unevaluated. No step of these sequences may be in flight."""
+        assert self._drafting
+        return self._drafting.guess(last_tokens, lengths, draw)
+
+    def keep(self, id: int, scope: str, key: Key, step: Step | None = None) -> None:
+        """Offers the prefix cache a sequence's KV: all of it, or up to a mark of its latest step."""
+        row, marked = self._rows[id], step.fed[id].marked if step else {}
+        self._batch.release([row])
+        cache = marked.pop(len(key), row.cache)
+        self._prefixes.keep(
+            scope, key, cache + (self._drafting.cache_at(id, len(key)) if self._drafting else [])
+        )
+
+    def pause(self, ids: Iterable[int]) -> None:
+        """Lets go of half-encoded pictures, since the encoder serves one at a time."""
+        for id in self._pictures.keys() & ids:
+            self._pictures[id].forget_encoding()
+
+    def drop(self, keys: dict[int, tuple[str, Key] | None]) -> None:
+        """Ends these sequences. Each that comes with a scope and a key leaves its KV to the prefix cache."""
+        self._prefixes.release(keys)
+        rows = {id: self._rows.pop(id) for id in keys if id in self._rows}
+        self._batch.release(set(rows.values()))
+        self._batch.set_aside.difference_update(rows.values())
+        for id, row in rows.items():
+            self._pictures.pop(id, None)
+            # A sequence that failed may have been fed a token that it never got.
+            if (named := keys[id]) and len(named[1]) >= row.length:
+                drafts = self._drafting.cache_at(id, row.length) if self._drafting else []
+                self._prefixes.keep(named[0], named[1][: row.length], row.cache + drafts, last_use=True)
+            if self._drafting:
+                self._drafting.remove(id)
+
+    def tidy(self) -> None:
+        """Does the copying that no token waits for. Call it once a step's tokens have been sent."""
+        while self._batch.set_aside:
+            kv.submit(kv.compact(self._batch.set_aside.pop().cache))
+        if self._drafting:
+            self._drafting.limit_lag()
+
+    def close(self) -> None:
+        """Returns once the prefix cache is in its disk tier."""
+        self._prefixes.close()

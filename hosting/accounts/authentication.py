@@ -1,12 +1,17 @@
 """Reads a credential from a request's headers."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
 from hosting.accounts.callers import Caller, identify
 from hosting.accounts.models import User
+
+
+def headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
 def bearer_token(headers: Mapping[str, str]) -> str:

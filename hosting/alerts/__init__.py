@@ -1,1 +1,1 @@
-"""Alerts: checks find conditions, the ledger opens and clears them, and couriers tell the receivers."""
+"""Alerts: checks find conditions, the ledger opens and clears them, and the outbox tells the receivers."""

@@ -35,8 +35,8 @@ class Watch:
     async def run(self) -> None:
         self._steady_since = self._troubled_since = time.monotonic()
         pause = min(gateway_settings.alert_seconds / LOOKS_PER_WAIT, LONGEST_PAUSE_SECONDS)
-        couriers = (repeat(partial(_deliver, receiver), OUTBOX_SECONDS) for receiver in receivers())
-        await asyncio.gather(repeat(partial(alert_thread.run, self.look), pause), *couriers)
+        senders = (repeat(partial(_deliver, receiver), OUTBOX_SECONDS) for receiver in receivers())
+        await asyncio.gather(repeat(partial(alert_thread.run, self.look), pause), *senders)
 
     def look(self) -> None:
         try:

@@ -4,6 +4,7 @@ from typing import Any
 
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 
+from hosting.accounts.authentication import headers_of
 from hosting.batches.shapes import file_object
 from hosting.batches.uploads import UPLOAD_BOUND, receive_file
 from hosting.core.database import request_threads
@@ -13,7 +14,7 @@ from hosting.transport.connection import Connection
 from hosting.transport.error_shapes import openai_error
 from hosting.transport.hosts import check_host
 from hosting.transport.request_body import ClientGone, stream_body
-from hosting.transport.socket_credentials import headers_of, member_of
+from hosting.transport.socket_credentials import member_of
 
 
 async def page_upload(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:

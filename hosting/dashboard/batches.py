@@ -16,8 +16,8 @@ from hosting.batches.endpoints import endpoint_of
 from hosting.batches.lines import MAX_REQUESTS
 from hosting.batches.models import Batch, File
 from hosting.core.errors import ApiError
-from hosting.dashboard.access.lapses import button_view
 from hosting.dashboard.access.roles import signed_in_user
+from hosting.dashboard.access.stale_forms import button_view
 from hosting.dashboard.pages import page
 
 BATCHES_A_PAGE = 20

@@ -14,7 +14,7 @@ from django.views.generic.base import ContextMixin
 from unfold.admin import ModelAdmin
 
 from hosting.audit.models import kind_of
-from hosting.dashboard.access.lapses import button_view
+from hosting.dashboard.access.stale_forms import button_view
 
 
 def page(request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:

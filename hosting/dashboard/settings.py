@@ -27,7 +27,7 @@ TEMPLATES = [
 LOGIN_URL = LOGOUT_REDIRECT_URL = "admin:login"
 LOGIN_REDIRECT_URL = "home"
 CSRF_COOKIE_NAME = "russet_csrf"
-CSRF_FAILURE_VIEW = "hosting.dashboard.access.lapses.stale_form"
+CSRF_FAILURE_VIEW = "hosting.dashboard.access.stale_forms.stale_form"
 PASSWORD_RESET_TIMEOUT = 3 * 24 * 3600
 
 _VALIDATION = "django.contrib.auth.password_validation"

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from hosting.accounts.authentication import presented_secret
+from hosting.accounts.authentication import headers_of, presented_secret
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import DISPLAY_LENGTH, KEY_PREFIX, ApiKey
 from hosting.core.database import record_thread
@@ -127,8 +127,7 @@ class Refusals:
 
 def _presented_key(scope: Mapping[str, Any]) -> str:
     """Only what looks like one of ours: anything else may be a password, or another service's key."""
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    secret = presented_secret(headers)
+    secret = presented_secret(headers_of(scope))
     return secret if secret.startswith(KEY_PREFIX) else ""
 
 

@@ -9,7 +9,7 @@ from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, parse_cookie
 
-from hosting.accounts.authentication import presented_secret
+from hosting.accounts.authentication import headers_of, presented_secret
 from hosting.accounts.callers import TOKEN_PREFIX, Caller, identify, unauthenticated
 from hosting.accounts.models import User
 from hosting.core.errors import ApiError
@@ -28,10 +28,6 @@ def credential_of(scope: dict[str, Any]) -> Callable[[], Caller]:
     if _session_key(headers) and not secret:
         return partial(member_of, headers)
     return partial(identify, secret)
-
-
-def headers_of(scope: dict[str, Any]) -> dict[str, str]:
-    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
 def chosen_subprotocol(scope: dict[str, Any]) -> str | None:

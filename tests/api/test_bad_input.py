@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from hosting.transport import bounds
+from tests.api.servers import both_servers
 from tests.support.asking import prose
 
 MALFORMED_TYPE = {"content-type": "a/b; x*=bogus''%41"}
@@ -62,8 +63,8 @@ REFUSED = [
 
 
 @pytest.mark.parametrize(("param", "fields"), REFUSED, ids=[str(param) for param, _ in REFUSED])
-def test_a_bad_field_is_refused_by_name(embedded, param, fields):
-    response = embedded.http.post("chat/completions", json=prose() | fields)
+def test_a_bad_field_is_refused_by_name(site, param, fields):
+    response = site.http.post("chat/completions", json=prose() | fields)
     error = response.json()["error"]
     assert (response.status_code, error["type"], error["param"]) == (400, "invalid_request_error", param)
     assert len(error["message"]) < 400
@@ -83,22 +84,24 @@ def test_a_bad_field_is_refused_by_name(embedded, param, fields):
     ],
     ids=lambda body: repr(body[:16]),
 )
-def test_a_body_that_is_not_a_reasonable_json_object_is_refused(embedded, body):
-    response = embedded.http.post("chat/completions", content=body)
+@both_servers
+def test_a_body_that_is_not_a_reasonable_json_object_is_refused(site, body):
+    response = site.http.post("chat/completions", content=body)
     assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_request")
 
 
-def test_an_oversized_body_is_refused_before_it_is_sent(site_in):
-    embedded = site_in("embedded")  # Daphne reads a whole body first.
-    with socket.create_connection(("127.0.0.1", embedded.gateway.port), timeout=30) as connection:
-        head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {embedded.key}\r\n"
+def test_an_oversized_body_is_refused_before_it_is_sent(site):
+    # Daphne reads a whole body first.
+    with socket.create_connection(("127.0.0.1", site.gateway.port), timeout=30) as connection:
+        head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {site.key}\r\n"
         connection.sendall(f"{head}Content-Length: {2**40}\r\n\r\n".encode())
         assert connection.recv(4096).startswith(b"HTTP/1.1 413 ")
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/admin/login/"])
-def test_an_oversized_chunked_body_is_refused_with_the_limit(embedded, path):
-    response = embedded.http.post(embedded.url + path, content=(b" " * 2**20 for _ in range(40)))
+@both_servers
+def test_an_oversized_chunked_body_is_refused_with_the_limit(site, path):
+    response = site.http.post(site.url + path, content=(b" " * 2**20 for _ in range(40)))
     assert response.status_code == 413
     assert "32 MiB" in response.json()["error"]["message"]
 
@@ -128,15 +131,16 @@ def test_untidy_fields_work(site, fields):
     assert response.json()["choices"][0]["message"]["content"] == "Once"
 
 
-def test_untidy_http_works(embedded):
+@both_servers
+def test_untidy_http_works(site):
     body = json.dumps(prose(1)).encode()
-    post, path = embedded.http.post, "chat/completions"
+    post, path = site.http.post, "chat/completions"
     responses = [
         post(path, content=b"\xef\xbb\xbf" + body),
         post(path, content=body.decode().encode("utf-16")),
         post(path, content=iter([body[:9], body[9:]])),
         post(path, content=body, headers={"content-type": "application/x-www-form-urlencoded"}),
-        post(path, content=body, headers={"authorization": f"bearer  {embedded.key}"}),
+        post(path, content=body, headers={"authorization": f"bearer  {site.key}"}),
         post(path, content=body, headers={"accept": "text/event-stream"}),
         post(path, content=body, headers=MALFORMED_TYPE),
         post(f"{path}/?format=xml", content=body),
@@ -144,12 +148,13 @@ def test_untidy_http_works(embedded):
     assert [response.json()["choices"][0]["message"]["content"] for response in responses] == ["Once"] * 8
 
 
-def test_a_page_refuses_a_malformed_content_type(embedded):
-    assert embedded.http.post(f"{embedded.url}/admin/login/", headers=MALFORMED_TYPE).status_code == 400
+@both_servers
+def test_a_page_refuses_a_malformed_content_type(site):
+    assert site.http.post(f"{site.url}/admin/login/", headers=MALFORMED_TYPE).status_code == 400
 
 
-def test_a_query_with_too_many_parameters_is_refused(embedded):
-    response = embedded.http.get("responses/resp_1?" + "&".join(["a=1"] * 1001))
+def test_a_query_with_too_many_parameters_is_refused(site):
+    response = site.http.get("responses/resp_1?" + "&".join(["a=1"] * 1001))
     assert (response.status_code, response.json()["error"]["code"]) == (400, "invalid_request")
 
 
@@ -161,8 +166,9 @@ def test_a_query_with_too_many_parameters_is_refused(embedded):
         ("GET", "/v1/chat/completions", 405),
     ],
 )
-def test_a_wrong_route_gets_an_error_in_openais_shape(embedded, method, path, status):
-    response = embedded.http.request(method, embedded.url + path)
+@both_servers
+def test_a_wrong_route_gets_an_error_in_openais_shape(site, method, path, status):
+    response = site.http.request(method, site.url + path)
     assert response.status_code == status
     assert response.json()["error"].keys() == {"message", "type", "param", "code"}
     assert response.headers["x-request-id"]

@@ -5,6 +5,7 @@ import json
 import openai
 import pytest
 
+from tests.api.servers import both_backends, everywhere
 from tests.conformance.load import TEXT
 from tests.support.asking import case_request, content, deltas, prose, sse_events
 
@@ -16,6 +17,7 @@ def streamed(site, body):
         return list(sse_events(response))
 
 
+@everywhere
 def test_an_unstreamed_reply_has_its_text_reason_and_usage(site):
     completion = site.client().chat.completions.create(**prose(5))
     (choice,) = completion.choices
@@ -25,6 +27,7 @@ def test_an_unstreamed_reply_has_its_text_reason_and_usage(site):
     assert completion.id == completion._request_id
 
 
+@everywhere
 def test_the_stream_helper_runs_a_two_turn_tool_loop(site):
     client, first = site.client(), case_request("hermes-parallel")
     with client.chat.completions.stream(**first) as stream:
@@ -69,6 +72,7 @@ def test_a_call_that_appears_only_in_the_last_flush_has_id_type_and_name(site, c
         assert chunks[-1]["choices"][0]["finish_reason"] == "tool_calls"
 
 
+@both_backends
 def test_several_choices_each_get_a_role_their_text_and_a_finish(site):
     chunks = streamed(site, prose(4, n=3, stream_options={"include_usage": True}))
     for index in range(3):
@@ -79,6 +83,7 @@ def test_several_choices_each_get_a_role_their_text_and_a_finish(site):
     assert chunks[-1]["usage"]["completion_tokens"] == 12
 
 
+@both_backends
 def test_logprobs_spell_the_text_streamed_or_not(site):
     body = prose(6, logprobs=True, top_logprobs=3)
     (choice,) = site.http.post("chat/completions", json=body).json()["choices"]
@@ -91,15 +96,16 @@ def test_logprobs_spell_the_text_streamed_or_not(site):
     ]
 
 
-def test_max_completion_tokens_wins_and_the_default_is_what_the_context_leaves(embedded, checkpoints):
-    client = embedded.client()
+def test_max_completion_tokens_wins_and_the_default_is_what_the_context_leaves(site, checkpoints):
+    client = site.client()
     assert client.chat.completions.create(**prose(9, max_completion_tokens=2)).usage.completion_tokens == 2
-    embedded.run("models", "add", "short", str(checkpoints.firehose()), "--context-limit", "100")
+    site.run("models", "add", "short", str(checkpoints.firehose()), "--context-limit", "100")
     completion = client.chat.completions.create(**prose(None, model="short"))
     assert (completion.usage.total_tokens, completion.choices[0].finish_reason) == (100, "length")
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@both_backends
 def test_context_overflow_is_an_http_error_that_agents_recognise(site, stream):
     body = prose(stream=stream) | {"messages": [{"role": "user", "content": "apple " * 20_000}]}
     with pytest.raises(openai.BadRequestError) as refusal:
@@ -108,14 +114,15 @@ def test_context_overflow_is_an_http_error_that_agents_recognise(site, stream):
     assert refusal.value.body["message"].startswith("This model's maximum context length is ")
 
 
+@both_backends
 def test_a_token_id_outside_the_vocabulary_is_refused_and_harms_nobody(site):
     refusal = site.http.post("chat/completions", json=prose(logit_bias={"999999": 5}))
     assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "logit_bias")
     assert site.http.post("chat/completions", json=prose(top_k=10**6)).status_code == 200
 
 
-def test_a_real_model_streams_and_a_seed_repeats_it(embedded):
-    client = embedded.client()
+def test_a_real_model_streams_and_a_seed_repeats_it(site):
+    client = site.client()
     ask = {"model": "smollm", "messages": [{"role": "user", "content": "What is the capital of France?"}]}
     chunks = list(client.chat.completions.create(**ask, temperature=0, max_tokens=12, stream=True))
     assert len(chunks) > 4

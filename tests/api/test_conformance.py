@@ -1,4 +1,4 @@
-"""Every conformance case through HTTP, embedded and through Celery. Cases run side by side, in one batch."""
+"""Every conformance case through HTTP. Cases run side by side, in one batch."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,10 @@ def for_every_case(checkpoints, family, work):
     return {case_id: future.result() for case_id, future in futures.items()}
 
 
-@pytest.mark.parametrize("family", CASES)
+# A worker passes on the same events whatever the family, and each further family would start a runner.
+@pytest.mark.parametrize(
+    ("site", "family"), [*(("embedded", family) for family in CASES), ("fleet", "hermes")], indirect=["site"]
+)
 def test_every_case_is_right_well_formed_and_incremental(site, checkpoints, family):
     client = site.http
     scores = for_every_case(checkpoints, family, lambda case, body: check.run_case(client, case, body))
@@ -29,8 +32,8 @@ def test_every_case_is_right_well_formed_and_incremental(site, checkpoints, fami
 
 
 @pytest.mark.parametrize("family", CASES)
-def test_every_case_records_its_failures_and_reads_the_same_in_each_api(embedded, checkpoints, family):
-    http, openai, anthropic = embedded.http, embedded.client(), anthropic_client(embedded)
+def test_every_case_records_its_failures_and_reads_the_same_in_each_api(site, checkpoints, family):
+    http, openai, anthropic = site.http, site.client(), anthropic_client(site)
 
     def ask(case, body):
         completion = http.post("chat/completions", json=body).json()
@@ -39,9 +42,9 @@ def test_every_case_records_its_failures_and_reads_the_same_in_each_api(embedded
         if "stop" not in body:  # Responses has no stop strings.
             check_responses(openai, body, chat, case["id"], unstreamed_too)
         check_messages(anthropic, body, chat, case, unstreamed_too)
-        embedded.record(completion["id"])
+        site.record(completion["id"])
         query = "SELECT DISTINCT kind, format FROM records_parserfailure WHERE request_id = ?"
-        return sorted((row["kind"], row["format"]) for row in embedded.sql(query, completion["id"]))
+        return sorted((row["kind"], row["format"]) for row in site.sql(query, completion["id"]))
 
     expected = {case["id"]: [(kind, family) for kind in case["failures"]] for case in CASES[family]}
     assert for_every_case(checkpoints, family, ask) == expected

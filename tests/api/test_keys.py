@@ -1,5 +1,6 @@
 import pytest
 
+from tests.api.servers import both_servers
 from tests.support.asking import bearer
 
 
@@ -10,21 +11,22 @@ def status_with(site, key):
 @pytest.mark.parametrize(
     "header", [b"", b"Bearer", b"Bearer rsk_wrong", b"Basic YTpi", b"Bearer rst_x~y", b"Bearer \xe9"]
 )
-def test_a_missing_or_wrong_key_gets_401(embedded, header):
-    response = embedded.http.post("chat/completions", headers={b"authorization": header})
+@both_servers
+def test_a_missing_or_wrong_key_gets_401(site, header):
+    response = site.http.post("chat/completions", headers={b"authorization": header})
     assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
 
 
-def test_a_key_is_stored_only_as_a_digest_and_revoking_it_bites_at_once(embedded):
-    key = embedded.run("keys", "create", "revoked-soon").stdout.strip()
+def test_a_key_is_stored_only_as_a_digest_and_revoking_it_bites_at_once(site):
+    key = site.run("keys", "create", "revoked-soon").stdout.strip()
     assert len(bytes.fromhex(key.removeprefix("rsk_"))) == 32
-    assert status_with(embedded, key) == 200
-    listing = embedded.run("keys", "list").stdout
+    assert status_with(site, key) == 200
+    listing = site.run("keys", "list").stdout
     assert key[:12] in listing
-    assert key[12:] not in listing + embedded.gateway.log + str(embedded.sql("SELECT * FROM accounts_apikey"))
+    assert key[12:] not in listing + site.gateway.log + str(site.sql("SELECT * FROM accounts_apikey"))
 
-    embedded.run("keys", "revoke", key[:12])
-    assert status_with(embedded, key) == 401
+    site.run("keys", "revoke", key[:12])
+    assert status_with(site, key) == 401
 
 
 @pytest.mark.parametrize(
@@ -36,8 +38,8 @@ def test_a_key_is_stored_only_as_a_digest_and_revoking_it_bites_at_once(embedded
     ],
     ids=["deactivated", "expired"],
 )
-def test_a_key_stops_working_at_once(embedded, change):
-    key = embedded.new_key()
-    assert status_with(embedded, key) == 200
-    embedded.sql(change, key[:12])
-    assert status_with(embedded, key) == 401
+def test_a_key_stops_working_at_once(site, change):
+    key = site.new_key()
+    assert status_with(site, key) == 200
+    site.sql(change, key[:12])
+    assert status_with(site, key) == 401

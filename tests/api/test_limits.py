@@ -53,16 +53,16 @@ def test_a_slot_is_taken_while_a_request_runs_and_free_as_soon_as_it_ends(either
     assert ask(either, key).status_code == 200
 
 
-def test_a_keys_limit_spares_the_users_other_keys_but_the_users_limit_does_not(embedded):
-    tight = embedded.new_key("two-keys", key_requests_per_minute=1, user_requests_per_minute=2)
-    other = embedded.new_key("two-keys")
-    assert [ask(embedded, key).status_code for key in (tight, tight, other, other)] == [200, 429, 200, 429]
+def test_a_keys_limit_spares_the_users_other_keys_but_the_users_limit_does_not(site):
+    tight = site.new_key("two-keys", key_requests_per_minute=1, user_requests_per_minute=2)
+    other = site.new_key("two-keys")
+    assert [ask(site, key).status_code for key in (tight, tight, other, other)] == [200, 429, 200, 429]
 
 
 @HOLDERS
-def test_a_spent_budget_is_insufficient_quota_and_the_sdk_does_not_retry(embedded, holder):
-    key = embedded.new_key(**{f"{holder}_token_budget": 40})
-    client = embedded.client(key).with_options(max_retries=2)
+def test_a_spent_budget_is_insufficient_quota_and_the_sdk_does_not_retry(site, holder):
+    key = site.new_key(**{f"{holder}_token_budget": 40})
+    client = site.client(key).with_options(max_retries=2)
     assert client.chat.completions.create(**prose(20)).usage.total_tokens > 40
     with pytest.raises(openai.RateLimitError) as refusal:
         client.chat.completions.create(**prose())
@@ -76,18 +76,18 @@ def test_a_burst_cannot_run_far_past_a_budget(either):
     assert Counter(response.status_code for response in responses) == {200: 3, 429: 17}
 
 
-def test_a_cancelled_request_counts_what_it_used(embedded):
-    key = embedded.new_key(user_token_budget=33)
-    with embedded.http.stream("POST", "chat/completions", json=endless(), headers=bearer(key)) as response:
+def test_a_cancelled_request_counts_what_it_used(site):
+    key = site.new_key(user_token_budget=33)
+    with site.http.stream("POST", "chat/completions", json=endless(), headers=bearer(key)) as response:
         next(sse_events(response))
-    assert embedded.record(response.headers["x-request-id"])["status"] == "cancelled"
-    assert ask(embedded, key).json()["error"]["code"] == "insufficient_quota"
+    assert site.record(response.headers["x-request-id"])["status"] == "cancelled"
+    assert ask(site, key).json()["error"]["code"] == "insufficient_quota"
 
 
-def test_only_models_that_both_user_and_key_allow_are_seen_or_used(embedded):
-    key = embedded.new_key(user_allowed_models=["firehose", "hermes"], key_allowed_models=["firehose", "glm"])
-    assert [model.id for model in embedded.client(key).models.list()] == ["firehose"]
-    assert [ask(embedded, key, prose(model=name)).status_code for name in ("firehose", "hermes", "glm")] == [
+def test_only_models_that_both_user_and_key_allow_are_seen_or_used(site):
+    key = site.new_key(user_allowed_models=["firehose", "hermes"], key_allowed_models=["firehose", "glm"])
+    assert [model.id for model in site.client(key).models.list()] == ["firehose"]
+    assert [ask(site, key, prose(model=name)).status_code for name in ("firehose", "hermes", "glm")] == [
         200,
         404,
         404,

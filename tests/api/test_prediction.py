@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.api.servers import both_backends
 from tests.support.asking import prose
 
 
+@both_backends
 def test_it_changes_nothing_but_usage_and_the_count_of_drafts(site):
     create = site.client(site.new_key()).chat.completions.create
     plain = create(**prose(200))
@@ -26,7 +28,7 @@ def test_it_changes_nothing_but_usage_and_the_count_of_drafts(site):
     "prediction",
     ["text", {"type": "file", "content": "a"}, {"type": "content"}, {"content": [{"type": "image_url"}]}],
 )
-def test_a_misshapen_one_is_refused_by_name(site_in, prediction):
-    response = site_in("embedded").http.post("chat/completions", json=prose(prediction=prediction))
+def test_a_misshapen_one_is_refused_by_name(site, prediction):
+    response = site.http.post("chat/completions", json=prose(prediction=prediction))
     assert response.status_code == 400
     assert response.json()["error"]["param"].startswith("prediction")

@@ -5,10 +5,12 @@ import json
 import httpx
 import pytest
 
+from tests.api.servers import both_backends, everywhere
 from tests.support.asking import case_request, endless, prose, sse_events
 from tests.support.waiting import eventually
 
 
+@both_backends
 def test_the_command_shows_a_finished_request_with_its_parser_failures(site):
     completion = site.client().chat.completions.create(**case_request("hermes-undeclared-name"))
     site.record(completion.id)
@@ -29,6 +31,7 @@ def test_the_command_shows_a_finished_request_with_its_parser_failures(site):
     assert [failure["format"] for failure in record["parser_failures"]] == ["hermes"]
 
 
+@everywhere
 def test_a_disconnect_stops_a_stream_and_is_recorded(site):
     with site.http.stream("POST", "chat/completions", json=endless()) as response:
         next(sse_events(response))
@@ -37,6 +40,7 @@ def test_a_disconnect_stops_a_stream_and_is_recorded(site):
     assert 0 < record["completion_tokens"] < 8 * 4000
 
 
+@everywhere
 def test_a_disconnect_stops_an_unstreamed_request_too(site):
     key = site.new_key("impatient")
     with pytest.raises(httpx.ReadTimeout):
@@ -51,6 +55,7 @@ def test_a_disconnect_stops_an_unstreamed_request_too(site):
     assert site.record(row["id"])["status"] == "cancelled"
 
 
+@both_backends
 def test_a_request_that_fails_after_admission_is_recorded_and_costs_nothing(site):
     response = site.http.post(
         "chat/completions", json=prose() | {"messages": [{"role": "user", "content": "a " * 20_000}]}
@@ -63,34 +68,34 @@ def test_a_request_that_fails_after_admission_is_recorded_and_costs_nothing(site
     )
 
 
-def test_neither_the_database_nor_the_log_keeps_a_prompt_or_a_reply(embedded):
+def test_neither_the_database_nor_the_log_keeps_a_prompt_or_a_reply(site):
     messages = [
         {"role": "system", "content": "the-private-prompt"},
         {"role": "user", "content": "script:hermes-plain"},
     ]
-    completion = embedded.client().chat.completions.create(model="hermes", messages=messages)
-    embedded.record(completion.id)
-    assert embedded.gateway.log.count(completion.id) == 1
+    completion = site.client().chat.completions.create(model="hermes", messages=messages)
+    site.record(completion.id)
+    assert site.gateway.log.count(completion.id) == 1
     kept = (
-        str([embedded.sql(f"SELECT * FROM records_{table}") for table in ("request", "excerpt")])
-        + embedded.gateway.log
+        str([site.sql(f"SELECT * FROM records_{table}") for table in ("request", "excerpt")])
+        + site.gateway.log
     )
     assert "the-private-prompt" not in kept
     assert "ferry" not in kept
 
 
-def test_a_failure_in_a_long_reply_keeps_16_kb_around_its_place(embedded, checkpoints):
+def test_a_failure_in_a_long_reply_keeps_16_kb_around_its_place(site, checkpoints):
     words = ("東京" * 16 + " ") * 120
     output = f'{words}<tool_call>\n{{"name": "unheard_of", "arguments": {{"a": "\0"}}}}\n</tool_call>{words}'
     folder = checkpoints.scripted("long-failure", "hermes", [{"id": "prose", "output": output}])
-    embedded.run("models", "add", "long-failure", str(folder))
+    site.run("models", "add", "long-failure", str(folder))
     tools = [{"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}]
-    completion = embedded.client().chat.completions.create(**prose(None, model="long-failure", tools=tools))
-    embedded.record(completion.id)
+    completion = site.client().chat.completions.create(**prose(None, model="long-failure", tools=tools))
+    site.record(completion.id)
     query = (
         "SELECT * FROM records_excerpt JOIN records_parserfailure f ON f.id = failure_id WHERE request_id = ?"
     )
-    excerpt = embedded.sql(query, completion.id)[0]
+    excerpt = site.sql(query, completion.id)[0]
     assert 15_000 < len(excerpt["output"].encode()) <= 16_000
     assert output.replace("\0", "␀").startswith(excerpt["output"], excerpt["start"])
     assert abs(excerpt["position"] - excerpt["start"] - excerpt["output"].index("unheard_of")) < 40

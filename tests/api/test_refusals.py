@@ -19,11 +19,6 @@ BODIES = {
 }
 
 
-@pytest.fixture
-def site(site_in):
-    return site_in("embedded")
-
-
 def refusal(site, headers):
     query = (
         "SELECT *, (SELECT username FROM accounts_user WHERE id = user_id) AS username FROM records_refusal"

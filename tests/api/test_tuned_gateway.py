@@ -13,7 +13,9 @@ APP = "https://app.example"
 def tuned(checkpoints, tmp_path_factory):
     models = {"firehose": checkpoints.firehose(), "hermes": checkpoints.family("hermes")}
     settings = {"batch_size": 1, "keep_alive_seconds": 0.05, "max_requests_per_user": 2, "excerpt_days": 0}
-    with Deployment(tmp_path_factory.mktemp("tuned"), models, cors_origins=APP, **settings) as site:
+    with Deployment(
+        tmp_path_factory.mktemp("tuned"), models, cors_origins=APP, drain_seconds=0, **settings
+    ) as site:
         yield site.start()
 
 

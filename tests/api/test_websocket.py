@@ -5,10 +5,12 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from hosting.transport.bounds import MAX_SOCKET_STREAMS
+from tests.api.servers import both_servers, everywhere
 from tests.support.asking import bearer, case_request, content, endless, prose, sse_events
 from tests.support.sockets import ChatSocket
 
 
+@everywhere
 def test_streams_run_side_by_side_with_the_chunks_of_sse(site):
     body = case_request("hermes-text-around-calls", stream=True, stream_options={"include_usage": True})
     with ChatSocket(site, bearer(site.key)) as socket:
@@ -27,6 +29,7 @@ def test_streams_run_side_by_side_with_the_chunks_of_sse(site):
     assert chunks[-1]["usage"]["completion_tokens"] == by_sse[-1]["usage"]["completion_tokens"]
 
 
+@everywhere
 def test_closing_the_socket_cancels_its_streams(site):
     with ChatSocket(site, bearer(site.key)) as socket:
         socket.create("a", endless())
@@ -50,24 +53,26 @@ def test_closing_the_socket_cancels_its_streams(site):
     ],
     ids=lambda frame: repr(frame[:60]),
 )
-def test_a_bad_frame_gets_an_error_and_leaves_the_socket_open(embedded, frame):
-    with ChatSocket(embedded, bearer(embedded.key)) as socket:
+@both_servers
+def test_a_bad_frame_gets_an_error_and_leaves_the_socket_open(site, frame):
+    with ChatSocket(site, bearer(site.key)) as socket:
         socket.connection.send(frame)
         answer = socket.receive()
         assert (answer["type"], answer["error"]["type"]) == ("error", "invalid_request_error")
         assert socket.ask(prose(1, padding="x" * 2**21)) == "Once"
 
 
-def test_a_pong_follows_the_errors_of_earlier_frames(embedded):
-    with ChatSocket(embedded, bearer(embedded.key)) as socket:
+@both_servers
+def test_a_pong_follows_the_errors_of_earlier_frames(site):
+    with ChatSocket(site, bearer(site.key)) as socket:
         socket.connection.send("not json" * 100_000)
         socket.send({"type": "ping", "stream_id": "a"})
         assert socket.receive()["type"] == "error"
         assert socket.receive() == {"type": "pong", "stream_id": "a"}
 
 
-def test_an_id_that_is_in_use_is_refused_without_ending_its_stream(embedded):
-    with ChatSocket(embedded, bearer(embedded.key)) as socket:
+def test_an_id_that_is_in_use_is_refused_without_ending_its_stream(site):
+    with ChatSocket(site, bearer(site.key)) as socket:
         socket.create("a", prose(300))
         socket.create("a", prose(1))
         assert socket.read(None)[1]["error"]["code"] == "stream_id_in_use"
@@ -75,24 +80,25 @@ def test_an_id_that_is_in_use_is_refused_without_ending_its_stream(embedded):
         assert (len(content(chunks).split(" ")), last["type"]) == (300, "done")
 
 
-def test_a_socket_has_a_bounded_number_of_streams(embedded):
-    with ChatSocket(embedded, bearer(embedded.key)) as socket:
+def test_a_socket_has_a_bounded_number_of_streams(site):
+    with ChatSocket(site, bearer(site.key)) as socket:
         for number in range(MAX_SOCKET_STREAMS + 1):
             socket.create(str(number), endless())
         assert str(MAX_SOCKET_STREAMS) in socket.read(str(MAX_SOCKET_STREAMS))[1]["error"]["message"]
 
 
-def test_limits_and_revocation_bite_on_an_open_socket(embedded):
-    key = embedded.new_key(key_requests_per_minute=1)
-    with ChatSocket(embedded, bearer(key)) as socket:
+def test_limits_and_revocation_bite_on_an_open_socket(site):
+    key = site.new_key(key_requests_per_minute=1)
+    with ChatSocket(site, bearer(key)) as socket:
         assert socket.ask(prose(1)) == "Once"
         assert socket.ask(prose(1)) == "rate_limit_exceeded"
-        embedded.run("keys", "revoke", key)
+        site.run("keys", "revoke", key)
         assert socket.ask(prose(1)) == "invalid_api_key"
 
 
-def test_a_socket_needs_a_credential_outside_the_url(embedded):
-    url = f"{embedded.gateway.socket_url}/v1/chat/completions?api_key={embedded.key}"
+@both_servers
+def test_a_socket_needs_a_credential_outside_the_url(site):
+    url = f"{site.gateway.socket_url}/v1/chat/completions?api_key={site.key}"
     with pytest.raises(InvalidStatus) as refusal, connect(url, proxy=None):
         pass
-    assert refusal.value.response.status_code == (403 if embedded.daphne else 401)
+    assert refusal.value.response.status_code == (403 if site.daphne else 401)

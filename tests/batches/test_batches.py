@@ -3,6 +3,7 @@
 import openai
 import pytest
 
+from tests.api.servers import everywhere
 from tests.batches.support import (
     CHAT,
     assert_charged_once,
@@ -21,18 +22,12 @@ from tests.support.deployment import LONG_AGO
 from tests.support.waiting import eventually
 
 
-@pytest.fixture
-def site(site_in):
-    return site_in("embedded")
-
-
 def bodies_of(answers):
     return [each["response"]["body"] for each in answers]
 
 
-@pytest.mark.parametrize("mode", ["embedded", "fleet", "daphne"])
-def test_each_line_gets_what_it_would_get_alone(site_in, mode):
-    site = site_in(mode)
+@everywhere
+def test_each_line_gets_what_it_would_get_alone(site):
     client = site.client(site.new_key())
     data = jsonl(prose(1 + n % 5, stream=n == 3) for n in range(80))
     created = start(client, data, metadata={"job": "night"})

@@ -4,19 +4,16 @@ import socket
 import openai
 import pytest
 
+from tests.api.servers import both_servers
 from tests.batches.support import CHAT, upload
 from tests.support.asking import bearer
 from tests.support.deployment import LONG_AGO
 from tests.support.waiting import eventually
 
 
-@pytest.fixture
-def site(site_in):
-    return site_in("embedded")
-
-
-def test_a_file_comes_back_as_it_went_until_it_is_deleted(embedded):
-    client, data = embedded.client(embedded.new_key()), random.Random(1).randbytes(700_000) + b"\r\n--"
+@both_servers
+def test_a_file_comes_back_as_it_went_until_it_is_deleted(site):
+    client, data = site.client(site.new_key()), random.Random(1).randbytes(700_000) + b"\r\n--"
     file = upload(client, data, "større <b>.jsonl")
     assert (file.object, file.bytes, file.filename) == ("file", len(data), "større <b>.jsonl")
     assert file.expires_at - file.created_at == 30 * 24 * 3600
@@ -24,7 +21,7 @@ def test_a_file_comes_back_as_it_went_until_it_is_deleted(embedded):
     assert client.files.content(file.id).content == data
     assert client.files.delete(file.id).deleted
     assert list(client.files.list()) == []
-    assert embedded.sql("SELECT number FROM batches_chunk WHERE file_id = ?", file.id) == []
+    assert site.sql("SELECT number FROM batches_chunk WHERE file_id = ?", file.id) == []
 
 
 def test_files_are_private(site):

@@ -40,12 +40,12 @@ def install_axe(folder):
     return (folder / "node_modules" / "axe-core" / "axe.min.js").read_text()
 
 
-def findings(page, axe, exclude=()):
+def findings(page, axe, exclude=(), views=VIEWS):
     """`exclude` holds selectors of parts that another page has shown to be sound."""
     page.evaluate(axe)
     page.add_style_tag(content="* { transition: none !important }")
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-    for theme, size, options in VIEWS:
+    for theme, size, options in views:
         page.set_viewport_size(size)
         page.evaluate(SET_THEME, theme)
         violations = page.evaluate(RUN_AXE, [list(exclude), options])

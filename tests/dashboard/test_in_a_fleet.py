@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.audit import findings, install_axe
+from tests.dashboard.audit import VIEWS, findings, install_axe
 from tests.dashboard.browser import CASES, go, new_profile, say, sign_in, watched
 from tests.dashboard.pages import MODELS
 from tests.dashboard.specimens import LONG_MODEL, PASSWORD
@@ -156,7 +156,9 @@ def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe):
         if name == "docs":
             expect(page.get_by_text("Continue a chat")).to_be_visible()
         # The sidebar is the same on each, and the next test audits it.
-        found += [f"{name}: {finding}" for finding in findings(page, axe, exclude=["#nav-sidebar"])]
+        # A phone hides only it and tables' headings, so only a page with a table needs the wide dark view.
+        views = VIEWS if "<thead" in response.text() else VIEWS[:2]
+        found += [f"{name}: {finding}" for finding in findings(page, axe, ["#nav-sidebar"], views)]
     assert len(seen) > 25
     assert not found, "\n".join(found)
 

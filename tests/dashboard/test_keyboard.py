@@ -10,9 +10,10 @@ def tab_to(page, target):
     """Also checks that the focus shows there."""
     expect(target).to_be_attached()
     page.wait_for_load_state()
+    element = target.element_handle()  # Found once, since a search by role is slow.
     for _ in range(80):
         page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
+        if element.evaluate("element => element === document.activeElement"):
             outline = "element => getComputedStyle(element.closest('.rs-tool') ?? element).outlineStyle"
             assert target.evaluate(outline) == "solid"
             return
@@ -34,6 +35,7 @@ def test_on_a_phone_the_sidebar_and_the_user_menu_lead_to_signing_out(strangers_
     page.keyboard.press("Escape")
     expect(opener).to_be_focused()
     page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Close the sidebar")).to_be_focused()
     press(page, page.get_by_role("button", name="Theme, password"))
     press(page, page.get_by_role("button", name="Dark"))
     expect(page.locator("html")).to_contain_class("dark")

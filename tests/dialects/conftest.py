@@ -1,6 +1,9 @@
 import pytest
 
+from tests.api import servers
 from tests.api.dialect_parity import anthropic_client
+
+site = servers.site
 
 
 @pytest.fixture
@@ -16,6 +19,5 @@ def claude(site):
 
 
 @pytest.fixture
-def outsider_key(embedded):
-    """Another user's, on the embedded site."""
-    return embedded.new_key()
+def outsider_key(site):
+    return site.new_key()

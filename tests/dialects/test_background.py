@@ -5,6 +5,7 @@ from itertools import islice
 import openai
 import pytest
 
+from tests.api.servers import everywhere
 from tests.conformance.load import TEXT
 from tests.dialects.support import PLAIN, TOO_LONG, cue, runners_paused
 from tests.support.waiting import eventually
@@ -17,6 +18,7 @@ def other(pair):
     return pair.client(gateway=pair.gateways[1])
 
 
+@everywhere
 def test_a_background_response_is_polled_until_it_is_complete(client):
     queued = client.responses.create(model="hermes", input=cue("plain"), background=True)
     assert (queued.status, queued.output) == ("queued", [])
@@ -83,6 +85,8 @@ def test_a_response_fails_when_its_gateway_dies(pair, other):
     response = pair.client(gateway=doomed).responses.create(**PROSE | {"max_output_tokens": 4000})
     stream = other.responses.retrieve(response.id, stream=True)
     pair.gateways.pop().kill()
+    lapse = "DELETE FROM records_gatewaylease WHERE id = (SELECT gateway FROM records_request WHERE id = ?)"
+    pair.sql(lapse, response.id)  # Sooner than it would by itself.
     events = list(stream)
     assert [event.sequence_number for event in events] == list(range(len(events)))
     assert (events[-1].type, events[-1].response.error.code) == ("response.failed", "server_error")

@@ -11,6 +11,7 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.dialects.completions.reader import split_prompts
 from hosting.gateway import limits
+from tests.api.servers import both_backends
 from tests.conformance.load import TEXT
 from tests.support.asking import bearer, endless, prose
 
@@ -24,6 +25,7 @@ def words(count):
     return " ".join(TEXT.split(" ")[:count])
 
 
+@both_backends
 def test_a_text_is_continued_for_sixteen_tokens(site, client):
     completion = client.completions.create(**REQUEST)
     assert (completion.choices[0].text, completion.choices[0].finish_reason) == (words(16), "length")
@@ -43,10 +45,11 @@ def test_streamed_equals_unstreamed(client):
 
 
 @pytest.mark.parametrize("prompt", [["~" * 32], [7] * 32, [[7] * 32]])
-def test_a_prompt_may_be_token_ids_or_a_list_of_one(embedded, prompt):
-    assert embedded.client().completions.create(**REQUEST | {"prompt": prompt}).choices[0].text == words(16)
+def test_a_prompt_may_be_token_ids_or_a_list_of_one(site, prompt):
+    assert site.client().completions.create(**REQUEST | {"prompt": prompt}).choices[0].text == words(16)
 
 
+@both_backends
 def test_several_prompts_are_answered_in_order(client):
     request = REQUEST | {"prompt": ["~" * 32, "~" * 33], "n": 2, "max_tokens": 3}
     expected = [words(3)] * 2 + [words(4).removeprefix("Once")] * 2
@@ -58,11 +61,11 @@ def test_several_prompts_are_answered_in_order(client):
     assert last.usage.total_tokens == whole.usage.total_tokens == 65 + 12
 
 
-def test_echo_and_stop(embedded):
+def test_echo_and_stop(site):
     request = REQUEST | {"echo": True, "stop": " "}
-    (choice,) = embedded.client().completions.create(**request).choices
+    (choice,) = site.client().completions.create(**request).choices
     assert (choice.text, choice.finish_reason) == (REQUEST["prompt"] + "Once", "stop")
-    chunks = embedded.client().completions.create(**request, stream=True)
+    chunks = site.client().completions.create(**request, stream=True)
     assert "".join(chunk.choices[0].text for chunk in chunks) == choice.text
 
 
@@ -81,21 +84,21 @@ def test_echo_and_stop(embedded):
         ({"echo": True, "logprobs": 1, "suffix": "end"}, "echo"),
     ],
 )
-def test_what_cannot_be_done_is_refused_by_name(embedded, fields, param):
-    response = embedded.http.post("completions", json=REQUEST | fields)
+def test_what_cannot_be_done_is_refused_by_name(site, fields, param):
+    response = site.http.post("completions", json=REQUEST | fields)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
-def test_a_list_that_could_never_be_admitted_is_refused_whole(embedded):
-    headers = bearer(embedded.new_key(user_requests_per_minute=3))
+def test_a_list_that_could_never_be_admitted_is_refused_whole(site):
+    headers = bearer(site.new_key(user_requests_per_minute=3))
 
     def refused(**fields):
-        response = embedded.http.post("completions", json={"model": "firehose"} | fields, headers=headers)
+        response = site.http.post("completions", json={"model": "firehose"} | fields, headers=headers)
         return response.json().get("error", {}).get("param")
 
     assert refused(prompt=["a"] * 4) == "prompt"
     assert refused(prompt=["a"] * 3, suffix="x" * 11 * 2**20) == "suffix"
-    assert embedded.http.post("chat/completions", json=prose(1), headers=headers).status_code == 200
+    assert site.http.post("chat/completions", json=prose(1), headers=headers).status_code == 200
 
 
 @pytest.mark.django_db
@@ -118,26 +121,26 @@ def ask_many(site, key, count):
 
 
 @pytest.mark.parametrize("holder", ["user", "key"])
-def test_a_refused_list_costs_nothing_and_is_told_when_it_will_fit(embedded, holder):
-    key = embedded.new_key(**{f"{holder}_requests_per_minute": 4})
+def test_a_refused_list_costs_nothing_and_is_told_when_it_will_fit(site, holder):
+    key = site.new_key(**{f"{holder}_requests_per_minute": 4})
     for age in (40, 10):
         then = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%F %T")
-        request_id = ask_many(embedded, key, 1).json()["id"]
-        embedded.sql("UPDATE records_request SET created_at = ? WHERE id = ?", then, request_id)
-    refusal = ask_many(embedded, key, 4)
+        request_id = ask_many(site, key, 1).json()["id"]
+        site.sql("UPDATE records_request SET created_at = ? WHERE id = ?", then, request_id)
+    refusal = ask_many(site, key, 4)
     assert (refusal.status_code, refusal.headers["x-ratelimit-remaining-requests"]) == (429, "2")
     assert 20 < int(refusal.headers["retry-after"]) <= 50
-    admitted = ask_many(embedded, key, 2)
+    admitted = ask_many(site, key, 2)
     assert (admitted.status_code, admitted.headers["x-ratelimit-remaining-requests"]) == (200, "0")
 
 
-def test_a_list_needs_a_free_slot_for_each_prompt(embedded):
-    key = embedded.new_key(key_concurrent_requests=2, user_requests_per_minute=3)
-    with embedded.http.stream("POST", "chat/completions", json=endless(), headers=bearer(key)):
-        assert ask_many(embedded, key, 2).status_code == 429
-        assert ask_many(embedded, key, 1).headers["x-ratelimit-remaining-requests"] == "1"
+def test_a_list_needs_a_free_slot_for_each_prompt(site):
+    key = site.new_key(key_concurrent_requests=2, user_requests_per_minute=3)
+    with site.http.stream("POST", "chat/completions", json=endless(), headers=bearer(key)):
+        assert ask_many(site, key, 2).status_code == 429
+        assert ask_many(site, key, 1).headers["x-ratelimit-remaining-requests"] == "1"
 
 
-def test_a_list_is_not_refused_for_its_own_holds_on_the_budget(embedded):
-    key = embedded.new_key(user_token_budget=1)
-    assert len(ask_many(embedded, key, 2).json()["choices"]) == 2
+def test_a_list_is_not_refused_for_its_own_holds_on_the_budget(site):
+    key = site.new_key(user_token_budget=1)
+    assert len(ask_many(site, key, 2).json()["choices"]) == 2

@@ -3,6 +3,7 @@
 import pytest
 from transformers import AutoTokenizer
 
+from tests.api.servers import both_backends
 from tests.support.asking import bearer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The SDK calls this API legacy.
@@ -20,6 +21,7 @@ def post(site, route, **body):
     return site.http.post(f"{site.url}/{route}", json={"model": "hermes"} | body).json()
 
 
+@both_backends
 def test_an_echo_is_scored_whole_and_streamed_alike(site, tokenizer):
     request = {"model": "hermes", "prompt": TEXT, "echo": True, "logprobs": 2, "temperature": 0}
     ids, client = tokenizer.encode(TEXT), site.client()
@@ -45,12 +47,10 @@ def test_an_echo_is_scored_whole_and_streamed_alike(site, tokenizer):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_lists_of_token_ids_are_echoed_as_text(site_in, tokenizer, stream):
+def test_lists_of_token_ids_are_echoed_as_text(site, tokenizer, stream):
     prompts = [tokenizer.encode(TEXT), tokenizer.encode("Hi")]
-    reply = (
-        site_in("embedded")
-        .client()
-        .completions.create(model="hermes", prompt=prompts, echo=True, max_tokens=0, stream=stream)
+    reply = site.client().completions.create(
+        model="hermes", prompt=prompts, echo=True, max_tokens=0, stream=stream
     )
     choices = [
         choice for part in (reply if stream else [reply]) for choice in part.choices if choice.finish_reason
@@ -61,6 +61,7 @@ def test_lists_of_token_ids_are_echoed_as_text(site_in, tokenizer, stream):
     ]
 
 
+@both_backends
 def test_text_goes_to_tokens_and_back(site, tokenizer):
     ids = tokenizer.encode(TEXT)
     reply = post(site, "tokenize", prompt=TEXT, return_token_strs=True)
@@ -72,14 +73,13 @@ def test_text_goes_to_tokens_and_back(site, tokenizer):
 
 
 @pytest.mark.parametrize("opens", [True, False])
-def test_a_chat_is_tokenized_through_its_template(site_in, tokenizer, opens):
+def test_a_chat_is_tokenized_through_its_template(site, tokenizer, opens):
     text = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=opens, tokenize=False)
-    reply = post(site_in("embedded"), "tokenize", messages=MESSAGES, add_generation_prompt=opens)
+    reply = post(site, "tokenize", messages=MESSAGES, add_generation_prompt=opens)
     assert reply["tokens"] == tokenizer.encode(text, add_special_tokens=False)
 
 
-def test_a_key_with_one_model_need_not_name_it(site_in, tokenizer):
-    site = site_in("embedded")
+def test_a_key_with_one_model_need_not_name_it(site, tokenizer):
     headers = bearer(site.new_key(key_allowed_models=["hermes"]))
     assert (
         site.http.get(f"{site.url}/tokenizer_info", headers=headers).json()["eos_token"]
@@ -98,12 +98,12 @@ def test_a_key_with_one_model_need_not_name_it(site_in, tokenizer):
         ("detokenize", {"tokens": [-1]}, "tokens[0]"),
     ],
 )
-def test_bad_input_is_refused_by_name(site_in, route, body, param):
-    assert post(site_in("embedded"), route, **body)["error"]["param"] == param
+def test_bad_input_is_refused_by_name(site, route, body, param):
+    assert post(site, route, **body)["error"]["param"] == param
 
 
-def test_what_the_runner_could_not_do_as_asked_is_on_the_record(site_in):
-    site, schema = site_in("embedded"), {"type": "array", "uniqueItems": True}
+def test_what_the_runner_could_not_do_as_asked_is_on_the_record(site):
+    schema = {"type": "array", "uniqueItems": True}
     named = {"name": "list", "schema": schema, "strict": False}
     chat = post(
         site,

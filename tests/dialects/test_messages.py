@@ -12,6 +12,7 @@ from hosting.dialects.messages.reader import MessagesDialect
 from inference.events import Content
 from inference.jobs import Message, ToolCall
 from tests.api.dialect_parity import anthropic_client
+from tests.api.servers import both_backends, everywhere
 from tests.dialects.support import TOO_LONG, WEATHER, cue, events_of, written
 
 TOOLS = [{"name": "get_weather", "input_schema": WEATHER}]
@@ -25,6 +26,7 @@ def read(**fields):
     return MessagesDialect().read(request(**fields), None)
 
 
+@everywhere
 def test_the_whole_event_sequence_fits_the_sdks_types(site):
     body = request(cue("call-in-open-think"), tools=TOOLS, stream=True)
     events = events_of(site.http.post("messages?beta=true", json=body))
@@ -46,6 +48,7 @@ def test_a_stop_sequence_is_named(claude):
     assert message.content[0].text == "The ferry leaves at"
 
 
+@both_backends
 def test_counted_tokens_are_those_read_anew_and_from_the_cache(claude):
     asked = request("A long question. " * 40, tools=TOOLS, system="Be brief.")
     del asked["max_tokens"]
@@ -56,6 +59,7 @@ def test_counted_tokens_are_those_read_anew_and_from_the_cache(claude):
     assert usage.input_tokens + usage.cache_read_input_tokens == counted
 
 
+@both_backends
 def test_overflow_is_told_in_the_words_that_claude_code_reads(claude):
     with pytest.raises(anthropic.BadRequestError) as raised:
         claude.messages.create(**request(TOO_LONG), stream=True)
@@ -84,14 +88,14 @@ def test_overflow_is_told_in_the_words_that_claude_code_reads(claude):
         ("messages/count_tokens", {"content": b"{"}, 400, "invalid_request_error"),
     ],
 )
-def test_errors_have_anthropics_shape(embedded, path, options, status, kind):
-    response = embedded.http.post(path, **options)
+def test_errors_have_anthropics_shape(site, path, options, status, kind):
+    response = site.http.post(path, **options)
     body = response.json()
     assert (response.status_code, body["type"], body["error"]["type"]) == (status, "error", kind)
 
 
-def test_limits_bite_in_anthropics_shape(embedded):
-    claude = anthropic_client(embedded, embedded.new_key(key_requests_per_minute=1))
+def test_limits_bite_in_anthropics_shape(site):
+    claude = anthropic_client(site, site.new_key(key_requests_per_minute=1))
     claude.messages.count_tokens(model="hermes", messages=request()["messages"])
     with pytest.raises(anthropic.RateLimitError) as raised:
         claude.messages.create(**request())
@@ -99,9 +103,9 @@ def test_limits_bite_in_anthropics_shape(embedded):
     assert int(raised.value.response.headers["retry-after"]) > 0
 
 
-def test_the_sdk_reads_the_models(embedded):
-    models = anthropic_client(embedded).models
-    assert {model.id for model in models.list()} >= set(embedded.models)
+def test_the_sdk_reads_the_models(site):
+    models = anthropic_client(site).models
+    assert {model.id for model in models.list()} >= set(site.models)
     assert ModelInfo.model_validate(models.retrieve("hermes").to_dict()).display_name == "hermes"
 
 

@@ -43,12 +43,12 @@ def test_it_is_valid_and_covers_every_route():
 
 
 @pytest.mark.parametrize("path", BODIES)
-def test_replies_and_events_fit_it(embedded, description, path):
+def test_replies_and_events_fit_it(site, description, path):
     def check(value, schema):
         jsonschema.Draft202012Validator(schema | {"components": description["components"]}).validate(value)
 
     def post(**fields):
-        return embedded.http.post(embedded.url + path, json=body | fields)
+        return site.http.post(site.url + path, json=body | fields)
 
     body = {"model": "hermes", "max_tokens": 200, **BODIES[path]}
     operation = description["paths"][path]["post"]
@@ -65,8 +65,8 @@ def test_replies_and_events_fit_it(embedded, description, path):
     assert stream.text.endswith("data: [DONE]\n\n") == ({"const": "[DONE]"} in others)
 
 
-def test_the_page_loads_nothing_from_elsewhere(embedded):
-    with httpx.Client(base_url=embedded.url, timeout=60, **LOOPBACK) as browser:
+def test_the_page_loads_nothing_from_elsewhere(site):
+    with httpx.Client(base_url=site.url, timeout=60, **LOOPBACK) as browser:
         page = browser.get("/docs/").text
         assets = re.findall(r'(?:src|<link [^>]*href)="([^"]+)"', page)
         assert "/openapi.json" in page
@@ -75,8 +75,7 @@ def test_the_page_loads_nothing_from_elsewhere(embedded):
 
 
 @pytest.mark.parametrize("path", [*BODIES, "/v1/messages/count_tokens", "/v1/tokens"])
-def test_an_example_works_once_it_names_a_model(site_in, description, path):
-    site = site_in("embedded")
+def test_an_example_works_once_it_names_a_model(site, description, path):
     example = description["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"]
     assert None not in example.values()
     shortened = {"model": "firehose", "max_tokens": 1, "max_output_tokens": 1}

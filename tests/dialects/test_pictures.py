@@ -12,6 +12,7 @@ from inference.jobs import Picture
 from inference.pictures import MAX_BYTES, MAX_PICTURES, PLACEHOLDER, pictures_of
 from inference.status import HostStatus
 from tests.api.dialect_parity import anthropic_client
+from tests.api.servers import both_backends
 from tests.support.asking import bearer
 from tests.support.sockets import ChatSocket
 from tests.support.vision import data_url, noise, saved
@@ -20,11 +21,6 @@ PNG = saved(noise(1))
 GOOD, BROKEN, URL = data_url(PNG), data_url(PNG[:300]), "https://example.invalid/cat.png"
 PICTURE_TOKENS = 20
 ANSWER, AGAIN = {"role": "assistant", "content": "A fox."}, {"role": "user", "content": "Sure?"}
-
-
-@pytest.fixture
-def gateway(site_in):
-    return site_in("embedded")
 
 
 def chat_turn(*urls, role="user"):
@@ -65,20 +61,19 @@ def screened(turns, kind="vision", capabilities=tuple(CAPABILITIES)):
     return screen_pictures(request, kind, lambda: [HostStatus(name="mini", capabilities=capabilities)])
 
 
-@pytest.mark.parametrize("mode", ["embedded", "fleet"])
-def test_every_api_shows_the_model_the_same_prompt(site_in, mode):
-    site = site_in(mode)
+@both_backends
+def test_every_api_shows_the_model_the_same_prompt(site):
     plain = record_of(site, post(site, "chat/completions", "eyes", [chat_turn()]))["prompt_tokens"]
     records = [record_of(site, post(site, path, "eyes", [turn(GOOD)])) for path, (_, turn) in APIS.items()]
     assert [each["prompt_tokens"] for each in records] == [plain + PICTURE_TOKENS] * 3
     assert records[-1]["cached_tokens"] == plain + PICTURE_TOKENS - 1
 
 
-def test_both_websockets_take_pictures_and_a_stored_conversation_keeps_them(gateway):
-    client = gateway.client()
-    with ChatSocket(gateway, bearer(gateway.key)) as socket:
+def test_both_websockets_take_pictures_and_a_stored_conversation_keeps_them(site):
+    client = site.client()
+    with ChatSocket(site, bearer(site.key)) as socket:
         socket.create("a", {"model": "eyes", "messages": [chat_turn(GOOD)], "max_tokens": 1})
-        length = gateway.record(socket.read("a")[0][0]["id"])["prompt_tokens"]
+        length = site.record(socket.read("a")[0][0]["id"])["prompt_tokens"]
     asked = {"model": "eyes", "max_output_tokens": 1}
     with client.responses.connect() as connection:
         connection.send({"type": "response.create", "input": [responses_turn(GOOD)]} | asked)
@@ -94,7 +89,7 @@ def test_both_websockets_take_pictures_and_a_stored_conversation_keeps_them(gate
     assert (listed.type, listed.image_url, listed.detail) == ("input_image", GOOD, "auto")
 
 
-def test_a_tools_picture_is_counted_for_a_model_that_sees_and_replaced_for_another(gateway):
+def test_a_tools_picture_is_counted_for_a_model_that_sees_and_replaced_for_another(site):
     call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look", "input": {}}]}
     blocks = messages_turn(GOOD)["content"]
 
@@ -102,13 +97,13 @@ def test_a_tools_picture_is_counted_for_a_model_that_sees_and_replaced_for_anoth
         result = {"type": "tool_result", "tool_use_id": "a", "content": content}
         return [AGAIN, call, {"role": "user", "content": [result]}]
 
-    with anthropic_client(gateway) as claude:
+    with anthropic_client(site) as claude:
         counts = [
             claude.messages.count_tokens(model="eyes", messages=history(x)) for x in (blocks, blocks[:1])
         ]
     assert counts[0].input_tokens - counts[1].input_tokens == PICTURE_TOKENS
     assert "reads text only" in str(
-        record_of(gateway, post(gateway, "messages", "hermes", history(blocks)))["notes"]
+        record_of(site, post(site, "messages", "hermes", history(blocks)))["notes"]
     )
 
 
@@ -119,15 +114,15 @@ def test_a_tools_picture_is_counted_for_a_model_that_sees_and_replaced_for_anoth
     ids=["blind", "url", "broken"],
 )
 def test_a_bad_picture_is_refused_in_the_last_turn_and_replaced_in_an_earlier_one(
-    gateway, path, model, url, said
+    site, path, model, url, said
 ):
     field, turn = APIS[path]
-    refused = post(gateway, path, model, [AGAIN, ANSWER, turn(url)])
+    refused = post(site, path, model, [AGAIN, ANSWER, turn(url)])
     assert refused.status_code == 400
     assert said in refused.json()["error"]["message"]
     assert f"`{field}[2].content[1]`" in refused.json()["error"]["message"]
 
-    assert said in str(record_of(gateway, post(gateway, path, model, [turn(url), ANSWER, AGAIN]))["notes"])
+    assert said in str(record_of(site, post(site, path, model, [turn(url), ANSWER, AGAIN]))["notes"])
 
 
 def test_a_file_in_an_earlier_turn_is_replaced():
@@ -149,12 +144,12 @@ def test_workers_that_cannot_see_still_answer_a_history():
     assert needed_for(screened([chat_turn(GOOD)], capabilities=())) == "pictures"
 
 
-def test_past_the_count_the_oldest_go_many_at_once(gateway):
+def test_past_the_count_the_oldest_go_many_at_once(site):
     histories = [[chat_turn(GOOD)] * (MAX_PICTURES + more) for more in (0, 1, 25)]
     oldest = [pictures_of(screened(history).input)[0].param for history in histories]
     assert oldest == ["messages[0].content[1]", "messages[25].content[1]", "messages[25].content[1]"]
 
-    refused = post(gateway, "chat/completions", "eyes", [chat_turn(*[GOOD] * (MAX_PICTURES + 1))])
+    refused = post(site, "chat/completions", "eyes", [chat_turn(*[GOOD] * (MAX_PICTURES + 1))])
     assert (refused.status_code, "the limit is 100" in refused.text) == (400, True)
 
 

@@ -45,8 +45,8 @@ def test_no_effort_switches_thinking_off():
         assert ask.input.template_variables == off | {"reasoning_effort": "none"}
 
 
-def test_chat_counts_reasoning_as_responses_does(site_in):
-    client, asked = site_in("embedded").client(), [user(cue("call-in-open-think"))]
+def test_chat_counts_reasoning_as_responses_does(site):
+    client, asked = site.client(), [user(cue("call-in-open-think"))]
     usage = client.chat.completions.create(model="hermes", messages=asked).usage
     counted = client.responses.create(model="hermes", input=asked).usage.output_tokens_details
     assert 0 < usage.completion_tokens_details.reasoning_tokens == counted.reasoning_tokens
@@ -58,9 +58,9 @@ def test_chat_counts_reasoning_as_responses_does(site_in):
     ("route", "field"),
     [("chat/completions", "max_tokens"), ("messages", "max_tokens"), ("responses", "max_output_tokens")],
 )
-def test_a_limit_of_minus_one_is_none(site_in, route, field):
+def test_a_limit_of_minus_one_is_none(site, route, field):
     body = {"model": "hermes", "messages": [user(cue("plain"))], "input": cue("plain"), field: -1}
-    assert PLAIN in site_in("embedded").http.post(route, json=body).text
+    assert PLAIN in site.http.post(route, json=body).text
 
 
 def test_a_minimum_above_the_maximum_is_refused():
@@ -126,8 +126,7 @@ def test_a_deferred_tool_that_could_not_be_loaded_in_time_is_listed(fields):
     assert not messages(**fields).input.tools[0].deferred
 
 
-def test_a_responses_input_is_counted_and_compaction_is_refused(site_in):
-    site = site_in("embedded")
+def test_a_responses_input_is_counted_and_compaction_is_refused(site):
     client, tools = site.client(), [{"type": "function", "name": "get_weather", "parameters": WEATHER}]
     first = client.responses.create(model="hermes", input=cue("plain"))
     ask = {"model": "hermes", "input": "And?", "tools": tools, "previous_response_id": first.id}

@@ -7,11 +7,13 @@ import pydantic
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
+from tests.api.servers import both_backends, everywhere
 from tests.dialects.support import PLAIN, TOO_LONG, WEATHER, cue, events_of
 
 TOOLS = [{"type": "function", "name": "get_weather", "parameters": WEATHER}]
 
 
+@everywhere
 def test_the_whole_event_sequence_fits_the_sdks_types(site):
     body = {"model": "hermes", "input": cue("call-in-open-think"), "tools": TOOLS, "stream": True}
     events = events_of(site.http.post("responses", json=body))
@@ -51,6 +53,7 @@ def test_the_token_limit_leaves_a_call_incomplete(client):
     assert [item.status for item in cut.output] == ["incomplete"]
 
 
+@both_backends
 def test_text_format_constrains_the_reply(client):
     text = {"format": {"type": "json_schema", "name": "n", "schema": {"enum": ["only"]}}}
     assert client.responses.create(model="hermes", input="Hi", text=text).output_text.strip() == '"only"'
@@ -74,10 +77,10 @@ def test_overflow_is_a_400_or_the_failed_event_that_codex_reads(client):
         client.responses.retrieve(last.response.id)
 
 
-def test_unknown_fields_and_nulls_are_ignored(embedded):
+def test_unknown_fields_and_nulls_are_ignored(site):
     nulls = dict.fromkeys(("tools", "text", "reasoning", "store", "conversation", "prompt", "include"))
     body = {"model": "hermes", "input": cue("plain"), "prompt_cache_key": "k", "novelty": 1, **nulls}
-    assert embedded.http.post("responses", json=body).json()["output"][0]["content"][0]["text"] == PLAIN
+    assert site.http.post("responses", json=body).json()["output"][0]["content"][0]["text"] == PLAIN
 
 
 @pytest.mark.parametrize(
@@ -97,6 +100,6 @@ def test_unknown_fields_and_nulls_are_ignored(embedded):
         ({"previous_response_id": "resp_\0"}, "previous_response_id"),
     ],
 )
-def test_a_bad_field_is_refused_by_name(embedded, fields, param):
-    response = embedded.http.post("responses", json={"model": "hermes", "input": "Hi"} | fields)
+def test_a_bad_field_is_refused_by_name(site, fields, param):
+    response = site.http.post("responses", json={"model": "hermes", "input": "Hi"} | fields)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)

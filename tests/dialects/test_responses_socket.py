@@ -4,6 +4,7 @@ import json
 
 from websockets.sync.client import connect
 
+from tests.api.servers import both_servers, everywhere
 from tests.dialects.support import PLAIN, TOO_LONG, cue
 
 ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")
@@ -19,6 +20,7 @@ def ending(connection):
     return next(event for event in connection if event.type in ENDINGS)
 
 
+@everywhere
 def test_an_unstored_conversation_continues_on_its_own_socket_alone(site, client):
     with client.responses.connect() as connection, client.responses.connect() as another:
         create(connection)
@@ -35,8 +37,8 @@ def test_an_unstored_conversation_continues_on_its_own_socket_alone(site, client
     assert site.record(first.id)["transport"] == "websocket"
 
 
-def test_a_lane_answers_in_order_bad_requests_included(embedded):
-    with embedded.client().responses.connect() as connection:
+def test_a_stream_id_answers_in_order_bad_requests_included(site):
+    with site.client().responses.connect() as connection:
         create(connection, stream_id="a")
         create(connection, stream_id="a", type="response.steer")
         create(connection, stream_id="a", background=True)
@@ -44,14 +46,14 @@ def test_a_lane_answers_in_order_bad_requests_included(embedded):
         create(connection, stream_id="a", max_output_tokens=1)
         create(connection, stream_id="b")
         endings = [ending(connection) for _ in range(6)]
-    assert {lane: [event.type for event in endings if event.stream_id == lane] for lane in "ab"} == {
+    assert {name: [event.type for event in endings if event.stream_id == name] for name in "ab"} == {
         "a": ["response.completed", "error", "error", "response.failed", "response.incomplete"],
         "b": ["response.completed"],
     }
 
 
-def test_generate_false_only_takes_the_input(embedded):
-    with embedded.client().responses.connect() as connection:
+def test_generate_false_only_takes_the_input(site):
+    with site.client().responses.connect() as connection:
         create(connection, generate=False)
         prepared = ending(connection).response
         assert (prepared.status, prepared.output) == ("completed", [])
@@ -59,19 +61,20 @@ def test_generate_false_only_takes_the_input(embedded):
         assert ending(connection).response.output_text == PLAIN
 
 
-def test_a_page_connects_with_a_token_and_survives_a_bad_frame(embedded):
-    token = embedded.http.post("tokens", json={"subject": "visitor"}).json()["token"]
-    url = f"{embedded.gateway.socket_url}/v1/responses"
+@both_servers
+def test_a_page_connects_with_a_token_and_survives_a_bad_frame(site):
+    token = site.http.post("tokens", json={"subject": "visitor"}).json()["token"]
+    url = f"{site.gateway.socket_url}/v1/responses"
     with connect(url, subprotocols=["russet", f"russet.token.{token}"], proxy=None) as socket:
         socket.send("{")
         assert json.loads(socket.recv(60))["status"] == 400
         socket.send(json.dumps({"type": "response.create", "model": "hermes", "input": cue("plain")}))
         last = next(event for event in map(json.loads, socket) if event["type"] in ENDINGS)
-    assert embedded.client(token).responses.retrieve(last["response"]["id"]).output_text == PLAIN
+    assert site.client(token).responses.retrieve(last["response"]["id"]).output_text == PLAIN
 
 
-def test_a_lane_holds_a_bounded_amount_of_waiting_requests(embedded):
-    with embedded.client().responses.connect() as connection:
+def test_a_stream_id_holds_a_bounded_amount_of_waiting_requests(site):
+    with site.client().responses.connect() as connection:
         create(connection, model="firehose", input="script:prose")
         for _ in range(2):
             create(connection, unknown="x" * 17 * 2**20)

@@ -56,19 +56,19 @@ def test_a_continued_conversation_is_the_prompt_of_one_sent_whole(client):
     assert len({client.responses.create(**request, **way).usage.input_tokens for way in ways}) == 1
 
 
-def test_store_false_keeps_nothing(embedded):
-    response = embedded.client().responses.create(model="hermes", input=cue("plain"), store=False)
-    assert embedded.sql("SELECT id FROM responses_storedresponse WHERE id = ?", response.id) == []
+def test_store_false_keeps_nothing(site):
+    response = site.client().responses.create(model="hermes", input=cue("plain"), store=False)
+    assert site.sql("SELECT id FROM responses_storedresponse WHERE id = ?", response.id) == []
     with pytest.raises(openai.BadRequestError) as raised:
-        embedded.client().responses.create(model="hermes", input="Hi", previous_response_id=response.id)
+        site.client().responses.create(model="hermes", input="Hi", previous_response_id=response.id)
     assert raised.value.code == "previous_response_not_found"
 
 
-def test_only_the_owner_reaches_a_response(embedded, outsider_key):
+def test_only_the_owner_reaches_a_response(site, outsider_key):
     def token(subject):
-        return embedded.http.post("tokens", json={"subject": subject}).json()["token"]
+        return site.http.post("tokens", json={"subject": subject}).json()["token"]
 
-    response = embedded.client(token("a")).responses.create(model="hermes", input=cue("plain"))
+    response = site.client(token("a")).responses.create(model="hermes", input=cue("plain"))
     path, ask = f"responses/{response.id}", {"model": "hermes", "input": "Hi"}
     attempts = [
         ("GET", path, None),
@@ -79,28 +79,25 @@ def test_only_the_owner_reaches_a_response(embedded, outsider_key):
         ("POST", "responses", ask | {"previous_response_id": response.id}),
         ("POST", "responses", ask | {"input": [{"id": response.output[0].id}]}),
     ]
-    for key in (outsider_key, token("b"), embedded.key):
+    for key in (outsider_key, token("b"), site.key):
         for method, url, body in attempts:
-            refusal = embedded.http.request(
-                method, url, json=body, headers={"authorization": f"Bearer {key}"}
-            )
+            refusal = site.http.request(method, url, json=body, headers={"authorization": f"Bearer {key}"})
             assert refusal.json()["error"]["code"].endswith("_not_found")
-    assert embedded.client(token("a")).responses.retrieve(response.id) == response
+    assert site.client(token("a")).responses.retrieve(response.id) == response
 
 
 @pytest.mark.parametrize(
     "tail", ["?stream=true", "?starting_after=x", "/input_items?limit=0", "/input_items?after=x"]
 )
-def test_a_bad_query_is_refused_by_name(embedded, tail):
-    response = embedded.client().responses.create(model="hermes", input=cue("plain"))
-    refusal = embedded.http.get(f"responses/{response.id}{tail}")
+def test_a_bad_query_is_refused_by_name(site, tail):
+    response = site.client().responses.create(model="hermes", input=cue("plain"))
+    refusal = site.http.get(f"responses/{response.id}{tail}")
     assert refusal.status_code == 400
     assert f"?{refusal.json()['error']['param']}=" in tail
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_nothing_is_stored_for_a_request_that_the_runner_refuses(site_in, stream):
-    site = site_in("embedded")
+def test_nothing_is_stored_for_a_request_that_the_runner_refuses(site, stream):
     refusal = site.http.post("responses", json={"model": "hermes", "input": TOO_LONG, "stream": stream})
     assert "context_length_exceeded" in refusal.text
     for table, column in [("storedresponse", "id"), ("storedinput", "response_id")]:

@@ -13,8 +13,8 @@ from django.shortcuts import redirect
 from hosting.accounts.models import User
 from hosting.audit.models import Entry
 from hosting.core.environment import sso_settings
-from hosting.dashboard.access.lapses import page_behind
 from hosting.dashboard.access.roles import is_admin
+from hosting.dashboard.access.stale_forms import page_behind
 from hosting.dashboard.access.throttle import Throttle
 from hosting.dashboard.pages import FramedView
 

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 from hosting.alerts import outbox
 from hosting.alerts.receivers import receivers
 from hosting.core.errors import ApiError
-from hosting.dashboard.access.lapses import button_view
+from hosting.dashboard.access.stale_forms import button_view
 from hosting.gateway.service import gateway
 from hosting.workers import maintenance
 

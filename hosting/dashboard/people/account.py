@@ -14,8 +14,8 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
 from hosting.accounts.models import ApiKey, Team, User
-from hosting.dashboard.access.lapses import button_view
 from hosting.dashboard.access.roles import signed_in_user
+from hosting.dashboard.access.stale_forms import button_view
 from hosting.dashboard.pages import page, public_url
 from hosting.dashboard.people.keys import show_new_key
 from hosting.dashboard.people.usage import UserUsage, standing

@@ -12,8 +12,8 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Membership, Team
-from hosting.dashboard.access.lapses import button_view
 from hosting.dashboard.access.roles import signed_in_user
+from hosting.dashboard.access.stale_forms import button_view
 from hosting.dashboard.pages import page
 from hosting.dashboard.people.account import NewKeyForm
 from hosting.dashboard.people.keys import show_new_key

@@ -4,7 +4,7 @@ import json
 
 from hosting.core.errors import quoted, unsupported
 from hosting.dialects import pictures
-from hosting.dialects.responses import carried
+from hosting.dialects.responses import encrypted_content
 from hosting.dialects.responses.shapes import Item, ItemPart, is_hosted
 from hosting.dialects.responses.tools import Toolbox, flat_name
 from hosting.dialects.turns import Part, Turns, Unreadable, not_text
@@ -21,7 +21,7 @@ def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
         case "reasoning":
             turns.add_reasoning(
                 _text(item.content or "", f"{at}.content")
-                or carried.unpack(item.encrypted_content or "")
+                or encrypted_content.unpack(item.encrypted_content or "")
                 or _text(item.summary or "", f"{at}.summary")
             )
         case "function_call" | "custom_tool_call":

@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from hosting.dialects.blocks import Block, is_json_object
 from hosting.dialects.replies import TokenLogprob
-from hosting.dialects.responses import carried
+from hosting.dialects.responses import encrypted_content
 from hosting.dialects.responses.free_text import FreeText
 from hosting.dialects.responses.ids import item_id
 from hosting.dialects.responses.replies import (
@@ -137,7 +137,7 @@ class ReasoningItem(_Prose):
 
     def whole(self) -> OutputReasoning:
         content = [self.part()] if self.pieces else []
-        packed = carried.pack(self.text) if self._carry and content else UNSET
+        packed = encrypted_content.pack(self.text) if self._carry and content else UNSET
         return OutputReasoning(self.id, self.status, summary=[], content=content, encrypted_content=packed)
 
     def part(self) -> ReasoningText:

@@ -17,9 +17,9 @@ from hosting.audit.models import Entry
 from hosting.audit.origins import Channel, acting
 from hosting.core.environment import sso_settings
 from hosting.core.errors import quoted
-from hosting.dashboard.access.lapses import page_behind
 from hosting.dashboard.access.sso import provider
 from hosting.dashboard.access.sso.accounts import Person, Refused, admit
+from hosting.dashboard.access.stale_forms import page_behind
 from hosting.dashboard.pages import page
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,3 @@
+from tests.api import servers
+
+site = servers.site

@@ -13,3 +13,4 @@ atexit.register(shutil.rmtree, os.environ["RUSSET_HOME"], ignore_errors=True)
 from hosting.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # Otherwise each test client begins by listing every static file.

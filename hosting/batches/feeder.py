@@ -20,11 +20,10 @@ from hosting.batches.lines import Line, LineReader
 from hosting.batches.models import Batch
 from hosting.batches.pace import Pace, can_wait_out
 from hosting.batches.results import Attempt
-from hosting.core.database import record_thread, request_threads
+from hosting.core.database import record_thread
 from hosting.core.errors import as_api_error
 from hosting.gateway.admission import Admitted
 from hosting.gateway.service import gateway
-from hosting.transport.threads import LARGE_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -91,10 +90,8 @@ class Feeder:
 
     async def _start(self, line: Line) -> None:
         attempt = Attempt(line)
-        # A Responses request may name a stored conversation of any size.
-        is_large = len(line.data) >= LARGE_BYTES or self._batch.endpoint == "/v1/responses"
         try:
-            admitted = await (file_thread if is_large else request_threads).run(self._admit, line)
+            admitted = await file_thread.run(self._admit, line)
         except Exception as exception:
             if can_wait_out(error := as_api_error(exception)):
                 self._due.appendleft(line)

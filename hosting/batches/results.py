@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from hosting.batches.lifecycle import held
 from hosting.batches.lines import Line
 from hosting.batches.models import Batch, Chunk, File
 from hosting.core.errors import ApiError
+from hosting.core.sql import Table
 from hosting.dialects.replies import reasoning_tokens
 from hosting.gateway.generation import Generation, Status
 from hosting.gateway.outcome import outcome_of
@@ -24,6 +25,8 @@ from hosting.gateway.refusals import new_request_id
 from hosting.records.closing import close_records
 from hosting.records.models import storable
 from hosting.transport.error_shapes import openai_error
+
+_BATCHES, _FILES = Table(Batch), Table(File)
 
 
 @dataclass
@@ -85,7 +88,7 @@ def _append(file_id: str, attempts: list[Attempt]) -> None:
         Chunk.objects.bulk_create(
             Chunk(file_id=file_id, number=each.line.number, data=each.result) for each in attempts
         )
-        File.objects.filter(pk=file_id).update(size=F("size") + sum(len(each.result) for each in attempts))
+        _FILES.increase({"size": sum(len(each.result) for each in attempts)}, id=file_id)
 
 
 def _count(batch: Batch, completed: int, failed: int, charged: list[Generation]) -> None:
@@ -98,7 +101,7 @@ def _count(batch: Batch, completed: int, failed: int, charged: list[Generation])
     }
     for name in ("prompt_tokens", "cached_tokens", "completion_tokens"):
         counts[name] = sum(getattr(each.record, name) for each in charged)
-    held(batch).update(**{name: F(name) + count for name, count in counts.items()})
+    _BATCHES.increase(counts, id=batch.pk)
 
 
 def _waive(generation: Generation) -> None:

@@ -5,7 +5,7 @@ answer it. Here the caller writes the text once. The columns and the conversions
 model, so a new field needs no change. No `save` method or signal runs. Everything else should use the ORM.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -52,6 +52,16 @@ class Table(Generic[RowT]):
     def update(self, rows: Iterable[RowT], names: Sequence[str]) -> None:
         changes = ", ".join(f'"{name}" = %s' for name in names)
         self._write(f"UPDATE {self._name} SET {changes} WHERE id = %s", rows, [*names, "id"])
+
+    def increase(self, amounts: Mapping[str, int], **where: Any) -> bool:
+        """Adds to the columns of one row that has these values, and says whether there was one."""
+        sums = ", ".join(f'"{name}" = "{name}" + %s' for name in amounts)
+        tests = (f'"{name}" IS NULL' if value is None else f'"{name}" = %s' for name, value in where.items())
+        row = f"SELECT id FROM {self._name} WHERE {' AND '.join(tests)} LIMIT 1"
+        values = [*amounts.values(), *(value for value in where.values() if value is not None)]
+        with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+            cursor.execute(f"UPDATE {self._name} SET {sums} WHERE id = ({row})", values)
+            return bool(cursor.rowcount)
 
     def _write(self, statement: str, rows: Iterable[RowT], names: Sequence[str]) -> None:
         connection = connections[DEFAULT_DB_ALIAS]

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from typing import NamedTuple
 
 from django.db import connection, transaction
@@ -33,16 +32,15 @@ OUTCOME_FIELDS = [
     "duration_ms",
 ]
 
-_RECORDS = Table(Request)
+_RECORDS, _USAGE = Table(Request), Table(Usage)
 _UNCLOSED = """
     SELECT id, status, user_id, key_id, team_id FROM records_request
     WHERE id IN ({ids}) AND duration_ms IS NULL ORDER BY id {lock}
 """
-_ADD_USAGE = "UPDATE records_usage SET {sums} WHERE id = (SELECT id FROM records_usage WHERE {found} LIMIT 1)"
 
 
 class _UsageRow(NamedTuple):
-    day: date
+    day: str
     user_id: int | None
     key_id: int | None
     team_id: int | None
@@ -85,7 +83,7 @@ def _add_usage(records: list[Request], uncounted: set[str]) -> None:
     for record in records:
         if record.in_batch and record.status != Status.COMPLETED:
             continue  # A line may be tried many times, and counts when it is answered.
-        day = timezone.localdate(record.created_at)
+        day = timezone.localdate(record.created_at).isoformat()
         totals[_UsageRow(day, record.user_id, record.key_id, record.team_id, record.model)].update(
             requests=int(record.pk in uncounted or record.in_batch),
             prompt_tokens=record.prompt_tokens,
@@ -93,13 +91,5 @@ def _add_usage(records: list[Request], uncounted: set[str]) -> None:
         )
     # In one order on every gateway, so that their row locks cannot deadlock.
     for row in sorted(totals, key=str):
-        owner, counts = row._asdict(), totals[row]
-        found = " AND ".join(
-            f"{name} IS NULL" if value is None else f"{name} = %s" for name, value in owner.items()
-        )
-        values = [*counts.values(), row.day.isoformat(), *(value for value in row[1:] if value is not None)]
-        sums = ", ".join(f"{name} = {name} + %s" for name in counts)
-        with connection.cursor() as cursor:
-            cursor.execute(_ADD_USAGE.format(sums=sums, found=found), values)
-            if not cursor.rowcount:
-                Usage.objects.create(**owner, **counts)
+        if not _USAGE.increase(totals[row], **row._asdict()):
+            Usage.objects.create(**row._asdict(), **totals[row])

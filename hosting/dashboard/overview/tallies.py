@@ -1,6 +1,6 @@
 """Keeps the tallies: adds closed requests and refusals to them, and drops those that no period reaches."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
@@ -24,7 +24,10 @@ ROWS_PER_STATEMENT = 2000
 
 
 def add_requests(requests: Sequence[Request], **_: object) -> None:
-    _add((request.created_at, list(_counts(request))) for request in requests)
+    by_minute: defaultdict[datetime, list[Count]] = defaultdict(list)
+    for request in requests:
+        by_minute[request.created_at.replace(second=0, microsecond=0)] += _counts(request)
+    _add(by_minute.items())
 
 
 def add_refusals(counts: Mapping[tuple[datetime, str], int], **_: object) -> None:
@@ -32,12 +35,13 @@ def add_refusals(counts: Mapping[tuple[datetime, str], int], **_: object) -> Non
 
 
 def _add(additions: Iterable[tuple[datetime, list[Count]]]) -> None:
-    amounts: Counter[tuple[str, str, str, str, str]] = Counter()
+    amounts: defaultdict[tuple[str, str, str, str, str], int] = defaultdict(int)
     for moment, counts in additions:
-        for grain in Grain:
-            start = _for_database(step_start(moment, grain))
-            for measure, model, label, amount in counts:
-                amounts[grain.value, measure.value, start, model, label] += amount
+        steps = [(grain.value, _for_database(step_start(moment, grain))) for grain in Grain]
+        for measure, model, label, amount in counts:
+            name = measure.value
+            for grain, start in steps:
+                amounts[grain, name, start, model, label] += amount
     # Every gateway takes the rows' locks in the same order, so none can deadlock with another.
     rows = [(*key, amount) for key, amount in sorted(amounts.items()) if amount]
     with connection.cursor() as cursor:

@@ -37,6 +37,8 @@ def resolved(earlier: list[Item], items: list[Item], caller: Caller) -> list[Ite
     """The items, each reference replaced by what it names. With `earlier` they must fit in one request."""
     if len(earlier) + len(items) > bounds.MAX_MESSAGES:
         raise invalid("input", f"The conversation passes {bounds.MAX_MESSAGES} items. Start a shorter one.")
+    if not (earlier or any(item.kind == "item_reference" for item in items)):
+        return items  # They came in one request, so they fit.
     references = _References(earlier, items, caller)
     size, whole = len(msgspec.json.encode(earlier)), []
     for i, item in enumerate(items):

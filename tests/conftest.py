@@ -14,17 +14,6 @@ from tests.support.sites import Sites
 # way. MLX reads this at its first product, and runners inherit it.
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
 
-# Tests and files that spend their time in models, or in checking fields, which no server has a part in.
-SAME_ON_ANY_SERVER = {
-    "test_conformance.py",
-    "test_structured.py",
-    "test_a_bad_field_is_refused_by_name",
-    "test_untidy_fields_work",
-    "test_a_real_model_streams_and_a_seed_repeats_it",
-    "test_a_call_that_appears_only_in_the_last_flush_has_id_type_and_name",
-    "test_a_call_that_only_eos_closes_is_a_call",
-}
-
 # xdist hands out groups in this order: the long ones first, so that short files fill the gaps at the end.
 LONGEST_FIRST = (
     *("embedded site", "shared_cluster", "dashboard", "fleet site", "operations", "host", "runner", "pair"),
@@ -90,7 +79,6 @@ def pair(checkpoints, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if not _adds_nothing_under_daphne(item)]
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     ranks = {name: rank for rank, name in enumerate(LONGEST_FIRST)}
@@ -117,9 +105,3 @@ def _group(item):
 
 def _parameters(item):
     return item.callspec.params if hasattr(item, "callspec") else {}
-
-
-def _adds_nothing_under_daphne(item):
-    params = _parameters(item)
-    is_same = "family" in params or {item.path.name, item.name.partition("[")[0]} & SAME_ON_ANY_SERVER
-    return is_same and "daphne" in (params.get("site"), params.get("embedded"))

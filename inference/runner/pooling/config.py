@@ -1,6 +1,5 @@
 """How a checkpoint wants its texts read and pooled, as the files of sentence-transformers say."""
 
-import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from inference.kinds import modules_of
 from inference.runner.models.checkpoint import Checkpoint, LoadError
+from inference.runner.prompts.tokens.loading import read_settings
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ FAMILIES = {
     "qwen3": "qwen3",
     "gemma3_text": "gemma3",
 }
+STEPS = {"Transformer", "Pooling", "Dense", "Normalize", "LogitScore"}  # Those of modules.json that can run.
 # By the flag that asks for each, in the order in which several are joined.
 POOLING_MODES = {
     "pooling_mode_cls_token": "cls",
@@ -56,26 +57,20 @@ class PoolingConfig:
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
         folder = checkpoint.folder
-        config = _settings(folder / "config.json")
+        config = read_settings(folder / "config.json")
         family = _family(config, checkpoint)
         steps = [(each["type"].rpartition(".")[2], folder / each["path"]) for each in modules_of(folder)]
-        if unknown := {name for name, _ in steps} - {
-            "Transformer",
-            "Pooling",
-            "Dense",
-            "Normalize",
-            "LogitScore",
-        }:
+        if unknown := {name for name, _ in steps} - STEPS:
             raise LoadError(
                 f"Its modules.json has a step that Russet cannot run: {', '.join(sorted(unknown))}."
             )
-        pooling = next((_settings(path / "config.json") for name, path in steps if name == "Pooling"), {})
+        pooling = next((read_settings(path / "config.json") for name, path in steps if name == "Pooling"), {})
         usual_mode = "lasttoken" if family == "qwen3" else "mean"
         if checkpoint.kind == "embedding" and not pooling:
             logger.warning("%s has no 1_Pooling/config.json, so its pooling is %s.", folder, usual_mode)
-        scoring = [_settings(path / "config.json") for name, path in steps if name == "LogitScore"]
-        reading = _settings(folder / "sentence_bert_config.json")
-        prompting = _settings(folder / "config_sentence_transformers.json")
+        scoring = [read_settings(path / "config.json") for name, path in steps if name == "LogitScore"]
+        reading = read_settings(folder / "sentence_bert_config.json")
+        prompting = read_settings(folder / "config_sentence_transformers.json")
         prompts = prompting.get("prompts") or {}
         positions = config.get("max_position_embeddings")
         if family == "xlm_roberta":  # Its positions start after the padding token's id.
@@ -101,10 +96,6 @@ class PoolingConfig:
     def width(self) -> int:
         """Of a whole vector."""
         return self.dense[-1].width if self.dense else int(self.model["hidden_size"]) * len(self.modes)
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def _family(config: dict[str, Any], checkpoint: Checkpoint) -> str:
@@ -133,7 +124,7 @@ def _modes(pooling: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _dense(folder: Path) -> Dense:
-    config, weights = _settings(folder / "config.json"), folder / "model.safetensors"
+    config, weights = read_settings(folder / "config.json"), folder / "model.safetensors"
     if not (config and weights.exists()):
         raise LoadError(f"{folder} needs config.json and model.safetensors. Copy the whole checkpoint.")
     activation = config.get("activation_function", "Tanh").rpartition(".")[2]

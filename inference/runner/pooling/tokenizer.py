@@ -1,7 +1,7 @@
 """Turns a job's texts into rows of tokens, off the MLX thread, and refuses what does not fit.
 
-A row is a head, a text and a tail. The head holds the opening marks, and a reranker's query. Only the text is
-ever truncated, so the marks that a model pools from stay in their places.
+A row is a head, a text and a tail. The head holds the special tokens that open a text ("marks"), and a
+reranker's query. Only the text is ever truncated, so the marks that a model pools from stay in their places.
 """
 
 from array import array
@@ -21,12 +21,12 @@ EDGE_TOKENS = 128  # Cutting a text within a word may change this many tokens be
 MOST_CHARACTERS_PER_TOKEN = 128  # Past this a text counts as too long, though it be all spaces.
 
 # The question that Qwen3-Reranker was trained to answer.
-JUDGE_OPENING = (
+QUESTION_OPENING = (
     "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and the "
     'Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n<|im_start|>user\n'
 )
-JUDGE_CLOSING = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
-JUDGE_INSTRUCTION = "Given a web search query, retrieve relevant passages that answer the query"
+QUESTION_CLOSING = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+QUESTION_INSTRUCTION = "Given a web search query, retrieve relevant passages that answer the query"
 
 
 class Tokens(NamedTuple):
@@ -43,10 +43,11 @@ class PoolingTokenizer:
         self._tokenizer = tokenizer.backend_tokenizer
         prepare_backend(self._tokenizer)
         is_reranker = checkpoint.kind == "reranker"
-        self._judges = is_reranker and pooling.family == "qwen3"
+        # Qwen3-Reranker is a language model, which is asked a question and answers yes or no.
+        self._answers_yes_or_no = is_reranker and pooling.family == "qwen3"
         self.verdicts: list[int] = []  # The tokens for yes and no.
-        if self._judges:
-            self._marks = [self._encode([text])[0] for text in (JUDGE_OPENING, "", JUDGE_CLOSING)]
+        if self._answers_yes_or_no:
+            self._marks = [self._encode([text])[0] for text in (QUESTION_OPENING, "", QUESTION_CLOSING)]
             self.verdicts = [self._tokenizer.token_to_id(word) for word in ("yes", "no")]
             if None in self.verdicts or pooling.verdicts not in ([], self.verdicts):
                 raise LoadError('It does not answer "yes" or "no", as Qwen3-Reranker does. Choose that.')
@@ -105,8 +106,8 @@ class PoolingTokenizer:
     def _ranking(self, given: Rerank) -> Iterator[TokenRow]:
         limit, (opening, between, closing) = self._pooling.max_length, self._marks
         query, documents = given.query, list(given.texts)
-        if self._judges:
-            query = f"<Instruct>: {given.instruction or JUDGE_INSTRUCTION}\n<Query>: {query}\n<Document>:"
+        if self._answers_yes_or_no:
+            query = f"<Instruct>: {given.instruction or QUESTION_INSTRUCTION}\n<Query>: {query}\n<Document>:"
             documents = [f" {document}" for document in documents]
         elif given.instruction:
             raise JobError(

@@ -1,4 +1,8 @@
-"""One model's language: its tokenizer, its template and its tool format, put together."""
+"""Turns a job into a prompt, with one model's tokenizer, chat template and tool format.
+
+Everything that depends only on the model is worked out once, at load. A prompt's tokens then depend only on
+the job and the checkpoint, never on a cache, so a reply that is replayed elsewhere reads the same ones.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -144,16 +148,15 @@ class Prompter:
         format = renderer.framing.format
         parser = partial(Parser, format, tools, rendered.parsers_prompt[-_TAIL:], stop, bare_calls=bare_calls)
         constraint = None if job.count_only else self._constraint(job, chat, renderer.framing, rendered)
+        budget = chat.thinking_budget
         return Prompt(
             tokens,
             parser,
-            constraint.copy if constraint else lambda: None,
-            boundaries,
-            None
-            if chat.thinking_budget is None
-            else (chat.thinking_budget, self._closings(format, bool(tools))),
-            (*notes, *left_out, *(constraint.notes if constraint else ())),
-            tuple(shown),
+            constraint=constraint.copy if constraint else lambda: None,
+            boundaries=boundaries,
+            thinking=None if budget is None else (budget, self._closings(format, bool(tools))),
+            notes=(*notes, *left_out, *(constraint.notes if constraint else ())),
+            pictures=tuple(shown),
         )
 
     def _closings(self, format: Format, has_tools: bool) -> tuple[list[int], list[int]]:

@@ -1,4 +1,7 @@
-"""What work in the sandbox may cost, and the watch that holds it to that."""
+"""Runs a call in the sandbox, and kills it once it has used too much time or memory.
+
+The calling thread is the watchdog. It measures the child only while it waits, which a quick call spares.
+"""
 
 import contextlib
 import time

@@ -1,4 +1,8 @@
-"""The grammar of a whole reply: perhaps reasoning, then an answer or calls."""
+"""The grammar of a whole reply: perhaps reasoning, then an answer or calls.
+
+The grammar and the parser must agree. Free text may hold nothing that the parser would take for a call, or a
+model could make a call that its schema never checked.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping

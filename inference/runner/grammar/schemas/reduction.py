@@ -1,4 +1,8 @@
-"""Reduces a client's JSON Schema to what decides validity, within limits, and with its references at hand."""
+"""Reduces a client's JSON Schema to the keywords that decide whether a value is valid.
+
+In the result, every `$ref` names an entry of its own `$defs`, some finite value fits, and the size is within
+the limits below. Otherwise `Unenforceable` says why. Nothing is ever fetched.
+"""
 
 from collections import defaultdict
 from contextlib import suppress

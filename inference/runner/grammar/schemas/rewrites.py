@@ -1,4 +1,7 @@
-"""Says in keywords that llguidance has what Zod and Pydantic say in others. No value is let through by it."""
+"""Rewrites the keywords that Zod and Pydantic emit into those that llguidance supports.
+
+A rewrite never allows a value that the original schema forbids.
+"""
 
 import re
 from collections.abc import Callable

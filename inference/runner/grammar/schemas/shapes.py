@@ -1,4 +1,7 @@
-"""Takes a reduced schema apart, for the formats whose arguments are not JSON and so need rules of our own."""
+"""Splits a reduced schema into shapes: alternatives that each have one `type`, or an `enum`.
+
+Formats whose arguments are not JSON need this, because their rules are written here and not by llguidance.
+"""
 
 from typing import Any
 

@@ -45,7 +45,7 @@ def _exchanges(messages: Sequence[Message]) -> list[Exchange]:
 
 def _calls_in_order_of(results: list[Message], message: Message) -> Message:
     """Many templates show no ids, so that only the order says which result belongs to which call."""
-    if not results:
+    if not results or len(message.tool_calls) == 1:
         return message
     calls = message.tool_calls
     places = defaultdict[str | None, deque[int]](deque)
@@ -171,6 +171,8 @@ def _in_turns(messages: list[Message], features: TemplateFeatures) -> list[Messa
 
 
 def _merged(turn: list[Message]) -> Message:
+    if len(turn) == 1:
+        return turn[0]
     content = _joined(*(message.content for message in turn))
     return replace(turn[0], content=content, reasoning=_joined(*(message.reasoning for message in turn)))
 

@@ -1,4 +1,9 @@
-"""Renders a conversation as the text that the model continues."""
+"""Renders a conversation as the text that the model continues.
+
+- All that a client wrote passes through the guard before the template sees it, so it can forge no turn.
+- A history is adapted to the template, not refused. If the template still raises, it gets fuller tool
+  schemas, and then plain turns of text. Only after that does the request fail.
+"""
 
 import dataclasses
 import datetime

@@ -29,6 +29,8 @@ _MARK = str(3 * int(SEPARATOR))
 
 
 class Shown(NamedTuple):
+    """A picture that the model will see."""
+
     picture: Picture
     digest: bytes
     layout: PictureLayout
@@ -40,6 +42,8 @@ class Shown(NamedTuple):
 
 
 class Marked(NamedTuple):
+    """A chat whose pictures have been replaced by marks, or by a note if they cannot be shown."""
+
     chat: Chat
     shown: list[Shown]
     notes: tuple[str, ...]

@@ -61,14 +61,14 @@ class Processor:
         self.stand_in: str = before + tokenizer.convert_ids_to_tokens(self.image_token) + after
 
     def pixels_in(self, picture: Picture) -> int | str:
-        """Or why it cannot be used."""
+        """Its number of pixels, or the reason why it cannot be used."""
         try:
             return images.count_pixels(picture.data)
         except images.BadPicture as error:
             return str(error)
 
     def examine(self, picture: Picture, scope: str) -> Examined | str:
-        """Or why it cannot be used. What one scope has sent does not make another's faster."""
+        """Its digest and layout, or the reason why it cannot be used. Remembered for each scope."""
         hashed = hashlib.sha256(picture.data)
         hashed.update(bytes([picture.low_detail]))
         digest = hashed.digest()
@@ -92,7 +92,7 @@ class Processor:
             return self._cropped(self._process(image, low_detail=picture.low_detail))
 
     def sample(self) -> tuple[PictureLayout, Inputs]:
-        """Of a small picture, for a trial."""
+        """The layout and inputs of a small picture, with which the encoder is tried at load."""
         inputs = self._process(Image.new("RGB", SAMPLE_SIZE), low_detail=True)
         return self._layout(SAMPLE_SIZE, True), self._cropped(inputs)
 

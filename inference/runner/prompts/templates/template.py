@@ -1,4 +1,8 @@
-"""Renders a model's chat template, whether it is Jinja or Python."""
+"""Runs a model's chat template, whether it is Jinja or Python.
+
+Jinja runs in the sandbox, since a request can make it cost anything. A template in Python is code that the
+admin has trusted, and runs in the runner. Whatever either raises becomes a `TemplateRefusal`.
+"""
 
 import datetime
 import importlib

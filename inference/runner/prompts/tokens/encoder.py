@@ -1,4 +1,8 @@
-"""Text to tokens, as transformers would do it, but for the guard's separators and for huge texts."""
+"""Turns text into the same tokens as transformers would, with two differences.
+
+The guard's separators are dropped. And a huge text is measured piece by piece before it is tokenized, so that
+refusing it takes little time or memory.
+"""
 
 import bisect
 from array import array

@@ -18,9 +18,14 @@ def load_tokenizer(folder: Path, *, trusted: bool) -> Any:
     except Exception as error:
         raise SourceError(_explain(error, folder, trusted)) from error
     # Vision models keep it with their processor, where transformers' tokenizers do not look.
-    if not tokenizer.chat_template and (path := folder / "chat_template.json").exists():
-        tokenizer.chat_template = json.loads(path.read_bytes()).get("chat_template")
+    if not tokenizer.chat_template:
+        tokenizer.chat_template = read_settings(folder / "chat_template.json").get("chat_template")
     return tokenizer
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One of a checkpoint's JSON files. A missing one counts as empty."""
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def _explain(error: Exception, folder: Path, trusted: bool) -> str:
@@ -29,8 +34,7 @@ def _explain(error: Exception, folder: Path, trusted: bool) -> str:
     hints = []
     if any(folder.glob("*tiktoken*")) and not importlib.util.find_spec("tiktoken"):
         hints.append(f"It needs the package tiktoken: run `{sys.executable} -m pip install tiktoken`.")
-    config = folder / "tokenizer_config.json"
-    if not trusted and config.exists() and "auto_map" in json.loads(config.read_bytes()):
+    if not trusted and "auto_map" in read_settings(folder / "tokenizer_config.json"):
         hints.append(
             "It is the checkpoint's own Python: read that, and add the model with --trust-remote-code."
         )

@@ -1,12 +1,13 @@
 """What a tokenizer's tokens stand for: their bytes, and which of them are not ordinary text."""
 
 import codecs
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from inference.runner.prompts.tokens.loading import read_settings
 
 # These end a turn wherever they exist, but some checkpoints do not list them.
 TURN_ENDS = ("<|call|>", "<|return|>", "<|tool_response>", "<start_function_response>", "<|observation|>")
@@ -81,7 +82,7 @@ class Detokenizer:
 
 
 def find_eos_ids(folder: Path, tokenizer: Any, vocabulary: Vocabulary, template: str) -> frozenset[int]:
-    config, generation = (_read_json(folder / name) for name in ("config.json", "generation_config.json"))
+    config, generation = (read_settings(folder / name) for name in ("config.json", "generation_config.json"))
     listed = [each.get("eos_token_id") for each in (config, config.get("text_config") or {}, generation)]
     ends = [*TURN_ENDS, *(text for text in TEMPLATE_TURN_ENDS if text in template)]
     found = [tokenizer.eos_token_id, *map(vocabulary.added_ids.get, ends)]
@@ -98,7 +99,3 @@ def _is_marker(text: str, template: str) -> bool:
         # Gemma adds HTML tags as ordinary text.
         return text in template or not _HTML_TAG.fullmatch(text)
     return text in template and any(map(str.isalpha, text)) and not text.strip(" ▁").isalnum()
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.exists() else {}

@@ -61,7 +61,7 @@ def russet(checkpoint, fleet, **settings):
 
 def peer(checkpoint, tuned=False):
     start = ["-c", TUNED.format("mlx_lm.server")] if tuned else ["-m", "mlx_lm", "server"]
-    return _other_server(start, checkpoint, "default_model")
+    return _other_server([*start, "--prompt-cache-size", "32"], checkpoint, "default_model")
 
 
 def vlm_peer(checkpoint, tuned=False):

@@ -1,7 +1,8 @@
-"""Starts Russet and other servers in turn, and prints medians, with ratios to mlx_lm.server: `make bench`."""
+"""Starts Russet and other servers in turn, and prints medians, with ratios to the others: `make bench`."""
 
 import argparse
 import json
+import os
 import platform
 import statistics
 import subprocess
@@ -14,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from inference.checkpoints import fetch_model, normalise_source
-from tests.benchmarks import agents, task, workloads
+from tests.benchmarks import agents, standin, task, workday, workloads
 from tests.benchmarks.contenders import peer, russet, vlm_peer
 from tests.support.checkpoints import SMOLLM, Checkpoints, as_float32
 
@@ -33,7 +34,7 @@ def served(start, checkpoint, *chosen):
     return turn
 
 
-def firehose_turns(checkpoints, source):
+def firehose_turns(checkpoints, options):
     folder = checkpoints.firehose()
     bare_loop = [sys.executable, "-m", "tests.benchmarks.bare_loop", folder]
     servers = {PEER: peer} | RUSSETS | {PLAIN: partial(RUSSETS["embedded"], speculate=False)}
@@ -43,13 +44,13 @@ def firehose_turns(checkpoints, source):
     return turns | {"bare loop": lambda: json.loads(subprocess.check_output(bare_loop))}
 
 
-def call_turns(checkpoints, source):
+def call_turns(checkpoints, options):
     folder = checkpoints.scripted("call", "hermes", [{"id": "call", "output": workloads.LONG_CALL}])
     return {name: served(start, folder, workloads.long_call) for name, start in RUSSETS.items()}
 
 
-def model_turns(checkpoints, source):
-    folder = fetch_model(normalise_source(source))
+def model_turns(checkpoints, options):
+    folder = fetch_model(normalise_source(options.model))
     shared = (workloads.eight_clients, workloads.longest_pause)
     turns = {name: served(start, folder, *shared, workloads.fifth_turn) for name, start in RUSSETS.items()}
     if sys.platform != "linux":
@@ -59,17 +60,24 @@ def model_turns(checkpoints, source):
     return {PEER: served(peer, folder, workloads.eight_clients), TUNED_PEER: tuned} | turns
 
 
-def agent_turns(checkpoints, source):
+def workday_turns(checkpoints, options):
+    folder = standin.build(options.layout, checkpoints.root / options.layout, options.bits)
+    if options.layout.startswith("thin"):
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its products are too small to share out, in any server.
+    return three_servers(folder, partial(workday.workday, folder, options.cases, options.scale))
+
+
+def agent_turns(checkpoints, options):
     cases = agents.short_beside_long, agents.newcomer_beside_hog, agents.turn_after_restart
     return three_servers(agents.llama(checkpoints, agents.USUAL), *cases)
 
 
-def large_turns(checkpoints, source):
+def large_turns(checkpoints, options):
     return three_servers(agents.llama(checkpoints, agents.WIDE), agents.turn_past_4_gib)
 
 
-def task_turns(checkpoints, source):
-    folder = fetch_model(normalise_source(source))
+def task_turns(checkpoints, options):
+    folder = fetch_model(normalise_source(options.model))
     if sys.platform == "linux":  # The BLAS serves float32 alone.
         folder = as_float32(folder, checkpoints.root / "float32")
     return three_servers(folder, task.whole_task)
@@ -83,6 +91,7 @@ def three_servers(folder, *cases):
 
 
 SUITES = {
+    "workday": workday_turns,
     "agents": agent_turns,
     "large": large_turns,
     "task": task_turns,
@@ -118,8 +127,8 @@ def cell(row, contender, with_ratios):
     if contender not in row:
         return ""
     value = row[contender]
-    is_ours = contender in (*RUSSETS, PLAIN)
-    peers = [row[name] for name in (PEER, TUNED_PEER) if name in row and with_ratios and is_ours]
+    is_ours = not contender.startswith(("mlx", "bare"))
+    peers = [row[name] for name in row if name.startswith("mlx") and with_ratios and is_ours]
     ratios = ", ".join(f"{value / base:.2f}×" for base in peers)
     return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + (f" ({ratios})" if ratios else "")
 
@@ -131,14 +140,21 @@ def main():
         "--only",
         nargs="+",
         choices=SUITES,
-        default=[name for name in SUITES if name not in ("large", "task")],
+        default=["workday"],
     )
+    has_gpu = sys.platform == "darwin"
+    parser.add_argument("--layout", choices=standin.LAYOUTS, default="dense-8b" if has_gpu else "thin")
+    parser.add_argument("--bits", type=int, choices=[4, 8, 16, 32], default=4 if has_gpu else 32)
+    parser.add_argument("--scale", type=float, default=1 if has_gpu else 0.2, help="of long prompts")
+    parser.add_argument("--cases", nargs="+", choices=workday.CASES, default=workday.CASES)
+    parser.add_argument("--servers", nargs="+", help="the columns to run, if not all")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(f"{platform.system()} {platform.machine()}, {psutil.cpu_count()} cores, {options.model}")
     with tempfile.TemporaryDirectory() as folder:
         for suite in options.only:
-            run(SUITES[suite](Checkpoints(Path(folder)), options.model), options.repeats)
+            turns = SUITES[suite](Checkpoints(Path(folder)), options)
+            run({name: turns[name] for name in options.servers or turns}, options.repeats)
 
 
 if __name__ == "__main__":

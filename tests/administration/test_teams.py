@@ -132,8 +132,7 @@ def test_a_request_takes_three_queries_with_a_team_or_without(cast, admit):
     assert len(tables_read("member")) == 3
     change(cast.admin, requests_per_minute=9)
     change(cast.research, requests_per_minute=9)
-    assert len(tables_read("admin")) == 4
-    assert len(tables_read("member")) == 5
+    assert len(tables_read("admin")) == len(tables_read("member")) == 5  # Also a count, and the oldest.
     with connection.cursor() as cursor:
         cursor.execute("EXPLAIN QUERY PLAN " + tables_read("member")[-2])
         plan = str(cursor.fetchall())

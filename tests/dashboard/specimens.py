@@ -98,10 +98,11 @@ def row_of(model):
 
 
 def addresses(known):
+    patterns = get_resolver().url_patterns  # Loading them fills the admin's registry.
     models = {
         f"admin:{model._meta.app_label}_{model._meta.model_name}_": model for model in admin.site._registry
     }
-    for name, parameters in named_routes(get_resolver().url_patterns):
+    for name, parameters in named_routes(patterns):
         model = next((model for prefix, model in models.items() if name.startswith(prefix)), None)
         own = {"object_id": row_of(model).pk} if model else {}
         yield name, reverse(name, kwargs={each: (known | own).get(each, 1) for each in parameters})

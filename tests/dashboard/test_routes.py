@@ -9,6 +9,7 @@ from django.urls import URLResolver, reverse
 from hosting.accounts.models import ApiKey, Membership, Team
 from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
+from hosting.dashboard import admin as admin_pages
 from hosting.dashboard import urls
 from hosting.records.models import ParserFailure
 from tests.dashboard.pages import LOGIN, REQUESTS, words
@@ -132,3 +133,7 @@ def test_a_members_sidebar_has_only_their_pages(as_member):
 @pytest.mark.parametrize("rest", ["?model=a%00b", "a%00b/change/"])
 def test_nul_in_an_address_is_refused(as_admin, rest):
     assert as_admin.get(REQUESTS + rest).status_code == 400
+
+
+def test_the_admin_pages_pass_djangos_checks():
+    assert admin_pages.site.check(None) == []

@@ -133,9 +133,10 @@ def test_a_request_takes_three_queries_with_a_team_or_without(cast, admit):
     change(cast.admin, requests_per_minute=9)
     change(cast.research, requests_per_minute=9)
     assert len(tables_read("admin")) == len(tables_read("member")) == 5  # Also a count, and the oldest.
+    change(cast.research, token_budget=10**6)
     with connection.cursor() as cursor:
-        cursor.execute("EXPLAIN QUERY PLAN " + tables_read("member")[-2])
-        plan = str(cursor.fetchall())
+        reads = [query for query in tables_read("member") if query.startswith("SELECT")]
+        plan = str([cursor.execute(f"EXPLAIN QUERY PLAN {query}").fetchall() for query in reads])
     assert all(index in plan for index in ("request_team_running", "request_team_created", "usage_team_day"))
 
 

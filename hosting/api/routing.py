@@ -23,7 +23,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.bounds import MAX_BODY_BYTES
 from hosting.transport.connection import Connection
 from hosting.transport.http import ApiConsumer
-from hosting.transport.in_flight import Hold
+from hosting.transport.in_flight import HeldBytes
 from hosting.transport.request_body import BodyBound, ClientGone, read_body
 
 
@@ -47,7 +47,7 @@ _PAGE_BOUND = BodyBound(
 
 async def pages(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
     """Django, behind the bounds on bodies: by itself it would spool any amount to disk, for anyone."""
-    with Hold() as hold:
+    with HeldBytes() as hold:
         try:
             unread = [{"type": "http.request", "body": await read_body(scope, receive, _PAGE_BOUND, hold)}]
         except ClientGone:

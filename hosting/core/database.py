@@ -1,6 +1,12 @@
 """Runs database work for async code on a few long-lived threads, each with one connection.
 
 Django's own ASGI path starts a thread and a connection for every request, and keeps both while it streams.
+Here a thread is taken only while its work runs. These hold:
+
+- A connection that has failed or been idle is tested before use, so a database restart costs no request.
+- A pool with `patience` fails its callers once the database has answered nobody for that long.
+- A thread cannot be stopped, so work goes on after its caller has given up. Work that must then leave no
+  trace calls `confirm_awaited` as its last step.
 """
 
 import asyncio

@@ -1,11 +1,11 @@
-"""Requests a minute, concurrent requests and token budgets.
+"""Checks requests a minute, concurrent requests and token budgets. These hold:
 
-They are counted under a lock on the user's row, and then on the team's if it has limits, so they hold across
-threads and gateways. Requests are counted from the records, and spent tokens from the usage totals, which are
-written in the transaction that closes a record. So nothing drifts or leaks when a process dies.
-
-A line of a batch gets only the room that is left beside all other requests. Those in turn do not count the
-lines, but for the tokens that they have spent, so that a batch never locks out its owner or their team.
+- Limits are counted under a lock on the user's row, and then on the team's if it has limits. So they hold
+  across threads and gateways.
+- There are no separate counters, which could leak when a process dies. Requests are counted from their
+  records, and spent tokens from the usage totals, which are written in the transaction that closes a record.
+- A batch never locks out its owner or their team. Its lines count every request against a limit, but other
+  requests do not count its lines. The tokens that lines have spent count for everybody.
 """
 
 import math

@@ -21,7 +21,7 @@ from websockets.frames import CloseCode
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, invalid
 from hosting.gateway.service import gateway
-from hosting.transport.in_flight import Hold
+from hosting.transport.in_flight import HeldBytes
 
 MAX_HEADER_BYTES = 64 * 1024  # The request line and all headers together.
 MAX_PIPELINED = 16
@@ -198,14 +198,14 @@ class WebSocket(_DropsStalledReaders, WebSocketsSansIOProtocol):
     """Counts a message among the bytes in flight while it arrives, which the consumer cannot."""
 
     _arriving = 0
-    _hold: Hold | None = None
+    _hold: HeldBytes | None = None
 
     def data_received(self, data: bytes) -> None:
         self._arriving += len(data)
         super().data_received(data)
         if not (self._arriving and self.handshake_initiated) or self.transport.is_closing():
             return
-        self._hold = self._hold or Hold(self.scope["state"].get("caller"))
+        self._hold = self._hold or HeldBytes(self.scope["state"].get("caller"))
         try:
             self._hold.grow_to(self._arriving)
         except ApiError as error:

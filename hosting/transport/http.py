@@ -32,7 +32,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import ErrorResponse, error_body, speaks_anthropic
 from hosting.transport.hosts import check_host
-from hosting.transport.in_flight import Hold
+from hosting.transport.in_flight import HeldBytes
 from hosting.transport.request_body import ClientGone, read_body, stream_body
 from hosting.transport.threads import LARGE_BYTES, run_by_size
 from hosting.transport.views import ApiView
@@ -51,11 +51,11 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
     async def __call__(
         self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable
     ) -> None:
-        with Hold() as hold, suppress(ClientGone):
+        with HeldBytes() as hold, suppress(ClientGone):
             await self._serve(_readable(scope), receive, send, hold)
 
     async def _serve(
-        self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable, hold: Hold
+        self, scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable, hold: HeldBytes
     ) -> None:
         try:
             check_host(scope)
@@ -102,7 +102,7 @@ def _readable(scope: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _take_body(
-    view: type[ApiView], scope: dict[str, Any], receive: ASGIReceiveCallable, hold: Hold
+    view: type[ApiView], scope: dict[str, Any], receive: ASGIReceiveCallable, hold: HeldBytes
 ) -> None:
     request: Any = ASGIRequest(scope, BytesIO())
     _, hold.caller = await run_by_size(scope, 0, partial(BearerAuthentication().authenticate, request))

@@ -1,7 +1,7 @@
 """Bounds the bytes of requests that a gateway has in memory, from their first byte to the end of the reply.
 
-One rule bounds both each user and all of them: nobody may hold more than is then left free. So one user gets
-half of the total at most, and whatever the others hold, there is room for the next one's ordinary request.
+A user may never hold more bytes than would then be left free for everybody else. So one user gets at most
+half of the total, and however much the others hold, there is room for the next user's ordinary request.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ _held: Counter[str] = Counter()  # By holder, and for everybody.
 _EVERYBODY = "*"
 
 
-class Hold:
+class HeldBytes:
     """One request's bytes. Used on the event loop."""
 
     def __init__(self, caller: Caller | None = None) -> None:

@@ -9,7 +9,7 @@ from asgiref.typing import ASGIReceiveCallable
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.transport.bounds import MAX_BODY_BYTES
-from hosting.transport.in_flight import Hold
+from hosting.transport.in_flight import HeldBytes
 
 SLOWEST_BYTES_A_SECOND = 1024  # On average. Or a byte now and then would keep a connection for ever.
 
@@ -33,7 +33,7 @@ USUAL_BOUND = BodyBound(MAX_BODY_BYTES, "Send less, or have an admin raise RUSSE
 
 
 async def read_body(
-    scope: Mapping[str, Any], receive: ASGIReceiveCallable, bound: BodyBound, hold: Hold
+    scope: Mapping[str, Any], receive: ASGIReceiveCallable, bound: BodyBound, hold: HeldBytes
 ) -> bytes:
     pieces = stream_body(scope, receive, bound)
     hold.grow_to(_declared_size(scope))

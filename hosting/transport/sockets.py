@@ -27,7 +27,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.bodies import parse_body
 from hosting.transport.bounds import MAX_BODY_BYTES, MAX_SOCKET_STREAMS
 from hosting.transport.hosts import check_host
-from hosting.transport.in_flight import Hold
+from hosting.transport.in_flight import HeldBytes
 from hosting.transport.request_body import USUAL_BOUND
 from hosting.transport.socket_credentials import chosen_subprotocol, credential_of
 from hosting.transport.threads import LARGE_BYTES, run_by_size
@@ -36,7 +36,7 @@ from hosting.transport.threads import LARGE_BYTES, run_by_size
 class _Create(NamedTuple):
     body: Json
     size: int  # Of its frame.
-    hold: Hold
+    hold: HeldBytes
 
 
 @dataclass
@@ -81,7 +81,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             raise ApiError(429, "rate_limit_exceeded", message)
         if stream := self._streams.get(stream_id):
             self._check_room_to_wait(size)
-        create = _Create(body, size, Hold(self._caller))
+        create = _Create(body, size, HeldBytes(self._caller))
         create.hold.grow_to(size)
         if stream:
             stream.waiting.append(create)
@@ -139,7 +139,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         if len(data) < LARGE_BYTES:
             return parse_body(data)
         USUAL_BOUND.check(len(data))
-        with Hold(self._caller) as hold:
+        with HeldBytes(self._caller) as hold:
             hold.grow_to(len(data))
             return await run_by_size(self.scope, len(data), partial(parse_body, data))
 

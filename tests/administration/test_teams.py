@@ -1,8 +1,10 @@
 """What a request is charged to, and what then limits it."""
 
+from unittest.mock import Mock
+
 import pytest
 from django.core.exceptions import ValidationError
-from django.db import connection
+from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
 from hosting.accounts.callers import Caller, identify, mint_token
@@ -146,3 +148,20 @@ def test_usage_stays_with_the_team_that_was_charged(cast, admit):
     change(cast.keys["member"], team=cast.sales)
     admit(cast.secrets["member"], tokens=7)
     assert dict(Usage.objects.values_list("team__name", "prompt_tokens")) == {"research": 5, "sales": 7}
+
+
+def test_a_team_is_found_in_any_case_without_reading_the_others(cast, steps):
+    change(cast.sales, name="Straße")
+    few = steps(lambda: Team.named("STRASSE"))
+    Team.objects.bulk_create(Team(name=f"t{n}", folded_name=f"t{n}") for n in range(1000))
+    assert steps(lambda: Team.named("STRASSE")) < 2 * few
+    assert (Team.named("STRASSE"), Team.named("sales"), Team.named("\0")) == (cast.sales, None, None)
+
+
+@pytest.mark.parametrize("limit", [None, 9])
+def test_a_request_whose_client_was_refused_meanwhile_leaves_no_record(cast, admit, monkeypatch, limit):
+    change(cast.research, requests_per_minute=limit)
+    monkeypatch.setattr("hosting.gateway.admission.confirm_awaited", Mock(side_effect=OperationalError))
+    with pytest.raises(OperationalError):
+        admit(cast.secrets["member"])
+    assert not Request.objects.exists()

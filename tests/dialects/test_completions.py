@@ -144,3 +144,9 @@ def test_a_list_needs_a_free_slot_for_each_prompt(site):
 def test_a_list_is_not_refused_for_its_own_holds_on_the_budget(site):
     key = site.new_key(user_token_budget=1)
     assert len(ask_many(site, key, 2).json()["choices"]) == 2
+
+
+@pytest.mark.parametrize("prompt", ["a", ["a", "b"]])
+def test_user_labels_the_record(site, prompt):
+    completion = site.client().completions.create(model="firehose", prompt=prompt, max_tokens=1, user="ada")
+    assert site.record(completion.id)["subject"] == "ada"

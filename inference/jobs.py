@@ -13,6 +13,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 # As a model's tool format: give it the tools in a plain instruction, whatever its template offers.
 PLAIN_FORMAT = "plain"
+# As a model's draft: use none, not even a head that its checkpoint carries.
+NO_DRAFT = "off"
 
 
 class ModelSpec(Struct, frozen=True, omit_defaults=True):
@@ -26,7 +28,8 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     chat_template: str | None = None
     context_limit: int | None = None
     kv_bits: int | None = None  # 8 or 4. None: unquantized.
-    draft: str | None = None  # A draft model or head, named as `source` is. It never changes a reply.
+    # A draft network, named as `source` is, or NO_DRAFT. With None, any head that the checkpoint carries.
+    draft: str | None = None
 
 
 class ToolCall(Struct, frozen=True):

@@ -43,7 +43,17 @@ UNDOCUMENTED = {
         "celery.worker.state:maybe_shutdown",
         "celery.worker.state:should_stop",
     ],
-    "inference/runner/internals.py": ["tokenizers.models:BPE._resize_cache"],
+    "inference/runner/internals.py": [
+        "tokenizers.models:BPE._resize_cache",
+        "mlx_vlm.speculative.drafters.nemotron_h_mtp:Model._forward_hidden",
+        "mlx_vlm.speculative.drafters.qwen3_dflash:Model._project_context_kv",
+    ],
+    "inference/runner/models/drafters.py": [
+        "mlx_vlm.speculative.drafters.mtp_split:MTPSplitter.load_shard",
+        "mlx_vlm.speculative.drafters.mtp_split:MTPSplitter.prepare",
+        "mlx_vlm.utils:get_model_type",
+        "mlx_vlm.utils:load_model_weights",
+    ],
     "inference/runner/prompts/pictures/processor.py": [
         "mlx_vlm.utils:get_model_and_args",
         "mlx_vlm.utils:load_processor",

@@ -17,7 +17,7 @@ from hosting.accounts.models import ApiKey, Membership, Team, User
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
-from inference.jobs import PLAIN_FORMAT, ModelSpec
+from inference.jobs import NO_DRAFT, PLAIN_FORMAT, ModelSpec
 from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
@@ -56,8 +56,8 @@ class ServedModel(models.Model):
         blank=True,
         db_default="",
         default="",
-        help_text="Guesses tokens ahead: a small model with the same vocabulary, or a multi-token-prediction "
-        "head. A Hugging Face id or a folder.",
+        help_text="Guesses tokens ahead: a small model with the same vocabulary, or a trained drafter, as a "
+        "Hugging Face id or a folder. Leave empty for any head that the checkpoint carries, or type off.",
     )
     chat_template = models.TextField(blank=True, help_text="Jinja, in place of the checkpoint's own.")
     tool_format = models.CharField(
@@ -137,7 +137,8 @@ class ServedModel(models.Model):
         for field in ("source", "adapter", "draft"):
             fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
             try:
-                if (source := getattr(self, field)) and is_changed(self, field):
+                source = getattr(self, field)
+                if source and is_changed(self, field) and (field, source) != ("draft", NO_DRAFT):
                     setattr(self, field, checked_source(source, fetch))
             except checkpoints.SourceError as error:
                 errors[field] = str(error)

@@ -12,6 +12,7 @@ from hosting.catalog.models import ServedModel
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import lock_edits
 from inference import checkpoints
+from inference.jobs import NO_DRAFT
 
 
 def default_name(source: str) -> str:
@@ -30,7 +31,7 @@ def register(name: str | None, source: str, *, download: bool = True, **fields: 
     # In a fleet it is the workers that need the files.
     if download and not fleet_settings.redis_url:
         checkpoints.fetch_model(source, with_code=fields.get("trust_remote_code", False))
-        if draft := fields.get("draft"):
+        if (draft := fields.get("draft")) and draft != NO_DRAFT:
             checkpoints.fetch_model(checkpoints.normalise_source(draft))
     with transaction.atomic():
         lock_edits()

@@ -65,8 +65,9 @@ def start(
     )
 
     from inference.runner.engine import Engine
-    from inference.runner.executor.draft_source import DraftSource
+    from inference.runner.executor.drafts.source import DraftSource
     from inference.runner.executor.model import Model
+    from inference.runner.models.head import carried_bytes
     from inference.runner.models.weights import plan_weights, wire_memory
     from inference.runner.prefixes.disk import DiskTier
     from inference.runner.vision.network import load_with_encoder
@@ -74,8 +75,14 @@ def start(
     weights = plan_weights(checkpoint, launch.memory_budget)
     draft = DraftSource.open(checkpoint, vitals.download_bar()) if launch.settings.speculate else None
     workspace = encoder.workspace_bytes if encoder else 0
-    draft_bytes = draft.weights_bytes(widened=weights.widened) if draft else 0
-    wait_for_room(weights.bytes + workspace + draft_bytes, launch.memory_budget, inbox, vitals)
+    needed = weights.bytes - carried_bytes(checkpoint.folder, widened=weights.widened) + workspace
+
+    def make_room(draft_bytes: int) -> None:
+        wait_for_room(needed + draft_bytes, launch.memory_budget, inbox, vitals)
+
+    if not (draft and draft.reserve(make_room, weights, launch.memory_budget - needed)):
+        draft = None
+        make_room(0)
     vitals.update(state="loading")
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder, checkpoint.adapter):
@@ -83,7 +90,8 @@ def start(
     model = Model(network, launch.model.kv_bits, encoder)
     if draft:
         draft.add_to(model, weights, launch.memory_budget)
-    fingerprint = checkpoint.fingerprint() + (draft.checkpoint.fingerprint() if draft else "")
+    fingerprint = checkpoint.fingerprint() + (draft.checkpoint.fingerprint() if draft and model.draft else "")
+    del draft  # One that failed to load must not keep its weights.
     disk = DiskTier.open(launch.settings, fingerprint, model.blank)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.

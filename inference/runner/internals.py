@@ -28,3 +28,13 @@ def disable_word_cache(tokenizer_model: Any) -> None:
     """Only some kinds of model in `tokenizers` have one."""
     if resize_cache := getattr(tokenizer_model, "_resize_cache", None):
         resize_cache(0)
+
+
+def run_head(drafter: Any, embeddings: Any, hidden: Any, cache: list[Any]) -> Any:
+    """One pass of a head of mlx-vlm's, on a cache that the head does not own."""
+    return drafter._forward_hidden(embeddings, hidden, None, cache)[0]
+
+
+def project_context_by_layer(drafter: Any) -> None:
+    """mlx-vlm's DFlash would otherwise keep a second copy of some weights, outside of the memory budget."""
+    drafter._project_context_kv = lambda hidden: None

@@ -66,8 +66,8 @@ def test_kv_bits_stay_until_they_are_switched_off(add, checkpoints):
 
 def test_a_draft_stays_until_it_is_removed(add, checkpoints):
     folder = str(checkpoints.firehose())
-    options = ["--draft", f"{folder}/"], [], ["--draft", ""]
-    assert [add(folder, *each).draft for each in options] == [folder, folder, ""]
+    options = ["--draft", f"{folder}/"], [], ["--draft", "off"], ["--draft", ""]
+    assert [add(folder, *each).draft for each in options] == [folder, folder, "off", ""]
 
 
 def test_a_port_in_use_gives_one_line_and_spends_no_credentials(new):

@@ -15,7 +15,7 @@ from inference import events
 from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
 from inference.runner.engine import Engine
-from inference.runner.executor.draft_source import DraftSource
+from inference.runner.executor.drafts.source import DraftSource
 from inference.runner.executor.model import Model
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.weights import plan_weights

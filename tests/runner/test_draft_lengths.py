@@ -18,7 +18,7 @@ from tests.support import tiny
 
 COPYING, PROSE = Acceptance().chances(40, 64), Acceptance().chances(2, 64)
 DENSE, EXPERTS = linear(row=0.05, token=0.02), linear(row=0.1, token=0.45)
-MODEL, NETWORK = SimpleNamespace(runs_network=False), SimpleNamespace(runs_network=True)
+MODEL, NETWORK = SimpleNamespace(passes=lambda tokens: 0), SimpleNamespace(passes=lambda tokens: tokens)
 
 
 def lengths(rows, prices, drafter=MODEL, contexts=None):

@@ -1,6 +1,5 @@
-"""`--draft`: a small model or a head guesses, its KV goes wherever the model's goes, and no reply changes."""
+"""`--draft`: a network guesses, its KV goes wherever the model's goes, and no reply changes."""
 
-import json
 import random
 import shutil
 from itertools import takewhile
@@ -8,22 +7,25 @@ from itertools import takewhile
 import mlx.core as mx
 import pytest
 
-from inference.jobs import RawPrompt
+from inference.jobs import ModelSpec, RawPrompt
 from inference.runner.decoding.drafts import trained
-from inference.runner.executor import drafting as drafting_module
-from inference.runner.models.checkpoint import LoadError
+from inference.runner.executor.drafts import drafting as drafting_module
+from inference.runner.executor.drafts import source
+from inference.runner.executor.executor import Executor
+from inference.runner.models.checkpoint import Checkpoint, LoadError
 from tests.runner.rigs import Process, Rig, raw, resumed
 from tests.runner.speculating import Oracle, linear, speculating
 from tests.runner.test_verifier import assert_same_steps, random_job
-from tests.support import heads, tiny
+from tests.support import drafters, heads, tiny
 
+OFF = {"draft": "off"}
 ENDLESS = {"ignore_eos": True}
 WARM = ENDLESS | {"temperature": 1.0}
 
 
 def drafting(folder, draft, *others, **settings):
     """With no drafter that copies, so that every accepted token is the draft's."""
-    rig = speculating(folder, spec={"draft": str(draft)}, **settings)
+    rig = speculating(folder, spec={"draft": draft and str(draft)}, **settings)
     speculator = rig.engine._speculator
     speculator.drafters = [speculator.drafters[-1], *others]
     return rig
@@ -43,17 +45,52 @@ def drafts(monkeypatch):
     return made
 
 
+@pytest.fixture
+def totals(monkeypatch):
+    """By the tokens that it follows, each guess's log-sum of logits. It shows errors that an argmax hides."""
+    made, draft, guess = {}, trained.TrainedDrafter.draft, Executor.guess
+    before = {}
+
+    def note_tokens(self, lengths):
+        before.update({each.id: tuple(each.tokens()) for each in lengths})
+        return draft(self, lengths)
+
+    def note_logits(self, last_tokens, lengths, draw):
+        def noting(logits, ids, ahead):
+            for id, total in zip(ids, logits.logsumexp(-1).tolist(), strict=True):
+                made.setdefault(before[id], {})[ahead] = total
+            return draw(logits, ids, ahead)
+
+        return guess(self, last_tokens, lengths, noting)
+
+    monkeypatch.setattr(trained.TrainedDrafter, "draft", note_tokens)
+    monkeypatch.setattr(Executor, "guess", note_logits)
+    return made
+
+
+def assert_as_in_mlx_vlm(reference, rig, totals, before, guessed):
+    assert guessed == reference.guess(before, len(guessed), banned=rig.prompter.eos_ids)
+    ours = list(totals.get(tuple(before), {}).values())  # DFlash 2 shows no logits.
+    assert ours[: len(guessed)] == pytest.approx(reference.totals[: len(guessed)], abs=1e-4)
+
+
 def pair(checkpoints, model, draft):
-    if model == "qwen":
-        folder = heads.qwen(checkpoints, experts=4)
-        return folder, folder
+    if model == "trained":
+        return drafters.PAIRS[draft](checkpoints)
     return tiny.build(checkpoints, model), tiny.build(checkpoints, draft)
 
 
-@pytest.mark.parametrize("kinds", [("attention", "hybrid"), ("hybrid", "sliding"), ("qwen", "head")])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        ("attention", "hybrid"),
+        ("hybrid", "sliding"),
+        *(("trained", name) for name in ("qwen", "eagle3", "dspark", "assistant")),
+    ],
+)
 def test_replies_are_the_same_in_a_crowded_batch(checkpoints, drafts, kinds):
     folder, draft = pair(checkpoints, *kinds)
-    pick, rig, plain = random.Random(str(kinds)), drafting(folder, draft, batch_size=3), Rig(folder)
+    pick, rig, plain = random.Random(str(kinds)), drafting(folder, draft, batch_size=3), Rig(folder, OFF)
     replies = []
     for _ in range(4):
         replies.append(rig.submit(random_job(rig, pick)))
@@ -90,45 +127,95 @@ def test_a_model_as_its_own_draft_is_always_right(checkpoints, drafts, kind):
     assert sum(step.drafted for step in later.steps) > 20
 
 
-def reference_draft(folder, tokens, count):
-    """What mlx-vlm's own head guesses, computed with no cache."""
-    from mlx_lm.utils import load_model
-    from mlx_vlm.speculative.drafters.qwen3_5_mtp.config import Qwen3_5MTPConfig
-    from mlx_vlm.speculative.drafters.qwen3_5_mtp.qwen3_5_mtp import Qwen3_5MTPDraftModel
-
-    model, apart = load_model(folder)[0].language_model, heads.split_off(folder)
-    head = Qwen3_5MTPDraftModel(Qwen3_5MTPConfig.from_dict(json.loads((apart / "config.json").read_text())))
-    head.load_weights(str(apart / "model.safetensors"))
-    head.eval()
-    hidden = mx.pad(model.model(mx.array([tokens[:-1]])), [(0, 0), (1, 0), (0, 0)])
-    tokens = list(tokens)
-    for _ in range(count):
-        embeddings = model.model.embed_tokens(mx.array([tokens]))
-        last = head._forward_hidden(embeddings, hidden, None, mx.arange(len(tokens))[None])[:, -1:]
-        tokens.append(model.lm_head(last).argmax().item())
-        hidden = mx.concatenate([hidden, last], axis=1)
-    return tokens[-count:]
-
-
-@pytest.mark.parametrize(("experts", "is_apart"), [(0, True), (4, False)])
-def test_a_head_guesses_what_mlx_vlm_does(checkpoints, drafts, monkeypatch, experts, is_apart):
-    """Also beside another drafter's runs, when it has fallen behind, and from a cached prefix."""
+@pytest.mark.parametrize("name", drafters.PAIRS)
+def test_a_drafter_guesses_what_mlx_vlm_does(checkpoints, drafts, totals, monkeypatch, name):
+    """In a batch, beside another drafter's runs, when it has fallen behind, and from a cached prefix."""
     monkeypatch.setattr(drafting_module, "LONGEST_SHARED_LAG", 4)
     monkeypatch.setattr(drafting_module, "LONGEST_LAG", 9)
-    folder = heads.qwen(checkpoints, experts=experts)
-    plain = Rig(folder)
-    expected = [plain.run(raw(length, start=length), max_tokens=24, sampling=ENDLESS) for length in (1, 30)]
+    folder, draft = drafters.PAIRS[name](checkpoints)
+    plain, options = Rig(folder, OFF), {"max_tokens": 14, "sampling": ENDLESS}
+    expected = [plain.run(raw(length, start=length), **options) for length in (1, 30)]
+    expected.append(plain.run(raw(14), max_tokens=8, sampling=WARM))
     oracle = Oracle(expected)
     oracle.chances = lambda sequence, most: [1.0] * 5 * (sequence.length % 14 > 7)
-    rig = drafting(folder, heads.split_off(folder) if is_apart else folder, oracle)
+    rig = drafting(folder, draft, oracle)
     replies = rig.finish(*(rig.submit(each.job) for each in expected))
     assert [each.tokens for each in replies] == [each.tokens for each in expected]
+
     rig.engine._speculator.drafters.remove(oracle)
-    later = rig.run(RawPrompt((*raw(30, 30).prompt, *replies[1].tokens, 5)), max_tokens=6, sampling=ENDLESS)
-    assert later.cached_tokens >= 53
-    assert len(drafts) > 6
-    for before, draft in drafts[:: len(drafts) // 4] + drafts[-1:]:
-        assert draft == reference_draft(folder, before, len(draft))
+    said = RawPrompt((*raw(30, 30).prompt, *replies[1].tokens, 5))
+    later = rig.run(said, max_tokens=4, sampling=ENDLESS)
+    assert later.cached_tokens >= 42
+    assert later.tokens == plain.run(later.job).tokens
+    greedy = [each for each in drafts if each[0][:14] != list(raw(14).prompt)]
+    assert len(drafts) > len(greedy) > 6
+    reference = drafters.Reference(folder, draft or folder)
+    for before, guessed in greedy[:: len(greedy) // 3] + greedy[-1:]:
+        assert_as_in_mlx_vlm(reference, rig, totals, before, guessed)
+
+
+@pytest.mark.parametrize("name", ["eagle3", "dspark"])
+def test_a_reduced_vocabulary_is_drawn_from_with_the_models_noise(checkpoints, drafts, name):
+    """At this temperature only the noise counts, so a token that the draft has is nearly always guessed."""
+    folder, draft = drafters.PAIRS[name](checkpoints)
+    reply = drafting(folder, draft).run(raw(5), max_tokens=30, sampling=ENDLESS | {"temperature": 1000.0})
+    text = [*raw(5).prompt, *reply.tokens]
+    firsts = [(guessed[0], text[len(before)]) for before, guessed in drafts]
+    assert all(guess % 2 for guess, _ in firsts)
+    assert sum(guess == token for guess, token in firsts) >= 0.9 * sum(token % 2 for _, token in firsts) > 2
+
+
+@pytest.mark.parametrize("name", ["glm", "eagle3", "dflash"])
+def test_a_prefix_can_still_be_cut_at_any_token(checkpoints, drafts, totals, name):
+    folder, draft = drafters.PAIRS[name](checkpoints)
+    rig = drafting(folder, draft)
+    rig.run(raw(60), max_tokens=2)
+    later = rig.run(RawPrompt((*raw(40).prompt, 3)), max_tokens=4, sampling=ENDLESS)
+    assert later.cached_tokens in (39, 40)
+    before, guessed = next(each for each in drafts if len(each[0]) == 42)
+    assert_as_in_mlx_vlm(drafters.Reference(folder, draft or folder), rig, totals, before, guessed)
+
+
+@pytest.mark.parametrize("name", ["qwen", "glm", "nemotron", "eagle3"])
+def test_rows_share_a_heads_passes(checkpoints, name):
+    assert drafting(*drafters.PAIRS[name](checkpoints)).model.draft._grouped
+
+
+def test_a_head_that_cannot_load_is_left_out_unless_it_was_asked_for(checkpoints, tmp_path, caplog):
+    folder = shutil.copytree(heads.qwen(checkpoints), tmp_path / "broken")
+    mx.save_safetensors(str(folder / "model-mtp.safetensors"), {"mtp.fc.weight": mx.zeros((3, 3))})
+    rig = speculating(folder)
+    assert not rig.model.draft
+    assert rig.run(raw(5), max_tokens=2).tokens
+    assert "model is served without the head that its checkpoint carries: Missing" in caplog.text
+    with pytest.raises(LoadError, match="does not suit model: Missing"):
+        drafting(folder, folder)
+
+
+def test_without_the_extra_only_qwens_head_is_used(checkpoints, monkeypatch, caplog):
+    def opened(folder, draft):
+        return source.DraftSource.open(Checkpoint.fetch(ModelSpec("model", str(folder), draft=draft)))
+
+    qwen, glm, (llama, eagle) = (
+        heads.qwen(checkpoints),
+        drafters.glm(checkpoints),
+        drafters.eagle(checkpoints),
+    )
+    monkeypatch.setattr(source, "find_spec", lambda name: None)
+    assert opened(qwen, None)
+    assert not opened(qwen, "off")
+    assert not opened(glm, None)
+    assert "russet[full]" in caplog.text
+    with pytest.raises(LoadError, match=r"needs the extra russet\[full\]"):
+        opened(llama, str(eagle))
+
+
+def test_a_runner_leaves_out_a_head_that_does_not_fit(checkpoints, capfd):
+    folder = heads.qwen(checkpoints)
+    alone, both = (Rig(folder, spec).model.weights_bytes for spec in (OFF, {}))
+    with Process(folder, budget=both + 1000) as runner:
+        assert runner.load().heartbeats[-1].status.weights_bytes == alone < both
+    assert "served without the head that its checkpoint carries: it needs" in capfd.readouterr().err
 
 
 def test_a_draft_that_is_always_wrong_is_seldom_asked(checkpoints, drafts):
@@ -147,14 +234,15 @@ def test_its_weights_and_kv_are_in_the_budget(checkpoints):
     assert both.run(raw(300), max_tokens=2).problem.code == "context_length_exceeded"
 
 
-def test_a_restart_finds_the_heads_kv_on_disk(checkpoints, drafts, tmp_path):
-    folder = heads.qwen(checkpoints)
+@pytest.mark.parametrize(("name", "cached"), [("qwen", 299), ("eagle3", 298), ("dflash", 299)])
+def test_a_restart_finds_the_drafts_kv_on_disk(checkpoints, drafts, tmp_path, name, cached):
+    folder, draft = drafters.PAIRS[name](checkpoints)
     replies = []
     for _ in range(2):
-        rig = drafting(folder, folder, home=str(tmp_path))
+        rig = drafting(folder, draft, home=str(tmp_path))
         replies.append(rig.run(raw(300), max_tokens=4, sampling=ENDLESS))
         rig.engine.close()
-    assert [each.cached_tokens for each in replies] == [0, 299]
+    assert [each.cached_tokens for each in replies] == [0, cached]
     assert drafts
     assert drafts[: len(drafts) // 2] == drafts[len(drafts) // 2 :]
 
@@ -165,13 +253,14 @@ def test_a_runner_loads_a_quantized_head(checkpoints):
     with Process(folder, {"draft": str(heads.quantized(head))}) as runner:
         reply = runner.load().run(raw(9), max_tokens=8)
         weights_bytes = runner.heartbeats[-1].status.weights_bytes
-    assert reply.tokens == Rig(folder).run(reply.job).tokens
-    assert Rig(folder).model.weights_bytes < weights_bytes < drafting(folder, head).model.weights_bytes
+    assert reply.tokens == Rig(folder, OFF).run(reply.job).tokens
+    assert Rig(folder, OFF).model.weights_bytes < weights_bytes < drafting(folder, head).model.weights_bytes
 
 
 def test_a_mismatch_is_refused_by_name(checkpoints, tmp_path):
     llama, qwen = tiny.build(checkpoints, "attention"), heads.qwen(checkpoints)
     bare, head = heads.qwen(checkpoints, head=False), heads.split_off(qwen)
+    deep_eagle = drafters.eagle(checkpoints, "qwen3", eagle_aux_hidden_state_layer_ids=[1, 2, 4])[1]
 
     def edited(folder, name, old, new):
         copy = shutil.copytree(folder, tmp_path / str(len(list(tmp_path.iterdir()))))
@@ -180,10 +269,13 @@ def test_a_mismatch_is_refused_by_name(checkpoints, tmp_path):
 
     for model, draft, why in [
         (llama, edited(llama, "tokenizer.json", "<tool_call>", "<call>"), "is '<call>' in the draft"),
-        (llama, head, "a head for Qwen3.5 or Qwen3-Next, and the model is llama"),
+        (llama, head, "a head for qwen3_5, and the model is llama"),
         (qwen, edited(head, "config.json", '"hidden_size": 32', '"hidden_size": 64'), "hidden_size is 64"),
         (qwen, edited(head, "config.json", "qwen3_5_mtp", "deepseek_v4_mtp"), "of type deepseek_v4_mtp"),
-        (bare, bare, "has no mtp.* weights"),
+        (llama, deep_eagle, "reads layer 3, and the model has 2 layers"),
+        (llama, drafters.PAIRS["dflash"](checkpoints)[1], "num_hidden_layers is 4, not 2"),
+        (llama, drafters.assistant(checkpoints)[1], "an assistant for gemma4, and the model is llama"),
+        (bare, bare, "lacks its head's weights"),
         (llama, tiny.build(checkpoints, "padded"), "its architecture cannot"),
         (tiny.build(checkpoints, "padded"), llama, "the model's architecture cannot"),
     ]:

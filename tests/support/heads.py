@@ -36,10 +36,10 @@ def qwen(checkpoints, *, experts=0, head=True):
 
 def split_off(folder):
     """By mlx-vlm itself."""
-    from mlx_vlm.speculative.drafters.qwen3_5_mtp.split import split_qwen3_5_mtp
+    from mlx_vlm.speculative.drafters.mtp_split import detect_mtp_splitter
 
     output = folder.with_name(f"{folder.name}-mtp")
-    return output if output.exists() else split_qwen3_5_mtp(str(folder), str(output))
+    return output if output.exists() else detect_mtp_splitter(folder).split(str(folder), str(output))
 
 
 def quantized(head):

@@ -6,14 +6,15 @@ from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.formats import check_tool_formats
 from inference import checkpoints, kinds
 from inference.damage import damaged_files
-from inference.jobs import ModelSpec
+from inference.jobs import NO_DRAFT, ModelSpec
 
 
 def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
     sound = []
     for model in models:
         subject = f"model {model.name}"
-        sources = [source for source in (model.source, model.adapter, model.draft) if source]
+        draft = None if model.draft == NO_DRAFT else model.draft
+        sources = [source for source in (model.source, model.adapter, draft) if source]
         absent = [
             each for each in sources if not checkpoints.is_folder(each) and not checkpoints.find_local(each)
         ]

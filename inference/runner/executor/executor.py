@@ -18,7 +18,7 @@ import mlx.core as mx
 from inference.runner.batching.rows import Feed, Row, Run
 from inference.runner.cache import kv
 from inference.runner.cache.footprint import capacity
-from inference.runner.executor.drafting import Drafting, Draw
+from inference.runner.executor.drafts.drafting import Drafting, Draw
 from inference.runner.executor.model import Model
 from inference.runner.prefixes.disk import DiskTier
 from inference.runner.prefixes.store import PrefixCache
@@ -82,9 +82,9 @@ class Executor:
         model = self.model
         cache, cached = self._prefixes.find(id, capacity(length)) or (model.empty_cache(), 0)
         own, drafts = model.split(cache)
+        if self._drafting and (surplus := cached - self._drafting.add(id, drafts, cached)):
+            own, cached = kv.restore(own, surplus), cached - surplus
         self._rows[id] = Row(own, cached, length, shift_after(model.encoder, pictures))
-        if self._drafting:
-            self._drafting.add(id, drafts, cached)
         if pictures and model.encoder:
             self._pictures[id] = PictureReader(model.network, model.encoder, pictures)
         return cached
@@ -152,7 +152,9 @@ class Executor:
     def guess(self, last_tokens: dict[int, int], lengths: dict[int, int], draw: Draw) -> dict[int, mx.array]:
         """The draft network's next tokens, unevaluated. No step of these sequences may be in flight."""
         assert self._drafting
-        return self._drafting.guess(last_tokens, lengths, draw)
+        if self._drafting.network.reads_model_cache:
+            self._batch.release({self._rows[id] for id in lengths})
+        return self._drafting.guess(last_tokens, lengths, {id: self._rows[id].cache for id in lengths}, draw)
 
     def keep(self, id: int, scope: str, key: Key, step: Step | None = None) -> None:
         """Offers the prefix cache a sequence's KV: all of it, or up to a mark of its latest step."""

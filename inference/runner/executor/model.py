@@ -13,7 +13,7 @@ from inference.runner.batching.network import GroupedNetwork
 from inference.runner.batching.padded import PaddedBatch
 from inference.runner.cache import kv, quantized
 from inference.runner.executor import trials
-from inference.runner.executor.draft_networks import DraftModel
+from inference.runner.executor.drafts.network import DraftNetwork
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.weights import on_cpu
 from inference.runner.vision.encoder import Encoder
@@ -30,7 +30,7 @@ class Model:
     def __init__(self, network: Any, kv_bits: int | None = None, encoder: Encoder | None = None) -> None:
         self.network = network
         self.encoder = encoder
-        self.draft: DraftModel | None = None
+        self.draft: DraftNetwork | None = None
         self.weights_bytes = kv.array_bytes(network.parameters()) + (encoder.bytes if encoder else 0)
         self._quantization: tuple[list[int | None], int] | None = None
         cache = self._warm_up()
@@ -63,15 +63,19 @@ class Model:
             return 0
         return SHORT_CHUNK if self.grouped.is_latent or not self.grouped.selects_early else sys.maxsize
 
-    def add_draft(self, draft: DraftModel) -> None:
+    def add_draft(self, draft: DraftNetwork, weights_bytes: int) -> None:
         """From here on, a sequence's cache is the model's layers and then the draft's."""
         assert isinstance(self.grouped, GroupedNetwork)
         self.grouped.watched = draft.watched
         cache = self.new_cache()
-        self.read([0], cache)
-        cache += draft.warm_up(self.grouped.take_hidden())
+        try:
+            self.read([0, 0], cache)
+            cache = cache + draft.warm_up(cache, self.grouped.take_hidden())
+        except Exception:
+            self.grouped.watched = ()  # The model may yet be served without it.
+            raise
         self.draft = draft
-        self.weights_bytes += draft.weights_bytes
+        self.weights_bytes += weights_bytes
         self.blank = kv.blank(cache)
         self.can_always_trim = kv.can_always_trim(cache)
         self.footprint = kv.footprint(cache)

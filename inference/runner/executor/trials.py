@@ -34,11 +34,11 @@ COARSE_ERROR = 0.1
 
 def group(network: Any, blank: kv.Cache) -> GroupedNetwork | None:
     grouped = GroupedNetwork(network, blank)
-    return grouped if _passes(partial(_build, grouped, blank, Feed()), "run attention by group") else None
+    return grouped if succeeds(partial(_build, grouped, blank, Feed()), "run attention by group") else None
 
 
 def feeds_several(network: GroupedNetwork, blank: kv.Cache) -> bool:
-    return _passes(partial(_build, network, blank, Feed(3, 3)), "feed a row several tokens")
+    return succeeds(partial(_build, network, blank, Feed(3, 3)), "feed a row several tokens")
 
 
 def pads(network: Any, new_cache: Callable[[], kv.Cache]) -> bool:
@@ -51,7 +51,7 @@ def pads(network: Any, new_cache: Callable[[], kv.Cache]) -> bool:
         batch.forward(dict.fromkeys(rows, Feed()), mx.array([0] * ROWS))
         batch.release(rows[1:])
 
-    return _passes(trial, "run a padded batch")
+    return succeeds(trial, "run a padded batch")
 
 
 def rewrite(network: GroupedNetwork, blank: kv.Cache, width: int, *, feeds_several: bool) -> None:
@@ -76,10 +76,10 @@ def rewrite(network: GroupedNetwork, blank: kv.Cache, width: int, *, feeds_sever
         if not kernels.is_fused():
             network.rope.learn(build, lambda: network.stages.shared[0])
 
-    if _passes(join, "have its products joined"):
+    if succeeds(join, "have its products joined"):
         network.selects_early = True
         for network.stages.is_on in (True, False):
-            if _passes(prove, "be compiled" if network.stages.is_on else "be rewritten"):
+            if succeeds(prove, "be compiled" if network.stages.is_on else "be rewritten"):
                 return
     network.selects_early = False
     network.products.separate()
@@ -122,7 +122,7 @@ def _agree(arrays: list[mx.array], expected: list[mx.array], error: float) -> bo
     )
 
 
-def _passes(trial: Callable[[], None], what: str) -> bool:
+def succeeds(trial: Callable[[], object], what: str) -> bool:
     try:
         trial()
     except Exception as error:

@@ -2,9 +2,12 @@
 
 It is a decoder layer that takes a token and the model's last hidden state before that token, and gives a
 state from which the model's own output layer guesses the next. It comes as tensors named `mtp.*` within a
-checkpoint, or as a checkpoint of its own, which mlx-vlm splits off.
+checkpoint, or as a checkpoint of its own, which mlx-vlm splits off. This one needs no extra. Other
+families' heads are in drafters.py.
 """
 
+import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +41,7 @@ class Head(Module):
         self.fc = Linear(2 * args.hidden_size, args.hidden_size, bias=False)
         self.layers = [qwen3_5.DecoderLayer(args, 0) for _ in range(text.get("mtp_num_hidden_layers") or 1)]
         self.norm = RMSNorm(args.hidden_size, args.rms_norm_eps)
+        self.attention_layers = len(self.layers)
 
     def __call__(self, embeddings: mx.array, hidden: mx.array, cache: list[Any]) -> mx.array:
         both = [self.pre_fc_norm_embedding(embeddings), self.pre_fc_norm_hidden(hidden)]
@@ -59,13 +63,25 @@ class Head(Module):
         return own
 
 
-def has_head(folder: Path) -> bool:
-    return _metadata(folder) is not None
+def carried_by(folder: Path) -> bool:
+    """Whether a checkpoint has a head's tensors, of whatever family."""
+    return any(_carried(folder, "*.safetensors"))
+
+
+def carried_bytes(folder: Path, *, widened: bool) -> int:
+    """How much of the model's weight files is its head, and so is not loaded with the model."""
+    return widened_bytes((array for array, _ in _carried(folder, WEIGHTS)), widened=widened)
+
+
+def widened_bytes(arrays: Iterable[mx.array], *, widened: bool) -> int:
+    return sum(each.nbytes * (2 if widened and each.itemsize == 2 else 1) for each in arrays)
 
 
 def load_head(folder: Path, model_type: str) -> Head:
     """Lazily. mlx-lm's loader brings its ways of quantizing."""
-    is_converted = model_type == SEPARATE_TYPE or (_metadata(folder) or {}).get("format") == "mlx"
+    is_converted = model_type == SEPARATE_TYPE or any(
+        metadata.get("format") == "mlx" for _, metadata in _carried(folder, WEIGHTS)
+    )
     classes: Any = Head, _Config
     head: Any = load_model(
         folder,
@@ -81,13 +97,18 @@ class _Config:
     from_dict = dict
 
 
-def _metadata(folder: Path) -> dict[str, Any] | None:
-    """Of a file that holds some of a head."""
-    for path in folder.glob(WEIGHTS):
+def _carried(folder: Path, pattern: str) -> Iterator[tuple[mx.array, dict[str, Any]]]:
+    """Each tensor of a checkpoint's head, unread, with its file's metadata."""
+    config = json.loads((folder / "config.json").read_bytes())
+    text = config.get("text_config") or config
+    prefixes = ["mtp.", "language_model.mtp."]
+    if text.get("num_nextn_predict_layers"):  # Some families store it as one more layer.
+        prefixes.append(f"model.layers.{text.get('num_hidden_layers')}.")
+    for path in folder.glob(pattern):
         loaded: Any = mx.load(str(path), return_metadata=True)
-        if any(name.startswith(("mtp.", "language_model.mtp.")) for name in loaded[0]):
-            return dict(loaded[1])
-    return None
+        yield from (
+            (array, loaded[1]) for name, array in loaded[0].items() if name.startswith(tuple(prefixes))
+        )
 
 
 def _stack_experts(weights: dict[str, mx.array], mlp: str, count: int) -> None:

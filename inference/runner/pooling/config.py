@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from inference.jobs import NO_DRAFT
 from inference.kinds import modules_of
 from inference.runner.models.checkpoint import Checkpoint, LoadError
 from inference.runner.prompts.tokens.loading import read_settings
@@ -110,7 +111,7 @@ def _family(config: dict[str, Any], checkpoint: Checkpoint) -> str:
         raise LoadError("It is Qwen3 converted to a classifier. Choose Qwen3-Reranker as it was published.")
     if checkpoint.adapter:
         raise LoadError("An embedding model or reranker takes no adapter. Merge it into the weights.")
-    if checkpoint.spec.draft:
+    if checkpoint.spec.draft not in (None, NO_DRAFT):
         raise LoadError("An embedding model or reranker takes no draft. Register it with --draft ''.")
     return family
 

@@ -30,7 +30,9 @@ class Command(RussetCommand):
         add.add_argument("source", metavar="SOURCE", help="a Hugging Face id or a folder")
         add.add_argument("--adapter", metavar="SOURCE", help="a LoRA adapter")
         add.add_argument(
-            "--draft", metavar="SOURCE", help="a small model or a head that guesses tokens ahead"
+            "--draft",
+            metavar="SOURCE",
+            help="a small model or drafter that guesses tokens ahead; `off` leaves out the model's own head",
         )
         add.add_argument(
             "--chat-template", metavar="FILE", type=_text_of, help="in place of the checkpoint's"

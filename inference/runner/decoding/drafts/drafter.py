@@ -14,8 +14,12 @@ from inference.runner.decoding.sequence import Sequence
 
 
 class Drafter(Protocol):
-    # It guesses on the device: each token takes a pass of its network, and no token may be in flight.
+    # It guesses on the device, so no token may be in flight.
     runs_network: bool = False
+
+    def passes(self, tokens: int) -> int:
+        """Of its network, for a draft of this length."""
+        return self.runs_network * tokens
 
     def chances(self, sequence: Sequence, most: int) -> list[float]:
         """For each token that it could draft, the probability that this and all before it are accepted.

@@ -46,10 +46,11 @@ def _worthwhile(offers: dict[Key, list[Offer]], rate: float, rows: int, prices: 
     for key, choices in offers.items():
         most = 0.0
         for offer in choices:
-            guessing = offer.drafter.runs_network * prices.guess / rows  # All rows share a network's passes.
-            bar = rate * (cheapest + prices.context * offer.context + guessing)
+            # All rows share a network's passes. Some take one for each token, and others one for a draft.
+            one, two = (offer.drafter.passes(tokens) * prices.guess / rows for tokens in (1, 2))
+            bar = rate * (cheapest + prices.context * offer.context + two - one)
             chances = list(takewhile(bar.__lt__, offer.chances))
-            if (gain := sum(chances) - bar * len(chances) - rate * prices.row) > most:
+            if (gain := sum(chances) - bar * len(chances) - rate * (prices.row + 2 * one - two)) > most:
                 picked[key], most = offer._replace(chances=chances), gain
     return picked
 
@@ -68,7 +69,7 @@ def _cut(picked: dict[Key, Offer], rows: int, prices: Prices) -> tuple[dict[Key,
         tokens += offer.chances[ahead]
         cost += prices.context * offer.context + (0 if ahead else prices.row)
         drafts += not ahead
-        guesses = max(guesses, offer.drafter.runs_network * (ahead + 1))
+        guesses = max(guesses, offer.drafter.passes(ahead + 1))
         if rows + count in SIZES or count == len(by_value):
             added = cost + prices.tokens[count] + prices.guess * guesses
             if (drafts == rows or added <= MOST_DELAY) and tokens / (1 + added) > best_rate:

@@ -83,7 +83,7 @@ class Speculator:
             drafts=len(drafts),
             context=sum(each.length for each in sequences),
             drafted_context=sum(each.length * count for each, count in counts.items()),
-            guesses=max((counts[each] for each in drafts if drafts[each].drafter.runs_network), default=0),
+            guesses=max((drafts[each].drafter.passes(count) for each, count in counts.items()), default=0),
         )
         self.cost.record(shape, seconds)
 

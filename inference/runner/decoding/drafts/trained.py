@@ -1,4 +1,4 @@
-"""Drafts with the small model or head that the executor holds.
+"""Drafts with the network that the executor holds.
 
 It draws with the noise that the model will draw with. So the two agree at any temperature about as often as
 their distributions allow.
@@ -12,7 +12,6 @@ from inference.runner.decoding.drafts.drafter import Drafter
 from inference.runner.decoding.sequence import Sequence
 from inference.runner.executor.executor import Executor
 
-LONGEST_DRAFT = 12
 FIRST_RATE = 0.7
 RATE_WEIGHT = 12  # Outcomes.
 FADING_TOKENS = 256  # While it is not asked, a bad rate fades over about this many, to be tried again.
@@ -22,12 +21,17 @@ class TrainedDrafter(Drafter):
     runs_network = True
 
     def __init__(self, executor: Executor) -> None:
+        assert executor.model.draft
         self._executor = executor
+        self._network = executor.model.draft
         self._rates: dict[Sequence, tuple[float, int]] = {}  # Of right guesses; and the length when measured.
+
+    def passes(self, tokens: int) -> int:
+        return 1 if self._network.guesses_at_once else tokens
 
     def chances(self, sequence: Sequence, most: int) -> list[float]:
         rate = self._rate(sequence)
-        chances = (rate ** (index + 1) for index in range(min(most, LONGEST_DRAFT)))
+        chances = (rate ** (index + 1) for index in range(min(most, self._network.longest)))
         return [chance for chance in chances if chance >= LEAST_CHANCE]
 
     def draft(self, lengths: dict[Sequence, int]) -> list[mx.array]:

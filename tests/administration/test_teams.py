@@ -151,7 +151,8 @@ def test_usage_stays_with_the_team_that_was_charged(cast, admit):
 
 
 def test_a_team_is_found_in_any_case_without_reading_the_others(cast, steps):
-    change(cast.sales, name="Straße")
+    cast.sales.name = "Straße"
+    cast.sales.save(update_fields=["name"])
     few = steps(lambda: Team.named("STRASSE"))
     Team.objects.bulk_create(Team(name=f"t{n}", folded_name=f"t{n}") for n in range(1000))
     assert steps(lambda: Team.named("STRASSE")) < 2 * few

@@ -17,9 +17,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
-from django.db import connection
 from django.db.models import QuerySet
 
+from hosting.core.sql import fetch
 from hosting.dialects.responses.ids import item_id
 from hosting.dialects.responses.models import StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
@@ -34,6 +34,7 @@ _CHAIN = """
     )
     SELECT parent_id, is_resent, items FROM chain ORDER BY depth DESC
 """
+_BY_DIGEST = "SELECT digest, response_id FROM responses_storedinput WHERE digest IN ({})"
 # A history that has grown by more items than this since it was last sent is stored afresh.
 LOOK_BACK = 250
 
@@ -50,7 +51,7 @@ def pack(items: list[Item], response_id: str, scope: str, previous_id: str | Non
     if previous_id and (inherited := _length(previous_id)):
         row.parent_id = previous_id
     else:
-        found = StoredInput.objects.filter(digest__in=list(lengths)).values_list("digest", "pk")
+        found = fetch(_BY_DIGEST.format(", ".join(["%s"] * len(lengths)) or "NULL"), list(lengths))
         inherited, row.parent_id = max(((lengths[digest], pk) for digest, pk in found), default=(0, None))
         row.is_resent = True
     if inherited < len(items):  # Or a request that is repeated would have ever more inputs to choose from.
@@ -68,9 +69,7 @@ def save(packed: PackedInput) -> None:
 
 
 def read(response_id: str) -> list[Item] | None:
-    with connection.cursor() as cursor:
-        cursor.execute(_CHAIN, [response_id])
-        chain = cursor.fetchall()
+    chain = fetch(_CHAIN, [response_id])
     named: list[Item] = []
     given: list[Item] = []
     taken: set[str | None] = {None, ""}

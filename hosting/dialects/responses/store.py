@@ -11,6 +11,7 @@ from hosting.accounts.callers import Caller
 from hosting.accounts.models import User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, quoted
+from hosting.core.sql import Table, fetch
 from hosting.dialects.responses import inputs
 from hosting.dialects.responses.ids import RESPONSE_ID
 from hosting.dialects.responses.models import StoredResponse
@@ -20,14 +21,21 @@ from hosting.gateway.dialect import Json
 # Short transactions, since on SQLite admission waits for each.
 DELETION_BATCH = 100
 
+_RESPONSES = Table(StoredResponse)
+_EXISTING = """
+    SELECT EXISTS (SELECT 1 FROM responses_storedresponse WHERE id = %s),
+           EXISTS (SELECT 1 FROM accounts_user WHERE id = %s)
+"""
+
 
 @transaction.atomic
 def create(caller: Caller, response: Json, packed: inputs.PackedInput) -> None:
     """Safe to repeat. Nothing is stored for a user who has been deleted meanwhile."""
-    if StoredResponse.objects.filter(pk=response["id"]).exists():
+    ((is_stored, has_user),) = fetch(_EXISTING, [response["id"], caller.user.pk])
+    if is_stored:
         update(response)
-    elif User.objects.filter(pk=caller.user.pk).exists():
-        StoredResponse.objects.create(
+    elif has_user:
+        row = StoredResponse(
             id=response["id"],
             user=caller.user,
             scope=caller.scope,
@@ -35,13 +43,14 @@ def create(caller: Caller, response: Json, packed: inputs.PackedInput) -> None:
             status=response["status"],
             body=msgspec.json.encode(response),
         )
+        _RESPONSES.insert(row)
         inputs.save(packed)
 
 
 def update(response: Json) -> None:
     """Does nothing to a response that has been deleted meanwhile."""
-    changes = {"status": response["status"], "body": msgspec.json.encode(response)}
-    StoredResponse.objects.filter(pk=response["id"]).update(**changes)
+    row = StoredResponse(id=response["id"], status=response["status"], body=msgspec.json.encode(response))
+    _RESPONSES.update([row], ["status", "body"])
 
 
 @transaction.atomic

@@ -8,7 +8,7 @@ import pytest
 from inference.events import Done, Failed, Started
 from inference.jobs import Chat, Message
 from inference.problems import JobError
-from inference.runner.decoding.pace import CPU, GPU
+from inference.runner.decoding.pace import CPU, GPU, Pace
 from inference.runner.decoding.sampling import Sampler
 from inference.runner.decoding.transcript import Transcript
 from inference.runner.models.weights import on_cpu
@@ -195,3 +195,14 @@ def test_a_cached_turns_first_token_takes_one_pass(checkpoints, passes, kind):
         reply = rig.run(Chat(tuple(messages)), max_tokens=1)
         messages += [Message("assistant", "No."), Message("user", "Why?")]
         assert not turn or (len(passes), reply.cached_tokens > 20) == (1, True)
+
+
+def test_a_newcomers_prompt_waits_for_no_round_of_others_and_starves_none(rig, passes, monkeypatch):
+    monkeypatch.setattr(Pace, "chunk", lambda *_: 100)
+    long = [rig.submit(raw(900, start), owner=f"agent-{start}", max_tokens=1) for start in range(4)]
+    rig.until(lambda: len(passes) >= 4)
+    for turn in range(80):
+        passes.clear()
+        assert rig.run(raw(10, turn), owner=f"chat-{turn}", max_tokens=1).steps
+        assert len(passes) <= 3
+    assert all(reply.ended for reply in long)

@@ -20,13 +20,13 @@ class Limits(NamedTuple):
 
 class Device(NamedTuple):
     sole: Limits  # When nothing is decoding.
-    shared: Limits  # Between two decode steps.
+    shared: Limits  # Beside running replies. A trial of twice the size must not pause them for a second.
     flex: Limits  # For work that must give way soon.
 
 
-CPU = Device(Limits(1.0, 32, 2048, 0.2), Limits(0.5, 32, 256, 0.5), Limits(0.1, 32, 128, 0.5))
+CPU = Device(Limits(1.0, 32, 2048, 0.2), Limits(0.35, 32, 256, 0.5), Limits(0.1, 32, 128, 0.5))
 # Small chunks leave most of a GPU idle.
-GPU = Device(Limits(1.0, 512, 2048, 0.2), Limits(0.5, 256, 1024, 0.5), Limits(0.1, 256, 256, 0.5))
+GPU = Device(Limits(1.0, 512, 2048, 0.2), Limits(0.35, 256, 1024, 0.5), Limits(0.1, 256, 256, 0.5))
 DISTINCT = 1.4  # Sizes closer than this ratio differ in time mostly by noise.
 PROBE_EVERY = 8
 CHEAP_CONTEXT = 1024  # Attention over so many tokens costs at most what the rest of a pass does.

@@ -4,7 +4,8 @@ A chunk shares the step's pass over the weights, and a prompt's last chunk gives
 need the network's ordinary pass instead, and are read at once, apart: those up to a prompt's last picture,
 those that are scored, and those that the model cannot share (`Model.longest_shared_chunk`).
 
-Owners take turns, and a step reads about one chunk's worth of time in all.
+Owners take turns, and a step reads about one chunk's worth of time in all. An owner who has only just come
+need not wait for a whole round, but newcomers go first only in every second step, so that they starve nobody.
 """
 
 import time
@@ -71,6 +72,8 @@ class Prefill:
         self._executor = executor
         self._owners: dict[str, list[PromptState]] = {}  # In the order of their turns.
         self._last_owner: str | None = None
+        self._unread: dict[str, None] = {}  # Owners who have had no turn since they came, in that order.
+        self._may_jump = False  # Whether they go first in this step.
         self._tokens_read = 0
         self._rate = Rate()
         self._device = CPU if on_cpu() else GPU
@@ -83,6 +86,8 @@ class Prefill:
     def add(self, sequence: Sequence, paused: PromptState | None = None) -> None:
         prompt = paused or PromptState(sequence, 0, sequence.tokens())
         prompt.due = self._tokens_read + sequence.length
+        if sequence.owner not in self._owners:
+            self._unread[sequence.owner] = None
         self._owners.setdefault(sequence.owner, []).append(prompt)
 
     def remove(self, sequences: list[Sequence]) -> dict[Sequence, PromptState]:
@@ -94,6 +99,7 @@ class Prefill:
         device = self._device
         self._limits = device.flex if flex else device.shared if shared else device.sole
         self._budget = 1.0
+        self._may_jump = bool(self._unread) and not self._may_jump
 
     def take_chunks(self) -> list[Chunk]:
         chunks, self.chunks = self.chunks, []
@@ -105,7 +111,8 @@ class Prefill:
             return None
         if self._last_owner in self._owners:
             self._owners[self._last_owner] = self._owners.pop(self._last_owner)
-        prompts = (each for own in self._owners.values() for each in sorted(own, key=lambda each: each.due))
+        owners = [*(self._unread if self._may_jump else ()), *self._owners]
+        prompts = (each for owner in owners for each in sorted(self._owners[owner], key=lambda x: x.due))
         return next(
             (each for each in prompts if not any(_awaits(each, chunk) for chunk in self.chunks)), None
         )
@@ -131,6 +138,7 @@ class Prefill:
         if self._budget < 0 and self.chunks:
             return None  # Those chunks bring first tokens, which should not wait for a longer pass.
         self._last_owner, scores = prompt.sequence.owner, None
+        self._unread.pop(self._last_owner, None)
         if prompt.done < total - 1 and self._must_read_apart(prompt, count):
             scores = self._read_apart(prompt, min(prompt.done + count, total - 1), size)
             count = int(prompt.done == total - 1)
@@ -161,6 +169,7 @@ class Prefill:
             self._owners[owner] = [each for each in self._owners[owner] if each.sequence not in removed]
             if not self._owners[owner]:
                 del self._owners[owner]
+                self._unread.pop(owner, None)
         return removed
 
     def _must_read_apart(self, prompt: PromptState, count: int) -> bool:

@@ -14,7 +14,7 @@ it as an array: as an argument of the layer, or in `Stages.shared`. The trial at
 """
 
 import copy
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -55,6 +55,7 @@ class Stages:
         self.is_warm = True  # Whether this pass takes as long as later ones of its size will.
         self.shared: list[mx.array] = []  # What any layer may read in this pass, such as the positions.
         self._products = products
+        self._seen: deque[int] = deque(maxlen=KEPT_SIZES)  # The latest sizes that ran without compiling.
         self._sizes: OrderedDict[int, dict[int, list[Stage]]] = OrderedDict()
         self._layers: dict[int, list[Stage]] | None = (
             None  # For this pass's size, in the order of their calls.
@@ -68,13 +69,14 @@ class Stages:
     def begin(self, tokens: int, shared: list[mx.array]) -> None:
         """Starts a pass. Compiling takes longer than running once, so it waits until a size comes again."""
         self.shared = shared
-        self._layers = self._sizes.get(tokens) if self.is_on else None
-        self.is_warm = bool(self._layers) or not self.is_on
-        if self.is_on:
-            self._sizes.setdefault(tokens, {})
+        self._layers, self.is_warm = None, not self.is_on or tokens in self._sizes
+        if self.is_on and (tokens in self._sizes or tokens in self._seen):
+            self._layers = self._sizes.setdefault(tokens, {})
             self._sizes.move_to_end(tokens)
             if len(self._sizes) > KEPT_SIZES:
                 self._sizes.popitem(last=False)
+        elif self.is_on:
+            self._seen.append(tokens)
 
     def outside(self, call: Callable[..., Any], *arrays: mx.array | None) -> Any:
         """Makes a call that cannot be compiled. It is kept for later passes, so it must hold no array."""

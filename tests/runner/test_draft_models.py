@@ -13,6 +13,7 @@ from inference.runner.executor.drafts import drafting as drafting_module
 from inference.runner.executor.drafts import source
 from inference.runner.executor.executor import Executor
 from inference.runner.models.checkpoint import Checkpoint, LoadError
+from tests.runner import test_mixtures
 from tests.runner.rigs import Process, Rig, raw, resumed
 from tests.runner.speculating import Oracle, linear, speculating
 from tests.runner.test_verifier import assert_same_steps, random_job
@@ -176,9 +177,27 @@ def test_a_prefix_can_still_be_cut_at_any_token(checkpoints, drafts, totals, nam
     assert_as_in_mlx_vlm(drafters.Reference(folder, draft or folder), rig, totals, before, guessed)
 
 
-@pytest.mark.parametrize("name", ["qwen", "glm", "nemotron", "eagle3"])
+@pytest.mark.parametrize("name", ["qwen", "glm", "nemotron", "ling", "eagle3"])
 def test_rows_share_a_heads_passes(checkpoints, name):
     assert drafting(*drafters.PAIRS[name](checkpoints)).model.draft._grouped
+
+
+@pytest.mark.parametrize("name", ["glm", "dflash", "assistant"])
+def test_any_mixture_of_pauses_and_failovers_gives_the_solo_replies(checkpoints, drafts, tmp_path, name):
+    folder, draft = drafters.PAIRS[name](checkpoints)
+    pick, alone, solos = random.Random(name), Rig(folder, OFF, prefix_cache_gb=0), []
+    for _ in range(6):
+        solos.append(alone.run(test_mixtures.random_job(alone, pick, solos)))
+    mixture = test_mixtures.Mixture(drafting(folder, draft, batch_size=3, home=str(tmp_path)), pick, solos)
+    mixture.run()
+    mixture.rig.engine.close()
+    assert drafts
+    for reply, solo, given in mixture.attempts:
+        for choice, earlier in enumerate(given):
+            steps = earlier + reply.choice(choice)
+            assert_same_steps(
+                steps, solo.choice(choice)[: len(steps) if reply in mixture.cancelled else None]
+            )
 
 
 def test_a_head_that_cannot_load_is_left_out_unless_it_was_asked_for(checkpoints, tmp_path, caplog):

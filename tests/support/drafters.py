@@ -22,7 +22,14 @@ MODELS = {
     "qwen3": {"num_hidden_layers": 4},
     "gpt_oss": WINDOWS | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "gemma4_text": GEMMA | {"tie_word_embeddings": True},
-    "glm4_moe_lite": tiny.ARCHITECTURES["latent"] | ROUTED | {"first_k_dense_replace": 1},
+    "glm4_moe_lite": tiny.ARCHITECTURES["latent"]
+    | ROUTED
+    | {"model_type": "glm4_moe_lite", "first_k_dense_replace": 1},
+    "bailing_moe_v3": tiny.ARCHITECTURES["latent"]
+    | ROUTED
+    | {"model_type": "bailing_hybrid", "architectures": ["BailingMoeV3ForCausalLM"], "layer_group_size": 2}
+    | {"num_experts": 4, "num_shared_experts": 1, "moe_shared_expert_intermediate_size": 32, "head_dim": 32}
+    | {"first_k_dense_replace": 1, "n_group": 2, "moe_router_enable_expert_bias": True},
     "mellum": WINDOWS
     | EXPERTS
     | {"num_experts": 4, "rope_parameters": {kind: {"rope_theta": 1e4} for kind in WINDOWS["layer_types"]}},
@@ -40,7 +47,7 @@ def model(checkpoints, kind, head=None):
         return folder
     shutil.copytree(tiny.build(checkpoints, "attention"), folder)
     config = (
-        _config(folder) | MODELS[kind] | {"model_type": kind, "num_nextn_predict_layers": int(bool(head))}
+        _config(folder) | {"model_type": kind, "num_nextn_predict_layers": int(bool(head))} | MODELS[kind]
     )
     module = importlib.import_module(f"mlx_lm.models.{kind}")
     _save(folder, config, _random(module.Model(module.ModelArgs.from_dict(dict(config)))))
@@ -57,6 +64,14 @@ def native(kind, checkpoints):
         return {f"mtp.{name}": array for name, array in _experts_apart(weights).items()}
 
     return model(checkpoints, kind, head)
+
+
+def ling(checkpoints):
+    def head(text):
+        weights = _experts_apart(_random(_drafter({"model_type": "bailing_hybrid_mtp", "text_config": text})))
+        return {name.replace("mtp", "model.layers.2"): array for name, array in weights.items()}
+
+    return model(checkpoints, "bailing_moe_v3", head)
 
 
 def glm(checkpoints):
@@ -107,6 +122,7 @@ PAIRS = {
     "qwen-apart": lambda checkpoints: _split_off(heads.qwen(checkpoints)),
     "glm": lambda checkpoints: (glm(checkpoints), None),
     "nemotron": lambda checkpoints: (native("nemotron_h", checkpoints), None),
+    "ling": lambda checkpoints: (ling(checkpoints), None),
     "mellum-apart": lambda checkpoints: _split_off(native("mellum", checkpoints)),
     "eagle3": eagle,
     "eagle3-gpt-oss": partial(
@@ -141,7 +157,7 @@ class Reference:
             return
         self._drafter, self._kind = load_drafter(str(draft))
         self._drafter.validate_target_compatibility = lambda model: None  # It knows only its own models.
-        if self._text["model_type"] == "gemma4_text":
+        if self._kind == "mtp" and self._text["model_type"] == "gemma4_text":
             # Its mask would hide the oldest key of a full window, which the model itself attends to.
             self._drafter.config.text_config.sliding_window += 1
         if self._kind == "eagle3" and not self._drafter.config.eagle_aux_hidden_state_layer_ids:
@@ -163,6 +179,7 @@ class Reference:
         if self._kind == "glm":
             return self._guess_as_glm(tokens, last, count, banned)
         drafter, config, calls = self._drafter, self._drafter.config, []
+        self._model.logits_from_hidden = self._model.get("lm_head")  # As mlx-vlm's Ling names it.
         own_cache = drafter.reset(self._model)
 
         def sample(logits):

@@ -39,6 +39,7 @@ HEADS = {
     "glm4_moe_lite_mtp": ("glm4_moe_lite",),
     "nemotron_h_mtp": ("nemotron_h",),
     "mellum_mtp": ("mellum",),
+    "bailing_hybrid_mtp": ("bailing_hybrid",),
 }
 BLOCKS = ("qwen3_dflash", "gemma4_dflash", "dflash2", "dspark", "gemma4_dspark")
 ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")
@@ -63,12 +64,13 @@ class DraftSource:
     @classmethod
     def open(cls, model: Checkpoint, progress: type[tqdm] | None = None) -> Self | None:
         named = model.spec.draft
-        if named == NO_DRAFT or not (named or head.carried_by(model.folder)):
+        if named == NO_DRAFT:
             return None
         # The admin's trust was given to the model's code, and to no other.
         draft = Checkpoint.fetch(ModelSpec(model.spec.name, named), progress) if named else model
         with _naming(draft, is_optional=not named):
-            return cls(draft, *_load(draft, model), is_optional=not named)
+            if named or head.carried_by(model.folder):
+                return cls(draft, *_load(draft, model), is_optional=not named)
         return None
 
     def weights_bytes(self, *, widened: bool) -> int:

@@ -20,7 +20,7 @@ class Limits(NamedTuple):
 
 class Device(NamedTuple):
     sole: Limits  # When nothing is decoding.
-    shared: Limits  # Beside running replies. A trial of twice the size must not pause them for a second.
+    shared: Limits  # Beside running replies, which should not pause for as long as a second.
     flex: Limits  # For work that must give way soon.
 
 
@@ -50,7 +50,7 @@ class Pace:
             size = min(max(size, worthwhile), max(2 * tokens, tokens * limits.seconds / seconds))
         size = max(min(int(size), limits.most), limits.fewest)
         if self.alike >= PROBE_EVERY and size < limits.most:
-            return size // 2 if size >= 2 * limits.fewest else min(2 * size, limits.most)
+            return size // 2 if size >= 2 * limits.fewest else min(size * 3 // 2, limits.most)
         return size
 
     def record(self, tokens: int, seconds: float) -> None:

@@ -96,7 +96,7 @@ def _decode(data: bytes | str) -> Any:
     pair, which JavaScript makes by cutting a string within an emoji."""
     try:
         return msgspec.json.decode(data)
-    except ValueError:
+    except (msgspec.DecodeError, UnicodeError):
         value = json.loads(data, parse_constant=_not_a_number, parse_float=_finite)
     return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
 

@@ -39,18 +39,21 @@ class Attempt:
     succeeded: bool = False
 
     def answer(self, reply: msgspec.Struct) -> None:
-        self._respond(200, reply, None)
+        self._respond(200, reply, None, self._first_id())
         self.succeeded = True
 
     def fail(self, error: ApiError) -> None:
         message = storable(f"Line {self.line.number}: {error.message}")
-        self._respond(error.status, openai_error(error), {"code": error.code, "message": message})
+        request_id = error.headers.get("x-request-id") or self._first_id()  # Of the prompt that failed.
+        self._respond(error.status, openai_error(error), {"code": error.code, "message": message}, request_id)
 
     def leave_unanswered(self, code: str, message: str) -> None:
         self._write(None, {"code": code, "message": message})
 
-    def _respond(self, status: int, body: msgspec.Struct, error: object) -> None:
-        request_id = self.generations[0].record.pk if self.generations else new_request_id()
+    def _first_id(self) -> str:
+        return self.generations[0].record.pk if self.generations else new_request_id()
+
+    def _respond(self, status: int, body: msgspec.Struct, error: object, request_id: str) -> None:
         self._write({"status_code": status, "request_id": request_id, "body": body}, error)
 
     def _write(self, response: object, error: object) -> None:

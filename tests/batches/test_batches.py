@@ -67,6 +67,13 @@ def test_the_other_endpoints(site):
     assert vectors["data"][1]["embedding"] == pytest.approx(alone["data"][1]["embedding"], abs=1e-4)
 
 
+def test_a_line_with_several_prompts_names_the_record_of_the_one_that_failed(site):
+    client, endpoint = site.client(site.new_key()), "/v1/completions"
+    body = {"model": "firehose", "prompt": ["one", "far too long " * 30_000], "max_tokens": 2}
+    _, _, (error,) = outcome(client, start(client, jsonl([body], endpoint), endpoint))
+    assert site.record(error["response"]["request_id"])["error_code"] == "context_length_exceeded"
+
+
 def test_an_invalid_request_fails_alone(site):
     client = site.client(site.new_key())
     too_long = prose(messages=[{"role": "user", "content": "far too long " * 30_000}])

@@ -39,8 +39,6 @@ class LinkTokens(PasswordResetTokenGenerator):
         return self.make_token(user)
 
     def _make_hash_value(self, user: Any, timestamp: int) -> str:
-        if not user.link_salt:  # A link from before an upgrade.
-            return super()._make_hash_value(user, timestamp)
         return f"{user.pk} {user.password} {user.link_salt} {timestamp}"
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import msgspec
-from django.db import OperationalError, transaction
+from django.db import transaction
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
@@ -92,28 +92,13 @@ def prepare(
 
 def save_records(caller: Caller, *prepared: Admitted) -> None:
     """Saves all or none. Each counts as a request against the caller's limits."""
-    first = prepared[0]
-    if len(prepared) == 1 and not (first.limited or first.writer.store_at_admission):
-        _save_alone(first.record)
-        return
     with transaction.atomic():
-        headers = check_limits(caller, len(prepared)) if first.limited else {}
+        headers = check_limits(caller, len(prepared)) if prepared[0].limited else {}
         for admitted in prepared:
             admitted.headers.update(headers)
-            if store := admitted.writer.store_at_admission:
-                store()
+            admitted.writer.store_at_admission()
             _RECORDS.insert(admitted.record)
         confirm_awaited()
-
-
-def _save_alone(record: Request) -> None:
-    """One statement needs no transaction, which would cost two more round trips."""
-    _RECORDS.insert(record)
-    try:
-        confirm_awaited()
-    except OperationalError:
-        record.delete()
-        raise
 
 
 def _end_user(body: Json) -> str:

@@ -56,8 +56,8 @@ class Writer(ABC):
 
     # These three are for a dialect that stores its replies.
 
-    # Called on a database thread, in the transaction that saves the record.
-    store_at_admission: Callable[[], None] | None = None
+    def store_at_admission(self) -> None:  # noqa: B027 (optional)
+        """Called on a database thread, in the transaction that saves the record."""
 
     async def opening(self) -> None:  # noqa: B027 (optional)
         """Called before a stream's first frames, unless they are also its last."""

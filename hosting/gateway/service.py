@@ -189,11 +189,8 @@ class Gateway:
                 raise ApiError(429, "rate_limit_exceeded", message)
 
     def _deliver(self, events: Sequence[Event]) -> None:
-        ticket, generation = "", None
         for event in events:
-            if event.ticket != ticket:  # Accepted drafts come as a run of steps for one job.
-                ticket, generation = event.ticket, self._generations.get(job_id_of(event.ticket))
-            if generation:
+            if generation := self._generations.get(job_id_of(event.ticket)):
                 try:
                     generation.handle(event)
                 except Exception as error:

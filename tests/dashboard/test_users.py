@@ -148,11 +148,10 @@ def test_a_newer_link_voids_that_of_a_user_with_a_password(as_admin, member, ano
     assert "Your API keys" in words(follow(newer))
 
 
-def test_a_link_from_before_an_upgrade_works(member):
+def test_a_link_that_was_never_issued_is_dead(member, anonymous):
     user_id = urlsafe_base64_encode(str(member.pk).encode())
-    assert "Your API keys" in words(
-        follow(f"/welcome/{user_id}/{default_token_generator.make_token(member)}/")
-    )
+    link = f"/welcome/{user_id}/{default_token_generator.make_token(member)}/"
+    assert DEAD_LINK in words(anonymous.get(link))
 
 
 @pytest.mark.parametrize("session", ["own", "outdated", "another's"])

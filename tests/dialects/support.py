@@ -39,8 +39,7 @@ def written(ask, parts, reason="stop"):
     steps = [Step("t", 0, i, 0, "", (part,), finish=finishes[i]) for i, part in enumerate(parts)]
     reply = Reply("resp_" + "0" * 24, "model", 0, [Choice(steps)], Accepted("t", 5, "", "hermes"))
     writer = ask.writer(reply)
-    if writer.store_at_admission:
-        writer.store_at_admission()
+    writer.store_at_admission()
     frames = [*writer.start(), *(frame for step in steps for frame in writer.write(step))]
     return writer, as_sent(frames + (writer.end() if reason else []))
 

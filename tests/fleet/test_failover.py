@@ -84,6 +84,15 @@ def one_machine(checkpoints, tmp_path_factory):
         yield site.start()
 
 
+def test_on_one_machine_a_frozen_runner_is_replaced_and_its_reply_continues(one_machine):
+    stream = Stream(one_machine.gateway, one_machine.key, scripts.request("fruit")).begun()
+    [runner] = one_machine.gateway.runners()
+    runner.suspend()
+    assert stream.whole().text == scripts.REPLIES["fruit"]
+    assert "froze" in one_machine.record(stream.id)["attempts"][0]["ended"]
+    eventually(lambda: is_gone(runner))
+
+
 def kill_the_runner_that_speaks_for(stream, gateway):
     def has_started():
         """By then, all that its predecessor said has reached the client."""

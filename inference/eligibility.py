@@ -62,7 +62,7 @@ def _obstacle(host: HostStatus, model: str, capability: str | None, weights: int
         return Obstacle(describe_mismatch(host.protocol, host.version), MISMATCH_HINT)
     if host.only_models and model not in host.only_models:
         return Obstacle("serves other models", "Start a worker that serves it.")
-    if model in host.lacking:
+    if model in host.missing_models:
         return Obstacle(
             "lacks the model's folder", "An admin must restore the folder, or correct the source."
         )

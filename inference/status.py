@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from inference.version import PROTOCOL_VERSION
 
@@ -49,7 +49,8 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     draining: bool = False
     models: tuple[ModelStatus, ...] = ()
     only_models: tuple[str, ...] = ()  # Empty: it serves every model.
-    lacking: tuple[str, ...] = ()  # Registered models whose folders it does not have.
+    # Registered models whose folders it does not have. The admin API and stored statuses use the other name.
+    missing_models: tuple[str, ...] = field(default=(), name="lacking")
     capabilities: tuple[str, ...] = ()  # See inference/capabilities.py.
     flex_jobs: int = 0  # Among `jobs`.
     drained: bool = False  # By an admin, whereas `draining` is for shutting down. The gateway fills it in.

@@ -4,11 +4,11 @@ import asyncio
 from typing import Any
 
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
-from django.db import connection
 
 from hosting.core.database import record_thread
 from hosting.core.database_faults import write_fault
 from hosting.core.errors import DATABASE_AWAY
+from hosting.core.sql import fetch
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection
 
@@ -37,12 +37,7 @@ async def _why_not_ready() -> str | None:
     if fault := write_fault():
         return fault.value
     try:
-        await asyncio.wait_for(record_thread.run(_query), DATABASE_PATIENCE_SECONDS)
+        await asyncio.wait_for(record_thread.run(fetch, "SELECT 1"), DATABASE_PATIENCE_SECONDS)
     except (*DATABASE_AWAY, TimeoutError):
         return "The database is away, or locked."
     return None
-
-
-def _query() -> None:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT 1")

@@ -1,7 +1,6 @@
 """An entry holds names and plain ids, never a foreign key, so that it outlives whatever it names."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, Self
@@ -11,8 +10,10 @@ from django.db import connection, models
 from django.db.models import Q
 from django.utils import timezone
 
-from hosting.accounts.models import KEY_PREFIX, ApiKey, User
+from hosting.accounts.models import ApiKey, User
+from hosting.accounts.models.keys import mask_keys
 from hosting.audit.origins import Channel, actor_columns, origin_columns
+from hosting.core.sql import fetch
 
 Changes = Mapping[str, Sequence[Any]]  # A field's old and new value.
 
@@ -22,7 +23,6 @@ _VERBS = {
     AbstractLogEntry.Action.UPDATE: "update",
     AbstractLogEntry.Action.DELETE: "delete",
 }
-_PASTED_KEY = re.compile(rf"({KEY_PREFIX}[0-9a-f]{{8}})[0-9a-f]+")
 _SEARCHED = ("actor", "via", "address", "action", "target", "note")
 
 
@@ -74,13 +74,12 @@ class Entries(models.QuerySet["Entry"]):
         """The column's different values, by one step along its index for each. DISTINCT reads every entry."""
         table, column = map(connection.ops.quote_name, (Entry._meta.db_table, column))
         least = f"SELECT MIN({column}) FROM {table} WHERE {column} >"
-        with connection.cursor() as cursor:
-            cursor.execute(
-                f"WITH RECURSIVE found(name) AS ({least} '' UNION ALL "
-                f"SELECT ({least} found.name) FROM found WHERE name IS NOT NULL) "
-                "SELECT name FROM found WHERE name IS NOT NULL"
-            )
-            return [name for (name,) in cursor.fetchall()]
+        rows = fetch(
+            f"WITH RECURSIVE found(name) AS ({least} '' UNION ALL "
+            f"SELECT ({least} found.name) FROM found WHERE name IS NOT NULL) "
+            "SELECT name FROM found WHERE name IS NOT NULL"
+        )
+        return [name for (name,) in rows]
 
     def search(self, text: str) -> Self:
         """In any name, in the note, or as the name of a field that was changed."""
@@ -141,7 +140,7 @@ def _storable(value: Any) -> Any:
     """People paste keys where a name belongs, and PostgreSQL takes no NUL."""
     if not isinstance(value, str):
         return value
-    return _PASTED_KEY.sub(r"\1…", value.replace("\0", "")).encode(errors="replace").decode()
+    return mask_keys(value.replace("\0", "")).encode(errors="replace").decode()
 
 
 def _shown(value: Any) -> str:

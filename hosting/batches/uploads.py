@@ -18,8 +18,8 @@ from hosting.transport.bodies import validate
 from hosting.transport.request_body import BodyBound
 
 MAX_FIELD_BYTES = 16 * 1024  # Of all that a form holds besides its file.
-_CURE = f"A file may have {MAX_FILE_BYTES // 2**20} MiB. Split it into several batches."
-UPLOAD_BOUND = BodyBound(MAX_FILE_BYTES + 2**20, _CURE, streamed=True)
+_HINT = f"A file may have {MAX_FILE_BYTES // 2**20} MiB. Split it into several batches."
+UPLOAD_BOUND = BodyBound(MAX_FILE_BYTES + 2**20, _HINT, streamed=True)
 _NO_FORM = "Send a multipart form with one `file` and its `purpose`: curl -F purpose=batch -F file=@in.jsonl"
 
 
@@ -123,7 +123,7 @@ class _Form:
             return
         self.size += end - start
         if self.size > MAX_FILE_BYTES:
-            raise ApiError(413, "request_too_large", _CURE, "file")
+            raise ApiError(413, "request_too_large", _HINT, "file")
         self._unstored += data[start:end]
 
     def _end_part(self) -> None:

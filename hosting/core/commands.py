@@ -18,6 +18,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 
 from hosting.core.errors import DATABASE_AWAY
+from hosting.core.sql import fetch
 from inference.checkpoints import SourceError
 
 _POSTGRES_LOCK = int.from_bytes(b"russet")
@@ -81,12 +82,11 @@ def positive_number(text: str) -> int:
 def setup_lock() -> Iterator[None]:
     """Held while changing what commands that start together, on any machine, must not both change."""
     if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
-            try:
-                yield
-            finally:
-                cursor.execute("SELECT pg_advisory_unlock(%s)", [_POSTGRES_LOCK])
+        fetch("SELECT pg_advisory_lock(%s)", [_POSTGRES_LOCK])
+        try:
+            yield
+        finally:
+            fetch("SELECT pg_advisory_unlock(%s)", [_POSTGRES_LOCK])
     else:
         with (settings.HOME / "setup.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -105,8 +105,7 @@ def is_new_database() -> bool:
 def _migrate(*, only_if_new: bool) -> None:
     with setup_lock():
         if connection.vendor == "sqlite" and not connection.in_atomic_block:
-            with connection.cursor() as cursor:
-                cursor.execute("PRAGMA journal_mode=WAL")  # Readers then never hold up a writer.
+            fetch("PRAGMA journal_mode=WAL")  # Readers then never hold up a writer.
         if count_pending_migrations():
             if only_if_new and not is_new_database():
                 raise CommandError(f"The database is from an older release of Russet. {HOW_TO_MIGRATE}")

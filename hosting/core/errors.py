@@ -69,9 +69,9 @@ def unsupported(param: str, hint: str) -> ApiError:
     return ApiError(400, "unsupported_parameter", f"`{param}` is not supported. {hint}", param)
 
 
-def quoted(text: str, limit: int = 80) -> str:
+def quoted(text: str) -> str:
     """A client's text, made short and printable for a message."""
-    return repr(text if len(text) <= limit else text[:limit] + "…")
+    return repr(text if len(text) <= 80 else text[:80] + "…")
 
 
 def as_api_error(error: Exception) -> ApiError:

@@ -5,6 +5,8 @@ from typing import Any
 from django.db import connection
 from django.db.models import Model
 
+from hosting.core.sql import fetch
+
 _EDIT_LOCK = int.from_bytes(b"edits")
 
 
@@ -25,5 +27,4 @@ def lock_edits() -> None:
     On SQLite the transaction is itself the lock.
     """
     if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_EDIT_LOCK])
+        fetch("SELECT pg_advisory_xact_lock(%s)", [_EDIT_LOCK])

@@ -15,7 +15,7 @@ from django.db.models import Field, Model
 RowT = TypeVar("RowT", bound=Model)
 
 
-def fetch(statement: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+def fetch(statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         cursor.execute(statement, values)
         return list(cursor.fetchall())

@@ -28,12 +28,12 @@ from inference.status import HostStatus, ModelStatus
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
 
 
-class Placement(NamedTuple):
+class ModelCopies(NamedTuple):
     """Where a model is."""
 
     model: ServedModel
     copies: list[tuple[str, ModelStatus]]  # By host.
-    lacking: list[str]  # Hosts without its folder.
+    missing_on: list[str]  # Hosts without its folder.
 
     @property
     def is_loaded(self) -> bool:
@@ -44,7 +44,7 @@ class Placement(NamedTuple):
         return sum(status.running + status.waiting for _, status in self.copies)
 
 
-def placement(model: ServedModel, hosts: list[HostStatus]) -> Placement:
+def placement(model: ServedModel, hosts: list[HostStatus]) -> ModelCopies:
     copies = [
         # A host hears of an edit a moment after it is saved.
         (host.name, replace(status, outdated=status.outdated or status.source not in ("", model.source)))
@@ -52,10 +52,10 @@ def placement(model: ServedModel, hosts: list[HostStatus]) -> Placement:
         for status in host.models
         if status.name == model.name
     ]
-    return Placement(model, copies, [host.name for host in hosts if model.name in host.lacking])
+    return ModelCopies(model, copies, [host.name for host in hosts if model.name in host.missing_models])
 
 
-def placements() -> list[Placement]:
+def placements() -> list[ModelCopies]:
     hosts = gateway.hosts()
     return [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
 
@@ -162,8 +162,8 @@ class ServedModelAdmin(Admin):
             messages.warning(request, "Trust remote code is switched off, since the source has changed.")
         # So that a download starts, and a wrong source shows, at once.
         if {"source", "adapter", "draft"} & {*form.changed_data}:
-            with suppress(JobError):  # What a host lacks is the old source's folder, so that does not count.
-                request_load(obj, [replace(host, lacking=()) for host in gateway.hosts()])
+            with suppress(JobError):  # A folder that is missing is the old source's, so it does not count.
+                request_load(obj, [replace(host, missing_models=()) for host in gateway.hosts()])
         transaction.on_commit(gateway.refresh_placement)
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:

@@ -18,6 +18,7 @@ from typing import Any
 from hosting.accounts.authentication import headers_of, presented_secret
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import DISPLAY_LENGTH, KEY_PREFIX, ApiKey
+from hosting.accounts.models.keys import mask_keys
 from hosting.core.database import record_thread
 from hosting.core.errors import ApiError, quoted
 from hosting.records.models import Refusal, storable
@@ -29,8 +30,6 @@ GATHER_SECONDS = 0.1
 MAX_UNSAVED = 1000
 LOG_LINES = 1000
 LOG_WINDOW_SECONDS = 600
-
-_KEY = re.compile(rf"{KEY_PREFIX}[0-9a-f]{{9,}}")
 
 
 def new_request_id() -> str:
@@ -134,7 +133,7 @@ def _presented_key(scope: Mapping[str, Any]) -> str:
 def _kept(column: str, text: str) -> str:
     """A client's text as its column takes it, less any key that was pasted in the wrong place."""
     length = Refusal._meta.get_field(column).max_length  # type: ignore[union-attr]
-    return _KEY.sub(lambda key: f"{key[0][:DISPLAY_LENGTH]}…", storable(text[:length]))
+    return mask_keys(storable(text[:length]))
 
 
 def _as_word(text: str) -> str:

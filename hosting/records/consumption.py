@@ -20,7 +20,7 @@ class Running(NamedTuple):
 
 def running(holder: Limited, *, with_batches: bool) -> Running:
     rows = _rows(holder, "status = 'running'", with_batches)
-    ((requests, reserved),) = fetch(f"SELECT COUNT(*), COALESCE(SUM(reserved_tokens), 0) {rows}", [])
+    ((requests, reserved),) = fetch(f"SELECT COUNT(*), COALESCE(SUM(reserved_tokens), 0) {rows}")
     return Running(requests, int(reserved))
 
 

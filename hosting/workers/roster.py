@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 import msgspec
-from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
@@ -82,10 +81,7 @@ def seen_within(time: timedelta = LEASE) -> QuerySet[Worker]:
 
 
 def drained_names() -> frozenset[str]:
-    """SQL, since every admission asks, and the ORM would take most of the time."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT name FROM workers_worker WHERE drained_at IS NOT NULL")
-        return frozenset(name for (name,) in cursor.fetchall())
+    return frozenset(Worker.objects.exclude(drained_at=None).values_list("name", flat=True))
 
 
 def _state(status: HostStatus, *, drained: bool) -> State:

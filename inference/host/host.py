@@ -24,7 +24,7 @@ from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
 from inference.host.job_limits import JobOwner, why_full
-from inference.host.model import HostedModel, lacks_folder
+from inference.host.model import HostedModel, is_folder_missing
 from inference.host.residency import plan_residency
 from inference.host.usage import RunnerUsage, ceiling
 from inference.host.watchdog import TICK_SECONDS
@@ -154,12 +154,12 @@ class Host:
             draining=self.stopping,
             drained=self._drained,
             only_models=self._only_models,
-            lacking=tuple(spec.name for spec in specs if self._lacks(spec)),
+            missing_models=tuple(spec.name for spec in specs if self._is_missing(spec)),
         )
 
-    def _lacks(self, spec: ModelSpec) -> bool:
+    def _is_missing(self, spec: ModelSpec) -> bool:
         model = self._models.get(spec.name)
-        return not (model and model.has_loaded(spec)) and lacks_folder(spec)
+        return not (model and model.has_loaded(spec)) and is_folder_missing(spec)
 
     def _owners(self) -> list[JobOwner]:
         return [owner for model in list(self._models.values()) for owner in model.owners]

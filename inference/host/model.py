@@ -34,7 +34,7 @@ FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 300
 
 
-def lacks_folder(spec: ModelSpec) -> bool:
+def is_folder_missing(spec: ModelSpec) -> bool:
     folders = (source for source in (spec.source, spec.adapter, spec.draft) if source and is_folder(source))
     return not all(map(os.path.isdir, folders))  # Path.is_dir raises where it may not look.
 
@@ -62,9 +62,7 @@ class HostedModel:
         self._settings = settings
         self._deliver = deliver
         self._on_change = on_change
-        self._desired: DesiredModel | None = (
-            None  # None: it is not registered, as far as this host has heard.
-        )
+        self._desired: DesiredModel | None = None  # None: not registered, as far as this host has heard.
         self._launched_in = 0  # The generation in which the runner was started.
         self._warmed_in: int | None = None  # The latest generation in which a load succeeded or failed.
         self._outdated = False  # A desired state has come that does not list the runner's spec.
@@ -234,7 +232,7 @@ class HostedModel:
         if self.leaving or self.backing_off(spec):
             return False
         # Jobs that were taken get a runner in any case, if only to learn why the load fails.
-        return bool(self.held) or not (draining or lacks_folder(spec))
+        return bool(self.held) or not (draining or is_folder_missing(spec))
 
     def _launch(self, launch: Launch) -> None:
         self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)

@@ -15,16 +15,14 @@ from inference.host.usage import RunnerUsage, ceiling
 
 
 @dataclass
-class Residency:
-    promised: list[RunnerUsage] = field(
-        default_factory=list
-    )  # Blocked, and to get what they want, in this order.
+class ResidencyPlan:
+    promised: list[RunnerUsage] = field(default_factory=list)  # Blocked, and to be served in this order.
     evict: list[RunnerUsage] = field(default_factory=list)
     hold_back: list[RunnerUsage] = field(default_factory=list)  # To get no new jobs, so that they fall idle.
 
 
-def plan_residency(budget: int, runners: Sequence[RunnerUsage]) -> Residency:
-    plan = Residency()
+def plan_residency(budget: int, runners: Sequence[RunnerUsage]) -> ResidencyPlan:
+    plan = ResidencyPlan()
     satisfiable = [runner for runner in runners if runner.wanted <= ceiling(budget, runner, runners)]
     room = budget - sum(runner.weights for runner in runners)  # Once all that now runs has finished.
     unpromised = room
@@ -52,7 +50,7 @@ def plan_residency(budget: int, runners: Sequence[RunnerUsage]) -> Residency:
     return plan
 
 
-def _make_room(plan: Residency, waiter: RunnerUsage, victims: list[RunnerUsage], room: int) -> None:
+def _make_room(plan: ResidencyPlan, waiter: RunnerUsage, victims: list[RunnerUsage], room: int) -> None:
     due = [victim for victim in victims if not victim.in_time_slice]
     plan.hold_back = due
     plan.evict = [victim for victim in due if not victim.busy]

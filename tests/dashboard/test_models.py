@@ -74,7 +74,7 @@ def test_the_list_shows_what_each_host_says(as_admin, hosts):
         "three": {"state": "failed", "error": "Out of disk."},
     }
     hosts += [HostStatus(name=name, models=(ModelStatus(name="small", **x),)) for name, x in states.items()]
-    hosts.append(HostStatus(name="four", lacking=("small",)))
+    hosts.append(HostStatus(name="four", missing_models=("small",)))
     page = words(as_admin.get(MODELS))
     assert "Odd. hermes tool format · 32,768 tokens of context" in page
     assert "two downloading 1.0 GB of 4.0 GB three failed Out of disk. The folder is missing on four" in page
@@ -97,7 +97,7 @@ def test_a_model_that_has_its_own_name_as_an_alias_or_has_lost_its_folder_can_be
 def test_a_corrected_source_loads_and_corrects_the_name_in_limits_too(as_admin, member, hosts):
     model = ServedModel.objects.create(name="owner/smal", source="owner/smal")
     User.objects.filter(pk=member.pk).update(allowed_models=["owner/smal"])
-    hosts.append(HostStatus(name="mini", instance="a", lacking=("owner/smal",)))
+    hosts.append(HostStatus(name="mini", instance="a", missing_models=("owner/smal",)))
     edit(as_admin, model, source="owner/small")
     generation = model.generation
     edit(as_admin, model, top_k=5)
@@ -138,7 +138,7 @@ def test_its_page_shows_what_speculation_gained(as_admin, record):
 @pytest.mark.parametrize(
     ("host", "reason"),
     [
-        ({"lacking": ("small",)}, "mini lacks the model's folder. An admin must restore"),
+        ({"missing_models": ("small",)}, "mini lacks the model's folder. An admin must restore"),
         ({"only_models": ("other",)}, "Start a worker that serves it"),
     ],
 )

@@ -49,7 +49,7 @@ def test_a_model_spreads_to_where_it_fits_without_evicting_another():
     ("flaw", "reason"),
     [
         ({"only_models": ("other",)}, "mini serves other models"),
-        ({"lacking": ("m",)}, "mini lacks the model's folder"),
+        ({"missing_models": ("m",)}, "mini lacks the model's folder"),
         ({"draining": True}, "mini is shutting down"),
         ({"protocol": 99}, "mini speaks protocol 99"),
         ({"silent": True}, "mini has stopped answering"),

@@ -63,14 +63,14 @@ async def test_a_task_that_comes_again_after_its_job_ended_does_not_run(pair):
 async def test_a_cancellation_may_overtake_its_task(pair):
     for order in (CancelJob("1#1"), DESIRED):
         pair.gateway.send(pair.relay.link.address, order)
-    await eventually_async(lambda: pair.host.status().lacking)
+    await eventually_async(lambda: pair.host.status().missing_models)
     assert [event.ticket for event in await pair.run(job("1"), job("2"))] == ["2#1"]
 
 
 async def test_an_entry_that_makes_no_sense_is_skipped(pair, own_redis):
     own_redis.client.xadd(f"russet:inbox:{pair.relay.link.address}", {"m": "nonsense"})
     pair.gateway.send(pair.relay.link.address, DESIRED)
-    await eventually_async(lambda: pair.host.status().lacking == ("m",))
+    await eventually_async(lambda: pair.host.status().missing_models == ("m",))
 
 
 async def test_an_inbox_keeps_nothing_that_was_read(pair, own_redis):

@@ -42,15 +42,15 @@ async def test_a_host_neither_serves_nor_pins_models_outside_its_list(tmp_path):
         assert client.host.status().models == ()
 
 
-async def test_a_model_is_lacking_until_its_folders_are_there(tmp_path):
+async def test_a_model_is_missing_until_its_folders_are_there(tmp_path):
     missing = tmp_path / "missing"
     catalog = [spec(missing, "a"), spec(tmp_path, "b", adapter=str(missing)), ModelSpec("c", "owner/name")]
     async with hosting() as client:
         client.desire(*catalog)
-        assert client.host.status().lacking == ("a", "b")
+        assert client.host.status().missing_models == ("a", "b")
         assert "lacks the model's folder" in refusal(client.host, job(catalog[1])).message
         missing.mkdir()
-        assert client.host.status().lacking == ()
+        assert client.host.status().missing_models == ()
 
 
 async def test_a_pinned_model_is_not_started_until_its_folder_is_there(tmp_path):

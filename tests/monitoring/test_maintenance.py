@@ -39,6 +39,7 @@ def test_the_api_drains_resumes_and_forgets(api, workers):
     versions = [(each["version"], each["gateway_version"]) for each in api("GET", "workers")[1]["data"]]
     assert versions == [("0.2.2", VERSION), ("0.2.1", VERSION)]
     assert api("GET", "workers/mini")[1]["last_seen_at"] == "2020-03-04T05:06:07Z"
+    assert api("GET", "workers/mini")[1]["lacking"] == []
     assert [api("POST", "workers/studio/drain")[1]["state"] for _ in range(2)] == ["draining"] * 2
     assert drained_names() == {"Studio"}
     assert api("POST", "workers/Studio/resume")[1]["state"] == "serving"

@@ -1,6 +1,7 @@
 """API keys. Only a prefix and a digest of each are kept."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Collection
 from datetime import datetime
@@ -18,6 +19,11 @@ from hosting.core.rows import is_changed, lock_edits
 
 KEY_PREFIX = "rsk_"
 DISPLAY_LENGTH = len(KEY_PREFIX) + 8
+
+
+def mask_keys(text: str) -> str:
+    """People paste keys where a name belongs. This leaves of each only the prefix that lists show."""
+    return re.sub(rf"{KEY_PREFIX}[0-9a-f]{{9,}}", lambda key: f"{key[0][:DISPLAY_LENGTH]}…", text)
 
 
 class ApiKey(Limited):

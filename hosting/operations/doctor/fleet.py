@@ -125,7 +125,7 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
             yield Finding("warn", subject, f"It could not load {model.name}. {model.error}")
         elif model.tool_warning:
             yield Finding("warn", f"model {model.name}", f"On {status.name}: {model.tool_warning}")
-    for name in status.lacking:
+    for name in status.missing_models:
         yield Finding("warn", subject, f"It lacks the folder of {name}. Copy it there, under the same path.")
 
 

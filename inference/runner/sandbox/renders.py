@@ -22,9 +22,7 @@ class Conversation(NamedTuple):
     excerpt: Messages | None  # A short history with the same system message, last question and last step.
     another: Messages  # The start of another conversation with the same system message.
     shares_opening: bool  # Whether such conversations have a system message or tools in common.
-    next_turn: (
-        Messages  # An answer and a new question, if the reasoning so far may be dropped once they come.
-    )
+    next_turn: Messages  # An answer and a new question, if they may make the template drop reasoning.
 
 
 def render_with_cuts(render: Render, conversation: Conversation) -> tuple[str, list[int]]:

@@ -5,18 +5,18 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 
 from hosting.accounts.callers import Caller
-from hosting.catalog.models import Alias, ServedModel
+from hosting.catalog.models import Alias
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.pages import page
+from hosting.gateway.lookup import text_models
 
 
 @never_cache
 @login_required
 def playground(request: HttpRequest) -> HttpResponse:
-    names = [model.name for model in ServedModel.objects.all() if model.generates]
-    models = list(filter(Caller(signed_in_user(request)).may_use, names))
+    models = text_models(Caller(signed_in_user(request)))
     asked = request.GET.get("model", "").strip()
     alias = Alias.objects.filter(name=asked).first()
-    chosen = alias.model.name if alias and asked not in names else asked
+    chosen = alias.model.name if alias and asked not in models else asked
     unknown = "" if chosen in models else asked
     return page(request, "playground", "Playground", models=models, chosen=chosen, unknown=unknown)

@@ -39,6 +39,12 @@ def find_model(name: str, caller: Caller) -> Found:
     return Found(model, frozenset(row[-1] for row in rows if row[-1] is not None))
 
 
+def text_models(caller: Caller) -> list[str]:
+    """The names of those that the caller may ask for a reply."""
+    names = (model.name for model in ServedModel.objects.all() if model.generates)
+    return list(filter(caller.may_use, names))
+
+
 def _could_be_a_name(text: str) -> bool:
     """The database may refuse other text, such as a NUL."""
     try:

@@ -16,18 +16,17 @@ from unfold.widgets import UnfoldAdminSplitDateTimeWidget
 from hosting.accounts.callers import Caller
 from hosting.accounts.dates import parse_expiry
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, User
-from hosting.catalog.models import ServedModel
 from hosting.dashboard import formats
-from hosting.dashboard.pages import Admin, page, public_url
+from hosting.dashboard.pages import page, public_url
 from hosting.dashboard.people.budgets import key_state
-from hosting.dashboard.people.limits import LimitsForm, describe_limits
+from hosting.dashboard.people.limits import LimitedAdmin, LimitsForm
 from hosting.dashboard.people.usage import recent_tokens
+from hosting.gateway.lookup import text_models
 
 
 def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> HttpResponse:
     """In answer to the POST itself: a redirect would have to store the secret somewhere."""
-    names = (model.name for model in ServedModel.objects.all() if model.generates)
-    model = next(filter(Caller(key.user, key).may_use, names), None)
+    model = next(iter(text_models(Caller(key.user, key))), None)
     return page(
         request,
         "people/new_key",
@@ -57,7 +56,7 @@ class ApiKeyForm(LimitsForm):
         self.fields["expires_at"].help_text = f"In {zone}. With no time, the key lasts to the end of the day."
 
 
-class ApiKeyAdmin(Admin):
+class ApiKeyAdmin(LimitedAdmin):
     form = ApiKeyForm
     buttons = ("revoke",)
     change_form_template = "dashboard/people/key.html"
@@ -89,11 +88,9 @@ class ApiKeyAdmin(Admin):
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        if change:
-            obj.save(update_fields=form.changed_data)  # Never undoes a revocation made meanwhile.
-        else:
+        if not change:
             obj.secret = obj.generate_secret()
-            obj.save()
+        super().save_model(request, obj, form, change)
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:
         return show_new_key(request, obj, obj.secret, back=reverse("admin:accounts_apikey_changelist"))
@@ -112,13 +109,6 @@ class ApiKeyAdmin(Admin):
 
     def state(self, key: ApiKey) -> str:
         return formats.badge(key_state(key))
-
-    @display(description="Tokens, 30 days", ordering="recent_tokens")
-    def tokens(self, key: Any) -> str:
-        return formats.compact(key.recent_tokens)
-
-    def limits(self, key: ApiKey) -> str:
-        return describe_limits(key)
 
     @display(ordering="expires_at")
     def expires(self, key: ApiKey) -> str:

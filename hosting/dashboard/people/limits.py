@@ -1,14 +1,17 @@
-"""The limits that users, teams and keys all have, as a form and as a line of text."""
+"""The limits that users, teams and keys all have, as a form, as columns of a list and as a line of text."""
 
 from typing import Any
 
 from django import forms
+from django.contrib.admin import display
+from django.http import HttpRequest
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from hosting.accounts.models import ApiKey, Limited
 from hosting.catalog.models import ServedModel
 from hosting.dashboard.formats import compact
 from hosting.dashboard.forms import EditForm
+from hosting.dashboard.pages import Admin
 
 
 class LimitsForm(EditForm):
@@ -30,6 +33,21 @@ class LimitsForm(EditForm):
             )
         field: Any = self.fields["allowed_models"]
         field.choices = list(choices.items())
+
+
+class LimitedAdmin(Admin):
+    """Its queryset must be annotated with `recent_tokens`."""
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        # Writing only what has changed never undoes a revocation or a deactivation made meanwhile.
+        obj.save(update_fields=form.changed_data if change else None)
+
+    @display(description="Tokens, 30 days", ordering="recent_tokens")
+    def tokens(self, holder: Any) -> str:
+        return compact(holder.recent_tokens)
+
+    def limits(self, holder: Limited) -> str:
+        return describe_limits(holder)
 
 
 def describe_limits(holder: Limited) -> str:

@@ -12,9 +12,8 @@ from unfold.admin import TabularInline
 
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team
 from hosting.dashboard import formats
-from hosting.dashboard.pages import Admin
 from hosting.dashboard.people.budgets import ShownBudget
-from hosting.dashboard.people.limits import LimitsForm, describe_limits
+from hosting.dashboard.people.limits import LimitedAdmin, LimitsForm
 from hosting.dashboard.people.usage import recent_tokens
 
 
@@ -39,7 +38,7 @@ class MembershipInline(TabularInline):
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
 
-class TeamAdmin(Admin):
+class TeamAdmin(LimitedAdmin):
     form = LimitsForm
     inlines = [MembershipInline]
     change_form_template = "dashboard/people/team_form.html"
@@ -59,9 +58,6 @@ class TeamAdmin(Admin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Team]:
         return Team.objects.annotate(recent_tokens=recent_tokens("team"))
 
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        obj.save(update_fields=form.changed_data if change else None)
-
     def state(self, team: Team) -> str:
         return formats.badge("blocked" if ShownBudget(team).obstacle() else "active")
 
@@ -69,10 +65,3 @@ class TeamAdmin(Admin):
     def people(self, team: Team) -> str:
         count, link = team.memberships.count(), reverse("team", args=[team.pk])
         return format_html('<a class="rs-link" href="{}">{} member{}</a>', link, count, "s" * (count != 1))
-
-    @display(description="Tokens, 30 days", ordering="recent_tokens")
-    def tokens(self, team: Any) -> str:
-        return formats.compact(team.recent_tokens)
-
-    def limits(self, team: Team) -> str:
-        return describe_limits(team)

@@ -15,9 +15,9 @@ from hosting.accounts.models import LIMIT_FIELDS, User
 from hosting.audit.models import Entry
 from hosting.dashboard import formats
 from hosting.dashboard.access.passwords import has_password, new_password_link
-from hosting.dashboard.pages import Admin, page
+from hosting.dashboard.pages import page
 from hosting.dashboard.people.budgets import ShownBudget
-from hosting.dashboard.people.limits import LimitsForm, describe_limits
+from hosting.dashboard.people.limits import LimitedAdmin, LimitsForm
 from hosting.dashboard.people.usage import UserUsage, recent_tokens
 
 
@@ -30,7 +30,7 @@ class UserForm(LimitsForm):
         }
 
 
-class UserAdmin(Admin):
+class UserAdmin(LimitedAdmin):
     form = UserForm
     buttons = ("password_link",)
     change_form_template = "dashboard/people/user.html"
@@ -64,9 +64,6 @@ class UserAdmin(Admin):
         if team_id := next((team for pk, team in accounts if str(pk) == object_id), None):
             return redirect("team", team_id)
         return super().change_view(request, object_id, *args, **kwargs)
-
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        obj.save(update_fields=form.changed_data if change else None)
 
     def about(self, original: User) -> dict[str, Any]:
         return {"usage": UserUsage(original)}
@@ -105,13 +102,6 @@ class UserAdmin(Admin):
         if user.is_linked:
             return formats.badge("lapsed" if user.has_lapsed else "active")
         return formats.badge("active" if has_password(user) else "no password")
-
-    @display(description="Tokens, 30 days", ordering="recent_tokens")
-    def tokens(self, user: Any) -> str:
-        return formats.compact(user.recent_tokens)
-
-    def limits(self, user: User) -> str:
-        return describe_limits(user)
 
     @display(description="Last sign-in", ordering="last_login")
     def last_sign_in(self, user: User) -> str:

@@ -4,7 +4,7 @@ import msgspec
 
 from hosting.accounts.callers import Caller
 from hosting.core.errors import ApiError, invalid, quoted
-from hosting.dialects.responses import journal, store
+from hosting.dialects.responses import inputs, journal, store
 from hosting.dialects.responses.ids import response_id_of
 from hosting.dialects.responses.models import UNFINISHED
 from hosting.dialects.responses.shapes import Item
@@ -25,7 +25,7 @@ def continued(items: list[Item], output: list[Json]) -> list[Item]:
 
 def stored_items(response_id: str, caller: Caller) -> list[Item]:
     stored = journal.find_current(response_id, caller)
-    if stored is None or (items := store.input_of(stored)) is None:
+    if stored is None or (items := inputs.read(stored.pk)) is None:
         message = f"Previous response with id {quoted(response_id)} not found. {store.why_missing()}"
         raise ApiError(400, "previous_response_not_found", f"{message} Send the whole conversation.", _PARAM)
     if stored.status in UNFINISHED:
@@ -65,7 +65,7 @@ class _References:
         if item_id not in found and (stored := journal.find_current(response_id_of(item_id), self._caller)):
             self._keep(continued([], store.body_of(stored)["output"]), len(stored.body))
             if item_id not in found:
-                items = store.input_of(stored) or []
+                items = inputs.read(stored.pk) or []
                 self._keep(items, len(msgspec.json.encode(items)))
         if item_id not in found:
             message = f"Item with id {quoted(item_id)} not found. {store.why_missing()} Send the item itself."

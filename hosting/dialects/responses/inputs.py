@@ -69,6 +69,7 @@ def save(packed: PackedInput) -> None:
 
 
 def read(response_id: str) -> list[Item] | None:
+    """None if it has just been deleted."""
     chain = fetch(_CHAIN, [response_id])
     named: list[Item] = []
     given: list[Item] = []

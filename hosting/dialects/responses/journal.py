@@ -12,15 +12,14 @@ from datetime import timedelta
 import msgspec
 from django.db import transaction
 from django.db.models import QuerySet
-from django.db.models.functions import Now
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
 from hosting.dialects.responses import store
 from hosting.dialects.responses.models import UNFINISHED, EventBatch, StoredResponse
 from hosting.gateway.dialect import Json
-from hosting.records.leases import LEASE
-from hosting.records.models import GatewayLease, Request
+from hosting.records.leases import live_leases
+from hosting.records.models import Request
 
 BATCHES_PER_READ = 200
 # A live gateway that has not stored an ending for this long has lost it.
@@ -72,7 +71,7 @@ def fail_if_abandoned(response_id: str) -> None:
     record = Request.objects.filter(pk=response_id).first()
     if record and record.status == Request.Status.RUNNING:
         return
-    if record and GatewayLease.objects.filter(pk=record.gateway, renewed_at__gt=Now() - LEASE).exists():
+    if record and live_leases().filter(pk=record.gateway).exists():
         ended_at = record.created_at + timedelta(milliseconds=record.duration_ms or 0)
         if record.duration_ms is None or timezone.now() < ended_at + OVERDUE:
             return

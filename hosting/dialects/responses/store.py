@@ -15,7 +15,6 @@ from hosting.core.sql import Table, fetch
 from hosting.dialects.responses import inputs
 from hosting.dialects.responses.ids import RESPONSE_ID
 from hosting.dialects.responses.models import StoredResponse
-from hosting.dialects.responses.shapes import Item
 from hosting.gateway.dialect import Json
 
 # Short transactions, since on SQLite admission waits for each.
@@ -71,11 +70,6 @@ def find(response_id: str, caller: Caller) -> StoredResponse | None:
 
 def body_of(stored: StoredResponse) -> Json:
     return msgspec.json.decode(stored.body, type=Json)
-
-
-def input_of(stored: StoredResponse) -> list[Item] | None:
-    """None if it has just been deleted."""
-    return inputs.read(stored.pk)
 
 
 def not_found(response_id: str) -> ApiError:

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from hosting.core.errors import ApiError, invalid
-from hosting.dialects.responses import journal, store
+from hosting.dialects.responses import inputs, journal, store
 from hosting.dialects.responses.background import Following, Launching
 from hosting.dialects.responses.listing import page_of
 from hosting.dialects.responses.models import StoredResponse
@@ -126,6 +126,6 @@ class InputItemsView(_StoredView):
         return True
 
     def get(self, request: Request, response_id: str) -> Response:
-        if (items := store.input_of(self.find(response_id))) is None:
+        if (items := inputs.read(self.find(response_id).pk)) is None:
             raise store.not_found(response_id)
         return Response(to_builtins(page_of(items, self.query(ItemsQuery))))

@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hosting.accounts.callers import Caller
-from hosting.catalog.models import ServedModel
 from hosting.core.errors import invalid, unsupported
 from hosting.dialects.chat.reader import ChatDialect
 from hosting.dialects.pooled import NO_SAMPLING, WholeWriter
 from hosting.dialects.tokenizer import shapes
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
+from hosting.gateway.lookup import text_models
 from hosting.gateway.reply import Reply
 from hosting.transport.bodies import validate
 from inference.events import Echo
@@ -90,9 +90,7 @@ def _model(request: shapes.ForModel, caller: Caller) -> str:
     """vLLM serves one model, so its clients name none."""
     if request.model:
         return request.model
-    names = [
-        model.name for model in ServedModel.objects.all() if model.generates and caller.may_use(model.name)
-    ]
+    names = text_models(caller)
     if len(names) != 1:
         message = (
             f"`model` is required, since you may use {len(names)}. Name one, or use a key that has only one."

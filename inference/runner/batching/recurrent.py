@@ -148,13 +148,15 @@ def _takes_cache(module: Any) -> bool:
 
 
 def _mix(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    layer = next((each for each in (*arguments, *options.values()) if isinstance(each, RecurrentLayer)), None)
-    if layer is None or not arguments:
+    given: dict[int | str, Any] = {**dict(enumerate(arguments)), **options}
+    cache_at = next((at for at, each in given.items() if isinstance(each, RecurrentLayer)), None)
+    if cache_at is None:
         return call(*arguments, **options)
-    inputs, *others = arguments
+    inputs_at, positional = next(iter(given)), range(len(arguments))
+    inputs = given.pop(inputs_at)
 
     def mixer(part: mx.array, cache: ArraysCache) -> Any:
-        named = {name: cache if each is layer else each for name, each in options.items()}
-        return call(part, *(cache if each is layer else each for each in others), **named)
+        ours = given | {inputs_at: part, cache_at: cache}
+        return call(*(ours[at] for at in positional), **{at: ours[at] for at in ours if isinstance(at, str)})
 
-    return layer.mix(mixer, inputs)
+    return given[cache_at].mix(mixer, inputs)

@@ -108,6 +108,8 @@ def main() -> None:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.SIG_IGN)  # The host drains first, then closes the socket.
     prefer_throughput()
+    # MLX's CUDA build raises once it has seen some hundred shapes of pass, and drafts and chunks make many.
+    os.environ.setdefault("MLX_ENABLE_CACHE_THRASHING_CHECK", "0")
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     launch, _ = channel.receive()

@@ -54,9 +54,8 @@ class Engine:
         self._batch = Batch(self._executor, self._prefill, self._speculator, self._deliver)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
         self._claiming: dict[int, Sequence] = {}  # Those whose cached prefix is being looked for, by id.
-        self._paused: dict[
-            Sequence, PromptState | None
-        ] = {}  # How far each had read, unless it was decoding.
+        # With how far each had read its prompt, unless it was decoding.
+        self._paused: dict[Sequence, PromptState | None] = {}
         self._ended: list[Sequence] = []  # In this step. They leave after it.
         self._events: list[Event] = []
         self.is_idle = True  # Nothing can happen until there is news.
@@ -195,7 +194,7 @@ class Engine:
         self._vitals.step_began = time.monotonic()
         chunks = self._prefill.take_chunks()
         tickets = {chunk.sequence.request.ticket for chunk in chunks}
-        is_one_job = len(tickets) == 1 and not self._batch
+        is_one_job = len(tickets) == 1 and self._batch.tickets <= tickets
         try:
             self._batch.step(chunks)
         except BaseException as error:

@@ -42,6 +42,13 @@ def test_another_error_in_prefill_fails_only_its_job(rig, monkeypatch):
     assert rig.run(raw(100), max_tokens=1).of(Done)
 
 
+def test_so_does_one_in_a_later_chunk_while_the_one_before_is_in_flight(rig, monkeypatch):
+    reply = rig.submit(raw(3000), max_tokens=1)
+    rig.advance()
+    break_model(rig, monkeypatch, ValueError())
+    assert rig.finish(reply)[0].of(Failed)
+
+
 @pytest.mark.parametrize(
     ("working_set", "share", "budget", "wired"),
     [(48, 0.75, 42, [36]), (48, 0.75, 10, [10]), (48, 1, 100, [48]), (48, 0, 42, []), (None, 0.75, 42, [])],

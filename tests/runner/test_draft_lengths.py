@@ -101,7 +101,8 @@ def test_a_draft_takes_no_more_memory_than_was_set_aside(rig):
     on = speculating(rig.checkpoint.folder, Oracle([whole]))
     on.run(whole.job)
     steps = [sum(event in on.replies[whole.job.ticket].steps for event in each.events) for each in on.reports]
-    assert [count for count in steps if count] == [1, 26, 33]  # The first block ends at 256 tokens.
+    # The first block ends at 256 tokens, which is 27 into the reply.
+    assert [count for count in steps if count] == [1, 24, 2, 32, 1]
 
 
 def test_asking_in_vain_stops_for_a_while_but_not_for_the_next_request(rig, monkeypatch):

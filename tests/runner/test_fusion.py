@@ -1,6 +1,7 @@
 """The rewritten pass: fewer operations, the weights held and read once, and the same results."""
 
 import gc
+import importlib
 import io
 import logging
 import re
@@ -94,6 +95,35 @@ def test_weights_are_held_once(checkpoints):
     assert mx.get_active_memory() - before < 1.05 * model.weights_bytes
 
 
+MAMBA = {"mamba_d_conv": 4, "mamba_d_head": 16, "mamba_d_state": 32, "mamba_n_groups": 1, "mamba_n_heads": 4}
+FAMILIES = {
+    "gpt_oss": {"sliding_window": 6, "num_local_experts": 4, "num_experts_per_tok": 2},  # Attention sinks.
+    "falcon_h1": MAMBA | {"mamba_d_ssm": 64},  # Attention and a mixer in one layer, called by keyword.
+    "gemma4_text": {  # Layers that attend to an earlier layer's KV, and return more than their hidden state.
+        "num_hidden_layers": 4,
+        "num_kv_shared_layers": 2,
+        "sliding_window": 6,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "global_head_dim": 16,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": 256,
+    },
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_unusual_layers_are_compiled_too(family):
+    def built():
+        module = importlib.import_module(f"mlx_lm.models.{family}")
+        mx.random.seed(0)
+        config = tiny.COMMON | FAMILIES[family] | {"model_type": family, "vocab_size": 256}
+        return module.Model(module.ModelArgs.from_dict(config)).eval()
+
+    model = Model(built())
+    assert (model.can_feed_several, model.grouped.stages.is_on) == (True, True)
+    assert_as_plain(model, built())
+
+
 def test_an_adapters_base_is_joined_too(checkpoints, tmp_path):
     adapter = str(tiny.adapter(tiny.build(checkpoints, "attention"), tmp_path))
     plain, ours = (load_adapters(network_of(checkpoints), adapter).eval() for _ in range(2))
@@ -142,7 +172,8 @@ def changing(network):
 def test_a_rewrite_that_changes_the_results_is_not_kept(checkpoints, caplog, alter, refused):
     with caplog.at_level(logging.INFO, "inference.runner.executor.trials"):
         model = Model(alter(network_of(checkpoints)))
-    assert caplog.messages[-1] == f"This model cannot {refused}: ValueError('The results differ.')"
+    assert caplog.messages[-2] == f"This model cannot {refused}: ValueError('The results differ.')"
+    assert caplog.records[-1].levelname == "WARNING"
     assert_as_plain(model, alter(network_of(checkpoints)))
 
 

@@ -193,3 +193,16 @@ def test_weights_are_widened_on_a_cpu_only_if_memory_allows(checkpoints):
     wide = rig.model.weights_bytes
     assert plan_weights(rig.checkpoint, PLENTY) == (wide, True)
     assert plan_weights(rig.checkpoint, wide) == (wide // 2, False)
+
+
+def test_a_paused_row_does_not_keep_the_state_of_those_that_it_ran_with(checkpoints, monkeypatch):
+    monkeypatch.setattr("inference.runner.batching.grouped.LONGEST_STACKED", 0)  # As for long rows.
+    wide = {"linear_num_value_heads": 8, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    rig = Rig(tiny.build(checkpoints, "hybrid", **wide), batch_size=6, prefix_cache_gb=0)
+    gc.collect()
+    before = mx.get_active_memory()
+    for owner in ["ann"] * 6 + ["bob", "cy", "di", "ed"]:
+        reply = rig.submit(raw(4), owner=owner, sampling=rig.endless)
+        rig.until(lambda reply=reply: len(reply.steps) > 2)
+    mx.synchronize()
+    assert mx.get_active_memory() - before < 1.2 * rig.vitals.load.kv_bytes

@@ -193,3 +193,8 @@ def test_any_mix_ends_within_its_memory_and_leaves_nothing(rig, seed):
     assert all(reply.of(Done) for reply in replies)
     assert all(len(reply.steps) == reply.job.choices * reply.job.max_tokens for reply in replies)
     assert not any(rig.vitals.load)
+
+
+def test_a_burst_of_short_flex_prompts_makes_no_long_pass(rig, passes):
+    rig.finish(*(rig.submit(raw(60, start), flex=True, max_tokens=1) for start in range(16)))
+    assert max(map(sum, passes)) <= 128

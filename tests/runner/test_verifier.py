@@ -100,7 +100,7 @@ def test_a_reply_that_failed_over_inside_a_run_carries_on_the_same(rig):
     on = speculating(rig.checkpoint.folder, Oracle([whole]))
     rest = on.run(resumed(whole.job, whole.steps[:13]))
     assert_same_steps(rest.steps, whole.steps[13:])
-    assert sum(step.drafted for step in rest.steps) == 25
+    assert sum(step.drafted for step in rest.steps) == 24
 
 
 def test_a_draft_can_pair_each_token_with_what_the_model_made_of_it(rig, monkeypatch):
@@ -117,8 +117,8 @@ def test_a_draft_can_pair_each_token_with_what_the_model_made_of_it(rig, monkeyp
 @pytest.mark.parametrize("sampling", [{"repetition_penalty": 1.3, "frequency_penalty": 0.5}, None])
 def test_a_row_with_a_penalty_or_a_grammar_checks_its_draft_in_one_draw(rig, monkeypatch, sampling):
     prompt = raw(9) if sampling else say("Hi", response_schema=SCHEMA)
-    whole = rig.run(prompt, sampling=(sampling or {}) | {"ignore_eos": bool(sampling)}, max_tokens=20)
+    whole = rig.run(prompt, sampling=(sampling or {}) | {"ignore_eos": bool(sampling)}, max_tokens=21)
     draws, sample = [], verifier.sampling.sample
     monkeypatch.setattr(verifier.sampling, "sample", lambda *given: draws.append(1) or sample(*given))
     assert speculating(rig.checkpoint.folder, Oracle([whole])).run(whole.job).tokens == whole.tokens
-    assert (len(whole.tokens), len(draws)) == (20, 2)
+    assert (len(whole.tokens), len(draws)) == (21, 2)

@@ -39,7 +39,7 @@ class Output(NamedTuple):
 
 class GroupedBatch:
     def __init__(self, network: GroupedNetwork, *, may_stack: bool = True) -> None:
-        self.set_aside: set[Row] = set()  # Taken out of a stack, and pinning its arrays until evaluated.
+        self.set_aside: set[Row] = set()  # No longer fed, and pinning shared arrays until they are copied.
         self._network = network
         self._may_stack = may_stack
         self._stacks: list[Stack] = []

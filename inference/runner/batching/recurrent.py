@@ -148,7 +148,7 @@ def _takes_cache(module: Any) -> bool:
 
 
 def _mix(call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    given: dict[int | str, Any] = {**dict(enumerate(arguments)), **options}
+    given: dict[int | str, Any] = dict([*enumerate(arguments), *options.items()])
     cache_at = next((at for at, each in given.items() if isinstance(each, RecurrentLayer)), None)
     if cache_at is None:
         return call(*arguments, **options)

@@ -1,8 +1,8 @@
 """KV in 8 or 4 bits. Only full attention is quantized: windows and recurrent state do not grow.
 
-A decode step multiplies by the quantized arrays as they are (see attention.py). A chunk of prompt instead
-gets each layer's KV dequantized, for as long as that layer runs. Every model can read that, and a GPU can use
-its fused attention, which never holds the scores of a whole chunk against a whole context.
+A decode step multiplies by the quantized arrays as they are (see batching/kernels.py). A chunk of prompt
+instead gets each layer's KV dequantized, for as long as that layer runs. Every model can read that, and a GPU
+can use its fused attention, which never holds the scores of a whole chunk against a whole context.
 """
 
 from typing import Any

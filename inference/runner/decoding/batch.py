@@ -63,6 +63,12 @@ class Batch:
     def is_decoding(self) -> bool:
         return bool(self._sequences)
 
+    @property
+    def tickets(self) -> set[str]:
+        """Of the jobs that have a part in the batch."""
+        reading = (chunk.sequence for chunk in self._ahead.chunks) if self._ahead else ()
+        return {sequence.request.ticket for sequence in (*self._sequences, *reading)}
+
     def add(self, sequence: Sequence) -> None:
         """The executor holds all of its tokens but the last."""
         self._sequences[sequence] = None
@@ -109,10 +115,9 @@ class Batch:
         drafts = self._speculator.drafts(rows, pending) if self._speculator and rows else {}
         feeds, parts, first = {}, {}, 0
         for sequence in rows:
-            part = parts[sequence] = Part(
-                sequence, first, drafts[sequence].tokens if sequence in drafts else []
-            )
-            feeds[sequence.id] = Feed(part.count, part.count) if sequence in drafts else ONE_TOKEN
+            draft = drafts.get(sequence)
+            part = parts[sequence] = Part(sequence, first, draft.tokens if draft else [])
+            feeds[sequence.id] = Feed(part.count, part.count) if draft else ONE_TOKEN
             first += part.count
         tokens = self._tokens(list(parts.values()), chunks)
         for chunk in chunks:
@@ -124,34 +129,33 @@ class Batch:
 
     def _tokens(self, parts: list[Part], chunks: list[Chunk]) -> mx.array:
         """A step's input. Those of its tokens that the device is still computing are not waited for."""
-        pending, drawn = (self._ahead.parts, self._ahead.drawn) if self._ahead else ({}, None)
-        arrays = [drawn.tokens] if drawn else []
-        arrays += [part.draft for part in parts if not isinstance(part.draft, list)]
-        tokens: list[int] = []  # A negative number is a place in the arrays, counted from their end.
-        end = sum(array.size for array in arrays)
-        guess = (drawn.tokens.size if drawn else 0) - end
+        pending = self._ahead.parts if self._ahead else {}
+        computed = [self._ahead.drawn.tokens] if self._ahead and self._ahead.drawn else []
+        known: list[int] = []  # With a zero for each computed token.
+        sources: dict[int, int] = {}  # From a place among the input to one among the computed tokens.
         for part in parts:
-            earlier = pending.get(part.sequence)
-            tokens.append(earlier.first + earlier.count - 1 - end if earlier else part.sequence.last_token)
+            if earlier := pending.get(part.sequence):
+                sources[len(known)] = earlier.first + earlier.count - 1
+            known.append(0 if earlier else part.sequence.last_token)
             if isinstance(part.draft, list):
-                tokens += part.draft
+                known += part.draft
             else:
-                tokens += range(guess, guess := guess + part.draft.size)
+                start = sum(array.size for array in computed)
+                sources |= {len(known) + ahead: start + ahead for ahead in range(part.draft.size)}
+                known += [0] * part.draft.size
+                computed.append(part.draft)
         for chunk in chunks:
-            tokens += chunk.tokens
-        if not arrays:
-            return mx.array(tokens)
-        computed, known = mx.concatenate(arrays).astype(mx.int32), mx.array(tokens)
-        if tokens == list(range(-end, 0)):
-            return computed
-        return mx.where(known < 0, computed[mx.minimum(known, 0)], known)
+            known += chunk.tokens
+        if not sources:
+            return mx.array(known)
+        pool = mx.concatenate([*computed, mx.array(known, mx.uint32)]).astype(mx.int32)
+        return pool[mx.array([sources.get(at, at - len(known)) for at in range(len(known))])]
 
     def _draw(self, latest: InFlight) -> None:
         step, due = latest.step, []
         if self._executor.model.can_run_ahead:
-            mx.async_eval(
-                step.logits, step.prompts_read
-            )  # Grammars' masks are then made while the pass runs.
+            # Now, so that the end of the pass runs while grammars' masks are made.
+            mx.async_eval(step.logits, step.prompts_read)
         if parts := [part for part in latest.parts.values() if not part.sequence.has_ended]:
             assert step.logits is not None
             latest.drawn = Drawn(step.logits, parts)
@@ -168,9 +172,12 @@ class Batch:
             self._deliver(drawn.accept(earlier.parts.values()))
         decoded = [part for sequence in earlier.rows if (part := earlier.parts.get(sequence))]
         self._executor.accept(step, {part.sequence.id: max(part.accepted, 1) for part in decoded})
-        for part in decoded if self._ahead and earlier.drafts else ():
-            if self._ahead and max(part.accepted, 1) < part.count:
-                self._ahead.parts.pop(part.sequence, None)  # It was fed a history that never came about.
+        if later := self._ahead:
+            for part in decoded:
+                if max(part.accepted, 1) < part.count:
+                    later.parts.pop(part.sequence, None)  # It was fed a history that never came about.
+            # Starting a slow step has delayed the wait for this one.
+            step.is_typical &= later.step.is_typical and not later.chunks
         if earlier.chunks:
             self._prefill.record(earlier.chunks, seconds)
         if self._speculator:
@@ -183,6 +190,8 @@ class Batch:
     def _should_run_ahead(self, latest: InFlight) -> bool:
         if not self._executor.model.can_run_ahead:
             return False
+        if self._prefill and self._prefill.reads_apart:
+            return False  # The tokens would have to wait for the next chunk.
         if not (latest.rows or self._prefill):
             return False  # It holds nothing but first tokens, which people are waiting for.
         if self._speculator and self._speculator.needs_tokens(list(latest.parts)):

@@ -22,7 +22,7 @@ from inference.runner.models.weights import on_cpu
 
 SHORT_PROMPT = 64  # So few tokens are read whole.
 # Rows that join a stack together cost it one copy, so a burst of small prompts should join as one. They count
-# for less against a step's time.
+# for less against a step's time, while nobody else would have to wait for that step.
 BURST_DISCOUNT = 6
 WORTH_SHARING = 16  # A prompt waits a step for another that is reading so many tokens that it needs too.
 
@@ -69,6 +69,7 @@ class Chunk:
 class Prefill:
     def __init__(self, executor: Executor) -> None:
         self.chunks: list[Chunk] = []  # For the next step.
+        self.reads_apart = False  # Whether the latest chunk was read so, as the next probably will be.
         self._executor = executor
         self._owners: dict[str, list[PromptState]] = {}  # In the order of their turns.
         self._last_owner: str | None = None
@@ -133,16 +134,19 @@ class Prefill:
             size = min(size, scoring.longest_chunk(self._executor.model.width))
         is_short = total - 1 - prompt.done <= SHORT_PROMPT
         count = total - prompt.done if is_short else min(size, total - prompt.done)
-        cost = count / size / (BURST_DISCOUNT if is_short and total <= KV_BLOCK else 1)
-        self._budget -= cost
+        is_burst = is_short and total <= KV_BLOCK and self._limits is self._device.sole
+        self._budget -= count / size / (BURST_DISCOUNT if is_burst else 1)
         if self._budget < 0 and self.chunks:
             return None  # Those chunks bring first tokens, which should not wait for a longer pass.
         self._last_owner, scores = prompt.sequence.owner, None
         self._unread.pop(self._last_owner, None)
-        if prompt.done < total - 1 and self._must_read_apart(prompt, count):
+        self.reads_apart = prompt.done < total - 1 and self._must_read_apart(prompt, count)
+        if self.reads_apart:
             scores = self._read_apart(prompt, min(prompt.done + count, total - 1), size)
-            count = int(prompt.done == total - 1)
-        if count and request.max_tokens:
+            if prompt.done < total - 1:
+                return scores
+            count = 1  # The last token is always read by the step, which samples from it.
+        if request.max_tokens:
             self.chunks.append(self._advance(prompt, count, size))
             if prompt.done == total:
                 self._unlist([prompt.sequence])

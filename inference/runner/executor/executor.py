@@ -4,7 +4,7 @@ Everything else in the runner decides, and tells the executor what to do with se
 ids. The executor reads no clock to choose a pass, and knows nothing of jobs, users or sampling.
 
 A sequence is claimed, restored, fed by any number of steps, and dropped. One that a step leaves out keeps its
-KV, and that is all there is to a pause. A step builds its pass without waiting for it, so the next may be
+KV. A step builds its pass without waiting for it, so the next may be
 built before its tokens are known. Each fed sequence is then told how many of the step's tokens to accept.
 Accepting fewer than all also takes back whatever a later step has fed it.
 """
@@ -166,9 +166,11 @@ class Executor:
         )
 
     def pause(self, ids: Iterable[int]) -> None:
-        """Lets go of half-encoded pictures, since the encoder serves one at a time."""
-        for id in self._pictures.keys() & ids:
-            self._pictures[id].forget_encoding()
+        """Lets go of what these sequences share with others: a step's arrays, and the picture encoder."""
+        for id in self._rows.keys() & ids:
+            self._batch.set_aside.add(self._rows[id])
+            if id in self._pictures:
+                self._pictures[id].forget_encoding()
 
     def drop(self, keys: dict[int, tuple[str, Key] | None]) -> None:
         """Ends these sequences. Each that comes with a scope and a key leaves its KV to the prefix cache."""

@@ -57,30 +57,37 @@ def pads(network: Any, new_cache: Callable[[], kv.Cache]) -> bool:
 def rewrite(network: GroupedNetwork, blank: kv.Cache, width: int, *, feeds_several: bool) -> None:
     """Switches on all the rewrites, or all but compiling, or none."""
     rehearse = partial(_rehearse, network, blank, width, feeds_several)
-    expected = rehearse(0)
-    mx.eval(expected)
-    is_coarse = any(isinstance(layer, QuantizedKVCache) for layer in kv.layers(blank))
-    is_coarse |= any(array.itemsize < 4 for array in expected)
-
-    def prove() -> None:
-        # Sizes are compiled when they come a second time. That must happen on other tokens and positions
-        # than those of the proof, or a value that was wrongly taken for a constant would go unnoticed.
-        for _ in range(2 if network.stages.is_on else 0):
-            rehearse(1)
-        if not _agree(rehearse(0), expected, COARSE_ERROR if is_coarse else FLOAT32_ERROR):
-            raise ValueError("The results differ.")
+    expected: list[mx.array] = []
 
     def join() -> None:
+        expected.extend(rehearse(0))
+        mx.eval(expected)
         build = partial(_build, network, blank, Feed())
         network.products.join(network.network, build)
         if not kernels.is_fused():
             network.rope.learn(build, lambda: network.stages.shared[0])
+        network.selects_early = True
+
+    def prove(*, compiled: bool) -> None:
+        network.stages.is_on = compiled
+        # Sizes are compiled when they come a second time. That must happen on other tokens and positions
+        # than those of the proof, or a value that was wrongly taken for a constant would go unnoticed.
+        for _ in range(2 if compiled else 0):
+            rehearse(1)
+        is_coarse = any(isinstance(layer, QuantizedKVCache) for layer in kv.layers(blank))
+        is_coarse |= any(array.itemsize < 4 for array in expected)
+        if not _agree(rehearse(0), expected, COARSE_ERROR if is_coarse else FLOAT32_ERROR):
+            raise ValueError("The results differ.")
 
     if succeeds(join, "have its products joined"):
-        network.selects_early = True
-        for network.stages.is_on in (True, False):
-            if succeeds(prove, "be compiled" if network.stages.is_on else "be rewritten"):
-                return
+        if succeeds(partial(prove, compiled=True), "be compiled"):
+            return
+        if succeeds(partial(prove, compiled=False), "be rewritten"):
+            logger.warning(
+                "This model's layers cannot be compiled, so its steps are slower than they could be."
+            )
+            return
+    logger.warning("This model cannot be rewritten, so its steps are slower than they could be.")
     network.selects_early = False
     network.products.separate()
     network.rope.forget()

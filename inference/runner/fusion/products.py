@@ -37,7 +37,8 @@ class Products:
 
     def join(self, network: Any, run: Callable[[], object]) -> None:
         """`run` builds one pass of the network."""
-        self._products = [Product(self, members) for members in _sharing_inputs(network, run)]
+        for members in _sharing_inputs(network, run):
+            self._products.append(Product(self, members))  # One by one, so that a failure can be undone.
 
     def separate(self) -> None:
         """Undoes `join`."""

@@ -57,9 +57,8 @@ class Stages:
         self._products = products
         self._seen: deque[int] = deque(maxlen=KEPT_SIZES)  # The latest sizes that ran without compiling.
         self._sizes: OrderedDict[int, dict[int, list[Stage]]] = OrderedDict()
-        self._layers: dict[int, list[Stage]] | None = (
-            None  # For this pass's size, in the order of their calls.
-        )
+        # The stages for this pass's size, by the number of the layer's call.
+        self._layers: dict[int, list[Stage]] | None = None
         self._trace: Trace | None = None
 
     @property

@@ -28,9 +28,8 @@ class Constraint:
     def allowed_along(self, draft: list[int], width: int) -> list[NDArray[np.bool_]]:
         """The same now, and after each token of a draft for as far as the grammar can follow it."""
         masks, ahead = [self.allowed(width)], self.copy() if draft else self
-        with contextlib.suppress(
-            JobError
-        ):  # It counts only if the reply gets there, and is then raised again.
+        # An error counts only if the reply gets that far, and is then raised again.
+        with contextlib.suppress(JobError):
             for token in draft:
                 if not masks[-1][token]:
                     break

@@ -13,9 +13,8 @@ import mlx.core as mx
 
 from inference.runner.cache import kv
 
-Rows = dict[
-    str, mx.array
-]  # By "LAYER.keys.PART" or "LAYER.values.PART". Tokens run along the last axis but one.
+# By "LAYER.keys.PART" or "LAYER.values.PART". Tokens run along the last axis but one.
+Rows = dict[str, mx.array]
 
 # Copies are made this much at a time, and their sources freed, so that a long context is never held twice.
 COPY_BYTES = 256 * 2**20

@@ -70,7 +70,7 @@ def _cut(picked: dict[Key, Offer], rows: int, prices: Prices) -> tuple[dict[Key,
         cost += prices.context * offer.context + (0 if ahead else prices.row)
         drafts += not ahead
         guesses = max(guesses, offer.drafter.passes(ahead + 1))
-        if rows + count in SIZES or count == len(by_value):
+        if rows + count in SIZES:
             added = cost + prices.tokens[count] + prices.guess * guesses
             if (drafts == rows or added <= MOST_DELAY) and tokens / (1 + added) > best_rate:
                 best, best_rate = count, tokens / (1 + added)

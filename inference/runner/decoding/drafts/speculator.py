@@ -39,8 +39,9 @@ class Speculator:
     def __init__(self, drafters: list[Drafter]) -> None:
         self.drafters = drafters
         self.cost = StepCost()
-        self._rest = 0  # Steps until it is worth asking again.
-        self._leavers = 0  # Or until as many rows have left as were asked.
+        # After asking in vain it rests for some steps, or until the rows that it asked about have left.
+        self._rest = 0
+        self._asked: set[int] = set()
         self._asking_seconds = 0.0
 
     def drafts(self, sequences: list[Sequence], pending: dict[Sequence, Part]) -> Drafts:
@@ -55,7 +56,7 @@ class Speculator:
         earlier, self._asking_seconds = self._asking_seconds, time.perf_counter() - began
         if not plan and self.cost.seconds:
             steps = min(earlier, self._asking_seconds) / (ASKING_SHARE * self.cost.seconds)
-            self._rest, self._leavers = min(int(steps), LONGEST_REST), len(sequences)
+            self._rest, self._asked = min(int(steps), LONGEST_REST), {each.id for each in sequences}
         drafts = {}
         for drafter in self.drafters:
             offers = {sequence: offer for sequence, offer in plan.items() if offer.drafter is drafter}
@@ -88,8 +89,8 @@ class Speculator:
         self.cost.record(shape, seconds)
 
     def forget(self, sequence: Sequence) -> None:
-        self._leavers -= 1
-        if self._leavers == 0:
+        self._asked.discard(sequence.id)
+        if not self._asked:
             self._rest = 0
         for drafter in self.drafters:
             drafter.forget(sequence)

@@ -16,7 +16,6 @@ load_openblas()
 
 import mlx.core as mx  # noqa: E402
 
-from inference.runner.models.weights import on_cpu  # noqa: E402
 from tests.runner.rigs import Rig, raw  # noqa: E402
 from tests.support import tiny  # noqa: E402
 from tests.support.checkpoints import Checkpoints  # noqa: E402
@@ -29,7 +28,6 @@ CONTEXT, SHORT_PROMPT, SHORTS, TOKENS = 6000, 20, 15, 48
 def measure(folder):
     """The time together over the time apart, and the peak memory that the short ones add over the long KV."""
     rig = Rig(folder, prefix_cache_gb=0)
-    rig.model.can_run_ahead = not on_cpu()
 
     def shorts():
         began = time.perf_counter()

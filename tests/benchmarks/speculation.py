@@ -21,7 +21,6 @@ prefer_throughput()
 
 from inference.jobs import Chat, Message  # noqa: E402
 from inference.runner.models.cpu import BlasThreads  # noqa: E402
-from inference.runner.models.weights import on_cpu  # noqa: E402
 from tests.runner.rigs import Rig, say  # noqa: E402
 from tests.support.checkpoints import Checkpoints  # noqa: E402
 
@@ -140,7 +139,6 @@ def run(rig, work, clock):
 
 def measure(folder, work, repeats, clock):
     off, on = (Rig(folder, speculate=speculate, prefix_cache_gb=0) for speculate in (False, True))
-    off.model.can_run_ahead = not on_cpu()
     off.run("Hello.", max_tokens=2)
     pairs = [(run(off, work, clock), run(on, work, clock)) for _ in range(repeats)]
     ratio = statistics.median(a.seconds / b.seconds for a, b in pairs)

@@ -14,6 +14,7 @@ import pytest
 from inference import events
 from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
+from inference.runner.decoding.batch import Batch
 from inference.runner.engine import Engine
 from inference.runner.executor.drafts.source import DraftSource
 from inference.runner.executor.model import Model
@@ -149,7 +150,6 @@ def _load(spec):
     model = Model(network, spec.kv_bits, encoder)
     if draft := DraftSource.open(checkpoint):
         draft.add_to(model, plan_weights(checkpoint, PLENTY), PLENTY)
-    model.can_run_ahead = True  # As on a GPU. A Process covers the CPU's own way.
     return checkpoint, prompter, model
 
 
@@ -242,6 +242,11 @@ class Process(Driver):
 
     def _hand_over(self, job):
         self.send(job)
+
+
+def never_run_ahead(monkeypatch):
+    """Each step then waits for its tokens, as otherwise only some do."""
+    monkeypatch.setattr(Batch, "_should_run_ahead", lambda *_: False)
 
 
 def assert_same_output(reply, expected):

@@ -1,4 +1,4 @@
-"""All that only a GPU takes, switched on together here: running ahead, its pacing and its attention."""
+"""All that only a GPU takes, switched on together here: its pacing, its attention and its early starts."""
 
 import json
 import sys

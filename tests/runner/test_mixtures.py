@@ -9,7 +9,7 @@ import pytest
 from inference import events
 from inference.jobs import RawPrompt
 from inference.runner.cache.footprint import KV_BLOCK
-from tests.runner.rigs import Rig, raw, resumed, say
+from tests.runner.rigs import Rig, never_run_ahead, raw, resumed, say
 from tests.runner.speculating import Oracle, speculating
 from tests.runner.test_verifier import SAMPLINGS, SCHEMA, assert_same_steps
 from tests.support import tiny
@@ -93,7 +93,8 @@ def test_any_mixture_gives_the_solo_replies_and_leaves_nothing(
     for _ in range(JOBS):
         solos.append(alone.run(random_job(alone, pick, solos)))
     alone.settle()
-    monkeypatch.setattr(alone.model, "can_run_ahead", pick.random() < 0.7)
+    if pick.random() >= 0.7:
+        never_run_ahead(monkeypatch)
     drafters = (
         [Oracle(solos, seed, spoils=0.5)] if alone.model.can_feed_several and pick.random() < 0.6 else []
     )

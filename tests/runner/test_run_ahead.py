@@ -1,9 +1,9 @@
-"""On a GPU, a step starts before the last one's tokens are known."""
+"""A step starts before the last one's tokens are known."""
 
 import pytest
 
 from inference.runner.decoding.batch import Batch
-from tests.runner.rigs import Rig, assert_same_output, raw, say
+from tests.runner.rigs import Rig, assert_same_output, never_run_ahead, raw, say
 from tests.runner.speculating import Oracle, speculating
 from tests.support import tiny
 
@@ -36,7 +36,7 @@ def test_a_row_that_needs_its_last_token_does_not_stop_it(rig, monkeypatch, prom
     # Step by step, each token still to come would have needed a pass. One was already under way.
     assert len(delivered) == 24 - delivered[0] - 1
     rig.finish(*replies)
-    monkeypatch.setattr(rig.model, "can_run_ahead", False)
+    never_run_ahead(monkeypatch)
     in_step = Rig(rig.checkpoint.folder)
     for reply in replies:
         assert_same_output(reply, in_step.run(reply.job))
@@ -61,7 +61,7 @@ def test_neither_prompts_nor_joins_nor_likely_drafts_stop_it(checkpoints, monkey
     folder, options = tiny.build(checkpoints, kind), {"sampling": {"ignore_eos": True}, "top_logprobs": 0}
     off = Rig(folder)
     with monkeypatch.context() as patch:
-        patch.setattr(off.model, "can_run_ahead", False)
+        never_run_ahead(patch)
         expected = [off.run(raw(length, length), max_tokens=90, **options) for length in (5, 600, 20)]
     oracle = Oracle(expected, spoils=0)
     oracle.chances = lambda sequence, most: [1.0] * min(most, 9)

@@ -10,7 +10,7 @@ from inference import events
 from inference.jobs import RawPrompt
 from inference.runner.batching.rows import Feed, Row
 from inference.runner.decoding import verifier
-from tests.runner.rigs import Rig, raw, resumed, say
+from tests.runner.rigs import Rig, never_run_ahead, raw, resumed, say
 from tests.runner.speculating import Oracle, speculating
 from tests.support import tiny
 
@@ -62,7 +62,8 @@ def test_replies_are_the_same_whatever_is_drafted(checkpoints, monkeypatch, kind
     folder = tiny.build(checkpoints, kind, **({"head_dim": 32} if kv_bits else {}))
     pick, spec = random.Random(f"{kind}{kv_bits}{seed}"), {"kv_bits": kv_bits}
     off = Rig(folder, spec)
-    monkeypatch.setattr(off.model, "can_run_ahead", bool(seed))
+    if not seed:
+        never_run_ahead(monkeypatch)
     expected = off.finish(*(off.submit(random_job(off, pick)) for _ in range(7)))
     on = speculating(folder, Oracle(expected, seed, spoils=0.6), spec=spec, batch_size=4)
     replies = []

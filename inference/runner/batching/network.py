@@ -19,6 +19,7 @@ from inference.runner.fusion.products import Products
 from inference.runner.fusion.rope import RopeTables
 from inference.runner.fusion.stages import Stages
 from inference.runner.fusion.taps import intercept
+from inference.runner.models.weights import on_cpu
 
 SHORT_PASS = 64  # Tokens. With so few, Python takes longer to build a pass than a GPU to run a layer of it.
 
@@ -69,13 +70,13 @@ class GroupedNetwork:
         With `starts_early`, the device begins the first layers while Python is still building the others.
         """
         unselected = [] if wanted is None else [wanted]
-        # Starting layers can block Python, and so delay the earlier step's tokens. A long pass starts one.
-        early = () if not starts_early else (0, self._depth // 4) if positions.size <= SHORT_PASS else (0,)
+        # Starting layers can block Python, and so delay the earlier step's tokens. A slow pass starts one.
+        early = (0,) if on_cpu() or positions.size > SHORT_PASS else (0, self._depth // 4)
 
         def after_layer(number: int, hidden: mx.array) -> mx.array:
             if number == self._depth - 1:
                 return hidden[unselected.pop()] if unselected and self.selects_early else hidden
-            if number in early:
+            if starts_early and number in early:
                 mx.async_eval(hidden)
             return hidden
 

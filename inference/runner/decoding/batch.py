@@ -1,6 +1,6 @@
 """The decode loop's step: one pass over the weights for every running reply, its draft, and chunks of prompt.
 
-On a GPU the batch runs ahead, so that the device never waits for Python. A step is started before the tokens
+The batch runs ahead, so that the device never waits for Python. A step is started before the tokens
 of the one before are known: it takes them as arrays, and takes every draft in flight to be right. Those
 tokens are parsed and sent while the new pass runs. Only then is its sampling queued, so a grammar or a
 penalty has seen every earlier token, and holds up nobody. A sequence whose draft turns out wrong loses its
@@ -22,7 +22,7 @@ from inference.runner.decoding.sequence import Sequence
 from inference.runner.decoding.verifier import Drawn, Part, Token
 from inference.runner.executor.executor import Executor, Step
 
-# Waiting for a step's tokens idles a GPU for about this share of a step, so running ahead may waste as much.
+# Waiting for a step's tokens idles the device for about this share of a step, so running ahead may waste as much.
 MOST_WASTED = 0.05
 ONE_TOKEN = Feed()
 
@@ -153,9 +153,8 @@ class Batch:
 
     def _draw(self, latest: InFlight) -> None:
         step, due = latest.step, []
-        if self._executor.model.can_run_ahead:
-            # Now, so that the end of the pass runs while grammars' masks are made.
-            mx.async_eval(step.logits, step.prompts_read)
+        # Now, so that the end of the pass runs while grammars' masks are made.
+        mx.async_eval(step.logits, step.prompts_read)
         if parts := [part for part in latest.parts.values() if not part.sequence.has_ended]:
             assert step.logits is not None
             latest.drawn = Drawn(step.logits, parts)
@@ -188,8 +187,6 @@ class Batch:
                 self._speculator.record(earlier.rows, earlier.drafts, seconds)
 
     def _should_run_ahead(self, latest: InFlight) -> bool:
-        if not self._executor.model.can_run_ahead:
-            return False
         if self._prefill and self._prefill.reads_apart:
             return False  # The tokens would have to wait for the next chunk.
         if not (latest.rows or self._prefill):

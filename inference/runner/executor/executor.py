@@ -120,7 +120,7 @@ class Executor:
             # Counters that no logit depends on would grow a lazy graph for ever.
             kv.submit(self._batch.state(), [layer.state for id in feeds for layer in rows[id].layers])
         by_row = {rows[id]: feed for id, feed in feeds.items()}
-        logits, runs, hidden = self._batch.forward(by_row, tokens, starts_early=model.can_run_ahead)
+        logits, runs, hidden = self._batch.forward(by_row, tokens, starts_early=True)
         fed, first, written = {}, 0, []
         for id, feed in feeds.items():
             run, marked = runs.get(rows[id]), {}

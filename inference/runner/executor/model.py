@@ -15,7 +15,6 @@ from inference.runner.cache import kv, quantized
 from inference.runner.executor import trials
 from inference.runner.executor.drafts.network import DraftNetwork
 from inference.runner.models.checkpoint import LoadError
-from inference.runner.models.weights import on_cpu
 from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger(__name__)
@@ -42,7 +41,6 @@ class Model:
                 raise LoadError(NOT_QUANTIZABLE.format("it reads its cache in a way of its own")) from error
         self.blank = kv.blank(cache)
         self._own_layers = len(cache)
-        self.can_run_ahead = not on_cpu()  # There, starting a pass takes as long as finishing it.
         self.can_always_trim = kv.can_always_trim(cache)
         self.grouped = trials.group(network, self.blank) if can_group(cache) else None
         # Whether a pass may feed a row a draft or a chunk of prompt.

@@ -22,7 +22,7 @@ from inference.runner.decoding.sequence import Sequence
 from inference.runner.decoding.verifier import Drawn, Part, Token
 from inference.runner.executor.executor import Executor, Step
 
-# Waiting for a step's tokens idles the device for about this share of a step, so running ahead may waste as much.
+# Waiting for a step's tokens idles the device for about this share of it. Running ahead may waste as much.
 MOST_WASTED = 0.05
 ONE_TOKEN = Feed()
 

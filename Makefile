@@ -14,7 +14,7 @@ serve: .venv/installed
 	$(BIN)/russet serve $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder --durations 20 $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder --durations 20 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from contextlib import closing
@@ -83,6 +84,10 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(_group(item)))
     ranks = {name: rank for rank, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: ranks.get(_group(item).partition("/")[0], len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all the libraries and tests.
 
 
 @pytest.hookimpl(trylast=True)

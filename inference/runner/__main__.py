@@ -34,6 +34,7 @@ logger = logging.getLogger("inference.runner")
 
 # A thread that renders a huge prompt keeps the GIL this long whenever the batch loop lets go of it.
 GIL_SWITCH_SECONDS = 0.0005
+IMPORTING_THRESHOLD = 100_000  # New objects between two looks for garbage. The default slows importing.
 
 
 def start(
@@ -72,6 +73,7 @@ def start(
     from inference.runner.prefixes.disk import DiskTier
     from inference.runner.vision.network import load_with_encoder
 
+    gc.freeze()  # The imports, so that the next collection is quick.
     weights = plan_weights(checkpoint, launch.memory_budget)
     draft = DraftSource.open(checkpoint, vitals.download_bar()) if launch.settings.speculate else None
     workspace = encoder.workspace_bytes if encoder else 0
@@ -94,6 +96,7 @@ def start(
     del draft  # One that failed to load must not keep its weights.
     disk = DiskTier.open(launch.settings, fingerprint, model.blank)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
+    gc.collect()  # What the trials left must not be frozen.
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
     return engine, blas
@@ -111,6 +114,8 @@ def main() -> None:
     # MLX's CUDA build raises once it has seen some hundred shapes of pass, and drafts and chunks make many.
     os.environ.setdefault("MLX_ENABLE_CACHE_THRASHING_CHECK", "0")
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
+    usual_thresholds = gc.get_threshold()
+    gc.set_threshold(IMPORTING_THRESHOLD)
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     launch, _ = channel.receive()
     assert isinstance(launch, Launch)
@@ -126,6 +131,7 @@ def main() -> None:
         logger.debug("Cannot load %s", launch.model.name, exc_info=True)
         vitals.update(state="failed", error=one_line(error))
         os._exit(1)
+    gc.set_threshold(*usual_thresholds)
     try:
         while not inbox.is_stopped:
             if blas:

@@ -85,14 +85,19 @@ def test_a_chunk_and_a_draft_add_no_pass_over_any_weights(checkpoints):
     assert len(logits) == 1 + 4 + 1
 
 
-def test_weights_are_held_once(checkpoints):
+@pytest.mark.parametrize("kind", ["attention", "hybrid"])
+def test_weights_are_held_once_also_while_they_are_joined(checkpoints, request, kind):
+    folder = tiny.build(checkpoints, kind, hidden_size=256, intermediate_size=1024, num_hidden_layers=8)
     gc.collect()
+    gc.disable()  # Nothing may depend on when garbage is next collected.
+    request.addfinalizer(gc.enable)
     before = mx.get_active_memory()
-    model = Model(network_of(checkpoints, hidden_size=256, intermediate_size=2048))
+    mx.reset_peak_memory()
+    model = Model(load_model(folder)[0])
     mx.eval(model.network.parameters())
-    gc.collect()
     mx.synchronize()
     assert mx.get_active_memory() - before < 1.05 * model.weights_bytes
+    assert mx.get_peak_memory() - before < 1.3 * model.weights_bytes
 
 
 MAMBA = {"mamba_d_conv": 4, "mamba_d_head": 16, "mamba_d_state": 32, "mamba_n_groups": 1, "mamba_n_heads": 4}

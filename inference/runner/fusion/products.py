@@ -114,6 +114,8 @@ def _sharing_inputs(network: Any, run: Callable[[], object]) -> list[list[Any]]:
     for module, inputs in calls:
         form = _form(module) if times_called[id(module)] == 1 else None
         groups[(form, *map(id, inputs)) if form else id(module)][id(module)] = module
+    # The inputs' graphs hold the separate weights, and the taps would hold those until the next collection.
+    calls.clear()
     return [list(group.values()) for group in groups.values()]
 
 

@@ -84,7 +84,7 @@ def test_it_backs_off_on_prose_and_in_a_full_batch():
 
 def test_a_draft_never_costs_the_others_more_than_it_gains():
     prices = linear(row=0.1, token=0.05)
-    assert lengths([COPYING] + [[]] * 7, prices)[0] > 4
+    assert lengths([COPYING] + [[]] * 2, prices)[0] > 4
     assert not any(lengths([COPYING] + [[]] * 19, prices))
 
 
@@ -94,6 +94,8 @@ def test_a_step_is_bounded_in_tokens_and_in_what_it_adds_for_a_row_with_no_draft
     copier, other = lengths([COPYING, []], prices)
     assert (other, copier > 8) == (0, True)
     assert prices.row + prices.tokens[copier] <= plan.MOST_DELAY
+    copier, *_ = lengths([COPYING] + [[]] * 15, DENSE)
+    assert 0 < DENSE.row + DENSE.tokens[copier] <= plan.CROWD_DELAY
 
 
 def test_a_draft_takes_no_more_memory_than_was_set_aside(rig):

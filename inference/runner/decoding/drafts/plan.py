@@ -8,6 +8,7 @@ best value first, and the plan is cut at the size that gives the highest rate. A
 that.
 """
 
+import math
 from collections import Counter
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
@@ -16,7 +17,9 @@ from inference.runner.decoding.drafts.cost import MOST_DRAFTED, SIZES, Prices
 from inference.runner.decoding.drafts.drafter import Drafter
 
 MARGIN = 1.15  # Chances and prices are estimates, so a draft must promise this much more than it costs.
-MOST_DELAY = 1.0  # What others' drafts may add to the step of a row that has none.
+# What drafts may add to the step of a row that has none: the most, and the least however many such rows wait.
+MOST_DELAY = 1.0
+CROWD_DELAY = 0.25
 ROUNDS = 2
 
 Key = TypeVar("Key")
@@ -72,7 +75,7 @@ def _cut(picked: dict[Key, Offer], rows: int, prices: Prices) -> tuple[dict[Key,
         guesses = max(guesses, offer.drafter.passes(ahead + 1))
         if rows + count in SIZES:
             added = cost + prices.tokens[count] + prices.guess * guesses
-            if (drafts == rows or added <= MOST_DELAY) and tokens / (1 + added) > best_rate:
+            if added <= _allowed_delay(drafts, rows - drafts) and tokens / (1 + added) > best_rate:
                 best, best_rate = count, tokens / (1 + added)
     lengths = Counter(at for _, _, at in by_value[:best])
     keys = list(picked)
@@ -80,3 +83,8 @@ def _cut(picked: dict[Key, Offer], rows: int, prices: Prices) -> tuple[dict[Key,
         keys[at]: offers[at]._replace(chances=offers[at].chances[:length]) for at, length in lengths.items()
     }
     return plan, best_rate
+
+
+def _allowed_delay(drafting: int, waiting: int) -> float:
+    """The more rows wait for each one that gains, the less they may be made to."""
+    return min(max(drafting / waiting, CROWD_DELAY), MOST_DELAY) if waiting else math.inf

@@ -24,6 +24,7 @@ from inference.runner.executor.executor import Executor
 LONGEST_DRAFT = 64
 ASKING_SHARE = 0.005  # Of the steps' time, for asking that comes to nothing.
 LONGEST_REST = 256
+RECORDED_REST = 8  # The last steps of a rest, which are timed for the next plan.
 
 
 class Draft(NamedTuple):
@@ -78,6 +79,8 @@ class Speculator:
 
     def record(self, sequences: list[Sequence], drafts: Drafts, seconds: float) -> None:
         """The time of a step for these rows alone."""
+        if self._rest > RECORDED_REST:
+            return  # Steps are then so quick that fitting each would slow them.
         counts = {sequence: len(draft.tokens) for sequence, draft in drafts.items()}
         shape = Shape(
             tokens=len(sequences) + sum(counts.values()),

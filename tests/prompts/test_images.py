@@ -1,8 +1,10 @@
 """A picture as people save it gives the pixels that they see."""
 
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 from inference.runner.prompts.pictures import images
 from tests.support.vision import noise, saved
@@ -50,10 +52,31 @@ def test_sixteen_bit_grey_is_scaled():
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP"])
 def test_a_photograph_is_turned_upright(format):
-    upright, exif = noise(0), Image.Exif()
-    exif[0x0112] = 6
-    data = saved(upright.transpose(Image.Transpose.ROTATE_90), format, exif=exif, lossless=True)
-    assert decoded(data).tobytes() == upright.tobytes()
+    for orientation in range(1, 9):
+        stored = noise(0)
+        stored.getexif()[0x0112] = orientation
+        data = saved(stored, format, exif=stored.getexif(), lossless=True)
+        assert decoded(data).tobytes() == ImageOps.exif_transpose(stored).tobytes()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_faulty_metadata_costs_no_picture(format):
+    turned = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    mistyped = b"II*\0\x08\0\0\0\x02\0" + turned + resolution_as_text + bytes(4)
+    for exif, size in [(mistyped, (16, 32)), (b"no tags at all", (32, 16))]:
+        assert decoded(saved(Image.new("RGB", (32, 16)), format, exif=b"Exif\0\0" + exif)).size == size
+
+
+def test_an_editors_long_history_is_read_up_to_a_limit():
+    def with_xmp(size):
+        text = PngImagePlugin.PngInfo()
+        text.add_itxt("XML:com.adobe.xmp", " " * size, zip=True)
+        return saved(Image.new("RGB", (16, 16), RED), pnginfo=text, icc_profile=bytes(2_000_000))
+
+    assert colour_of(with_xmp(1_400_000)) == RED
+    with pytest.raises(images.BadPicture, match="metadata is larger than 64 MiB"):
+        decoded(with_xmp(65 * 2**20))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator
 
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, PngImagePlugin
 
 from inference.pictures import MAX_PIXELS
 
@@ -17,6 +17,19 @@ SHOWN_PIXELS = 2048 * 2048
 SHORTEST_SIDE = 4  # Processors take a side of 1 or 3 for the colour channels.
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit is lower.
+# Editors leave megabytes of history in one chunk. Pillow's bound on all of a picture's text still holds.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+
+# What turns a picture upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class BadPicture(Exception):
@@ -34,17 +47,27 @@ def decoded_size(data: bytes, *, low_detail: bool) -> tuple[int, int]:
         width, height = image.size
         image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
         _opaque(image)
-        is_on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        is_on_its_side = _orientation(image) in (5, 6, 7, 8)
     return _scaled(*((height, width) if is_on_its_side else (width, height)), low_detail)
 
 
 def decode(data: bytes, *, low_detail: bool) -> Image.Image:
     """Upright, in RGB, on white where it is transparent. Of an animation, the first frame."""
-    image = _open(data)
+    stored = _open(data)
     with _reading():
-        ImageOps.exif_transpose(image, in_place=True)
-        image = _opaque(image)
+        image = _opaque(stored)
+    # Pillow's `exif_transpose` would also write the tags back, and fail on any that has the wrong type.
+    if (turn := _TURNS.get(_orientation(stored))) is not None:
+        image = image.transpose(turn)
     return image.resize(_scaled(*image.size, low_detail), Image.Resampling.LANCZOS, reducing_gap=3)
+
+
+def _orientation(image: Image.Image) -> int:
+    """Metadata that cannot be read leaves a picture as it is stored, as it does in a browser."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return 1
 
 
 def _scaled(width: int, height: int, low_detail: bool) -> tuple[int, int]:
@@ -57,8 +80,15 @@ def _scaled(width: int, height: int, low_detail: bool) -> tuple[int, int]:
 def _reading() -> Iterator[None]:
     try:
         yield
-    except Exception:  # Each of Pillow's decoders has errors of its own.
-        raise BadPicture("Its data is damaged or cut short. Send the whole file.") from None
+    except Exception as error:  # Each of Pillow's decoders has errors of its own.
+        raise _explained(error, "Its data is damaged or cut short. Send the whole file.") from None
+
+
+def _explained(error: Exception, usual: str) -> BadPicture:
+    if "MAX_TEXT" in str(error):  # Pillow's only sign of it.
+        limit = PngImagePlugin.MAX_TEXT_MEMORY // 2**20
+        return BadPicture(f"Its metadata is larger than {limit} MiB. Save it without metadata.")
+    return BadPicture(usual)
 
 
 def _open(data: bytes) -> Image.Image:
@@ -67,8 +97,9 @@ def _open(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except Image.DecompressionBombError:
         raise BadPicture(f"It has too many pixels: {limit}") from None
-    except Exception:
-        raise BadPicture("Its data is no PNG, JPEG, WebP or GIF file. Send one of those, whole.") from None
+    except Exception as error:
+        usual = "Its data is no PNG, JPEG, WebP or GIF file. Send one of those, whole."
+        raise _explained(error, usual) from None
     if image.width * image.height > MAX_PIXELS:
         raise BadPicture(f"It has {image.width} by {image.height} pixels, and {limit}")
     return image

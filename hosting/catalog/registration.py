@@ -48,7 +48,13 @@ def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:
     Also returns what to tell the admin, if the two differ.
     """
     source = checkpoints.normalise_source(source)
-    old = ServedModel.objects.filter(name=name or default_name(source)).first()
+    served_as = name or default_name(source)
+    if aliased := ServedModel.objects.filter(aliases__name=served_as).first():
+        return aliased, (
+            f"{served_as} is now an alias of {aliased}, so --model does not register {source} under that "
+            "name. Remove the flag, or the alias."
+        )
+    old = ServedModel.objects.filter(name=served_as).first()
     if old is None or old.source == source:
         return _register_from_flag(name, source), ""
     if old.flag_source == source:

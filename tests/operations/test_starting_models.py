@@ -31,6 +31,14 @@ def test_the_later_of_an_edit_and_a_flag_wins_and_the_admin_is_told(folders):
     assert ServedModel.objects.get().source == reflagged
 
 
+def test_a_flag_whose_name_has_become_an_alias_leaves_it_and_names_both(folders):
+    register_flag("seed", folders[0])[0].delete()
+    heir = register("heir", folders[1], aliases=["seed"])
+    model, note = register_flag("seed", folders[0])
+    assert model == heir == ServedModel.objects.get()
+    assert "seed is now an alias of heir" in note
+
+
 def test_adding_a_model_again_notices_that_its_folder_holds_another_kind(folders):
     config = Path(folders[0], "config.json")
     config.write_text("{}")

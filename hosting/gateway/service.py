@@ -36,6 +36,8 @@ from inference.jobs import job_id_of
 from inference.status import HostStatus
 
 LAST_RECORDS_SECONDS = 10
+# Once a successor serves, nobody is waiting for this process to exit, so replies get this many drains.
+DRAINS_BESIDE_SUCCESSOR = 20
 
 
 class Gateway:
@@ -53,6 +55,8 @@ class Gateway:
         self.refusals = Refusals()
         # What the layers above want run for as long as the gateway does.
         self.chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self.idle_closers: set[Callable[[], Coroutine[Any, Any, None]]] = set()  # Run when a drain begins.
+        self._hand_over: Callable[[], None] = lambda: None
         self._starting = asyncio.Lock()
         self._recorder = Recorder()
         self._generations: dict[str, Generation] = {}
@@ -75,15 +79,25 @@ class Gateway:
             for chore in self.chores:
                 self.spawn(chore())
 
-    async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
+    async def drain(
+        self, hurry: Callable[[], bool] = lambda: False, has_successor: Callable[[], bool] = lambda: False
+    ) -> None:
         """Take nothing new, give running replies time to finish, and end the rest with an error."""
         self.draining = True
-        await _wait_until(lambda: not self._generations or hurry(), fleet_settings.drain_seconds)
+        self._hand_over()
+        for close in self.idle_closers:
+            self.spawn(close())
+        for _ in range(DRAINS_BESIDE_SUCCESSOR):
+            await _wait_until(lambda: not self._generations or hurry(), fleet_settings.drain_seconds)
+            if not self._generations or hurry() or self._crowds_successor() or not has_successor():
+                break
         for generation in list(self._generations.values()):
             generation.fail(_shutting_down(), Status.INTERRUPTED)
         await asyncio.sleep(0.1)  # For the last frames, since a server that stops closes websockets at once.
 
     async def stop(self) -> None:
+        if not self.started:
+            return
         await self.drain()
         await _wait_until(
             lambda: self.refusals.all_saved and not self._recorder.unsaved_ids, LAST_RECORDS_SECONDS
@@ -172,6 +186,11 @@ class Gateway:
 
         return Host(self.machine, host_settings)
 
+    def _crowds_successor(self) -> bool:
+        """Whether the models that it runs would not fit on this machine a second time."""
+        own = [] if fleet_settings.redis_url else self.hosts()
+        return any(2 * host.memory_used > host.memory_budget for host in own)
+
     def _find_model(self, name: str, caller: Caller) -> ServedModel:
         model, drained_workers = find_model(name, caller)
         if self.started:
@@ -214,7 +233,9 @@ def _holders(admitted: Admitted) -> tuple[str, ...]:
 
 
 def _shutting_down() -> ApiError:
-    return ApiError(503, "unavailable", "This gateway is shutting down. Try again.")
+    """The client's next try must come on a new connection, which leads to the successor."""
+    message = "This gateway is shutting down. Try again."
+    return ApiError(503, "unavailable", message, headers={"connection": "close"}, retry_after=1)
 
 
 async def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

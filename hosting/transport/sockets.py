@@ -117,6 +117,8 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         else:
             self.scope.get("state", {})["caller"] = self._caller  # For the server, which reads the frames.
             await self.accept(chosen_subprotocol(self.scope))
+            gateway.idle_closers.add(self._close_if_idle)
+            await self._close_if_idle()
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         data, stream_id = text_data or bytes_data or "", None
@@ -131,8 +133,15 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             await self.send_frame(self.error_frame(named, error))
 
     async def disconnect(self, code: int) -> None:
+        gateway.idle_closers.discard(self._close_if_idle)
         for stream_id in self._streams:
             self.cancel(stream_id)
+
+    async def _close_if_idle(self) -> None:
+        """A gateway that is stopping would refuse whatever came next, while its successor serves."""
+        if gateway.draining and not self._streams:
+            with contextlib.suppress(OSError, RuntimeError):
+                await self.close()
 
     async def _parse(self, data: str | bytes) -> Json:
         """A large frame is parsed on a thread, so that other streams keep moving."""
@@ -179,6 +188,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             await self.send_frame(last_frame)
         if following is not None:
             gateway.spawn(self._run(stream_id, following))
+        await self._close_if_idle()
 
     def _admit(self, body: Json) -> Admitted:
         return gateway.admit(self.dialect, body | {"stream": True}, self._identify(), websocket=True)

@@ -83,6 +83,9 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         float,
         Meta(ge=0, le=36_500, description="Days for which a parser failure keeps raw output. 0 stores none."),
     ] = 14
+    excerpts_despite_store: Annotated[
+        bool, Meta(description="Keeps that output for requests with `store: false` too.")
+    ] = False
     response_days: Annotated[
         float,
         Meta(

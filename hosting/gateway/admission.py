@@ -16,6 +16,7 @@ from django.utils import timezone
 from hosting.accounts.callers import Caller
 from hosting.catalog.models import ServedModel
 from hosting.core.database import confirm_awaited
+from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.core.sql import Table
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
@@ -48,6 +49,7 @@ class Admitted:
     stream: bool
     headers: dict[str, str]
     limited: bool  # The caller's next request is judged by this one's record.
+    keeps_excerpts: bool = False  # Whether a parser failure may be recorded with the reply's text.
 
 
 def prepare(
@@ -87,7 +89,17 @@ def prepare(
     reply = Reply(job.id, request.model, created, [Choice() for _ in range(request.choices)])
     reply.service_tier = "flex" if job.flex else "default" if request.service_tier else None
     headers = {"x-request-id": job.id}
-    return Admitted(dialect, job, record, reply, request.writer(reply), request.stream, headers, limited)
+    return Admitted(
+        dialect,
+        job,
+        record,
+        reply,
+        request.writer(reply),
+        request.stream,
+        headers,
+        limited,
+        _keeps_excerpts(body),
+    )
 
 
 def save_records(caller: Caller, *prepared: Admitted) -> None:
@@ -99,6 +111,12 @@ def save_records(caller: Caller, *prepared: Admitted) -> None:
             admitted.writer.store_at_admission()
             _RECORDS.insert(admitted.record)
         confirm_awaited()
+
+
+def _keeps_excerpts(body: Json) -> bool:
+    """`store: false` is heeded in every dialect, also in those that store nothing else."""
+    is_allowed = body.get("store") is not False or gateway_settings.excerpts_despite_store
+    return is_allowed and gateway_settings.excerpt_days > 0
 
 
 def _end_user(body: Json) -> str:

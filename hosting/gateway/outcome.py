@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from hosting.core.environment import gateway_settings
+from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Json
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, fold
@@ -14,7 +14,7 @@ from hosting.records import models
 from hosting.records.closing import Outcome
 from hosting.records.models import MESSAGE_LENGTH, storable
 from inference.events import Accepted, CallStart, ParserFailure, Step
-from inference.jobs import Chat, Job
+from inference.jobs import Chat
 from toolcalls import FailureKind
 
 EXCERPT_BYTES = 16_000
@@ -49,12 +49,15 @@ def outcome_of(generation: Generation) -> Outcome:
     outcome = Outcome(generation.record)
     if accepted := generation.reply.accepted:
         for index, choice in enumerate(generation.reply.choices):
-            _add_failures(outcome, generation.admitted.job, accepted, index, choice)
+            _add_failures(outcome, generation.admitted, accepted, index, choice)
     outcome.record.parser_failure_count = len(outcome.failures)
     return outcome
 
 
-def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, choice: Choice) -> None:
+def _add_failures(
+    outcome: Outcome, admitted: Admitted, accepted: Accepted, index: int, choice: Choice
+) -> None:
+    job = admitted.job
     for found, reported, call in _failures(choice.steps):
         failure = models.ParserFailure(
             request=outcome.record,
@@ -65,7 +68,7 @@ def _add_failures(outcome: Outcome, job: Job, accepted: Accepted, index: int, ch
             position=found.position,
         )
         outcome.failures.append(failure)
-        if not gateway_settings.excerpt_days or len(outcome.excerpts) >= MAX_EXCERPTS:
+        if not admitted.keeps_excerpts or len(outcome.excerpts) >= MAX_EXCERPTS:
             continue
         first, last = _window(choice.steps, found.position, call.step if call else reported, reported)
         tools = job.input.tools if isinstance(job.input, Chat) else ()

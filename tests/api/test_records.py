@@ -84,6 +84,18 @@ def test_neither_the_database_nor_the_log_keeps_a_prompt_or_a_reply(site):
     assert "ferry" not in kept
 
 
+def test_store_false_keeps_a_failures_kind_and_place_and_none_of_its_text(site):
+    def failures(**fields):
+        reply = site.client().chat.completions.create(**case_request("hermes-undeclared-name"), **fields)
+        site.record(reply.id)
+        joined = "records_parserfailure f LEFT JOIN records_excerpt ON f.id = failure_id"
+        return site.sql(f"SELECT kind, position, output FROM {joined} WHERE request_id = ?", reply.id)
+
+    [usual], [unstored] = failures(), failures(store=False)
+    assert usual["output"]
+    assert unstored == usual | {"output": None}
+
+
 def test_a_failure_in_a_long_reply_keeps_16_kb_around_its_place(site, checkpoints):
     words = ("東京" * 16 + " ") * 120
     output = f'{words}<tool_call>\n{{"name": "unheard_of", "arguments": {{"a": "\0"}}}}\n</tool_call>{words}'

@@ -6,8 +6,10 @@ place where that client keeps their content and under its lock. It then finds th
 """
 
 import hashlib
+import logging
 import re
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,20 +22,61 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     WeakFileLock,
     build_hf_headers,
     hf_raise_for_status,
+    parse_ratelimit_headers,
     tqdm,
 )
 
+logger = logging.getLogger(__name__)
+
 PARALLEL_FILES = 8
 TRIES = 3  # In a row that bring nothing new.
+BUSY_STATUSES = (429, 502, 503, 504)
+# In all, while no bytes come. The hub counts requests by five minutes, and a host gives a download fifteen.
+PATIENCE_SECONDS = 600
 SHA256 = re.compile(r"[0-9a-f]{64}")
 HINTS = {
     401: "The hub lacks it, or wants a valid token. Check the spelling, and HF_TOKEN if it is private.",
     403: "The hub refuses access. Give HF_TOKEN the right to read it, and accept its terms if it has any.",
     404: "No such folder or hub repository. Check the spelling, or set HF_TOKEN if it is private.",
+    429: "The hub limits how often this machine may ask. Set HF_TOKEN for a higher limit, or try later.",
 }
 
 
 def download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+    """Waits whenever the hub says that it is busy, and then carries on."""
+    waited, stored = 0.0, 0
+    while True:
+        try:
+            return _download(hub_id, patterns, progress)
+        except Exception as error:
+            if stored < (stored := sum(path.stat().st_size for path in _blobs(hub_id).glob("*"))):
+                waited = 0
+            pause = _pause_after(error, waited)
+            if pause is None or (waited := waited + pause) > PATIENCE_SECONDS:
+                raise
+        logger.warning("The hub is busy. The download of %s goes on in %.0f s.", hub_id, pause)
+        time.sleep(pause)
+
+
+def _pause_after(error: BaseException, waited: float) -> float | None:
+    """None if waiting would not help. Unless the hub names a time, each pause doubles the wait so far."""
+    cause = _cause_of(error)
+    if not isinstance(cause, errors.HfHubHTTPError) or cause.response.status_code not in BUSY_STATUSES:
+        return None
+    headers = cause.response.headers
+    if (asked := headers.get("Retry-After", "")).isdecimal():
+        return max(int(asked), 1)
+    if (limit := parse_ratelimit_headers(headers)) and not limit.remaining:
+        return limit.reset_in_seconds + 1
+    # Only a limit is sure to pass. A proxy that has no way out answers 502 or 503 for ever.
+    return min(max(waited, 1), 60) if cause.response.status_code == 429 or waited < 4 else None
+
+
+def _cause_of(error: BaseException) -> BaseException:
+    return error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
+
+
+def _download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
     api = hub.HfApi()
     commit = api.repo_info(hub_id, revision="main").sha
     shards = [
@@ -52,7 +95,7 @@ def download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> P
 
 def explain(error: BaseException) -> str:
     """Why a download failed, and a hint."""
-    cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
+    cause = _cause_of(error)
     if isinstance(cause, errors.GatedRepoError):
         return (
             f"It is gated: accept its terms on the hub, and set HF_TOKEN. (HTTP {cause.response.status_code})"
@@ -110,10 +153,10 @@ class _Shard:
                 self._append(on_progress)
                 if self.done < self.size:
                     raise ConnectionError(f"{self._name} ended after {self.done:,} of {self.size:,} bytes")
-            except Exception:  # The HTTP library's own errors too.
+            except Exception as error:  # The HTTP library's own errors too.
                 tries = 0 if self.done > furthest else tries + 1
                 furthest = max(furthest, self.done)
-                if tries == TRIES:
+                if tries == TRIES or _pause_after(error, 0):
                     raise
 
     def _append(self, on_progress: Callable[[], None]) -> None:

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 
 import pytest
 from huggingface_hub import constants
@@ -112,6 +113,36 @@ def test_a_refusal_is_explained(hub, where, status, code, words):
     hub.refusal = (status, code, where)
     with pytest.raises(SourceError, match=rf"^Cannot download team/model\. .*{words}.*\(HTTP {status}\)$"):
         fetch_model(REPO)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    return pauses
+
+
+@pytest.mark.parametrize("where", ["/api/", "/tree/", "HEAD", f"GET /{REPO}/resolve/", "config.json"])
+def test_a_download_outlasts_the_hubs_limit_wherever_it_meets_it(hub, pauses, where):
+    hub.refusal, hub.refusals_left, hub.refusal_headers = (429, "", where), 9, {"Retry-After": "20"}
+    assert_fetched_whole(hub)
+    assert (hub.refusals_left, hub.weights_sent) == (0, 2 * SHARD_BYTES)
+    assert max(pauses) >= 20
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "first", "total"),
+    [
+        (429, {}, [1, 1, 2, 4], 544),
+        (429, {"RateLimit": '"api";r=0;t=249'}, [250, 250], 500),
+        (429, {"Retry-After": "86400"}, [], 0),
+        (503, {}, [1, 1, 2], 4),
+    ],
+)
+def test_a_hub_that_stays_busy_is_given_up_on(hub, pauses, status, headers, first, total):
+    hub.refusal, hub.refusal_headers = (status, "", "/"), headers
+    with pytest.raises(SourceError, match=str(status)):
+        fetch_model(REPO)
+    assert (pauses[:4], sum(pauses)) == (first, total)
 
 
 async def test_a_model_shows_the_hubs_refusal_and_then_survives_a_kill_in_its_download(hub, checkpoints):

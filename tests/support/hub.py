@@ -14,7 +14,9 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = files
-        self.refusal = None  # A status, the hub's error code, and the part of the paths that get them.
+        self.refusal = None  # A status, the hub's error code, and a part of each "METHOD path" to get them.
+        self.refusals_left = float("inf")
+        self.refusal_headers = {}
         self.weights_quota = float("inf")  # Bytes of weights that it sends before it cuts every transfer.
         self.weights_sent = 0
         self.stalls = False  # At the quota, hold the connection open.
@@ -37,8 +39,9 @@ class Hub(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.path.partition("?")[0]
-        if hub.refusal and hub.refusal[2] in path:
-            self._head(hub.refusal[0], 0, {"X-Error-Code": hub.refusal[1]})
+        if hub.refusal and hub.refusal[2] in f"{self.command} {path}" and hub.refusals_left > 0:
+            hub.refusals_left -= 1
+            self._head(hub.refusal[0], 0, {"X-Error-Code": hub.refusal[1]} | hub.refusal_headers)
         elif "/resolve/" in path:
             self._file(path.rpartition("/")[2])
         else:

@@ -11,6 +11,16 @@ from pathlib import Path
 
 WEIGHTS = "model*.safetensors"
 SHARD = re.compile(r"(model.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)")
+# Each line is enough for a vocabulary.
+VOCABULARIES = (
+    ("tokenizer.json",),
+    ("*.model",),
+    ("*.tiktoken",),
+    ("tekken.json",),
+    ("vocab.txt",),
+    ("vocab.json", "merges.txt"),
+    ("tokenization*.py",),  # The checkpoint's own code, which knows its own files.
+)
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
 
@@ -30,6 +40,19 @@ def missing_shards(folder: Path) -> list[str]:
         if listed & present:  # Many conversions carry the index of the checkpoint that they were made from.
             expected |= listed
     return sorted(expected - present)
+
+
+def missing_tokenizer(folder: Path) -> str | None:
+    """Given no vocabulary, transformers makes up a tokenizer that knows no word, and reports no error."""
+
+    def has(pattern: str) -> bool:
+        return any(path.exists() for path in folder.glob(pattern))  # A link may lead nowhere.
+
+    if any(all(map(has, patterns)) for patterns in VOCABULARIES):
+        return None
+    if has("vocab.json") or has("merges.txt"):
+        return f"tokenizer.json, and no {'merges.txt' if has('vocab.json') else 'vocab.json'}"
+    return "tokenizer.json, and no other vocabulary, such as tokenizer.model, vocab.txt or vocab.json"
 
 
 def tensor_sizes(path: Path) -> list[tuple[str, int]]:

@@ -30,6 +30,9 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     kv_bits: int | None = None  # 8 or 4. None: unquantized.
     # A draft network, named as `source` is, or NO_DRAFT. With None, any head that the checkpoint carries.
     draft: str | None = None
+    # What an admin has stated, for a checkpoint whose files do not: one of `kinds.Kind`, and of `POOLINGS`.
+    kind: str | None = None
+    pooling: str | None = None
 
 
 class ToolCall(Struct, frozen=True):

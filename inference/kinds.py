@@ -1,4 +1,7 @@
-"""What a model is for, told from its files, and what to say when it is asked for something else.
+"""What a model is for, and what to say when it is asked for something else.
+
+The kind and the pooling decide a model's results, so neither is guessed. Each is what an admin has stated, or
+else what the files say. Where the files leave it open, the model is refused with the option that settles it.
 
 A runner reports its model's kind, and refuses the wrong work. The catalog remembers the kind, so that a
 gateway can refuse such work without loading the model.
@@ -9,17 +12,21 @@ import json
 import shlex
 import sys
 from pathlib import Path, PurePath
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
-from inference.jobs import Embed, Input, Rerank
+from inference.checkpoints import SourceError
+from inference.damage import missing_tokenizer
+from inference.jobs import Embed, Input, ModelSpec, Rerank
 from inference.problems import JobError
 
 Kind = Literal["text", "vision", "embedding", "reranker"]
+KINDS = get_args(Kind)
+# What an admin may state, and the name that sentence-transformers has for it.
+POOLINGS = {"cls": "cls", "mean": "mean", "last": "lasttoken", "max": "max"}
 
 # These read each text once and give numbers for it. The others generate.
 POOLING_KINDS = ("embedding", "reranker")
 ENCODERS = ("bert", "roberta", "camembert", "xlm-roberta", "xlm_roberta", "modernbert")
-RENAMED_BY_MLX_LM = ("llava", "qwen2_5_vl", "gemma4_unified")  # It has these under other names.
 
 _GENERATES = "It replies at /v1/chat/completions, /v1/responses, /v1/messages and /v1/completions"
 _USES = {
@@ -30,28 +37,68 @@ _USES = {
 }
 
 
+def kind_of(folder: Path, spec: ModelSpec) -> Kind:
+    """Raises SourceError if that is in doubt, and OSError or ValueError if the files cannot be read."""
+    stated = spec.kind or ("embedding" if spec.pooling else None)
+    if not stated:
+        return detect_kind(folder, spec.source)
+    if spec.pooling and stated != "embedding":
+        raise SourceError("Only an embedding model has a pooling. Remove it, with --pooling ''.")
+    possible = _possible_kinds(_config_of(folder))
+    if stated not in possible and not (stated == "embedding" and pooling_file(folder)):
+        option = "--kind" if spec.kind else "--pooling"
+        raise SourceError(
+            f"Its files are those of the kind {' or '.join(possible)}, not {stated}. "
+            f"Let them decide, with {option} ''."
+        )
+    return cast(Kind, stated)
+
+
 def detect_kind(folder: Path, source: str) -> Kind:
-    """Raises OSError or ValueError if the files cannot be read."""
-    config = json.loads((folder / "config.json").read_bytes())
-    if not isinstance(config, dict):
-        raise ValueError("config.json holds no JSON object")
-    model_type = config.get("model_type")
-    architecture = "".join(config.get("architectures") or ())
+    """From the files alone. It raises as `kind_of` does."""
+    config = _config_of(folder)
     steps = {module["type"].rpartition(".")[2] for module in modules_of(folder)}
     if "Pooling" in steps:
         return "embedding"
-    if architecture.endswith("ForSequenceClassification") or "LogitScore" in steps:
+    if "LogitScore" in steps:
         return "reranker"
-    if model_type in ENCODERS or (model_type == "gemma3_text" and config.get("use_bidirectional_attention")):
-        return "embedding"
-    if model_type == "qwen3":
-        # Qwen3-Reranker has a chat model's files, and so has many a conversion of Qwen3-Embedding.
-        names = f"{_repository_name(source)} {PurePath(config.get('_name_or_path') or '').name}".lower()
-        if "rerank" in names:
-            return "reranker"
-        if "embedding" in names or architecture == "Qwen3Model":
+    if config.get("model_type") == "qwen3":
+        if config.get("architectures") == ["Qwen3Model"]:  # It has no layer that would choose a token.
             return "embedding"
-    return "vision" if config.get("vision_config") else "text"
+        names = f"{_repository_name(source)} {PurePath(config.get('_name_or_path') or '').name}".lower()
+        # Conversions of Qwen3-Embedding and Qwen3-Reranker have a chat model's files. A name cannot settle
+        # which this is, but it is reason enough to ask.
+        if len(_possible_kinds(config)) > 1 and ("rerank" in names or "embed" in names):
+            raise SourceError(
+                "Its files do not say whether this Qwen3 model replies, embeds or reranks. State that with "
+                "--kind text, --kind reranker, or --kind embedding --pooling last."
+            )
+    return _possible_kinds(config)[0]
+
+
+def _possible_kinds(config: dict[str, Any]) -> tuple[Kind, ...]:
+    """What the architecture can do. The first is what it does when nothing says otherwise."""
+    model_type = config.get("model_type")
+    if "".join(config.get("architectures") or ()).endswith("ForSequenceClassification"):
+        return ("reranker",)
+    if model_type in ENCODERS or (model_type == "gemma3_text" and config.get("use_bidirectional_attention")):
+        return ("embedding",)
+    if model_type == "qwen3":
+        return ("text", "embedding", "reranker")
+    return ("vision", "text") if config.get("vision_config") else ("text",)
+
+
+def _config_of(folder: Path) -> dict[str, Any]:
+    config = json.loads((folder / "config.json").read_bytes())
+    if not isinstance(config, dict):
+        raise ValueError("config.json holds no JSON object")
+    return config
+
+
+def pooling_file(folder: Path) -> Path | None:
+    steps = (module for module in modules_of(folder) if module["type"].rpartition(".")[2] == "Pooling")
+    paths = (folder / step["path"] / "config.json" for step in steps)
+    return next((path for path in paths if path.exists()), None)
 
 
 def modules_of(folder: Path) -> list[dict[str, Any]]:
@@ -75,13 +122,24 @@ def missing_extra(what: str) -> str | None:
     )
 
 
-def why_not_loadable(kind: str, folder: Path | None = None) -> str | None:
-    """A vision model without the extra is still served as text, if mlx-lm loads it."""
-    if kind == "vision" and folder and (reason := missing_extra("This vision model")):
-        return None if _mlx_lm_knows(folder) else reason
-    if kind not in POOLING_KINDS:
-        return None
-    return missing_extra("An embedding model" if kind == "embedding" else "A reranker")
+def check_servable(folder: Path, spec: ModelSpec, *, here: bool = True) -> Kind:
+    """The kind of a model that lacks nothing that its results depend on. It raises as `kind_of` does.
+
+    `here` says that this machine would run the model, so that what is installed on it counts too.
+    """
+    kind = kind_of(folder, spec)
+    if missing := missing_tokenizer(folder):
+        raise SourceError(f"{spec.source} has no {missing}. Copy the whole checkpoint.")
+    if kind == "embedding" and not (spec.pooling or pooling_file(folder)):
+        raise SourceError(
+            "It has no 1_Pooling/config.json, which would say how to pool its tokens into a vector. State "
+            "that with --pooling cls, mean, last or max, as its model card says: BGE takes cls, MiniLM, E5 "
+            "and EmbeddingGemma take mean, and Qwen3-Embedding takes last."
+        )
+    if here and kind != "text" and (reason := missing_extra(f"A model of the kind {kind}")):
+        without_pictures = " To serve it without pictures, state --kind text." if kind == "vision" else ""
+        raise SourceError(reason + without_pictures)
+    return kind
 
 
 def check_kind(model: str, kind: str, given: Input) -> None:
@@ -94,17 +152,9 @@ def check_kind(model: str, kind: str, given: Input) -> None:
         fits, hint = kind not in POOLING_KINDS, "For a reply, name a text model"
     if kind in _USES and not fits:
         message = f"The model {model!r} is {_USES[kind]}. {hint}: `GET /v1/models` gives each model's kind."
+        if kind == "text":  # A Qwen3 reranker whose name gives no hint is taken for one.
+            message += " If that is wrong, an admin can state it with --kind."
         raise JobError("invalid_request", message, "model")
-
-
-def _mlx_lm_knows(folder: Path) -> bool:
-    """Told without importing it, which a gateway never does."""
-    config = json.loads((folder / "config.json").read_bytes())
-    package = importlib.util.find_spec("mlx_lm")
-    if not (package and package.origin) or "model_file" in config:
-        return True
-    modules = (path.stem for path in Path(package.origin).parent.glob("models/*.py"))
-    return config.get("model_type") in (*modules, *RENAMED_BY_MLX_LM)
 
 
 def _repository_name(source: str) -> str:

@@ -10,14 +10,15 @@ from hosting.core.editing import Values, check_names, edit, typed, values_of
 from hosting.core.errors import quoted
 
 MODEL_FIELDS = tuple(
-    field.name
+    "kind" if field.name == "stated_kind" else field.name
     for field in ServedModel._meta.concrete_fields
     if field.editable and field.name not in ("id", "name")
 )
 
 
 def model_values(model: ServedModel) -> dict[str, Any]:
-    return values_of(model, MODEL_FIELDS) | {"aliases": [alias.name for alias in model.aliases.all()]}
+    aliases = [alias.name for alias in model.aliases.all()]
+    return values_of(model, MODEL_FIELDS) | {"kind": model.stated_kind, "aliases": aliases}
 
 
 def stated_aliases(values: Values) -> list[str]:

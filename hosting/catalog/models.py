@@ -22,6 +22,7 @@ from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
 NAME_LENGTH = 200
+KIND_CHOICES = [(kind, kind) for kind in kinds.KINDS]
 validate_name = RegexValidator(
     r"^\w[\w.:/@+-]*(?<!/)\Z",
     "Use letters, digits and . : / @ + - _, starting with a letter or digit and not ending with a slash.",
@@ -46,6 +47,24 @@ class ServedModel(models.Model):
     )
     source = models.CharField(
         max_length=1000, help_text="A Hugging Face id, or a folder on the machine that runs the model."
+    )
+    # Commands, files and the admin API call it `kind`.
+    stated_kind = models.CharField(
+        "kind",
+        max_length=20,
+        blank=True,
+        db_default="",
+        default="",
+        choices=KIND_CHOICES,
+        help_text="Leave empty if the files say it. Choose text to serve a vision model without pictures.",
+    )
+    pooling = models.CharField(
+        max_length=20,
+        blank=True,
+        db_default="",
+        default="",
+        choices=[(name, name) for name in kinds.POOLINGS],
+        help_text="How an embedding model makes one vector of its tokens. Leave empty if the files say it.",
     )
     adapter = models.CharField(
         "LoRA adapter", max_length=1000, blank=True, help_text="A Hugging Face id or a folder."
@@ -92,8 +111,10 @@ class ServedModel(models.Model):
 
     # What `serve --model` last gave, which tells a changed flag from an edit that the flag must not undo.
     flag_source = models.CharField(max_length=1000, blank=True, db_default="", default="", editable=False)
-    # One of `kinds.Kind`. Empty until this machine has seen the files, or a host has.
-    kind = models.CharField(max_length=20, blank=True, db_default="", default="", editable=False)
+    # What it is served as. Unless stated, it is empty until this machine has seen the files, or a host has.
+    kind = models.CharField(
+        max_length=20, blank=True, db_default="", default="", choices=KIND_CHOICES, editable=False
+    )
     # The `Traits` that a host last reported, for a gateway that cannot see the files.
     reported = models.JSONField(null=True, blank=True, editable=False)
     # An admin's latest request to load or unload it, which hosting/catalog/placement.py hands down. A load
@@ -120,7 +141,12 @@ class ServedModel(models.Model):
                 _rename_in_limits(old_name, name)
 
     def assign(self, **fields: Any) -> None:
-        """Sets fields as an admin states them. Trust that is stated together with a source holds for it."""
+        """Sets fields as an admin states them. What was said of one source does not pass to the next."""
+        if "kind" in fields:
+            fields["stated_kind"] = fields.pop("kind")
+        with suppress(checkpoints.SourceError):  # `clean` reports it.
+            if "source" in fields and checkpoints.normalise_source(fields["source"]) != self.source:
+                fields = {"stated_kind": "", "pooling": ""} | fields
         for field, value in fields.items():
             setattr(self, field, value)
         self._trusts_new_source = bool(fields.get("trust_remote_code"))
@@ -149,14 +175,17 @@ class ServedModel(models.Model):
             self.trust_remote_code = self._trusts_new_source  # It was given to other code.
 
     def detect_kind(self) -> None:
-        if is_new := is_changed(self, "source"):
-            self.kind, self.reported = "", None
-        folder = None
-        with suppress(OSError, ValueError):  # Its runner names the damaged file.
-            if self.source and (folder := checkpoints.find_local(self.source)):
-                self.kind = kinds.detect_kind(folder, self.source)
-        if is_new and not fleet_settings.redis_url and (reason := kinds.why_not_loadable(self.kind, folder)):
-            raise ValidationError({"source": reason})
+        """A fault in the files refuses only an edit of what they are, and never an edit of anything else."""
+        if is_new := any(is_changed(self, field) for field in ("source", "stated_kind", "pooling")):
+            self.kind, self.reported = self.stated_kind, None
+        try:
+            with suppress(OSError, ValueError):  # Its runner names the damaged file.
+                if self.source and (folder := checkpoints.find_local(self.source)):
+                    self.kind = kinds.kind_of(folder, self.spec)
+                    kinds.check_servable(folder, self.spec, here=not fleet_settings.redis_url)
+        except checkpoints.SourceError as error:
+            if is_new:
+                raise ValidationError({"source": str(error)}) from None
 
     @property
     def has_answered(self) -> bool:
@@ -192,6 +221,8 @@ class ServedModel(models.Model):
             context_limit=self.context_limit,
             kv_bits=self.kv_bits,
             draft=self.draft or None,
+            kind=self.stated_kind or None,
+            pooling=self.pooling or None,
         )
 
 

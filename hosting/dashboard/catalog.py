@@ -115,6 +115,8 @@ class ServedModelAdmin(Admin):
             "Loading",
             {
                 "fields": [
+                    "stated_kind",
+                    "pooling",
                     "tool_format",
                     "context_limit",
                     "kv_bits",

@@ -19,8 +19,8 @@ PLENTY = 2**34
 
 
 class Rig:
-    def __init__(self, folder, budget=PLENTY):
-        self.spec = ModelSpec("model", str(folder))
+    def __init__(self, folder, budget=PLENTY, **stated):
+        self.spec = ModelSpec("model", str(folder), **stated)
         self.events, self.heartbeat, self._ids = [], None, itertools.count()
         self.inbox = Inbox()
         self.intake = Intake(self.inbox, self._record)

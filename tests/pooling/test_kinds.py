@@ -1,17 +1,26 @@
 """A model's kind is told from its files, and the catalog and the playground follow it."""
 
+import importlib
 import json
+import shutil
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from django.apps import apps
 from django.core.exceptions import ValidationError
+from django.core.management import CommandError, call_command
+from django.db import connection
 from django.urls import reverse
 
 from hosting.accounts.models import User
+from hosting.catalog.editing import model_values
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
+from inference.checkpoints import SourceError
+from inference.jobs import Embed, Rerank
 from inference.kinds import detect_kind
-from inference.runner.models.checkpoint import LoadError
 from tests.pooling.rig import Rig
 from tests.support.pooling import embedder, reranker
 
@@ -23,9 +32,7 @@ QWEN = {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}
     [
         ("Qwen/Qwen3-8B", QWEN, "text"),
         ("/reranking-project/Qwen3-8B", QWEN, "text"),
-        ("mlx-community/Qwen3-Reranker-0.6B-4bit", QWEN, "reranker"),
-        ("/hub/models--Qwen--Qwen3-Reranker-4B/snapshots/0123", QWEN, "reranker"),
-        ("/models/qwen3-embedding", QWEN, "embedding"),
+        ("a/b", QWEN | {"architectures": ["Qwen3Model"]}, "embedding"),
         ("a/b", {"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "embedding"),
         ("a/b", {"model_type": "bert", "architectures": ["BertForSequenceClassification"]}, "reranker"),
         ("a/b", {"model_type": "gemma3_text", "use_bidirectional_attention": True}, "embedding"),
@@ -38,6 +45,93 @@ def test_a_kind_is_detected(tmp_path, source, config, kind):
     assert detect_kind(tmp_path, source) == kind
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["mlx/Qwen3-Reranker-4bit", "/hub/models--Qwen--Qwen3-Reranker/snapshots/0123", "/qwen3-embedding"],
+)
+def test_a_name_raises_a_doubt_and_never_settles_it(tmp_path, source):
+    (tmp_path / "config.json").write_text(json.dumps(QWEN))
+    with pytest.raises(SourceError, match="--kind"):
+        detect_kind(tmp_path, source)
+
+
+def converted(original, folder):
+    """As a conversion that leaves the files of sentence-transformers behind."""
+    return shutil.copytree(original, folder, ignore=shutil.ignore_patterns("modules.json", "1_*"))
+
+
+def add(folder, *options):
+    call_command("models", "add", "search", str(folder), *options)
+    return ServedModel.objects.get()
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("model_type", "pooling"), [("xlm-roberta", "CLS"), ("bert", "mean"), ("qwen3", "last")]
+)
+def test_an_unstated_pooling_is_refused_and_a_stated_one_gives_the_originals_vectors(
+    checkpoints, tmp_path, model_type, pooling
+):
+    original, texts = embedder(checkpoints.root, model_type), Embed(("the cat sat", "markets fell"))
+    folder = converted(original, tmp_path / "embedder")
+    with pytest.raises(CommandError, match="--pooling"):
+        add(folder)
+    with pytest.raises(SourceError, match="--pooling"):
+        Rig(folder)
+    model = add(folder, "--pooling", pooling)
+    assert model.kind == "embedding"
+    np.testing.assert_array_equal(
+        Rig(folder, pooling=model.spec.pooling).values(texts), Rig(original).values(texts)
+    )
+
+
+@pytest.mark.django_db
+def test_a_stated_kind_is_served_and_kept_until_the_source_changes(checkpoints, tmp_path):
+    original, texts = reranker(checkpoints.root, "qwen3"), Rerank("cat", ("a cat", "a dog"))
+    folder = converted(original, tmp_path / "mine")
+    assert add(folder, "--kind", "reranker").kind == "reranker"
+    model = add(folder, "--pin")
+    assert model_values(model)["kind"] == "reranker"
+    np.testing.assert_array_equal(
+        Rig(folder, kind=model.spec.kind).values(texts), Rig(original).values(texts)
+    )
+    model = add(checkpoints.family("hermes"))
+    assert (model.kind, model_values(model)["kind"]) == ("text", "")
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--kind", "vision"], "of the kind embedding, not vision"),
+        (["--kind", "chat"], "Use one of text, vision"),
+        (["--pooling", "median"], "Use one of cls, mean"),
+        (["--kind", "reranker", "--pooling", "cls"], "Only an embedding model"),
+    ],
+)
+def test_a_statement_that_cannot_be_true_is_refused(checkpoints, options, words):
+    with pytest.raises(CommandError, match=words):
+        add(embedder(checkpoints.root, "bert"), *options)
+
+
+@pytest.mark.django_db
+def test_an_upgrade_keeps_the_guesses_that_were_right(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlx_vlm", None)
+    cases = {
+        ("mlx/Qwen3-Reranker-0.6B-4bit", "reranker"): ("reranker", None),
+        ("mlx/Qwen3-Embedding-0.6B-4bit", ""): ("embedding", "last"),
+        ("mlx/all-MiniLM-L6-v2-4bit", "embedding"): (None, "mean"),
+        ("mlx/bge-small-en-v1.5-4bit", "embedding"): (None, None),
+        ("/models/gemma-3", "vision"): ("text", None),
+        ("Qwen/Qwen3-8B", "text"): (None, None),
+    }
+    ServedModel.objects.bulk_create(ServedModel(name=name, source=name, kind=kind) for name, kind in cases)
+    migration = importlib.import_module("hosting.catalog.migrations.0008_stated_kind")
+    migration.state_right_guesses(apps, SimpleNamespace(connection=connection))
+    specs = [model.spec for model in ServedModel.objects.order_by("pk")]
+    assert [(spec.kind, spec.pooling) for spec in specs] == list(cases.values())
+
+
 @pytest.mark.django_db
 def test_without_the_extra_it_says_what_to_install(checkpoints, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlx_vlm", None)
@@ -45,7 +139,7 @@ def test_without_the_extra_it_says_what_to_install(checkpoints, monkeypatch):
     with pytest.raises(ValidationError, match=r"russet\[full\]"):
         register("search", str(folder))
     assert not ServedModel.objects.exists()
-    with pytest.raises(LoadError, match=r"russet\[full\]"):
+    with pytest.raises(SourceError, match=r"russet\[full\]"):
         Rig(folder)
     assert register("chat", str(checkpoints.family("hermes"))).kind == "text"
 

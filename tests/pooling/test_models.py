@@ -66,7 +66,9 @@ def test_a_quantized_conversion_loads(checkpoints, tmp_path):
             weights |= zip(names, mx.quantize(weights[name], group_size=32, bits=8), strict=True)
     mx.save_safetensors(str(folder / "model.safetensors"), weights)
     quantized = checkpoints.variant("quantized-qwen3", folder, quantization={"group_size": 32, "bits": 8})
-    assert Rig(quantized).values(Embed(TEXTS))[0] @ Reference(original).vector(TEXTS[0]) > 0.99
+    assert (
+        Rig(quantized, pooling="last").values(Embed(TEXTS))[0] @ Reference(original).vector(TEXTS[0]) > 0.99
+    )
 
 
 def test_pooling_dense_layers_and_normalisation_are_the_checkpoints(checkpoints, one_pass):

@@ -6,19 +6,16 @@ import sys
 import mlx.core as mx
 import pytest
 from django.core.exceptions import ValidationError
-from mlx_lm.utils import MODEL_REMAPPING
 from PIL import Image
 from tokenizers import Tokenizer
 from tokenizers.processors import TemplateProcessing
 
 from hosting.catalog.registration import register
 from inference.capabilities import offered
-from inference.checkpoints import fetch_model
+from inference.checkpoints import SourceError, fetch_model
 from inference.events import Accepted, CallStart
 from inference.jobs import Chat, Message, Tool, ToolCall
-from inference.kinds import RENAMED_BY_MLX_LM
 from inference.runner.decoding.pace import Pace
-from inference.runner.models.checkpoint import LoadError
 from inference.runner.prompts.pictures.processor import Processor
 from tests.runner.rigs import Process, Rig, assert_same_output, resumed
 from tests.runner.speculating import speculating
@@ -264,27 +261,24 @@ def test_a_conversion_without_its_tower_is_served_as_text(checkpoints, qwen):
     assert "vision encoder" in ask(rig, message(ONE)).problem.message
 
 
-def test_without_the_extra_text_is_served_and_a_picture_says_what_to_install(checkpoints, qwen, monkeypatch):
+def test_without_the_extra_a_vision_model_loads_only_if_it_is_stated_to_be_text(qwen, monkeypatch):
     expected = ask(Rig(qwen), Message("user", "Hello"))
-    smol = vision.build(checkpoints, "idefics3")
     monkeypatch.setitem(sys.modules, "mlx_vlm", None)
-    rig = Rig(qwen, {"context_limit": 4000})  # Another spec, so that it is loaded afresh.
+    with pytest.raises(SourceError, match=r"russet\[full\].*--kind text"):
+        Rig(qwen, {"context_limit": 4000})  # Another spec, so that it is loaded afresh.
+    rig = Rig(qwen, {"kind": "text"})
 
     assert_same_output(ask(rig, Message("user", "Hello")), expected)
-    assert "russet[full]" in ask(rig, message(ONE)).problem.message
+    assert "text only" in ask(rig, message(ONE)).problem.message
     earlier = ask(rig, message(ONE), Message("assistant", "No."), Message("user", "Hello"))
     assert earlier.steps
-    assert "russet[full]" in earlier.of(Accepted)[0].notes[0]
-    with pytest.raises(LoadError, match=r"russet\[full\]"):
-        Rig(smol, {"context_limit": 4000})
+    assert "text only" in earlier.of(Accepted)[0].notes[0]
 
 
 @pytest.mark.django_db
-def test_without_the_extra_only_what_mlx_lm_loads_is_registered(checkpoints, qwen, monkeypatch):
-    smol = vision.build(checkpoints, "idefics3")
-    assert MODEL_REMAPPING.keys() >= set(RENAMED_BY_MLX_LM)
+def test_without_the_extra_a_vision_model_is_registered_only_as_text(qwen, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlx_vlm", None)
-    assert register("qwen", str(qwen)).kind == "vision"
-    with pytest.raises(ValidationError, match=r"russet\[full\]"):
-        register("smol", str(smol))
+    with pytest.raises(ValidationError, match=r"russet\[full\].*--kind text"):
+        register("qwen", str(qwen))
+    assert register("qwen", str(qwen), kind="text").kind == "text"
     assert "pictures" not in offered()

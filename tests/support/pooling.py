@@ -99,6 +99,9 @@ def reranker(root, model_type):
     if not folder.exists():
         config = config if head else {"architectures": ["Qwen3ForCausalLM"]}
         _write_base(folder, model_type, np.float32, prefix, head, **config)
+        if not head:
+            steps = {"": "Transformer", "1_LogitScore": "LogitScore"}
+            _write(folder / "modules.json", [{"path": path, "type": step} for path, step in steps.items()])
     return folder
 
 

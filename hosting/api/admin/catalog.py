@@ -21,7 +21,7 @@ from hosting.catalog.models import ServedModel
 from hosting.core.editing import values_of
 from hosting.transport.operations import Operation
 
-_FACTS = ("name", "kind", "created_at")
+_FACTS = ("name", "kind", "created_at")  # The kind is the one that it is served as, stated or not.
 AdminModel = row_shape("AdminModel", ServedModel, (*_FACTS, *MODEL_FIELDS), aliases=list[str])
 ModelFields = body_shape("ModelFields", ServedModel, ("name", *MODEL_FIELDS), aliases=list[str])
 
@@ -63,4 +63,4 @@ def _find(name: str) -> ServedModel:
 
 
 def _described(model: ServedModel) -> Any:
-    return AdminModel(model.pk, **values_of(model, _FACTS), **model_values(model))
+    return AdminModel(model.pk, **model_values(model) | values_of(model, _FACTS))

@@ -26,8 +26,7 @@ def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
         try:
             folders = [checkpoints.fetch_model(model.source), *map(checkpoints.fetch, sources[1:])]
             faults = [line for folder in folders for line in damaged_files(folder)]
-            kind = "" if faults else kinds.detect_kind(folders[0], model.source)
-            faults += filter(None, [kinds.why_not_loadable(kind, folders[0])])
+            kind = "" if faults else kinds.check_servable(folders[0], model)
         except (checkpoints.SourceError, OSError, ValueError) as error:
             faults = [str(error)]
         yield from [Finding("FAIL", subject, fault) for fault in faults] or [

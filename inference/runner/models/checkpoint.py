@@ -14,7 +14,7 @@ from inference import checkpoints
 from inference.checkpoints import ADAPTER_WEIGHTS
 from inference.damage import damaged_files, tensor_sizes
 from inference.jobs import ModelSpec
-from inference.kinds import Kind, detect_kind
+from inference.kinds import Kind, check_servable, kind_of
 from inference.traits import context_length
 
 
@@ -33,7 +33,8 @@ class Checkpoint:
     kind: Kind = "text"
 
     @classmethod
-    def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None) -> Self:
+    def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None, *, is_draft: bool = False) -> Self:
+        """A draft needs no tokenizer, and reads no pictures."""
         folder = checkpoints.fetch_model(spec.source, with_code=spec.trust_remote_code, progress=progress)
         adapter = checkpoints.fetch_adapter(spec.adapter, progress=progress) if spec.adapter else None
         # MLX would read short weights without a word, so these are checked whether or not anything fails.
@@ -48,7 +49,7 @@ class Checkpoint:
                 revision=checkpoints.revision(folder) + tuning + scaling,
                 context_length=context_length(json.loads((folder / "config.json").read_bytes()), spec),
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
-                kind=detect_kind(folder, spec.source),
+                kind=kind_of(folder, spec) if is_draft else check_servable(folder, spec),
             )
 
     def fingerprint(self) -> str:

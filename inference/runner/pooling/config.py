@@ -1,16 +1,13 @@
 """How a checkpoint wants its texts read and pooled, as the files of sentence-transformers say."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from inference.jobs import NO_DRAFT
-from inference.kinds import modules_of
+from inference.kinds import POOLINGS, modules_of, pooling_file
 from inference.runner.models.checkpoint import Checkpoint, LoadError
 from inference.runner.prompts.tokens.loading import read_settings
-
-logger = logging.getLogger(__name__)
 
 # By `model_type`. RoBERTa and CamemBERT are XLM-RoBERTa with another vocabulary.
 FAMILIES = {
@@ -65,10 +62,11 @@ class PoolingConfig:
             raise LoadError(
                 f"Its modules.json has a step that Russet cannot run: {', '.join(sorted(unknown))}."
             )
-        pooling = next((read_settings(path / "config.json") for name, path in steps if name == "Pooling"), {})
-        usual_mode = "lasttoken" if family == "qwen3" else "mean"
-        if checkpoint.kind == "embedding" and not pooling:
-            logger.warning("%s has no 1_Pooling/config.json, so its pooling is %s.", folder, usual_mode)
+        pooling = read_settings(path) if (path := pooling_file(folder)) else {}
+        stated = checkpoint.spec.pooling
+        modes = (POOLINGS[stated],) if stated else _modes(pooling)
+        if checkpoint.kind == "embedding" and not modes:
+            raise LoadError(f"{path} names no pooling. State it with --pooling cls, mean, last or max.")
         scoring = [read_settings(path / "config.json") for name, path in steps if name == "LogitScore"]
         reading = read_settings(folder / "sentence_bert_config.json")
         prompting = read_settings(folder / "config_sentence_transformers.json")
@@ -86,7 +84,7 @@ class PoolingConfig:
             prompts=prompts,
             default_prompt=prompts.get(prompting.get("default_prompt_name"), ""),
             pools_prompt=pooling.get("include_prompt", True),
-            modes=_modes(pooling) or (usual_mode,),
+            modes=modes,
             # mlx-vlm's EmbeddingGemma holds its own, as do the weights of its conversions.
             dense=tuple(_dense(path) for name, path in steps if name == "Dense" and family != "gemma3"),
             normalises="Normalize" in dict(steps) or not (folder / "modules.json").exists(),

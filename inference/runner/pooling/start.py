@@ -5,9 +5,8 @@ from functools import partial
 
 from inference.events import Accepted
 from inference.jobs import Job
-from inference.kinds import why_not_loadable
 from inference.pipe import Launch
-from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
+from inference.runner.models.checkpoint import Checkpoint, naming_damage
 from inference.runner.models.weights import plan_weights, wire_memory
 from inference.runner.pooling.config import PoolingConfig
 from inference.runner.pooling.engine import PoolingEngine
@@ -22,8 +21,6 @@ from inference.runner.process.vitals import Vitals
 def start_pooling(
     checkpoint: Checkpoint, launch: Launch, send: Send, inbox: Inbox, intake: Intake, vitals: Vitals
 ) -> PoolingEngine:
-    if reason := why_not_loadable(checkpoint.kind):
-        raise LoadError(reason)
     with naming_damage(checkpoint.folder):
         pooling = PoolingConfig.read(checkpoint)
         tokenizer = PoolingTokenizer(checkpoint, pooling)

@@ -9,7 +9,6 @@ from mlx_lm.models import base
 from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_model
 
-from inference.kinds import missing_extra
 from inference.runner.models.checkpoint import Checkpoint, LoadError
 from inference.runner.models.weights import WeightsPlan, load_network, materialise
 from inference.runner.vision.encoder import Encoder
@@ -61,9 +60,7 @@ def load_with_encoder(checkpoint: Checkpoint, encoder: Encoder | None, plan: Wei
 def _suits_mlx_lm(checkpoint: Checkpoint, encoder: Encoder | None) -> bool:
     try:
         load_model(checkpoint.folder, lazy=True, trust_remote_code=checkpoint.spec.trust_remote_code)
-    except Exception as error:
-        if reason := missing_extra("This vision model"):
-            raise LoadError(f"{reason} (mlx-lm says: {error})") from error
+    except Exception:
         if not encoder:
             raise
         return False

@@ -7,8 +7,11 @@ from django.core.management import CommandError, CommandParser
 from hosting.catalog.models import ServedModel, tool_formats
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand, add_actions, positive_number
+from inference.kinds import KINDS, POOLINGS
 
 OPTIONAL_FIELDS = (
+    "kind",
+    "pooling",
     "adapter",
     "draft",
     "chat_template",
@@ -28,6 +31,8 @@ class Command(RussetCommand):
         add = actions.add_parser("add", help="register a model, or change the one of this name")
         add.add_argument("name", metavar="NAME", help="what clients ask for")
         add.add_argument("source", metavar="SOURCE", help="a Hugging Face id or a folder")
+        add.add_argument("--kind", help=f"if the files do not say: {', '.join(KINDS)}")
+        add.add_argument("--pooling", help=f"of an embedding model, if they do not: {', '.join(POOLINGS)}")
         add.add_argument("--adapter", metavar="SOURCE", help="a LoRA adapter")
         add.add_argument(
             "--draft",

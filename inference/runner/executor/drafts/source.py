@@ -67,7 +67,9 @@ class DraftSource:
         if named == NO_DRAFT:
             return None
         # The admin's trust was given to the model's code, and to no other.
-        draft = Checkpoint.fetch(ModelSpec(model.spec.name, named), progress) if named else model
+        draft = (
+            Checkpoint.fetch(ModelSpec(model.spec.name, named), progress, is_draft=True) if named else model
+        )
         with _naming(draft, is_optional=not named):
             if named or head.carried_by(model.folder):
                 return cls(draft, *_load(draft, model), is_optional=not named)

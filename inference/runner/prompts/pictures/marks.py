@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from inference import pictures
 from inference.jobs import Chat, Job, Message, ModelSpec, Picture
-from inference.kinds import detect_kind, missing_extra
+from inference.kinds import kind_of
 from inference.problems import JobError
 from inference.runner.prompts.pictures.layout import PictureLayout
 from inference.runner.prompts.templates.template import Json, Template, TemplateRefusal
@@ -57,10 +57,7 @@ class Pictures:
         self._model = spec.name
         self._why_text_only = pictures.text_only(spec.name)
         self._shown_as: str | None = None
-        if detect_kind(folder, spec.source) != "vision":
-            return
-        if reason := missing_extra("Reading pictures"):
-            self._why_text_only = f"The model {spec.name!r} is served as text only. {reason}"
+        if kind_of(folder, spec) != "vision":
             return
         from inference.runner.prompts.pictures import processor
 

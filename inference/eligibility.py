@@ -19,6 +19,11 @@ class Obstacle(NamedTuple):
     hint: str = ""
 
 
+MISSING_FOLDER = Obstacle(
+    "lacks the model's folder", "An admin must restore the folder, or correct the source."
+)
+
+
 def eligible_hosts(
     model: str,
     hosts: Sequence[HostStatus],
@@ -63,9 +68,7 @@ def _obstacle(host: HostStatus, model: str, capability: str | None, weights: int
     if host.only_models and model not in host.only_models:
         return Obstacle("serves other models", "Start a worker that serves it.")
     if model in host.missing_models:
-        return Obstacle(
-            "lacks the model's folder", "An admin must restore the folder, or correct the source."
-        )
+        return MISSING_FOLDER
     if capability and capability not in host.capabilities:
         return Obstacle(f"needs the extra russet[full] for {capability}", "Run `make install` there.")
     if host.drained:

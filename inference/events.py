@@ -12,6 +12,7 @@ from msgspec import Struct
 from inference.problems import Problem
 
 FinishReason = Literal["stop", "length", "tool_calls"]
+LossCause = Literal["crashed", "evicted", "dropped"]
 
 
 class _Tagged(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -58,6 +59,7 @@ class Finish(Struct, frozen=True, array_like=True):
     # Of the job's prediction: the tokens that came to stand in this choice, and those that did not.
     accepted_prediction_tokens: int = 0
     rejected_prediction_tokens: int = 0
+    outgrown_bytes: int = 0  # If it was cut for want of memory: the most that its runner could have.
 
 
 class Accepted(_Tagged, frozen=True):
@@ -147,11 +149,12 @@ class Lost(_Tagged, frozen=True):
     """The attempt was cut short, and another may carry on.
 
     crashed: its runner died or hung while working on it, so the job may be the cause
+    evicted: it gave way to another model, which says nothing against the job or the host
     dropped: anything else, such as a silent worker or a hand-over
     """
 
     ticket: str
-    cause: Literal["crashed", "dropped"]
+    cause: LossCause
     reason: str
 
 

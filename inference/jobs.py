@@ -15,6 +15,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 PLAIN_FORMAT = "plain"
 # As a model's draft: use none, not even a head that its checkpoint carries.
 NO_DRAFT = "off"
+# A job fails once it has been blamed for this many deaths of a runner.
+MAX_CRASHES = 4
 
 
 class ModelSpec(Struct, frozen=True, omit_defaults=True):
@@ -164,7 +166,8 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     answered: tuple[int, ...] = ()  # The texts whose outputs have been delivered, by index.
     scored: int = 0  # How many of the prompt's log probabilities have been delivered.
     revision: str | None = None  # A runner whose checkpoint has another revision must decline.
-    alone: bool = False  # It may be what kills runners, so it shares one with nobody.
+    crashes: int = 0  # How many deaths of a runner it has been blamed for.
+    outgrown_bytes: int = 0  # A runner that can never have more memory than this must decline.
 
     @property
     def ticket(self) -> str:

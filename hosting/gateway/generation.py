@@ -9,6 +9,8 @@ the event loop, so nothing here needs a lock. These hold:
 - The next attempt carries all that was delivered, so the client sees one unbroken reply.
 - A host that declines is not asked again, unless it said that its reason was temporary. The client hears that
   reason only if no other host takes the job.
+- A reply that outgrows its host's memory moves to a host with more. Its last step is held back meanwhile, and
+  ends the reply only if no such host takes it.
 - Every ending goes through `_end`, and the first one wins.
 """
 
@@ -36,14 +38,12 @@ from inference.events import (
     Started,
     Step,
 )
-from inference.jobs import Job
+from inference.jobs import MAX_CRASHES, Job
 from inference.problems import JobError, Problem
 
-# A job that was there at this many crashes runs alone, so that the next ones can only be its own.
-CRASHES_BEFORE_ISOLATION = 2
-MAX_CRASHES = 4
-MAX_ATTEMPTS = 32
+MAX_FAILED_ATTEMPTS = 32
 RETRY_SECONDS = 0.25
+OUT_OF_MEMORY = "The reply was cut short, since no worker had the memory for more of it."
 
 Status = Request.Status
 
@@ -61,6 +61,9 @@ class Generation:
         self._began = time.monotonic()
         self._ticket: str | None = None  # Of the attempt that is under way.
         self._crashes = 0
+        self._failed_attempts = 0
+        self._cut: Step | None = None  # Held back, while a host with more memory is tried.
+        self._outgrown_host = ""
         self._declined: dict[str, Declined] = {}  # By host.
         self._may_succeed_later = False  # Some host was only full, or was lost.
         self._unread: list[Step] = []
@@ -104,7 +107,8 @@ class Generation:
             return
         match event:
             case Step():
-                self._add(event)
+                take = self._move if event.finish and event.finish.outgrown_bytes else self._add
+                take(event)
             case Outputs():
                 self.reply.outputs |= {output.index: output for output in event.outputs}
             case Accepted():
@@ -126,19 +130,45 @@ class Generation:
             case Declined():
                 self._declined[self.record.worker] = event
                 self._may_succeed_later |= event.temporary
+                self._failed_attempts += 1
                 self._replay(event.problem.message)
             case Lost():
                 self._crashes += event.cause == "crashed"
+                self._failed_attempts += event.cause != "evicted"
                 self._may_succeed_later = True
                 self._replay(event.reason)
 
     def _add(self, step: Step) -> None:
         if self.record.first_token_ms is None:
             self.record.first_token_ms = self._elapsed_ms()
+        if self._cut and self._cut.choice == step.choice:
+            self._cut = None
         self.reply.choices[step.choice].steps.append(step)
         self._unread.append(step)
         if self._is_eager:
             self._news.set()
+
+    def _move(self, step: Step) -> None:
+        self._cut, self._outgrown_host = step, self.record.worker
+        if {host.name for host in self._backend.hosts() if host.takes_work} - self._hosts_to_avoid():
+            self._replay("The reply outgrew the worker's memory.")
+        else:
+            self._add_cut(step)
+
+    def _add_cut(self, step: Step) -> None:
+        self._add(step)
+        if OUT_OF_MEMORY not in self.record.notes:
+            self.record.notes.append(OUT_OF_MEMORY)
+
+    @property
+    def _outgrown_bytes(self) -> int:
+        return self._cut.finish.outgrown_bytes if self._cut and self._cut.finish else 0
+
+    def _hosts_to_avoid(self) -> set[str]:
+        if not self._cut:
+            return set(self._declined)
+        small = (host.name for host in self._backend.hosts() if host.memory_budget <= self._outgrown_bytes)
+        return {*self._declined, *small, self._outgrown_host}
 
     def _replay(self, reason: str) -> None:
         self._withdraw()
@@ -146,7 +176,7 @@ class Generation:
         if self._crashes >= MAX_CRASHES:
             message = f"The model's runner died {MAX_CRASHES} times on this request. {reason}"
             self.fail(ApiError(500, "runner_crashed", message, headers={"x-should-retry": "false"}))
-        elif len(self.record.attempts) >= MAX_ATTEMPTS:
+        elif self._failed_attempts >= MAX_FAILED_ATTEMPTS:
             self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
@@ -169,16 +199,23 @@ class Generation:
             scored=len(self.reply.prompt_scores),
             answered=tuple(self.reply.outputs),
             revision=begun.revision if begun else None,
-            alone=self._crashes >= CRASHES_BEFORE_ISOLATION,
+            crashes=self._crashes,
+            outgrown_bytes=self._outgrown_bytes,
         )
 
     def _dispatch(self, job: Job, give_up_at: float) -> None:
         if self.ended:
             return
         try:
-            worker = self._backend.submit(job, avoid=self._declined)
+            worker = self._backend.submit(job, avoid=self._hosts_to_avoid())
         except JobError as refusal:
-            if time.monotonic() < give_up_at:
+            if self._cut:
+                self._add_cut(self._cut)
+                if all(choice.finish for choice in self.reply.choices):
+                    self._end(Status.COMPLETED)
+                else:
+                    self._dispatch(self._next_attempt(), give_up_at)
+            elif time.monotonic() < give_up_at:
                 self._declined = self._unable()  # The others may have recovered by the next try.
                 asyncio.get_running_loop().call_later(RETRY_SECONDS, self._dispatch, job, give_up_at)
             else:

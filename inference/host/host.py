@@ -23,8 +23,9 @@ from inference.eligibility import eligible_hosts
 from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
+from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner, why_full
-from inference.host.model import HostedModel, is_folder_missing
+from inference.host.model import HostedModel
 from inference.host.residency import plan_residency
 from inference.host.usage import RunnerUsage, ceiling
 from inference.host.watchdog import TICK_SECONDS
@@ -52,6 +53,8 @@ class Host:
         self._registered: tuple[ModelSpec, ...] = ()  # Of the desired state.
         self._models: dict[str, HostedModel] = {}
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
+        self._folders = Folders(self._wake)
+        self._capabilities = offered()  # Once, since finding out reads the disk.
         self._budget = 0
         self.stopping = False
         self._drained = False
@@ -129,7 +132,7 @@ class Host:
             flex_jobs=sum(owner.flex for owner in owners),
             max_jobs=self._settings.max_jobs,
             models=models,
-            capabilities=offered(),
+            capabilities=self._capabilities,
             crashes={m.name: count for m in list(self._models.values()) if (count := len(m.recent_crashes))},
             disk_bytes=self._disk.size,
             disk_free_bytes=self._disk.free,
@@ -159,14 +162,14 @@ class Host:
 
     def _is_missing(self, spec: ModelSpec) -> bool:
         model = self._models.get(spec.name)
-        return not (model and model.has_loaded(spec)) and is_folder_missing(spec)
+        return not (model and model.has_loaded(spec)) and self._folders.is_missing(spec)
 
     def _owners(self) -> list[JobOwner]:
         return [owner for model in list(self._models.values()) for owner in model.owners]
 
     def _model(self, name: str) -> HostedModel:
         if name not in self._models:
-            self._models[name] = HostedModel(name, self._settings, self._deliver, self._wake)
+            self._models[name] = HostedModel(name, self._settings, self._folders, self._deliver, self._wake)
         return self._models[name]
 
     def _deliver(self, events: Sequence[Event]) -> None:
@@ -202,6 +205,8 @@ class Host:
 
     def _reconcile(self) -> None:
         self._reconcile_due = False
+        awaited = filter(None, (model.next_spec() for model in self._models.values()))
+        self._folders.watch([*self._registered, *awaited])
         for model in list(self._models.values()):
             model.advance(self._budget, draining=self.stopping, held_back=model.name in self._held_back)
             if model.forgettable:
@@ -215,7 +220,7 @@ class Host:
         if before - self._held_back:
             self._wake()
         for usage in plan.evict:
-            self._models[usage.name].stop("another model needs its memory")
+            self._models[usage.name].stop("another model needs its memory", "evicted")
         if plan.evict:
             self._wake()
         else:

@@ -2,23 +2,24 @@
 
 - It has at most one runner, and starts the next only when the last one's process is gone.
 - A runner that the desired state no longer wants is never stopped under its jobs. It goes once it has none.
-- Held jobs go to a runner strictly in order. So a job that needs the runner empty, because it must run alone
-  or names a changed spec, is never overtaken.
+- A job that needs another runner, because it names a changed spec, is never overtaken. A job that waits as
+  the suspect of a crash holds up nobody.
 - After a failed load, the same spec is not tried again until a pause has passed, or an admin asks.
 """
 
 import logging
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from inference.backend import Deliver
-from inference.checkpoints import is_folder
 from inference.desired import DesiredModel
-from inference.events import Declined
+from inference.eligibility import MISSING_FOLDER
+from inference.events import Declined, LossCause
+from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner
 from inference.host.runner import Runner
 from inference.host.usage import RunnerUsage
@@ -32,11 +33,6 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 300
-
-
-def is_folder_missing(spec: ModelSpec) -> bool:
-    folders = (source for source in (spec.source, spec.adapter, spec.draft) if source and is_folder(source))
-    return not all(map(os.path.isdir, folders))  # Path.is_dir raises where it may not look.
 
 
 @dataclass(frozen=True)
@@ -53,13 +49,19 @@ class FailedLoad:
 
 class HostedModel:
     def __init__(
-        self, name: str, settings: HostSettings, deliver: Deliver, on_change: Callable[[], None]
+        self,
+        name: str,
+        settings: HostSettings,
+        folders: Folders,
+        deliver: Deliver,
+        on_change: Callable[[], None],
     ) -> None:
         self.name = name
         self.runner: Runner | None = None
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
         self.held: dict[str, tuple[Job, bytes]] = {}
         self._settings = settings
+        self._folders = folders
         self._deliver = deliver
         self._on_change = on_change
         self._desired: DesiredModel | None = None  # None: not registered, as far as this host has heard.
@@ -90,7 +92,7 @@ class HostedModel:
             or self.leaving
             or self._failure
             or self._desired
-            or self._next_spec()
+            or self.next_spec()
             or self.recent_crashes
         )
 
@@ -128,7 +130,7 @@ class HostedModel:
         if not self.runner:
             return None
         flex = {owner.flex for owner in self.owners} == {True}
-        return self.runner.usage(pinned=self._is_pinned, expected=bool(self._next_spec()), flex=flex)
+        return self.runner.usage(pinned=self._is_pinned, expected=bool(self.next_spec()), flex=flex)
 
     def has_loaded(self, spec: ModelSpec) -> bool:
         runner = self.runner
@@ -160,18 +162,21 @@ class HostedModel:
             self.leaving = None
         if self.runner:
             self._review(self.runner)
-        elif (spec := self._next_spec()) and self._may_launch(spec, draining):
-            self._launch(Launch(spec, self._settings, budget))
+        elif spec := self.next_spec():
+            if self._folders.is_missing(spec):
+                self._decline(spec, f"The host {MISSING_FOLDER.reason}. {MISSING_FOLDER.hint}")
+            elif self._may_launch(spec, draining):
+                self._launch(Launch(spec, self._settings, budget))
         if self.runner and not held_back:
             self._feed(self.runner)
 
-    def stop(self, why: str) -> None:
+    def stop(self, why: str, cause: LossCause = "dropped") -> None:
         """Unload now. The jobs that the runner has are lost, to be replayed."""
         if self.runner:
             logger.info("Unloaded %s: %s", self.name, why)
             self._place_in_line = self.runner.waiting_since if self.runner.jobs else None
             runner = self._retire(saving=self.runner.ready and self._settings.disk_cache_gb > 0)
-            self._deliver(runner.lose_jobs(f"{self.name} was unloaded: {why}.", crashed=False))
+            self._deliver(runner.lose_jobs(f"{self.name} was unloaded: {why}.", cause))
 
     def handle_crash(self, fault: str) -> None:
         """The runner died, or must be killed. A second death in a row before it is ready fails the load."""
@@ -192,7 +197,7 @@ class HostedModel:
             self._relaunch = runner.spec
         self._crashed = runner
         self._crash_times = [*self.recent_crashes, time.monotonic()]
-        self._deliver(runner.lose_jobs(reason, crashed=True))
+        self._deliver(runner.lose_jobs(reason, "crashed"))
 
     def _fail(self, error: str) -> None:
         """The load has failed: tell those who wait for it, and pause before the next try."""
@@ -201,18 +206,21 @@ class HostedModel:
         self._failure = FailedLoad(runner.spec, error, pause, time.monotonic() + pause)
         self._note_load_ended(runner.spec)
         logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
-        doomed = [ticket for ticket, (job, _) in self.held.items() if job.model == runner.spec]
+        self._decline(runner.spec, self._failure.message, *runner.jobs)
+
+    def _decline(self, spec: ModelSpec, message: str, *tickets: str) -> None:
+        """Ends these jobs, and all that are held for the spec."""
+        doomed = [ticket for ticket, (job, _) in self.held.items() if job.model == spec]
         for ticket in doomed:
             del self.held[ticket]
-        problem = Problem("unavailable", self._failure.message)
-        self._deliver([Declined(ticket, problem) for ticket in (*runner.jobs, *doomed)])
+        self._deliver([Declined(ticket, Problem("unavailable", message)) for ticket in (*tickets, *doomed)])
 
     def _note_load_ended(self, spec: ModelSpec) -> None:
         self._relaunch = None
         if self._desired and self._desired.spec == spec:
             self._warmed_in = self._desired.generation
 
-    def _next_spec(self) -> ModelSpec | None:
+    def next_spec(self) -> ModelSpec | None:
         """What a runner should be started for, if there is none."""
         return self._awaited_spec() or (self._desired.spec if self._desired and self._is_pinned else None)
 
@@ -231,8 +239,7 @@ class HostedModel:
     def _may_launch(self, spec: ModelSpec, draining: bool) -> bool:
         if self.leaving or self.backing_off(spec):
             return False
-        # Jobs that were taken get a runner in any case, if only to learn why the load fails.
-        return bool(self.held) or not (draining or is_folder_missing(spec))
+        return self._folders.is_present(spec) and (bool(self.held) or not draining)
 
     def _launch(self, launch: Launch) -> None:
         self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)
@@ -267,8 +274,11 @@ class HostedModel:
         # After a death the runner loads undisturbed, so that a poison prompt cannot pass for a failed load.
         if not runner.process.listening or (self._crashed and not runner.ready):
             return
-        while self.held and (job := self._next_job()).model == runner.spec and runner.can_take(job):
-            runner.submit(*self.held.pop(job.ticket))
+        due = takewhile(lambda held: held[0].model == runner.spec, self.held.values())
+        # Of the suspects, short prompts go first, since the others wait while one is read.
+        for job, _ in sorted(due, key=lambda held: len(held[1]) if held[0].crashes else 0):
+            if runner.suspects.may_enter(job):
+                runner.submit(*self.held.pop(job.ticket))
 
     def _retire(self, *, saving: bool = False) -> Runner:
         assert self.runner

@@ -1,8 +1,8 @@
 """The host's view of one runner, from its launch to its death: its jobs, its heartbeat and its allowance.
 
-A runner that dies cannot say which job killed it. So the host follows each job's stage from the events that
-pass through here, and blames only those that were being worked on. Events of a job that is no longer listed
-are dropped, which is how a cancellation takes effect before the runner has heard of it.
+The host follows each job's stage from the events that pass through here, so that a crash is blamed only on
+jobs that were being worked on. Events of a job that is no longer listed are dropped, which is how a
+cancellation takes effect before the runner has heard of it.
 """
 
 import logging
@@ -13,9 +13,10 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from inference.backend import Deliver
-from inference.events import LAST_EVENTS, Accepted, Event, Lost, Started, Step
+from inference.events import LAST_EVENTS, Accepted, Event, LossCause, Lost, Outputs, Started, Step
 from inference.host.job_limits import JobOwner
 from inference.host.process import RunnerProcess
+from inference.host.suspects import TRIAL_TOKENS, Suspects
 from inference.host.usage import RunnerUsage
 from inference.host.watchdog import Watchdog, activity_of
 from inference.jobs import Job
@@ -49,7 +50,7 @@ class Runner:
         self.ready = False
         self.used_at = self._launched_at = time.monotonic()
         self._loading_at = self._loaded_at = self.waiting_since = self._launched_at
-        self._alone: str | None = None
+        self.suspects = Suspects()
         self._allowance = Allowance(0, launch.memory_budget)
         self._reads = 0
         self._in_demand_until = 0.0
@@ -59,18 +60,13 @@ class Runner:
         self.process = RunnerProcess(self._receive, on_death)
         self.process.send(frame(launch))
 
-    def can_take(self, job: Job) -> bool:
-        if job.alone:
-            return self.ready and not self.jobs
-        return self._alone not in self.jobs
-
     def submit(self, job: Job, encoded: bytes) -> None:
         if self.ever_used and not self.jobs:
             self.waiting_since = time.monotonic()
         self.jobs[job.ticket] = Stage.PREPARING
         self.owners[job.ticket] = JobOwner(job.owner, job.flex)
         self.ever_used = True
-        self._alone = job.ticket if job.alone else None
+        self.suspects.add(job)
         self.process.send(encoded)
 
     def cancel(self, ticket: str) -> None:
@@ -78,16 +74,16 @@ class Runner:
             self._forget(ticket)
             self.process.send(frame(Cancel(ticket)))
 
-    def lose_jobs(self, reason: str, *, crashed: bool) -> list[Event]:
+    def lose_jobs(self, reason: str, cause: LossCause) -> list[Event]:
         """A queued job is not blamed for a crash, unless nothing else explains it."""
         jobs, self.jobs, self.owners = self.jobs, {}, {}
-        suspects = {ticket for ticket, stage in jobs.items() if stage is not Stage.QUEUED}
-        if self.ready and not suspects:
-            suspects = set(jobs)  # One of them was about to start, and would otherwise be replayed for ever.
-        return [
-            Lost(ticket, "crashed" if crashed and ticket in suspects else "dropped", reason)
-            for ticket in jobs
-        ]
+        if cause != "crashed":
+            return [Lost(ticket, cause, reason) for ticket in jobs]
+        running = [ticket for ticket, stage in jobs.items() if stage is not Stage.QUEUED]
+        if self.ready and not running:
+            running = list(jobs)  # One of them was about to start, and would otherwise be replayed for ever.
+        blamed = self.suspects.blame(running)
+        return [Lost(ticket, "crashed" if ticket in blamed else "dropped", reason) for ticket in jobs]
 
     def allow(self, allowance: Allowance) -> None:
         if allowance != self._allowance:
@@ -131,7 +127,7 @@ class Runner:
 
     def _receive(self, reports: list[Report]) -> None:
         self._reads += 1
-        jobs = self.jobs
+        jobs, on_trial = self.jobs, self.suspects.on_trial
         events = []
         for report in reports:
             for event in report.events:
@@ -139,6 +135,8 @@ class Runner:
                     events.append(event)
                     if type(event) is not Step:
                         self._note(event)
+                    elif event.ticket in on_trial and self.suspects.count(event.ticket, 1):
+                        self._on_change()
             if report.heartbeat:
                 self._take_heartbeat(report.heartbeat)
         if events:
@@ -150,13 +148,18 @@ class Runner:
         elif isinstance(event, Started):
             self.jobs[event.ticket] = Stage.RUNNING
             self.waiting_since = time.monotonic()
+        elif isinstance(event, Outputs):
+            if event.ticket in self.suspects.on_trial and self.suspects.count(event.ticket, TRIAL_TOKENS):
+                self._on_change()
         elif isinstance(event, LAST_EVENTS):
+            was_suspect = event.ticket in self.suspects
             self._forget(event.ticket)
-            if not self.jobs:
+            if was_suspect or not self.jobs:
                 self._on_change()
 
     def _forget(self, ticket: str) -> None:
         del self.jobs[ticket]
+        self.suspects.remove(ticket)
         self.used_at = time.monotonic()
         if not self.owners.pop(ticket).flex:
             self._in_demand_until = self.used_at + DEMAND_SECONDS

@@ -36,6 +36,17 @@ def test_a_request_moves_on_from_a_worker_that_cannot_serve_it(checkpoints, tmp_
         assert workers_tried(ask("slim", 1500)) == ["small", "large"]
         assert "maximum context length is 3584 tokens" in ask("slim", 3900)["error"]["message"]
 
+        # A reply that outgrows the small worker carries on, if a larger one stands by.
+        body = {"model": "slim", "prompt": "z" * 900, "max_tokens": 200, "ignore_eos": True, "temperature": 0}
+        site.run("workers", "drain", "large")
+        cut = site.http.post("completions", json=body).json()
+        assert cut["usage"]["completion_tokens"] < 200
+        assert "no worker had the memory" in site.record(cut["id"])["notes"][0]
+        site.run("workers", "resume", "large")
+        whole = site.http.post("completions", json=body).json()
+        assert (workers_tried(whole), whole["usage"]["completion_tokens"]) == (["small", "large"], 200)
+        assert whole["choices"][0]["text"].startswith(cut["choices"][0]["text"].rstrip("\ufffd"))
+
         # One user fills what the large worker lets them, which also makes the small one the first choice.
         endless = {"model": "slim", "prompt": [1] * 1100, "max_tokens": 2000, "n": 32, "stream": True}
         endless["logit_bias"] = {"1": 100}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from inference.desired import DesiredModel, DesiredState
 from inference.fleet.link import Link
 from inference.fleet.messages import CancelJob, Numbered, decode_reports
 from inference.fleet.relay import Relay
@@ -45,6 +46,8 @@ async def pair(own_redis):
 
 
 async def test_a_job_that_the_host_refuses_is_declined_with_the_reason(pair):
+    pair.host.set_desired(DesiredState((DesiredModel(job().model),)))
+    await eventually_async(lambda: pair.host.status().missing_models)
     [declined] = await pair.run(job())
     assert ("mini lacks" in declined.problem.message, declined.temporary) == (True, False)
 

@@ -1,5 +1,8 @@
 """What a host refuses, and what it does before any runner has spoken."""
 
+import os
+import threading
+
 import pytest
 
 from inference.events import Lost
@@ -7,6 +10,7 @@ from inference.host import process
 from inference.jobs import ModelSpec
 from inference.problems import JobError
 from tests.host.client import hosting, job, spec
+from tests.support.waiting import eventually_async
 
 
 def refusal(host, refused, **options):
@@ -47,10 +51,36 @@ async def test_a_model_is_missing_until_its_folders_are_there(tmp_path):
     catalog = [spec(missing, "a"), spec(tmp_path, "b", adapter=str(missing)), ModelSpec("c", "owner/name")]
     async with hosting() as client:
         client.desire(*catalog)
-        assert client.host.status().missing_models == ("a", "b")
+        await eventually_async(lambda: client.host.status().missing_models == ("a", "b"))
         assert "lacks the model's folder" in refusal(client.host, job(catalog[1])).message
         missing.mkdir()
-        assert client.host.status().missing_models == ()
+        await eventually_async(lambda: client.host.status().missing_models == ())
+
+
+async def test_a_job_that_is_the_first_to_name_a_missing_folder_is_declined(tmp_path):
+    async with hosting() as client:
+        ending = await client.ending(client.submit(spec(tmp_path / "missing")))
+        assert "lacks the model's folder" in ending.problem.message
+        assert client.state() is None
+
+
+async def test_a_sleeping_volume_holds_up_no_other_model(tmp_path, monkeypatch):
+    awake, looks, isdir = threading.Event(), [], os.path.isdir
+
+    def sleepy_isdir(path):
+        if "asleep" in str(path):
+            looks.append(threading.current_thread())
+            awake.wait(30)
+        return isdir(path)
+
+    monkeypatch.setattr(os.path, "isdir", sleepy_isdir)
+    async with hosting() as client:
+        client.desire(spec(tmp_path / "asleep", "a"), spec(tmp_path / "missing", "b"))
+        await eventually_async(lambda: looks and client.host.status().missing_models == ("b",))
+        assert len(looks) == 1
+        assert looks != [threading.current_thread()]
+        awake.set()
+        await eventually_async(lambda: client.host.status().missing_models == ("a", "b"))
 
 
 async def test_a_pinned_model_is_not_started_until_its_folder_is_there(tmp_path):

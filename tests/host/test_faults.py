@@ -6,8 +6,9 @@ import uvloop
 from inference.events import Accepted, Declined, Done, Lost
 from inference.host import model as hosted
 from inference.host import process, watchdog
+from inference.host.suspects import TRIAL_TOKENS, Suspects
 from inference.problems import JobError
-from tests.host.client import hosting, spec
+from tests.host.client import hosting, job, spec
 from tests.support.waiting import eventually_async
 
 
@@ -31,6 +32,17 @@ def test_a_killed_runner_blames_only_its_running_job_and_comes_back_even_if_kill
             assert await client.ending(replayed) == Done(replayed)
 
     uvloop.run(scenario(spec(checkpoints.firehose())))
+
+
+def test_a_suspect_that_has_passed_its_trial_is_blamed_only_if_nobody_is_on_trial():
+    model, suspects = spec("/model"), Suspects()
+    passed, on_trial, newcomer = jobs = [job(model, crashes=crashes) for crashes in (1, 1, 0)]
+    for each in jobs:
+        suspects.add(each)
+    for each in (passed, newcomer):
+        suspects.count(each.ticket, TRIAL_TOKENS)
+    assert suspects.blame([each.ticket for each in jobs]) == {on_trial.ticket, newcomer.ticket}
+    assert suspects.blame([passed.ticket]) == {passed.ticket}
 
 
 async def test_a_frozen_runner_is_killed(checkpoints, monkeypatch):
@@ -69,7 +81,7 @@ async def test_a_runner_whose_step_takes_too_long_is_killed(checkpoints):
 async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(checkpoints):
     model = spec(checkpoints.variant("unknown-type", checkpoints.firehose(), model_type="no_such_type"))
     async with hosting() as client:
-        tickets = client.submit(model), client.submit(model, alone=True)
+        tickets = client.submit(model), client.submit(model, crashes=1)
         for ending in [await client.ending(ticket) for ticket in tickets]:
             assert isinstance(ending, Declined)
             assert ending.problem.code == "unavailable"

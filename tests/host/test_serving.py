@@ -3,7 +3,8 @@
 import pytest
 import pytest_asyncio
 
-from inference.events import Done, Started, Step
+from inference.events import Done, Step
+from inference.host.suspects import TRIAL_TOKENS
 from tests.host.client import hosting, spec
 from tests.support.waiting import eventually_async
 
@@ -52,25 +53,24 @@ async def test_a_cancelled_job_falls_silent_and_stops_generating(client, model):
     assert client.of(ticket) == seen
 
 
-async def test_a_job_that_must_be_alone_overlaps_no_other(client, model):
-    before, alone, after = (client.submit(model, 20, alone=alone) for alone in (False, True, False))
-    await client.ending(after)
-    turns = [event.ticket for event in client.events if isinstance(event, Started | Done)]
-    assert turns[-6:] == [before, before, alone, alone, after, after]
+async def test_suspects_of_a_crash_begin_one_at_a_time_and_then_run_together(client, model):
+    first, second = (client.submit(model, 4000, crashes=2, choices=2) for _ in range(2))
+    await client.sees(second)
+    before = client.events[: client.events.index(client.of(second)[0])]
+    assert sum(event.ticket == first and isinstance(event, Step) for event in before) >= 2 * TRIAL_TOKENS
+    assert client.of(first, Done) == []
+    for ticket in (first, second):
+        client.host.cancel(ticket)
 
 
-async def test_cancelling_a_held_job_frees_those_behind_it(client, model):
-    running, alone, behind = (
-        client.submit_endless(model),
-        client.submit(model, alone=True),
-        client.submit(model),
-    )
-    await client.sees(running)
-    assert client.of(behind) == []
-    client.host.cancel(alone)
-    assert await client.ending(behind) == Done(behind)
-    assert client.of(running, Done) == []
-    client.host.cancel(running)
+async def test_a_job_on_its_last_chance_keeps_out_other_suspects_and_nobody_else(client, model):
+    last_chance = client.submit(model, 4000, crashes=3, choices=4)
+    await client.sees(last_chance)
+    suspect, newcomer = client.submit(model, crashes=1), client.submit(model)
+    assert await client.ending(newcomer) == Done(newcomer)
+    assert client.of(suspect) == client.of(last_chance, Done) == []
+    client.host.cancel(last_chance)
+    assert await client.ending(suspect) == Done(suspect)
 
 
 async def test_pinning_needs_no_reload(client, model):

@@ -28,6 +28,7 @@ class Sequence:
         self.generated = list(request.choices[choice])
         self.length = len(request.prompt.tokens) + len(self.generated)
         self.max_length = len(request.prompt.tokens) + request.max_tokens
+        self.limiting_bytes = 0  # The runner's ceiling, if that is what has set `max_length`.
         self._width = min(width, request.prompter.vocabulary_size)
         self.has_ended = False
         self.predicted: Predicted | None = None
@@ -87,6 +88,8 @@ class Sequence:
             )
         if finish:
             self.has_ended = True
+            if finish.reason == "length":
+                finish = replace(finish, outgrown_bytes=self.limiting_bytes)
         elif sampler.needs_history:
             sampler.observe(token)
         if self._transcript.steers:

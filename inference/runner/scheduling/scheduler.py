@@ -86,14 +86,14 @@ class Scheduler:
         if self._footprint.bytes(sequence.max_length) <= room:
             return
         longest = self._footprint.longest(room, sequence.max_length)
-        if longest <= sequence.length:
+        if longest <= sequence.length or self.allowance.ceiling <= sequence.request.job.outgrown_bytes:
             needed = self._footprint.bytes(sequence.length + 1)
             why = (
                 f" in this host's memory (the request needs {amount(needed)}, and the weights leave "
                 f"{amount(max(room, 0))} of {amount(self.allowance.ceiling)})"
             )
             raise DeclinedError.context_overflow(sequence.length, longest, why)
-        sequence.max_length = longest
+        sequence.max_length, sequence.limiting_bytes = longest, self.allowance.ceiling
 
     def remove(self, sequences: list[Sequence]) -> None:
         for sequence in sequences:

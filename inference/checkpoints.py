@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import huggingface_hub  # Its parts load when they are used. They would add a fifth to every command's time.
 
@@ -13,6 +14,10 @@ from inference.damage import WEIGHTS, missing_shards
 if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
+COMMIT = re.compile(r"[0-9a-f]{40}")
+REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)  # A branch, a tag, or a commit or its start.
+HUB_SECONDS = 10  # To say which commit a source names.
+SAMPLES, SAMPLE_BYTES = 256, 16_384  # Of each file of weights.
 ADAPTER_WEIGHTS = "adapters.safetensors"
 DATA_FILES = [
     "*.json",
@@ -60,15 +65,20 @@ class SourceError(Exception):
     """Says in one line what is wrong with a source, and how to mend it."""
 
 
+class UnknownRevisionError(SourceError):
+    """The hub has the repository, but no such branch, tag or commit."""
+
+
 def is_folder(source: str) -> bool:
     """Whether a normalised source names a folder, not a hub repository."""
     return source.startswith("/")
 
 
 def normalise_source(source: str) -> str:
-    """A hub id or an absolute path, from what an admin typed or pasted."""
+    """A hub id with any @REVISION, or an absolute path, from what an admin typed or pasted."""
     source = source.strip()
-    hub_id = source.removeprefix("https://huggingface.co/").removesuffix("/tree/main").rstrip("/")
+    address = source.removeprefix("https://huggingface.co/").rstrip("/").removesuffix("/tree/main")
+    hub_id, at, wanted = re.sub(r"^([^/@]+/[^/@]+)/(tree|commit)/", r"\1@", address).partition("@")
     if source.startswith(("/", "~", ".")) or os.path.isdir(source):  # noqa: PTH112 (this one never raises)
         return _absolute(source)
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
@@ -77,7 +87,52 @@ def normalise_source(source: str) -> str:
         validate_repo_id(hub_id)
     except ValueError:
         raise SourceError(f"{source!r} is neither a folder nor a hub id such as owner/name.") from None
-    return hub_id
+    if at and not REVISION.fullmatch(wanted):
+        raise SourceError(f"{source!r} names no revision. Put a commit, branch or tag after the @.")
+    return hub_id + at + (wanted.lower() if COMMIT.fullmatch(wanted.lower()) else wanted)
+
+
+def split_revision(source: str) -> tuple[str, str | None]:
+    """A hub id and what follows its @, if anything. A folder has no revision, whatever its name holds."""
+    hub_id, _, wanted = (source, "", "") if is_folder(source) else source.partition("@")
+    return hub_id, wanted or None
+
+
+def named_commit(source: str) -> str:
+    """The commit that the source spells out in full, or nothing."""
+    wanted = split_revision(source)[1] or ""
+    return wanted if COMMIT.fullmatch(wanted) else ""
+
+
+def newest_commit(source: str) -> str:
+    """The commit that the hub now gives for a source. Raises SourceError if it gives none."""
+    from inference import downloads
+
+    hub_id, wanted = split_revision(source)
+    try:
+        commit = huggingface_hub.HfApi().repo_info(hub_id, revision=wanted or "main", timeout=HUB_SECONDS).sha
+    except huggingface_hub.errors.RevisionNotFoundError:
+        message = f"{hub_id} has no commit, branch or tag {wanted or 'main'!r}. Its page lists them."
+        raise UnknownRevisionError(message) from None
+    except Exception as error:  # The hub's client raises those of its HTTP library too.
+        raise SourceError(f"Cannot find the commit of {source}. {downloads.explain(error)}") from None
+    if not (commit and COMMIT.fullmatch(commit)):
+        raise SourceError(f"The hub named no commit for {source}. Check HF_ENDPOINT.")
+    return commit
+
+
+def cached_commit(source: str) -> str:
+    """The commit that a hub source stands for on this machine, or nothing. Asks nobody."""
+    if commit := named_commit(source):
+        return commit
+    if folder := find_local(source):
+        return folder.name
+    from inference import downloads
+
+    # A download by commit leaves no note of its branch, so the latest one is taken.
+    hub_id, wanted = split_revision(source)
+    commits = (each for each in downloads.commits_in_cache(hub_id) if each.startswith(wanted or ""))
+    return next((each for each in commits if find_local(f"{hub_id}@{each}")), "")
 
 
 def fetch(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
@@ -109,19 +164,32 @@ def fetch_adapter(source: str, *, progress: "type[tqdm] | None" = None) -> Path:
     return folder
 
 
-def revision(folder: Path) -> str:
-    """A digest of the files that shape a reply. It is cheap, and the same for copies on other machines."""
+def revision(source: str, folder: Path, adapter: Path | None = None) -> str:
+    """Names the files that shape a reply: a commit, or a digest that is the same for copies elsewhere."""
+    base = named_commit(source) or _digest(shaping_files(folder))[:16]
+    return f"{base}+{_digest(shaping_files(adapter), whole=True)[:16]}" if adapter else base
+
+
+def shaping_files(folder: Path) -> list[Path]:
+    patterns = (*CONFIG_FILES, WEIGHTS, ADAPTER_WEIGHTS, "adapter_config.json")
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+
+
+def _digest(files: list[Path], *, whole: bool = False) -> str:
     digest = hashlib.sha256()
-    for path in sorted({path for pattern in CONFIG_FILES for path in folder.glob(pattern)}):
-        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
-    for path in sorted(folder.glob(WEIGHTS)):
-        size = path.stat().st_size
-        with path.open("rb") as weights:
-            # Fine-tunes share their header and size, so sample the values too.
-            for offset in range(0, size, size // 16 + 1):
-                weights.seek(offset)
-                digest.update(weights.read(4096))
-    return digest.hexdigest()[:16]
+    for path in files:
+        digest.update(path.name.encode())
+        with path.open("rb") as file:
+            if whole or path.suffix != ".safetensors":
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+                continue
+            # Reading all the weights would take minutes. Fine-tunes share their header and size, so the
+            # values are sampled too.
+            size = path.stat().st_size
+            for offset in range(0, size, max(size // SAMPLES, SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(SAMPLE_BYTES))
+    return digest.hexdigest()
 
 
 def find_local(source: str, patterns: list[str] = DATA_FILES) -> Path | None:
@@ -129,9 +197,9 @@ def find_local(source: str, patterns: list[str] = DATA_FILES) -> Path | None:
     if is_folder(source):
         return Path(source) if Path(source).is_dir() else None
     try:
-        folder = Path(
-            huggingface_hub.snapshot_download(source, allow_patterns=patterns, local_files_only=True)
-        )
+        hub_id, wanted = split_revision(source)
+        options: dict[str, Any] = {"allow_patterns": patterns, "local_files_only": True}
+        folder = Path(huggingface_hub.snapshot_download(hub_id, revision=wanted, **options))
     except OSError:
         return None
     # The hub's client notices what is missing only in a download for which it has kept a list of files.
@@ -163,10 +231,11 @@ def _require_folder(source: str) -> None:
         raise SourceError(f"The folder {source} does not exist. Give a model's folder or a hub id.") from None
 
 
-def _download(hub_id: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:
+def _download(source: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:
     from inference import downloads
 
+    hub_id, wanted = split_revision(source)
     try:
-        return downloads.download(hub_id, patterns, progress)
+        return downloads.download(hub_id, wanted or "main", patterns, progress)
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         raise SourceError(f"Cannot download {hub_id}. {downloads.explain(error)}") from None

@@ -42,12 +42,12 @@ HINTS = {
 }
 
 
-def download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
     """Waits whenever the hub says that it is busy, and then carries on."""
     waited, stored = 0.0, 0
     while True:
         try:
-            return _download(hub_id, patterns, progress)
+            return _download(hub_id, revision, patterns, progress)
         except Exception as error:
             if stored < (stored := sum(path.stat().st_size for path in _blobs(hub_id).glob("*"))):
                 waited = 0
@@ -56,6 +56,12 @@ def download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> P
                 raise
         logger.warning("The hub is busy. The download of %s goes on in %.0f s.", hub_id, pause)
         time.sleep(pause)
+
+
+def commits_in_cache(hub_id: str) -> list[str]:
+    """Those of which anything has been downloaded, the latest download first."""
+    snapshots = _blobs(hub_id).with_name("snapshots").glob("*")
+    return [path.name for path in sorted(snapshots, key=lambda path: -path.stat().st_mtime)]
 
 
 def _pause_after(error: BaseException, waited: float) -> float | None:
@@ -76,16 +82,18 @@ def _cause_of(error: BaseException) -> BaseException:
     return error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
 
 
-def _download(hub_id: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+def _download(hub_id: str, revision: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
     api = hub.HfApi()
-    commit = api.repo_info(hub_id, revision="main").sha
+    commit = api.repo_info(hub_id, revision=revision).sha
     shards = [
         _Shard(hub_id, name, commit)
         for name in api.list_repo_files(hub_id, revision=commit)
         if name.endswith(".safetensors") and any(fnmatch(name, pattern) for pattern in patterns)
     ]
     _fetch_all(shards, progress or tqdm, hub_id)
-    folder = Path(hub.snapshot_download(hub_id, allow_patterns=patterns, tqdm_class=progress))
+    folder = Path(
+        hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns, tqdm_class=progress)
+    )
     for orphan in _blobs(hub_id).glob("*.incomplete"):
         # Whoever holds the lock is still writing it.
         with suppress(OSError), WeakFileLock(_lock(hub_id, orphan.name.partition(".")[0]), timeout=0.01):

@@ -4,6 +4,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from huggingface_hub import constants
 
 from inference.runner.models.cpu import prefer_throughput
 from tests.support.checkpoints import Checkpoints
@@ -38,6 +39,13 @@ def _start_mlx_as_a_runner_does():
 def pytest_sessionstart():
     if sys.platform == "linux":
         _start_mlx_as_a_runner_does()
+
+
+@pytest.fixture(autouse=True)
+def _no_hub(request, monkeypatch):
+    """Registering a model asks the hub for its commit, and these tests make their hub ids up."""
+    if {"db", "transactional_db"} & {*request.fixturenames} or request.node.get_closest_marker("django_db"):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture(scope="session")

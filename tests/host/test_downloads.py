@@ -5,14 +5,13 @@ import shutil
 import time
 
 import pytest
-from huggingface_hub import constants
 from huggingface_hub.utils import WeakFileLock
 
-from inference.checkpoints import SourceError, fetch_model
+from inference.checkpoints import SourceError, cached_commit, fetch_model, newest_commit, normalise_source
 from inference.events import Done
 from inference.jobs import ModelSpec
 from tests.host.client import hosting
-from tests.support.hub import REPO, Hub
+from tests.support.hub import COMMIT, REPO, Hub
 from tests.support.waiting import eventually_async
 
 SHARD_BYTES = 100_000
@@ -25,13 +24,7 @@ def hub(tmp_path, monkeypatch):
         name: random.Random(name).randbytes(SHARD_BYTES) for name in (FIRST, SECOND)
     }
     with Hub(files) as hub:
-        # For runners, and for this process, which has read its environment already.
-        for name, value in {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": tmp_path, "HF_TOKEN": "hf_test"}.items():
-            monkeypatch.setenv(name, str(value))
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        hub.stand_in(monkeypatch, tmp_path)
         hub.repository = tmp_path / "models--team--model"
         hub.blobs = hub.repository / "blobs"
         yield hub
@@ -125,7 +118,8 @@ def pauses(monkeypatch):
 def test_a_download_outlasts_the_hubs_limit_wherever_it_meets_it(hub, pauses, where):
     hub.refusal, hub.refusals_left, hub.refusal_headers = (429, "", where), 9, {"Retry-After": "20"}
     assert_fetched_whole(hub)
-    assert (hub.refusals_left, hub.weights_sent) == (0, 2 * SHARD_BYTES)
+    assert hub.refusals_left == 0
+    assert hub.weights_sent < 3 * SHARD_BYTES  # A refusal of one shard may cut the other short.
     assert max(pauses) >= 20
 
 
@@ -165,3 +159,33 @@ async def test_a_model_shows_the_hubs_refusal_and_then_survives_a_kill_in_its_do
         assert isinstance(await client.ending(client.submit(model)), Done)
     assert hub.weights_sent == len(hub.files["model.safetensors"])
     assert_fetched_whole(hub)
+
+
+def test_a_commit_is_fetched_whatever_has_been_pushed_since(hub):
+    newest = hub.push(hub.files | {"config.json": b"{ }"})
+    assert (fetch_model(f"{REPO}@{COMMIT}") / "config.json").read_bytes() == b"{}"
+    assert (newest_commit(REPO), newest_commit(f"{REPO}@cccc")) == (newest, COMMIT)
+    assert (cached_commit(REPO), cached_commit(f"{REPO}@other")) == (COMMIT, "")
+    with pytest.raises(SourceError, match="has no commit, branch or tag 'v9'"):
+        newest_commit(f"{REPO}@v9")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (" a/b@v1.0 ", "a/b@v1.0"),
+        ("a/b@refs/pr/3", "a/b@refs/pr/3"),
+        (f"a/b@{COMMIT.upper()}", f"a/b@{COMMIT}"),
+        ("https://huggingface.co/a/b/tree/main/", "a/b"),
+        ("https://huggingface.co/a/b/tree/4bit", "a/b@4bit"),
+        (f"https://huggingface.co/a/b/commit/{COMMIT}", f"a/b@{COMMIT}"),
+    ],
+)
+def test_a_revision_is_read_as_people_paste_it(typed, meant):
+    assert normalise_source(typed) == meant
+
+
+@pytest.mark.parametrize("typed", ["a/b@", "a/b@../x", "a/b@x y", "a/b@x@y"])
+def test_a_malformed_revision_is_refused(typed):
+    with pytest.raises(SourceError, match="names no revision"):
+        normalise_source(typed)

@@ -74,7 +74,7 @@ def test_other_weights_decline(rig):
 def test_a_copy_with_other_prompt_files_declines(rig, tmp_path, name):
     path = shutil.copytree(rig.checkpoint.folder, tmp_path / "copy") / name
     began = rig.run("Hello", max_tokens=1).events[0]
-    assert revision(path.parent) == began.revision
+    assert revision(str(path.parent), path.parent) == began.revision
     path.write_text((path.read_text() if path.exists() else "{}") + "\n")
     copy = Rig(path.parent)
     assert isinstance(copy.run("Hello", revision=began.revision).events[0], Declined)

@@ -1,6 +1,5 @@
 """What a model's files say about it, read without loading the weights."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -40,13 +39,11 @@ class Checkpoint:
         # MLX would read short weights without a word, so these are checked whether or not anything fails.
         _refuse_damage([folder, adapter], "*.safetensors")
         with naming_damage(folder, adapter):
-            tuning = f"+{_digest(adapter / ADAPTER_WEIGHTS)}" if adapter else ""
-            scaling = _digest(adapter / "adapter_config.json") if adapter else ""
             return cls(
                 spec=spec,
                 folder=folder,
                 adapter=adapter,
-                revision=checkpoints.revision(folder) + tuning + scaling,
+                revision=checkpoints.revision(spec.source, folder, adapter),
                 context_length=context_length(json.loads((folder / "config.json").read_bytes()), spec),
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
                 kind=kind_of(folder, spec) if is_draft else check_servable(folder, spec),
@@ -85,11 +82,6 @@ def _refuse_damage(folders: Iterable[Path | None], pattern: str = "*") -> None:
     for folder in filter(None, folders):
         for line in damaged_files(folder, pattern):
             raise checkpoints.SourceError(line)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
 def _sampling_defaults(path: Path) -> dict[str, float]:

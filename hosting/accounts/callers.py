@@ -1,13 +1,16 @@
 """Who is asking. A credential is looked up anew for each request, so that revoking it bites at once."""
 
 import time
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from django.core import signing
 from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models import ApiKey, Limited, Membership, Team, User
+from hosting.accounts.models.keys import no_team_message
 from hosting.core.errors import ApiError
 from hosting.core.sql import Table, fetch
 
@@ -34,11 +37,15 @@ class Caller:
     subject: str = ""  # Set when the credential is a browser token.
     only_model: str | None = None
     in_batch: bool = False  # It asks through a line of a batch, and is not waiting for the reply.
+    chosen_team_id: int | None = None  # For a caller with no key.
 
     @cached_property
     def membership(self) -> Membership | None:
-        """With no key to name a team, it is the one that the user joined first. This may query."""
-        return self.key.membership if self.key else self.user.memberships.select_related("team").first()
+        """With no key or choice to name a team, it is the one that the user joined first. This may query."""
+        if self.key:
+            return self.key.membership
+        places = self.user.memberships.select_related("team")
+        return (places.filter(team=self.chosen_team_id) if self.chosen_team_id else places).first()
 
     @property
     def team(self) -> Team | None:
@@ -67,6 +74,14 @@ class Caller:
         return self.only_model in (None, model) and all(h.allows_model(model) for h in self.limit_holders)
 
 
+class Spender(NamedTuple):
+    """Whose running work is, as its record says."""
+
+    user_id: int | None
+    key_id: int | None
+    team_id: int | None
+
+
 def unauthenticated(message: str) -> ApiError:
     return ApiError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
 
@@ -88,14 +103,44 @@ def identify(secret: str) -> Caller:
     return Caller(key.user, key, subject, model)
 
 
-def identify_for_batch(user_id: int, key_id: int | None) -> Caller:
-    """Whoever started a batch, with a key or from the dashboard, if they still could."""
+def identify_without_key(user: User | None, team_id: int | None = None, *, in_batch: bool = False) -> Caller:
+    """Somebody who works from the dashboard, if they may still spend, and in that team if one is given."""
+    if user is None or not user.is_active:
+        raise unauthenticated("Your account was deactivated or deleted. Ask an admin.")
+    if user.has_lapsed and not user.is_being_rescued:
+        raise unauthenticated("Single sign-on no longer vouches for you. Sign in again.")
+    caller = Caller(user, in_batch=in_batch, chosen_team_id=team_id)
+    if team_id and not caller.membership:
+        raise unauthenticated("You have left the team that this is charged to.")
+    if user.needs_team and not caller.membership:
+        raise ApiError(403, "permission_denied", no_team_message(user))
+    return caller
+
+
+def identify_for_batch(user_id: int, key_id: int | None, team_id: int | None = None) -> Caller:
+    """Whoever started a batch, with a key or from the dashboard for that team, if they still could."""
     if key_id is not None:
         key = _usable_key("id", key_id)
         return Caller(key.user, key, in_batch=True)
-    if user := User.objects.filter(pk=user_id, is_active=True).first():
-        return Caller(user, in_batch=True)
-    raise unauthenticated("Your account was deactivated or deleted. Ask an admin.")
+    return identify_without_key(User.objects.filter(pk=user_id).first(), team_id, in_batch=True)
+
+
+def refusals_of(spenders: Collection[Spender]) -> dict[Spender, ApiError]:
+    """Those whose access has ended since their work began, each with the error that says why."""
+    users = User.objects.in_bulk({spender.user_id for spender in spenders})
+    key_ids = [*{spender.key_id for spender in spenders if spender.key_id}]
+    keys = {key.pk: key for key in _find_keys("id", key_ids)} if key_ids else {}
+    refusals = {}
+    for spender in spenders:
+        user = users.get(spender.user_id)
+        try:
+            if spender.key_id and user and user.is_active:
+                _check_key(keys.get(spender.key_id))
+            else:
+                identify_without_key(user, spender.team_id)
+        except ApiError as error:
+            refusals[spender] = error
+    return refusals
 
 
 def mint_token(key: ApiKey, subject: str, model: str | None, expires_at: int) -> str:
@@ -107,22 +152,25 @@ def _signer() -> signing.Signer:
     return signing.Signer(salt=_TOKEN_SALT, sep=_TOKEN_SEPARATOR)
 
 
-def _find_key(column: str, value: object) -> ApiKey | None:
-    """The key with all whose limits apply to it, in one query."""
-    if not (rows := fetch(f"{_KEY_WITH_HOLDERS} WHERE k.{column} = %s", [value])):
-        return None
-    values = list(rows[0])
-    key, user, team = _KEYS.take(values), _USERS.take(values), _TEAMS.take(values)
-    assert key
-    assert user
-    key.user, key.team, key.membership = user, team, _MEMBERSHIPS.take(values)
-    if key.membership and team:
-        key.membership.team = team
-    return key
+def _find_keys(column: str, wanted: Sequence[object]) -> Iterator[ApiKey]:
+    """The keys with all whose limits apply to them, in one query."""
+    for row in fetch(f"{_KEY_WITH_HOLDERS} WHERE k.{column} IN ({', '.join(['%s'] * len(wanted))})", wanted):
+        values = list(row)
+        key, user, team = _KEYS.take(values), _USERS.take(values), _TEAMS.take(values)
+        assert key
+        assert user
+        key.user, key.team, key.membership = user, team, _MEMBERSHIPS.take(values)
+        if key.membership and team:
+            key.membership.team = team
+        yield key
 
 
 def _usable_key(column: str, value: object) -> ApiKey:
-    if (key := _find_key(column, value)) is None:
+    return _check_key(next(_find_keys(column, [value]), None))
+
+
+def _check_key(key: ApiKey | None) -> ApiKey:
+    if key is None:
         raise unauthenticated("The API key is not valid. Check it, or make one in the dashboard.")
     if key.state == "active":
         return key
@@ -134,4 +182,6 @@ def _usable_key(column: str, value: object) -> ApiKey:
         )
     if key.state == "left team":
         raise unauthenticated(f"The API key's user has left its team, {key.team}. Make a new key.")
+    if key.state == "no team":
+        raise unauthenticated("The API key has no team, and its user needs one. Ask an admin to give it one.")
     raise unauthenticated(f"The API key is {key.state}. Make a new one in the dashboard.")

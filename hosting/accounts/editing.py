@@ -12,7 +12,7 @@ from hosting.core.editing import Values, check_names, defaults_of, edit, errors_
 from hosting.core.errors import quoted
 from hosting.core.rows import lock_edits
 
-USER_FIELDS = ("email", "first_name", "last_name", "is_superuser", "is_active", *LIMIT_FIELDS)
+USER_FIELDS = ("email", "first_name", "last_name", "is_superuser", "is_active", "needs_team", *LIMIT_FIELDS)
 MEMBER_FIELDS = ("is_manager", *LIMIT_FIELDS)
 ROSTER_KEYS = ("members", "managers", "member_limits")
 
@@ -68,7 +68,7 @@ def edit_team(team: Team, values: Values, *, remove: bool = True) -> None:
     for user in roster:
         role = {"is_manager": user in managing} if user in managing or "managers" in whole else {}
         with errors_under(f"member_limits.{user}"):
-            place = places.get(user) or Membership(team=team, user=user)
+            place = places.get(user) or Membership.objects.create(team=team, user=user)
             place.unchecked = LIMIT_FIELDS if "member_limits" in team.unchecked else ()
             edit(place, unlimited | shares.get(user, {}) | role, MEMBER_FIELDS)
 

@@ -5,7 +5,6 @@ The rules are here, so that whatever calls `full_clean` and `save` shares them: 
 
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 from django.apps import apps
@@ -13,7 +12,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models, transaction
 
-from hosting.accounts.models import ApiKey, Membership, Team, User
+from hosting.accounts.models import rename_allowed_model
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
@@ -138,7 +137,7 @@ class ServedModel(models.Model):
             old_name = saved_value(self, "name")
             super().save(*args, **kwargs)
             if old_name and old_name != (name := saved_value(self, "name")):
-                _rename_in_limits(old_name, name)
+                rename_allowed_model(old_name, name)
 
     def assign(self, **fields: Any) -> None:
         """Sets fields as an admin states them. What was said of one source does not pass to the next."""
@@ -245,11 +244,3 @@ class Alias(models.Model):
         own_model = getattr(self, "model", None)  # Which may not be saved yet.
         if (own_model and own_model.name == self.name) or ServedModel.objects.filter(name=self.name).exists():
             raise ValidationError({"name": "A model has this name. Choose another."})
-
-
-def _rename_in_limits(old: str, new: str) -> None:
-    limited = (kind.objects.exclude(allowed_models=[]) for kind in (User, Team, Membership, ApiKey))
-    for holder in chain.from_iterable(limited):
-        if old in holder.allowed_models:
-            holder.allowed_models = [new if name == old else name for name in holder.allowed_models]
-            holder.save(update_fields=["allowed_models"])

@@ -23,7 +23,17 @@ TONES = {
         "validating",
         "in progress",
     },
-    "warn": {"drained", "interrupted", "expired", "outdated", "unloading", "parser failure"},
+    "warn": {
+        "drained",
+        "interrupted",
+        "expired",
+        "outdated",
+        "unloading",
+        "parser failure",
+        "lapsed",
+        "left team",
+        "no team",
+    },
     "bad": {"down", "failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
 }
 

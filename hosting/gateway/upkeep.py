@@ -7,13 +7,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import msgspec
 
-from hosting.accounts.callers import unauthenticated
-from hosting.accounts.models import User
+from hosting.accounts.callers import Spender, refusals_of
 from hosting.catalog.models import ServedModel
 from hosting.catalog.placement import placement_of
 from hosting.core.database import expiry_thread, record_thread
 from hosting.core.database_faults import log_fault
-from hosting.core.errors import DATABASE_AWAY
+from hosting.core.errors import DATABASE_AWAY, ApiError
 from hosting.gateway.generation import Generation
 from hosting.records import leases, retention
 from hosting.workers import roster
@@ -47,7 +46,7 @@ class Upkeep:
         await asyncio.gather(
             repeat(self.beat, BEAT_SECONDS),
             repeat(self.note_workers, BEAT_SECONDS),
-            repeat(self.end_replies_of_inactive_users, BEAT_SECONDS),
+            repeat(self.end_replies_without_access, BEAT_SECONDS),
             repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
         )
 
@@ -73,15 +72,19 @@ class Upkeep:
 
         self.workers = await record_thread.run(note)
 
-    async def end_replies_of_inactive_users(self) -> None:
-        """Ends the replies of users who have been deactivated or deleted, by whatever gateway or command."""
-        if not (running := list(self._generations.values())):
+    async def end_replies_without_access(self) -> None:
+        """Ends the replies whose user, key or place in a team has been ended, by any gateway or command."""
+        running = {
+            each: Spender(each.record.user_id, each.record.key_id, each.record.team_id)
+            for each in self._generations.values()
+        }
+        if not running:
             return
-        users = User.objects.filter(pk__in={x.record.user_id for x in running}, is_active=True)
-        active = await record_thread.run(lambda: set(users.values_list("pk", flat=True)))
-        for generation in running:
-            if not generation.ended and generation.record.user_id not in active:
-                generation.fail(unauthenticated("Your account was deactivated or deleted. Ask an admin."))
+        refusals = await record_thread.run(refusals_of, set(running.values()))
+        for generation, spender in running.items():
+            if error := refusals.get(spender):
+                # Each reply adds its own headers to its error.
+                generation.fail(ApiError(error.status, error.code, error.message, headers=error.headers))
 
 
 def _read_catalog(hosts: Sequence[HostStatus]) -> list[ServedModel]:

@@ -10,7 +10,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, parse_cookie
 
 from hosting.accounts.authentication import headers_of, presented_secret
-from hosting.accounts.callers import TOKEN_PREFIX, Caller, identify, unauthenticated
+from hosting.accounts.callers import TOKEN_PREFIX, Caller, identify, identify_without_key, unauthenticated
 from hosting.accounts.models import User
 from hosting.core.errors import ApiError
 
@@ -53,7 +53,7 @@ def member_of(headers: dict[str, str]) -> Caller:
     user = get_user(request)
     if not isinstance(user, User):
         raise unauthenticated("Your session has ended. Sign in again.")
-    return Caller(user)
+    return identify_without_key(user)
 
 
 def _session_key(headers: dict[str, str]) -> str | None:

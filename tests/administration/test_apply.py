@@ -113,6 +113,7 @@ def test_only_prune_removes(cast, apply, russet, capsys):
     assert f"! The key {cast.keys['member'].prefix} (member) stops working." in apply(smaller, "--prune")
     left = tomllib.loads(russet("export"))
     assert {section: left[section] for section in ("models", "teams")} == tomllib.loads(smaller)
+    assert left["users"].pop("ada") == {"is_active": False, "needs_team": True}
     assert {name: user for name, user in left["users"].items() if user != {"is_active": False}} == {
         "admin": {"is_superuser": True},
         "grace": {"is_superuser": True},
@@ -175,3 +176,43 @@ def test_a_fault_is_named_with_its_place_and_nothing_changes(cast, apply, russet
         apply(f"{'' if '[users]' in text else '[users.new]'}\n{text}")
     assert fault in str(error.value)
     assert russet("export") == before
+
+
+def test_a_team_is_renamed_only_in_so_many_words_and_keeps_its_keys(cast, apply, russet):
+    service = ApiKey.issue(cast.research.service_user())[1]
+    renamed = russet("export").replace("teams.research", "teams.lab")
+    with pytest.raises(CommandError, match='If lab is its new name, write `renamed_from = "research"`'):
+        apply(renamed, "--prune")
+    stated = renamed.replace("[teams.lab]", '[teams.lab]\nrenamed_from = "Research"')
+    assert apply(stated, "--prune") == "~ teams.research -> teams.lab\nMade 1 change.\n"
+    assert apply(stated, "--prune") == "No changes.\n"
+    assert identify(service).team == identify(cast.secrets["member"]).team == cast.research
+    with pytest.raises(CommandError, match="Both sales and lab exist"):
+        apply('[teams.lab]\nrenamed_from = "sales"')
+
+
+def test_a_rename_in_two_steps_is_refused_too_but_a_plain_removal_is_not(cast, apply, russet):
+    ApiKey.issue(cast.research.service_user())
+    renamed = russet("export").replace("teams.research", "teams.lab")
+    apply(renamed)
+    with pytest.raises(CommandError, match="Pruning would delete this team"):
+        apply(renamed, "--prune")
+    assert "(team:research) stops working" in apply('[teams.sales]\nmembers = ["outsider"]', "--prune")
+
+
+def test_an_empty_list_of_models_allows_none_and_is_exported(cast, apply, russet):
+    apply("[users.member]\nallowed_models = []")
+    assert not identify(cast.secrets["member"]).may_use("small")
+    exported = russet("export")
+    assert apply(exported, "--prune") == "No changes.\n"
+    apply(exported.replace("allowed_models = []", ""), "--prune")
+    assert identify(cast.secrets["member"]).may_use("small")
+
+
+@pytest.mark.parametrize(("stated", "needs_team"), [("", True), ("needs_team = false", False)])
+def test_only_the_file_itself_frees_whom_it_takes_out_of_a_team(cast, apply, stated, needs_team):
+    apply("[teams.research]\ntoken_budget = 9")
+    text = f"[teams.research]\ntoken_budget = 9\n[users.member]\n{stated}"
+    apply(text, "--prune")
+    assert apply(text, "--prune") == "No changes.\n"
+    assert User.named("member").needs_team == needs_team

@@ -16,7 +16,7 @@ def test_a_role_and_limits_are_set_and_lifted(cast, russet):
     ada = User.named("ada")
     assert (ada.token_budget, ada.allowed_models, ada.requests_per_minute, ada.is_staff) == (
         None,
-        [],
+        None,
         0,
         True,
     )

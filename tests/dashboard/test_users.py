@@ -104,16 +104,21 @@ def test_an_admin_sets_limits(as_admin, member):
     assert "5 requests a minute · 20k tokens a month · only small" in page
 
 
-def test_unticking_every_model_allows_all(as_admin, member):
+def test_unticking_the_last_model_allows_none_and_only_a_box_allows_all(as_admin, member):
     User.objects.filter(pk=member.pk).update(allowed_models=["small"])
     as_admin.post(f"{USERS}{member.pk}/change/", user_form("member"))
     member.refresh_from_db()
-    assert member.allowed_models == []
+    assert not member.allows_model("small")
+    assert "no model" in words(as_admin.get(USERS))
+    for form in (user_form("member", allowed_models="*"), user_form("member")):
+        as_admin.post(f"{USERS}{member.pk}/change/", form)
+        member.refresh_from_db()
+        assert member.allowed_models is None
 
 
-def test_a_removed_model_stays_ticked_so_that_saving_does_not_allow_everything(as_admin, member):
+def test_a_removed_model_stays_ticked(as_admin, member):
     User.objects.filter(pk=member.pk).update(allowed_models=["gone"])
-    (box,) = as_admin.get(f"{USERS}{member.pk}/change/").context["adminform"].form["allowed_models"]
+    box, _ = as_admin.get(f"{USERS}{member.pk}/change/").context["adminform"].form["allowed_models"]
     assert (box.choice_label, box.data["selected"]) == ("gone (not registered)", True)
 
 

@@ -211,7 +211,7 @@ class Deployment:
     def new_key(self, user=None, **limits):
         """A key of a new user, with limits as `user_FIELD` or `key_FIELD`. The command takes a second."""
         user, secret = user or f"user-{secrets.token_hex(4)}", f"rsk_{secrets.token_hex(32)}"
-        common = {"allowed_models": "[]", "budget_period": "month"}
+        common = {"allowed_models": "null", "budget_period": "month"}
         blank = dict.fromkeys(("password", "first_name", "last_name", "email"), "")
         flags = {"is_active": True, "is_staff": False, "is_superuser": False}
         row = common | blank | flags | {"username": user, "date_joined": LONG_AGO}

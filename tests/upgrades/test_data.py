@@ -119,6 +119,11 @@ def test_migrations_keep_every_row(upgraded):
     assert all(upgraded.tables_before[table] for table in FORMAT_1_TABLES)
     for table, before in upgraded.tables_before.items():
         after = upgraded.tables_after[table]
+        # An empty list allowed every model, which null does now.
+        before = [
+            row | {"allowed_models": None} if row.get("allowed_models") in ([], "[]") else row
+            for row in before
+        ]
         assert [row for row in before if not any(holds(new, row) for new in after)] == [], table
 
 

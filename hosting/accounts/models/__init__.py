@@ -4,8 +4,20 @@ The rules are here, so that whatever calls `full_clean` and `save` shares them: 
 """
 
 from hosting.accounts.models.keys import DISPLAY_LENGTH, KEY_PREFIX, ApiKey
-from hosting.accounts.models.limits import LIMIT_FIELDS, Limited
+from hosting.accounts.models.limits import LIMIT_FIELDS, Limited, rename_allowed_model
+from hosting.accounts.models.refresh_tokens import RefreshToken
 from hosting.accounts.models.teams import Membership, Team
 from hosting.accounts.models.users import User
 
-__all__ = ["DISPLAY_LENGTH", "KEY_PREFIX", "LIMIT_FIELDS", "ApiKey", "Limited", "Membership", "Team", "User"]
+__all__ = [
+    "DISPLAY_LENGTH",
+    "KEY_PREFIX",
+    "LIMIT_FIELDS",
+    "ApiKey",
+    "Limited",
+    "Membership",
+    "RefreshToken",
+    "Team",
+    "User",
+    "rename_allowed_model",
+]

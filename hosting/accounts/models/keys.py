@@ -26,6 +26,13 @@ def mask_keys(text: str) -> str:
     return re.sub(rf"{KEY_PREFIX}[0-9a-f]{{9,}}", lambda key: f"{key[0][:DISPLAY_LENGTH]}…", text)
 
 
+def no_team_message(user: User) -> str:
+    return (
+        f"{user} may spend only through a team, and is in none. "
+        "An admin can add them to one, or switch off their `needs_team`."
+    )
+
+
 class ApiKey(Limited):
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
     team = models.ForeignKey(
@@ -74,11 +81,13 @@ class ApiKey(Limited):
             self.check_within(self.team)
 
     def _settle_team(self) -> None:
-        """Whoever is in a team cannot step around its limits with a key that has none."""
+        """Whoever is in a team, or needs one, cannot step around its limits with a key that has none."""
         lock_edits()
         vars(self).pop("membership", None)
         owner = self.user.service_of
         teams = [owner] if owner else list(Team.objects.filter(members=self.user))
+        if not teams and self._lacks_team:
+            raise ValidationError({"team": no_team_message(self.user)})
         if self.team in teams or (self.team is None and (self.admin or not teams)):
             return
         if self.team is None and len(teams) == 1:
@@ -124,6 +133,8 @@ class ApiKey(Limited):
             return "deactivated"
         if self.user.has_lapsed:
             return "lapsed"
+        if self._lacks_team:
+            return "no team"
         return "left team" if self.team_id and not (self.is_service or self.membership) else "active"
 
     @property
@@ -144,6 +155,10 @@ class ApiKey(Limited):
     @property
     def charged(self) -> dict[str, int]:
         return {"key_id": self.pk}
+
+    @property
+    def _lacks_team(self) -> bool:
+        return self.team_id is None and self.user.needs_team and not self.admin
 
     @property
     def _has_expired(self) -> bool:

@@ -6,6 +6,7 @@ from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import models
 
+from hosting.core.editing import field_of
 from hosting.core.errors import quoted
 from hosting.core.rows import is_changed, saved_value
 
@@ -24,8 +25,8 @@ class Limited(models.Model):
         DAY = "day"
         MONTH = "month"
 
-    # Names, not relations: removing the last allowed model must not turn the list into "all".
-    allowed_models = models.JSONField(default=list, blank=True, help_text="Leave empty to allow every model.")
+    # Like every limit, it is lifted by None. An empty list allows no model.
+    allowed_models = models.JSONField(null=True, blank=True)
     requests_per_minute = models.PositiveIntegerField(null=True, blank=True)
     concurrent_requests = models.PositiveIntegerField(null=True, blank=True)
     token_budget = models.PositiveBigIntegerField(
@@ -64,6 +65,12 @@ class Limited(models.Model):
         return (self.requests_per_minute, self.concurrent_requests, self.token_budget) != (None, None, None)
 
     @property
+    def is_restricted(self) -> bool:
+        """Whether it limits anything at all. `has_limits` is only about what admission counts."""
+        fields = (name for name in LIMIT_FIELDS if name != "budget_period")
+        return any(getattr(self, name) != field_of(type(self), name).get_default() for name in fields)
+
+    @property
     def zero_limit(self) -> str | None:
         """A limit of 0 blocks every request, and waiting does not help. This names it, if there is one."""
         limits = {
@@ -74,7 +81,13 @@ class Limited(models.Model):
         return next((unit for unit, limit in limits.items() if limit == 0), None)
 
     def allows_model(self, name: str) -> bool:
-        return not self.allowed_models or name in self.allowed_models
+        return self.allowed_models is None or name in self.allowed_models
+
+    @property
+    def allowed_models_in_words(self) -> str:
+        if self.allowed_models is None:
+            return "every model"
+        return f"only {', '.join(self.allowed_models)}" if self.allowed_models else "no model"
 
     def excesses(self, team: "Limited") -> dict[str, str]:
         """The limits that the team's own make a false promise, each with a message."""
@@ -89,8 +102,8 @@ class Limited(models.Model):
             for field, most in ceilings.items()
             if most is not None and (getattr(self, field) or 0) > most
         }
-        if not all(map(team.allows_model, self.allowed_models)):
-            errors["allowed_models"] = f"The team {team} may use only {', '.join(team.allowed_models)}."
+        if not all(map(team.allows_model, self.allowed_models or ())):
+            errors["allowed_models"] = f"The team {team} may use {team.allowed_models_in_words}."
         return errors
 
     def check_within(self, team: "Limited") -> None:
@@ -99,10 +112,19 @@ class Limited(models.Model):
         def is_new(field: str) -> bool:
             if field != "allowed_models":
                 return is_changed(self, field)
-            added = set(self.allowed_models).difference(saved_value(self, field) or ())
+            added = set(self.allowed_models or ()).difference(saved_value(self, field) or ())
             return not all(map(team.allows_model, added))
 
         if errors := {
             f: text for f, text in self.excesses(team).items() if f not in self.unchecked and is_new(f)
         }:
             raise ValidationError(errors)
+
+
+def rename_allowed_model(old: str, new: str) -> None:
+    for kind in apps.get_app_config("accounts").get_models():
+        if issubclass(kind, Limited):
+            for holder in kind._default_manager.filter(allowed_models__isnull=False):
+                if old in (names := holder.allowed_models or []):
+                    holder.allowed_models = [new if name == old else name for name in names]
+                    holder.save(update_fields=["allowed_models"])

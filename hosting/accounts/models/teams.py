@@ -1,14 +1,22 @@
-"""Teams, whose limits all their members and keys share, and each member's place in one."""
+"""Teams, whose limits all their members and keys share, and each member's place in one. These hold:
 
+- Leaving a team, or its deletion, frees nobody of its limits. Whoever was held to any gets `needs_team`, and
+  can from then on spend only through a team.
+- A member's share waits for them while they are away.
+- A team's former names still lead to it, so that single sign-on makes no unlimited twin of it.
+"""
+
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
 from django.core.validators import RegexValidator
 from django.db import models, transaction
 
-from hosting.accounts.models.limits import Limited
+from hosting.accounts.models.limits import LIMIT_FIELDS, Limited
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.users import User
-from hosting.core.rows import lock_edits
+from hosting.core.editing import values_of
+from hosting.core.rows import lock_edits, saved_value
 from hosting.core.sso_settings import TEAM_NAME, TEAM_NAME_LENGTH
 
 if TYPE_CHECKING:
@@ -45,17 +53,33 @@ class Team(Limited, Named):
                 if account.username != self._account_name:
                     account.username = self._account_name
                     account.save(update_fields=["username"])
+            former_name = saved_value(self, "folded_name")
             super().save(*args, **kwargs)
+            if former_name not in (None, saved_value(self, "folded_name")):
+                self._leave_name(former_name)
+
+    def _leave_name(self, folded_name: str) -> None:
+        FormerName.objects.update_or_create(folded_name=folded_name, defaults={"team": self})
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
-        """Its service keys go with it. Its members' keys pass to another team of theirs, or to none."""
+        """Its service keys go with it. Its members' keys stop if it limited them, and otherwise move on."""
         with transaction.atomic():
             lock_edits()
             for key in self.keys.filter(user__service_of=None):
-                if key.membership is None:  # Its user has left, and it must not come back to life.
-                    key.revoke()
-                key.team_id = key.user.memberships.exclude(team=self).values_list("team", flat=True).first()
+                key.team_id = None
+                place = self.memberships.filter(user=key.user).first()
+                if place is None or (key.admin and (self.is_restricted or place.is_restricted)):
+                    key.revoke()  # Having no team would bring it back to life, or free it.
+                elif not (self.is_restricted or place.is_restricted):
+                    others = key.user.memberships.exclude(team=self)
+                    key.team_id = others.values_list("team", flat=True).first()
                 key.save(update_fields=["team"])
+            if self.restricts_anyone:
+                self._leave_name(self.folded_name)
+            else:
+                FormerName.objects.filter(team=self).delete()
+            for place in self.memberships.all():
+                place.delete()
             return super().delete(*args, **kwargs)
 
     def clean(self) -> None:
@@ -66,6 +90,19 @@ class Team(Limited, Named):
     def managed_by(cls, user: User) -> models.QuerySet[Self]:
         teams = cls._default_manager.all()
         return teams if user.is_admin else teams.filter(memberships__user=user, memberships__is_manager=True)
+
+    @classmethod
+    def for_sign_on(cls, name: str) -> "Team | None":
+        """The team that has or had this name, or else a new one. None if one with limits was deleted."""
+        if team := cls.named(name):
+            return team
+        former = FormerName.objects.filter(folded_name=name.casefold()).first()
+        return former.team if former else cls.objects.create(name=name)
+
+    @property
+    def restricts_anyone(self) -> bool:
+        holders = chain([self], self.memberships.all(), FormerShare.objects.filter(team=self))
+        return any(holder.is_restricted for holder in holders)
 
     @property
     def charged(self) -> dict[str, int]:
@@ -106,11 +143,33 @@ class Membership(Limited):
         """A newcomer's keys that have no team get this one, or its limits would not bind them."""
         with transaction.atomic():
             lock_edits()
-            is_new = self._state.adding
+            if is_new := self._state.adding:
+                self._take_back_share()
             super().save(*args, **kwargs)
-            for key in self.user.keys.filter(team=None, admin=False, revoked_at=None) if is_new else ():
-                key.team = self.team
-                key.save(update_fields=["team"])
+            if is_new:
+                self.adopt_keys()
+
+    def adopt_keys(self) -> None:
+        for key in self.user.keys.filter(team=None, admin=False, revoked_at=None):
+            key.team = self.team
+            key.save(update_fields=["team"])
+
+    def _take_back_share(self) -> None:
+        for share in FormerShare.objects.filter(team=self.team, user=self.user):
+            if not self.is_restricted:
+                vars(self).update(values_of(share, LIMIT_FIELDS))
+            share.delete()
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        with transaction.atomic():
+            lock_edits()
+            if self.is_restricted:
+                share = values_of(self, LIMIT_FIELDS)
+                FormerShare.objects.update_or_create(team=self.team, user=self.user, defaults=share)
+            if self.is_restricted or self.team.is_restricted:
+                self.user.needs_team = True
+                self.user.save(update_fields=["needs_team"])
+            return super().delete(*args, **kwargs)
 
     def clean(self) -> None:
         if team := getattr(self, "team", None):
@@ -119,3 +178,26 @@ class Membership(Limited):
     @property
     def charged(self) -> dict[str, int]:
         return {"team_id": self.team_id, "user_id": self.user_id}
+
+
+class FormerShare(Limited):
+    """The share that a member had when they left, which is theirs again if they come back."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="+", db_index=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "user"], name="one_former_share")]
+
+    def __str__(self) -> str:
+        return f"{self.user}, formerly in {self.team}"
+
+
+class FormerName(models.Model):
+    """A name that a team no longer has. With no team, it has been deleted."""
+
+    folded_name = models.TextField(unique=True)
+    team = models.ForeignKey(Team, models.SET_NULL, null=True, related_name="+")
+
+    def __str__(self) -> str:
+        return self.folded_name

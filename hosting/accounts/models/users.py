@@ -14,6 +14,7 @@ from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models.limits import Limited
 from hosting.accounts.models.names import Named
+from hosting.accounts.models.refresh_tokens import RefreshToken
 from hosting.core.environment import sso_settings
 from hosting.core.rows import lock_edits, saved_value
 
@@ -37,6 +38,11 @@ class User(AbstractUser, Limited, Named):
     oidc_confirmed_at = models.DateTimeField(null=True, blank=True, editable=False)
     # Until then their password works even where single sign-on has taken its place.
     rescue_until = models.DateTimeField(null=True, blank=True, editable=False)
+    needs_team = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="They may spend only through a team. Leaving a team that limited them switches this on.",
+    )
 
     service_of_id: int | None
     teams: "models.Manager[Team]"
@@ -66,6 +72,8 @@ class User(AbstractUser, Limited, Named):
                 self._end_sessions()  # On reactivation too, in case a bulk update deactivated them.
                 if was_active:
                     self.void_password_links()
+            if "needs_team" in (fields or ()) and not self.needs_team and (place := self.memberships.first()):
+                place.adopt_keys()  # Or those of a deleted team would now work outside this one's limits.
 
     def clean(self) -> None:
         super().clean()
@@ -113,7 +121,7 @@ class User(AbstractUser, Limited, Named):
     @property
     def uses_password(self) -> bool:
         """A password would let a linked user in after the provider has stopped doing so."""
-        return sso_settings.oidc_passwords and not self.is_linked
+        return sso_settings.oidc_passwords and not (self.is_linked or self.has_lapsed)
 
     def get_session_auth_hash(self) -> str:
         """Switching passwords off changes it, and so ends the sessions that they opened."""
@@ -128,16 +136,18 @@ class User(AbstractUser, Limited, Named):
 
     @property
     def has_lapsed(self) -> bool:
-        """Providers tell nobody that a person has left, so keys last only while their user signs in."""
-        if not self.is_linked or self.oidc_confirmed_at is None:
-            return self.is_linked
-        return 0 < sso_settings.oidc_key_days <= (timezone.now() - self.oidc_confirmed_at).days
+        """Whether the provider has refused them, or has not vouched for them for too long."""
+        if self.oidc_confirmed_at is None:  # A refusal stands even if single sign-on is switched off.
+            return bool(self.oidc_subject)
+        days = (timezone.now() - self.oidc_confirmed_at).days
+        return self.is_linked and 0 < sso_settings.oidc_key_days <= days
 
     @transaction.atomic
     def lapse(self) -> None:
-        """Stops their keys and sessions, until they are next let in by single sign-on."""
+        """Stops their keys, sessions and running work, until they are next let in by single sign-on."""
         self.oidc_confirmed_at = None
         self.save(update_fields=["oidc_confirmed_at"])
+        RefreshToken.objects.filter(user=self).delete()
         self._end_sessions()
 
     @transaction.atomic
@@ -152,6 +162,7 @@ class User(AbstractUser, Limited, Named):
         self.oidc_issuer, self.oidc_subject = identity.values()
         self.oidc_confirmed_at = timezone.now() if subject else None
         self.save(update_fields=[*identity, "oidc_confirmed_at"])
+        RefreshToken.objects.filter(user=self).delete()
         self._end_sessions()
 
     def void_password_links(self) -> None:

@@ -75,7 +75,7 @@ class MemberView(AdminView):
         team, user = find_team(name), find_user(username)
         with transaction.atomic():
             lock_edits()
-            place = team.memberships.filter(user=user).first() or Membership(team=team, user=user)
+            place = Membership.objects.get_or_create(team=team, user=user)[0]
             edit(place, self.body() if self.scope["body"] else {}, MEMBER_FIELDS)
         return reply(_described(team))
 

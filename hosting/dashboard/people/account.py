@@ -6,6 +6,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -52,8 +53,12 @@ def account(request: HttpRequest) -> HttpResponse:
     user = signed_in_user(request)
     form = NewKeyForm(request.POST if request.method == "POST" else None, Team.objects.filter(members=user))
     if form.is_valid():
-        key, secret = form.issue(user)
-        return show_new_key(request, key, secret, back=reverse("account"))
+        try:
+            key, secret = form.issue(user)
+        except ValidationError as error:
+            messages.error(request, error.messages[0])
+        else:
+            return show_new_key(request, key, secret, back=reverse("account"))
     return page(
         request,
         "people/account",

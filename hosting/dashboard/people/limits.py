@@ -14,11 +14,14 @@ from hosting.dashboard.forms import EditForm
 from hosting.dashboard.pages import Admin
 
 
+EVERY_MODEL = "*"  # No model can have this name.
+
+
 class LimitsForm(EditForm):
     allowed_models = forms.MultipleChoiceField(
         required=False,
         widget=UnfoldAdminCheckboxSelectMultipleWidget,
-        help_text="Tick none to allow every model.",
+        help_text="Every model is allowed. Tick some to allow only those.",
     )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -26,13 +29,21 @@ class LimitsForm(EditForm):
         team = getattr(self.instance, "team", None)
         names = ServedModel.objects.values_list("name", flat=True)
         choices = {name: name for name in names if not team or team.allows_model(name)}
-        # Were a removed model left out, saving the form could empty the list, and so allow everything.
-        for name in self.instance.allowed_models:
-            choices.setdefault(
-                name, f"{name} ({'not allowed by the team' if name in names else 'not registered'})"
-            )
         field: Any = self.fields["allowed_models"]
+        if self.instance.allowed_models is not None:
+            for name in self.instance.allowed_models:
+                reason = "not allowed by the team" if name in names else "not registered"
+                choices.setdefault(name, f"{name} ({reason})")
+            choices[EVERY_MODEL] = "Every model"
+            field.help_text = "Only the ticked models are allowed."
         field.choices = list(choices.items())
+
+    def clean_allowed_models(self) -> list[str] | None:
+        """Unticking the last model allows none. Only the box for every model lifts the limit."""
+        ticked: list[str] = self.cleaned_data["allowed_models"]
+        if EVERY_MODEL in ticked or (not ticked and self.instance.allowed_models is None):
+            return None
+        return ticked
 
 
 class LimitedAdmin(Admin):
@@ -60,6 +71,6 @@ def describe_limits(holder: Limited) -> str:
         parts.append(f"{holder.concurrent_requests:,} at once")
     if holder.token_budget is not None:
         parts.append(f"{compact(holder.token_budget)} tokens a {holder.budget_period}")
-    if holder.allowed_models:
-        parts.append("only " + ", ".join(holder.allowed_models))
+    if holder.allowed_models is not None:
+        parts.append(holder.allowed_models_in_words)
     return " · ".join(parts)

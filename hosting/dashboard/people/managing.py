@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -12,7 +13,7 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Membership, Team
-from hosting.dashboard.access.roles import signed_in_user
+from hosting.dashboard.access.roles import is_admin, signed_in_user
 from hosting.dashboard.access.stale_forms import button_view
 from hosting.dashboard.pages import page
 from hosting.dashboard.people.account import NewKeyForm
@@ -45,7 +46,10 @@ def team(request: HttpRequest, team_id: int) -> HttpResponse:
 @login_required
 def member_limits(request: HttpRequest, team_id: int, member_id: int) -> HttpResponse:
     team = _managed(request, team_id)
-    return _edit_limits(request, team, get_object_or_404(team.memberships, user=member_id))
+    place = get_object_or_404(team.memberships, user=member_id)
+    if place.is_manager and not is_admin(request):  # Or managers could lift their own, or each other's.
+        raise PermissionDenied
+    return _edit_limits(request, team, place)
 
 
 @never_cache

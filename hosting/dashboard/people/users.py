@@ -37,7 +37,7 @@ class UserAdmin(LimitedAdmin):
     list_display = ["username", "role", "state", "member_of", "tokens", "limits", "last_sign_in"]
     search_fields = ["username"]
     fieldsets = [
-        (None, {"fields": ["username", "is_superuser", "is_active"]}),
+        (None, {"fields": ["username", "is_superuser", "is_active", "needs_team"]}),
         (
             "Limits",
             {
@@ -99,9 +99,11 @@ class UserAdmin(LimitedAdmin):
             return formats.badge("deactivated")
         if ShownBudget(user).obstacle():
             return formats.badge("blocked")
-        if user.is_linked:
-            return formats.badge("lapsed" if user.has_lapsed else "active")
-        return formats.badge("active" if has_password(user) else "no password")
+        if user.has_lapsed:
+            return formats.badge("lapsed")
+        if user.needs_team and not user.memberships.all():
+            return formats.badge("no team")
+        return formats.badge("active" if user.is_linked or has_password(user) else "no password")
 
     @display(description="Last sign-in", ordering="last_login")
     def last_sign_in(self, user: User) -> str:

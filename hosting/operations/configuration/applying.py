@@ -8,6 +8,7 @@ it all back. So a dry run shows exactly what a real one does, and one run names 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -21,7 +22,11 @@ from hosting.core.editing import check_names, edit, errors_under, typed
 from hosting.core.rows import lock_edits
 from hosting.operations.configuration.document import Document, Table, current, differences, place
 
-_KEYS = {"models": (*MODEL_FIELDS, "aliases"), "teams": (*LIMIT_FIELDS, *ROSTER_KEYS), "users": USER_FIELDS}
+_KEYS = {
+    "models": (*MODEL_FIELDS, "aliases"),
+    "teams": (*LIMIT_FIELDS, *ROSTER_KEYS, "renamed_from"),
+    "users": USER_FIELDS,
+}
 # Silence brings no leaver back, and erases no name that a sign-in gave.
 _PRUNED = _KEYS | {"users": ("is_superuser", *LIMIT_FIELDS)}
 _UNCHECKABLE = {"teams": ("allowed_models", "member_limits"), "users": ("allowed_models", "username")}
@@ -38,9 +43,12 @@ def apply(document: Document, *, prune: bool, dry_run: bool) -> Result:
     """Raises a ValidationError by place, and then nothing has changed."""
     lock_edits()
     before, keys = current(), _working_keys()
-    _Run(document, prune).run()
+    run = _Run(document, prune)
+    run.run()
     stopped = [keys[pk] for pk in sorted(keys.keys() - _working_keys().keys())]
-    result = Result(list(differences(before, current())), stopped)
+    renames = [f"~ {place('teams', old)} -> {place('teams', new)}" for old, new in run.renamed.items()]
+    before["teams"] = {run.renamed.get(name, name): entry for name, entry in before["teams"].items()}
+    result = Result([*renames, *differences(before, current())], stopped)
     if dry_run:
         transaction.set_rollback(True)
     return result
@@ -63,13 +71,17 @@ class _Run:
         self._document = document
         self._prune = prune
         self._errors: dict[str, list[str]] = {}
+        self.renamed: dict[str, str] = {}  # Teams' new names, by their old ones.
 
     def run(self) -> None:
         # Limits name models, and teams name users.
         self._models()
         has_every_model = not self._errors
         users = self._users()
+        older_teams = set(Team.objects.values_list("pk", flat=True))
         teams = self._teams()
+        if self._prune and not self._errors:
+            self._refuse_unstated_renames(teams, older_teams)
         if self._errors:  # Without those that only follow from a faulty model.
             own = (at for at in self._errors if has_every_model or not at.endswith(".allowed_models"))
             raise ValidationError({at: self._errors[at] for at in own})
@@ -82,6 +94,25 @@ class _Run:
                     edit(user, dict.fromkeys(LIMIT_FIELDS), USER_FIELDS)
                 elif not user.is_superuser:  # Deleting would lose their keys, and their name on their usage.
                     edit(user, {"is_active": False}, USER_FIELDS)
+        # Leaving a team may have switched it on since, and the file has the last word.
+        for user, entry in zip(users, self._user_entries.values(), strict=True):
+            if entry.get("needs_team") is False:
+                edit(User.objects.get(pk=user), {"needs_team": False}, USER_FIELDS)
+
+    def _refuse_unstated_renames(self, listed: list[int], older: set[int]) -> None:
+        """A team that goes while its likeness comes would lose its service keys and its spending."""
+        kept = {team: set(team.members.all()) for team in Team.objects.filter(pk__in=listed)}
+        for team in Team.objects.exclude(pk__in=listed):
+            members = set(team.members.all())
+            likes = [new for new in kept if members and kept[new] == members]
+            likes += [new for new in kept if new.pk not in older]
+            service_keys = team.keys.filter(user__service_of=team, revoked_at=None)
+            if likes and (team.restricts_anyone or service_keys.exists()):
+                self._errors[place("teams", team.name)] = [
+                    "Pruning would delete this team, with its service keys and what it has spent. If "
+                    f'{likes[0]} is its new name, write `renamed_from = "{team}"` there. '
+                    "If not, delete it first, in the dashboard or the admin API."
+                ]
 
     def _models(self) -> None:
         entries = self._document["models"]
@@ -104,12 +135,16 @@ class _Run:
             if alias.model.name not in owners.get(alias.name, ()) and (self._prune or alias.name in owners):
                 alias.delete()
 
-    def _users(self) -> list[int]:
-        # Admins first, so that the file can hand the role from the only admin to another.
+    @cached_property
+    def _user_entries(self) -> dict[str, Table]:
+        """Admins first, so that the file can hand the role from the only admin to another."""
         entries = sorted(
             self._document["users"].items(),
             key=lambda item: item[1].get("is_superuser") is not True or item[1].get("is_active") is False,
         )
+        return dict(entries)
+
+    def _users(self) -> list[int]:
         known = {user.username: user for user in User.people()}
 
         def find(name: str) -> User:
@@ -118,7 +153,7 @@ class _Run:
 
         return self._each(
             "users",
-            dict(entries),
+            self._user_entries,
             find=find,
             change=lambda user, values: edit(user, values, USER_FIELDS),
         )
@@ -127,9 +162,22 @@ class _Run:
         return self._each(
             "teams",
             self._document["teams"],
-            find=lambda name: Team.named(name) or Team(name=name.strip()),
+            find=self._find_team,
             change=lambda team, values: edit_team(team, values, remove=self._prune),
         )
+
+    def _find_team(self, name: str) -> Team:
+        """Once a team has been renamed, `renamed_from` names nobody, and may stay in the file."""
+        former_name = typed("renamed_from", self._document["teams"][name].get("renamed_from", ""), str)
+        team, former = Team.named(name), Team.named(former_name) if former_name else None
+        if former is None or former.name == name.strip():
+            return team or Team(name=name.strip())
+        if team not in (None, former):
+            message = f"Both {former} and {team} exist. Delete the one that should go, or this line."
+            raise ValidationError({"renamed_from": message})
+        self.renamed[former.name] = name.strip()
+        edit(former, {"name": name.strip()}, ["name"])
+        return former
 
     def _each(
         self,
@@ -145,7 +193,8 @@ class _Run:
                 if (row := find(name)).pk in done:
                     raise ValidationError(f"This is {place(section, done[row.pk])} again. Merge the two.")
                 row.unchecked = _unchecked(section, entry)
-                change(row, self._whole(section, {k: v for k, v in entry.items() if k != "unchecked"}))
+                values = self._whole(section, {k: v for k, v in entry.items() if k != "unchecked"})
+                change(row, {k: v for k, v in values.items() if k != "renamed_from"})
                 done[row.pk] = name
         return list(done)
 

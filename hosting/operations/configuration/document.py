@@ -103,4 +103,9 @@ def _team(team: Team) -> Table:
 
 def _stated(values: Table, model: type[Model], fields: tuple[str, ...]) -> Table:
     defaults = defaults_of(model, fields)
-    return {key: value for key, value in values.items() if value not in (defaults.get(key), [], {})}
+    # An empty list of aliases or members says nothing, but one of allowed models forbids them all.
+    return {
+        key: value
+        for key, value in values.items()
+        if value != defaults.get(key) and (key in defaults or value not in ([], {}))
+    }

@@ -31,7 +31,7 @@ class Command(RussetCommand):
         user = new_user(options["user"]) if action == "add" else User.named(options["user"])
         if user is None:
             raise CommandError(f"There is no user {options['user']!r}. `russet users list` shows them.")
-        values = {field: options[field] for field in LIMIT_FIELDS if field in options}
+        values = {field: options[field] for field in ("needs_team", *LIMIT_FIELDS) if field in options}
         if "role" in options:
             values["is_superuser"] = options["role"] == "admin"
         if action in ("activate", "deactivate"):
@@ -49,11 +49,11 @@ class Command(RussetCommand):
                 user,
                 "admin" if user.is_superuser else "member",
                 "active" if user.is_active else "deactivated",
-                ", ".join(map(str, user.teams.all())),
+                ", ".join(map(str, user.teams.all())) or ("needs one" if user.needs_team else ""),
                 user.requests_per_minute,
                 user.concurrent_requests,
                 None if user.token_budget is None else f"{user.token_budget} a {user.budget_period}",
-                ", ".join(user.allowed_models),
+                None if user.allowed_models is None else ", ".join(user.allowed_models) or "no model",
             )
             for user in users
         ]
@@ -65,6 +65,9 @@ class Command(RussetCommand):
 def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("user", metavar="USER")
     parser.add_argument("--role", choices=["admin", "member"], type=str.lower)
+    parser.add_argument(
+        "--needs-team", action=argparse.BooleanOptionalAction, help="spend only through a team"
+    )
     for flag in ("--requests-per-minute", "--concurrent-requests", "--token-budget"):
         parser.add_argument(flag, metavar="N", type=_limit, help="`none` lifts it, and 0 blocks the user")
     parser.add_argument("--budget-period", choices=Limited.Period.values, type=str.lower)
@@ -79,5 +82,5 @@ def _limit(text: str) -> int | None:
     return int(text.replace(",", ""))
 
 
-def _names(text: str) -> list[str]:
-    return [] if text.strip().lower() == "all" else text.replace(",", " ").split()
+def _names(text: str) -> list[str] | None:
+    return None if text.strip().lower() == "all" else text.replace(",", " ").split()

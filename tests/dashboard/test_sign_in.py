@@ -62,10 +62,18 @@ def test_a_browser_known_to_one_account_gets_no_extra_guesses_at_another(member)
     assert attempt(client=browser).status_code == 429
 
 
-def test_one_address_cannot_try_name_after_name():
+def test_an_address_that_tries_name_after_name_gets_fewer_tries_but_shuts_nobody_out(member, caplog):
     for number in range(TRIES_PER_SOURCE):
         assert attempt("wrong", username=f"name-{number}").status_code == 200
-    assert attempt("wrong", username="one-more").status_code == 429
+    for name in ("member", "nobody"):
+        assert ["Wrong username" in attempt("wrong", username=name).text for _ in range(3)] == [
+            True,
+            True,
+            False,
+        ]
+    assert attempt(username="member").status_code == 429
+    assert [attempt(password).status_code for password in ("a typo", PASSWORD)] == [429, 302]
+    assert caplog.text.count(f"come from {HERE}. If that is your proxy") == 1
 
 
 def test_an_ipv6_network_counts_as_one_address():

@@ -65,11 +65,11 @@ def test_a_deactivated_users_link_is_dead(link, anonymous):
     assert DEAD_LINK in words(anonymous.get(link))
 
 
-def test_a_password_stays_until_its_link_is_used(as_admin, as_member, member):
-    link = secret_on(as_admin.post(f"{USERS}{member.pk}/password_link/"))
-    assert as_member.get("/account/").status_code == 200
-    follow(link, "something else entirely")
+def test_a_new_link_ends_the_old_password_and_its_sessions_at_once(as_admin, as_member, member, anonymous):
+    link = new_link(as_admin, member)
     assert as_member.get("/account/").status_code == 302
+    assert "Wrong username" in words(anonymous.post(LOGIN, {"username": "member", "password": PASSWORD}))
+    assert "Your API keys" in words(follow(link, "something else entirely"))
 
 
 def test_links_use_the_public_address(as_admin, member, settings):

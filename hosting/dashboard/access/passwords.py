@@ -22,7 +22,9 @@ def has_password(user: User) -> bool:
 
 
 def new_password_link(request: HttpRequest, user: User) -> str:
-    """It voids the user's earlier links."""
+    """It voids the user's earlier links and their password, and so ends their sessions."""
+    user.set_unusable_password()
+    user.save(update_fields=["password"])
     user_id = urlsafe_base64_encode(str(user.pk).encode())
     return public_url(request, reverse("set_password", args=[user_id, link_tokens.issue(user)]))
 

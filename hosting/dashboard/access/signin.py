@@ -11,6 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from hosting.accounts.models import User
+from hosting.accounts.models.users import RESCUE_LENGTH
 from hosting.audit.models import Entry
 from hosting.core.environment import sso_settings
 from hosting.dashboard.access.roles import is_admin
@@ -21,6 +22,7 @@ from hosting.dashboard.pages import FramedView
 PASSWORDS_OFF = (
     "Use single sign-on. Only a password that `russet password` printed in the last hour works here."
 )
+FEWER_TRIES = "Too many wrong passwords have come from your address, so you have fewer tries than usual."
 
 
 def home(request: HttpRequest) -> HttpResponse:
@@ -58,13 +60,19 @@ class SignInForm(AuthenticationForm):
         return super().get_invalid_login_error()
 
     def clean(self) -> dict[str, Any]:
-        if self.request and not self.errors:
-            self.throttle = Throttle(self.request, self.cleaned_data["username"])
-            self.wait_seconds = self.throttle.take_turn()
+        if self.errors or not self.request:
+            return self.cleaned_data
+        self.throttle = Throttle(self.request, self.cleaned_data["username"])
+        self.wait_seconds = self.throttle.take_turn()
         if self.wait_seconds:
             minutes = math.ceil(self.wait_seconds / 60)
             raise ValidationError(f"Too many wrong passwords. Try again in {minutes} min.")
-        return super().clean()
+        try:
+            with self.throttle.checking():
+                return super().clean()
+        except ValidationError as error:
+            self.wait_seconds = self.throttle.suspect_seconds
+            raise ValidationError([error, FEWER_TRIES] if self.wait_seconds else error) from None
 
 
 class SignIn(FramedView, LoginView):
@@ -83,6 +91,8 @@ class SignIn(FramedView, LoginView):
     def form_valid(self, form: Any) -> HttpResponse:
         response = super().form_valid(form)
         form.throttle.note_success(response)
+        if not form.get_user().uses_password:  # It was a rescue, which must not last for weeks.
+            self.request.session.set_expiry(RESCUE_LENGTH)
         return response
 
     def form_invalid(self, form: Any) -> HttpResponse:

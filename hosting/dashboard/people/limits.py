@@ -13,7 +13,6 @@ from hosting.dashboard.formats import compact
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.pages import Admin
 
-
 EVERY_MODEL = "*"  # No model can have this name.
 
 

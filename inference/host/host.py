@@ -24,6 +24,7 @@ from inference.events import Event, Lost
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
 from inference.host.folders import Folders
+from inference.host.handover import Handover
 from inference.host.job_limits import JobOwner, why_full
 from inference.host.model import HostedModel
 from inference.host.residency import plan_residency
@@ -56,6 +57,7 @@ class Host:
         self._folders = Folders(self._wake)
         self._capabilities = offered()  # Once, since finding out reads the disk.
         self._budget = 0
+        self._handover = Handover(settings.home)
         self.stopping = False
         self._drained = False
         self._disk = Disk(0, 0)
@@ -67,6 +69,7 @@ class Host:
 
     async def start(self, deliver: Deliver) -> None:
         self._budget = await asyncio.to_thread(memory_budget, self._settings)
+        await self._handover.watch_predecessors()
         self._listener = deliver
         logger.info("Host %s has %.2f GiB for models", self.name, self._budget / GIB)
         self._tick()
@@ -111,6 +114,16 @@ class Host:
         """Take nothing new. The jobs that it has carry on."""
         self.stopping = True
 
+    def hand_over(self) -> None:
+        """Unload each model as it falls idle, and tell a successor on this machine what is still held."""
+
+        def held() -> int:
+            runners = (each for model in self._models.values() for each in (model.runner, model.leaving))
+            usages = (runner.usage() for runner in runners if runner)
+            return sum(usage.weights + usage.kv + usage.cache for usage in usages)
+
+        self._handover.begin(held)
+
     def hosts(self) -> list[HostStatus]:
         return [self.status()] if self._next_tick else []
 
@@ -149,6 +162,7 @@ class Host:
             self._deliver([Lost(ticket, "dropped", f"{self.name} is stopping.") for ticket in model.held])
         if lifetimes := [model.leaving.process.lifetime for model in models if model.leaving]:
             await asyncio.wait(lifetimes)
+        self._handover.end()
 
     def _availability(self, specs: Sequence[ModelSpec]) -> HostStatus:
         """The part of the status that says whether it can serve these. It is cheap enough for every job."""
@@ -208,7 +222,10 @@ class Host:
         awaited = filter(None, (model.next_spec() for model in self._models.values()))
         self._folders.watch([*self._registered, *awaited])
         for model in list(self._models.values()):
-            model.advance(self._budget, draining=self.stopping, held_back=model.name in self._held_back)
+            if self._handover.has_begun and not model.owners:
+                model.stop(f"{self.name} is stopping")
+            draining = self.stopping or self._handover.has_begun
+            model.advance(self._budget, draining=draining, held_back=model.name in self._held_back)
             if model.forgettable:
                 del self._models[model.name]
         self._share_memory()
@@ -228,6 +245,7 @@ class Host:
 
     def _send_allowances(self, usages: Sequence[RunnerUsage], promised: Sequence[RunnerUsage]) -> None:
         leaving = sum(model.leaving.usage().reserved for model in self._models.values() if model.leaving)
+        leaving += self._handover.held_by_predecessors
         changes = plan_allowances(self._budget, usages, promised, leaving)
         for usage in usages:
             if runner := self._models[usage.name].runner:

@@ -1,7 +1,8 @@
 """The base of Russet's own commands, each of which works on a new data folder and beside a running server.
 
 A command migrates the database before it runs. Migrating is one-way, so a command that only reads migrates a
-new database and no other. On an older one it stops, and says what to do.
+new database and no other. On an older one it stops, and says what to do. On a newer one every
+command stops.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 
 from hosting.core.errors import DATABASE_AWAY
+from hosting.core.releases import refuse_newer_database
 from hosting.core.sql import fetch
 from inference.checkpoints import SourceError
 
@@ -104,6 +106,7 @@ def is_new_database() -> bool:
 
 def _migrate(*, only_if_new: bool) -> None:
     with setup_lock():
+        refuse_newer_database()
         if connection.vendor == "sqlite" and not connection.in_atomic_block:
             fetch("PRAGMA journal_mode=WAL")  # Readers then never hold up a writer.
         if count_pending_migrations():

@@ -8,7 +8,7 @@ import django
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "hosting.settings")
 django.setup(set_prefix=False)
 
-from hosting.api.routing import application  # noqa: E402 (its models need the set-up above)
+from hosting.operations.hold import application  # noqa: E402 (its models need the set-up above)
 
 # Daphne has loaded itself by now, and no other importer should pay for Twisted.
 if "daphne.server" in sys.modules:

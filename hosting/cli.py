@@ -6,6 +6,7 @@ import io
 import os
 import sys
 
+from hosting.operations import listening
 from inference.environment import SettingError
 from inference.version import VERSION
 
@@ -14,15 +15,15 @@ COMMANDS = {
     "worker": "run models for a fleet",
     "workers": "list, drain, resume and forget workers",
     "keys": "create, list and revoke API keys",
-    "users": "add, list and deactivate users; set roles and limits",
+    "users": "add, list, deactivate and erase users; set roles and limits",
     "models": "add, list and remove models",
     "apply": "make models, teams and users agree with a TOML file",
     "export": "print that file",
     "requests": "show the records of recent requests",
     "password": "give a user a new password",
     "sso": "link users to the single sign-on provider",
-    "backup": "save the database and the secret key, beside a running server",
-    "restore": "load a backup into an empty installation",
+    "backup": "save the database, beside a running server",
+    "restore": "load a backup into an empty installation, and release its access",
     "doctor": "check the database, Redis, MLX and the workers",
     "bench": "check and time a model on this machine",
     "manage": "run a Django management command, such as `check --deploy`",
@@ -53,6 +54,9 @@ def _run(command: str, arguments: list[str]) -> int:
         from inference.fleet import worker
 
         return worker.main(arguments)
+
+    if command == "serve":
+        listening.listen_early(arguments)
 
     import django
     from django.core.management import execute_from_command_line

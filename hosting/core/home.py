@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from inference.environment import SettingError
@@ -39,18 +38,3 @@ def stored_secret_key(home: Path) -> str:
             draft.flush()
             os.link(draft.name, path)
     return path.read_text().strip()
-
-
-@contextlib.contextmanager
-def replacing_secret_key(home: Path, key: str) -> Iterator[None]:
-    """Undone if the block fails. The old key stays beside it, since another database may have used it."""
-    path = home / "secret_key"
-    old = path.rename(home / f"secret_key.replaced-{secrets.token_hex(4)}") if path.exists() else None
-    try:
-        private_file(path).write_text(key)
-        yield
-    except BaseException:
-        path.unlink(missing_ok=True)
-        if old:
-            old.rename(path)
-        raise

@@ -1,11 +1,17 @@
 from django.apps import AppConfig
+from django.db.models.signals import pre_migrate
 
 
 class OperationsConfig(AppConfig):
     name = "hosting.operations"
 
     def ready(self) -> None:
-        from hosting.operations import metrics
-        from hosting.records.signals import requests_closed
+        from hosting.core import releases
+        from hosting.gateway.service import gateway
+        from hosting.operations import metrics, outdated
+        from hosting.records.signals import expiry_due, requests_closed
 
         requests_closed.connect(metrics.count_requests)
+        pre_migrate.connect(releases.before_migrating, self)
+        expiry_due.connect(releases.expire_snapshots)
+        gateway.chores.append(outdated.watch)

@@ -24,7 +24,7 @@ from hosting.catalog.models import ServedModel
 from hosting.core.commands import RussetCommand
 from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
-from hosting.operations import first_start, server
+from hosting.operations import first_start, hold, listening, server
 from hosting.transport.bounds import MAX_BODY_BYTES
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class _Startup(RussetCommand):
             asyncio.get_event_loop().call_soon(sys.exit, f"russet: {error}")
 
     def handle(self, **options: Any) -> None:
-        port = next(reader for reader in reactor.getReaders() if IListeningPort.providedBy(reader))
+        port = _ports()[0]
         served = list(ServedModel.objects.all())
         greeting = first_start.greeting(settings.PUBLIC_URL or _url(port), served)
         connection.close()
@@ -60,7 +60,7 @@ class _Startup(RussetCommand):
 
     async def _serve(self, served: list[ServedModel], greeting: str) -> None:
         try:
-            await gateway.start()
+            await hold.start_gateway()
         except Exception as error:
             sys.exit(f"russet: The gateway could not start ({error}). Run `russet doctor`.")
         signals: asyncio.Queue[int] = asyncio.Queue()
@@ -71,6 +71,8 @@ class _Startup(RussetCommand):
         self.stdout.flush()
         first_start.load_only_model(served)
         await signals.get()
+        for port in _ports():
+            port.stopListening()
         try:
             await gateway.drain(lambda: not signals.empty() and signals.get_nowait() == signal.SIGINT)
             await gateway.stop()
@@ -78,10 +80,14 @@ class _Startup(RussetCommand):
             reactor.stop()
 
 
+def _ports() -> list[Any]:
+    return [reader for reader in reactor.getReaders() if IListeningPort.providedBy(reader)]
+
+
 def _url(port: Any) -> str:
     address = port.getHost()
     # A Unix socket has no address that a client could be told.
-    url = server.url_of(address.host, address.port) if hasattr(address, "port") else "http://localhost"
+    url = listening.url_of(address.host, address.port) if hasattr(address, "port") else "http://localhost"
     return url.replace("http:", "https:") if isinstance(port.factory, TLSMemoryBIOFactory) else url
 
 

@@ -15,6 +15,7 @@ from hosting.core.commands import setup_lock
 from hosting.core.database import record_thread
 from hosting.core.environment import fleet_settings
 from hosting.gateway.service import gateway
+from hosting.operations import hold
 from inference.problems import JobError
 from inference.version import VERSION
 
@@ -65,12 +66,14 @@ def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedMode
     text += _create_first_admin(url, example)
     if fleet_settings.redis_url:
         text += "\nWorkers run the models: start `russet worker` on each machine.\n"
+    if hold.is_held():
+        text += f"\n{hold.REASON}\n"
     return text
 
 
 def load_only_model(served: Sequence[ServedModel]) -> None:
     """With no other to choose from, the first request need not wait for it."""
-    if len(served) == 1 and not fleet_settings.redis_url:
+    if len(served) == 1 and gateway.started and not fleet_settings.redis_url:
         gateway.spawn(_load(served[0]))
 
 

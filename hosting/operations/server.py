@@ -11,10 +11,10 @@ from types import FrameType
 
 import uvicorn
 
-from hosting.api.routing import application
 from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
-from hosting.operations import protocols
+from hosting.operations import listening, protocols
+from hosting.operations.hold import application
 from hosting.transport.bounds import MAX_BODY_BYTES
 
 # Longer than clients and proxies keep an idle connection, so that it is never we who close one under them.
@@ -23,16 +23,6 @@ IDLE_CONNECTION_SECONDS = 95
 OPEN_FILES = 10_240
 # With room to spare, so that a frame past the limit gets an error and not a closed socket.
 MAX_FRAME_BYTES = 2 * MAX_BODY_BYTES
-
-
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host, port), family=family, backlog=2048)
-
-
-def url_of(address: str, port: int) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def prepare_process() -> None:
@@ -79,7 +69,16 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await gateway.drain(lambda: self._hurry)
+        """Frees the port first, and sends the clients that keep a connection open to whoever takes it."""
+        address = self.servers[0].sockets[0].getsockname()[:2]
+        for server in self.servers:
+            server.close()
+        for listener in sockets or ():
+            listener.close()
+        for connection in list(self.server_state.connections):
+            if isinstance(connection, protocols.Http):
+                connection.shutdown()  # It closes now if it is idle, and otherwise after its reply.
+        await gateway.drain(lambda: self._hurry, lambda: listening.is_listened_on(*address))
         await super().shutdown(sockets)
 
 

@@ -1,8 +1,8 @@
 """A seeded soak of a fleet under random faults: `python -m tests.fleet.soak`.
 
 Two gateways and three workers serve scripted replies through all four APIs, while workers, runners and
-gateways are killed or frozen and Redis is restarted. The seed fixes the requests and the order of the faults,
-but not their timing.
+gateways are killed or frozen, and gateways and Redis are restarted. The seed fixes the requests and the order
+of the faults, but not their timing.
 """
 
 import argparse
@@ -55,7 +55,7 @@ class Chaos:
 
     def run(self, stop):
         faults = [self.kill_worker, self.freeze_worker, self.kill_runner, self.restart_redis]
-        faults += [self.kill_gateway, self.freeze_gateway]
+        faults += [self.kill_gateway, self.freeze_gateway, self.restart_gateway]
         rounds = (self.random.sample(faults, len(faults)) for _ in itertools.count())
         for fault in itertools.chain.from_iterable(rounds):
             if stop.wait(self.random.uniform(0.5, 2)):
@@ -80,6 +80,14 @@ class Chaos:
         self.gateways[index].was_killed = True
         self.gateways[index].kill()
         self.gateways[index] = self.site.start_gateway()
+
+    def restart_gateway(self):
+        index = self.random.randrange(len(self.gateways))
+        old = self.gateways[index]
+        old.was_restarted = True
+        old.popen.terminate()
+        self.gateways[index] = self.site.start_gateway(port=old.port)
+        assert old.popen.wait(120) == 0
 
     def freeze_worker(self):
         self._freeze(self.workers[self.random.choice(WORKERS)])
@@ -130,7 +138,8 @@ def judge(stream, expected, gateway):
         return "whole" if is_whole else "wrong text"
     if stream.error and stream.error.get("code") == "ReadTimeout":
         return "hung"
-    if stream.status == 503:
+    # A restart may turn a request away, which an SDK sends again, but it may cut no reply.
+    if stream.status == 503 or (stream.status is None and getattr(gateway, "was_restarted", False)):
         return "refused"
     return "lost its gateway" if getattr(gateway, "was_killed", False) else "broken"
 

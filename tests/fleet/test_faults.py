@@ -117,7 +117,7 @@ def test_a_terminated_gateway_takes_nothing_new_and_finishes_its_replies(cluster
     with cluster.midway("right", prose_on(cluster, "right"), gateway=leaving) as [stream]:
         leaving.popen.terminate()
         eventually(lambda: not leaving.answers("/readyz"))
-        assert cluster.stream(SHORT, leaving).ended().status == 503
+        assert cluster.stream(SHORT, leaving).ended().error == {"code": "ConnectError"}
     assert stream.whole().text == scripts.PROSE
     assert leaving.popen.wait(60) in (0, -signal.SIGTERM)
     assert cluster.record(stream.id)["status"] == "completed"

@@ -8,15 +8,20 @@ import subprocess
 
 import pytest
 from django.core.management import CommandError
+from websockets.exceptions import InvalidStatus
 
 from hosting.operations.backup import archive
+from tests.support.asking import bearer
 from tests.support.deployment import LONG_AGO, RUSSET, Deployment, environment
 from tests.support.services import PostgresServer
+from tests.support.sockets import ChatSocket
+from tests.support.waiting import eventually
 from tests.upgrades import data
 
 # Values that are easily changed on the way, and a user whose id must never be given out again.
 FILL = r"""
 from datetime import UTC, datetime, timedelta
+from django.contrib.sessions.models import Session
 from django.core.management import call_command
 from django.db.models import JSONField, Value
 from hosting.accounts.models import ApiKey, Team, User
@@ -33,6 +38,7 @@ Chunk.objects.bulk_create(Chunk(file=file, number=n, data=bytes(range(256)) * 15
 for n, value in enumerate([None, Value(None, JSONField()), "null", {"é": [2**70, 0.1, True, ""]}]):
     kept = timedelta(days=30, microseconds=n)
     Batch.objects.create(id=f"batch_{n}", user=user, metadata=value, results_kept_for=kept, expires_at=then)
+Session.objects.create(session_key="an-admins-cookie", expire_date=then)
 User.objects.create(id=9000, username="gone").delete()
 """
 # Through today's models, and so by another way than a backup's.
@@ -88,10 +94,6 @@ def table_names(site):
     return {row["name"] for row in site.sql(query)}
 
 
-def secret_key(site):
-    return (site.settings["home"] / "secret_key").read_text()
-
-
 def last_entry(site):
     [entry] = site.sql("SELECT action, target FROM audit_entry ORDER BY id DESC LIMIT 1")
     return entry["action"], entry["target"]
@@ -116,31 +118,29 @@ def refusal(site, *arguments):
 
 
 def test_every_value_survives_the_way_to_postgresql_and_back(filled, new_site):
-    fleet, mac = new_site("postgresql", secret_key="another"), new_site("sqlite")
-    warnings = fleet.run("restore", filled.file).stderr
-    assert "keys revoked since then work again" in warnings
-    assert "RUSSET_SECRET_KEY is not the backup's" in warnings
+    fleet, mac = new_site("postgresql"), new_site("sqlite")
+    assert "russet restore --release" in fleet.run("restore", filled.file).stdout
     assert last_entry(fleet) == ("restore", str(filled.file))
 
-    fleet.settings["secret_key"] = secret_key(fleet)
     piped = subprocess.check_output([RUSSET, "backup", "-"], env=environment(**fleet.settings))
-    subprocess.run([RUSSET, "restore", "-"], input=piped, env=environment(**mac.settings), check=True)
+    subprocess.run(
+        [RUSSET, "restore", "-", "--release"], input=piped, env=environment(**mac.settings), check=True
+    )
 
     rows = read(mac)
     added = set(rows["audit_entry"]) - set(filled.rows["audit_entry"])
-    assert [json.loads(row)["action"] for row in added] == ["restore", "restore"]
+    assert sorted(json.loads(row)["action"] for row in added) == ["release", "restore", "restore"]
     rows["audit_entry"] = [row for row in rows["audit_entry"] if row not in added]
-    assert rows == filled.rows
+    assert rows == filled.rows | {"django_session": []} != filled.rows
     assert rows["no metadata"] == ["batch_0"]
-    assert secret_key(mac) == filled.facts["secret_key"]
-    assert (mac.settings["home"] / "secret_key").stat().st_mode & 0o777 == 0o600
     assert [next_user_id(site) for site in (fleet, mac)] == [9001, 9001]
 
 
 @pytest.mark.parametrize(("source", "target"), [("sqlite", "postgresql"), ("postgresql", "sqlite")])
 def test_an_older_release_is_saved_as_it_is_and_migrated_when_restored(source, target, new_site, filled):
     old, new = new_site(source), new_site(target)
-    facts, file = data.restore(old, source, 1), old.folder / "old"
+    data.restore(old, source, 1)
+    file = old.folder / "old"
     old.sql(
         "INSERT INTO django_admin_log (action_time, user_id, object_repr, action_flag, change_message) "
         "SELECT date_joined, id, 'pear', 2, 'Revoked.' FROM accounts_user WHERE username = 'admin'"
@@ -163,7 +163,6 @@ def test_an_older_release_is_saved_as_it_is_and_migrated_when_restored(source, t
     assert new.sql("SELECT action FROM audit_entry WHERE target = 'pear'") == [{"action": "revoke"}]
     records = "SELECT id, user_id, prompt_tokens, duration_ms FROM records_request ORDER BY created_at"
     assert new.sql(records) == old.sql(records) != []
-    assert secret_key(new) == facts["secret_key"]
     assert next_user_id(new) == 71
 
 
@@ -203,7 +202,6 @@ def test_a_restore_that_fails_leaves_nothing(database, old, new, said, filled, n
     site = new_site(database)
     assert said in refusal(site, "restore", altered(filled.file, site.folder, old, new))
     assert table_names(site) == set()
-    assert secret_key(site) != secret_key(filled)
 
 
 def test_it_is_private_and_logged_and_nothing_is_overwritten(filled):
@@ -214,6 +212,45 @@ def test_it_is_private_and_logged_and_nothing_is_overwritten(filled):
     assert filled.file.read_bytes() == content
     assert last_entry(filled) == ("backup", str(filled.file))
     assert sorted(path.name for path in filled.folder.iterdir()) == ["home", "russet.backup"]
+
+
+def test_it_holds_no_secret_key_and_no_session(filled):
+    content = gzip.decompress(filled.file.read_bytes()).decode()
+    assert [x for x in (filled.facts["secret_key"], "an-admins-cookie") if x in content] == []
+
+
+@pytest.mark.parametrize("daphne", [False, True], ids=["uvicorn", "daphne"])
+def test_nobody_gets_in_until_an_admin_releases_it(daphne, filled, new_site):
+    """On a new machine, which has another secret key."""
+    with new_site("sqlite", daphne=daphne) as site:
+        site.run("restore", filled.file)
+        site.key, leaked = filled.facts["keys"]["laptop"], filled.facts["keys"]["limited"]
+        gateway = site.start_gateway()
+        for path in ("/v1/models", "/admin/login/", "/readyz"):
+            answer = site.http.get(gateway.url + path)
+            assert (answer.status_code, "russet restore --release" in answer.text) == (503, True)
+        with pytest.raises(InvalidStatus):
+            ChatSocket(site, bearer(site.key)).__enter__()
+        assert site.sql("SELECT * FROM records_gatewaylease") == []  # So it claims no batch either.
+
+        site.run("keys", "revoke", leaked[:12])
+        site.run("restore", "--release")
+        eventually(lambda: site.sql("SELECT * FROM records_gatewaylease"))
+        statuses = [site.http.get("models", headers=bearer(key)).status_code for key in (site.key, leaked)]
+        assert (statuses, "Traceback" in gateway.log) == ([200, 401], False)
+
+
+def test_an_unpacked_backup_is_read_as_the_packed_one_is(filled):
+    def content(data):
+        header, batches = archive.read(io.BytesIO(data))
+        return header, list(batches)
+
+    packed = filled.file.read_bytes()
+    bare = gzip.decompress(packed)
+    edited = b"\xef\xbb\xbf" + bare.replace(b"\n", b"\r\n") + b"\r\n"
+    assert content(packed) == content(bare) == content(edited) == content(bare.rstrip())
+    with pytest.raises(CommandError, match="damaged or incomplete"):
+        content(bare[: len(bare) // 2])
 
 
 def test_damage_is_found_wherever_it_is(filled):

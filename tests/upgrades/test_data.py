@@ -252,8 +252,12 @@ def test_a_backup_of_format_2_is_restored_whole(new_site, source, target):
     site.run("restore", site.folder / "backup")
     counts = archived_tables(source)
     restored = read_tables(site, counts)
+    assert restored["django_session"] == []
+    del counts["django_session"]
     assert [table for table, count in counts.items() if len(restored[table]) < count] == []
     assert site.run("export").stdout == facts["export"]
-    assert (site.settings["home"] / "secret_key").read_text() == facts["secret_key"]
+    assert (site.settings["home"] / "secret_key").read_text() != facts[
+        "secret_key"
+    ]  # Its readers know that one.
     stored = b"".join(row["data"] for row in restored["batches_chunk"])
     assert facts["batch_results"][0][0]["id"].encode() in stored

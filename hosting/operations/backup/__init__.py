@@ -4,6 +4,9 @@ from collections import Counter
 
 from django.template.defaultfilters import pluralize
 
+# Their rows would let a reader act as somebody else, so they are neither saved nor restored.
+LEFT_OUT = {"django_session"}
+
 _NAMED = {"accounts_user": "user", "accounts_apikey": "key", "records_request": "record"}
 
 

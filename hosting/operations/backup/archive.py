@@ -1,17 +1,21 @@
 """A backup's file, which is written and read a row at a time. It is these lines, in gzip:
 
-    russet backup 1
+    russet backup 2
     {"release": "0.1.0", "migrations": ["accounts.0001_initial", ...], ...}
     {"name": "accounts_user", "columns": ["id", ...], "last_id": 7}
     [1, ...]                  one line a row, and then the next table
     end
 
 gzip's checksum finds damage, and the last line a backup that was given up. Later releases read this format,
-so it is only added to.
+so it is only added to. Format 1 differs in that its header has the secret key, which is not read.
+
+Browsers and archive tools unpack gzip unasked, so the bare lines are read too.
 """
 
 import gzip
 import zlib
+from codecs import BOM_UTF8
+from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import IO, Any, TypeVar
@@ -23,15 +27,16 @@ RowValues = list[Any]
 ShapeT = TypeVar("ShapeT")
 
 _NAME = b"russet backup "
-_START = _NAME + b"1\n"
-_END = b"end\n"
+_START = _NAME + b"2"
+_KNOWN_STARTS = (_NAME + b"1", _START)
+_GZIP_START = b"\x1f\x8b"
+_END = b"end"
 _BLOCK_BYTES = 2**20
 
 
 class Header(msgspec.Struct, frozen=True):
     release: str
     taken_at: datetime
-    secret_key: str
     migrations: list[str]
 
 
@@ -44,19 +49,18 @@ class Table(msgspec.Struct, frozen=True):
 def write(file: IO[bytes], header: Header, content: Iterable[Table | RowValues]) -> None:
     # The fastest level, since the database keeps old versions of its rows for as long as this takes.
     with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as lines:
-        lines.write(_START + msgspec.json.encode(header) + b"\n")
+        lines.write(_START + b"\n" + msgspec.json.encode(header) + b"\n")
         for item in content:
             lines.write(msgspec.json.encode(item) + b"\n")
-        lines.write(_END)
+        lines.write(_END + b"\n")
 
 
 def read(file: IO[bytes]) -> tuple[Header, Iterator[tuple[Table, list[RowValues]]]]:
     """Checks the whole file first. Every table then comes at least once, with some of its rows each time."""
     _check(file)
-    file.seek(0)
-    lines = gzip.GzipFile(fileobj=file, mode="rb")
-    lines.readline()
-    return _decode(lines.readline(), Header), _batches(lines)
+    lines = _lines(file)
+    next(lines)
+    return _decode(next(lines), Header), _batches(lines)
 
 
 def damaged(reason: object) -> CommandError:
@@ -65,33 +69,44 @@ def damaged(reason: object) -> CommandError:
     )
 
 
+def _unpacked(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
+    file.seek(0)
+    is_packed = file.read(len(_GZIP_START)) == _GZIP_START
+    file.seek(0)
+    return gzip.GzipFile(fileobj=file, mode="rb") if is_packed else file
+
+
+def _lines(file: IO[bytes]) -> Iterator[bytes]:
+    """Without what an editor may have added to an unpacked file: a byte-order mark, CRs and blank lines."""
+    return filter(None, (line.removeprefix(BOM_UTF8).strip() for line in _unpacked(file)))
+
+
 def _check(file: IO[bytes]) -> None:
     not_a_backup = CommandError("The file is not one that `russet backup` wrote, or its start is damaged.")
-    start = tail = b""
+    start = b""
     try:
-        with gzip.GzipFile(fileobj=file, mode="rb") as lines:
-            start = lines.read(len(_START))
-            if not start.startswith(_NAME):
-                raise not_a_backup
-            while block := lines.read(_BLOCK_BYTES):
-                tail = tail[-len(_END) :] + block
+        # Bounded, since another kind of file may be one enormous line.
+        start = _unpacked(file).readline(100).removeprefix(BOM_UTF8).strip()
+        if not start.startswith(_NAME):
+            raise not_a_backup
+        [last] = deque(_lines(file), maxlen=1)
     except gzip.BadGzipFile as error:
         raise (damaged(error) if start else not_a_backup) from None
     except (EOFError, zlib.error) as error:
         raise damaged(error) from None
-    if start != _START:
+    if start not in _KNOWN_STARTS:
         raise CommandError("The backup is in the format of a newer release. Upgrade Russet first.")
-    if not tail.endswith(b"\n" + _END):
-        raise damaged("the backup was stopped before its end")
+    if last != _END:
+        raise damaged("it stops before its end")
 
 
-def _batches(lines: gzip.GzipFile) -> Iterator[tuple[Table, list[RowValues]]]:
-    line = lines.readline()
+def _batches(lines: Iterator[bytes]) -> Iterator[tuple[Table, list[RowValues]]]:
+    line = next(lines)
     while line != _END:
         table = _decode(line, Table)
         rows: list[RowValues] = []
         size = 0
-        while (line := lines.readline()).startswith(b"["):
+        while (line := next(lines)).startswith(b"["):
             rows.append(_decode(line, RowValues))
             if (size := size + len(line)) >= _BLOCK_BYTES:
                 yield table, rows

@@ -6,10 +6,8 @@ All of that is one transaction, so however it fails, the installation is still e
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
 from typing import IO
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError, call_command
 from django.db import DataError, IntegrityError, connection, transaction
@@ -19,8 +17,8 @@ from django.utils import timezone
 
 from hosting.audit.models import Entry
 from hosting.core.commands import setup_lock
-from hosting.core.home import replacing_secret_key
-from hosting.operations.backup import archive, migrations, tables
+from hosting.operations.backup import LEFT_OUT, archive, migrations, tables
+from hosting.operations.models import Hold
 
 # Migrating fills these, so they are no sign of use.
 MADE_BY_MIGRATING = {"django_content_type", "auth_permission"}
@@ -33,7 +31,7 @@ def restore(file: IO[bytes], name: str) -> tuple[archive.Header, Counter[str]]:
     models = migrations.models_after(header.migrations, f"The backup, made by Russet {header.release},")
     _refuse_if_used(_present_models())  # Before any lock, which would stall a live service.
     # SQLite alters tables only with its checks of foreign keys off, which it cannot switch in a transaction.
-    with setup_lock(), connection.constraint_checks_disabled(), ExitStack() as undo, transaction.atomic():
+    with setup_lock(), connection.constraint_checks_disabled(), transaction.atomic():
         _drop_empty_tables()
         migrations.apply(header.migrations)
         last_ids, counts = _load(models, batches)
@@ -43,8 +41,7 @@ def restore(file: IO[bytes], name: str) -> tuple[archive.Header, Counter[str]]:
         # Again, since SQLite forgets a table's counter when a migration alters it.
         _advance_ids(_present_models(), last_ids)
         Entry.objects.record("restore", "backup", name, note=f"Taken at {moment(header)}.")
-        if header.secret_key != settings.SECRET_KEY:
-            undo.enter_context(replacing_secret_key(settings.HOME, header.secret_key))
+        Hold.objects.create(backup_taken_at=header.taken_at)
     return header, counts
 
 
@@ -87,9 +84,10 @@ def _load(
     for table, rows in batches:
         if table.name not in models or set(table.columns) != set(tables.fields_of(models[table.name])):
             raise archive.damaged(f"its table {table.name!r} is not as its migrations make it")
-        _insert(models[table.name], table, rows)
         last_ids[table.name] = table.last_id
-        counts[table.name] += len(rows)
+        if table.name not in LEFT_OUT:
+            _insert(models[table.name], table, rows)
+            counts[table.name] += len(rows)
     if missing := models.keys() - last_ids.keys():
         raise archive.damaged(f"it lacks {', '.join(sorted(missing))}")
     try:

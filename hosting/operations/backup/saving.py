@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from django.conf import settings
 from django.db import connection, transaction
 from django.utils import timezone
 
-from hosting.operations.backup import archive, migrations, tables
+from hosting.operations.backup import LEFT_OUT, archive, migrations, tables
 from inference.version import VERSION
 
 
@@ -23,12 +22,12 @@ def save(file: IO[bytes]) -> Counter[str]:
     def content(models: migrations.Models) -> Iterator[archive.Table | archive.RowValues]:
         for name, model in models.items():
             yield tables.describe(model)
-            for row in tables.read_rows(model):
+            for row in () if name in LEFT_OUT else tables.read_rows(model):
                 counts[name] += 1
                 yield row
 
     with _snapshot():
-        header = archive.Header(VERSION, timezone.now(), settings.SECRET_KEY, migrations.applied())
+        header = archive.Header(VERSION, timezone.now(), migrations.applied())
         models = migrations.models_after(header.migrations, "The database")
         tables.lock(models.values(), "ACCESS SHARE")  # This holds up migrations, and nothing else.
         archive.write(file, header, content(models))

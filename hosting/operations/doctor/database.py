@@ -6,6 +6,8 @@ from hosting.catalog.models import ServedModel
 from hosting.core.commands import HOW_TO_MIGRATE, count_pending_migrations, is_new_database
 from hosting.core.database_faults import Fault, fault_of, free_bytes, write_fault
 from hosting.core.environment import fleet_settings
+from hosting.core.releases import why_too_new
+from hosting.operations import hold
 from hosting.operations.doctor.findings import Finding
 from hosting.records import leases
 from inference.jobs import ModelSpec
@@ -22,6 +24,8 @@ def check_database() -> tuple[list[Finding], list[ModelSpec] | None]:
     """The findings, and the models, or None if the tables cannot be read."""
     where = _location()
     try:
+        if reason := why_too_new():
+            return [Finding("FAIL", "database", reason)], None
         if pending := count_pending_migrations():
             text = (
                 f"{where} lacks {pending} migrations. `russet serve` applies them when it starts."
@@ -42,6 +46,8 @@ def check_database() -> tuple[list[Finding], list[ModelSpec] | None]:
     if write_fault() == Fault.FULL:
         return [Finding("FAIL", "database", f"Cannot write to {where}. {HINTS[Fault.FULL]}")], models
     findings = [Finding("ok", "database", where)]
+    if hold.is_held():
+        findings.append(Finding("FAIL", "access", hold.REASON))
     if (free := free_bytes()) is not None and free < LOW_SPACE_BYTES:
         text = f"Its disk has {free // 2**20} MiB left. Once that is full, every request is refused."
         findings.append(Finding("warn", "database", text))

@@ -13,7 +13,7 @@ from hosting.operations.backup import saving, summary
 
 class Command(RussetCommand):
     help = (
-        "Write all of the database and the secret key to a new file that only you can read. "
+        "Write the database, without its sessions, to a new file that only you can read. "
         "The server may be running, and nothing is migrated."
     )
 
@@ -43,8 +43,8 @@ class Command(RussetCommand):
             reason = str(error).partition("\n")[0]
             raise CommandError(f"Cannot read the database ({reason}). Run `russet doctor`.") from None
         (self.stderr if is_piped else self.stdout).write(
-            f"Saved {summary(counts)} to {name}. It holds the secret key and stored conversations, "
-            "unencrypted: keep it private."
+            f"Saved {summary(counts)} to {name}. It holds stored conversations, unencrypted, so keep it "
+            "private. It does not hold the secret key."
         )
         if not counts["accounts_user"]:
             self.stderr.write(

@@ -11,32 +11,45 @@ from django.core.management import CommandError, CommandParser
 from django.db import DatabaseError
 
 from hosting.core.commands import RussetCommand
-from hosting.core.environment import gateway_settings
+from hosting.operations import hold
 from hosting.operations.backup import restoring, summary
 
-UNDONE = (
-    "Warning: API keys revoked since then work again, and so do old passwords and users who were "
-    "deactivated or deleted since. Check `russet keys list` and `russet users list` before serving."
-)
-OTHER_KEY = (
-    "Warning: RUSSET_SECRET_KEY is not the backup's key, so its sessions, browser tokens and password links "
-    "will not work. To keep them, set it on every gateway to what {path} holds."
-)
+HELD = """\
+Nobody has access yet, because keys, passwords, people and workers that were ended since then are back.
+Look through `russet keys list`, `russet users list` and `russet workers list`, end those again, and run:
+
+  russet restore --release"""
 
 
 class Command(RussetCommand):
     help = (
         "Load a file of `russet backup` into an empty installation, on SQLite or PostgreSQL, and migrate it. "
-        "Do so before the first `russet serve`."
+        "Do so before the first `russet serve`. Nobody has access until you release it."
     )
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("file", metavar="FILE", help="the backup, or - for standard input")
+        parser.add_argument("file", metavar="FILE", nargs="?", help="the backup, or - for standard input")
+        parser.add_argument(
+            "--release",
+            action="store_true",
+            help="let people and workers in: after a restore, or with FILE if nothing has changed since it",
+        )
 
     def prepare_database(self, options: dict[str, Any]) -> None:
-        """Restoring makes the tables itself."""
+        if not options["file"]:  # Restoring makes the tables itself.
+            super().prepare_database(options)
 
-    def handle(self, file: str, **options: Any) -> None:
+    def handle(self, file: str | None, release: bool, **options: Any) -> None:
+        if not (file or release):
+            raise CommandError("Name the backup's file, or give --release to let people in after a restore.")
+        if file:
+            self._restore(file)
+        if not release:
+            self.stdout.write(HELD)
+        else:
+            self.stdout.write("Access is released." if hold.release() else "Access was not being held.")
+
+    def _restore(self, file: str) -> None:
         path = Path(file).expanduser().absolute()
         name = "standard input" if file == "-" else str(path)
         try:
@@ -55,9 +68,6 @@ class Command(RussetCommand):
                 f"Nothing was restored from {name}. Cannot use the database ({reason}). Run `russet doctor`."
             ) from None
         self.stdout.write(f"Restored {summary(counts)}, as they were at {restoring.moment(header)}.")
-        self.stderr.write(UNDONE)
-        if gateway_settings.secret_key and gateway_settings.secret_key != header.secret_key:
-            self.stderr.write(OTHER_KEY.format(path=settings.HOME / "secret_key"))
 
 
 @contextmanager

@@ -3,13 +3,15 @@ from pathlib import Path
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.core.management import CommandError, CommandParser
 from django.db import connection
 
 from hosting.catalog.registration import register_flag
 from hosting.core.commands import RussetCommand
 from hosting.core.environment import fleet_settings
-from hosting.operations import first_start, server
+from hosting.operations import first_start, listening, server
+from inference.environment import SettingError
 from inference.machine import staying_awake, why_unsupported
 
 
@@ -29,32 +31,30 @@ class Command(RussetCommand):
             help="a Hugging Face id or a folder, which stays registered; may be repeated "
             f"(at the first start, if there is none: {first_start.default_model()})",
         )
-        parser.add_argument(
-            "--host", default="127.0.0.1", help="0.0.0.0 serves the network (default: %(default)s)"
-        )
-        parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+        listening.add_arguments(parser)
 
     def handle(self, models: list[str], host: str, port: int, **options: Any) -> None:
         if not fleet_settings.redis_url and (reason := why_unsupported()):
             raise CommandError(reason)
         try:
-            listener = server.listen(host, port)
-        except (OSError, OverflowError) as error:
-            raise CommandError(
-                f"Cannot listen on {host}:{port} ({error}). Change --host or --port."
-            ) from None
+            listener = listening.listen(host, port)
+        except SettingError as error:
+            raise CommandError(error) from None
         with staying_awake():  # From before the download, which may take an hour.
             self._serve(listener, models)
 
     def _serve(self, listener: socket.socket, models: list[str]) -> None:
         given = []
         for flag in models:
-            model, note = register_flag(*_name_and_source(flag))
+            try:
+                model, note = register_flag(*_name_and_source(flag))
+            except ValidationError as error:
+                raise CommandError(f"--model {flag}: {' '.join(error.messages)}") from None
             given.append(model)
             if note:
                 self.stdout.write(note)
         served = first_start.served_models()
-        url = settings.PUBLIC_URL or server.url_of(*listener.getsockname()[:2])
+        url = settings.PUBLIC_URL or listening.url_of(*listener.getsockname()[:2])
         greeting = first_start.greeting(url, served, given)
         connection.close()
 

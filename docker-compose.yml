@@ -2,8 +2,14 @@
 #
 #   (umask 077; for name in RUSSET_SECRET_KEY POSTGRES_PASSWORD REDIS_PASSWORD; do
 #      echo "$name=$(openssl rand -hex 32)"; done >> .env)
-#   docker compose up -d                  # add `--profile cpu` before `up` for a CPU worker
+#   docker compose up -d
 #   docker compose logs gateway           # the admin's password and a first API key
+#   docker compose exec gateway russet workers invite studio     # the token for that Mac
+#
+# For a worker on this machine's CPU:
+#
+#   echo "CPU_WORKER_TOKEN=$(docker compose exec -T gateway russet workers invite cpu)" >> .env
+#   docker compose --profile cpu up -d
 #
 # Any other RUSSET_* setting in .env reaches the gateway. docs/fleet.md has the rest.
 
@@ -26,6 +32,8 @@ services:
     env_file: [{path: .env, required: false}]
     environment:
       <<: *redis-url
+      # Invitations carry this one, since a Mac does not know the host `redis`.
+      RUSSET_WORKER_REDIS_URL: ${RUSSET_WORKER_REDIS_URL:-redis://:${REDIS_PASSWORD}@${REDIS_ADDRESS:-127.0.0.1}:${REDIS_PORT:-6379}/0}
       RUSSET_DATABASE_URL: postgres://russet:${POSTGRES_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}@postgres:5432/russet
       RUSSET_SECRET_KEY: ${RUSSET_SECRET_KEY:?set it in .env, as the top of docker-compose.yml shows}
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1}:${GATEWAY_PORT:-8000}:8000"]
@@ -56,7 +64,7 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
-    # Prompts and replies pass through it, and nothing in it needs to survive a restart: so no disk.
+    # Nothing in it needs to survive a restart: so no disk.
     command: ["redis-server", "--save", "", "--appendonly", "no", "--requirepass", "${REDIS_PASSWORD}"]
     tmpfs: [/data]
     environment:
@@ -73,9 +81,9 @@ services:
     profiles: [cpu]
     stop_grace_period: 75s # After that drain, writing the prefix cache to disk may take 30 s.
     build: {context: ., target: worker}
-    command: ["russet", "worker", "--name", "cpu"]
     environment:
       <<: *redis-url
+      RUSSET_JOIN_TOKEN: ${CPU_WORKER_TOKEN:-}
       HF_TOKEN:
       RUSSET_MEMORY_GB:
       RUSSET_DISK_CACHE_GB:

@@ -13,7 +13,7 @@ from inference.version import VERSION
 COMMANDS = {
     "serve": "serve the API and the dashboard",
     "worker": "run models for a fleet",
-    "workers": "list, drain, resume and forget workers",
+    "workers": "invite, list, drain and revoke workers",
     "keys": "create, list and revoke API keys",
     "users": "add, list, deactivate and erase users; set roles and limits",
     "models": "add, list and remove models",

@@ -21,10 +21,10 @@ def description(field: msgspec.structs.FieldInfo) -> str:
     return str(field.type.__metadata__[0].description)
 
 
-def read_settings(settings_class: type[SettingsT]) -> SettingsT:
+def read_settings(settings_class: type[SettingsT], **defaults: object) -> SettingsT:
     fields = msgspec.structs.fields(settings_class)
     texts = ((field, os.environ.get(variable_name(field), "").strip()) for field in fields)
-    return settings_class(**{field.name: _convert(field, text) for field, text in texts if text})
+    return settings_class(**defaults | {field.name: _convert(field, text) for field, text in texts if text})
 
 
 def _convert(field: msgspec.structs.FieldInfo, text: str) -> object:

@@ -56,11 +56,27 @@ class HostSettings(Struct, frozen=True, kw_only=True):
     ] = 120
 
 
+class WorkerSettings(Struct, frozen=True, kw_only=True):
+    """Read by `russet worker` alone."""
+
+    join_token: Annotated[
+        str, Meta(description="In place of `--join TOKEN`, which other accounts on the machine can see.")
+    ] = ""
+
+
 class FleetSettings(Struct, frozen=True, kw_only=True):
     """Read by gateways and workers alike."""
 
     redis_url: Annotated[
-        str, Meta(description="Such as `redis://:PASSWORD@host:6379/0`. Setting it selects the fleet.")
+        str,
+        Meta(
+            description="Such as `redis://:PASSWORD@host:6379/0`. On a gateway, setting it selects the "
+            "fleet. On a worker, it overrides the one in the token."
+        ),
+    ] = ""
+    worker_redis_url: Annotated[
+        str,
+        Meta(description="What invitations carry, if workers reach Redis at another address than gateways."),
     ] = ""
     silence_seconds: Annotated[
         float, Meta(gt=0, description="A worker or gateway that is silent for this long is taken for dead.")

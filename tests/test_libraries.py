@@ -41,6 +41,7 @@ UNDOCUMENTED = {
     "inference/fleet/tasks.py": [
         "celery.worker.consumer:Consumer.ensure_connected",
         "celery.worker.state:maybe_shutdown",
+        "kombu.transport.redis:Channel._create_client",
         "celery.worker.state:should_stop",
     ],
     "inference/runner/internals.py": [

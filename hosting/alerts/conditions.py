@@ -38,7 +38,7 @@ def workers_down(live: Sequence[HostStatus] | None, *, can_judge: bool) -> Itera
     grace = timedelta(seconds=gateway_settings.alert_seconds)
     lately = set(seen_within(grace).values_list("name", flat=True))
     for worker in roster(live):
-        if not (worker.status or worker.drained_at):
+        if worker.is_missed and not worker.drained_at:
             name = worker.name
             detail = (
                 f"It was last seen at {timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}. "

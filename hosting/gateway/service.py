@@ -15,6 +15,8 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from django.conf import settings
+
 from hosting.accounts.callers import Caller
 from hosting.catalog.models import ServedModel
 from hosting.core.database import record_thread
@@ -29,6 +31,7 @@ from hosting.gateway.recorder import Recorder
 from hosting.gateway.refusals import Refusals
 from hosting.gateway.upkeep import Upkeep
 from hosting.records import leases
+from hosting.workers import invitations
 from hosting.workers.models import Worker
 from inference.backend import Backend
 from inference.events import Event
@@ -181,7 +184,7 @@ class Gateway:
         if fleet_settings.redis_url:
             from inference.fleet.backend import Fleet
 
-            return Fleet(self.id, fleet_settings)
+            return Fleet(self.id, fleet_settings, settings.SECRET_KEY, invitations.look_up)
         from inference.host import Host
 
         return Host(self.machine, host_settings)

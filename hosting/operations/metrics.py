@@ -102,7 +102,7 @@ class Remembered(Collector):
         info = GaugeMetricFamily("russet_host_info", "1 for its release.", labels=["host", "version"])
         for worker in roster(gateway.live_hosts(), gateway.remembered_workers()):
             info.add_metric([worker.name, worker.version], 1)
-            if worker.state != "unknown":
+            if worker.status or worker.state == "down":
                 up.add_metric([worker.name], worker.status is not None)
             takes_work.add_metric([worker.name], worker.state == "serving")
             drained.add_metric([worker.name], worker.drained_at is not None)

@@ -1,1 +1,1 @@
-"""The workers that have ever joined, and their maintenance."""
+"""Workers: their invitations, what is remembered of them, and their maintenance."""

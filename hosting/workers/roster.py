@@ -15,7 +15,10 @@ from hosting.workers.models import Worker
 from inference.status import HostStatus
 from inference.version import MISMATCH_HINT, PROTOCOL_VERSION, describe_mismatch
 
-State = Literal["serving", "draining", "drained", "stopping", "incompatible", "down", "unknown"]
+State = Literal[
+    "serving", "draining", "drained", "stopping", "incompatible", "down", "unknown",
+    "uninvited", "invited", "expired", "revoked",
+]  # fmt: skip
 
 # What one gateway has just written, the others need not.
 JUST_SEEN = timedelta(seconds=1.5)
@@ -28,6 +31,15 @@ class ListedWorker(NamedTuple):
     version: str  # Of Russet, as last heard. Empty if the worker has not said.
     last_seen_at: datetime | None = None
     drained_at: datetime | None = None
+    allowed_models: tuple[str, ...] = ()
+    join_by: datetime | None = None
+    revoked_at: datetime | None = None
+    has_token: bool = False  # It has been invited, and not revoked since.
+
+    @property
+    def is_missed(self) -> bool:
+        """Whether it has been in the fleet, is meant to be, and is not connected."""
+        return self.state in ("down", "unknown")
 
     @property
     def mismatch(self) -> str | None:
@@ -46,14 +58,23 @@ def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = No
         for name, status in heard.items()
     }
     for row in Worker.objects.all() if rows is None else rows:
-        state: State = "unknown" if live is None else "down"
-        if status := heard.get(row.name):
+        state = _absent_state(row) or ("unknown" if live is None else "down")
+        if status := None if row.revoked_at else heard.get(row.name):
             status = msgspec.structs.replace(status, drained=row.drained_at is not None)
             state = _state(status, drained=status.drained)
         if status or row.drained_at or not row.is_embedded:
             version = (status or row.status).version
             listed[row.name] = ListedWorker(
-                row.name, state, status, version, row.last_seen_at, row.drained_at
+                row.name,
+                state,
+                status,
+                version,
+                row.last_seen_at,
+                None if row.revoked_at else row.drained_at,
+                tuple(row.allowed_models),
+                row.join_by,
+                row.revoked_at,
+                has_token=bool(row.salt) and not row.revoked_at,
             )
     return [listed[name] for name in sorted(listed)]
 
@@ -82,6 +103,14 @@ def seen_within(time: timedelta = LEASE) -> QuerySet[Worker]:
 
 def drained_names() -> frozenset[str]:
     return frozenset(Worker.objects.exclude(drained_at=None).values_list("name", flat=True))
+
+
+def _absent_state(row: Worker) -> State | None:
+    if row.revoked_at:
+        return "revoked"
+    if row.join_by:
+        return "expired" if row.has_expired else "invited"
+    return None if row.last_seen_at or row.salt else "uninvited"
 
 
 def _state(status: HostStatus, *, drained: bool) -> State:

@@ -7,17 +7,20 @@ Redis may lose or repeat any message, and this is the one place that notices. Th
 - With each heartbeat, a worker names the tickets that it holds. A ticket that goes unheard of is Lost. So
   every attempt ends, whatever has died, frozen or been cut off.
 - A worker gets its desired state when that changes, and again whenever it may have been lost.
+- Only workers that the gate admits are peers, and each is heard only about the tickets that it was given.
+  One whose invitation ends loses its attempts at once.
 - A worker of another protocol is listed, and is sent nothing.
 """
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.desired import Placement
@@ -25,32 +28,47 @@ from inference.events import LAST_EVENTS, Event, Failed, Lost
 from inference.fleet.connections import FULL, NoRoomError, is_full
 from inference.fleet.demand import demand_of
 from inference.fleet.drains import Drains
+from inference.fleet.gate import Gate
 from inference.fleet.link import Link
 from inference.fleet.messages import (
     CancelJob,
+    Heartbeat,
     HeldTickets,
     Numbered,
     Shutdown,
     decode_reports,
 )
 from inference.fleet.peers import Attempt, Peer
-from inference.fleet.registry import Member, NameTakenError
+from inference.fleet.registry import Member
 from inference.fleet.routing import Candidate, Router
 from inference.fleet.tasks import TaskPublisher
+from inference.fleet.tokens import Invitation, worker_key
 from inference.jobs import Job, encode_job
 from inference.problems import JobError, Problem
 from inference.settings import FleetSettings
 from inference.status import HostStatus
-from inference.version import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
+
+GREETING_BEATS = 3  # How long a gateway that starts waits for the workers to notice it.
 
 
 class Fleet:
     """The Backend of a gateway whose models run on workers."""
 
-    def __init__(self, gateway_id: str, settings: FleetSettings) -> None:
-        self._link = Link("gateways", gateway_id, settings, self._receive)
+    def __init__(
+        self,
+        gateway_id: str,
+        settings: FleetSettings,
+        secret_key: str,
+        read_invitations: Callable[[Mapping[str, str]], Awaitable[Mapping[str, Invitation] | None]],
+    ) -> None:
+        """`read_invitations` is told the salts in use, by name. It gives None while the database is away,
+        and the last ones then stand.
+        """
+        self._link = Link("gateways", gateway_id, settings, self._receive, lambda at: self._gate.key_for(at))
+        self._gate: Gate = Gate(self._link.sealer, partial(worker_key, secret_key))
+        self._read_invitations = read_invitations
         self._overdue_seconds = settings.silence_seconds / 2
         self._router = Router()
         self._drains = Drains(settings.drain_seconds)
@@ -66,8 +84,15 @@ class Fleet:
         self._loop = asyncio.get_running_loop()
         await self._loop.run_in_executor(self._publishing, self._publisher.warm)
         self._link.start()
+        await self._look_up_invitations()
         await self._beat()
-        self._beating = asyncio.create_task(self._keep_beating())
+        deadline = time.monotonic() + GREETING_BEATS * self._link.beat_seconds
+        while self._gate.is_waiting and time.monotonic() < deadline:  # Or its first clients would get a 503.
+            await asyncio.sleep(self._link.beat_seconds / 5)
+            await self._beat()
+        self._chores = [
+            asyncio.create_task(self._repeat(chore)) for chore in (self._beat, self._look_up_invitations)
+        ]
 
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
         if trouble := self.trouble():
@@ -101,9 +126,9 @@ class Fleet:
         return "The gateway cannot reach Redis, and so its workers. Retry shortly."
 
     async def close(self) -> None:
-        self._beating.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await self._beating
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
         for ticket in list(self._attempts):
             self.cancel(ticket)
         await self._link.close()
@@ -132,32 +157,33 @@ class Fleet:
     def _publish(self, worker: str, ticket: str, job: msgspec.Raw) -> None:
         """Runs on the publisher's thread."""
         try:
-            self._publisher.publish(worker, self._link.address, ticket, job)
+            if sealed := self._link.seal("task", worker, job):
+                self._publisher.publish(worker, ticket, sealed)
         except Exception as error:  # kombu passes on redis-py's errors and adds its own.
             self._loop.call_soon_threadsafe(self._fail_to_publish, ticket, error)
 
-    def _receive(self, entry: bytes) -> None:
-        sender, reports = decode_reports(entry)
+    def _receive(self, sender: str, entry: bytes) -> None:
+        if (peer := self._peers.get(sender)) is None:
+            return
         now = time.monotonic()
         events: list[Event] = []
-        for report in reports:
+        for report in decode_reports(entry):
             if isinstance(report, Numbered):
-                if event := self._accept(report, now):
+                if event := self._accept(peer, report, now):
                     events.append(event)
             elif isinstance(report, HeldTickets):
-                events += self._check_held(sender, report, now)
-            elif isinstance(report, Shutdown) and (peer := self._peers.get(sender)):
+                events += self._check_held(peer, report, now)
+            elif isinstance(report, Shutdown):
                 peer.departed = True
                 events += self._lose_all(peer, "has shut down")
-        if peer := self._peers.get(sender):
-            peer.heard_at = now
+        peer.heard_at = now
         if events:
             self._deliver(events)
 
-    def _accept(self, report: Numbered, now: float) -> Event | None:
+    def _accept(self, peer: Peer, report: Numbered, now: float) -> Event | None:
         ticket = report.event.ticket
         attempt = self._attempts.get(ticket)
-        if attempt is None or report.number < attempt.events:
+        if attempt is None or attempt.peer is not peer or report.number < attempt.events:
             return None
         if report.number > attempt.events:
             return self._lose(ticket, "Redis lost a part of the reply.")
@@ -167,12 +193,11 @@ class Fleet:
             self._attempts.pop(ticket).close()
         return report.event
 
-    def _check_held(self, sender: str, held: HeldTickets, now: float) -> Iterator[Lost]:
+    def _check_held(self, peer: Peer, held: HeldTickets, now: float) -> Iterator[Lost]:
         for ticket, events in held.tickets.items():
             attempt = self._attempts.get(ticket)
-            if attempt is None:  # Its cancellation went astray.
-                if sender in self._peers:
-                    self._link.send(sender, CancelJob(ticket))
+            if attempt is None or attempt.peer is not peer:  # Its cancellation went astray.
+                self._link.send(peer.member.address, CancelJob(ticket))
             elif events > attempt.events:
                 yield self._lose(ticket, "Redis lost a part of the reply.")
             else:
@@ -198,53 +223,72 @@ class Fleet:
         if attempt and not attempt.events:  # Otherwise it arrived, and only Redis's answer was lost.
             self._deliver([self._lose(ticket, "Redis did not take the job.")])
 
-    async def _keep_beating(self) -> None:
+    async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(self._link.beat_seconds)
             try:
-                await self._beat()
-            except Exception:  # Without this loop, nothing would notice a dead worker.
+                await chore()
+            except Exception:  # Without these loops, nothing would notice a dead or a revoked worker.
                 logger.exception("A heartbeat failed.")
 
+    async def _look_up_invitations(self) -> None:
+        began = time.monotonic()
+        if (invitations := await self._read_invitations(self._gate.genuine())) is not None:
+            self._gate.set_invitations(invitations, began)
+            if lost := list(self._drop_refused_peers()):
+                self._deliver(lost)
+
     async def _beat(self) -> None:
-        members: list[Member] | None = None
-        with contextlib.suppress(NameTakenError):  # A predecessor's heartbeat, which will expire.
-            members = await self._link.beat()
-        self._present = {member.name: self._meet(member) for member in members or ()}
+        members = await self._link.beat(self._gate.verdicts()) or []
+        self._gate.hear(members, self._link.beats, keep=self._peers)
+        listed = {member.address for member in members}
+        present = [Peer(*each) for each in self._gate.incompatible()]
+        present += [self._meet(*each) for each in self._gate.admitted() if each[0].address in listed]
+        self._present = {peer.member.name: peer for peer in present}
         self._send_desired_states()
         if lost := [*self._drop_dead_peers(), *self._expire_attempts(), *self._move_from_drained()]:
             self._deliver(lost)
 
-    def _meet(self, member: Member) -> Peer:
+    def _meet(self, member: Member, heartbeat: Heartbeat) -> Peer:
         if peer := self._peers.get(member.address):
-            peer.update(member)
+            peer.update(member, heartbeat)
         else:
-            peer = self._peers[member.address] = Peer(member, member.heartbeat())
-            if member.protocol == PROTOCOL_VERSION:  # The link has warned of any other.
-                logger.info("Worker %s joined, with Russet %s.", member.name, member.version)
+            peer = self._peers[member.address] = Peer(member, heartbeat)
+            logger.info("Worker %s joined, with Russet %s.", member.name, member.version)
         return peer
 
     def _send_desired_states(self) -> None:
         for peer in self._present.values():
-            if self._placement and peer.heartbeat.status.protocol == PROTOCOL_VERSION:
+            if self._placement and (invitation := self._gate.invitation_of(peer.member.address)):
                 desired = self._placement(peer.heartbeat.status)
+                allowed = tuple(each for each in desired.models if invitation.allows(each.spec.name))
+                desired = replace(desired, models=allowed)
                 may_be_lost = peer.desired_sent_at < self._link.steady_since
                 if peer.desired != desired or may_be_lost:
                     peer.desired, peer.desired_sent_at = desired, time.monotonic()
                     self._link.send(peer.member.address, desired)
 
+    def _drop_refused_peers(self) -> Iterator[Lost]:
+        for address, peer in list(self._peers.items()):
+            if not self._gate.invitation_of(address):
+                yield from self._drop(peer, "was revoked")
+
     def _drop_dead_peers(self) -> Iterator[Lost]:
         for address, peer in list(self._peers.items()):
-            holder = self._present.get(peer.member.name)
-            was_replaced = holder is not None and holder is not peer
+            holder = self._present.get(peer.member.name, peer)
+            was_replaced = holder is not peer and holder is self._peers.get(holder.member.address)
             if was_replaced or self._link.is_silent(peer.heard_at):
-                peer.silent = True
-                yield from self._lose_all(peer, "was restarted" if was_replaced else "stopped answering")
-                if holder is not peer:
-                    logger.info("Worker %s is gone.", peer.member.name)
-                    del self._peers[address]
-                    self._link.forget(address)
-                    self._publishing.submit(self._publisher.forget, address)
+                self._gate.forget(address)
+                yield from self._drop(peer, "was restarted" if was_replaced else "stopped answering")
+
+    def _drop(self, peer: Peer, fate: str) -> list[Lost]:
+        lost, address = self._lose_all(peer, fate), peer.member.address
+        logger.info("Worker %s is gone: it %s.", peer.member.name, "has shut down" if peer.departed else fate)
+        del self._peers[address]
+        self._present = {name: each for name, each in self._present.items() if each is not peer}
+        self._link.forget(address)
+        self._publishing.submit(self._publisher.forget, address)
+        return lost
 
     def _move_from_drained(self) -> Iterator[Lost]:
         if overdue := self._drains.overdue():

@@ -30,7 +30,7 @@ class NoRoomError(Exception):
 def location(settings: FleetSettings) -> str:
     """Redis's host and port, which are safe to log. Raises SettingError if the URL is unfit."""
     if not settings.redis_url:
-        raise SettingError(f"RUSSET_REDIS_URL is not set. Give the one that the gateway uses: {URL_FORM}.")
+        raise SettingError(f"RUSSET_REDIS_URL is not set. A fleet needs it: {URL_FORM}.")
     try:
         url = urlsplit(settings.redis_url)
         names_a_database = (url.path.removeprefix("/") or "0").isdecimal()
@@ -44,10 +44,13 @@ def location(settings: FleetSettings) -> str:
     )
 
 
+def is_loopback(settings: FleetSettings) -> bool:
+    return urlsplit(settings.redis_url).hostname in ("localhost", "127.0.0.1", "::1")
+
+
 def is_exposed(settings: FleetSettings) -> bool:
     """Whether Redis is reached over a network without a password."""
-    url = urlsplit(settings.redis_url)
-    return not url.password and url.hostname not in ("localhost", "127.0.0.1", "::1")
+    return not (urlsplit(settings.redis_url).password or is_loopback(settings))
 
 
 def patience(settings: FleetSettings) -> float:

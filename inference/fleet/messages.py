@@ -44,8 +44,17 @@ Order = CancelJob | DesiredState
 class Heartbeat(Struct, frozen=True):
     status: HostStatus
     held: dict[str, int] = {}  # How many of its jobs came from each gateway.
+    echoes: dict[str, int] = {}  # The latest beat that it has seen of each gateway and command.
+    started_at: float = 0.0  # Tells which of two processes with one token is the successor.
 
 
-# An inbox entry is its sender's address and all the messages that were waiting.
-decode_reports = msgspec.json.Decoder(tuple[str, list[Report]]).decode
-decode_orders = msgspec.json.Decoder(tuple[str, list[Order]]).decode
+class Verdict(Struct, frozen=True):
+    """What a gateway's heartbeat tells one worker. With neither field set, it has yet to look it up."""
+
+    accepted: bool
+    refusal: str = ""
+
+
+# An inbox entry is all the messages that were waiting.
+decode_reports = msgspec.json.Decoder(list[Report]).decode
+decode_orders = msgspec.json.Decoder(list[Order]).decode

@@ -30,9 +30,11 @@ class Peer:
     tasks_taken: int = 0
     took_task_at: float = 0.0
 
-    def update(self, member: Member) -> None:
-        if member.beat != self.member.beat:
-            self.member, self.heartbeat = member, member.heartbeat()
+    def update(self, member: Member, heartbeat: Heartbeat) -> None:
+        """The gate gives the same `member` until a new heartbeat has opened."""
+        self.heartbeat = heartbeat
+        if member is not self.member:
+            self.member = member
             self.heard_at, self.silent = time.monotonic(), False
             self.sent_tokens = 0
 

@@ -2,32 +2,34 @@
 
     russet:workers, russet:gateways         the names that may be present
     russet:workers:NAME, ...gateways:NAME   a member's latest heartbeat
+    russet:commands, ...commands:NAME       the same, for a command that is looking at the fleet
     russet:inbox:ADDRESS                    a stream of messages for one process
     russet:tasks:ADDRESS                    a worker's Celery queue
 
 A name outlives a restart and an address does not, so nothing meant for a dead process reaches its successor.
 The first two rows keep their shape in every protocol, so that members can report each other's mismatch.
+Nothing here is believed: only what opens under a seal is.
 """
 
+import re
 import secrets
 from functools import partial
 from typing import Literal, NamedTuple
 
-import msgspec
-
 from inference.fleet.connections import Connection
-from inference.fleet.messages import Heartbeat
-from inference.settings import FleetSettings
-from inference.status import HostStatus
 from inference.version import PROTOCOL_VERSION, UNKNOWN_PROTOCOL, VERSION
 
-Group = Literal["workers", "gateways"]
+Group = Literal["workers", "gateways", "commands"]
+
+_RELEASE = re.compile(r"[\w.+-]{1,40}", re.ASCII)
 
 _ANNOUNCE = """
 local names, member, inbox, tasks = unpack(KEYS)
-local name, address, protocol, version, beat, body, lifetime, read_up_to = unpack(ARGV)
+local name, address, protocol, version, beat, body, lifetime, read_up_to, insist = unpack(ARGV)
 local holder = redis.call('HGET', member, 'address')
-if holder and holder ~= address then return 'taken' end
+if holder and holder ~= address and insist == '0' then
+    return {holder, redis.call('HGET', member, 'body') or ''}
+end
 redis.call('HSET', member, 'address', address, 'protocol', protocol, 'version', version)
 redis.call('HSET', member, 'beat', beat, 'body', body)
 redis.call('PEXPIRE', member, lifetime)
@@ -47,7 +49,7 @@ _LIST = """
 local members = {}
 for _, name in ipairs(redis.call('SMEMBERS', KEYS[1])) do
     local member = KEYS[1] .. ':' .. name
-    local fields = redis.call('HMGET', member, 'address', 'protocol', 'version', 'beat', 'body')
+    local fields = redis.pcall('HMGET', member, 'address', 'protocol', 'version', 'beat', 'body')
     if fields[1] then
         table.insert(members, {name, unpack(fields)})
     else
@@ -67,8 +69,11 @@ redis.call('DEL', inbox, tasks)
 
 
 class NameTakenError(Exception):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"A live worker is already named {name}. Stop it, or choose another with --name.")
+    def __init__(self, name: str, holder: str, heartbeat: bytes) -> None:
+        super().__init__(
+            f"A live worker is already named {name}. Stop it, or invite this one by another name."
+        )
+        self.holder, self.heartbeat = holder, heartbeat
 
 
 class Member(NamedTuple):
@@ -76,17 +81,8 @@ class Member(NamedTuple):
     address: str
     protocol: int
     version: str
-    beat: bytes  # Differs from one heartbeat to the next. Machines' clocks are never compared.
+    beat: int  # Counts its heartbeats. Machines' clocks are never compared.
     body: bytes
-
-    def heartbeat(self) -> Heartbeat:
-        """A worker's heartbeat. Of one that speaks another protocol, only its name and its two numbers."""
-        if self.protocol != PROTOCOL_VERSION:
-            return Heartbeat(HostStatus(name=self.name, version=self.version, protocol=self.protocol))
-        try:
-            return msgspec.json.decode(self.body, type=Heartbeat)
-        except msgspec.DecodeError:
-            return self._replace(protocol=UNKNOWN_PROTOCOL).heartbeat()
 
 
 def inbox_key(address: str) -> str:
@@ -99,22 +95,20 @@ def tasks_key(address: str) -> str:
 
 async def list_members(redis: Connection, group: Group) -> list[Member]:
     rows = await redis.call("EVAL", _LIST, 1, f"russet:{group}")
-    return [_member(*(field or b"" for field in row)) for row in sorted(rows)]
-
-
-async def connected_workers(settings: FleetSettings) -> list[HostStatus]:
-    """For a command, which is no member itself."""
-    redis = Connection(settings)
-    try:
-        return [member.heartbeat().status for member in await list_members(redis, "workers")]
-    finally:
-        await redis.close()
+    members = (_member(*(field or b"" for field in row)) for row in sorted(rows))
+    return [each for each in members if (each.name + each.address).isprintable()]
 
 
 def _member(name: bytes, address: bytes, protocol: bytes, version: bytes, beat: bytes, body: bytes) -> Member:
     text = partial(bytes.decode, errors="replace")
-    number = int(protocol) if protocol.isdigit() else UNKNOWN_PROTOCOL
-    return Member(text(name), text(address), number, text(version), beat, body)
+    release = text(version) if _RELEASE.fullmatch(text(version)) else ""
+    return Member(
+        text(name), text(address), _number(protocol, UNKNOWN_PROTOCOL), release, _number(beat), body
+    )
+
+
+def _number(digits: bytes, otherwise: int = 0) -> int:
+    return int(digits) if digits.isdigit() and len(digits) < 16 else otherwise
 
 
 class Membership:
@@ -122,7 +116,7 @@ class Membership:
 
     def __init__(self, redis: Connection, group: Group, name: str, lifetime: float) -> None:
         self.name = name
-        self.address = f"{name}:{secrets.token_hex(6)}"
+        self.address = f"{name}:{secrets.token_hex(8)}"
         self._redis = redis
         self._keys = (
             f"russet:{group}",
@@ -131,16 +125,18 @@ class Membership:
             tasks_key(self.address),
         )
         self._lifetime_ms = max(1, round(lifetime * 1000))
-        self._beats = 0
+        self.beats = 0
 
-    async def announce(self, body: bytes, read_up_to: bytes) -> bool:
-        """Publish a heartbeat and trim the inbox. False if Redis had no inbox, so that one was made."""
-        self._beats += 1
-        answer = await self._run(
-            _ANNOUNCE, PROTOCOL_VERSION, VERSION, self._beats, body, self._lifetime_ms, read_up_to
-        )
-        if answer == b"taken":
-            raise NameTakenError(self.name)
+    async def announce(self, body: bytes, read_up_to: bytes, *, insist: bool) -> bool:
+        """Publish a heartbeat and trim the inbox. False if Redis had no inbox, so that one was made.
+
+        Unless it is to `insist`, it raises NameTakenError if another address holds the name.
+        """
+        self.beats += 1
+        heartbeat = (PROTOCOL_VERSION, VERSION, self.beats, body, self._lifetime_ms)
+        answer = await self._run(_ANNOUNCE, *heartbeat, read_up_to, int(insist))
+        if isinstance(answer, list):
+            raise NameTakenError(self.name, answer[0].decode(errors="replace"), answer[1])
         return answer == b"kept"
 
     async def leave(self) -> None:

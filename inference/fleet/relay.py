@@ -1,11 +1,13 @@
 """The worker's end of the fleet: passes jobs and orders to a Host, and its events to the right gateways.
 
-- A ticket runs at most once, however often its task is delivered.
+- It acts only on what opens with its token's key, which only gateways share.
+- A ticket runs at most once, and never after its cancellation.
 - A ticket's events are numbered, and every heartbeat says how many there have been, so that its gateway
   notices a loss.
 - The jobs of a gateway that has fallen silent are stopped.
 """
 
+import contextlib
 import logging
 import time
 from collections import Counter, OrderedDict
@@ -16,6 +18,7 @@ import msgspec
 
 from inference.desired import DesiredState
 from inference.events import LAST_EVENTS, Declined, Event
+from inference.fleet.gate import UNREADABLE
 from inference.fleet.link import Link
 from inference.fleet.messages import (
     CancelJob,
@@ -23,9 +26,12 @@ from inference.fleet.messages import (
     HeldTickets,
     Numbered,
     Shutdown,
+    Verdict,
     decode_orders,
 )
-from inference.fleet.registry import Member
+from inference.fleet.registry import Member, NameTakenError
+from inference.fleet.seals import EVERYBODY, SealError, labelled, split_label
+from inference.fleet.tokens import Token
 from inference.host import Host
 from inference.jobs import Job
 from inference.problems import JobError
@@ -34,8 +40,16 @@ from inference.version import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
 
-# A task that comes again after this many others does run, until its gateway sees it listed.
+# A task that comes this many others after its cancellation does run, until its gateway sees it listed.
 REMEMBERED_CLAIMS = 50_000
+
+_decode_verdicts = msgspec.msgpack.Decoder(dict[str, bytes]).decode
+
+
+class RefusedError(Exception):
+    def __init__(self, name: str, reason: str) -> None:
+        cure = f"For a new token, run `russet workers invite {name}` on a gateway."
+        super().__init__(f"The fleet refuses the worker {name}. {reason} {cure}")
 
 
 @dataclass(slots=True)
@@ -45,13 +59,18 @@ class _Held:
 
 
 class Relay:
-    def __init__(self, name: str, settings: FleetSettings, host: Host) -> None:
-        self.link = Link("workers", name, settings, self._receive)
+    def __init__(self, token: Token, settings: FleetSettings, host: Host) -> None:
+        self.link = Link("workers", token.name, settings, self._receive, lambda gateway: token.key)
+        self.is_accepted = False  # By any gateway, so far.
+        self._token = token
+        self._started_at = time.time()
+        self._holds_name = False
+        self._is_unreadable = False
         self._host = host
         self._held: dict[str, _Held] = {}
         self._claimed: OrderedDict[str, None] = OrderedDict()
         self._heard_at: dict[str, float] = {}  # Of each gateway, by its address.
-        self._beats: dict[str, bytes] = {}
+        self._echoes: dict[str, int] = {}
 
     @property
     def is_idle(self) -> bool:
@@ -77,12 +96,11 @@ class Relay:
                     del self._held[event.ticket]
 
     async def beat(self) -> None:
-        """Raises NameTakenError if another live worker has this one's name."""
-        held = Counter(each.gateway for each in self._held.values())
-        gateways = await self.link.beat(msgspec.json.encode(Heartbeat(self._host.status(), held)))
-        if gateways is not None:
-            self._note(gateways)
-            self._report_held()
+        """Raises NameTakenError if another live worker has this one's name, or RefusedError."""
+        known = self._echoes.keys()
+        await self._beat()
+        if self._echoes.keys() - known:  # A newcomer is waiting for its echo.
+            await self._beat()
         for gateway, heard_at in list(self._heard_at.items()):
             if self.link.is_silent(heard_at):
                 self._abandon(gateway)
@@ -93,6 +111,35 @@ class Relay:
             self._cancel(ticket)
         for gateway in self._heard_at:
             self.link.send(gateway, Shutdown())
+
+    async def _beat(self) -> None:
+        try:
+            gateways = await self.link.beat(self._heartbeat(), insist=False)
+        except NameTakenError as taken:
+            # Anybody can write a name into Redis, which must not be a way to stop a running worker.
+            if not self._holds_name or self._is_successor(taken):
+                raise
+            gateways = await self.link.beat(self._heartbeat())
+        if gateways is not None:
+            self._holds_name = True
+            gateways = [each for each in gateways if each.protocol == PROTOCOL_VERSION]
+            self._echoes = {each.address: each.beat for each in (*gateways, *await self.link.commands())}
+            self._read_verdicts(gateways)
+            self._report_held()
+
+    def _heartbeat(self) -> bytes:
+        held = Counter(each.gateway for each in self._held.values())
+        heartbeat = msgspec.json.encode(Heartbeat(self._host.status(), held, self._echoes, self._started_at))
+        sealed = self.link.sealer.seal(self._token.key, "heartbeat", EVERYBODY, heartbeat)
+        return labelled(self._token.salt, sealed)
+
+    def _is_successor(self, taken: NameTakenError) -> bool:
+        _, sealed = split_label(taken.heartbeat)
+        try:
+            opened = self.link.sealer.open(self._token.key, "heartbeat", taken.holder, sealed)
+            return msgspec.json.decode(opened, type=Heartbeat).started_at > self._started_at
+        except (SealError, msgspec.DecodeError):
+            return False
 
     def _claim(self, ticket: str) -> bool:
         """True once for each ticket, and never after its cancellation, which may overtake the task.
@@ -111,20 +158,34 @@ class Relay:
         if self._held.pop(ticket, None):
             self._host.cancel(ticket)
 
-    def _receive(self, entry: bytes) -> None:
-        _, orders = decode_orders(entry)
-        for order in orders:
+    def _receive(self, sender: str, entry: bytes) -> None:
+        self._heard_at[sender] = time.monotonic()
+        for order in decode_orders(entry):
             match order:
                 case CancelJob(ticket):
                     self._cancel(ticket)
                 case DesiredState():
                     self._host.set_desired(order)
 
-    def _note(self, gateways: list[Member]) -> None:
-        beats = {each.address: each.beat for each in gateways if each.protocol == PROTOCOL_VERSION}
-        for gateway, _ in beats.items() - self._beats.items():
-            self._heard_at[gateway] = time.monotonic()
-        self._beats = beats
+    def _read_verdicts(self, gateways: list[Member]) -> None:
+        unreadable = 0
+        for gateway in gateways:
+            with contextlib.suppress(SealError, msgspec.DecodeError, UnicodeError, KeyError):
+                sealed = _decode_verdicts(gateway.body)[self.link.address]
+                unreadable += not sealed
+                opened = self.link.sealer.open(self._token.key, "verdict", gateway.address, sealed)
+                verdict = msgspec.json.decode(opened, type=Verdict)
+                if verdict.refusal:
+                    raise RefusedError(self._token.name, verdict.refusal)
+                self.is_accepted |= verdict.accepted
+                self._heard_at[gateway.address] = time.monotonic()
+        was_unreadable, self._is_unreadable = self._is_unreadable, 0 < unreadable == len(gateways)
+        if self._is_unreadable and not was_unreadable:
+            # Gateways cannot seal this, so it ends only a worker that none has ever accepted.
+            error = RefusedError(self._token.name, UNREADABLE)
+            if not self.is_accepted:
+                raise error
+            logger.warning("%s", error)
 
     def _report_held(self) -> None:
         by_gateway: dict[str, dict[str, int]] = {}

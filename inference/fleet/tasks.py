@@ -2,13 +2,18 @@
 
 Celery only delivers. Its retries, redelivery, time limits and remote control are all off: they are slow, or
 do nothing in the threads pool, and a gateway that notices a lost task dispatches the job again.
+
+A task's body is sealed, but its envelope is not, and Celery obeys envelopes: they name other tasks, other
+serializers, compression, delays and callbacks. So a worker's Celery never sees one from Redis. The body is
+taken out as bytes and put into an envelope of the worker's own, and only the task opens it.
 """
 
 import contextlib
 import ssl
 import threading
+import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from celery import Celery
@@ -17,24 +22,60 @@ from celery.worker.consumer import Consumer
 from kombu import serialization
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Producer
+from kombu.transport import redis as redis_transport
 from redis import ResponseError
 
 from inference.fleet.connections import REDIS_ERRORS, check_room, patience
 from inference.fleet.registry import tasks_key
-from inference.jobs import Job
 from inference.settings import FleetSettings
 
 TASK = "russet.generate"
 SERIALIZER = "russet"
-TASK_THREADS = 2  # A task only decodes its job and passes it on.
+CONTENT_TYPE = "application/x-russet-sealed"
+TASK_THREADS = 1  # A task only opens its job and passes it on, and seals must be opened in order.
 RECONNECT_SECONDS = 0.25
 STOP_SECONDS = 2
 LARGE_JOB_BYTES = 128 * 1024  # A smaller one is not worth a round trip to ask for room.
 
-# The job stays raw until the task runs, since Celery logs the whole of a body that it cannot decode.
-_decode_body = msgspec.json.Decoder(tuple[tuple[str, msgspec.Raw], dict[str, Any], dict[str, Any]]).decode
-_decode_job = msgspec.json.Decoder(Job).decode
-serialization.register(SERIALIZER, msgspec.json.encode, _decode_body, "application/x-russet+json", "binary")
+# A body is the task's one argument, as it is.
+serialization.register(
+    SERIALIZER, lambda body: body[0][0], lambda data: ((data,), {}, {}), CONTENT_TYPE, "binary"
+)
+
+
+class _Envelope(msgspec.Struct):
+    body: Annotated[bytes, msgspec.Meta(min_length=1)]  # As base64, both in kombu's JSON and in msgspec's.
+
+
+def _repack(popped: tuple[bytes, bytes] | None, **_: object) -> tuple[bytes, bytes] | None:
+    """Takes Redis's answer to BRPOP, before kombu does. None says that the queue was empty."""
+    if not popped:
+        return None
+    queue, item = popped
+    try:
+        body = msgspec.json.decode(item, type=_Envelope).body
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    name = str(uuid.uuid4())
+    envelope = {
+        "body": body,
+        "content-type": CONTENT_TYPE,
+        "content-encoding": "binary",
+        "headers": {"task": TASK, "id": name, "argsrepr": "()", "kwargsrepr": "{}"},
+        "properties": {"body_encoding": "base64", "delivery_tag": name, "delivery_info": {}},
+    }
+    return queue, msgspec.json.encode(envelope)
+
+
+class _RepackingChannel(redis_transport.Channel):  # type: ignore[misc]
+    def _create_client(self, asynchronous: bool = False) -> Any:
+        client = super()._create_client(asynchronous)
+        client.set_response_callback("BRPOP", _repack)
+        return client
+
+
+class _RepackingTransport(redis_transport.Transport):  # type: ignore[misc]
+    Channel = _RepackingChannel
 
 
 def make_app(settings: FleetSettings) -> Celery:
@@ -81,7 +122,7 @@ class TaskPublisher:
             self._app.AsyncResult(TASK)
             self._connected()
 
-    def publish(self, worker: str, gateway: str, ticket: str, job: msgspec.Raw) -> None:
+    def publish(self, worker: str, ticket: str, job: bytes) -> None:
         producer = self._connected()
         if len(job) > LARGE_JOB_BYTES:
             with contextlib.suppress(ResponseError):  # Redis's user may not be allowed INFO.
@@ -93,13 +134,13 @@ class TaskPublisher:
             self._queues[worker] = queue
         self._app.send_task(
             TASK,
-            (gateway, job),
+            (job,),
             task_id=ticket,
             queue=self._queues[worker],
             producer=producer,
             declare=[],
             ignore_result=True,
-            argsrepr="()",  # Keeps the prompt out of headers and logs.
+            argsrepr="()",  # Or Celery would copy the job into a header.
             kwargsrepr="{}",
         )
 
@@ -130,15 +171,16 @@ class _EagerConsumer(Consumer):  # type: ignore[misc]
 
 
 class TaskConsumer(threading.Thread):
-    """A Celery worker beside the event loop. It calls `take(gateway, job)` from the threads of its pool."""
+    """A Celery worker beside the event loop. It calls `take` with each sealed job, on its pool's thread."""
 
-    def __init__(self, settings: FleetSettings, address: str, take: Callable[[str, Job], object]) -> None:
+    def __init__(self, settings: FleetSettings, address: str, take: Callable[[bytes], object]) -> None:
         super().__init__(name="celery", daemon=True)
 
-        def generate(gateway: str, job: msgspec.Raw) -> None:
-            take(gateway, _decode_job(job))
+        def generate(job: bytes) -> None:
+            take(job)
 
         app = make_app(settings)
+        app.conf.broker_transport = _RepackingTransport
         app.set_default()  # Where the threads of the pool look tasks up.
         app.conf.task_queues = [Queue(tasks_key(address), no_declare=True)]
         app.task(name=TASK, shared=False)(generate)

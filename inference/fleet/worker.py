@@ -5,27 +5,28 @@ import asyncio
 import contextlib
 import gc
 import logging
-import re
 import signal
-import socket
 import sys
 import time
 
+import msgspec
 import uvloop
 
 from inference.environment import SettingError, read_settings
-from inference.fleet import connections
+from inference.fleet import connections, launchd
 from inference.fleet.registry import NameTakenError
-from inference.fleet.relay import Relay
+from inference.fleet.relay import RefusedError, Relay
 from inference.fleet.tasks import TaskConsumer
+from inference.fleet.tokens import HOW_TO_JOIN, Token, find_token
 from inference.host import Host
+from inference.jobs import Job
 from inference.machine import staying_awake, why_unsupported
-from inference.settings import FleetSettings, HostSettings
+from inference.settings import HostSettings
 from inference.version import VERSION
 
 logger = logging.getLogger(__name__)
 
-NAME = re.compile(r"\w[\w.-]{0,62}")
+_decode_job = msgspec.json.Decoder(Job).decode
 
 
 class WorkerError(Exception):
@@ -33,11 +34,11 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, name: str, models: tuple[str, ...]) -> None:
-        self._name = name
-        self._settings = read_settings(FleetSettings)
-        self._host = Host(name, read_settings(HostSettings), models)
-        self._relay = Relay(name, self._settings, self._host)
+    def __init__(self, token: Token) -> None:
+        self._name = token.name
+        self._settings = token.settings()
+        self._host = Host(token.name, read_settings(HostSettings))
+        self._relay = Relay(token, self._settings, self._host)
         self._stop_by: float | None = None
         self._signalled = asyncio.Event()
 
@@ -46,9 +47,13 @@ class Worker:
         for signal_number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(signal_number, self._drain)
         link = self._relay.link
-        consumer = TaskConsumer(
-            self._settings, link.address, lambda *task: loop.call_soon_threadsafe(self._relay.take, *task)
-        )
+
+        def take(sealed: bytes) -> None:
+            if opened := link.open("task", sealed):
+                gateway, job = opened
+                loop.call_soon_threadsafe(self._relay.take, gateway, _decode_job(job))
+
+        consumer = TaskConsumer(self._settings, link.address, take)
         async with contextlib.AsyncExitStack() as cleanup:
             await self._host.start(self._relay.forward)
             cleanup.push_async_callback(self._host.close)
@@ -60,7 +65,7 @@ class Worker:
             cleanup.push_async_callback(asyncio.to_thread, consumer.stop)
             cleanup.callback(self._relay.hand_over)
             where = connections.location(self._settings)
-            logger.info("Worker %s (Russet %s) joined the fleet at %s.", self._name, VERSION, where)
+            logger.info("Worker %s (Russet %s) is waiting for a gateway at %s.", self._name, VERSION, where)
             await self._serve(consumer)
 
     async def _join(self) -> None:
@@ -84,7 +89,10 @@ class Worker:
             self._signalled.clear()
             if not consumer.is_alive():
                 raise WorkerError("Celery has stopped, so this worker can take no jobs. See the log above.")
+            was_accepted = self._relay.is_accepted
             await self._relay.beat()
+            if self._relay.is_accepted and not was_accepted:
+                logger.info("Worker %s has joined the fleet.", self._name)
 
     def _drain(self) -> None:
         """The first signal lets running replies finish. A second hands them over at once."""
@@ -95,48 +103,55 @@ class Worker:
         self._signalled.set()
 
 
-def _name(text: str) -> str:
-    if not NAME.fullmatch(text):
-        raise argparse.ArgumentTypeError(f"{text!r} must be 1 to 63 letters, digits, dots, - or _")
-    return text
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="russet worker",
-        description="Run models for the gateways that share the Redis in RUSSET_REDIS_URL. "
-        "A worker needs no database, and no configuration at the gateway.",
+        description="Run models for a fleet. A worker needs only the token that `russet workers invite` "
+        "prints on a gateway.",
         epilog="On SIGTERM or Ctrl-C, running replies get RUSSET_DRAIN_SECONDS to finish, and are then "
         "handed to other workers. A second signal hands them over at once.",
     )
     parser.add_argument(
-        "--name",
-        type=_name,
-        default=socket.gethostname().partition(".")[0],
-        help="unique in the fleet; shown in records and the dashboard (default: %(default)s)",
+        "--join", metavar="TOKEN", help="default: RUSSET_JOIN_TOKEN, or else the one that --install has kept"
     )
-    parser.add_argument(
-        "--model",
-        action="append",
-        default=[],
-        dest="models",
-        metavar="NAME",
-        help="serve only this registered model; repeat it for more (default: every registered model)",
+    service = parser.add_mutually_exclusive_group()
+    service.add_argument(
+        "--install",
+        action="store_true",
+        help="run it as a launchd service, now and at every boot, with this shell's settings",
     )
+    service.add_argument("--uninstall", action="store_true", help="remove that service, and its token")
     return parser
 
 
+def _run(arguments: argparse.Namespace) -> None:
+    if arguments.uninstall:
+        launchd.uninstall()
+        print("The service is removed. Its token works until you run `russet workers revoke` on a gateway.")
+        return
+    if reason := why_unsupported():
+        raise WorkerError(reason)
+    if not (token := find_token(arguments.join)):
+        raise WorkerError(f"A worker joins by invitation, and this one has no token. {HOW_TO_JOIN}")
+    if arguments.install:
+        launchd.install(token)
+        print(f"The worker {token.name} now runs as a service. Its log is {launchd.log_path()}.")
+        return
+    with staying_awake():
+        uvloop.run(Worker(token).run())
+
+
 def main(argv: list[str]) -> int:
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:  # They are not quoted, since one may be a token.
+        parser.error(f"a worker's name and models come from its invitation. {HOW_TO_JOIN}")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for chatty in ("celery", "kombu"):  # A line for each task, and a traceback whenever Redis is away.
         logging.getLogger(chatty).setLevel(logging.ERROR)
     try:
-        if reason := why_unsupported():
-            raise WorkerError(reason)
-        with staying_awake():
-            uvloop.run(Worker(arguments.name, tuple(arguments.models)).run())
-    except (SettingError, NameTakenError, WorkerError) as error:
+        _run(arguments)
+    except (SettingError, NameTakenError, RefusedError, WorkerError) as error:
         print(error, file=sys.stderr)
         return 1
     return 0

@@ -6,9 +6,10 @@ import signal
 
 import psutil
 
+from inference.fleet.seals import Sealer, split_label
 from tests.fleet import scripts
 from tests.fleet.streams import Stream
-from tests.support.deployment import Deployment
+from tests.support.deployment import TOKENS, Deployment
 from tests.support.waiting import eventually
 
 SILENCE = 2
@@ -17,9 +18,14 @@ DRAIN_SECONDS = {"left": 0.2, "right": 60}  # On SIGTERM, one hands its work ove
 
 def heartbeats(redis):
     """Each worker's status, by its name."""
-    bodies = (redis.client.hget(key, "body") for key in redis.client.keys("russet:workers:*"))
-    statuses = (json.loads(body)["status"] for body in bodies if body)
-    return {status["name"]: status for status in statuses}
+    statuses = {}
+    for key in redis.client.keys("russet:workers:*"):
+        address, body = redis.client.hmget(key, "address", "body")
+        if body:
+            salt, sealed = split_label(body)
+            opened = Sealer("test").open(TOKENS[salt].key, "heartbeat", address.decode(), sealed)
+            statuses[TOKENS[salt].name] = json.loads(opened)["status"]
+    return statuses
 
 
 def is_serving(status, model=scripts.MODEL):

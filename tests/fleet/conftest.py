@@ -1,11 +1,10 @@
 import pytest
 
-from inference.fleet.backend import Fleet
 from inference.settings import FleetSettings
 from tests.fleet import scripts
 from tests.fleet.cable import Cable
 from tests.fleet.cluster import Cluster
-from tests.fleet.puppet import SILENCE, Puppet
+from tests.fleet.puppet import INVITATIONS, SILENCE, Puppet, new_fleet
 from tests.support import tiny
 from tests.support.services import PostgresServer, RedisServer
 from tests.support.waiting import eventually_async
@@ -44,13 +43,18 @@ def fleet_settings(own_redis):
 
 
 @pytest.fixture
+def invitations():
+    return dict(INVITATIONS)
+
+
+@pytest.fixture
 def events():
     return []
 
 
 @pytest.fixture
-async def fleet(fleet_settings, events):
-    fleet = Fleet("gateway", fleet_settings)
+async def fleet(fleet_settings, events, invitations):
+    fleet = new_fleet(fleet_settings, invitations=invitations)
     await fleet.start(events.extend)
     yield fleet
     await fleet.close()

@@ -27,7 +27,6 @@ def last_words(worker):
 @pytest.mark.parametrize(
     ("url", "advice"),
     [
-        (None, "RUSSET_REDIS_URL is not set"),
         ("redis://:hunter2/x@127.0.0.1/0", "Percent-encode"),
         ("redis://:hunter2@127.0.0.1:{closed}/0", "Cannot reach Redis at 127.0.0.1"),
         ("redis://:hunter2@127.0.0.1:{open}/0", "wants another password"),
@@ -35,7 +34,7 @@ def last_words(worker):
 )
 def test_a_worker_without_redis_says_why_and_keeps_the_password_to_itself(site, own_redis, url, advice):
     own_redis.client.config_set("requirepass", "another")
-    url = url and url.format(closed=free_port(), open=own_redis.port)
+    url = url.format(closed=free_port(), open=own_redis.port)
     assert advice in last_words(site.start_worker("mini", redis_url=url))
 
 
@@ -43,9 +42,8 @@ def test_a_name_belongs_to_one_live_worker(site, own_redis):
     def holder():
         return own_redis.client.hget("russet:workers:mini", "address")
 
-    first = site.start_worker("mini", "--model", "a", "--model", "b")
+    first = site.start_worker("mini")
     address = eventually(holder)
-    assert heartbeats(own_redis)["mini"]["only_models"] == ["a", "b"]
     assert "already named mini" in last_words(site.start_worker("mini"))
 
     first.popen.send_signal(signal.SIGSTOP)
@@ -83,7 +81,7 @@ def test_doctor_passes_a_new_installation_on_one_machine(tmp_path):
 def test_doctor_says_how_to_get_a_worker(site):
     report = site.run("doctor", check=False)
     assert report.returncode == 1
-    assert "FAIL workers: None is connected. Run `russet worker`" in report.stdout
+    assert "FAIL workers: None is connected. Run `russet workers invite NAME`" in report.stdout
 
 
 def test_doctor_reports_every_fault_and_no_password(tmp_path):

@@ -6,7 +6,6 @@ import pytest
 
 from inference.desired import DesiredModel, DesiredState
 from inference.events import Lost
-from inference.fleet.backend import Fleet
 from inference.fleet.messages import (
     CancelJob,
     HeldTickets,
@@ -16,7 +15,7 @@ from inference.fleet.messages import (
 from inference.fleet.registry import tasks_key
 from inference.problems import JobError
 from tests.fleet.jobs import DESIRED, MODEL, job
-from tests.fleet.puppet import ACCEPTED, DONE, SILENCE, STARTED, TICKET, ending
+from tests.fleet.puppet import ACCEPTED, DONE, SILENCE, STARTED, TICKET, ending, new_fleet
 from tests.support.waiting import eventually_async
 
 
@@ -137,7 +136,7 @@ async def test_a_job_that_redis_refuses_is_lost_at_once_and_others_are_turned_aw
             fleet.submit(job("2"))
         lost.extend(events)
 
-    lost, fleet = [], Fleet("other", fleet_settings)
+    lost, fleet = [], new_fleet(fleet_settings, "other")
     await fleet.start(resubmit)
     own_redis.client.execute_command("ACL SETUSER default -lpush")
     fleet.submit(job())

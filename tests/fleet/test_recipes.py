@@ -1,6 +1,5 @@
-"""What can be checked of the compose file and the launchd recipe without Docker or a Mac."""
+"""What can be checked of the compose file without Docker."""
 
-import plistlib
 import re
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import yaml
 from hosting.core.environment import GatewaySettings
 from inference.environment import variable_name
 from inference.host.process import SAVE_SECONDS
-from inference.settings import FleetSettings, HostSettings
+from inference.settings import FleetSettings, HostSettings, WorkerSettings
 
 ROOT = Path(__file__).parents[2]
 COMPOSE = (ROOT / "docker-compose.yml").read_text()
@@ -22,20 +21,19 @@ def test_no_secret_has_a_default():
         assert set(re.findall(rf"\$\{{{secret}(:?[-?])", COMPOSE)) == {":?"}
 
 
-def test_a_worker_is_given_no_secret_but_that_of_redis():
-    assert re.findall(r"\$\{(\w+)", str(SERVICES["worker"])) == ["REDIS_PASSWORD"]
+def test_a_worker_is_given_no_secret_but_its_token_and_that_of_redis():
+    assert re.findall(r"\$\{(\w+)", str(SERVICES["worker"])) == ["REDIS_PASSWORD", "CPU_WORKER_TOKEN"]
     assert "env_file" not in SERVICES["worker"]
 
 
 def test_nothing_is_killed_before_it_has_drained():
-    launchd = plistlib.loads((ROOT / "docs/russet.worker.plist").read_bytes())
     grace = {name: int(SERVICES[name]["stop_grace_period"][:-1]) for name in ("gateway", "worker")}
     assert grace["gateway"] > FleetSettings().drain_seconds
-    assert min(launchd["ExitTimeOut"], grace["worker"]) > FleetSettings().drain_seconds + SAVE_SECONDS
+    assert grace["worker"] > FleetSettings().drain_seconds + SAVE_SECONDS
 
 
 def test_recipes_name_only_settings_that_exist():
-    classes = (GatewaySettings, HostSettings, FleetSettings)
+    classes = (GatewaySettings, HostSettings, FleetSettings, WorkerSettings)
     settings = {variable_name(field) for each in classes for field in msgspec.structs.fields(each)}
-    for recipe in ("docker-compose.yml", "Dockerfile", "docs/russet.worker.plist", "docs/fleet.md"):
+    for recipe in ("docker-compose.yml", "Dockerfile", "docs/fleet.md"):
         assert set(re.findall(r"RUSSET_[A-Z_]+", (ROOT / recipe).read_text())) <= settings

@@ -9,9 +9,7 @@ from kombu.exceptions import OperationalError
 from inference.fleet.connections import Connection
 from inference.fleet.registry import tasks_key
 from inference.fleet.tasks import TaskPublisher
-from inference.jobs import encode_job
 from inference.settings import FleetSettings
-from tests.fleet.jobs import job
 from tests.support.services import free_port, require_program
 
 
@@ -32,7 +30,7 @@ def tls(own_redis, tmp_path):
 
 def publish(settings):
     publisher = TaskPublisher(settings)
-    publisher.publish("mini", "gateway", "1#1", encode_job(job()))
+    publisher.publish("mini", "1#1", b"sealed")
     publisher.close()
 
 

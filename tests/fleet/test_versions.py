@@ -8,13 +8,15 @@ import pytest
 from hosting.operations.doctor.fleet import check_fleet
 from inference import desired, events, jobs, problems, status
 from inference.fleet import messages
-from inference.fleet.registry import connected_workers, inbox_key
+from inference.fleet.connections import Connection
+from inference.fleet.registry import inbox_key, list_members
 from inference.fleet.relay import Relay
 from inference.host import Host
 from inference.problems import JobError
 from inference.status import HostStatus
 from inference.version import PROTOCOL_VERSION, VERSION
 from tests.fleet.jobs import DESIRED, job
+from tests.fleet.puppet import Puppet, token_of
 from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
@@ -57,10 +59,12 @@ async def test_a_gateway_says_so(fleet, fleet_settings, own_redis, caplog, field
 
 async def test_a_worker_says_so_once(fleet_settings, own_redis, caplog):
     announce(own_redis, "gateways", protocol=1)
-    relay = Relay("mini", fleet_settings, Host("mini", host_settings()))
+    relay = Relay(token_of("mini"), fleet_settings, Host("mini", host_settings()))
     for _ in range(3):
         await relay.beat()
-    assert [each.version for each in await connected_workers(fleet_settings)] == [VERSION]
+    redis = Connection(fleet_settings)
+    assert [each.version for each in await list_members(redis, "workers")] == [VERSION]
+    await redis.close()
     assert any(
         each.startswith("FAIL gateway other: It speaks protocol 1") for each in await examine(fleet_settings)
     )
@@ -72,9 +76,12 @@ async def test_a_worker_says_so_once(fleet_settings, own_redis, caplog):
     assert own_redis.client.xlen(inbox_key("other:1")) == 0
 
 
-async def test_a_heartbeat_that_cannot_be_read_is_of_an_unknown_protocol(fleet, own_redis):
-    announce(own_redis, "workers", protocol=PROTOCOL_VERSION, body='{"status": 5}')
-    assert await eventually_async(fleet.hosts) == [HostStatus(name="other", protocol=0)]
+async def test_a_heartbeat_that_cannot_be_read_is_of_an_unknown_protocol(fleet, fleet_settings):
+    puppet = Puppet(fleet_settings, "other")
+    puppet.status = 5
+    assert await eventually_async(fleet.hosts) == [HostStatus(name="other", version=VERSION, protocol=0)]
+    puppet.beating.cancel()
+    await puppet.link.close()
 
 
 def test_the_messages_are_those_of_this_protocol():

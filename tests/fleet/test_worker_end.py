@@ -9,6 +9,7 @@ from inference.fleet.relay import Relay
 from inference.host import Host
 from inference.settings import FleetSettings
 from tests.fleet.jobs import DESIRED, job
+from tests.fleet.puppet import token_of
 from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
@@ -16,10 +17,15 @@ from tests.support.waiting import eventually_async
 class Pair:
     def __init__(self, settings):
         self.reports = []
+        token = token_of("mini")
         self.host = Host("mini", host_settings())
-        self.relay = Relay("mini", settings, self.host)
+        self.relay = Relay(token, settings, self.host)
         self.gateway = Link(
-            "gateways", "g", settings, lambda entry: self.reports.extend(decode_reports(entry)[1])
+            "gateways",
+            "g",
+            settings,
+            lambda _, entry: self.reports.extend(decode_reports(entry)),
+            lambda _: token.key,
         )
 
     async def run(self, *jobs):

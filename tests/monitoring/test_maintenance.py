@@ -12,14 +12,13 @@ from hosting.gateway.service import gateway
 from hosting.workers.models import Worker
 from hosting.workers.roster import drained_names, remember
 from inference.events import Lost
-from inference.fleet.backend import Fleet
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
 from inference.version import VERSION
 from tests.dashboard.pages import signed_in, words
 from tests.dashboard.test_metrics import scrape
 from tests.fleet.jobs import job
-from tests.fleet.puppet import TICKET, Puppet, ending
+from tests.fleet.puppet import TICKET, Puppet, ending, new_fleet
 from tests.support.waiting import eventually_async
 
 LAST_SEEN = datetime(2020, 3, 4, 5, 6, 7, tzinfo=UTC)
@@ -93,7 +92,7 @@ def test_the_command_lists_a_gateways_own_host_only_while_it_runs(russet):
             )
         ]
     )
-    assert russet("workers", "list").split()[-6:] == ["laptop", "serving", "0", "m", "now", "0.2.2"]
+    assert russet("workers", "list").split()[-7:] == ["laptop", "serving", "0", "m", "now", "0.2.2", "all"]
     with pytest.raises(CommandError, match=r"no worker 'lapto'\. The workers are laptop"):
         russet("workers", "drain", "lapto")
     russet("workers", "drain", "laptop")
@@ -104,7 +103,7 @@ def test_the_command_lists_a_gateways_own_host_only_while_it_runs(russet):
 
 
 async def test_a_reply_moves_only_if_it_can_and_comes_back_if_it_is_declined(fleet_settings, events):
-    fleet = Fleet("gateway", msgspec.structs.replace(fleet_settings, drain_seconds=0))
+    fleet = new_fleet(msgspec.structs.replace(fleet_settings, drain_seconds=0))
     await fleet.start(events.extend)
     puppets = [Puppet(fleet_settings, "first")]
     try:

@@ -20,7 +20,9 @@ import openai
 import psutil
 import psycopg
 
-from inference.settings import HostSettings
+from hosting.core.home import stored_secret_key
+from inference.fleet.tokens import Token, worker_key
+from inference.settings import FleetSettings, HostSettings
 from tests.support.services import free_port
 from tests.support.waiting import eventually
 
@@ -32,6 +34,7 @@ LONG_AGO = "2026-01-01 00:00:00"
 NOT_INHERITED = ("RUSSET_", "DJANGO_")
 # Plain HTTP needs no proxy and no certificates, and loading those costs more than most requests do.
 LOOPBACK = {"trust_env": False, "verify": False}
+TOKENS = {}  # All that deployments have made, by salt, so that a test can read a worker's heartbeat.
 
 
 def environment(**settings):
@@ -114,6 +117,7 @@ class Deployment:
         self.settings = {"home": self.folder / "home"} | settings
         self.gateways = []
         self.workers = []
+        self.tokens = {}
 
     def __enter__(self):
         return self
@@ -157,11 +161,34 @@ class Deployment:
             self.run("manage", "shell", "-c", script)
         return [*DAPHNE, *DAPHNE_FLAGS]
 
-    def start_worker(self, name, *arguments, **settings):
-        """Returns at once: wait for it to join."""
+    def invite(self, name, models=()):
+        """As `russet workers invite`, which takes a second. `start_worker` then uses the token."""
+        if self.migrated().settings.get("database_url") and not (self.gateways or self.tokens):
+            self.run("manage", "migrate")
+        self.settings["home"].mkdir(mode=0o700, parents=True, exist_ok=True)
+        secret_key = self.settings.get("secret_key") or stored_secret_key(self.settings["home"])
+        salt = secrets.token_hex(16)
+        blank = {"last_status": "{}", "is_embedded": False, "salt": "", "allowed_models": "[]"}
+        self._insert("workers_worker", {"name": name} | blank, {}, "")
+        renewal = "salt = ?, allowed_models = ?, revoked_at = NULL, drained_at = NULL"
+        self.sql(f"UPDATE workers_worker SET {renewal} WHERE name = ?", salt, json.dumps([*models]), name)
+        silence = self.settings.get("silence_seconds", FleetSettings().silence_seconds)
+        key = worker_key(secret_key, name, salt)
+        self.use_token(Token(name, salt, key, self.settings["redis_url"], float(silence)).encode())
+        return self.tokens[name]
+
+    def use_token(self, text):
+        token = Token.decode(text)
+        TOKENS[token.salt], self.tokens[token.name] = token, token.encode()
+
+    def start_worker(self, name, **settings):
+        """Invites it, unless it has a token. Returns at once: wait for it to join."""
+        token = self.tokens.get(name) or self.invite(name)
         log_path = self.folder / f"worker-{len(self.workers)}.log"
-        env = environment(**self.settings | {"database_url": None} | settings)
-        self.workers.append(Process([RUSSET, "worker", "--name", name, *arguments], env, log_path))
+        env = environment(
+            **self.settings | dict.fromkeys(("database_url", "secret_key", "redis_url")) | settings
+        )
+        self.workers.append(Process([RUSSET, "worker", "--join", token], env, log_path))
         return self.workers[-1]
 
     @property

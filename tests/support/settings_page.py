@@ -7,7 +7,7 @@ import msgspec
 from hosting.core.environment import GatewaySettings
 from hosting.core.sso_settings import SsoSettings
 from inference.environment import description, variable_name
-from inference.settings import FleetSettings, HostSettings
+from inference.settings import FleetSettings, HostSettings, WorkerSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 SECTIONS = {
@@ -15,6 +15,7 @@ SECTIONS = {
     "Single sign-on": SsoSettings,
     "Machines that run models": HostSettings,
     "Fleet": FleetSettings,
+    "Workers": WorkerSettings,
 }
 OPENING = """\
 # Settings

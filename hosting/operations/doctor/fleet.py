@@ -1,18 +1,23 @@
 """Checks Redis and the workers, and that each model has a worker that could serve it."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
+from django.conf import settings as django_settings
 from django.utils import timezone
 
 from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
+from hosting.workers.invitations import by_name
 from hosting.workers.models import Worker
 from hosting.workers.roster import ListedWorker, roster
 from inference.eligibility import eligible_hosts
 from inference.environment import SettingError
 from inference.fleet import connections
 from inference.fleet.registry import Member, list_members
+from inference.fleet.tokens import HOW_TO_JOIN, Invitation, find_token, worker_key
+from inference.fleet.visit import Visit
 from inference.jobs import ModelSpec
 from inference.problems import JobError
 from inference.settings import FleetSettings
@@ -27,11 +32,18 @@ def check_fleet(
     settings: FleetSettings,
     models: Sequence[ModelSpec],
     worker: str | None,
-    remembered: Sequence[Worker] = (),
+    remembered: list[Worker] | None = None,
 ) -> Iterator[Finding]:
-    """Given a worker's name, it looks at that worker alone."""
+    """Given a worker's name, it looks at that worker alone, with the token that this machine has, if any."""
+    key_of: Callable[[str, str], bytes] = partial(worker_key, django_settings.SECRET_KEY)
     try:
-        facts, gateways, workers = asyncio.run(_survey(settings))
+        if worker and (token := find_token()):
+            settings, key_of = token.settings(), lambda name, salt: token.key
+        elif worker and not settings.redis_url:
+            yield Finding("FAIL", "token", "None is installed here. Put the worker's in RUSSET_JOIN_TOKEN.")
+            return
+        invitations = None if remembered is None else by_name(remembered)
+        facts, gateways, workers, refused = asyncio.run(_survey(settings, key_of, invitations))
     except SettingError as error:
         yield Finding("FAIL", "Redis", str(error))
         return
@@ -40,12 +52,15 @@ def check_fleet(
         return
     yield from _check_redis(facts, settings)
     yield from map(_check_gateway, gateways)
-    listed = [each for each in roster(workers, remembered) if worker in (None, each.name)]
+    for name, reason in refused.items():
+        if worker in (None, name):
+            yield Finding("warn", f"worker {name}", f"It is trying to join, and is refused. {reason}")
+    listed = [each for each in roster(workers, remembered or ()) if worker in (None, each.name)]
     yield from (_check_absent(each) for each in listed if not each.status)
     workers = [each.status for each in listed if each.status]
     if not workers:
         missing = f"{worker} is not connected" if worker else "None is connected"
-        yield Finding("FAIL", "workers", f"{missing}. Run `russet worker` with this RUSSET_REDIS_URL.")
+        yield Finding("FAIL", "workers", f"{missing}. {HOW_TO_JOIN}")
         return
     for each in listed:
         if each.mismatch:
@@ -56,16 +71,18 @@ def check_fleet(
         yield _check_model(model, workers)
 
 
-async def _survey(settings: FleetSettings) -> tuple[dict[str, str], list[Member], list[HostStatus]]:
+async def _survey(
+    settings: FleetSettings, key_of: Callable[[str, str], bytes], invitations: Mapping[str, Invitation] | None
+) -> tuple[dict[str, str], list[Member], list[HostStatus], dict[str, str]]:
     redis = connections.Connection(settings)
     try:
         lines = (await redis.call("INFO")).decode(errors="replace").splitlines()
         gateways = await list_members(redis, "gateways")
-        members = await list_members(redis, "workers")
     finally:
         await redis.close()
     facts = dict(line.split(":", 1) for line in lines if ":" in line)
-    return facts, gateways, [member.heartbeat().status for member in members]
+    async with Visit(settings, key_of, invitations) as fleet:
+        return facts, gateways, fleet.workers(), fleet.refused()
 
 
 def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Finding]:
@@ -83,7 +100,7 @@ def _check_redis(facts: dict[str, str], settings: FleetSettings) -> Iterator[Fin
         text = f"It is nearly full: a request past {largest_mb:.1f} MiB would fail. Raise `maxmemory`."
         yield Finding("warn", "Redis", text)
     if connections.is_exposed(settings):
-        text = "It has no password, so anyone who reaches it can read prompts. Set `requirepass`."
+        text = "It has no password, so anyone who reaches it can stop the fleet. Set `requirepass`."
         yield Finding("warn", "Redis", text)
     if facts.get("maxmemory", "0") != "0" and facts.get("maxmemory_policy") != "noeviction":
         text = "It may evict heartbeats and tokens. Set `maxmemory-policy noeviction`."
@@ -101,10 +118,26 @@ def _check_gateway(gateway: Member) -> Finding:
 
 def _check_absent(worker: ListedWorker) -> Finding:
     subject = f"worker {worker.name}"
+    invite = f"`russet workers invite {worker.name}`"
+    if worker.state == "revoked":
+        return Finding("ok", subject, "revoked")
+    if worker.state == "invited":
+        return Finding("ok", subject, "invited, and has not joined yet")
+    if worker.state == "expired":
+        return Finding("warn", subject, f"Its invitation expired before it was used. Run {invite} again.")
+    if not worker.has_token:
+        return Finding(
+            "FAIL" if worker.is_missed else "warn", subject, f"It has no invitation. Run {invite}."
+        )
     text = f"It is down, and was last seen at {timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}."
     if worker.drained_at:
         return Finding("warn", subject, f"{text} It is drained, so that may be meant.")
-    return Finding("FAIL", subject, f"{text} Start it, or run `russet workers forget {worker.name}`.")
+    return Finding(
+        "FAIL",
+        subject,
+        f"{text} Start it, or run `russet workers forget {worker.name}`. If the secret key has changed, as "
+        f"after a restore, it needs a new token from {invite}.",
+    )
 
 
 def _check_worker(status: HostStatus) -> Iterator[Finding]:

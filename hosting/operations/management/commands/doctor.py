@@ -44,7 +44,7 @@ def _examine(worker: str | None) -> Iterator[Finding]:
     yield Finding("ok", "Russet", f"{VERSION}, protocol {PROTOCOL_VERSION}")
     findings, models = ([], None) if worker else check_database()
     yield from findings
-    remembered, alerts = ([], []) if models is None else (list(Worker.objects.all()), list(open_alerts()))
+    remembered, alerts = (None, []) if models is None else (list(Worker.objects.all()), list(open_alerts()))
     yield check_mlx(required=bool(worker) or not fleet_settings.redis_url)
     if not worker:
         yield from check_backlog()
@@ -54,7 +54,7 @@ def _examine(worker: str | None) -> Iterator[Finding]:
         yield from check_fleet(fleet_settings, models or [], worker, remembered)
     else:
         yield from check_checkpoints(models or [])
-        yield from (drained_finding(each.name) for each in remembered if each.drained_at)
+        yield from (drained_finding(each.name) for each in remembered or () if each.drained_at)
         yield Finding(
             "ok", "Redis", "Not used: without RUSSET_REDIS_URL, `russet serve` runs the models itself."
         )

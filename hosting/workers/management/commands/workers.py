@@ -1,53 +1,88 @@
-import asyncio
+import argparse
 import time
 from typing import Any
 
 from django.core.management import CommandError, CommandParser
 from django.utils import timezone
 
-from hosting.core.commands import RussetCommand, add_actions
+from hosting.core.commands import RussetCommand, add_actions, positive_number
 from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
-from hosting.workers import maintenance
+from hosting.workers import invitations, maintenance, visits
 from hosting.workers.roster import ListedWorker, roster, seen_within
-from inference.fleet import connections, registry
+from inference.fleet import connections
 from inference.status import HostStatus
 
 HELP = {
     "drain": "send it no new requests; those that it has finish or move",
     "resume": "send it requests again",
+    "revoke": "end its token at once; its replies carry on elsewhere",
     "forget": "stop listing one that is gone for good",
 }
 
 
 class Command(RussetCommand):
-    help = "List the workers, and take one out of service or put it back."
+    help = "Invite and list workers, and take one out of service or put it back."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = add_actions(parser)
-        actions.add_parser("list", help="list every worker that has joined, and when it was last seen")
+        invite = actions.add_parser(
+            "invite", help="print the token with which a Mac joins, in place of any other"
+        )
+        invite.add_argument(
+            "--days",
+            type=_days,
+            default=invitations.DAYS_TO_JOIN,
+            help="within which the token must first be used (default: %(default)s)",
+        )
+        actions.add_parser("list", help="list every worker, and when it was last seen")
+        change = actions.add_parser("set", help="change what it may serve")
         parsers = {action: actions.add_parser(action, help=text) for action, text in HELP.items()}
-        for each in parsers.values():
+        for each in (invite, change, *parsers.values()):
             each.add_argument("name", metavar="NAME")
+        for each in (invite, change):
+            models = each.add_mutually_exclusive_group(required=each is change)
+            models.add_argument(
+                "--models", metavar="A,B", type=_names, action="extend", help="it may serve only these"
+            )
+            models.add_argument("--all-models", dest="models", action="store_const", const=[], help="or any")
         parsers["drain"].add_argument("--wait", action="store_true", help="return once it has no request")
 
-    def handle(self, action: str, name: str = "", wait: bool = False, **options: Any) -> None:
-        live = self._live()
-        if action == "list":
-            heading = ("NAME", "STATE", "REQUESTS", "LOADED", "LAST SEEN", "VERSION")
-            workers = roster(live)
-            self.write_table([heading, *((*_row(each), each.version) for each in workers)])
-            for each in workers:
-                if each.mismatch:
-                    self.stderr.write(f"{each.name}: {each.mismatch}")
-            return
+    def handle(self, action: str, name: str = "", models: list[str] | None = None, **options: Any) -> None:
+        values = {} if models is None else {"allowed_models": list(dict.fromkeys(models))}
         try:
-            worker = maintenance.ACTIONS[action](name, live)
-            self.stdout.write(maintenance.outcome(action, worker, live))
-            if wait:
-                self._wait_until_idle(worker.name)
+            if action == "list":
+                self._list()
+            elif action == "invite":
+                invited = invitations.invite(name, values, options["days"])
+                self.stdout.write(invited.token)
+                for warning in invited.warnings:
+                    self.stderr.write(warning)
+            elif action == "set":
+                row = invitations.named(maintenance.find(name, None).name)
+                invitations.edit_worker(row, values)
+                self.stdout.write(f"{row.name} may serve {', '.join(row.allowed_models) or 'every model'}.")
+            else:
+                self._maintain(action, name, wait=options.get("wait", False))
         except ApiError as error:
             raise CommandError(error.message) from None
+
+    def _list(self) -> None:
+        heading = ("NAME", "STATE", "REQUESTS", "LOADED", "LAST SEEN", "VERSION", "MAY SERVE")
+        workers = roster(self._live())
+        rows = [(*_row(each), each.version, ",".join(each.allowed_models) or "all") for each in workers]
+        self.write_table([heading, *rows])
+        for each in workers:
+            if each.mismatch:
+                self.stderr.write(f"{each.name}: {each.mismatch}")
+
+    def _maintain(self, action: str, name: str, *, wait: bool) -> None:
+        # A revocation waits neither for Redis nor for the worker.
+        live = None if action == "revoke" and fleet_settings.redis_url else self._live()
+        worker = maintenance.ACTIONS[action](name, live)
+        self.stdout.write(maintenance.outcome(action, worker, live))
+        if wait:
+            self._wait_until_idle(worker.name)
 
     def _wait_until_idle(self, name: str) -> None:
         self.stdout.flush()
@@ -63,7 +98,7 @@ class Command(RussetCommand):
         if not fleet_settings.redis_url:
             return [row.status for row in seen_within()]
         try:
-            return asyncio.run(registry.connected_workers(fleet_settings))
+            return visits.connected_workers()
         except connections.REDIS_ERRORS as error:
             self.stderr.write(connections.explain(error, fleet_settings))
             return None
@@ -74,4 +109,18 @@ def _row(worker: ListedWorker) -> tuple[object, ...]:
         loaded = ", ".join(model.name for model in status.models if model.state == "ready")
         return worker.name, worker.state, status.jobs, loaded, "now"
     state = f"{worker.state}, drained" if worker.drained_at else worker.state
-    return worker.name, state, None, None, f"{timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}"
+    seen = worker.last_seen_at and f"{timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}"
+    return worker.name, state, None, None, seen
+
+
+def _names(text: str) -> list[str]:
+    """An empty variable in a script must not mean every model."""
+    if names := text.replace(",", " ").split():
+        return names
+    raise argparse.ArgumentTypeError("name at least one model, or give --all-models")
+
+
+def _days(text: str) -> int:
+    if (days := positive_number(text)) > invitations.MOST_DAYS_TO_JOIN:
+        raise argparse.ArgumentTypeError(f"give at most {invitations.MOST_DAYS_TO_JOIN}")
+    return days

@@ -47,8 +47,8 @@ def waits(monkeypatch):
     """For each step, whether it was built only after the one before had given its tokens."""
     noted, start = [], Batch._start
 
-    def noting(self, chunks):
-        latest = start(self, chunks)
+    def noting(self, *parts):
+        latest = start(self, *parts)
         noted.extend([self._ahead is None] if latest else [])
         return latest
 

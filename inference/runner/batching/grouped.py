@@ -41,6 +41,7 @@ class GroupedBatch:
     def __init__(self, network: GroupedNetwork, *, may_stack: bool = True) -> None:
         self.set_aside: set[Row] = set()  # No longer fed, and pinning shared arrays until they are copied.
         self._network = network
+        self._gives_all = getattr(network.network, "gives_every_token", False)  # As a pipeline's stage does.
         self._may_stack = may_stack
         self._stacks: list[Stack] = []
         self._passes = 0
@@ -60,7 +61,11 @@ class GroupedBatch:
             order += range(starts[row], starts[row] + count)
             positions += range(position, position + count)
             ends[row] = len(order)
-        wanted = [index for row, feed in feeds.items() for index in range(ends[row] - feed.logits, ends[row])]
+        wanted = [
+            index
+            for row, feed in feeds.items()
+            for index in range(ends[row] - (feed.count if self._gives_all else feed.logits), ends[row])
+        ]
         as_given = list(range(len(order)))
         logits = self._network.run(
             grouping,

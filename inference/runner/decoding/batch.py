@@ -10,7 +10,7 @@ Between two calls at most one step is in flight, and every sequence in it has ha
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import mlx.core as mx
@@ -57,7 +57,7 @@ class Batch:
         self._finished_at = 0.0
 
     def __bool__(self) -> bool:
-        return bool(self._sequences or self._ahead)
+        return bool(self._sequences or self._in_flight())
 
     @property
     def is_decoding(self) -> bool:
@@ -66,7 +66,7 @@ class Batch:
     @property
     def tickets(self) -> set[str]:
         """Of the jobs that have a part in the batch."""
-        reading = (chunk.sequence for chunk in self._ahead.chunks) if self._ahead else ()
+        reading = (chunk.sequence for flight in self._in_flight() for chunk in flight.chunks)
         return {sequence.request.ticket for sequence in (*self._sequences, *reading)}
 
     def add(self, sequence: Sequence) -> None:
@@ -75,21 +75,24 @@ class Batch:
 
     def remove(self, sequences: list[Sequence]) -> None:
         """The executor is left with no token that the sequence does not have."""
-        ahead = self._ahead
         for sequence in sequences:
             self._sequences.pop(sequence, None)
-            if ahead and ahead.parts.pop(sequence, None) and sequence in ahead.rows:
-                self._executor.accept(ahead.step, {sequence.id: 1})
             if self._speculator:
                 self._speculator.forget(sequence)
-        if ahead:
-            ahead.chunks = [chunk for chunk in ahead.chunks if chunk.sequence not in sequences]
-            ahead.step.is_typical = False
-            self._ahead = ahead if ahead.parts or ahead.chunks else None
+        for flight in self._in_flight():
+            for sequence in sequences:
+                if flight.parts.pop(sequence, None) and sequence in flight.rows:
+                    self._executor.accept(flight.step, {sequence.id: 1})
+            flight.chunks = [chunk for chunk in flight.chunks if chunk.sequence not in sequences]
+            flight.step.is_typical = False
+        if self._ahead and not (self._ahead.parts or self._ahead.chunks):
+            self._ahead = None
 
     def step(self, chunks: list[Chunk]) -> None:
         """A sequence whose last chunk is among these gets its first token, and joins the batch."""
-        latest = self._start(chunks)
+        pending = self._ahead.parts if self._ahead else {}
+        rows = [each for each in self._sequences if each not in pending or pending[each].count <= each.room]
+        latest = self._start(rows, chunks)
         earlier, self._ahead = self._ahead, latest
         if earlier:
             self._finish(earlier)
@@ -97,8 +100,7 @@ class Batch:
             self._draw(latest)
             if not self._should_run_ahead(latest):
                 self.drain()
-            self._executor.accept(latest.step, {chunk.sequence.id: chunk.count for chunk in chunks})
-            self._prefill.keep(chunks, latest.step)
+            self._keep(chunks, latest.step)
         self._executor.tidy()
 
     def drain(self) -> None:
@@ -107,9 +109,15 @@ class Batch:
         if earlier:
             self._finish(earlier)
 
-    def _start(self, chunks: list[Chunk]) -> InFlight | None:
+    def _in_flight(self) -> Collection[InFlight]:
+        return (self._ahead,) if self._ahead else ()
+
+    def _keep(self, chunks: list[Chunk], step: Step) -> None:
+        self._executor.accept(step, {chunk.sequence.id: chunk.count for chunk in chunks})
+        self._prefill.keep(chunks, step)
+
+    def _start(self, rows: list[Sequence], chunks: list[Chunk]) -> InFlight | None:
         began, pending = time.perf_counter(), self._ahead.parts if self._ahead else {}
-        rows = [each for each in self._sequences if each not in pending or pending[each].count <= each.room]
         if not (rows or chunks):
             return None
         drafts = self._speculator.drafts(rows, pending) if self._speculator and rows else {}

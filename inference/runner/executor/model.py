@@ -53,13 +53,10 @@ class Model:
         if self.grouped:
             trials.rewrite(self.grouped, self.blank, self.width, feeds_several=self.can_feed_several)
         self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.grouped)
-
-    @property
-    def longest_shared_chunk(self) -> int:
-        """A longer chunk of prompt gets a pass of its own."""
-        if not (self.grouped and self.can_feed_several):
-            return 0
-        return SHORT_CHUNK if self.grouped.is_latent or not self.grouped.selects_early else sys.maxsize
+        self.longest_shared_chunk = 0  # A longer chunk of prompt gets a pass of its own.
+        if self.grouped and self.can_feed_several:
+            is_costly = self.grouped.is_latent or not self.grouped.selects_early
+            self.longest_shared_chunk = SHORT_CHUNK if is_costly else sys.maxsize
 
     def add_draft(self, draft: DraftNetwork, weights_bytes: int) -> None:
         """From here on, a sequence's cache is the model's layers and then the draft's."""
@@ -94,9 +91,10 @@ class Model:
     def new_batch(self) -> GroupedBatch | PaddedBatch:
         return GroupedBatch(self.grouped) if self.grouped else PaddedBatch(self.network)
 
-    def read(self, tokens: list[int], cache: kv.Cache) -> mx.array:
+    def read(self, tokens: list[int], cache: kv.Cache, *others: mx.array) -> mx.array:
         """Adds tokens to a cache in the network's ordinary way. Returns their logits, unevaluated."""
-        logits: mx.array = self.network(mx.array([tokens]), cache=quantized.readable(cache))
+        inputs = (each[None] for each in (mx.array(tokens), *others))
+        logits: mx.array = self.network(*inputs, cache=quantized.readable(cache))
         return logits[0]
 
     def _warm_up(self) -> kv.Cache:

@@ -23,6 +23,7 @@ from inference.runner.models.weights import laid_out
 
 # By name, since mlx-vlm has its own copies of mlx-lm's layers for experts.
 LINEAR = {"Linear", "QuantizedLinear", "SwitchLinear", "QuantizedSwitchLinear"}
+LINEAR |= {"AllToShardedLinear", "QuantizedAllToShardedLinear"}  # A tensor split's, which need no other rank.
 OUTPUT_AXES = {"weight": -2, "scales": -2, "biases": -2, "bias": -1}
 ALIGNMENT = 8  # Metal's fast quantized kernel needs a multiple of this many outputs.
 

@@ -39,21 +39,34 @@ def laid_out(weight: mx.array) -> mx.array:
 
 
 def load_network(checkpoint: Checkpoint, plan: WeightsPlan, budget: int) -> Any:
+    return materialise(open_network(checkpoint), plan, budget)
+
+
+def open_network(checkpoint: Checkpoint) -> Any:
+    """Each weight is read only when something that needs it is evaluated."""
     trusted = checkpoint.spec.trust_remote_code
     network, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trusted)
     if checkpoint.adapter:
         network = load_adapters(network, str(checkpoint.adapter))
         network.eval()  # The adapter's dropout starts in training mode.
-    return materialise(network, plan, budget)
+    return network
 
 
 def materialise(network: Any, plan: WeightsPlan, budget: int) -> Any:
     """Reads the weights of a network that was loaded lazily."""
-    # MLX keeps freed buffers for reuse, by default until they fill the machine.
-    mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))
+    limit_buffer_pool(budget)
     if plan.widened:
-        network.set_dtype(mx.float32)
-        network.apply(laid_out)
+        widen(network)
     mx.eval(network.parameters())
     mx.clear_cache()
     return network
+
+
+def widen(network: Any) -> None:
+    network.set_dtype(mx.float32)
+    network.apply(laid_out)
+
+
+def limit_buffer_pool(budget: int) -> None:
+    """MLX keeps freed buffers for reuse, by default until they fill the machine."""
+    mx.set_cache_limit(min(budget // 32, MAX_BUFFER_POOL_BYTES))

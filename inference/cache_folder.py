@@ -3,6 +3,9 @@
 All runners on a machine share it, and take turns to write under a lock on the folder itself. A file's
 modification time is when its conversation was last used, and the oldest go first. Anyone may delete any of it
 at any time.
+
+Each scope and model has a subfolder, whose name begins with that of the cache's holder. So a host can delete
+a cache that has ended, though it has no key to any file.
 """
 
 import contextlib
@@ -11,7 +14,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from inference.settings import HostSettings
@@ -24,8 +27,11 @@ MAX_FILES = 20_000  # Bounds the time that a look-up or a sweep takes.
 RESERVE_BYTES = 20 * 2**30
 RESERVE_SHARE = 0.1
 HEADROOM_SHARE = 0.05  # A full folder is emptied by this much more, so that few writes have to list it.
+HOLDER_LENGTH = 16
 DRAFT = ".draft"
-OURS = "[0-9a-f]" * 32 + "/*"  # The folder may be a link to another disk, with other things on it.
+# Under the lock, a draft can only be a dead runner's. Safetensors are an earlier release's, in plain text.
+LEFTOVERS = (DRAFT, ".safetensors")
+OURS = "[0-9a-f]" * 32  # The folder may be a link to another disk, with other things on it.
 
 
 class CacheFolder:
@@ -44,9 +50,8 @@ class CacheFolder:
             return False
         return True
 
-    def write(self, path: Path, content: Sequence[bytes | memoryview], used_at: float) -> bool:
+    def write(self, path: Path, size: int, content: Iterable[bytes], used_at: float) -> bool:
         """Writes a file whole, unless only files that were used later could make room for it."""
-        size = sum(memoryview(part).nbytes for part in content)
         if size > self.max_bytes or used_at < time.time() - MAX_AGE_SECONDS:
             return False
         self.root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,7 +67,7 @@ class CacheFolder:
                 with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                     file.writelines(content)
                 os.utime(draft, (used_at, used_at))
-                draft.replace(path)  # No fsync: the checksum finds what a power cut has torn.
+                draft.replace(path)  # No fsync: the seal finds what a power cut has torn.
             finally:
                 draft.unlink(missing_ok=True)
             self._bytes += size
@@ -73,9 +78,20 @@ class CacheFolder:
 
     def sweep(self) -> None:
         """Applies the bounds, which time, a changed setting or other programs' files may have broken."""
+        with self._tidying(), self._locked():
+            self._prune(0, float("inf"))
+
+    def discard(self, holders: Collection[str]) -> None:
+        """Deletes these holders' files."""
+        for folder in self.root.glob(OURS) if holders else ():
+            if folder.name[:HOLDER_LENGTH] in holders:
+                with self._tidying(), self._locked():
+                    shutil.rmtree(folder)
+
+    @contextlib.contextmanager
+    def _tidying(self) -> Iterator[None]:
         try:
-            with self._locked():
-                self._prune(0, float("inf"))
+            yield
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -103,11 +119,10 @@ class CacheFolder:
 
     def _prune(self, incoming: int, used_at: float) -> None:
         files = []
-        for path in self.root.glob(OURS):
+        for path in self.root.glob(f"{OURS}/*"):
             with contextlib.suppress(FileNotFoundError):
                 status = path.lstat()
-                # Under the lock, a draft can only be a dead runner's.
-                files.append((0 if path.suffix == DRAFT else status.st_mtime, status.st_size, path))
+                files.append((0 if path.suffix in LEFTOVERS else status.st_mtime, status.st_size, path))
         self._bytes, self._files = sum(size for _, size, _ in files), len(files)
         share = 1 if self._has_room(incoming) else 1 - HEADROOM_SHARE
         max_bytes, max_files = share * self._capacity() - incoming, share * MAX_FILES

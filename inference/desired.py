@@ -34,6 +34,7 @@ class DesiredState(Struct, frozen=True, array_like=True, tag=True):
     """A runner whose model is not listed, or is listed with another spec, goes once it has no jobs."""
 
     models: tuple[DesiredModel, ...] = ()
+    ended_caches: tuple[str, ...] = ()  # Holders of prefix scopes. Nothing of theirs is kept, ever again.
 
 
 # Gives each host its desired state. A backend keeps it, so that a worker that joins need not wait to be told.

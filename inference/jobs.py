@@ -142,10 +142,20 @@ class Progress(Struct, frozen=True):
     finished: bool
 
 
+class PrefixScope(Struct, frozen=True, array_like=True):
+    """Within which cached prefixes are shared. Its key encrypts them on disk, and no host stores it."""
+
+    holder: str  # Names the cache of a user, a service key or a team. All of its scopes end together.
+    key: bytes = b""  # With none, the prefixes stay in memory.
+
+    def __repr__(self) -> str:
+        return f"PrefixScope({self.holder!r})"
+
+
 class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     id: str
     owner: str  # Waiting work is shared fairly between owners.
-    cache_scope: str  # Cached prefixes are seen only within one scope.
+    cache_scope: str  # The user, service key or subject to whom all but the prefix cache is private.
     model: ModelSpec
     input: Input
     sampling: Sampling
@@ -154,7 +164,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     stop: tuple[str, ...] = ()
     choices: int = 1
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
-    cache_salt: str = ""  # Sets a scope apart from its namesake in another installation, or of another time.
+    prefix_scope: PrefixScope | None = None  # None: the same as `cache_scope`, and in memory only.
     count_only: bool = False  # Report the prompt's length and generate nothing.
     echo: bool = False  # Report the prompt's tokens too and, with `top_logprobs`, their log probabilities.
     prediction: str = ""  # Text that the reply is likely to resemble. It changes only the speed.

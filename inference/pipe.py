@@ -37,11 +37,17 @@ class Allowance(Struct, frozen=True, tag="allowance"):
     ceiling: int  # The most that the host could ever allow, given the models that are pinned.
 
 
+class EndCaches(Struct, frozen=True, tag="end_caches"):
+    """Nothing of these holders' is to be kept from now on, in memory or on disk."""
+
+    holders: frozenset[str]
+
+
 class Stop(Struct, frozen=True, tag="stop"):
     """Tells a runner that is ready to write its prefix cache to disk, and exit."""
 
 
-Order = Launch | Job | Cancel | Allowance | Stop
+Order = Launch | Job | Cancel | Allowance | EndCaches | Stop
 
 
 class RunnerHeartbeat(Struct, frozen=True):

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from django.core import signing
-from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models import ApiKey, Limited, Membership, Team, User
 from hosting.accounts.models.keys import no_team_message
 from hosting.core.errors import ApiError
 from hosting.core.sql import Table, fetch
+from inference.jobs import PrefixScope
 
 TOKEN_PREFIX = "rst_"
 _TOKEN_SALT = "russet.browser-token"
@@ -59,16 +59,22 @@ class Caller:
 
     @property
     def scope(self) -> str:
-        """Cached prefixes and stored data are shared within one scope, and no further."""
+        """Stored data is shared within one scope, and no further."""
         if self.key and self.user.service_of_id:  # Or a manager's new key could read what the others stored.
             return f"{self.user.pk}.{self.key.pk}/{self.subject}"
         return f"{self.user.pk}/{self.subject}"
 
-    @property
-    def cache_salt(self) -> str:
-        """A worker's disk outlasts a database, whose successor gives the same ids to other people."""
-        joined = self.user.date_joined.timestamp()
-        return salted_hmac("russet.cache-salt", str(joined), algorithm="sha256").hexdigest()[:16]
+    def prefix_scope(self, source: str) -> PrefixScope:
+        """As `scope`, but a team's members may share theirs. An app's own users never do."""
+        if self.key and self.user.service_of_id:
+            return self.key.prefix_scope(source, self.subject)
+        if (place := self.membership) and place.team.shared_cache and not self.subject:
+            is_known = bool(place.team.cache_secret)
+            shared = place.team.prefix_scope(source)
+            # A secret that was not read with the membership may be newer than their leaving.
+            if is_known or Membership.objects.filter(pk=place.pk).exists():
+                return shared
+        return self.user.prefix_scope(source, self.subject)
 
     def may_use(self, model: str) -> bool:
         return self.only_model in (None, model) and all(h.allows_model(model) for h in self.limit_holders)

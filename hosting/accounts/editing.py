@@ -13,6 +13,7 @@ from hosting.core.errors import quoted
 from hosting.core.rows import lock_edits
 
 USER_FIELDS = ("email", "first_name", "last_name", "is_superuser", "is_active", "needs_team", *LIMIT_FIELDS)
+TEAM_FIELDS = ("shared_cache", *LIMIT_FIELDS)
 MEMBER_FIELDS = ("is_manager", *LIMIT_FIELDS)
 ROSTER_KEYS = ("members", "managers", "member_limits")
 
@@ -41,7 +42,7 @@ def team_values(team: Team) -> dict[str, Any]:
     places = sorted(team.memberships.all(), key=lambda place: place.user.username)
     unlimited = defaults_of(Membership, LIMIT_FIELDS)
     limits = {place.user.username: values_of(place, LIMIT_FIELDS) for place in places}
-    return values_of(team, LIMIT_FIELDS) | {
+    return values_of(team, TEAM_FIELDS) | {
         "members": [place.user.username for place in places],
         "managers": [place.user.username for place in places if place.is_manager],
         "member_limits": {name: own for name, own in limits.items() if own != unlimited},
@@ -52,9 +53,9 @@ def team_values(team: Team) -> dict[str, Any]:
 def edit_team(team: Team, values: Values, *, remove: bool = True) -> None:
     """A manager is a member too. With `remove`, each of `ROSTER_KEYS` that is given is the whole of it."""
     lock_edits()
-    check_names(values, ("name", *LIMIT_FIELDS, *ROSTER_KEYS))
+    check_names(values, ("name", *TEAM_FIELDS, *ROSTER_KEYS))
     edit(
-        team, {key: value for key, value in values.items() if key not in ROSTER_KEYS}, ("name", *LIMIT_FIELDS)
+        team, {key: value for key, value in values.items() if key not in ROSTER_KEYS}, ("name", *TEAM_FIELDS)
     )
     places = {place.user: place for place in team.memberships.select_related("user")}
     members, managers = (_users(key, values.get(key), list(places)) for key in ("members", "managers"))

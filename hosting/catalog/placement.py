@@ -13,7 +13,7 @@ from inference.fleet.routing import host_to_load_on
 from inference.status import HostStatus
 
 
-def placement_of(models: Iterable[ServedModel]) -> Placement:
+def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = ()) -> Placement:
     rows = [(_desired(model), model.warm_on) for model in models]
 
     def desired_state(host: HostStatus) -> DesiredState:
@@ -23,7 +23,8 @@ def placement_of(models: Iterable[ServedModel]) -> Placement:
                 if warm_on == host.instance and each.residency == "on_demand"
                 else each
                 for each, warm_on in rows
-            )
+            ),
+            ended_caches,
         )
 
     return desired_state

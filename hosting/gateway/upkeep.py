@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import msgspec
 
 from hosting.accounts.callers import Spender, refusals_of
+from hosting.accounts.models import EndedCache
 from hosting.catalog.models import ServedModel
 from hosting.catalog.placement import placement_of
 from hosting.core.database import expiry_thread, record_thread
@@ -63,7 +64,8 @@ class Upkeep:
 
     async def hand_down_placement(self) -> None:
         catalog = await record_thread.run(_read_catalog, self._backend.hosts())
-        self._backend.set_placement(placement_of(catalog))
+        ended_caches = await record_thread.run(EndedCache.announced)
+        self._backend.set_placement(placement_of(catalog, ended_caches))
 
     async def note_workers(self) -> None:
         def note() -> list[Worker]:

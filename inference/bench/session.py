@@ -12,10 +12,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from inference.cache_folder import HOLDER_LENGTH
 from inference.desired import DesiredModel, DesiredState
 from inference.events import LAST_EVENTS, Accepted, Declined, Event, Failed, Lost, Started, Step
 from inference.host import Host
-from inference.jobs import Job, ModelSpec, RawPrompt, Sampling
+from inference.jobs import Job, ModelSpec, PrefixScope, RawPrompt, Sampling
 from inference.problems import JobError
 from inference.settings import HostSettings
 from inference.status import ModelStatus
@@ -61,11 +62,13 @@ class Session:
     def job(self, prompt: str, max_tokens: int, cache_scope: str = "", **fields: Any) -> Job:
         """Greedy, and in a cache scope of its own unless it is given one."""
         name = uuid.uuid4().hex
+        scope = cache_scope or name
         bias = dict.fromkeys(self._end_tokens, -100.0)
         return Job(
             id=name,
             owner=name,
-            cache_scope=cache_scope or name,
+            cache_scope=scope,
+            prefix_scope=PrefixScope(scope[:HOLDER_LENGTH], scope.encode()),
             model=self.model,
             input=RawPrompt(prompt),
             sampling=Sampling(seed=0, temperature=0, repetition_penalty=1, logit_bias=bias),

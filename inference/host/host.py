@@ -56,6 +56,7 @@ class Host:
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._folders = Folders(self._wake)
         self._capabilities = offered()  # Once, since finding out reads the disk.
+        self._ended_caches: frozenset[str] = frozenset()
         self._budget = 0
         self._handover = Handover(settings.home)
         self.stopping = False
@@ -98,6 +99,9 @@ class Host:
         self.set_desired(placement(self.status()))
 
     def set_desired(self, state: DesiredState) -> None:
+        if ended := set(state.ended_caches) - self._ended_caches:
+            self._ended_caches |= ended
+            asyncio.get_running_loop().run_in_executor(None, CacheFolder(self._settings).discard, ended)
         served = (
             each for each in state.models if not self._only_models or each.spec.name in self._only_models
         )
@@ -226,6 +230,8 @@ class Host:
                 model.stop(f"{self.name} is stopping")
             draining = self.stopping or self._handover.has_begun
             model.advance(self._budget, draining=draining, held_back=model.name in self._held_back)
+            for runner in filter(None, (model.runner, model.leaving)):
+                runner.end_caches(self._ended_caches)
             if model.forgettable:
                 del self._models[model.name]
         self._share_memory()

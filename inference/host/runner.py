@@ -20,7 +20,7 @@ from inference.host.suspects import TRIAL_TOKENS, Suspects
 from inference.host.usage import RunnerUsage
 from inference.host.watchdog import Watchdog, activity_of
 from inference.jobs import Job
-from inference.pipe import Allowance, Cancel, Launch, Report, RunnerHeartbeat, frame
+from inference.pipe import Allowance, Cancel, EndCaches, Launch, Report, RunnerHeartbeat, frame
 from inference.status import ModelStatus
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ class Runner:
         self._loading_at = self._loaded_at = self.waiting_since = self._launched_at
         self.suspects = Suspects()
         self._allowance = Allowance(0, launch.memory_budget)
+        self._ended_caches: frozenset[str] = frozenset()
         self._reads = 0
         self._in_demand_until = 0.0
         self._deliver = deliver
@@ -89,6 +90,12 @@ class Runner:
         if allowance != self._allowance:
             self._allowance = allowance
             self.process.send(frame(allowance))
+
+    def end_caches(self, holders: frozenset[str]) -> None:
+        """The set only ever grows."""
+        if len(holders) > len(self._ended_caches):
+            self.process.send(frame(EndCaches(holders - self._ended_caches)))
+            self._ended_caches = holders
 
     def fault(self) -> str | None:
         """Call once a tick."""

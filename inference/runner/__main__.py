@@ -92,9 +92,9 @@ def start(
     model = Model(network, launch.model.kv_bits, encoder)
     if draft:
         draft.add_to(model, weights, launch.memory_budget)
-    fingerprint = checkpoint.fingerprint() + (draft.checkpoint.fingerprint() if draft and model.draft else "")
+    checkpoints = [checkpoint, *([draft.checkpoint] if draft and model.draft else [])]
     del draft  # One that failed to load must not keep its weights.
-    disk = DiskTier.open(launch.settings, fingerprint, model.blank)
+    disk = DiskTier.open(launch.settings, checkpoints, model.blank, inbox.ended_caches)
     engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
     gc.collect()  # What the trials left must not be frozen.
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.

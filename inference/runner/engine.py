@@ -58,6 +58,7 @@ class Engine:
         self._paused: dict[Sequence, PromptState | None] = {}
         self._ended: list[Sequence] = []  # In this step. They leave after it.
         self._events: list[Event] = []
+        self._caches_ended = 0
         self.is_idle = True  # Nothing can happen until there is news.
         vitals.update(token_bytes=model.footprint.token_bytes.get(None, 0))
 
@@ -93,6 +94,8 @@ class Engine:
     def _apply(self, updates: Updates) -> None:
         for ticket in updates.cancelled:
             self._release(self._jobs.pop(ticket, []))
+        if len(self._inbox.ended_caches) > self._caches_ended:
+            self._end_caches()
         ceiling_fell = updates.allowance.ceiling < self._scheduler.allowance.ceiling
         self._scheduler.allow(updates.allowance)
         for request in updates.requests:
@@ -122,7 +125,7 @@ class Engine:
             if sequence not in self._paused:
                 self._claiming[sequence.id] = sequence
                 key, boundaries = sequence.key()[: sequence.reusable], sequence.request.prompt.boundaries
-                executor.claim(sequence.id, sequence.scope, key, boundaries)
+                executor.claim(sequence.id, sequence.prefix_scope, key, boundaries)
         executor.fit(scheduler.spare_bytes)
         if evicted or paused:
             self._batch.drain()  # Not every cache can take back a token that ran ahead.
@@ -249,7 +252,18 @@ class Engine:
         for sequence in sequences:
             self._paused.pop(sequence, None)
             self._claiming.pop(sequence.id, None)
-        self._executor.drop({each.id: (each.scope, each.key()) if keep else None for each in sequences})
+        self._executor.drop(
+            {each.id: (each.prefix_scope, each.key()) if keep else None for each in sequences}
+        )
+        if any(each.prefix_scope.holder in self._inbox.ended_caches for each in sequences):
+            self._end_caches()  # They were still running when their caches ended.
+
+    def _end_caches(self) -> None:
+        holders = frozenset(self._inbox.ended_caches)
+        self._caches_ended = len(holders)
+        self._executor.end_caches(holders)
+        for drafter in self._speculator.drafters if self._speculator else ():
+            drafter.end_caches(holders)
 
     def _flush(self) -> None:
         if self._events:

@@ -9,11 +9,13 @@ import psutil
 from inference.desired import DesiredModel, DesiredState
 from inference.events import LAST_EVENTS, Step
 from inference.host import Host
-from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
+from inference.jobs import Chat, Job, Message, ModelSpec, PrefixScope, Sampling
 from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
 _numbers = itertools.count()
+
+SCOPE = PrefixScope("0123456789abcdef", b"a key")
 
 
 def spec(folder, name="model", **fields):
@@ -25,6 +27,7 @@ def job(model, tokens=3, text="script:prose", **fields):
         id=f"job-{next(_numbers)}",
         owner="owner",
         cache_scope="owner",
+        prefix_scope=SCOPE,
         model=model,
         input=Chat(messages=(Message("user", text),)),
         sampling=Sampling(seed=0, temperature=0),

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from inference.cache_folder import MAX_AGE_SECONDS, CacheFolder
+from inference.desired import DesiredState
 from inference.events import Started
 from inference.settings import HostSettings
 from tests.host.client import hosting, spec
@@ -22,7 +23,7 @@ def folder_of(home, size):
 
 
 def write(folder, name, size=100, age=0):
-    return folder.write(folder.root / SCOPE / name, [bytes(size)], time.time() - age)
+    return folder.write(folder.root / SCOPE / name, size, [bytes(size)], time.time() - age)
 
 
 def names(home):
@@ -53,12 +54,13 @@ def test_the_last_of_the_disk_is_left_alone(tmp_path, monkeypatch):
     assert names(tmp_path) == ""
 
 
-def test_a_sweep_removes_old_files_and_a_dead_runners_draft_and_nothing_else(tmp_path):
+def test_a_sweep_removes_old_files_drafts_and_unencrypted_files_and_nothing_else(tmp_path):
     folder = folder_of(tmp_path, 10_000)
     write(folder, "a")
     write(folder, "b")
     os.utime(folder.root / SCOPE / "a", (0, time.time() - MAX_AGE_SECONDS - 1))
     (folder.root / SCOPE / "c.draft").write_bytes(b"half")
+    write(folder, "e.safetensors")
     (folder.root / "photos").mkdir()
     (folder.root / "photos/d").touch()
     os.utime(folder.root / "photos/d", (0, 0))
@@ -78,6 +80,15 @@ async def test_a_host_with_the_tier_off_deletes_it(tmp_path, setting):
     write(folder_of(tmp_path, 1000), "a")
     async with hosting(home=str(tmp_path), **{setting: 0}):
         await eventually_async(lambda: not names(tmp_path))
+
+
+async def test_a_host_deletes_an_ended_cache_with_no_runner_and_no_key(tmp_path):
+    folder = folder_of(tmp_path, 1000)
+    write(folder, "a")
+    folder.write(folder.root / ("1" * 32) / "b", 1, [b"b"], time.time())
+    async with hosting(home=str(tmp_path), disk_cache_gb=1) as client:
+        client.host.set_desired(DesiredState(ended_caches=(SCOPE[:16],)))
+        await eventually_async(lambda: names(tmp_path) == "b")
 
 
 async def test_prefixes_outlast_an_idle_unload_and_a_shutdown(checkpoints, tmp_path):

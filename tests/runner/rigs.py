@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import hashlib
 import itertools
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import msgspec
 import pytest
 
 from inference import events
-from inference.jobs import Chat, Job, Message, ModelSpec, Progress, RawPrompt, Sampling
+from inference.jobs import Chat, Job, Message, ModelSpec, PrefixScope, Progress, RawPrompt, Sampling
 from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
 from inference.runner.decoding.batch import Batch
 from inference.runner.engine import Engine
@@ -41,6 +42,11 @@ def say(text, **options):
 def raw(length, start=0):
     """A prompt of exactly this many tokens. Those with different starts share no prefix."""
     return RawPrompt(tuple((start + 7 * index) % 200 + 1 for index in range(length)))
+
+
+def scope_of(owner, subject=""):
+    holder = hashlib.sha256(owner.encode()).hexdigest()[:16]
+    return PrefixScope(holder, f"the key of {owner}/{subject}".encode())
 
 
 def resumed(job, *replies):
@@ -101,6 +107,7 @@ class Driver:
         self.heartbeats = []
 
     def job(self, prompt, *, owner="ann", subject="", sampling=None, **fields):
+        fields.setdefault("prefix_scope", scope_of(owner, subject))
         return Job(
             id=f"job-{next(_ids)}",
             owner=owner,
@@ -169,7 +176,7 @@ class Rig(Driver):
         self.vitals = Vitals("model", self.inbox, self._record)
         host = HostSettings(**{"speculate": False} | settings)
         disk = (
-            DiskTier.open(host, self.checkpoint.fingerprint(), self.model.blank)
+            DiskTier.open(host, [self.checkpoint], self.model.blank, self.inbox.ended_caches)
             if "home" in settings
             else None
         )

@@ -9,7 +9,7 @@ from inference.runner.decoding.drafts.corpus import Corpus
 from inference.runner.decoding.drafts.follower import Follower
 from inference.runner.decoding.drafts.forced import ForcedDrafter
 from inference.runner.decoding.drafts.prediction import PredictionDrafter
-from tests.runner.rigs import Rig, assert_same_output, raw, resumed, say
+from tests.runner.rigs import Rig, assert_same_output, raw, resumed, say, scope_of
 from tests.runner.speculating import speculating
 from tests.runner.test_verifier import SCHEMA
 
@@ -72,7 +72,7 @@ def test_an_earlier_reply_is_drafted_within_its_scope_and_never_outside(rig):
     first, again = (on.run(raw(20), **options) for _ in range(2))
     assert_same_output(again, first)
     assert drafted(first) < 5 < 50 < drafted(again)
-    for stranger in ({"owner": "bob"}, {"subject": "/browser"}, {"cache_salt": "other"}):
+    for stranger in ({"owner": "bob"}, {"subject": "/browser"}, {"prefix_scope": scope_of("a namesake")}):
         assert drafted(on.run(raw(20), **options, **stranger)) == drafted(first)
 
 

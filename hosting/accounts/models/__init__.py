@@ -3,6 +3,8 @@
 The rules are here, so that whatever calls `full_clean` and `save` shares them: pages, commands and programs.
 """
 
+from hosting.accounts.models import cache_endings  # noqa: F401 (it connects its signals)
+from hosting.accounts.models.caches import EndedCache
 from hosting.accounts.models.keys import DISPLAY_LENGTH, KEY_PREFIX, ApiKey
 from hosting.accounts.models.limits import LIMIT_FIELDS, Limited, rename_allowed_model
 from hosting.accounts.models.refresh_tokens import RefreshToken
@@ -14,6 +16,7 @@ __all__ = [
     "KEY_PREFIX",
     "LIMIT_FIELDS",
     "ApiKey",
+    "EndedCache",
     "Limited",
     "Membership",
     "RefreshToken",

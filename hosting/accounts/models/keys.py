@@ -12,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.utils import timezone
 
+from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import Limited
 from hosting.accounts.models.teams import Membership, Team
 from hosting.accounts.models.users import User
@@ -33,7 +34,7 @@ def no_team_message(user: User) -> str:
     )
 
 
-class ApiKey(Limited):
+class ApiKey(Limited, CacheHolder):
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
     team = models.ForeignKey(
         Team,

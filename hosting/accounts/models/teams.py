@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from django.core.validators import RegexValidator
 from django.db import models, transaction
 
+from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import LIMIT_FIELDS, Limited
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.users import User
@@ -27,7 +28,7 @@ validate_team_name = RegexValidator(
 )
 
 
-class Team(Limited, Named):
+class Team(Limited, Named, CacheHolder):
     name_field = "name"
 
     name = models.CharField(max_length=TEAM_NAME_LENGTH, unique=True, validators=[validate_team_name])
@@ -35,6 +36,12 @@ class Team(Limited, Named):
         User, through="Membership", related_name="teams"
     )
     created_at = models.DateTimeField(auto_now_add=True)
+    shared_cache = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="A prompt's beginning is read once for all members. They can then tell, by a request's "
+        "cached tokens, whether a colleague has sent the same text.",
+    )
 
     keys: "models.Manager[ApiKey]"
     memberships: "models.Manager[Membership]"

@@ -12,6 +12,7 @@ from django.db import models, transaction
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import Limited
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.refresh_tokens import RefreshToken
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 RESCUE_LENGTH = timedelta(hours=1)
 
 
-class User(AbstractUser, Limited, Named):
+class User(AbstractUser, Limited, Named, CacheHolder):
     name_field = "username"
 
     link_salt = models.CharField(max_length=32, blank=True, db_default="", default="", editable=False)

@@ -6,7 +6,7 @@ from django.db import transaction
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.accounts.editing import MEMBER_FIELDS, edit_team, team_values, teams_with_members
+from hosting.accounts.editing import MEMBER_FIELDS, TEAM_FIELDS, edit_team, team_values, teams_with_members
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team
 from hosting.api.admin.base import (
     AdminView,
@@ -26,8 +26,8 @@ from hosting.transport.operations import Operation
 
 MemberLimits = body_shape("MemberLimits", Membership, LIMIT_FIELDS)
 _ROSTER = {"members": list[str], "managers": list[str], "member_limits": dict[str, MemberLimits]}  # type: ignore[valid-type]
-AdminTeam = row_shape("AdminTeam", Team, ("name", *LIMIT_FIELDS, "created_at"), **_ROSTER)
-TeamFields = body_shape("TeamFields", Team, ("name", *LIMIT_FIELDS), **_ROSTER)
+AdminTeam = row_shape("AdminTeam", Team, ("name", *TEAM_FIELDS, "created_at"), **_ROSTER)
+TeamFields = body_shape("TeamFields", Team, ("name", *TEAM_FIELDS), **_ROSTER)
 MemberFields = body_shape("MemberFields", Membership, MEMBER_FIELDS)
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db import connection
-from django.db.models import BinaryField, Field, JSONField, Model, QuerySet, TextField
+from django.db.models import BinaryField, Field, JSONField, Model, QuerySet, TextField, Value
 from django.db.models.functions import Cast
 
+from hosting.accounts.models.caches import CacheSecretField
 from hosting.operations.backup.archive import RowValues, Table
 
 ROWS_AT_ONCE = 200
@@ -27,7 +28,7 @@ def describe(model: type[Model]) -> Table:
 
 def read_rows(model: type[Model]) -> Iterator[RowValues]:
     fields = fields_of(model).values()
-    columns = [Cast(f.attname, TextField()) if isinstance(f, JSONField) else f.attname for f in fields]
+    columns = map(_selected, fields)
     at_once = BINARY_ROWS_AT_ONCE if any(isinstance(f, BinaryField) for f in fields) else ROWS_AT_ONCE
     for row in QuerySet(model).order_by().values_list(*columns).iterator(at_once):
         # JSON has no number for infinity.
@@ -77,6 +78,12 @@ def _last_id(model: type[Model]) -> int | None:
             cursor.execute(query, [_quoted(model), field.column])
         last_id: int | None = cursor.fetchone()[0]
     return last_id
+
+
+def _selected(field: "Field[Any, Any]") -> Any:
+    if isinstance(field, CacheSecretField):
+        return Value("")  # A copy would let workers' files be read after their user has been erased.
+    return Cast(field.attname, TextField()) if isinstance(field, JSONField) else field.attname
 
 
 def _stored(field: "Field[Any, Any]", value: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from hosting.accounts.editing import ROSTER_KEYS, USER_FIELDS, edit_team, new_user
+from hosting.accounts.editing import ROSTER_KEYS, TEAM_FIELDS, USER_FIELDS, edit_team, new_user
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Team, User
 from hosting.catalog.editing import MODEL_FIELDS, edit_model, stated_aliases
 from hosting.catalog.models import Alias, ServedModel
@@ -24,7 +24,7 @@ from hosting.operations.configuration.document import Document, Table, current, 
 
 _KEYS = {
     "models": (*MODEL_FIELDS, "aliases"),
-    "teams": (*LIMIT_FIELDS, *ROSTER_KEYS, "renamed_from"),
+    "teams": (*TEAM_FIELDS, *ROSTER_KEYS, "renamed_from"),
     "users": USER_FIELDS,
 }
 # Silence brings no leaver back, and erases no name that a sign-in gave.

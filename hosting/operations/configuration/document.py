@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from hosting.accounts.editing import USER_FIELDS, team_values, teams_with_members
+from hosting.accounts.editing import TEAM_FIELDS, USER_FIELDS, team_values, teams_with_members
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
 from hosting.catalog.editing import MODEL_FIELDS, model_values
 from hosting.catalog.models import ServedModel
@@ -98,7 +98,7 @@ def _shown(value: Any) -> str:
 def _team(team: Team) -> Table:
     values = team_values(team)
     shares = {name: _stated(own, Membership, LIMIT_FIELDS) for name, own in values["member_limits"].items()}
-    return _stated(values | {"member_limits": shares}, Team, LIMIT_FIELDS)
+    return _stated(values | {"member_limits": shares}, Team, TEAM_FIELDS)
 
 
 def _stated(values: Table, model: type[Model], fields: tuple[str, ...]) -> Table:

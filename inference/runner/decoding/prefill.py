@@ -157,7 +157,9 @@ class Prefill:
         for chunk in chunks:
             sequence = chunk.sequence
             for mark in chunk.marks:
-                self._executor.keep(sequence.id, sequence.scope, sequence.key()[: chunk.start + mark], step)
+                self._executor.keep(
+                    sequence.id, sequence.prefix_scope, sequence.key()[: chunk.start + mark], step
+                )
 
     def record(self, chunks: list[Chunk], seconds: float) -> None:
         """The time of the pass that read these chunks."""
@@ -214,7 +216,7 @@ class Prefill:
 def _awaits(prompt: PromptState, chunk: Chunk) -> bool:
     """Whether the prompt must be left out of the step that reads this chunk."""
     other = chunk.prompt
-    if prompt.is_restored or prompt.sequence.scope != other.sequence.scope:
+    if prompt.is_restored or prompt.sequence.prefix_scope != other.sequence.prefix_scope:
         return prompt is other
     shared = other.cached + WORTH_SHARING
     return bool(chunk.marks) and prompt.tokens[:shared] == other.tokens[:shared]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.jobs import Job, Progress, Sampling
+from inference.jobs import Job, PrefixScope, Progress, Sampling
 from inference.problems import JobError
 from inference.runner.models.checkpoint import Checkpoint
 
@@ -32,6 +32,7 @@ class Request:
         _check_logit_bias(job.sampling.logit_bias, prompter.vocabulary_size)
         self.job = job
         self.ticket = job.ticket
+        self.prefix_scope = job.prefix_scope or PrefixScope(job.cache_scope)
         self.prompter = prompter
         self.prompt = prompter.prepare(job, checkpoint.context_length)
         self.key = _key(self.prompt)

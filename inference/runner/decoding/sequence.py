@@ -22,7 +22,8 @@ class Sequence:
         self.id = next(_ids)  # By which the executor knows it.
         self.request = request
         self.owner = request.job.owner
-        self.scope = f"{request.job.cache_salt}/{request.job.cache_scope}"
+        self.prefix_scope = request.prefix_scope
+        self.scope = f"{self.prefix_scope.holder}/{request.job.cache_scope}"  # Never shared with a team.
         self.flex = request.job.flex
         self.choice = choice
         self.generated = list(request.choices[choice])

@@ -9,12 +9,13 @@ built before its tokens are known. Each fed sequence is then told how many of th
 Accepting fewer than all also takes back whatever a later step has fed it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import mlx.core as mx
 
+from inference.jobs import PrefixScope
 from inference.runner.batching.rows import Feed, Row, Run
 from inference.runner.cache import kv
 from inference.runner.cache.footprint import capacity
@@ -69,7 +70,7 @@ class Executor:
         """Holds the prefix cache to this many bytes."""
         self._prefixes.fit(room)
 
-    def claim(self, id: int, scope: str, key: Key, boundaries: Sequence[int]) -> None:
+    def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
         """Protects the sequence's cached prefix, and has the disk searched for it."""
         self._prefixes.claim(id, scope, key, boundaries)
 
@@ -156,7 +157,7 @@ class Executor:
             self._batch.release({self._rows[id] for id in lengths})
         return self._drafting.guess(last_tokens, lengths, {id: self._rows[id].cache for id in lengths}, draw)
 
-    def keep(self, id: int, scope: str, key: Key, step: Step | None = None) -> None:
+    def keep(self, id: int, scope: PrefixScope, key: Key, step: Step | None = None) -> None:
         """Offers the prefix cache a sequence's KV: all of it, or up to a mark of its latest step."""
         row, marked = self._rows[id], step.fed[id].marked if step else {}
         self._batch.release([row])
@@ -172,7 +173,7 @@ class Executor:
             if id in self._pictures:
                 self._pictures[id].forget_encoding()
 
-    def drop(self, keys: dict[int, tuple[str, Key] | None]) -> None:
+    def drop(self, keys: dict[int, tuple[PrefixScope, Key] | None]) -> None:
         """Ends these sequences. Each that comes with a scope and a key leaves its KV to the prefix cache."""
         self._prefixes.release(keys)
         rows = {id: self._rows.pop(id) for id in keys if id in self._rows}
@@ -186,6 +187,10 @@ class Executor:
                 self._prefixes.keep(named[0], named[1][: row.length], row.cache + drafts, last_use=True)
             if self._drafting:
                 self._drafting.remove(id)
+
+    def end_caches(self, holders: Collection[str]) -> None:
+        """Drops these holders' cached prefixes. Their running sequences go on."""
+        self._prefixes.forget(holders)
 
     def tidy(self) -> None:
         """Does the copying that no token waits for. Call it once a step's tokens have been sent."""

@@ -79,6 +79,9 @@ class Compiler:
         matcher, notes = outcome
         return Constraint(matcher.deep_copy(), _param(chat), notes)
 
+    def forget(self) -> None:
+        self._cached.cache_clear()
+
     def _outcome(
         self, encoded_chat: bytes, framing: Framing, stage: Stage, _scope: str
     ) -> _Compiled | Problem:

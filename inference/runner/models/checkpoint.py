@@ -49,11 +49,6 @@ class Checkpoint:
                 kind=kind_of(folder, spec) if is_draft else check_servable(folder, spec),
             )
 
-    def fingerprint(self) -> str:
-        """Tells this machine's copies apart. A revision samples the weights, and may miss a small edit."""
-        files = sorted([*self.folder.glob("model*.safetensors"), *self.folder.glob("*.py")])
-        return repr([self.revision, *((path.name, path.stat().st_mtime_ns) for path in files)])
-
     def weights_bytes(self, *, widened: bool) -> int:
         """The size of the weights in memory, as they are or with 16-bit floats widened to 32."""
         files = list(self.folder.glob("model*.safetensors"))

@@ -1,34 +1,36 @@
 """The prefix cache's lower tier: what memory gives up is written to files, and read back for a later turn.
 
 One thread writes and a few read, so the MLX thread only hands over arrays that are already evaluated.
-Whatever goes wrong on those threads is a miss, and never fails a request.
+Whatever goes wrong on those threads is a miss, and never fails a request. Every file is sealed under its
+scope's key, which only the job brought, and nothing is written for a cache that has ended.
 """
 
-import hashlib
 import logging
 import time
 from collections import deque
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import mlx.core as mx
-import msgspec
 import numpy as np
 
 from inference.cache_folder import CacheFolder
+from inference.jobs import PrefixScope
 from inference.runner.cache import kv
-from inference.runner.prefixes import pieces, tensor_file
-from inference.runner.prefixes.disk_index import MIN_GAIN, Loaded, Note, Search, entries_for
+from inference.runner.models.checkpoint import Checkpoint
+from inference.runner.prefixes import pieces
+from inference.runner.prefixes.disk_index import MIN_GAIN, Loaded, Search, entries_for
+from inference.runner.prefixes.fingerprint import fingerprint
 from inference.runner.prefixes.pieces import Rows
+from inference.runner.prefixes.sealing import Note, Sealer
 from inference.runner.prefixes.tree import Key, Node
 from inference.settings import HostSettings
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
 MIN_TOKENS = 256  # A shorter conversation is read again in a moment, and is not worth a file.
 READERS = 4
 
@@ -44,16 +46,19 @@ class Part(NamedTuple):
 
 @dataclass(slots=True)
 class Write:
-    scope: str
+    scope: PrefixScope
     done: Future[None]
     bytes: int = 0  # Of evicted nodes, which only this write keeps in memory.
 
 
 class DiskTier:
-    def __init__(self, folder: CacheFolder, identity: str, *, needs_snapshots: bool) -> None:
+    def __init__(
+        self, folder: CacheFolder, identity: str, ended: Collection[str], *, needs_snapshots: bool
+    ) -> None:
         """`identity` covers everything but the tokens that shapes the KV."""
         self._folder = folder
         self._identity = identity
+        self._ended = ended
         self._needs_snapshots = needs_snapshots
         self._writer = ThreadPoolExecutor(1, "cache-writer")
         self._readers = ThreadPoolExecutor(READERS, "cache-reader")
@@ -61,17 +66,23 @@ class DiskTier:
         self._complaint = ""
 
     @classmethod
-    def open(cls, settings: HostSettings, fingerprint: str, blank: kv.Cache) -> Self | None:
-        """None if it is switched off. `blank` shows the kinds, types and bits of the model's cache."""
+    def open(
+        cls, settings: HostSettings, checkpoints: list[Checkpoint], blank: kv.Cache, ended: Collection[str]
+    ) -> Self | None:
+        """None if it is switched off. `blank` shows the kinds, types and bits of the model's cache.
+
+        `ended` names the holders whose caches have ended. Another thread adds to it, also during `close`.
+        """
         folder = CacheFolder(settings)
+        if not folder.max_bytes:
+            return None
         layout = [
             (type(layer).__name__, [(array.shape, array.dtype) for array in kv.arrays_in(layer.state)])
             for layer in kv.layers(blank)
         ]
-        identity = repr([fingerprint, version("mlx-lm"), layout])
-        return (
-            cls(folder, identity, needs_snapshots=not kv.can_always_trim(blank)) if folder.max_bytes else None
-        )
+        fingerprints = [fingerprint(each, folder.root.with_name("digests")) for each in checkpoints]
+        identity = repr([fingerprints, version("mlx-lm"), layout])
+        return cls(folder, identity, ended, needs_snapshots=not kv.can_always_trim(blank))
 
     @property
     def unwritten_bytes(self) -> int:
@@ -81,7 +92,7 @@ class DiskTier:
 
     def save(self, path: list[Node], snapshots: list[Node]) -> None:
         """Starts to write the rows along a path, and the snapshots of some of its nodes."""
-        if path[-1].end < MIN_TOKENS:
+        if path[-1].end < MIN_TOKENS or not path[0].scope.key:
             return
         pieces.evaluate([node.rows for node in path if node.rows])
         mx.eval([node.rows for node in path])  # Another thread cannot wait for them.
@@ -102,50 +113,54 @@ class DiskTier:
             self._writes[-1].bytes += size
 
     def search(
-        self, scope: str, key: Key, rows: int, usable: int, *, needs_room: bool
+        self, scope: PrefixScope, key: Key, rows: int, usable: int, *, needs_room: bool
     ) -> Future[list[Loaded]] | None:
         """Looks for more than memory has. With `needs_room`, it ends only once evictions are written."""
-        if len(key) < MIN_TOKENS or len(key) - usable < MIN_GAIN:
+        if len(key) < MIN_TOKENS or len(key) - usable < MIN_GAIN or not scope.key:
             return None
         writes = [write.done for write in self._writes if needs_room or write.scope == scope]
         return self._readers.submit(self._search, scope, key, rows, usable, writes[-1:])
 
+    def discard_ended(self) -> None:
+        """The host deletes these files too, but may do so just before one is finished here."""
+        self._writer.submit(self._folder.discard, frozenset(self._ended))
+
     def close(self) -> None:
         self._writer.shutdown()
+        self._folder.discard(frozenset(self._ended))
         self._readers.shutdown(wait=False, cancel_futures=True)
 
-    def _write(self, scope: str, key: Key, parts: list[Part], used_at: float) -> None:
+    def _write(self, scope: PrefixScope, key: Key, parts: list[Part], used_at: float) -> None:
         try:
-            folder = self._folder_of(scope)
-            entries = entries_for(folder, key, [(part.start, part.end) for part in parts])
+            sealer = Sealer(scope, self._identity)
+            folder = self._folder.root / sealer.folder_name
+            entries = entries_for(sealer, key, [(part.start, part.end) for part in parts])
             for entry, part in sorted(zip(entries, parts, strict=True)):
+                if scope.holder in self._ended:
+                    return
                 # Later files count as a little older, so that a conversation loses its end first.
                 path, when = folder / entry.name, used_at - entry.start * 1e-6
                 if not self._folder.refresh(path, when):
-                    note = Note(entry.name, key[part.start : part.end].tolist(), part.layers)
-                    content = tensor_file.encode(msgspec.json.encode(note).decode(), part.arrays)
-                    if not self._folder.write(path, content, when):
+                    note = Note(key[part.start : part.end].tolist(), part.layers)
+                    if not self._folder.write(path, *sealer.seal(entry.name, note, part.arrays), when):
                         return
         except Exception as error:
             self._complain(error)
 
     def _search(
-        self, scope: str, key: Key, rows: int, usable: int, writes: list[Future[None]]
+        self, scope: PrefixScope, key: Key, rows: int, usable: int, writes: list[Future[None]]
     ) -> list[Loaded]:
         wait(writes)
         try:
-            folder, now = self._folder_of(scope), time.time()
-            found = Search(folder, key, rows, usable, needs_snapshot=self._needs_snapshots).run()
+            sealer = Sealer(scope, self._identity)
+            folder, now = self._folder.root / sealer.folder_name, time.time()
+            found = Search(folder, sealer, key, rows, usable, needs_snapshot=self._needs_snapshots).run()
             for each in found:
                 self._folder.refresh(folder / each.entry.name, now - each.entry.start * 1e-6)
         except Exception as error:
             self._complain(error)
             return []
         return found
-
-    def _folder_of(self, scope: str) -> Path:
-        name = hashlib.sha256(msgspec.json.encode([FORMAT, self._identity, scope])).hexdigest()[:32]
-        return self._folder.root / name
 
     def _complain(self, error: Exception) -> None:
         if (kind := type(error).__name__) != self._complaint:  # A broken disk would fill the log.

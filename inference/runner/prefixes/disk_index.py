@@ -1,37 +1,28 @@
 """The files of one model and scope. Their names are the index, so there is none to fall out of step.
 
-    START-END-FIRST-LAST.safetensors   the rows of tokens START to END, with those tokens
-    END-END-LAST-LAST.safetensors      the snapshot after END tokens
+    START-END-FIRST-LAST.kv   the rows of tokens START to END, with those tokens
+    END-END-LAST-LAST.kv      the snapshot after END tokens
 
-FIRST and LAST are digests of everything up to the file's first and last token, keyed by the folder's name. A
-file repeats its own name under its checksum, so one from another model, scope or installation is refused.
+FIRST and LAST are keyed digests of everything up to the file's first and last token. They are the same on
+every machine that has the scope's key and the same model.
 """
 
 import contextlib
-import hashlib
 import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from inference.runner.prefixes import tensor_file
-from inference.runner.prefixes.tensor_file import Raw
+from inference.runner.prefixes.sealing import Note, Raw, Sealer
 from inference.runner.prefixes.tree import Key, common_length
 
 logger = logging.getLogger(__name__)
 
-NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9a-f]{32})-([0-9a-f]{32})\.safetensors")
+NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9a-f]{32})-([0-9a-f]{32})\.kv")
 MIN_GAIN = 64  # Fewer tokens are read as quickly from the prompt as from a file.
-
-
-class Note(msgspec.Struct):
-    name: str
-    tokens: list[int] = []
-    layers: list[dict[str, Any]] = []  # A snapshot's attributes, with a stand-in for each array.
 
 
 class Entry(NamedTuple):
@@ -42,7 +33,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "{}-{}-{}-{}.safetensors".format(*self)
+        return "{}-{}-{}-{}.kv".format(*self)
 
     @property
     def is_snapshot(self) -> bool:
@@ -60,21 +51,23 @@ class BadFileError(Exception):
     pass
 
 
-def entries_for(folder: Path, key: Key, spans: list[tuple[int, int]]) -> list[Entry]:
-    digests = _digests(folder, key, (each for start, end in spans for each in (min(start + 1, end), end)))
+def entries_for(sealer: Sealer, key: Key, spans: list[tuple[int, int]]) -> list[Entry]:
+    digests = _digests(sealer, key, (each for start, end in spans for each in (min(start + 1, end), end)))
     return [Entry(start, end, digests[min(start + 1, end)], digests[end]) for start, end in spans]
 
 
 class Search:
     """Finds the files that take a key furthest. Memory has `rows` of its rows, of which `usable` serve."""
 
-    def __init__(self, folder: Path, key: Key, rows: int, usable: int, *, needs_snapshot: bool) -> None:
+    def __init__(
+        self, folder: Path, sealer: Sealer, key: Key, rows: int, usable: int, *, needs_snapshot: bool
+    ) -> None:
         self._folder, self._key, self._rows, self._usable = folder, key, rows, usable
-        self._needs_snapshot = needs_snapshot
+        self._sealer, self._needs_snapshot = sealer, needs_snapshot
         names = (NAME.fullmatch(path.name) for path in folder.glob("*"))
         entries = [Entry(int(name[1]), int(name[2]), name[3], name[4]) for name in names if name]
         positions = (each for entry in entries for each in (entry.start + 1, entry.end))
-        self._digests = _digests(folder, key, positions)
+        self._digests = _digests(sealer, key, positions)
         self._entries = [
             entry for entry in entries if self._digests.get(min(entry.start + 1, entry.end)) == entry.first
         ]
@@ -119,24 +112,22 @@ class Search:
         path = self._folder / entry.name
         try:
             with path.open("rb") as file:
-                text, arrays = tensor_file.read(file) if whole else (tensor_file.read_note(file), {})
-            note = msgspec.json.decode(text, type=Note)
-            if note.name != entry.name:
-                raise ValueError("it was written for another prompt, model or user")
-        except (OSError, ValueError, msgspec.DecodeError) as error:
+                if whole:
+                    return self._sealer.read(entry.name, file)
+                return self._sealer.read_note(entry.name, file), {}
+        except (OSError, ValueError) as error:
             self._entries.remove(entry)
             if not isinstance(error, FileNotFoundError):
                 logger.warning("Discarding %s from the disk cache: %s", path, error)
                 with contextlib.suppress(OSError):
                     path.unlink()
             raise BadFileError from error
-        return note, arrays
 
 
-def _digests(folder: Path, key: Key, lengths: Iterable[int]) -> dict[int, str]:
+def _digests(sealer: Sealer, key: Key, lengths: Iterable[int]) -> dict[int, str]:
     """Of each of these prefixes that the key has, in one pass."""
-    digest, done, digests = hashlib.sha256(folder.name.encode()), 0, {}
+    digest, done, digests = sealer.new_digest(), 0, {}
     for length in sorted({length for length in lengths if length <= len(key)}):
         digest.update(key[done:length].tobytes())
-        digests[length], done = digest.hexdigest()[:32], length
+        digests[length], done = digest.hexdigest(), length
     return digests

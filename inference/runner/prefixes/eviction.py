@@ -61,7 +61,7 @@ class Eviction:
 
         def evict(leaf: Node) -> None:
             save(leaf)
-            self._remove(leaf)
+            self.remove(leaf)
 
         max_bytes += sum(node.bytes for node in awaited)
         while tree.bytes > max_bytes:
@@ -78,6 +78,11 @@ class Eviction:
             if leaf is None:
                 break
             evict(leaf)
+
+    def remove(self, branch: Node) -> None:
+        for node in branch.subtree():
+            self._spare.pop(node, None)
+        self._tree.remove(branch)
 
     def _drop_spare(self, awaited: Collection[Node]) -> bool:
         node = next((node for node in self._spare if node not in awaited), None)
@@ -98,14 +103,9 @@ class Eviction:
         ):
             return False
         for branch in branches:
-            self._remove(branch)
+            self.remove(branch)
         self._tree.fill(node, None, node.snapshot)
         return True
-
-    def _remove(self, branch: Node) -> None:
-        for node in branch.subtree():
-            self._spare.pop(node, None)
-        self._tree.remove(branch)
 
 
 def _tokens(branch: Node) -> int:

@@ -6,12 +6,13 @@ from the shedding that makes room for it, and has the disk searched. `ready` nam
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
 
+from inference.jobs import PrefixScope
 from inference.runner.cache import kv
 from inference.runner.prefixes import pieces
 from inference.runner.prefixes.disk import DiskTier, layers_in, rows_in
@@ -27,7 +28,7 @@ DISK_PATIENCE_SECONDS = 60
 
 @dataclass(slots=True)
 class Claim:
-    scope: str
+    scope: PrefixScope
     key: Key
     boundaries: Sequence[int]
     made_at: float
@@ -66,7 +67,7 @@ class PrefixCache:
         self._limit = self._room if self._max_bytes is None else min(self._room, self._max_bytes)
         self._shed()
 
-    def claim(self, holder: int, scope: str, key: Key, boundaries: Sequence[int]) -> None:
+    def claim(self, holder: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
         claim = Claim(scope, key, boundaries, time.monotonic())
         self._claims[holder] = self._new[holder] = claim
 
@@ -106,7 +107,7 @@ class PrefixCache:
             self._claims.pop(holder, None)
             self._new.pop(holder, None)
 
-    def keep(self, scope: str, key: Key, cache: kv.Cache, *, last_use: bool = False) -> None:
+    def keep(self, scope: PrefixScope, key: Key, cache: kv.Cache, *, last_use: bool = False) -> None:
         """Remembers a cache that holds exactly these tokens. After its `last_use` it is taken apart."""
         if not len(key) or self._max_bytes == 0 or not pieces.has_row_each(cache, len(key)):
             return
@@ -119,6 +120,13 @@ class PrefixCache:
         self._shed()
         pieces.evaluate([node.rows for node in path if node.rows])
 
+    def forget(self, holders: Collection[str]) -> None:
+        """Drops all that these holders' caches have in either tier."""
+        for node in [node for node in self._tree if node.scope.holder in holders and not node.start]:
+            self._eviction.remove(node)
+        if self._disk:
+            self._disk.discard_ended()
+
     def close(self) -> None:
         """Returns once all is on disk. The latest goes first, in case the host cannot wait for the rest."""
         if self._disk:
@@ -127,7 +135,7 @@ class PrefixCache:
                 self._save(leaf, saved)
             self._disk.close()
 
-    def _best(self, scope: str, key: Key) -> tuple[Match, Node | None]:
+    def _best(self, scope: PrefixScope, key: Key) -> tuple[Match, Node | None]:
         """The longest prefix that a sequence can go on from, and the node whose snapshot it needs."""
         match = self._tree.match(scope, key).with_rows()
         if not self._needs_snapshots or not match.length:

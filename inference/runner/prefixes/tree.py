@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from inference.jobs import PrefixScope
 from inference.runner.cache import kv
 from inference.runner.prefixes import pieces
 from inference.runner.prefixes.pieces import Rows
@@ -38,7 +39,7 @@ def common_length(one: Key, other: Key) -> int:
 
 @dataclass(eq=False, slots=True)
 class Node:
-    scope: str
+    scope: PrefixScope
     parent: "Node | None"
     start: int
     tokens: Key
@@ -81,8 +82,8 @@ class Match(NamedTuple):
 class Tree:
     def __init__(self) -> None:
         self.bytes = 0
-        self.nodes_by_scope: Counter[str] = Counter()
-        self._roots: dict[str, Node] = {}
+        self.nodes_by_scope: Counter[PrefixScope] = Counter()
+        self._roots: dict[PrefixScope, Node] = {}
         self._nodes: OrderedDict[Node, None] = OrderedDict()
 
     def __len__(self) -> int:
@@ -92,14 +93,14 @@ class Tree:
         """The least recently used first."""
         return iter(self._nodes)
 
-    def match(self, scope: str, key: Key) -> Match:
+    def match(self, scope: PrefixScope, key: Key) -> Match:
         path, length, node = [], 0, self._roots.get(scope)
         while node and length == node.end < len(key) and (node := node.children.get(int(key[length]))):
             path.append(node)
             length += common_length(node.tokens, key[length:])
         return Match(path, length)
 
-    def insert(self, scope: str, key: Key, rows: Rows, first: int = 0) -> list[Node]:
+    def insert(self, scope: PrefixScope, key: Key, rows: Rows, first: int = 0) -> list[Node]:
         """Adds what is new, from rows that begin at `first`. The copies are left to be evaluated."""
         path, length = self.match(scope, key)
         if path and length < path[-1].end and (length < len(key) or path[-1].rows is None):

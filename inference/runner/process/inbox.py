@@ -25,6 +25,7 @@ class Inbox:
     def __init__(self) -> None:
         self.has_news = False  # Read without the lock, once a step.
         self.is_stopped = False
+        self.ended_caches: set[str] = set()  # It only grows, and is read without the lock.
         self._changed = threading.Condition()
         self._unchecked: dict[str, Job] = {}
         self._accepted: dict[str, Request] = {}
@@ -73,6 +74,11 @@ class Inbox:
     def allow(self, allowance: Allowance) -> None:
         with self._changed:
             self._allowance = allowance
+            self._announce()
+
+    def end_caches(self, holders: frozenset[str]) -> None:
+        with self._changed:
+            self.ended_caches.update(holders)
             self._announce()
 
     def stop(self) -> None:

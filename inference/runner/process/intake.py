@@ -14,7 +14,7 @@ from inference.events import Accepted, Declined, Done, Event, Failed, Logprob, P
 from inference.jobs import Chat, Job
 from inference.kinds import check_kind
 from inference.pictures import pictures_of
-from inference.pipe import Allowance, Cancel, Report, Stop
+from inference.pipe import Allowance, Cancel, EndCaches, Report, Stop
 from inference.problems import DeclinedError, JobError, Problem
 from inference.runner import sandbox
 from inference.runner.decoding.request import Request
@@ -65,9 +65,11 @@ class Intake:
         self._inbox = inbox
         self._send = send
         self._opened: Future[tuple[Checkpoint, Callable[[Job], Checked]]] = Future()
+        self._prompter: Prompter | None = None
         sandbox.start()  # Its imports overlap the runner's own.
 
     def open(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
+        self._prompter = prompter
         self.open_with(checkpoint, partial(self._prepare_prompt, checkpoint, prompter))
 
     def open_with(self, checkpoint: Checkpoint, prepare: Callable[[Job], Checked]) -> None:
@@ -97,8 +99,15 @@ class Intake:
                     self._inbox.cancel(order.ticket)
                 case Allowance():
                     self._inbox.allow(order)
+                case EndCaches():
+                    self.end_caches(order.holders)
                 case Stop():
                     self._inbox.stop()
+
+    def end_caches(self, holders: frozenset[str]) -> None:
+        self._inbox.end_caches(holders)
+        if self._prompter:
+            self._prompter.forget()
 
     def check(self, ticket: str) -> None:
         """Answers a job that the inbox holds, and passes it on if there is something to generate."""
@@ -125,6 +134,8 @@ class Intake:
     def _prepare_prompt(self, checkpoint: Checkpoint, prompter: "Prompter", job: Job) -> Checked:
         with sandbox.for_job(lambda: self._inbox.unchecked(job.ticket)):
             request = Request(job, checkpoint, prompter)
+        if request.prefix_scope.holder in self._inbox.ended_caches:
+            prompter.forget()
         prompt = request.prompt
         accepted = Accepted(
             job.ticket,

@@ -104,6 +104,11 @@ class Prompter:
             message = "The request's tools, arguments or template variables nest too deeply. Flatten them."
             raise JobError("invalid_request", message, "messages") from None
 
+    def forget(self) -> None:
+        """Drops what it remembers of everybody's prompts and schemas, which is quickly made again."""
+        self._encoder.forget()
+        self._compiler.forget()
+
     def echo(self, ticket: str, tokens: list[int], context_length: int) -> Echo:
         pieces, text = tuple(map(self._vocabulary.piece, tokens)), self._encoder.decode(tokens)
         return Echo(ticket, tuple(tokens), pieces, text, context_length, self._template.special_tokens)

@@ -37,3 +37,7 @@ class Drafter(Protocol):
     def forget(self, sequence: Sequence) -> None:
         """It has left the batch. It may come back, and it may never have been asked about."""
         return
+
+    def end_caches(self, holders: abc.Collection[str]) -> None:
+        """It must keep nothing of these holders' earlier replies."""
+        return

@@ -4,6 +4,8 @@ Earlier replies are kept by cache scope, like prefixes. A draft shows in a reply
 scope would tell what was written there.
 """
 
+from collections.abc import Collection
+
 from inference.runner.decoding.drafts.corpus import CONTEXT, GAP, Corpus
 from inference.runner.decoding.drafts.drafter import Drafter
 from inference.runner.decoding.drafts.follower import Follower
@@ -31,6 +33,10 @@ class Replies:
         while self._tokens > ALL_TOKENS:
             self._take(next(iter(self.scopes)))
 
+    def remove(self, holders: Collection[str]) -> None:
+        for scope in [scope for scope in self.scopes if scope.partition("/")[0] in holders]:
+            self._take(scope)
+
     def _take(self, scope: str) -> Corpus:
         corpus = self.scopes.pop(scope)
         self._tokens -= len(corpus.tokens)
@@ -55,6 +61,9 @@ class SuffixDrafter(Drafter):
 
     def draft(self, lengths: dict[Sequence, int]) -> list[list[int]]:
         return [self._rows[sequence][1].draft(length) for sequence, length in lengths.items()]
+
+    def end_caches(self, holders: Collection[str]) -> None:
+        self._replies.remove(holders)
 
     def forget(self, sequence: Sequence) -> None:
         self._rows.pop(sequence, None)

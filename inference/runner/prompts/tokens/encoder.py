@@ -48,6 +48,9 @@ class TextEncoder:
         """The tokens, and how many lie wholly before each offset. What the scope has sent is reused."""
         return self._segments.encode(text, cuts, scope)
 
+    def forget(self) -> None:
+        self._segments.forget()
+
     def encode_continuation(self, text: str) -> list[int]:
         """Without the space that SentencePiece puts before the start of a text."""
         return self.encode(f"\n{SEPARATOR}{text}")[len(self.encode("\n")) :]

@@ -63,6 +63,11 @@ class Segments:
             tokens += found[key].tokens
         return tokens.tolist(), counts
 
+    def forget(self) -> None:
+        with self._lock:
+            self._known.clear()
+            self._bytes = 0
+
     def _split(self, text: str, cuts: list[int]) -> Iterator[Segment]:
         start = 0
         while start < len(text):

@@ -62,11 +62,24 @@ def run_tersely(rig, chat):
     return rig.run(chat, max_tokens=100, top_logprobs=0, sampling={"logit_bias": bias})
 
 
+def keep_global_layers_causal(gemma4):
+    """As transformers has it. mlx-vlm lets a picture's tokens see each other in every layer."""
+    make_masks = gemma4._make_masks
+
+    def masks(*arguments):
+        made = zip(gemma4.layers, make_masks(*arguments), strict=True)
+        return ["causal" if layer.layer_type == "full_attention" else mask for layer, mask in made]
+
+    gemma4._make_masks = masks
+
+
 def assert_as_mlx_vlm(folder, reply, *parts):
     """Its template, processor and model, with no cache."""
     from mlx_vlm.utils import load_model, load_processor, process_inputs
 
     model, processor = load_model(folder), load_processor(folder, add_detokenizer=False)
+    if model.config.model_type == "gemma4":
+        keep_global_layers_causal(model.language_model.model)
     content = [{"type": "text", "text": x} if isinstance(x, str) else {"type": "image"} for x in parts]
     text = processor.tokenizer.apply_chat_template(
         [{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True

@@ -158,7 +158,8 @@ LAYOUTS = {
             "size": {"longest_edge": 64},
         },
         "text": {"model_type": "mistral"},
-        "vision": TOWER | {"model_type": "pixtral", "patch_size": 8, "image_size": 64, "head_dim": 16},
+        "vision": TOWER
+        | {"model_type": "pixtral", "hidden_act": "silu", "patch_size": 8, "image_size": 64, "head_dim": 16},
     },
     # SmolVLM's, which mlx-lm does not load.
     "idefics3": {

@@ -69,8 +69,10 @@ class Encoder:
             if isinstance(part, Module) and name != "language_model" and "audio" not in name:
                 self.tower[name] = part
         stated = getattr(model.config.text_config, "use_bidirectional_attention", None)
-        # Whether a picture's tokens also attend to its later ones.
-        self.is_bidirectional = stated == "vision" or model.config.model_type == "gemma3"
+        # Whether a picture's tokens also attend to its later ones. Gemma 3's do so in every layer, and
+        # Gemma 4's only in those with a sliding window, although mlx-vlm lets them in all.
+        self.is_bidirectional_globally = model.config.model_type == "gemma3"
+        self.is_bidirectional = self.is_bidirectional_globally or stated == "vision"
         self.has_grid = hasattr(self.language_model, "get_rope_index")
         self.positions = functools.lru_cache(256)(self._positions)
         self._model = model

@@ -7,7 +7,7 @@ cache, all that mlx-vlm's own language model would take as arguments:
 - for Qwen, a position in time, height and width for each token. A picture so takes fewer positions than
   tokens, and all that follows it is shifted back
 - for Qwen3-VL, more features, added after the first layers
-- for Gemma, a mask that lets the picture's tokens see each other
+- for Gemma, a mask that lets the picture's tokens see each other, in the layers where transformers does
 """
 
 from collections.abc import Iterator
@@ -88,8 +88,9 @@ class PictureReader:
             offset = GridPositions(offset)
             offset.axes = mx.array(encoder.positions(shown.layout)[:, part] + shown.start + shift)
         mutual = _mutual(shown.layout.tokens[part], encoder.image_token) if encoder.is_bidirectional else None
+        views = _views(cache, offset, mutual, globally=encoder.is_bidirectional_globally)
         with tapped(self._taps(encoded, part)):
-            logits: mx.array = self._network(encoded.tokens[None, part], cache=_views(cache, offset, mutual))
+            logits: mx.array = self._network(encoded.tokens[None, part], cache=views)
         return logits
 
     def _taps(self, encoded: Encoded, part: slice) -> Iterator[tuple[Any, Tap]]:
@@ -107,24 +108,29 @@ class PictureReader:
 class View:
     """An attention layer's cache as the network sees it for one chunk."""
 
-    def __init__(self, layer: Any, offset: int, mutual: mx.array | None) -> None:
+    def __init__(self, layer: Any, offset: int, mutual: mx.array | None, globally: bool) -> None:
         self.offset = offset
         self._layer = layer
         self._mutual = mutual
+        self._globally = globally  # Whether that also holds in a layer without a window.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._layer, name)
 
     def make_mask(self, count: int, return_array: bool = False, window_size: int | None = None) -> Any:
-        if self._mutual is None or count == 1:
+        if self._mutual is None or count == 1 or not (window_size or self._globally):
             return self._layer.make_mask(count, return_array=return_array, window_size=window_size)
         causal = self._layer.make_mask(count, return_array=True, window_size=window_size)
         return causal | mx.pad(self._mutual, [(0, 0), (causal.shape[-1] - count, 0)])
 
 
-def _views(cache: kv.Cache, offset: int, mutual: mx.array | None = None) -> kv.Cache:
+def _views(
+    cache: kv.Cache, offset: int, mutual: mx.array | None = None, *, globally: bool = False
+) -> kv.Cache:
     layers = kv.layers(quantized.readable(cache))
-    return kv.replaced(cache, (x if isinstance(x, ArraysCache) else View(x, offset, mutual) for x in layers))
+    return kv.replaced(
+        cache, (x if isinstance(x, ArraysCache) else View(x, offset, mutual, globally) for x in layers)
+    )
 
 
 def _mutual(tokens: tuple[int, ...], image_token: int) -> mx.array:

@@ -187,7 +187,9 @@ class Gateway:
             return Fleet(self.id, fleet_settings, settings.SECRET_KEY, invitations.look_up)
         from inference.host import Host
 
-        return Host(self.machine, host_settings)
+        host = Host(self.machine, host_settings)
+        self._hand_over = host.hand_over
+        return host
 
     def _crowds_successor(self) -> bool:
         """Whether the models that it runs would not fit on this machine a second time."""

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpResponseBadRequest
 from django.urls import re_path
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from hosting.alerts.receivers import receivers
 from hosting.alerts.watch import watch
@@ -16,6 +17,7 @@ from hosting.api import urls
 from hosting.api.health import healthz, readyz
 from hosting.batches.page_upload import page_upload
 from hosting.batches.running import Batches
+from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.dialects.chat.views import ChatConsumer
 from hosting.dialects.responses.socket import ResponsesConsumer
@@ -83,7 +85,7 @@ def _routes(*routes: tuple[str, Any]) -> Any:
     return URLRouter([re_path(pattern, application) for pattern, application in routes])
 
 
-_router = ProtocolTypeRouter(
+_router: Any = ProtocolTypeRouter(
     {
         "http": _routes(
             # The others are what a base URL without /v1 leads to, which deserves a clear error.
@@ -105,6 +107,8 @@ _router = ProtocolTypeRouter(
         "lifespan": lifespan,
     }
 )
+if gateway_settings.public_url:
+    _router = ProxyHeadersMiddleware(_router, list(gateway_settings.proxy_addresses))
 
 
 async def application(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:

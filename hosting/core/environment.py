@@ -1,11 +1,12 @@
 """The gateway's settings, each read from a RUSSET_* variable. The descriptions become docs/settings.md."""
 
+import ipaddress
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from hosting.core.sso_settings import SsoSettings
-from inference.environment import read_settings
+from inference.environment import SettingError, read_settings
 from inference.settings import FleetSettings, HostSettings
 
 
@@ -41,7 +42,7 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     proxy_addresses: Annotated[
         tuple[str, ...],
         Meta(description="Addresses or networks of that proxy, from which X-Forwarded-For is believed."),
-    ] = ("127.0.0.1", "::1", "172.16.0.0/12")
+    ] = ("127.0.0.1", "::1")
     allowed_hosts: Annotated[
         tuple[str, ...],
         Meta(description="Host names that the gateway answers to, comma-separated. Unset: any."),
@@ -139,6 +140,14 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         Literal["DEBUG", "INFO", "WARNING", "ERROR"], Meta(description="`INFO` logs one line a request.")
     ] = "INFO"
     debug: Annotated[bool, Meta(description="Django's debug pages. Never on a shared service.")] = False
+
+    def __post_init__(self) -> None:
+        for address in self.proxy_addresses:
+            try:
+                if address != "*":
+                    ipaddress.ip_network(address)
+            except ValueError as error:  # Otherwise it would quietly match nobody.
+                raise SettingError(f"RUSSET_PROXY_ADDRESSES takes addresses and networks: {error}.") from None
 
 
 gateway_settings = read_settings(GatewaySettings)

@@ -11,7 +11,6 @@ from types import FrameType
 
 import uvicorn
 
-from hosting.core.environment import gateway_settings
 from hosting.gateway.service import gateway
 from hosting.operations import listening, protocols
 from hosting.operations.hold import application
@@ -43,8 +42,7 @@ def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
         log_config=None,
         access_log=False,
         server_header=False,
-        proxy_headers=bool(gateway_settings.public_url),
-        forwarded_allow_ips=list(gateway_settings.proxy_addresses),
+        proxy_headers=False,  # The application reads them, on any server.
         timeout_keep_alive=IDLE_CONNECTION_SECONDS,
         timeout_graceful_shutdown=5,
         ws_max_size=MAX_FRAME_BYTES,

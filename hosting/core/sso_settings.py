@@ -10,6 +10,8 @@ from inference.environment import SettingError
 
 TEAM_NAME = r"^\w[\w .&@+-]*(?<! )\Z"
 TEAM_NAME_LENGTH = 100
+GOOGLE = "https://accounts.google.com"
+ANYONE = "*"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -31,12 +33,15 @@ class SsoSettings(Struct, frozen=True, kw_only=True):
         tuple[str, ...], Meta(description="What to ask for. Some providers need `groups` added.")
     ] = ("openid", "email", "profile")
     oidc_allowed_domains: Annotated[
-        tuple[Annotated[str, Meta(pattern=r"^@?[\w.-]+$")], ...],
-        Meta(description="Only verified e-mail addresses in these domains may sign in. Unset: any."),
+        tuple[Annotated[str, Meta(pattern=r"^(@?[\w.-]+|\*)$")], ...],
+        Meta(
+            description="Only verified e-mail addresses in these domains may sign in. This or the allowed "
+            "groups must be set. `*`: anyone whom the provider knows."
+        ),
     ] = ()
     oidc_groups_claim: Annotated[str, Meta(description="The claim that lists a person's groups.")] = "groups"
     oidc_allowed_groups: Annotated[
-        str, Meta(description="Only people in one of these groups may sign in, comma-separated. Unset: all.")
+        str, Meta(description="Only people in one of these groups may sign in, comma-separated.")
     ] = ""
     oidc_admin_groups: Annotated[
         str,
@@ -45,13 +50,17 @@ class SsoSettings(Struct, frozen=True, kw_only=True):
     oidc_teams: Annotated[
         str, Meta(description="`GROUP=TEAM` pairs, comma-separated. `GROUP` alone is the team of that name.")
     ] = ""
+    oidc_recheck_seconds: Annotated[
+        float,
+        Meta(ge=1, le=3600, description="How often the provider is asked whether each person may stay."),
+    ] = 900
     oidc_key_days: Annotated[
         int,
         Meta(
             ge=0,
             le=36_500,
-            description="A person's keys stop this many days after their last single sign-on, until their "
-            "next. 0: never.",
+            description="A person's keys stop this many days after the provider last vouched for them, which "
+            "matters if it gives no refresh tokens. 0: never.",
         ),
     ] = 30
     oidc_passwords: Annotated[
@@ -69,6 +78,11 @@ class SsoSettings(Struct, frozen=True, kw_only=True):
             raise SettingError(f"Single sign-on also needs {' and '.join(missing)}.")
         if self.issuer.startswith("http:") and urlsplit(self.issuer).hostname not in _LOOPBACK:
             raise SettingError("RUSSET_OIDC_ISSUER must start with https://, unless it is on this machine.")
+        if self.issuer and not (self.oidc_allowed_domains or _names(self.oidc_allowed_groups)):
+            raise SettingError(
+                "Say who may sign in: set RUSSET_OIDC_ALLOWED_DOMAINS or RUSSET_OIDC_ALLOWED_GROUPS. "
+                "`*` in either lets in anyone whom the provider knows."
+            )
         for team in self.groups_by_team:
             if not re.match(TEAM_NAME, team) or len(team) > TEAM_NAME_LENGTH:
                 raise SettingError(f"RUSSET_OIDC_TEAMS: {team!r} cannot be a team's name. Write GROUP=TEAM.")
@@ -79,12 +93,19 @@ class SsoSettings(Struct, frozen=True, kw_only=True):
         return self.oidc_issuer.rstrip("/").removesuffix("/.well-known/openid-configuration")
 
     @property
+    def is_google(self) -> bool:
+        return self.issuer == GOOGLE
+
+    @property
     def allowed_domains(self) -> list[str]:
-        return [domain.removeprefix("@").lower() for domain in self.oidc_allowed_domains]
+        """Empty if any will do, as are the allowed groups."""
+        domains = [domain.removeprefix("@").lower() for domain in self.oidc_allowed_domains]
+        return [] if ANYONE in domains else domains
 
     @property
     def allowed_groups(self) -> list[str]:
-        return _names(self.oidc_allowed_groups)
+        groups = _names(self.oidc_allowed_groups)
+        return [] if ANYONE in groups else groups
 
     @property
     def admin_groups(self) -> list[str]:

@@ -4,6 +4,8 @@ from django.apps import AppConfig
 from django.contrib.admin import apps as admin_apps
 from django.db import transaction
 
+from hosting.core.environment import sso_settings
+
 
 class DashboardConfig(AppConfig):
     name = "hosting.dashboard"
@@ -18,6 +20,11 @@ class DashboardConfig(AppConfig):
         requests_refused.connect(transaction.atomic(tallies.add_refusals), weak=False)
         expiry_due.connect(tallies.expire)
         expiry_due.connect(throttle.expire)
+        if sso_settings.issuer:
+            from hosting.dashboard.access.sso import rechecks
+            from hosting.gateway.service import gateway
+
+            gateway.chores.append(rechecks.run)
 
 
 class SiteConfig(admin_apps.SimpleAdminConfig):

@@ -104,3 +104,11 @@ def test_work_from_the_dashboard_ends_with_its_own_team_and_not_with_another(cas
     assert identify_for_batch(*there).team == cast.sales
     cast.member.memberships.get(team=cast.research).delete()
     assert refusals_of([here, there]).keys() == {here}
+
+
+def test_a_demoted_admins_key_comes_under_their_teams_limits(cast, api):
+    api("PATCH", "users/member", {"is_superuser": True})
+    secret = ApiKey.issue(User.named("member"), admin=True)[1]
+    assert identify(secret).team is None
+    api("PATCH", "users/member", {"is_superuser": False})
+    assert identify(secret).team == cast.research

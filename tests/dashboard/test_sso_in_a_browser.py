@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.dashboard.browser import PATIENCE_MS, go, new_profile
 from tests.support.provider import running_provider
 from tests.support.services import free_port
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,9 @@ def gateway(server, provider):
     port = free_port()
     settings = provider.settings(f"http://127.0.0.1:{port}/sso/callback/")
     settings |= {"oidc_name": "Example ID", "oidc_passwords": "off", "oidc_admin_groups": "Platform Team"}
-    gateway = server.start_gateway(port=port, oidc_allowed_domains="example.com", **settings)
+    gateway = server.start_gateway(
+        port=port, oidc_allowed_domains="example.com", oidc_recheck_seconds=1, **settings
+    )
     yield gateway
     gateway.stop()
 
@@ -64,3 +67,15 @@ def test_a_stranger_is_told_why_and_the_command_is_the_way_back_in(visitor, gate
     visitor.get_by_role("button", name="Sign in").click()
     visitor.wait_for_url("**/account/")
     expect(visitor.get_by_role("heading", name="Your API keys")).to_be_visible()
+
+
+def test_the_gateway_notices_by_itself_that_somebody_was_removed(visitor, gateway, provider, server):
+    provider.set_person("leaver")
+    sign_on(visitor, gateway.url, "leaver")
+    visitor.get_by_role("button", name="Create key").click()
+    headers = {"authorization": f"Bearer {visitor.locator('#secret').inner_text()}"}
+    assert server.http.get(f"{gateway.url}/v1/models", headers=headers).status_code == 200
+    provider.remove_person("leaver")
+    eventually(lambda: server.http.get(f"{gateway.url}/v1/models", headers=headers).status_code == 401)
+    visitor.goto(f"{gateway.url}/account/")
+    expect(visitor.get_by_role("link", name="Continue with Example ID")).to_be_visible()

@@ -89,7 +89,7 @@ class ApiKey(Limited, CacheHolder):
         teams = [owner] if owner else list(Team.objects.filter(members=self.user))
         if not teams and self._lacks_team:
             raise ValidationError({"team": no_team_message(self.user)})
-        if self.team in teams or (self.team is None and (self.admin or not teams)):
+        if self.team in teams or (self.team is None and (self.opens_admin_api or not teams)):
             return
         if self.team is None and len(teams) == 1:
             self.team = teams[0]
@@ -143,6 +143,11 @@ class ApiKey(Limited, CacheHolder):
         """Whether it is a team's own, and so depends on no person."""
         return self.user.service_of_id is not None
 
+    @property
+    def opens_admin_api(self) -> bool:
+        """Only then may it stand outside its user's teams."""
+        return self.admin and self.user.is_superuser
+
     @cached_property
     def membership(self) -> Membership | None:
         """Its user's place in its team. A key with no team costs no query."""
@@ -159,7 +164,7 @@ class ApiKey(Limited, CacheHolder):
 
     @property
     def _lacks_team(self) -> bool:
-        return self.team_id is None and self.user.needs_team and not self.admin
+        return self.team_id is None and self.user.needs_team and not self.opens_admin_api
 
     @property
     def _has_expired(self) -> bool:

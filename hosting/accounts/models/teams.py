@@ -75,7 +75,7 @@ class Team(Limited, Named, CacheHolder):
             for key in self.keys.filter(user__service_of=None):
                 key.team_id = None
                 place = self.memberships.filter(user=key.user).first()
-                if place is None or (key.admin and (self.is_restricted or place.is_restricted)):
+                if place is None or (key.opens_admin_api and (self.is_restricted or place.is_restricted)):
                     key.revoke()  # Having no team would bring it back to life, or free it.
                 elif not (self.is_restricted or place.is_restricted):
                     others = key.user.memberships.exclude(team=self)
@@ -99,12 +99,13 @@ class Team(Limited, Named, CacheHolder):
         return teams if user.is_admin else teams.filter(memberships__user=user, memberships__is_manager=True)
 
     @classmethod
-    def for_sign_on(cls, name: str) -> "Team | None":
-        """The team that has or had this name, or else a new one. None if one with limits was deleted."""
+    def for_sign_on(cls, name: str, *, create: bool) -> "Team | None":
+        """The team that has or had this name, or else a new one, unless one with limits was deleted."""
         if team := cls.named(name):
             return team
-        former = FormerName.objects.filter(folded_name=name.casefold()).first()
-        return former.team if former else cls.objects.create(name=name)
+        if former := FormerName.objects.filter(folded_name=name.casefold()).first():
+            return former.team
+        return cls.objects.create(name=name) if create else None
 
     @property
     def restricts_anyone(self) -> bool:
@@ -157,9 +158,10 @@ class Membership(Limited):
                 self.adopt_keys()
 
     def adopt_keys(self) -> None:
-        for key in self.user.keys.filter(team=None, admin=False, revoked_at=None):
-            key.team = self.team
-            key.save(update_fields=["team"])
+        for key in self.user.keys.filter(team=None, revoked_at=None):
+            if not key.opens_admin_api:
+                key.team = self.team
+                key.save(update_fields=["team"])
 
     def _take_back_share(self) -> None:
         for share in FormerShare.objects.filter(team=self.team, user=self.user):

@@ -73,8 +73,10 @@ class User(AbstractUser, Limited, Named, CacheHolder):
                 self._end_sessions()  # On reactivation too, in case a bulk update deactivated them.
                 if was_active:
                     self.void_password_links()
-            if "needs_team" in (fields or ()) and not self.needs_team and (place := self.memberships.first()):
-                place.adopt_keys()  # Or those of a deleted team would now work outside this one's limits.
+            # Admin keys, and those of a deleted team, have no team. They must not escape the present one.
+            if {"needs_team", "is_superuser"}.intersection(fields or ()) and not self.needs_team:
+                for place in self.memberships.all()[:1]:
+                    place.adopt_keys()
 
     def clean(self) -> None:
         super().clean()

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from hosting.accounts.models import User
+from hosting.accounts.models import RefreshToken, User
 from hosting.core.commands import RussetCommand, add_actions
 from hosting.core.environment import sso_settings
 
@@ -38,6 +38,7 @@ class Command(RussetCommand):
         self._show([user])
 
     def _show(self, users: list[User]) -> None:
+        askable = set(RefreshToken.objects.values_list("user", flat=True))
         rows = [
             (
                 u,
@@ -45,7 +46,8 @@ class Command(RussetCommand):
                 u.oidc_subject,
                 u.oidc_confirmed_at and u.oidc_confirmed_at.date(),
                 "lapsed" if u.has_lapsed else "current",
+                "yes" if u.pk in askable else "no",
             )
             for u in users
         ]
-        self.write_table([("USER", "ISSUER", "SUBJECT", "CONFIRMED", "KEYS"), *rows])
+        self.write_table([("USER", "ISSUER", "SUBJECT", "CONFIRMED", "KEYS", "RECHECKED"), *rows])

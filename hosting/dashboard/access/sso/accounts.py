@@ -16,7 +16,8 @@ from hosting.accounts.models import Membership, Team, User
 from hosting.audit.origins import acting_as
 from hosting.core.environment import sso_settings
 from hosting.core.rows import lock_edits
-from hosting.dashboard.access.sso.provider import Claims, ProviderError
+from hosting.dashboard.access.sso import grants
+from hosting.dashboard.access.sso.provider import Claims, Grant, ProviderError
 
 NAME_LENGTH = 140  # A username has 150, which leaves room for a number.
 
@@ -33,11 +34,12 @@ class Person:
     first_name: str
     last_name: str
     groups: frozenset[str]
+    hosted_domain: str  # The organisation that manages a Google account.
 
     @classmethod
     def of(cls, claims: Claims) -> Self:
         subject = claims["sub"]
-        if not (subject.isprintable() and 0 < len(subject) <= 255):
+        if not (isinstance(subject, str) and subject.isprintable() and 0 < len(subject) <= 255):
             raise ProviderError("The subject is not 1 to 255 printable characters.")
         email = _verified_email(claims)
         name = User.normalize_username(email or _text(claims, "preferred_username"))
@@ -48,6 +50,7 @@ class Person:
             _text(claims, "given_name"),
             _text(claims, "family_name"),
             _groups(claims),
+            _text(claims, "hd").lower(),
         )
 
     @property
@@ -68,12 +71,20 @@ class Person:
             return (
                 f"{self.email} is not in a domain that may sign in. Use your work account, or ask an admin."
             )
+        if domains and not self._is_managed_by(domains):
+            return f"Your organisation does not manage this account for {self.email}. Use your work account."
         if groups and self.groups.isdisjoint(groups):
             return "You are in no group that may sign in. Ask an admin."
         return None
 
+    def _is_managed_by(self, domains: list[str]) -> bool:
+        """Anybody can open a private Google account under a work address, and it outlives the address."""
+        if self.hosted_domain:
+            return self.hosted_domain in domains
+        return not sso_settings.is_google or self.email.lower().endswith("@gmail.com")
 
-def admit(person: Person, connecting: User | None = None) -> User:
+
+def admit(person: Person, grant: Grant | None, connecting: User | None = None) -> User:
     """The person's user, made if need be and brought up to date. `connecting` is their older account."""
     if reason := person.why_not_allowed():
         if leaver := person.user:
@@ -84,16 +95,25 @@ def admit(person: Person, connecting: User | None = None) -> User:
         user = _connect(person, connecting) if connecting else person.user or _create(person)
         if not user.is_active:
             raise Refused("This account is deactivated. Ask an admin to activate it.")
-        user.email = person.email or user.email
-        user.first_name = person.first_name or user.first_name
-        user.last_name = person.last_name or user.last_name
-        if person.is_admin is not None:  # Even for the last admin: `russet users set` can make another.
-            user.is_superuser = person.is_admin
-        user.oidc_confirmed_at = timezone.now()
         with acting_as(user):
-            user.save()
-            _place_in_teams(user, person.groups)
+            update(user, person)
+        if grant:
+            grants.keep(user, grant)
     return user
+
+
+def update(user: User, person: Person) -> None:
+    """To what the provider has just said. Call it under the lock on edits."""
+    said: dict[str, object] = {
+        name: text for name in ("email", "first_name", "last_name") if (text := getattr(person, name))
+    }
+    # Even the last admin loses the role. A rescue gives it back, and then it lasts for that hour.
+    if person.is_admin or (person.is_admin is False and not user.is_being_rescued):
+        said["is_superuser"] = person.is_admin
+    said["oidc_confirmed_at"] = timezone.now()
+    vars(user).update(said)
+    user.save(update_fields=said if user.pk else None)
+    _place_in_teams(user, person.groups)
 
 
 def _create(person: Person) -> User:
@@ -119,14 +139,18 @@ def _connect(person: Person, user: User) -> User:
 
 def _place_in_teams(user: User, groups: frozenset[str]) -> None:
     """Teams that the setting does not name are left alone."""
+    mapped, joined = [], []  # A renamed team may be there under both of its names.
     for name, team_groups in sso_settings.groups_by_team.items():
-        team = Team.named(name)
-        place = user.memberships.filter(team=team).first()
-        if groups.isdisjoint(team_groups):
-            if place:
-                place.delete()
-        elif not place:
-            Membership(team=team or Team.objects.create(name=name), user=user).save()
+        is_in = not groups.isdisjoint(team_groups)
+        if team := Team.for_sign_on(name, create=is_in):
+            mapped.append(team)
+            if is_in:
+                joined.append(team)
+    for team in joined:
+        Membership.objects.get_or_create(team=team, user=user)
+    for place in user.memberships.filter(team__in=mapped):
+        if place.team not in joined:
+            place.delete()
 
 
 def _text(claims: Claims, name: str) -> str:
@@ -151,4 +175,6 @@ def _groups(claims: Claims) -> frozenset[str]:
         # To take that for no groups would throw the person out of their teams.
         raise ProviderError("It left out the groups, as too many. Have it send only those that Russet uses.")
     found = claims.get(name)
-    return frozenset(x for x in (found if isinstance(found, list) else [found]) if isinstance(x, str))
+    groups = [x for x in (found if isinstance(found, list) else [found]) if isinstance(x, str)]
+    # Keycloak sends paths. The last part alone is no match, since a subgroup anywhere may have any name.
+    return frozenset([*groups, *(group.removeprefix("/") for group in groups)])

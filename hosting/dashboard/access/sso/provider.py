@@ -1,35 +1,34 @@
-"""The exchange with the provider: the code flow with PKCE and a nonce, by mozilla-django-oidc.
+"""The exchanges with the provider, by Authlib: the code flow with PKCE and a nonce, and the refresh.
 
-The library wants every endpoint as a setting, checks neither a token's issuer nor its audience, and finds
-users by e-mail. So here the endpoints are discovered, the token is checked in full, and claims come back.
+Both end in an `Answer`. Anything else is a `ProviderError`, which says nothing about the person, or, in a
+refresh, `Withdrawn`, which does.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import parse_qs, quote_plus, urlsplit
+from urllib.parse import quote_plus
 
-import jwt
 import msgspec
-import requests
-from django.core.exceptions import SuspiciousOperation
-from django.http import HttpRequest
-from django.urls import reverse
-from mozilla_django_oidc.auth import OIDCAuthenticationBackend
-from mozilla_django_oidc.views import OIDCAuthenticationRequestView
+from authlib.integrations.django_client import OAuth, OAuthError
 
 from hosting.core.environment import sso_settings
-from hosting.dashboard.pages import public_url
 
 Claims = dict[str, Any]
 
 TIMEOUT_SECONDS = 10
 CLOCK_SKEW_SECONDS = 60
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+# The errors that are about the person. Others are about Russet's client or the provider itself.
+REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_required", "consent_required")
 
 
 class ProviderError(Exception):
     """The provider is away, or gave an answer that cannot be trusted. The text is for an admin."""
+
+
+class Withdrawn(Exception):
+    """The provider no longer honours a person's refresh token."""
 
 
 class Metadata(msgspec.Struct):
@@ -38,126 +37,128 @@ class Metadata(msgspec.Struct):
     token_endpoint: str
     jwks_uri: str
     userinfo_endpoint: str = ""
+    scopes_supported: tuple[str, ...] = ()
     token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
 
 
-def discover() -> Metadata:
-    with _provider_faults():
-        address = f"{sso_settings.issuer}/.well-known/openid-configuration"
-        response = requests.get(address, timeout=TIMEOUT_SECONDS)
-        response.raise_for_status()
-        metadata = msgspec.json.decode(response.content, type=Metadata)
-    if metadata.issuer.rstrip("/") != sso_settings.issuer:
-        raise ProviderError(f"It calls itself {metadata.issuer!r}, which RUSSET_OIDC_ISSUER must match.")
-    return metadata
+class Grant(msgspec.Struct):
+    """What it takes to ask about a person again."""
+
+    refresh_token: str
+    # What only the last ID token said, since a refresh need not bring a new one.
+    id_claims: Claims
 
 
-def authorization_url(request: HttpRequest, **notes: object) -> str:
-    """Where to send the browser. The attempt is kept in its session, with these notes."""
-    address: str = _Redirect(request).get(request).url
-    [state] = parse_qs(urlsplit(address).query)["state"]
-    request.session["oidc_states"][state] |= notes | {"next": request.session.pop("oidc_login_next")}
-    return address
+class Answer(msgspec.Struct):
+    claims: Claims
+    grant: Grant | None  # None if the provider gave no refresh token.
 
 
-def take_attempt(request: HttpRequest) -> dict[str, Any] | None:
-    """What `authorization_url` kept for the state that has come back. It can be taken once."""
-    attempt: dict[str, Any] | None = request.session.get("oidc_states", {}).pop(
-        request.GET.get("state"), None
-    )
-    if attempt:
-        request.session.save()  # Django would not, if the answer is a 502.
-    return attempt
+class Provider:
+    """Making one reads the provider's description of itself."""
 
-
-def redeem(request: HttpRequest, attempt: dict[str, Any]) -> Claims:
-    with _provider_faults():
-        client = _Client(request)
-        claims: Claims = client.authenticate(
-            request, nonce=attempt["nonce"], code_verifier=attempt["code_verifier"]
+    def __init__(self) -> None:
+        self._client: Any = OAuth().register(
+            "provider",
+            client_id=sso_settings.oidc_client_id,
+            client_secret=sso_settings.oidc_client_secret,
+            server_metadata_url=f"{sso_settings.issuer}/.well-known/openid-configuration",
+            client_kwargs={
+                "code_challenge_method": "S256",
+                "default_timeout": TIMEOUT_SECONDS,
+                "token_endpoint_auth_method": "client_secret_post",
+            },
         )
-    return claims
+        with _provider_faults():
+            self._metadata = msgspec.convert(self._client.load_server_metadata(), Metadata)
+        if (issuer := self._metadata.issuer).rstrip("/") != sso_settings.issuer:
+            raise ProviderError(f"It calls itself {issuer!r}, which RUSSET_OIDC_ISSUER must match.")
+        # Providers also list `none`, and algorithms whose key is the client's own secret.
+        self._client.server_metadata["id_token_signing_alg_values_supported"] = ALGORITHMS
+
+    def begin(self, redirect_uri: str) -> dict[str, Any]:
+        """An attempt, to keep for `redeem`. The browser goes to its `url`, and brings its `state` back."""
+        scopes = ["openid", *sso_settings.oidc_scopes]
+        if "offline_access" in self._metadata.scopes_supported:
+            scopes.append("offline_access")
+        # Google has no such scope, and gives a refresh token only when it has just asked for consent.
+        options = {"access_type": "offline", "prompt": "consent"} if sso_settings.is_google else {}
+        scope = " ".join(dict.fromkeys(scopes))
+        attempt = self._client.create_authorization_url(redirect_uri, scope=scope, **options)
+        return {**attempt, "redirect_uri": redirect_uri}
+
+    def redeem(self, code: str, attempt: dict[str, Any]) -> Answer:
+        with _provider_faults():
+            tokens = self._fetch_tokens(
+                code=code, code_verifier=attempt["code_verifier"], redirect_uri=attempt["redirect_uri"]
+            )
+            return self._answer(tokens, self._id_claims(tokens, attempt["nonce"]))
+
+    def refresh(self, grant: Grant) -> dict[str, Any]:
+        """New tokens, for `read`. They hold the refresh token to use next time, which may be a new one."""
+        with _provider_faults():
+            try:
+                tokens = self._fetch_tokens(grant_type="refresh_token", refresh_token=grant.refresh_token)
+            except OAuthError as error:
+                # Dex calls a token that it has revoked a bad request.
+                is_dex = error.error == "invalid_request" and str(error.description).startswith(
+                    "Refresh token"
+                )
+                if error.error in REFUSALS or is_dex:
+                    raise Withdrawn(str(error)[:500]) from error
+                raise
+        return tokens | {"refresh_token": tokens.get("refresh_token") or grant.refresh_token}
+
+    def read(self, tokens: dict[str, Any], grant: Grant) -> Answer:
+        with _provider_faults():
+            return self._answer(
+                tokens, self._id_claims(tokens) if tokens.get("id_token") else grant.id_claims
+            )
+
+    def _fetch_tokens(self, **fields: Any) -> dict[str, Any]:
+        if "client_secret_basic" in self._metadata.token_endpoint_auth_methods_supported:
+            # RFC 6749, 2.3.1 has both encoded, which only some releases of Authlib do.
+            fields["auth"] = tuple(
+                map(quote_plus, (sso_settings.oidc_client_id, sso_settings.oidc_client_secret))
+            )
+        return dict(self._client.fetch_access_token(**fields))
+
+    def _id_claims(self, tokens: dict[str, Any], nonce: str | None = None) -> Claims:
+        if "id_token" not in tokens:
+            raise ProviderError("It gave no ID token.")
+        issuer = self._metadata.issuer
+        options = {
+            "iss": {"values": [issuer, issuer.partition("://")[2]] if sso_settings.is_google else [issuer]},
+            "aud": {"values": [sso_settings.oidc_client_id]},
+        }
+        return dict(self._client.parse_id_token(tokens, nonce, options, leeway=CLOCK_SKEW_SECONDS))
+
+    def _answer(self, tokens: dict[str, Any], id_claims: Claims) -> Answer:
+        """Some providers put groups in the ID token alone, and others only in the user's information."""
+        details: Claims = {"sub": id_claims["sub"]}
+        if self._metadata.userinfo_endpoint:
+            # Without its expiry, or Authlib would refresh a short-lived token behind our back.
+            bearer = {"access_token": tokens["access_token"], "token_type": "Bearer"}
+            details = dict(self._client.userinfo(token=bearer))
+        if details.get("sub") != id_claims["sub"]:
+            raise ProviderError("The user's information is about another subject than the ID token.")
+        if details.get("email") not in (None, id_claims.get("email")):
+            id_claims.pop("email_verified", None)  # That was said of another address.
+        own = {
+            name: value
+            for name, value in id_claims.items()
+            if name not in details or name in ("sub", "email")
+        }
+        refresh_token = tokens.get("refresh_token")
+        return Answer(own | details, Grant(refresh_token, own) if refresh_token else None)
 
 
 @contextmanager
 def _provider_faults() -> Iterator[None]:
+    """Whatever a provider answers, Authlib passes on as the error of the library that first trips over it."""
     try:
         yield
-    except (OSError, KeyError, msgspec.MsgspecError, jwt.PyJWTError, SuspiciousOperation) as error:
+    except (ProviderError, Withdrawn):
+        raise
+    except Exception as error:
         raise ProviderError(f"{type(error).__name__}: {str(error)[:500]}") from error
-
-
-class _Discovered:
-    """Gives one of the library's classes its settings."""
-
-    def __init__(self, request: HttpRequest) -> None:
-        self.metadata = metadata = discover()
-        self.redirect_uri = public_url(request, reverse("sso_callback"))
-        self._settings = {
-            "OIDC_OP_AUTHORIZATION_ENDPOINT": metadata.authorization_endpoint,
-            "OIDC_OP_TOKEN_ENDPOINT": metadata.token_endpoint,
-            "OIDC_OP_USER_ENDPOINT": metadata.userinfo_endpoint,
-            "OIDC_OP_JWKS_ENDPOINT": metadata.jwks_uri,
-            "OIDC_RP_CLIENT_ID": sso_settings.oidc_client_id,
-            "OIDC_RP_CLIENT_SECRET": sso_settings.oidc_client_secret,
-            "OIDC_RP_SCOPES": " ".join(dict.fromkeys(["openid", *sso_settings.oidc_scopes])),
-            "OIDC_RP_SIGN_ALGO": "RS256",  # Makes it fetch the provider's key, which has its own algorithm.
-            "OIDC_AUTHENTICATION_CALLBACK_URL": "sso_callback",
-            "OIDC_AUTH_REQUEST_EXTRA_PARAMS": {"redirect_uri": self.redirect_uri},
-            "OIDC_TOKEN_USE_BASIC_AUTH": "client_secret_basic"
-            in metadata.token_endpoint_auth_methods_supported,
-            "OIDC_USE_PKCE": True,
-            "OIDC_TIMEOUT": TIMEOUT_SECONDS,
-        }
-        super().__init__()
-
-    def get_settings(self, name: str, default: Any = None) -> Any:
-        return self._settings.get(name, default)
-
-
-class _Redirect(_Discovered, OIDCAuthenticationRequestView):  # type: ignore[misc]
-    pass
-
-
-class _Client(_Discovered, OIDCAuthenticationBackend):  # type: ignore[misc]
-    def get_token(self, payload: dict[str, str]) -> Any:
-        if self.get_settings("OIDC_TOKEN_USE_BASIC_AUTH"):  # RFC 6749, 2.3.1.
-            payload["client_secret"] = quote_plus(payload["client_secret"])
-        return super().get_token(payload | {"redirect_uri": self.redirect_uri})
-
-    def retrieve_matching_jwk(self, token: str) -> jwt.PyJWK:
-        """A provider that has one key need not name it, though the library insists."""
-        header = jwt.get_unverified_header(token)
-        response = requests.get(self.metadata.jwks_uri, timeout=TIMEOUT_SECONDS)
-        response.raise_for_status()
-        for key in jwt.PyJWKSet.from_json(response.text).keys:
-            is_named = header.get("kid") in (None, key.key_id)
-            if is_named and key.public_key_use != "enc" and key.algorithm_name == header.get("alg"):
-                return key
-        raise ProviderError("It does not publish the key with which the ID token is signed.")
-
-    def get_payload_data(self, token: str, key: jwt.PyJWK) -> Claims:
-        client_id = sso_settings.oidc_client_id
-        claims = jwt.decode(
-            token,
-            key,
-            ALGORITHMS,
-            options={"require": ["exp", "sub"]},
-            issuer=self.metadata.issuer,
-            audience=client_id,
-            leeway=CLOCK_SKEW_SECONDS,
-        )
-        if claims.get("azp", client_id) != client_id:
-            raise ProviderError("The ID token was issued to another client.")
-        return claims
-
-    def get_or_create_user(self, access_token: str, id_token: str, payload: Claims) -> Claims:
-        """Some providers put groups in the ID token alone, and others only in the user's information."""
-        if not self.metadata.userinfo_endpoint:
-            return payload
-        details = msgspec.convert(self.get_userinfo(access_token, id_token, payload), Claims)
-        if details.get("sub") != payload["sub"]:
-            raise ProviderError("The user's information is about another subject than the ID token.")
-        if details.get("email") not in (None, payload.get("email")):
-            payload.pop("email_verified", None)  # That was said of another address.
-        return payload | details

@@ -9,6 +9,8 @@ from typing import Any
 from django.contrib import auth, messages
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
@@ -17,16 +19,18 @@ from hosting.audit.models import Entry
 from hosting.audit.origins import Channel, acting
 from hosting.core.environment import sso_settings
 from hosting.core.errors import quoted
-from hosting.dashboard.access.sso import provider
 from hosting.dashboard.access.sso.accounts import Person, Refused, admit
+from hosting.dashboard.access.sso.provider import Provider, ProviderError
 from hosting.dashboard.access.stale_forms import page_behind
-from hosting.dashboard.pages import page
+from hosting.dashboard.pages import page, public_url
 
 logger = logging.getLogger(__name__)
 
 View = Callable[[HttpRequest], HttpResponse]
 
-SESSION_LENGTH = timedelta(hours=12)  # Groups are read only at a sign-in.
+SESSION_LENGTH = timedelta(hours=12)
+ATTEMPTS = "sso_attempts"  # In the session, by their state.
+MOST_ATTEMPTS = 20  # One for each tab.
 
 
 def _with_provider(view: View) -> Any:
@@ -37,7 +41,7 @@ def _with_provider(view: View) -> Any:
             raise Http404
         try:
             return view(request)
-        except provider.ProviderError as error:
+        except ProviderError as error:
             logger.error("Single sign-on with %s failed: %r", sso_settings.issuer, str(error))
             reason = (
                 "The provider gave no usable answer. Try again; an admin finds the cause in Russet's log."
@@ -53,13 +57,20 @@ def start(request: HttpRequest) -> HttpResponse:
     connecting = request.user.pk if request.method == "POST" else None
     if request.method == "POST" and connecting is None:
         return redirect("admin:login")
-    return redirect(provider.authorization_url(request, connecting=connecting))
+    attempt = Provider().begin(public_url(request, reverse("sso_callback")))
+    address, wanted = attempt.pop("url"), request.GET.get("next", "")
+    is_ours = url_has_allowed_host_and_scheme(wanted, request.get_host(), request.is_secure())
+    attempt |= {"connecting": connecting, "next": wanted if is_ours else "/"}
+    attempts = [*request.session.get(ATTEMPTS, {}).items(), (attempt["state"], attempt)]
+    request.session[ATTEMPTS] = dict(attempts[-MOST_ATTEMPTS:])
+    return redirect(address)
 
 
 @_with_provider
 @require_GET
 def callback(request: HttpRequest) -> HttpResponse:
-    attempt = provider.take_attempt(request)
+    if attempt := request.session.get(ATTEMPTS, {}).pop(request.GET.get("state"), None):
+        request.session.save()  # It works once, and Django saves no session if the answer is a 502.
     if not request.GET.get("code"):
         said = request.GET.get("error_description") or request.GET.get("error")
         # Without an attempt, anybody may have written those words into a link.
@@ -69,12 +80,13 @@ def callback(request: HttpRequest) -> HttpResponse:
         return _failure(
             request, 400, "This sign-in is used up, or was begun in another browser. Start again."
         )
-    person = Person.of(provider.redeem(request, attempt))
+    answer = Provider().redeem(request.GET["code"], attempt)
+    person = Person.of(answer.claims)
     connecting = User.objects.filter(pk=attempt["connecting"]).first()
     is_new = not (connecting or person.user)
     with acting(Channel.SSO, request, connecting or person.user, via=sso_settings.issuer):
         try:
-            user = admit(person, connecting)
+            user = admit(person, answer.grant, connecting)
         except Refused as refusal:
             note = f"Subject {person.subject}: {refusal}"
             Entry.objects.record("sign_in_failed", "user", person.user or person.username, note=note)
@@ -89,7 +101,7 @@ def callback(request: HttpRequest) -> HttpResponse:
     elif is_new and user.username != person.username:
         text = f"The name {person.username} was taken. If that account is yours, ask an admin to link it."
         messages.warning(request, text)
-    return HttpResponseRedirect(page_behind(attempt["next"] or "/"))
+    return HttpResponseRedirect(page_behind(attempt["next"]))
 
 
 def _failure(request: HttpRequest, status: int, reason: str) -> HttpResponse:

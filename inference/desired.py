@@ -12,15 +12,17 @@ from msgspec import Struct
 from inference.jobs import ModelSpec
 from inference.status import HostStatus
 
-Residency = Literal["on_demand", "warm", "pinned"]
+Residency = Literal["on_demand", "warm", "pinned", "spare", "trial"]
 
 
 class DesiredModel(Struct, frozen=True, omit_defaults=True):
-    """One registered model. Its residency says when it is loaded:
+    """One version of a registered model. Its residency says when it is loaded:
 
     on_demand: by its first job. It is unloaded when it has long been idle, or another model needs the memory.
     warm:      as on demand, but once in each generation it is loaded without waiting for a job.
     pinned:    always.
+    spare:     as on demand, but it is unloaded soon, since other hosts keep the model's replicas.
+    trial:     at once, and it must then answer a short request. It is the successor of another version.
     """
 
     spec: ModelSpec
@@ -31,7 +33,10 @@ class DesiredModel(Struct, frozen=True, omit_defaults=True):
 
 
 class DesiredState(Struct, frozen=True, array_like=True, tag=True):
-    """A runner whose model is not listed, or is listed with another spec, goes once it has no jobs."""
+    """A runner whose spec is not listed goes once it has no jobs.
+
+    While a model is being changed it is listed twice: first as it is served, and then as it is to be.
+    """
 
     models: tuple[DesiredModel, ...] = ()
     ended_caches: tuple[str, ...] = ()  # Holders of prefix scopes. Nothing of theirs is kept, ever again.

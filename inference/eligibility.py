@@ -7,6 +7,7 @@ ask here, and give the same reasons.
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from inference.jobs import ModelSpec
 from inference.problems import JobError
 from inference.status import HostStatus
 from inference.version import MISMATCH_HINT, PROTOCOL_VERSION, describe_mismatch
@@ -25,50 +26,66 @@ MISSING_FOLDER = Obstacle(
 
 
 def eligible_hosts(
-    model: str,
+    model: ModelSpec,
     hosts: Sequence[HostStatus],
     capability: str | None = None,
     *,
+    workers: Collection[str] = (),
+    revision: str | None = None,
     declined: Collection[str] = (),
     silent: Collection[str] = (),
 ) -> list[HostStatus]:
     """Raises JobError, with each host's reason, if there is none.
 
+    Given `workers`, only those count. Given a `revision`, so do only hosts that may have those files.
     `declined` and `silent` name the hosts that the caller has already found wanting.
     """
     if not hosts:
         raise JobError("unavailable", "No worker is connected. Start one with `russet worker`.")
-    weights = weights_of(model, hosts)
-    obstacles: dict[str, Obstacle] = {}
-    for host in hosts:
-        if obstacle := _obstacle(host, model, capability, weights):
-            obstacles[host.name] = obstacle
-        elif host.name in silent:
+    hosts = [host for host in hosts if not workers or host.name in workers]
+    obstacles = obstacles_for(model, hosts, capability, revision=revision)
+    for host in (each for each in hosts if each.name not in obstacles):
+        if host.name in silent:
             obstacles[host.name] = Obstacle("has stopped answering")
         elif host.name in declined:
             obstacles[host.name] = Obstacle("has declined this request")
     if eligible := [host for host in hosts if host.name not in obstacles]:
         return eligible
+    for name in (each for each in workers if each not in obstacles):
+        obstacles[name] = Obstacle("is not connected", "Start it, or let the model use other workers.")
     named = list(obstacles.items())[:MAX_NAMED_HOSTS]
     reasons = "; ".join(f"{name} {obstacle.reason}" for name, obstacle in named)
     hints = dict.fromkeys(obstacle.hint for _, obstacle in named if obstacle.hint)
-    raise JobError("unavailable", " ".join([f"No worker can serve {model} now: {reasons}.", *hints]))
+    raise JobError("unavailable", " ".join([f"No worker can serve {model.name} now: {reasons}.", *hints]))
 
 
-def weights_of(model: str, hosts: Sequence[HostStatus]) -> int:
+def obstacles_for(
+    model: ModelSpec, hosts: Sequence[HostStatus], capability: str | None = None, *, revision: str | None
+) -> dict[str, Obstacle]:
+    """By the name of each host that cannot serve it."""
+    weights = weights_of(model, hosts)
+    found = ((host.name, _obstacle(host, model, capability, revision, weights)) for host in hosts)
+    return {name: obstacle for name, obstacle in found if obstacle}
+
+
+def weights_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> int:
     """In bytes, or 0 until some host has begun to load it."""
-    return max(
-        (each.weights_bytes for host in hosts for each in host.models if each.name == model), default=0
-    )
+    return max((copy.weights_bytes for host in hosts if (copy := host.copy_of(model))), default=0)
 
 
-def _obstacle(host: HostStatus, model: str, capability: str | None, weights: int) -> Obstacle | None:
+def _obstacle(
+    host: HostStatus, model: ModelSpec, capability: str | None, revision: str | None, weights: int
+) -> Obstacle | None:
     if host.protocol != PROTOCOL_VERSION:
         return Obstacle(describe_mismatch(host.protocol, host.version), MISMATCH_HINT)
-    if host.only_models and model not in host.only_models:
+    if host.only_models and model.name not in host.only_models:
         return Obstacle("serves other models", "Start a worker that serves it.")
-    if model in host.missing_models:
+    files = host.files.get(model.version)
+    if files.missing if files else model.name in host.missing_models:
         return MISSING_FOLDER
+    if revision and host.revision_of(model) not in ("", revision):
+        hint = f"An admin must make the folders alike, or run `russet models update {model.name}`."
+        return Obstacle("has another revision of the model's files", hint)
     if capability and capability not in host.capabilities:
         return Obstacle(f"needs the extra russet[full] for {capability}", "Run `make install` there.")
     if host.drained:
@@ -76,6 +93,6 @@ def _obstacle(host: HostStatus, model: str, capability: str | None, weights: int
     if host.draining:
         return Obstacle("is shutting down", "Try again shortly.")
     # A host that has tried the model knows better than an estimate from another machine.
-    if weights > host.memory_budget and all(each.name != model for each in host.models):
+    if weights > host.memory_budget and not host.copy_of(model):
         return Obstacle("has too little memory")
     return None

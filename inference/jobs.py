@@ -1,6 +1,8 @@
 """The one kind of work that a host takes, whichever API asked for it."""
 
 import datetime
+import hashlib
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -23,7 +25,7 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     """All that a host needs to load a model. It travels with each job, so workers need no database."""
 
     name: str
-    source: str  # A hub id, or an absolute path to a folder.
+    source: str  # A hub id with its @COMMIT, if that is known, or an absolute path to a folder.
     trust_remote_code: bool = False
     tool_format: str | None = None  # None: detect it.
     adapter: str | None = None  # A LoRA adapter, named as `source` is.
@@ -35,6 +37,25 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     # What an admin has stated, for a checkpoint whose files do not: one of `kinds.Kind`, and of `POOLINGS`.
     kind: str | None = None
     pooling: str | None = None
+    edition: int = 0  # Rises when an admin says that a folder's files are new, which makes another version.
+
+    @property
+    def version(self) -> str:
+        """Differs whenever the spec does. Two versions of one model can run side by side."""
+        return _version_of(self)
+
+    @property
+    def sources(self) -> list[str]:
+        return [each for each in (self.source, self.adapter, self.draft) if each and each != NO_DRAFT]
+
+    @property
+    def folders(self) -> list[str]:
+        return [each for each in self.sources if each.startswith("/")]
+
+
+@lru_cache(maxsize=1024)
+def _version_of(spec: ModelSpec) -> str:
+    return hashlib.sha256(msgspec.json.encode(spec)).hexdigest()[:12]
 
 
 class ToolCall(Struct, frozen=True):
@@ -169,13 +190,14 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     echo: bool = False  # Report the prompt's tokens too and, with `top_logprobs`, their log probabilities.
     prediction: str = ""  # Text that the reply is likely to resemble. It changes only the speed.
     flex: bool = False  # It runs on what other jobs leave, and is paused for them.
+    workers: tuple[str, ...] = ()  # The only hosts that may run it. Empty: any.
+    revision: str | None = None  # A runner whose checkpoint has another revision must decline.
 
     # A reply that has lost its runner is dispatched again with these.
     attempt: int = 1
     delivered: tuple[Progress, ...] = ()  # One for each choice, or none.
     answered: tuple[int, ...] = ()  # The texts whose outputs have been delivered, by index.
     scored: int = 0  # How many of the prompt's log probabilities have been delivered.
-    revision: str | None = None  # A runner whose checkpoint has another revision must decline.
     crashes: int = 0  # How many deaths of a runner it has been blamed for.
     outgrown_bytes: int = 0  # A runner that can never have more memory than this must decline.
 

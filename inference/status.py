@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from inference.jobs import ModelSpec
 from inference.version import PROTOCOL_VERSION
 
 CRASH_MEMORY_SECONDS = 600
@@ -12,11 +13,13 @@ ModelState = Literal["starting", "downloading", "waiting", "loading", "ready", "
 
 
 class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One model on one host. "waiting" is for memory; jobs are checked and queued meanwhile."""
+    """One version of a model on one host. "waiting" is for memory; jobs are checked and queued meanwhile."""
 
     name: str
     state: ModelState
-    error: str = ""
+    version: str = ""  # Of its spec.
+    revision: str = ""  # Of the files that its runner has read.
+    error: str = ""  # Why the last load failed. It stays while the next one is tried.
     downloaded_bytes: int = 0
     download_bytes: int = 0
     tool_format: str | None = None
@@ -35,6 +38,18 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Why the runner will go once it has no jobs: an admin has asked, or its registration has changed or gone.
     unloading: bool = False
     outdated: bool = False
+    spare: bool = False  # The model's replicas are elsewhere, so this copy takes only what they cannot.
+    on_trial: bool = False  # It is a new version, which gets no requests yet.
+    answered: bool = False  # It has passed that trial.
+
+
+class Files(Struct, frozen=True, omit_defaults=True):
+    """What a host's disk holds of one version of a model, loaded or not."""
+
+    missing: bool = False  # A folder that it needs is not there.
+    revision: str = ""  # Empty if the files are not all there, or cannot be read.
+    weights_bytes: int = 0  # On disk, which is roughly what they take in memory.
+    commits: dict[str, str] = {}  # For each hub source that names no commit: the one that is downloaded.
 
 
 class HostStatus(Struct, frozen=True, kw_only=True):
@@ -51,12 +66,22 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     only_models: tuple[str, ...] = ()  # Empty: it serves every model.
     # Registered models whose folders it does not have. The admin API and stored statuses use the other name.
     missing_models: tuple[str, ...] = field(default=(), name="lacking")
+    files: dict[str, Files] = {}  # By version, for each in its desired state that it has looked for.
     capabilities: tuple[str, ...] = ()  # See inference/capabilities.py.
     flex_jobs: int = 0  # Among `jobs`.
     drained: bool = False  # By an admin, whereas `draining` is for shutting down. The gateway fills it in.
     crashes: dict[str, int] = {}  # Of each model's runners, within CRASH_MEMORY_SECONDS.
     disk_bytes: int = 0  # Of the fuller of the disks that hold its data folder and downloads. 0: not known.
     disk_free_bytes: int = 0
+
+    def copy_of(self, spec: ModelSpec) -> ModelStatus | None:
+        versions = (spec.version, "")
+        return next((x for x in self.models if x.name == spec.name and x.version in versions), None)
+
+    def revision_of(self, spec: ModelSpec) -> str:
+        """Of the files that it would answer from, or nothing if that is not known."""
+        copy, files = self.copy_of(spec), self.files.get(spec.version)
+        return (copy and copy.revision) or (files and files.revision) or ""
 
     @property
     def takes_work(self) -> bool:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from hosting.catalog.models import ServedModel
 from inference.desired import DesiredModel, DesiredState, Placement, Residency
+from inference.eligibility import eligible_hosts
 from inference.fleet.routing import host_to_load_on
 from inference.status import HostStatus
 
@@ -32,7 +33,7 @@ def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = 
 
 def request_load(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     """On the host that its first job would go to. Raises JobError if none can serve it."""
-    _begin_generation(model, warm_on=host_to_load_on(model.name, hosts).instance)
+    _begin_generation(model, warm_on=host_to_load_on(model.spec, eligible_hosts(model.spec, hosts)).instance)
 
 
 def request_unload(model: ServedModel) -> None:

@@ -198,7 +198,7 @@ class Generation:
             delivered=tuple(choice.progress for choice in self.reply.choices) if begun else (),
             scored=len(self.reply.prompt_scores),
             answered=tuple(self.reply.outputs),
-            revision=begun.revision if begun else None,
+            revision=begun.revision if begun else self.admitted.job.revision,
             crashes=self._crashes,
             outgrown_bytes=self._outgrown_bytes,
         )

@@ -1,5 +1,6 @@
 """Prometheus metrics: this gateway's requests since it started, and the hosts as they are now."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -70,14 +71,17 @@ class LiveState(Collector):
             yield gauge
         for name, description, attribute in MODEL_GAUGES:
             gauge = GaugeMetricFamily(f"russet_{name}", description, labels=["host", "model"])
+            totals: dict[tuple[str, str], int] = defaultdict(int)  # A host may hold two versions of a model.
             for host_name, model in models:
-                gauge.add_metric([host_name, model.name], getattr(model, attribute))
+                totals[host_name, model.name] += getattr(model, attribute)
+            for labels, total in totals.items():
+                gauge.add_metric(labels, total)
             yield gauge
         states = GaugeMetricFamily(
             "russet_model_state", "1 for each model's state.", labels=["host", "model", "state"]
         )
-        for host_name, model in models:
-            states.add_metric([host_name, model.name, model.state], 1)
+        for state in dict.fromkeys((host_name, model.name, model.state) for host_name, model in models):
+            states.add_metric(state, 1)
         yield states
         crashes = GaugeMetricFamily(
             "russet_model_recent_crashes", "Deaths of its runner in ten minutes.", labels=["host", "model"]

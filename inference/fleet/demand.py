@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from inference.eligibility import weights_of
-from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
+from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank
 from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.status import HostStatus
 
@@ -38,22 +38,23 @@ def demand_of(job: Job) -> Demand:
     return Demand(_prompt_tokens(job.input) + delivered, reply_tokens, job.flex)
 
 
-def size_of(model: str, hosts: Sequence[HostStatus]) -> ModelSize:
-    known = [each for host in hosts for each in host.models if each.name == model]
+def size_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> ModelSize:
+    known = [copy for host in hosts if (copy := host.copy_of(model))]
     measured = [each.token_bytes for each in known if each.state == "ready"]
     return ModelSize(weights_of(model, hosts), max(measured, default=ASSUMED_TOKEN_BYTES))
 
 
-def room_at_most(host: HostStatus, model: str, size: ModelSize) -> int:
+def room_at_most(host: HostStatus, model: ModelSpec, size: ModelSize) -> int:
     """For KV, if the host did nothing else."""
-    own = next((each.weights_bytes for each in host.models if each.name == model), 0)
-    return host.memory_budget - (own or size.weights_bytes)
+    copy = host.copy_of(model)
+    return host.memory_budget - ((copy and copy.weights_bytes) or size.weights_bytes)
 
 
-def room_now(host: HostStatus, model: str, size: ModelSize, *, flex: bool) -> int:
+def room_now(host: HostStatus, model: ModelSpec, size: ModelSize, *, flex: bool) -> int:
     """For KV, with nobody waiting or unloaded. Prefix caches give way, and so does flex work to the rest."""
     resident = [each for each in host.models if each.state in ("loading", "ready")]
-    others = sum(each.weights_bytes for each in resident if each.name != model)
+    copy = host.copy_of(model)
+    others = sum(each.weights_bytes for each in resident if each is not copy)
     kv = sum(each.kv_bytes - (0 if flex else each.flex_bytes) for each in resident)
     return room_at_most(host, model, size) - others - kv
 

@@ -10,7 +10,7 @@ import msgspec
 from inference.capabilities import needed_for
 from inference.eligibility import eligible_hosts, weights_of
 from inference.fleet.demand import Demand, ModelSize, demand_of, room_at_most, room_now, size_of
-from inference.jobs import Chat, Embed, Job, RawPrompt, Rerank
+from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank
 from inference.problems import JobError
 from inference.status import HostStatus
 
@@ -73,17 +73,25 @@ def costs_for(
     job: Job, demand: Demand, candidates: Sequence[Candidate], avoid: Collection[str] = ()
 ) -> dict[str, int]:
     """The workers that can take the job, and the cost of each. Raises JobError if none can."""
-    model, hosts = job.model.name, [each.status for each in candidates]
+    model, hosts = job.model, [each.status for each in candidates]
     silent = {each.status.name for each in candidates if each.silent}
-    names = {
-        host.name for host in eligible_hosts(model, hosts, needed_for(job), declined=avoid, silent=silent)
-    }
+    eligible = eligible_hosts(
+        model,
+        hosts,
+        needed_for(job),
+        workers=job.workers,
+        revision=job.revision,
+        declined=avoid,
+        silent=silent,
+    )
+    names = {host.name for host in eligible}
     able = [each for each in candidates if each.status.name in names]
     size = size_of(model, hosts)
     free = [each for each in able if each.jobs < each.status.max_jobs]
     if not free:
         limit = sum(each.status.max_jobs for each in able)
-        raise JobError("overloaded", f"The workers for {model} are full, at {limit} requests. Retry shortly.")
+        message = f"The workers for {model.name} are full, at {limit} requests. Retry shortly."
+        raise JobError("overloaded", message)
     largest = max(room_at_most(each.status, model, size) for each in free)
     return {
         each.status.name: _jobs_cost(each, demand)
@@ -93,11 +101,11 @@ def costs_for(
     }
 
 
-def host_to_load_on(model: str, hosts: Sequence[HostStatus]) -> HostStatus:
-    """The one that the model's first job would go to. Raises JobError if none can serve it."""
+def host_to_load_on(model: ModelSpec, hosts: Sequence[HostStatus]) -> HostStatus:
+    """Of these eligible hosts, the one that the model's first job would go to."""
     weights = weights_of(model, hosts)
     return min(
-        eligible_hosts(model, hosts),
+        hosts,
         key=lambda host: host.jobs + _loading_cost(Candidate(host, host.jobs), model, weights),
     )
 
@@ -107,7 +115,9 @@ def _jobs_cost(candidate: Candidate, demand: Demand) -> int:
     return candidate.jobs if demand.flex else candidate.jobs - max(candidate.flex_jobs - 1, 0)
 
 
-def _memory_cost(candidate: Candidate, model: str, size: ModelSize, demand: Demand, largest: int) -> int:
+def _memory_cost(
+    candidate: Candidate, model: ModelSpec, size: ModelSize, demand: Demand, largest: int
+) -> int:
     """`largest` is the most room that any worker has. A prompt that seems to fit nowhere is tried there."""
     status, needed = candidate.status, demand.tokens * size.token_bytes
     room = room_at_most(status, model, size)
@@ -123,16 +133,22 @@ def _memory_cost(candidate: Candidate, model: str, size: ModelSize, demand: Dema
     return TAKES_ALL_FREE_MEMORY if may_be_cut else TAKES_ALL_FREE_MEMORY * needed // free
 
 
-def _loading_cost(candidate: Candidate, model: str, weights: int) -> int:
+def _loading_cost(candidate: Candidate, model: ModelSpec, weights: int) -> int:
     status = candidate.status
-    state = next((each.state for each in status.models if each.name == model), None)
-    if candidate.overdue or state == "failed":
+    copy = status.copy_of(model)
+    if candidate.overdue or (copy and copy.state == "failed"):
         return DOUBTFUL
-    if state == "ready":
-        return READY
-    if state == "waiting":
+    # Where both versions do not fit, this one is giving way to the other, or has done so.
+    others = {
+        each.state for each in status.models if each.name == model.name and each.on_trial and each is not copy
+    }
+    if "waiting" in others or (others & {"loading", "ready"} and not (copy and copy.state == "ready")):
         return MUST_EVICT
-    if state or model in candidate.sent_models:
+    if copy and copy.state == "waiting":
+        return MUST_EVICT
+    if copy and copy.state == "ready" and not copy.spare:
+        return READY
+    if copy or model.name in candidate.sent_models:
         return LOADING
     caches = sum(each.cache_bytes for each in status.models)
     return FITS if weights <= status.memory_budget - status.memory_used + caches else MUST_EVICT

@@ -1,7 +1,7 @@
-"""Knows which models' folders exist, without ever making the event loop wait for a disk.
+"""Knows what the disk holds of each model, without ever making the event loop wait for it.
 
-A volume that sleeps takes seconds to answer, and a network one may never answer. So each folder is looked at
-on a thread of its own, one look at a time, and everybody else reads the last answer.
+A volume that sleeps takes seconds to answer, and a network one may never answer. So each model's files are
+looked at on a thread of their own, one look at a time, and everybody else reads the last answer.
 """
 
 import asyncio
@@ -10,58 +10,85 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import lru_cache
+from pathlib import Path
 
-from inference.checkpoints import is_folder
+from inference import checkpoints
 from inference.jobs import ModelSpec
+from inference.status import Files
 
 LOOK_SECONDS = 1
+HUB_LOOK_SECONDS = 10  # Nobody but a download changes what the hub's cache holds.
 # After this long without a first answer, a folder is taken to exist. The watchdog then bounds the wait.
 PATIENCE_SECONDS = 2
-
-
-def _folders_of(spec: ModelSpec) -> list[str]:
-    return [source for source in (spec.source, spec.adapter, spec.draft) if source and is_folder(source)]
 
 
 class Folders:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        self._exists: dict[str, bool] = {}
-        self._asked_at: dict[str, float] = {}
-        self._unanswered: set[str] = set()
+        self._found: dict[ModelSpec, Files] = {}
+        self._asked_at: dict[ModelSpec, float] = {}
+        self._unanswered: set[ModelSpec] = set()
+
+    def files_of(self, spec: ModelSpec) -> Files | None:
+        """Safe to call from any thread."""
+        return self._found.get(spec)
 
     def is_missing(self, spec: ModelSpec) -> bool:
         """Safe to call from any thread."""
-        return any(self._exists.get(folder) is False for folder in _folders_of(spec))
+        return self._found.get(spec, Files()).missing
 
     def is_present(self, spec: ModelSpec) -> bool:
         """A spec is neither missing nor present while the first look at its folders is under way."""
-        now = time.monotonic()
-        return all(
-            self._exists.get(folder, now - self._asked_at.get(folder, now) > PATIENCE_SECONDS)
-            for folder in _folders_of(spec)
-        )
+        if spec in self._found or not spec.folders:
+            return not self.is_missing(spec)
+        return spec in self._asked_at and time.monotonic() - self._asked_at[spec] > PATIENCE_SECONDS
 
     def watch(self, specs: Iterable[ModelSpec]) -> None:
-        """Looks again at those of the specs' folders that are due, and forgets all others."""
-        now, loop = time.monotonic(), asyncio.get_running_loop()
-        wanted = {folder for spec in specs for folder in _folders_of(spec)}
-        for folder in self._asked_at.keys() - wanted - self._unanswered:
-            del self._asked_at[folder], self._exists[folder]
-        for folder in wanted - self._unanswered:
-            if folder not in self._asked_at or now - self._asked_at[folder] >= LOOK_SECONDS:
-                self._asked_at[folder] = now
-                self._unanswered.add(folder)
+        """Looks again for those of the specs that are due, and forgets all others."""
+        now, loop, wanted = time.monotonic(), asyncio.get_running_loop(), set(specs)
+        for spec in self._asked_at.keys() - wanted - self._unanswered:
+            del self._asked_at[spec], self._found[spec]
+        for spec in wanted - self._unanswered:
+            pause = LOOK_SECONDS if spec.folders else HUB_LOOK_SECONDS
+            if spec not in self._asked_at or now - self._asked_at[spec] >= pause:
+                self._asked_at[spec] = now
+                self._unanswered.add(spec)
                 # A daemon, so that a disk that hangs cannot keep the process from exiting.
-                threading.Thread(target=self._look, args=(folder, loop), daemon=True).start()
+                threading.Thread(target=self._look, args=(spec, loop), daemon=True).start()
 
-    def _look(self, folder: str, loop: asyncio.AbstractEventLoop) -> None:
-        exists = os.path.isdir(folder)  # noqa: PTH112 (Path.is_dir raises where it may not look)
+    def _look(self, spec: ModelSpec, loop: asyncio.AbstractEventLoop) -> None:
+        files = Files()
+        with contextlib.suppress(OSError, ValueError):  # A runner would name the file that is at fault.
+            files = _files_of(spec)
         with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
-            loop.call_soon_threadsafe(self._note, folder, exists)
+            loop.call_soon_threadsafe(self._note, spec, files)
 
-    def _note(self, folder: str, exists: bool) -> None:
-        self._unanswered.remove(folder)
-        if self._exists.get(folder) != exists:
-            self._exists[folder] = exists
+    def _note(self, spec: ModelSpec, files: Files) -> None:
+        self._unanswered.remove(spec)
+        if self._found.get(spec) != files:
+            self._found[spec] = files
             self._on_change()
+
+
+def _files_of(spec: ModelSpec) -> Files:
+    if not all(map(os.path.isdir, spec.folders)):  # Path.is_dir raises where it may not look.
+        return Files(missing=True)
+    local = {source: checkpoints.find_local(source) for source in spec.sources}
+    unnamed = (each for each in local if each not in spec.folders and not checkpoints.named_commit(each))
+    commits = {source: found.name for source in unnamed if (found := local[source])}
+    folder, adapter = local[spec.source], local.get(spec.adapter or "")
+    if not folder or (spec.adapter and not adapter):
+        return Files(commits=commits)
+    paths = [path for each in (folder, adapter) if each for path in checkpoints.shaping_files(each)]
+    stats = {path: path.stat() for path in paths}
+    weights = sum(stat.st_size for path, stat in stats.items() if path.suffix == ".safetensors")
+    changes = tuple((path, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items())
+    revision = _revision(spec.source, folder, adapter, changes) if weights and spec.folders else ""
+    return Files(revision=revision, weights_bytes=weights, commits=commits)
+
+
+@lru_cache(maxsize=1024)
+def _revision(source: str, folder: Path, adapter: Path | None, _changes: object) -> str:
+    """The files are read again only when one of them has changed."""
+    return checkpoints.revision(source, folder, adapter)

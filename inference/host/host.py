@@ -10,6 +10,7 @@ import logging
 import math
 import secrets
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -30,11 +31,11 @@ from inference.host.model import HostedModel
 from inference.host.residency import plan_residency
 from inference.host.usage import RunnerUsage, ceiling
 from inference.host.watchdog import TICK_SECONDS
-from inference.jobs import Job, ModelSpec, encode_job
-from inference.pipe import Allowance, frame
+from inference.jobs import Job, ModelSpec
+from inference.pipe import Allowance
 from inference.problems import JobError
 from inference.settings import HostSettings
-from inference.status import HostStatus
+from inference.status import Files, HostStatus
 from inference.version import VERSION
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class Host:
         self._only_models = tuple(only_models)
         self._instance = secrets.token_hex(6)
         self._registered: tuple[ModelSpec, ...] = ()  # Of the desired state.
-        self._models: dict[str, HostedModel] = {}
+        self._models: dict[str, HostedModel] = {}  # By version.
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._folders = Folders(self._wake)
         self._capabilities = offered()  # Once, since finding out reads the disk.
@@ -79,14 +80,13 @@ class Host:
         status = self._availability([job.model])
         if job.attempt > 1:  # A reply that has lost its runner has nowhere else to go.
             status = replace(status, drained=False)
-        eligible_hosts(job.model.name, [status], declined=avoid)
-        model = self._models.get(job.model.name)
-        if model and (failure := model.backing_off(job.model)):
+        eligible_hosts(job.model, [status], workers=job.workers, declined=avoid)
+        model = self._models.get(job.model.version)
+        if model and (failure := model.backing_off):
             raise JobError("unavailable", failure.message)
         if why := why_full(JobOwner(job.owner, job.flex), self._owners(), self._settings.max_jobs):
             raise JobError("overloaded", f"{self.name} {why}. Try again shortly.")
-        encoded = frame(encode_job(job))
-        self._model(job.model.name).held[job.ticket] = job, encoded
+        self._model(job.model).hold(job)
         self._wake()
         return self.name
 
@@ -105,10 +105,12 @@ class Host:
         served = (
             each for each in state.models if not self._only_models or each.spec.name in self._only_models
         )
-        desired = {each.spec.name: each for each in served}
+        desired = {each.spec.version: each for each in served}
         self._registered = tuple(each.spec for each in desired.values())
-        for name in desired | self._models:
-            self._model(name).set_desired(desired.get(name))
+        for spec in self._registered:
+            self._model(spec)
+        for version, model in self._models.items():
+            model.set_desired(desired.get(version))
         self._wake()
 
     def set_drained(self, names: frozenset[str]) -> None:
@@ -139,8 +141,12 @@ class Host:
         models = tuple(status for model in list(self._models.values()) if (status := model.status()))
         resident = (model for model in models if model.state in ("loading", "ready"))
         owners = self._owners()
+        registered = self._registered
+        served = {spec.name: spec for spec in reversed(registered)}  # The first version of each model.
+        crashes = Counter(model.name for model in list(self._models.values()) for _ in model.recent_crashes)
         return replace(
-            self._availability(self._registered),
+            self._availability([*reversed(served.values())]),
+            files={spec.version: files for spec in registered if (files := self._files_of(spec))},
             version=VERSION,
             instance=self._instance,
             memory_budget=self._budget,
@@ -150,7 +156,7 @@ class Host:
             max_jobs=self._settings.max_jobs,
             models=models,
             capabilities=self._capabilities,
-            crashes={m.name: count for m in list(self._models.values()) if (count := len(m.recent_crashes))},
+            crashes=dict(crashes),
             disk_bytes=self._disk.size,
             disk_free_bytes=self._disk.free,
         )
@@ -179,16 +185,26 @@ class Host:
         )
 
     def _is_missing(self, spec: ModelSpec) -> bool:
-        model = self._models.get(spec.name)
-        return not (model and model.has_loaded(spec)) and self._folders.is_missing(spec)
+        model = self._models.get(spec.version)
+        return not (model and model.has_loaded) and self._folders.is_missing(spec)
+
+    def _files_of(self, spec: ModelSpec) -> Files | None:
+        """A model that is loaded can do without its folder."""
+        files = self._folders.files_of(spec)
+        return Files() if files and files.missing and not self._is_missing(spec) else files
+
+    def _other_versions(self, model: HostedModel) -> list[HostedModel]:
+        return [each for each in self._models.values() if each.name == model.name and each is not model]
 
     def _owners(self) -> list[JobOwner]:
         return [owner for model in list(self._models.values()) for owner in model.owners]
 
-    def _model(self, name: str) -> HostedModel:
-        if name not in self._models:
-            self._models[name] = HostedModel(name, self._settings, self._folders, self._deliver, self._wake)
-        return self._models[name]
+    def _model(self, spec: ModelSpec) -> HostedModel:
+        if spec.version not in self._models:
+            self._models[spec.version] = HostedModel(
+                spec, self._settings, self._folders, self._deliver, self._wake
+            )
+        return self._models[spec.version]
 
     def _deliver(self, events: Sequence[Event]) -> None:
         if not events or not self._listener:
@@ -223,21 +239,24 @@ class Host:
 
     def _reconcile(self) -> None:
         self._reconcile_due = False
-        awaited = filter(None, (model.next_spec() for model in self._models.values()))
+        awaited = (model.spec for model in self._models.values() if model.is_wanted)
         self._folders.watch([*self._registered, *awaited])
-        for model in list(self._models.values()):
+        for version, model in list(self._models.items()):
             if self._handover.has_begun and not model.owners:
                 model.stop(f"{self.name} is stopping")
             draining = self.stopping or self._handover.has_begun
-            model.advance(self._budget, draining=draining, held_back=model.name in self._held_back)
+            others = self._other_versions(model)
+            model.advance(self._budget, others, draining=draining, held_back=version in self._held_back)
             for runner in filter(None, (model.runner, model.leaving)):
                 runner.end_caches(self._ended_caches)
             if model.forgettable:
-                del self._models[model.name]
+                del self._models[version]
         self._share_memory()
 
     def _share_memory(self) -> None:
-        usages = [usage for model in self._models.values() if (usage := model.usage())]
+        usages = [
+            usage for model in self._models.values() if (usage := model.usage(self._other_versions(model)))
+        ]
         plan = plan_residency(self._budget, usages)
         before, self._held_back = self._held_back, {usage.name for usage in plan.hold_back}
         if before - self._held_back:
@@ -254,6 +273,9 @@ class Host:
         leaving += self._handover.held_by_predecessors
         changes = plan_allowances(self._budget, usages, promised, leaving)
         for usage in usages:
-            if runner := self._models[usage.name].runner:
+            model = self._models[usage.name]
+            if runner := model.runner:
+                # Another version of the same model gives way, even if it is pinned.
+                rivals = [each for each in usages if self._models[each.name].name != model.name]
                 size = changes.get(usage.name, usage.allowance)
-                runner.allow(Allowance(size, ceiling(self._budget, usage, usages)))
+                runner.allow(Allowance(size, ceiling(self._budget, usage, rivals)))

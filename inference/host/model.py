@@ -1,30 +1,31 @@
-"""One model name on a host. It outlives its runners, and holds the jobs that none can take yet.
+"""One version of a model on a host. It outlives its runners, and holds the jobs that none can take yet.
 
 - It has at most one runner, and starts the next only when the last one's process is gone.
 - A runner that the desired state no longer wants is never stopped under its jobs. It goes once it has none.
-- A job that needs another runner, because it names a changed spec, is never overtaken. A job that waits as
-  the suspect of a crash holds up nobody.
-- After a failed load, the same spec is not tried again until a pause has passed, or an admin asks.
+- A job that waits as the suspect of a crash holds up nobody.
+- Two versions of a model run side by side if they fit. If not, the old one gives way once the new one has
+  checked its files. The jobs that wait meanwhile go to the new one if it answers, and else to the old again.
+- After a failed load, it is not tried again until a pause has passed, or an admin asks.
 """
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from msgspec.structs import replace
 
 from inference.backend import Deliver
-from inference.desired import DesiredModel
+from inference.desired import DesiredModel, Residency
 from inference.eligibility import MISSING_FOLDER
-from inference.events import Declined, LossCause
+from inference.events import Declined, Event, LossCause
 from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner
 from inference.host.runner import Runner
+from inference.host.trial import Trial
 from inference.host.usage import RunnerUsage
-from inference.jobs import Job, ModelSpec
-from inference.pipe import Launch
+from inference.jobs import Job, ModelSpec, encode_job
+from inference.pipe import Launch, frame
 from inference.problems import Problem
 from inference.settings import HostSettings
 from inference.status import CRASH_MEMORY_SECONDS, ModelStatus
@@ -33,42 +34,46 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 5
 LONGEST_RETRY_SECONDS = 300
+SPARE_SECONDS = 20  # How long a copy that the desired state has no use for may be idle.
 
 
 @dataclass(frozen=True)
 class FailedLoad:
-    spec: ModelSpec
+    name: str
     error: str
     pause: float
     retry_at: float
 
     @property
     def message(self) -> str:
-        return f"The model {self.spec.name!r} failed to load. {self.error}"
+        return f"The model {self.name!r} failed to load. {self.error}"
 
 
 class HostedModel:
     def __init__(
         self,
-        name: str,
+        spec: ModelSpec,
         settings: HostSettings,
         folders: Folders,
         deliver: Deliver,
         on_change: Callable[[], None],
     ) -> None:
-        self.name = name
+        self.spec = spec
+        self.name = spec.name
         self.runner: Runner | None = None
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
         self.held: dict[str, tuple[Job, bytes]] = {}
         self._settings = settings
         self._folders = folders
-        self._deliver = deliver
+        self._listener = deliver
         self._on_change = on_change
         self._desired: DesiredModel | None = None  # None: not registered, as far as this host has heard.
         self._launched_in = 0  # The generation in which the runner was started.
         self._warmed_in: int | None = None  # The latest generation in which a load succeeded or failed.
-        self._outdated = False  # A desired state has come that does not list the runner's spec.
-        self._relaunch: ModelSpec | None = None  # Of a runner that crashed, until its successor is ready.
+        self._outdated = False  # A desired state has come that does not list it.
+        self._was_listed = False
+        self._trial: Trial | None = None
+        self._relaunch = False  # A runner has crashed, and the next is not ready yet.
         self._failure: FailedLoad | None = None
         self._crashed: Runner | None = None  # The runner before this one, if it died.
         self._crash_times: list[float] = []
@@ -92,7 +97,7 @@ class HostedModel:
             or self.leaving
             or self._failure
             or self._desired
-            or self.next_spec()
+            or self.is_wanted
             or self.recent_crashes
         )
 
@@ -102,8 +107,23 @@ class HostedModel:
         return desired.generation if desired else 0
 
     @property
-    def _is_pinned(self) -> bool:
-        return self._desired is not None and self._desired.residency == "pinned"
+    def _residency(self) -> Residency | None:
+        return self._desired.residency if self._desired else None
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether a runner should be started, if there is none."""
+        return self._is_awaited or self._residency == "pinned" or bool(self._trial and not self._failure)
+
+    @property
+    def _is_awaited(self) -> bool:
+        """Whether a job or an admin is waiting for it."""
+        is_warming = self._residency == "warm" and self._warmed_in != self._generation
+        return bool(self.held) or is_warming or self._relaunch
+
+    @property
+    def _state(self) -> str | None:
+        return self.runner.heartbeat.status.state if self.runner else None
 
     @property
     def _is_unloading(self) -> bool:
@@ -112,61 +132,78 @@ class HostedModel:
 
     def status(self) -> ModelStatus | None:
         """Safe to call from any thread."""
-        runner, failure = self.runner, self._failure
+        runner, failure, trial = self.runner, self._failure, self._trial
         if runner:
-            return replace(
-                runner.heartbeat.status,
-                waiting=runner.heartbeat.status.waiting + len(self.held),
-                unloading=self._is_unloading,
-                outdated=self._outdated,
-            )
-        if failure:
-            return ModelStatus(name=self.name, state="failed", error=failure.error)
-        if self.held or self._relaunch:
-            return ModelStatus(name=self.name, state="starting", waiting=len(self.held))
-        return None
+            status = runner.heartbeat.status
+        elif failure or self.held or self._relaunch:
+            status = ModelStatus(name=self.name, state="failed" if failure else "starting")
+        else:
+            return None
+        return replace(
+            status,
+            version=self.spec.version,
+            error=status.error or (failure.error if failure else ""),
+            waiting=status.waiting + len(self.held),
+            unloading=bool(runner) and self._is_unloading,
+            outdated=self._outdated,
+            spare=self._residency == "spare",
+            on_trial=bool(trial),
+            answered=bool(trial and trial.passed),
+        )
 
-    def usage(self) -> RunnerUsage | None:
+    def usage(self, others: Sequence["HostedModel"]) -> RunnerUsage | None:
+        """`others` are the model's other versions on this host, to which even a pinned one gives way."""
         if not self.runner:
             return None
         flex = {owner.flex for owner in self.owners} == {True}
-        return self.runner.usage(pinned=self._is_pinned, expected=bool(self.next_spec()), flex=flex)
+        is_in_the_way = any(each.runner and each.runner.heartbeat.wanted_bytes for each in others)
+        pinned = self._residency == "pinned" and not is_in_the_way
+        return self.runner.usage(pinned=pinned, expected=self.is_wanted, flex=flex)
 
-    def has_loaded(self, spec: ModelSpec) -> bool:
+    @property
+    def has_loaded(self) -> bool:
         runner = self.runner
-        return runner is not None and runner.ready and runner.spec == spec
+        return runner is not None and runner.ready
 
-    def backing_off(self, spec: ModelSpec) -> FailedLoad | None:
+    @property
+    def backing_off(self) -> FailedLoad | None:
         failure = self._failure
-        if failure and failure.spec == spec and time.monotonic() < failure.retry_at:
-            return failure
-        return None
+        return failure if failure and time.monotonic() < failure.retry_at else None
 
     def set_desired(self, desired: DesiredModel | None) -> None:
         generation, self._desired = self._generation, desired
-        spec = desired.spec if desired else None
         # A job can bring a new spec before any desired state does, so this is judged only when one comes.
-        self._outdated = self.runner is not None and self.runner.spec != spec
-        if self._relaunch != spec or self._is_unloading:
-            self._relaunch = None
-        if self._failure and (self._failure.spec != spec or self._generation > generation):
+        self._outdated = desired is None
+        self._was_listed |= desired is not None
+        if self._outdated or self._is_unloading:
+            self._relaunch = False
+        if self._outdated or self._generation > generation:
             self._failure = None
+        if self._residency != "trial":
+            self._trial = None  # If its job is under way, no gateway knows the ticket, so that does no harm.
+        elif not self._trial or (self._trial.error and self._generation > generation):
+            self._trial, self._failure = Trial(), None
+
+    def hold(self, job: Job) -> None:
+        self.held[job.ticket] = job, frame(encode_job(job))
 
     def cancel(self, ticket: str) -> None:
         if not self.held.pop(ticket, None) and self.runner:
             self.runner.cancel(ticket)
 
-    def advance(self, budget: int, *, draining: bool, held_back: bool) -> None:
+    def advance(
+        self, budget: int, others: Sequence["HostedModel"], *, draining: bool, held_back: bool
+    ) -> None:
         """Take whichever step is due: stop the runner, start one, or hand it jobs unless it is held back."""
         if self.leaving and self.leaving.process.lifetime.done():
             self.leaving = None
         if self.runner:
-            self._review(self.runner)
-        elif spec := self.next_spec():
-            if self._folders.is_missing(spec):
-                self._decline(spec, f"The host {MISSING_FOLDER.reason}. {MISSING_FOLDER.hint}")
-            elif self._may_launch(spec, draining):
-                self._launch(Launch(spec, self._settings, budget))
+            self._review(self.runner, is_stray=not self._desired and any(each._desired for each in others))
+        elif not any(map(self._leave_to, others)) and self.is_wanted:
+            if self._folders.is_missing(self.spec):
+                self._decline(f"The host {MISSING_FOLDER.reason}. {MISSING_FOLDER.hint}")
+            elif self._may_launch(draining):
+                self._launch(Launch(self.spec, self._settings, budget))
         if self.runner and not held_back:
             self._feed(self.runner)
 
@@ -189,12 +226,11 @@ class HostedModel:
             self._fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
-        is_wanted = not (self._outdated or self._is_unloading)
-        relaunch = is_wanted and (self.runner.ever_used or not self._crashed)
+        is_listed = not (self._outdated or self._is_unloading)
+        relaunch = is_listed and (self.runner.ever_used or not self._crashed)
         runner = self._retire()
         logger.warning("%s Jobs lost: %d.", reason, len(runner.jobs))
-        if relaunch:
-            self._relaunch = runner.spec
+        self._relaunch |= relaunch
         self._crashed = runner
         self._crash_times = [*self.recent_crashes, time.monotonic()]
         self._deliver(runner.lose_jobs(reason, "crashed"))
@@ -203,43 +239,48 @@ class HostedModel:
         """The load has failed: tell those who wait for it, and pause before the next try."""
         runner = self._retire()
         pause = min(2 * self._failure.pause, LONGEST_RETRY_SECONDS) if self._failure else FIRST_RETRY_SECONDS
-        self._failure = FailedLoad(runner.spec, error, pause, time.monotonic() + pause)
-        self._note_load_ended(runner.spec)
+        self._failure = FailedLoad(self.name, error, pause, time.monotonic() + pause)
+        self._note_load_ended()
         logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
-        self._decline(runner.spec, self._failure.message, *runner.jobs)
+        self._decline(self._failure.message, *runner.jobs)
 
-    def _decline(self, spec: ModelSpec, message: str, *tickets: str) -> None:
-        """Ends these jobs, and all that are held for the spec."""
-        doomed = [ticket for ticket, (job, _) in self.held.items() if job.model == spec]
-        for ticket in doomed:
-            del self.held[ticket]
-        self._deliver([Declined(ticket, Problem("unavailable", message)) for ticket in (*tickets, *doomed)])
+    def _decline(self, message: str, *tickets: str) -> None:
+        """Ends these jobs, and all that are held."""
+        held, self.held = self.held, {}
+        self._deliver([Declined(ticket, Problem("unavailable", message)) for ticket in (*tickets, *held)])
 
-    def _note_load_ended(self, spec: ModelSpec) -> None:
-        self._relaunch = None
-        if self._desired and self._desired.spec == spec:
+    def _deliver(self, events: Sequence[Event]) -> None:
+        if self._trial and not self._trial.passed:
+            events = self._trial.sift(events)
+        self._listener(events)
+
+    def _note_load_ended(self) -> None:
+        self._relaunch = False
+        if self._desired:
             self._warmed_in = self._desired.generation
 
-    def next_spec(self) -> ModelSpec | None:
-        """What a runner should be started for, if there is none."""
-        return self._awaited_spec() or (self._desired.spec if self._desired and self._is_pinned else None)
+    def _leave_to(self, other: "HostedModel") -> bool:
+        """Passes jobs on if the other version is this one's successor. True if no runner should start now.
 
-    def _awaited_spec(self) -> ModelSpec | None:
-        """What a job or an admin is waiting for."""
-        if self.held:
-            return self._next_job().model
-        desired = self._desired
-        if desired and desired.residency == "warm" and self._warmed_in != desired.generation:
-            return desired.spec
-        return self._relaunch
-
-    def _next_job(self) -> Job:
-        return next(iter(self.held.values()))[0]
-
-    def _may_launch(self, spec: ModelSpec, draining: bool) -> bool:
-        if self.leaving or self.backing_off(spec):
+        A reply that has begun needs the weights that began it, so it stays.
+        """
+        is_replaced = self._was_listed and not self._desired and other._desired is not None
+        is_displaced = other._trial is not None and other._state in ("waiting", "loading", "ready")
+        if not (is_replaced or is_displaced):
             return False
-        return self._folders.is_present(spec) and (bool(self.held) or not draining)
+        new = [job for job, _ in self.held.values() if not (job.delivered or job.answered or job.scored)]
+        may_wait = len(new) == len(self.held)
+        if new and (is_replaced or (other._trial and other._trial.passed)):
+            for job in new:
+                del self.held[job.ticket]
+                other.hold(replace(job, model=other.spec, revision=None))
+            self._on_change()
+        return may_wait
+
+    def _may_launch(self, draining: bool) -> bool:
+        if self.leaving or self.backing_off:
+            return False
+        return self._folders.is_present(self.spec) and (bool(self.held) or not draining)
 
     def _launch(self, launch: Launch) -> None:
         self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)
@@ -247,26 +288,34 @@ class HostedModel:
         if self._place_in_line is not None:
             self.runner.waiting_since, self._place_in_line = self._place_in_line, None
 
-    def _review(self, runner: Runner) -> None:
+    def _review(self, runner: Runner, *, is_stray: bool) -> None:
+        """A stray is a version that a late job has brought, although the desired state lists another."""
         if runner.heartbeat.status.state == "failed":
             self._fail(runner.heartbeat.status.error)
             return
+        if self._trial and self._trial.error:
+            self._fail(self._trial.error)
+            return
         if runner.ready:
             self._failure = None
-            self._note_load_ended(runner.spec)
-        if not runner.jobs and (why := self._reason_to_unload(runner)):
+            self._note_load_ended()
+            if self._trial and self._trial.is_due:
+                self.hold(self._trial.begin(self.spec, runner.heartbeat.status.kind))
+        if not runner.jobs and (why := self._reason_to_unload(runner, is_stray)):
             self.stop(why)
 
-    def _reason_to_unload(self, runner: Runner) -> str | None:
-        if awaited := self._awaited_spec():
-            return None if awaited == runner.spec else "its registration changed"
+    def _reason_to_unload(self, runner: Runner, is_stray: bool) -> str | None:
+        if self._is_awaited:
+            return None
         if self._is_unloading:
             return "on request"
         if self._outdated:
             return "its registration changed or was removed"
         limit = self._settings.idle_unload_seconds
+        if is_stray or self._residency == "spare":
+            limit = min(limit or SPARE_SECONDS, SPARE_SECONDS)
         settled = runner.heartbeat.status.state in ("waiting", "ready")
-        if limit and settled and not self._is_pinned and time.monotonic() - runner.used_at >= limit:
+        if limit and settled and not self.is_wanted and time.monotonic() - runner.used_at >= limit:
             return f"idle for {limit:g} s"
         return None
 
@@ -274,9 +323,8 @@ class HostedModel:
         # After a death the runner loads undisturbed, so that a poison prompt cannot pass for a failed load.
         if not runner.process.listening or (self._crashed and not runner.ready):
             return
-        due = takewhile(lambda held: held[0].model == runner.spec, self.held.values())
         # Of the suspects, short prompts go first, since the others wait while one is read.
-        for job, _ in sorted(due, key=lambda held: len(held[1]) if held[0].crashes else 0):
+        for job, _ in sorted(self.held.values(), key=lambda held: len(held[1]) if held[0].crashes else 0):
             if runner.suspects.may_enter(job):
                 runner.submit(*self.held.pop(job.ticket))
 

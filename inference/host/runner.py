@@ -106,7 +106,7 @@ class Runner:
         """`expected` says that somebody waits for it to be ready, and `flex` that all its work is flex."""
         status = self.heartbeat.status
         return RunnerUsage(
-            name=self.spec.name,
+            name=self.spec.version,
             weights=status.weights_bytes if self.ready else self._allowance.bytes,
             kv=status.kv_bytes,
             cache=status.cache_bytes,

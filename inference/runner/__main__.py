@@ -43,7 +43,7 @@ def start(
     if reason := why_unsupported():
         raise LoadError(reason)
     checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
-    vitals.update(kind=checkpoint.kind, source=launch.model.source)
+    vitals.update(kind=checkpoint.kind, source=launch.model.source, revision=checkpoint.revision)
     openblas = load_openblas()
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
     if checkpoint.kind in POOLING_KINDS:

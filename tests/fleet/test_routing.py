@@ -7,7 +7,7 @@ from inference.fleet.routing import Candidate, Router, host_to_load_on
 from inference.jobs import Embed, RawPrompt
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
-from tests.fleet.jobs import job
+from tests.fleet.jobs import MODEL, job
 
 GIB = 2**30
 
@@ -72,7 +72,7 @@ def test_work_that_needs_the_extra_goes_only_to_a_worker_that_has_it():
 
 def test_a_model_is_loaded_where_its_first_job_would_go():
     workers = worker("failed", "failed"), worker("crowded", memory_used=12 * GIB), worker("roomy")
-    assert host_to_load_on("m", [each.status for each in workers]).name == "roomy"
+    assert host_to_load_on(MODEL, [each.status for each in workers]).name == "roomy"
 
 
 def test_full_workers_are_overloaded_rather_than_unavailable():

@@ -19,7 +19,7 @@ async def test_a_changed_model_is_replaced_once_its_jobs_are_done(checkpoints):
         client.desire(new)
         after = client.submit(new)
         assert [await client.ending(ticket) for ticket in (before, after)] == [Done(before), Done(after)]
-        await eventually_async(lambda: client.host.status().models[0].context_length == 2000)
+        await eventually_async(lambda: [x.context_length for x in client.host.status().models] == [2000])
 
         client.desire()
         await eventually_async(lambda: not client.runners())
@@ -61,3 +61,42 @@ async def test_models_that_do_not_fit_together_take_turns(checkpoints, monkeypat
         assert await eventually_async(keep_the_first_busy) == [Done(waiter)]
         assert client.state("first") != "ready"
         assert [await client.ending(ticket) for ticket in stream] == [Done(ticket) for ticket in stream]
+
+
+async def test_where_two_versions_do_not_fit_the_old_gives_way_only_to_one_that_answers(
+    checkpoints, monkeypatch
+):
+    monkeypatch.setattr("inference.host.runner.TIME_SLICE_SECONDS", 0)
+    monkeypatch.setattr("inference.host.runner.TIME_SLICE_PER_LOAD_SECOND", 0)
+    old = spec(folder := checkpoints.firehose())
+    incomplete = spec(folder.parent)
+    mute = replace(old, chat_template="{{ raise_exception('No.') }}")
+    good = replace(old, context_limit=2000)
+
+    async def tried(new):
+        client.host.set_desired(DesiredState((DesiredModel(old, "pinned"), DesiredModel(new, "trial"))))
+        tickets = []
+
+        def keep_asking():
+            assert client.host.status().memory_used <= budget
+            if all(client.of(ticket, LAST_EVENTS) for ticket in tickets):
+                tickets.append(client.submit(old))
+            copy = client.host.status().copy_of(new)
+            return copy and (copy.answered or copy.error) and copy
+
+        copy = await eventually_async(keep_asking)
+        assert [await client.ending(ticket) for ticket in tickets] == [Done(ticket) for ticket in tickets]
+        return copy
+
+    budget = 1.9 * (folder / "model.safetensors").stat().st_size
+    async with hosting(memory_gb=budget / 2**30) as client:
+        client.desire(old, residency="pinned")
+        await client.reaches("ready")
+        runner = await client.runner()
+        assert "has no config.json" in (await tried(incomplete)).error
+        assert runner in client.runners()
+        assert "No." in (await tried(mute)).error
+        assert (await tried(good)).answered
+        # The job that was waiting has gone to the new version, so the old one did not load again for it.
+        assert client.host.status().copy_of(old) is None
+        assert not any(event.ticket.startswith("trial") for event in client.events)

@@ -171,7 +171,7 @@ def drained_finding(name: str) -> Finding:
 def _check_model(model: ModelSpec, workers: Sequence[HostStatus]) -> Finding:
     name = model.name
     try:
-        able = {each.name for each in eligible_hosts(name, workers)}
+        able = {each.name for each in eligible_hosts(model, workers)}
     except JobError as error:
         return Finding("FAIL", f"model {name}", str(error))
     failed = {each.name for each in workers for m in each.models if (m.name, m.state) == (name, "failed")}

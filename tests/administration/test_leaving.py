@@ -73,9 +73,11 @@ def test_a_share_waits_for_its_member_but_their_role_does_not(cast, api, admit, 
     assert not cast.member.memberships.get().is_manager
 
 
-def test_only_an_admin_changes_a_managers_share(cast, api):
+def test_a_manager_has_no_way_around_their_share(cast, api):
     limit(api, "teams/research/members/manager", token_budget=50)
     limit(api, "teams/research/members/member", is_manager=True)
+    for user, status in ((cast.manager, 403), (cast.member, 200)):
+        assert signed_in(user).post(f"/teams/{cast.research.pk}/", {}).status_code == status
     address, cleared = f"/teams/{cast.research.pk}/members/{cast.manager.pk}/", {"budget_period": "month"}
     for user, status, budget in ((cast.manager, 403, 50), (cast.member, 403, 50), (cast.admin, 302, None)):
         assert signed_in(user).post(address, cleared).status_code == status

@@ -27,7 +27,12 @@ from hosting.dashboard.people.usage import key_rows, standing
 def team(request: HttpRequest, team_id: int) -> HttpResponse:
     team = _managed(request, team_id)
     form = NewKeyForm(request.POST if request.method == "POST" else None)
+    # A service key is under nobody's share, so it would be a way around the manager's own.
+    has_share = any(place.is_restricted for place in team.memberships.filter(user=signed_in_user(request)))
+    may_issue = is_admin(request) or not has_share
     if form.is_valid():
+        if not may_issue:
+            raise PermissionDenied
         key, secret = form.issue(team.service_user())
         return show_new_key(request, key, secret, back=reverse("team", args=[team.pk]))
     places = team.memberships.select_related("user").order_by("-is_manager", "user__username")
@@ -38,7 +43,7 @@ def team(request: HttpRequest, team_id: int) -> HttpResponse:
         team=standing(team),
         members=[standing(place) for place in places],
         keys=key_rows(_keys(team), team),
-        form=form,
+        form=form if may_issue else None,
     )
 
 

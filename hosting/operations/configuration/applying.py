@@ -95,9 +95,9 @@ class _Run:
                 elif not user.is_superuser:  # Deleting would lose their keys, and their name on their usage.
                     edit(user, {"is_active": False}, USER_FIELDS)
         # Leaving a team may have switched it on since, and the file has the last word.
-        for user, entry in zip(users, self._user_entries.values(), strict=True):
+        for pk, entry in zip(users, self._user_entries.values(), strict=True):
             if entry.get("needs_team") is False:
-                edit(User.objects.get(pk=user), {"needs_team": False}, USER_FIELDS)
+                edit(User.objects.get(pk=pk), {"needs_team": False}, USER_FIELDS)
 
     def _refuse_unstated_renames(self, listed: list[int], older: set[int]) -> None:
         """A team that goes while its likeness comes would lose its service keys and its spending."""

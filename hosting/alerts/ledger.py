@@ -49,7 +49,7 @@ def clear_unconfirmed() -> None:
             if stale.filter(pk=alert.pk).update(cleared_at=Now()):
                 body = f"It began at {timezone.localtime(alert.opened_at):%Y-%m-%d %H:%M %Z}, and is over."
                 outbox.post(Notice.Type.CLEARED, f"Cleared: {alert.title}", body)
-                logger.info("Alert cleared: %s.", alert.title)
+                logger.info("Alert cleared: %s.", _for_the_log(alert))
 
 
 def expire(**_: object) -> None:
@@ -62,11 +62,19 @@ def _open(condition: Condition) -> None:
     title, detail = _one_line(condition.title), _one_line(condition.detail)
     try:
         with transaction.atomic():
-            Alert.objects.create(kind=condition.kind, subject=condition.subject, title=title, detail=detail)
+            alert = Alert.objects.create(
+                kind=condition.kind, subject=condition.subject, title=title, detail=detail
+            )
             outbox.post(Notice.Type.OPENED, title, detail or title)
     except IntegrityError:
         return  # Another gateway was first.
-    logger.warning("Alert: %s. %s", title, detail)
+    logger.warning("Alert: %s. %s", _for_the_log(alert), detail)
+
+
+def _for_the_log(alert: Alert) -> str:
+    """A budget's title names a person, who could never be erased from a log. Its subject has their id."""
+    is_personal = alert.kind in (Alert.Kind.BUDGET_LOW, Alert.Kind.BUDGET_SPENT)
+    return f"{alert.kind} of {alert.subject}" if is_personal else alert.title
 
 
 def _one_line(text: str) -> str:

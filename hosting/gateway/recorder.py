@@ -92,7 +92,7 @@ def _log(record: Request) -> None:
         record.pk,
         record.status,
         record.finish_reason or record.error_code or "-",
-        record.user,
+        record.user_id or "-",  # No name, since a log cannot be erased.
         record.model,
         record.worker or "-",
         record.prompt_tokens,

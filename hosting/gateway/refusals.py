@@ -37,6 +37,11 @@ def new_request_id() -> str:
     return f"req_{secrets.token_hex(12)}"
 
 
+def without_names(path: str) -> str:
+    """For the log, from which a person's name could never be erased."""
+    return re.sub(r"/(users|members)/[^/]+", r"/\1/NAME", path) if path.startswith("/v1/admin/") else path
+
+
 class Refusals:
     """Used on the event loop."""
 
@@ -67,7 +72,7 @@ class Refusals:
         refusal = Refusal(
             id=new_request_id(),
             address=_kept("address", (scope.get("client") or [""])[0]),
-            route=_kept("route", f"{scope.get('method', 'WEBSOCKET')} {scope['path']}"),
+            route=_kept("route", f"{scope.get('method', 'WEBSOCKET')} {without_names(scope['path'])}"),
             model=_kept("model", model) if isinstance(model, str) else "",
             status=error.status,
             code=error.code,
@@ -105,7 +110,7 @@ class Refusals:
             self._logged.clear()
             self._window_ends = now + LOG_WINDOW_SECONDS
         self._logged[refusal.user_id] += 1
-        count, user = self._logged[refusal.user_id], caller.user if caller else "-"
+        count, user = self._logged[refusal.user_id], caller.user.pk if caller else "-"
         if count <= LOG_LINES:
             # Without the message, which may quote the request.
             logger.info(

@@ -32,9 +32,10 @@ def save_refusals(batch: Sequence[Unsaved], counts: Mapping[tuple[datetime, str]
         ApiKey.objects.filter(digest__in={digest for _, digest in batch}).values_list("digest", "user")
     )
     named = User.objects.filter(pk__in={refusal.user_id for refusal, _ in batch})
-    users = set(named.values_list("pk", flat=True))  # Less any that were deleted meanwhile.
+    users = {None, *named.values_list("pk", flat=True)}  # Less any who were deleted or erased meanwhile.
+    batch = [unsaved for unsaved in batch if unsaved.refusal.user_id in users]
     for refusal, digest in batch:
-        refusal.user_id = refusal.user_id if refusal.user_id in users else owners.get(digest)
+        refusal.user_id = refusal.user_id or owners.get(digest)
     refusals = Refusal.objects.bulk_create((refusal for refusal, _ in batch), ignore_conflicts=True)
 
     for address in {refusal.address for refusal in refusals if refusal.user_id is None}:

@@ -42,7 +42,8 @@ def test_each_kind_of_refusal_is_found_by_its_id(site, route):
         assert (row["username"], row["key_prefix"], row["address"]) == (user, key[:12], "127.0.0.1")
         assert (row["route"], row["message"]) == (f"POST /v1/{route}", response.json()["error"]["message"])
         assert row["model"] == ((body | changes)["model"] if user else "")
-        line = f"{row['id']} refused {status} {code} user={user or '-'} key={key[:12]} address=127.0.0.1 "
+        user_id = row["user_id"] or "-"
+        line = f"{row['id']} refused {status} {code} user={user_id} key={key[:12]} address=127.0.0.1 "
         assert site.gateway.log.count(row["id"]) == site.gateway.log.count(line) == 1
         assert not site.sql("SELECT id FROM records_request WHERE id = ?", row["id"])
 

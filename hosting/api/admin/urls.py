@@ -5,6 +5,7 @@ from hosting.api.admin import audit, catalog, keys, teams, usage, users, workers
 urlpatterns = [
     path("v1/admin/users", users.UsersView.as_view()),
     path("v1/admin/users/<str:username>", users.UserView.as_view()),
+    path("v1/admin/users/<str:username>/erase", users.EraseView.as_view()),
     path("v1/admin/teams", teams.TeamsView.as_view()),
     path("v1/admin/teams/<str:name>", teams.TeamView.as_view()),
     path("v1/admin/teams/<str:name>/members/<str:username>", teams.MemberView.as_view()),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from msgspec import Struct
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -15,12 +16,13 @@ from hosting.api.admin.base import (
     PageQuery,
     body_shape,
     delete,
-    found,
     reply,
     row_shape,
 )
 from hosting.core.editing import edit, values_of
-from hosting.core.errors import invalid
+from hosting.core.errors import ApiError, invalid
+from hosting.erasure.erasing import erase
+from hosting.erasure.person import Person
 from hosting.transport.operations import Operation
 
 WRITTEN = ("username", *USER_FIELDS)
@@ -28,6 +30,11 @@ SHOWN = (*WRITTEN, "date_joined", "last_login")
 AdminUser = row_shape("AdminUser", User, SHOWN, teams=list[str])
 UserFields = body_shape("UserFields", User, WRITTEN)
 _ASK_ANOTHER = "Admins cannot demote, deactivate or delete themselves. Ask another admin."
+
+
+class Erased(Struct):
+    remains: str | None  # What could not be wiped, if anything.
+    erased: bool = True
 
 
 class UsersView(AdminView):
@@ -68,8 +75,24 @@ class UserView(AdminView):
         return delete(user)
 
 
+class EraseView(AdminView):
+    operations = {"post": Operation("eraseUser", "Remove a person's text, name and address for good", Erased)}
+
+    def post(self, request: Request, username: str) -> Response:
+        if (person := Person.named(username)) is None:
+            raise _no_such_user()
+        return reply(Erased(erase(person, self.caller.user) or None))
+
+
 def find_user(name: str) -> User:
-    return found(User.named(name), "user", name)
+    if (user := User.named(name)) is None:
+        raise _no_such_user()
+    return user
+
+
+def _no_such_user() -> ApiError:
+    """The message is kept as a refusal, so it must not bring back a name that has been erased."""
+    return ApiError(404, "not_found", "There is no user of that name. `GET /v1/admin/users` lists them.")
 
 
 def _described(user: User) -> Any:

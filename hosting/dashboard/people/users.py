@@ -1,11 +1,12 @@
 """Users, for an admin: their role, their limits, and the link with which they set a password."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.admin import display
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -19,6 +20,8 @@ from hosting.dashboard.pages import page
 from hosting.dashboard.people.budgets import ShownBudget
 from hosting.dashboard.people.limits import LimitedAdmin, LimitsForm
 from hosting.dashboard.people.usage import UserUsage, recent_tokens
+from hosting.erasure import erasing
+from hosting.erasure.person import Person
 
 
 class UserForm(LimitsForm):
@@ -32,7 +35,7 @@ class UserForm(LimitsForm):
 
 class UserAdmin(LimitedAdmin):
     form = UserForm
-    buttons = ("password_link",)
+    buttons = ("password_link", "erase")
     change_form_template = "dashboard/people/user.html"
     list_display = ["username", "role", "state", "member_of", "tokens", "limits", "last_sign_in"]
     search_fields = ["username"]
@@ -85,6 +88,22 @@ class UserAdmin(LimitedAdmin):
             link=new_password_link(request, user),
             expires_at=timezone.now() + timedelta(seconds=settings.PASSWORD_RESET_TIMEOUT),
         )
+
+    def erase(self, request: HttpRequest, user: User) -> HttpResponse:
+        """Asks for the name first, since nothing can undo it."""
+        typed, error = request.POST.get("name"), ""
+        if typed is not None and User.named(typed) == user and (person := Person.named(user.username)):
+            try:
+                remains = erasing.erase(person, cast(User, request.user))
+            except ValidationError as refusal:
+                error = refusal.messages[0]
+            else:
+                level = messages.WARNING if remains else messages.SUCCESS
+                messages.add_message(request, level, f"The person is erased. {remains}".strip())
+                return redirect("admin:accounts_user_changelist")
+        elif typed is not None:
+            error = "That is not their name, so nothing was erased."
+        return page(request, "people/erase", f"Erase {user}", person=user, error=error)
 
     @display(ordering="is_superuser")
     def role(self, user: User) -> str:

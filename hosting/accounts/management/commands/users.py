@@ -14,7 +14,7 @@ class Command(RussetCommand):
     help = "Add, list and deactivate users, and set their role and limits."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        actions = add_actions(parser)
+        self.actions = actions = add_actions(parser)
         actions.add_parser("list", help="list users with their teams and limits")
         for name, summary in (("add", "add a user, with no password"), ("set", "change a role or limits")):
             _add_settings(actions.add_parser(name, help=summary, argument_default=argparse.SUPPRESS))

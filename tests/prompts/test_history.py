@@ -138,6 +138,43 @@ def test_a_late_system_message_is_not_hoisted(prompters):
     assert text == "<user>one<assistant>two<user>three<user>four"
 
 
+# Like Qwen3.5's: no later system message, and no reasoning before the last question.
+FORGETFUL = (
+    "{% set last = namespace(at=0) %}{% for m in messages %}"
+    "{% if m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}"
+    "{% if m.role == 'user' %}{% set last.at = loop.index %}{% endif %}{% endfor %}{{ tools | tojson }}"
+    "{% for m in messages %}<{{ m.role }}>{{ m.reasoning_content if loop.index > last.at }}{{ m.content }}"
+    """{% for c in m.tool_calls %}<tool_call>{"name": "{{ c.function.name }}", "arguments": """
+    "{{ c.function.arguments | tojson }}}</tool_call>{% endfor %}{% endfor %}"
+)
+TAGGED = "<system-reminder>Mind {}.</system-reminder>\n"
+REMINDERS = {
+    "a system message": lambda n: [Message("system", f"Mind {n}.")],
+    "a user's text": lambda n: [user(TAGGED.format(n))],
+    "several": lambda n: [user(TAGGED.format(n) * 2), Message("system"), Message("system", TAGGED.format(n))],
+}
+
+
+@pytest.mark.parametrize("form", REMINDERS)
+def test_a_reminder_after_a_result_costs_neither_reasoning_nor_the_prefix(prompters, form):
+    prompter, messages, earlier = prompters("hermes", chat_template=FORGETFUL), [user("Weather?")], ""
+    for n in range(4):
+        messages += [calling(OSLO, reasoning=f"Thought {n}."), result("3C"), *REMINDERS[form](n)]
+        text = render(prompter, *messages, tools=(WEATHER,))
+        assert text.startswith(earlier)
+        assert text.index(f"Thought {n}.") < text.index(f"Mind {n}.")
+        earlier = text
+    assert text.count("<user>") == 1
+
+
+@pytest.mark.parametrize("said", [f"Stop. {TAGGED}", f"{TAGGED}Stop.", f"{TAGGED}Stop.{TAGGED}"])
+def test_a_users_own_words_beside_a_reminder_stay_a_turn(prompters, said):
+    messages = user("Weather?"), calling(OSLO), result("3C"), user(said)
+    assert f"<user>{said}" in render(
+        prompters("hermes", chat_template=FORGETFUL), *messages, tools=(WEATHER,)
+    )
+
+
 def test_schemas_are_completed_for_a_template_that_needs_types(prompters):
     template = (
         "<tool_call>arguments{% for t in tools %}{{ t.function.name + t.function.description }}"
@@ -147,7 +184,7 @@ def test_schemas_are_completed_for_a_template_that_needs_types(prompters):
     properties = {"a": {"anyOf": [{"type": "null"}, {"type": "integer"}]}, "b": {"type": ["boolean", "null"]}}
     tool = Tool("odd", parameters={"properties": properties | {"c": True}})
     text = render(prompters("hermes", chat_template=template + TURNS), tools=(tool, Tool("bare")))
-    assert "odd[a:integer][b:boolean][c:string]bare" in text
+    assert "bareodd[a:integer][b:boolean][c:string]" in text
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,10 +6,13 @@ those that are scored, and those that the model cannot share (`Model.longest_sha
 
 Owners take turns, and a step reads about one chunk's worth of time in all. An owner who has only just come
 need not wait for a whole round, but newcomers go first only in every second step, so that they starve nobody.
+A prompt sits out its turns while a colleague's, which shares its cache, is reading a long beginning of both.
 """
 
+import bisect
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import attrgetter
 
 from inference.events import PromptScores
 from inference.runner.batching.rows import Feed
@@ -19,12 +22,14 @@ from inference.runner.decoding.pace import CPU, GPU, Pace, Rate
 from inference.runner.decoding.sequence import Sequence
 from inference.runner.executor.executor import Executor, Step
 from inference.runner.models.weights import on_cpu
+from inference.runner.prefixes.tree import Key, common_length
 
 SHORT_PROMPT = 64  # So few tokens are read whole.
 # Rows that join a stack together cost it one copy, so a burst of small prompts should join as one. They count
 # for less against a step's time, while nobody else would have to wait for that step.
 BURST_DISCOUNT = 6
 WORTH_SHARING = 16  # A prompt waits a step for another that is reading so many tokens that it needs too.
+WORTH_FOLLOWING = 512  # For so many, it waits until a colleague's prompt has read them all.
 
 
 @dataclass(eq=False, slots=True)
@@ -32,9 +37,12 @@ class PromptState:
     sequence: Sequence
     due: int  # Short prompts come first, but cannot overtake a long one for ever.
     tokens: list[int]
+    key: Key
+    stops: list[int] = field(default_factory=list)  # Ascending lengths at which its KV is kept.
     pace: Pace | None = None  # Once the executor has given it KV.
     cached: int = 0
     done: int = 0
+    leader: "tuple[PromptState, int] | None" = None  # With how many tokens they share.
 
     @property
     def is_restored(self) -> bool:
@@ -71,7 +79,7 @@ class Prefill:
         self.chunks: list[Chunk] = []  # For the next step.
         self.reads_apart = False  # Whether the latest chunk was read so, as the next probably will be.
         self._executor = executor
-        self._owners: dict[str, list[PromptState]] = {}  # In the order of their turns.
+        self._owners: dict[str, list[PromptState]] = {}  # In the order of their turns, and each by `due`.
         self._last_owner: str | None = None
         self._unread: dict[str, None] = {}  # Owners who have had no turn since they came, in that order.
         self._may_jump = False  # Whether they go first in this step.
@@ -85,11 +93,12 @@ class Prefill:
         return bool(self._owners)
 
     def add(self, sequence: Sequence, paused: PromptState | None = None) -> None:
-        prompt = paused or PromptState(sequence, 0, sequence.tokens())
+        prompt = paused or PromptState(sequence, 0, sequence.tokens(), sequence.key())
+        prompt.leader = None if paused else self._choose_leader(prompt)
         prompt.due = self._tokens_read + sequence.length
         if sequence.owner not in self._owners:
             self._unread[sequence.owner] = None
-        self._owners.setdefault(sequence.owner, []).append(prompt)
+        bisect.insort(self._owners.setdefault(sequence.owner, []), prompt, key=attrgetter("due"))
 
     def remove(self, sequences: list[Sequence]) -> dict[Sequence, PromptState]:
         """Removes those that are here."""
@@ -113,16 +122,19 @@ class Prefill:
         if self._last_owner in self._owners:
             self._owners[self._last_owner] = self._owners.pop(self._last_owner)
         owners = [*(self._unread if self._may_jump else ()), *self._owners]
-        prompts = (each for owner in owners for each in sorted(self._owners[owner], key=lambda x: x.due))
-        return next(
-            (each for each in prompts if not any(_awaits(each, chunk) for chunk in self.chunks)), None
-        )
+        prompts = (each for owner in owners for each in self._owners[owner])
+        free = (each for each in prompts if not self._is_following(each))
+        return next((each for each in free if not any(_awaits(each, chunk) for chunk in self.chunks)), None)
 
     def restore(self, prompt: PromptState) -> None:
         """Starts from the longest cached prefix. This is left until now: a sibling may have just read it."""
         sequence = prompt.sequence
         cached = self._executor.restore(sequence.id, len(prompt.tokens), sequence.request.prompt.pictures)
         prompt.cached = prompt.done = cached
+        # A hit must still read the last token, for its logits.
+        last = len(prompt.tokens) - 1
+        wanted = self._executor.stops(sequence.id).union(prompt.stops)
+        prompt.stops, prompt.leader = [*sorted(each for each in wanted if each < last), last], None
         prompt.pace = Pace(self._rate.token_seconds(cached))
 
     def read(self, prompt: PromptState) -> PromptScores | None:
@@ -158,7 +170,7 @@ class Prefill:
             sequence = chunk.sequence
             for mark in chunk.marks:
                 self._executor.keep(
-                    sequence.id, sequence.prefix_scope, sequence.key()[: chunk.start + mark], step
+                    sequence.id, sequence.prefix_scope, chunk.prompt.key[: chunk.start + mark], step
                 )
 
     def record(self, chunks: list[Chunk], seconds: float) -> None:
@@ -167,6 +179,24 @@ class Prefill:
         if chunk.is_full and chunk.prompt.pace and len(chunks) == 1:
             chunk.prompt.pace.record(chunk.count, seconds)
         self._rate.record(sum(each.count for each in chunks), chunk.start, seconds, is_large=chunk.is_full)
+
+    def _choose_leader(self, prompt: PromptState) -> tuple[PromptState, int] | None:
+        """One owner's prompts need no leader, since they are read one after another anyway."""
+        sequence = prompt.sequence
+        firsts = (prompts[0] for owner, prompts in self._owners.items() if owner != sequence.owner)
+        for other in firsts:
+            if other.sequence.prefix_scope == sequence.prefix_scope:
+                shared = common_length(prompt.key[: sequence.reusable], other.key[:-1])
+                if shared >= other.done + WORTH_FOLLOWING and other.key[shared - 1] >= 0:  # Not in a picture.
+                    other.stops = sorted({*other.stops, shared})
+                    return other, shared
+        return None
+
+    def _is_following(self, prompt: PromptState) -> bool:
+        if not prompt.leader:
+            return False
+        leader, shared = prompt.leader
+        return leader.done < shared and self._owners.get(leader.sequence.owner, [])[:1] == [leader]
 
     def _unlist(self, sequences: list[Sequence]) -> dict[Sequence, PromptState]:
         removed: dict[Sequence, PromptState] = {}
@@ -186,7 +216,7 @@ class Prefill:
 
     def _read_apart(self, prompt: PromptState, end: int, size: int) -> PromptScores | None:
         sequence, start, began = prompt.sequence, prompt.done, time.perf_counter()
-        stop = next(each for each in self._stops(prompt) if each > start)
+        stop = next(each for each in prompt.stops if each > start)
         length, logits = self._executor.read(sequence.id, prompt.tokens, min(end, stop))
         if logits is None:
             self._budget = 0
@@ -200,17 +230,8 @@ class Prefill:
     def _advance(self, prompt: PromptState, count: int, size: int) -> Chunk:
         start, prompt.done = prompt.done, prompt.done + count
         self._tokens_read += count
-        marks = tuple(each - start for each in self._stops(prompt) if start < each <= prompt.done)
+        marks = tuple(each - start for each in prompt.stops if start < each <= prompt.done)
         return Chunk(prompt, start, count, marks, count == size)
-
-    def _stops(self, prompt: PromptState) -> list[int]:
-        """Where the KV is offered to the prefix cache. A hit must still read the last token, for its logits.
-
-        A cache that cannot be trimmed serves a later prompt only from a point where it was kept.
-        """
-        last = len(prompt.tokens) - 1
-        boundaries = () if self._executor.model.can_always_trim else prompt.sequence.request.prompt.boundaries
-        return [*sorted({each for each in boundaries if each < last}), last]
 
 
 def _awaits(prompt: PromptState, chunk: Chunk) -> bool:
@@ -218,5 +239,7 @@ def _awaits(prompt: PromptState, chunk: Chunk) -> bool:
     other = chunk.prompt
     if prompt.is_restored or prompt.sequence.prefix_scope != other.sequence.prefix_scope:
         return prompt is other
-    shared = other.cached + WORTH_SHARING
-    return bool(chunk.marks) and prompt.tokens[:shared] == other.tokens[:shared]
+    if not chunk.marks:
+        return False
+    shared = min(other.cached + WORTH_SHARING, max(len(prompt.key), len(other.key)))
+    return common_length(prompt.key[:shared], other.key) == shared

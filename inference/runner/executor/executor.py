@@ -90,6 +90,10 @@ class Executor:
             self._pictures[id] = PictureReader(model.network, model.encoder, pictures)
         return cached
 
+    def stops(self, id: int) -> set[int]:
+        """Where the prefix cache would like a restored sequence's KV, beside the end of its prompt."""
+        return self._prefixes.stops(id)
+
     def read(self, id: int, tokens: list[int], end: int) -> tuple[int, mx.array | None]:
         """Reads a prompt's tokens up to about `end`, in a pass of its own, and waits for that.
 
@@ -163,7 +167,7 @@ class Executor:
         self._batch.release([row])
         cache = marked.pop(len(key), row.cache)
         self._prefixes.keep(
-            scope, key, cache + (self._drafting.cache_at(id, len(key)) if self._drafting else [])
+            scope, key, cache + (self._drafting.cache_at(id, len(key)) if self._drafting else []), id
         )
 
     def pause(self, ids: Iterable[int]) -> None:
@@ -184,7 +188,7 @@ class Executor:
             # A sequence that failed may have been fed a token that it never got.
             if (named := keys[id]) and len(named[1]) >= row.length:
                 drafts = self._drafting.cache_at(id, row.length) if self._drafting else []
-                self._prefixes.keep(named[0], named[1][: row.length], row.cache + drafts, last_use=True)
+                self._prefixes.keep(named[0], named[1][: row.length], row.cache + drafts)
             if self._drafting:
                 self._drafting.remove(id)
 

@@ -4,7 +4,9 @@ import re
 
 # MLX raises RuntimeError for everything, and opens the message with the part that failed.
 # The last three are the links between the ranks of a split model.
-_DEVICE_PARTS = re.compile(r"\[(metal\b[^\]]*|malloc\w*|(event|fence)::wait|link|ring|jaccl)\]", re.IGNORECASE)
+_DEVICE_PARTS = re.compile(
+    r"\[(metal\b[^\]]*|malloc\w*|(event|fence)::wait|link|ring|jaccl)\]", re.IGNORECASE
+)
 
 
 def is_device_error(error: BaseException | None) -> bool:

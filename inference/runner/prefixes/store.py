@@ -8,16 +8,16 @@ from the shedding that makes room for it, and has the disk searched. `ready` nam
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from inference.jobs import PrefixScope
 from inference.runner.cache import kv
-from inference.runner.prefixes import pieces
+from inference.runner.prefixes import pieces, snapshots
 from inference.runner.prefixes.disk import DiskTier, layers_in, rows_in
 from inference.runner.prefixes.disk_index import Loaded
-from inference.runner.prefixes.eviction import Eviction
+from inference.runner.prefixes.eviction import Awaited, Eviction
 from inference.runner.prefixes.tree import Key, Match, Node, Tree
 
 # Each node costs some memory that its arrays do not show, and Metal allows a process about 500,000 buffers.
@@ -34,6 +34,7 @@ class Claim:
     made_at: float
     search: Future[list[Loaded]] | None = None
     has_copy: bool = False
+    extra_stops: set[int] = field(default_factory=set)
 
 
 class PrefixCache:
@@ -91,6 +92,9 @@ class PrefixCache:
         claim = self._claims[holder]
         claim.has_copy = True
         hit, source = self._best(claim.scope, claim.key)
+        if self._needs_snapshots and self._max_bytes != 0:
+            shared = self._tree.match(claim.scope, claim.key).length
+            claim.extra_stops = snapshots.extra_stops(claim.key, claim.boundaries, hit.length, shared)
         if not hit.length:
             return None
         self._tree.touch(source.path() if source else hit.path)
@@ -102,21 +106,34 @@ class PrefixCache:
         pieces.evaluate([rows])
         return pieces.assemble(cache, rows, hit.length), hit.length
 
+    def stops(self, holder: int) -> set[int]:
+        """Where else than at its end the sequence should offer its KV, once `find` has been called."""
+        claim = self._claims[holder]
+        return {*claim.boundaries, *claim.extra_stops} if self._needs_snapshots else set()
+
     def release(self, holders: Iterable[int]) -> None:
         for holder in holders:
             self._claims.pop(holder, None)
             self._new.pop(holder, None)
 
-    def keep(self, scope: PrefixScope, key: Key, cache: kv.Cache, *, last_use: bool = False) -> None:
-        """Remembers a cache that holds exactly these tokens. After its `last_use` it is taken apart."""
+    def keep(self, scope: PrefixScope, key: Key, cache: kv.Cache, holder: int | None = None) -> None:
+        """Remembers a cache that holds exactly these tokens. If no sequence holds it, it is taken apart."""
         if not len(key) or self._max_bytes == 0 or not pieces.has_row_each(cache, len(key)):
             return
         path = self._tree.insert(scope, key, pieces.rows_of(cache))
-        if self._needs_snapshots and not (path[-1].end == len(key) and path[-1].snapshot):
-            path = self._attach(path, len(key), pieces.snapshot_of(cache))
-        if last_use:
+        claim = None if holder is None else self._claims[holder]
+        if self._needs_snapshots:
+            is_new = not (path[-1].end == len(key) and path[-1].snapshot)
+            path = self._attach(path, len(key), pieces.snapshot_of(cache)) if is_new else path
+            if not (claim and len(key) in claim.extra_stops):
+                self._eviction.unmark(path[-1])
+            elif is_new:
+                self._eviction.note_extra(path[-1], claim.boundaries)
+        if not claim:
             pieces.drop_rows(cache)
-        self._max_nodes = min(MAX_NODES, MAX_ARRAYS // max(len(path[0].rows or {}), 1))
+        states = [layer.state for layer in kv.layers(path[-1].snapshot or [])]
+        arrays = len(path[0].rows or {}) + len(kv.arrays_in(states))
+        self._max_nodes = min(MAX_NODES, MAX_ARRAYS // max(arrays, 1))
         self._shed()
         pieces.evaluate([node.rows for node in path if node.rows])
 
@@ -130,9 +147,10 @@ class PrefixCache:
     def close(self) -> None:
         """Returns once all is on disk. The latest goes first, in case the host cannot wait for the rest."""
         if self._disk:
-            saved: set[Node] = set()
-            for leaf in reversed([node for node in self._tree if not node.children]):
-                self._save(leaf, saved)
+            leaves = [node for node in self._tree if not node.children][::-1]
+            for with_extras in (False, True) if self._needs_snapshots else (False,):
+                for leaf in leaves:
+                    self._save(leaf, set(), with_extras=with_extras)
             self._disk.close()
 
     def _best(self, scope: PrefixScope, key: Key) -> tuple[Match, Node | None]:
@@ -183,22 +201,25 @@ class PrefixCache:
         tree = self._tree
         if tree.bytes <= self._limit and len(tree) <= self._max_nodes:
             return
-        matches = [(claim.has_copy, tree.match(claim.scope, claim.key)) for claim in self._claims.values()]
-        awaited = {node for has_copy, match in matches if not has_copy for node in match.path}
-        running = [match for has_copy, match in matches if has_copy]
+        waiting = [claim for claim in self._claims.values() if not claim.has_copy]
+        awaited = {node for claim in waiting for node in tree.match(claim.scope, claim.key).path}
+        sources = {self._best(claim.scope, claim.key)[1] for claim in waiting}
+        running = [tree.match(claim.scope, claim.key) for claim in self._claims.values() if claim.has_copy]
         saved: set[Node] = set()
         self._eviction.shed(
-            self._limit, self._max_nodes, awaited, running, lambda leaf: self._save(leaf, saved)
+            self._limit,
+            self._max_nodes,
+            Awaited(awaited, sources),
+            running,
+            lambda leaf: self._save(leaf, saved),
         )
 
-    def _save(self, leaf: Node, saved: set[Node]) -> None:
+    def _save(self, leaf: Node, saved: set[Node], *, with_extras: bool = True) -> None:
         """Writes all that leads to a leaf too, without which its file would be of no use."""
         if not self._disk or not leaf.used_at or leaf.rows is None:
             return
         if leaf not in saved:
             path = leaf.path()
-            self._disk.save(
-                path, [node for node in path if node.snapshot and not self._eviction.is_spare(node)]
-            )
+            self._disk.save(path, self._eviction.worth_saving(path, with_extras=with_extras))
             saved.update(path)
         self._disk.hold(leaf.bytes)

@@ -5,6 +5,7 @@ the earlier ones as they were, and the prefix cache keeps working.
 """
 
 import hashlib
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,17 +20,52 @@ from toolcalls.names import MAX_NAME
 # What stands in for a turn that a template demands and that nobody took.
 FILLERS = {"user": Message("user", "Continue."), "assistant": Message("assistant", "OK.")}
 
+REMINDER_OPENER, REMINDER_CLOSER = "<system-reminder>", "</system-reminder>"
+
 # A message, and the results that answer its calls.
 Exchange = tuple[Message, list[Message]]
 
 
 def adapt(messages: Sequence[Message], features: TemplateFeatures, layout: CallLayout) -> list[Message]:
-    exchanges = _with_fitting_ids(_exchanges(messages), features.call_ids)
+    exchanges = _with_fitting_ids(_exchanges(_with_reminders_folded(messages, features)), features.call_ids)
     flat = [message for exchange in exchanges for message in _unfold(*exchange, features, layout)]
     placed = _with_system_placed(flat, features)
     return _in_turns(
         placed if features.user_after_results else list(_with_results_answered(placed)), features
     )
+
+
+def _with_reminders_folded(messages: Sequence[Message], features: TemplateFeatures) -> list[Message]:
+    """What an agent's own program says after a tool's result goes at the end of that result.
+
+    As a user's turn it would look like a new question, before which many templates drop all reasoning. The
+    model would lose its train of thought, and its last reply would have to be read again. If the user does
+    speak before the model answers, there is a new question anyway, and nothing is moved.
+    """
+    folded: list[Message] = []
+    for is_said, group in itertools.groupby(messages, lambda message: message.role in ("user", "system")):
+        run = list(group)
+        if is_said and folded and folded[-1].role == "tool" and all(_is_reminder(x, features) for x in run):
+            folded[-1] = replace(folded[-1], content=_joined(folded[-1].content, *map(_reminder_text, run)))
+        else:
+            folded += run
+    return folded
+
+
+def _is_reminder(message: Message, features: TemplateFeatures) -> bool:
+    is_system = message.role == "system"
+    return _is_tagged(message.content) or (is_system and not features.late_system)
+
+
+def _reminder_text(message: Message) -> str:
+    text = message.content
+    return text if not text or _is_tagged(text) else f"System message:\n{text}"
+
+
+def _is_tagged(text: str) -> bool:
+    """Whether it is one reminder or several, with nothing of the user's around them."""
+    *blocks, rest = text.split(REMINDER_CLOSER)
+    return bool(blocks) and not rest.strip() and all(x.lstrip().startswith(REMINDER_OPENER) for x in blocks)
 
 
 def _exchanges(messages: Sequence[Message]) -> list[Exchange]:

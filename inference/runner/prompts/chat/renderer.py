@@ -65,7 +65,8 @@ class ChatRenderer:
     def _render(self, chat: Chat, date: datetime.date) -> Rendered:
         variables = self.guard.data(chat.template_variables)
         listed = [tool for tool in chat.tools if not tool.deferred] if chat.tool_choice != "none" else []
-        tools = list(map(self._guarded_tool, listed))
+        # Clients list the same tools in different orders, and the prefix cache should not notice.
+        tools = [self._guarded_tool(tool) for tool in sorted(listed, key=lambda tool: tool.name)]
         messages = self._guarded(chat.messages)
         prefill = _take_prefill(messages) if chat.continue_last_message else None
         if tools and not self.features.tools:

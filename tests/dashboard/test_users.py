@@ -110,6 +110,7 @@ def test_unticking_the_last_model_allows_none_and_only_a_box_allows_all(as_admin
     member.refresh_from_db()
     assert not member.allows_model("small")
     assert "no model" in words(as_admin.get(USERS))
+    assert "Only the ticked models" in words(as_admin.get(f"{USERS}{member.pk}/change/"))
     for form in (user_form("member", allowed_models="*"), user_form("member")):
         as_admin.post(f"{USERS}{member.pk}/change/", form)
         member.refresh_from_db()

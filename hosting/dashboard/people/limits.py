@@ -34,7 +34,7 @@ class LimitsForm(EditForm):
                 reason = "not allowed by the team" if name in names else "not registered"
                 choices.setdefault(name, f"{name} ({reason})")
             choices[EVERY_MODEL] = "Every model"
-            field.help_text = "Only the ticked models are allowed."
+            self["allowed_models"].help_text = "Only the ticked models are allowed."
         field.choices = list(choices.items())
 
     def clean_allowed_models(self) -> list[str] | None:

@@ -130,6 +130,8 @@ def test_a_request_takes_three_queries_with_a_team_or_without(cast, admit):
             admit(cast.secrets[role])
         return [query["sql"] for query in queries if "SAVEPOINT" not in query["sql"]]
 
+    for role in ("admin", "member"):
+        admit(cast.secrets[role])  # A user's first request also makes the secret of their cache.
     assert len(tables_read("admin")) == 3  # The key, the model and the record.
     assert len(tables_read("member")) == 3
     change(cast.admin, requests_per_minute=9)

@@ -15,7 +15,7 @@ from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet, drained_finding
 from hosting.operations.doctor.mlx import check_mlx
 from hosting.operations.doctor.network import check_backlog
-from hosting.operations.doctor.sso import check_sso
+from hosting.operations.doctor.sso import check_rechecks, check_sso
 from hosting.workers.models import Worker
 from inference.version import PROTOCOL_VERSION, VERSION
 
@@ -49,6 +49,7 @@ def _examine(worker: str | None) -> Iterator[Finding]:
     if not worker:
         yield from check_backlog()
         yield from check_sso()
+        yield from () if models is None else check_rechecks()
         yield from check_alerts(alerts)
     if worker or fleet_settings.redis_url:
         yield from check_fleet(fleet_settings, models or [], worker, remembered)

@@ -1,6 +1,7 @@
 """The provider is asked again about everybody, and only its refusal ends their access."""
 
 import pytest
+from django.utils import timezone
 
 from hosting.accounts.callers import Spender, identify, identify_for_batch, refusals_of
 from hosting.accounts.models import ApiKey, RefreshToken, User
@@ -10,6 +11,7 @@ from hosting.dashboard.access.sso.grants import unseal
 from hosting.dashboard.access.sso.provider import Provider
 from hosting.dashboard.access.sso.rechecks import ask_about_next
 from hosting.operations.doctor.sso import check_rechecks
+from hosting.operations.models import Hold
 from tests.administration.sso.conftest import METADATA, TOKEN, an_hour_passes, configure, user_of, why_refused
 
 
@@ -75,6 +77,16 @@ def test_an_outage_locks_nobody_out_and_the_asking_goes_on(tab, secret, provider
     provider.remove_person("s1")
     an_hour_passes()
     assert "lapsed" in why_refused(secret)
+
+
+@pytest.mark.parametrize("has_old_key", [True, False])
+def test_keys_work_once_a_restore_is_released_whatever_the_secret_key(secret, settings, russet, has_old_key):
+    Hold.objects.create(backup_taken_at=timezone.now())
+    settings.SECRET_KEY += "" if has_old_key else "a new machine's"
+    russet("restore", "--release")
+    an_hour_passes()
+    assert identify(secret)
+    assert RefreshToken.objects.exists() == has_old_key
 
 
 def test_roles_and_teams_follow_without_a_sign_in(tab, provider, russet, cast):

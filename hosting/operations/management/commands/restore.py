@@ -18,7 +18,9 @@ HELD = """\
 Nobody has access yet, because keys, passwords, people and workers that were ended since then are back.
 Look through `russet keys list`, `russet users list` and `russet workers list`, end those again, and run:
 
-  russet restore --release"""
+  russet restore --release
+
+A backup has no secret key. Unless this installation has the old one, invite each worker again."""
 
 
 class Command(RussetCommand):

@@ -28,7 +28,7 @@ from inference.jobs import Job, ModelSpec, encode_job
 from inference.pipe import Launch, frame
 from inference.problems import Problem
 from inference.settings import HostSettings
-from inference.status import CRASH_MEMORY_SECONDS, ModelStatus
+from inference.status import CRASH_MEMORY_SECONDS, Files, ModelStatus
 
 logger = logging.getLogger(__name__)
 
@@ -265,7 +265,12 @@ class HostedModel:
         A reply that has begun needs the weights that began it, so it stays.
         """
         is_replaced = self._was_listed and not self._desired and other._desired is not None
-        is_displaced = other._trial is not None and other._state in ("waiting", "loading", "ready")
+        # One that has nothing to download is ready as soon as this one would be.
+        has_files = (self._folders.files_of(other.spec) or Files()).weights_bytes > 0
+        is_coming = other._state in ("waiting", "loading", "ready") or (
+            other._state == "starting" and has_files
+        )
+        is_displaced = other._trial is not None and is_coming
         if not (is_replaced or is_displaced):
             return False
         new = [job for job, _ in self.held.values() if not (job.delivered or job.answered or job.scored)]

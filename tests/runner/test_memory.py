@@ -6,6 +6,7 @@ import mlx.core as mx
 import pytest
 
 from inference.events import Accepted, Declined, Started
+from inference.runner.cache import kv
 from inference.runner.cache.footprint import KV_BLOCK
 from inference.runner.decoding.pace import Pace
 from inference.runner.models.weights import on_cpu, plan_weights
@@ -31,6 +32,15 @@ def test_what_is_set_aside_covers_what_mlx_holds(any_architecture, monkeypatch):
         mx.synchronize()
         assert held <= kv_bytes + rig.vitals.load.cache_bytes + slack
     assert all(len(reply.steps) == 25 for reply in replies)
+
+
+def test_a_cache_of_a_models_own_kind_is_counted_as_it_grows(checkpoints):
+    model = Rig(tiny.build(checkpoints, "own-cache")).model
+    cache = model.new_cache()
+    for length in (256, 512, 768):
+        model.read([1] * 256, cache)
+        mx.eval(kv.compact(cache))
+        assert kv.size(cache) <= model.footprint.bytes(length) <= 2 * kv.size(cache)
 
 
 def test_a_window_holds_no_chunk_of_prompt_between_turns(checkpoints, monkeypatch):

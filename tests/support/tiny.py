@@ -87,6 +87,25 @@ ODDITIES = {
         "num_heads": 2,
         "num_kv_heads": 1,
     },
+    # Its cache is of its own kind: a window, and compressed rows that grow.
+    "own-cache": {
+        "model_type": "deepseek_v41",
+        "q_lora_rank": 32,
+        "head_dim": 64,
+        "qk_rope_head_dim": 16,
+        "o_groups": 1,
+        "o_lora_rank": 16,
+        "moe_intermediate_size": 32,
+        "n_routed_experts": 2,
+        "num_experts_per_tok": 1,
+        "sliding_window": 32,
+        "compress_ratios": [0, 2],
+        "kv_source_layer_ids": [1],
+        "index_source_layer_ids": [1],
+        "index_n_heads": 2,
+        "index_head_dim": 32,
+        "index_topk": 16,
+    },
     "wide-window": ARCHITECTURES["sliding"] | {"sliding_window": 2048},
 }
 

@@ -16,6 +16,8 @@ Cache = list[Any]  # One item for each layer.
 FULL_ATTENTION: tuple[Any, ...] = (KVCache, QuantizedKVCache)
 ATTENTION: tuple[Any, ...] = (*FULL_ATTENTION, RotatingKVCache)
 
+GROWTH_TOKENS = 2048  # More than the window of any cache of a model's own kind, so that only growth goes on.
+
 
 class Window(NamedTuple):
     """A sliding window's `state`, whose fields mlx-lm does not name."""
@@ -79,16 +81,28 @@ def restore(kept: Cache, surplus: int) -> Cache:
     return cache
 
 
-def footprint(cache: Cache) -> Footprint:
-    """Measured on a cache that holds a few tokens."""
+def footprint(cache: Cache, read: Callable[[list[int], Cache], object]) -> Footprint:
+    """Measured on a cache that holds a few tokens. `read` adds tokens to a cache, and evaluates nothing."""
     fixed_bytes = 0
     token_bytes: Counter[int | None] = Counter()
     for layer in layers(cache):
         if getattr(layer, "keys", None) is not None:
             token_bytes[getattr(layer, "max_size", None)] += size([layer]) // allocated(layer)
-        else:
+        elif not _is_of_own_kind(layer):
             fixed_bytes += size([layer])
+    if any(map(_is_of_own_kind, layers(cache))):
+        # Nothing says which of such a layer's arrays grow. MLX knows their shapes without computing them.
+        longer, sizes = copy.deepcopy(cache), []
+        for _ in range(2):
+            read([0] * GROWTH_TOKENS, longer)
+            sizes.append(size(list(filter(_is_of_own_kind, layers(longer)))))
+        token_bytes[None] += -((sizes[0] - sizes[1]) // GROWTH_TOKENS)
+        fixed_bytes += max(2 * sizes[0] - sizes[1], 0)
     return Footprint(fixed_bytes, dict(token_bytes))
+
+
+def _is_of_own_kind(layer: Any) -> bool:
+    return not isinstance(layer, (ArraysCache, *ATTENTION)) and getattr(layer, "keys", None) is None
 
 
 def blank(cache: Cache) -> Cache:

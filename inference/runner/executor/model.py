@@ -52,7 +52,7 @@ class Model:
             logger.warning("This model cannot batch, and will answer one request at a time.")
         if self.grouped:
             trials.rewrite(self.grouped, self.blank, self.width, feeds_several=self.can_feed_several)
-        self.footprint = dataclasses.replace(kv.footprint(cache), is_padded=not self.grouped)
+        self.footprint = dataclasses.replace(kv.footprint(cache, self.read), is_padded=not self.grouped)
         self.longest_shared_chunk = 0  # A longer chunk of prompt gets a pass of its own.
         if self.grouped and self.can_feed_several:
             is_costly = self.grouped.is_latent or not self.grouped.selects_early
@@ -73,7 +73,7 @@ class Model:
         self.weights_bytes += weights_bytes
         self.blank = kv.blank(cache)
         self.can_always_trim = kv.can_always_trim(cache)
-        self.footprint = kv.footprint(cache)
+        self.footprint = kv.footprint(cache, self.read)
 
     def split(self, cache: kv.Cache) -> tuple[kv.Cache, kv.Cache]:
         """The model's own layers, and the draft's."""

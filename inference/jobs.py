@@ -82,12 +82,18 @@ class Message(Struct, frozen=True, omit_defaults=True):
     pictures: tuple[Picture, ...] = ()
 
 
+class TextGrammar(Struct, frozen=True):
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
 class Tool(Struct, frozen=True, omit_defaults=True):
     name: str
     description: str = ""
     parameters: JsonSchema = {}
     strict: bool = False
     deferred: bool = False  # It may be called, but is not listed at the top: the history describes it.
+    grammar: TextGrammar | None = None  # For a custom tool: what its one parameter, a string, must follow.
 
 
 class Chat(Struct, frozen=True, omit_defaults=True, tag="chat"):
@@ -125,6 +131,7 @@ class Embed(Struct, frozen=True, omit_defaults=True, tag="embed"):
     input_type: str | None = None  # Names the checkpoint's prompt for the texts, such as "query".
     truncate: Truncation = "none"
     truncate_to: int | None = None  # Tokens, if fewer than the model's context.
+    own_token_ids: bool = False  # The client says that any ids are this model's, though they may not look it.
 
 
 class Rerank(Struct, frozen=True, omit_defaults=True, tag="rerank"):

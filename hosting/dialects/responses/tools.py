@@ -10,7 +10,7 @@ from hosting.dialects import fields
 from hosting.dialects.responses.shapes import ChosenTool, ResponsesTool
 from hosting.transport import bounds
 from hosting.transport.bodies import required
-from inference.jobs import Tool
+from inference.jobs import TextGrammar, Tool
 
 Mode = Literal["auto", "none", "required"]
 
@@ -93,7 +93,9 @@ class Toolbox:
             raise invalid(
                 f"{at}.name", f"With its namespace, `{at}.name` passes {limit} characters. Shorten it."
             )
-        description = "\n\n".join(filter(None, (preface, tool.description, _grammar_hint(tool))))
+        grammar = _grammar(tool, f"{at}.format") if callee.custom else None
+        hint = grammar and f"`input` must follow this {grammar.syntax} grammar:\n{grammar.definition}"
+        description = "\n\n".join(filter(None, (preface, tool.description, hint)))
         schema = (
             _FREE_TEXT if callee.custom else fields.bounded_schema(tool.parameters or {}, f"{at}.parameters")
         )
@@ -101,7 +103,7 @@ class Toolbox:
             self._bare_names[callee.name] += 1
             self._aliases |= dict.fromkeys((callee.name, f"{namespace}.{callee.name}"), callee)
         self._callees[name] = callee
-        self._tools[name] = Tool(name, description, schema, bool(tool.strict))
+        self._tools[name] = Tool(name, description, schema, bool(tool.strict), grammar=grammar)
         if len(self._tools) > bounds.MAX_TOOLS:
             raise invalid("tools", f"There are more than {bounds.MAX_TOOLS} tools. Offer fewer.")
         return self._tools[name]
@@ -120,8 +122,11 @@ def _flattened(
             yield member, f"{at}[{i}].tools[{j}]", namespace, None if j else tool.description
 
 
-def _grammar_hint(tool: ResponsesTool) -> str:
-    match tool.format:
-        case {"type": "grammar", "syntax": str(syntax), "definition": str(definition)}:
-            return f"`input` must follow this {syntax} grammar:\n{definition}"
-    return ""
+def _grammar(tool: ResponsesTool, at: str) -> TextGrammar | None:
+    match fields.bounded_schema(tool.format, at) if tool.format else {"type": "text"}:
+        case {"type": "text"}:
+            return None
+        case {"type": "grammar", "syntax": "lark" | "regex" as syntax, "definition": str(definition)}:
+            return TextGrammar(syntax, definition)
+    hint = "the type `text`, or the type `grammar` with a `definition` and the `syntax` `lark` or `regex`"
+    raise invalid(at, f"`{at}` must have {hint}.")

@@ -13,7 +13,7 @@ from typing import Literal
 import msgspec
 from llguidance import LLMatcher, LLParserLimits
 
-from inference.jobs import Chat, JsonSchema, Tool
+from inference.jobs import Chat, JsonSchema, TextGrammar, Tool
 from inference.problems import JobError, Problem
 from inference.runner.grammar.constraint import Constraint, reason_in
 from inference.runner.grammar.framing import Framing, Stage
@@ -23,6 +23,7 @@ from inference.runner.grammar.rules.lark import Lark
 from inference.runner.grammar.rules.reply import Requirements, Schema, reply_grammar
 from inference.runner.grammar.schemas.loosening import loosened
 from inference.runner.grammar.schemas.overlap import check_overlap
+from inference.runner.grammar.schemas.patterns import pattern_of
 from inference.runner.grammar.schemas.reduction import Unenforceable, reduced
 from inference.runner.grammar.vocabulary import GrammarVocabulary
 from inference.runner.sandbox import CpuBudget, Exhausted
@@ -32,6 +33,18 @@ _LIMITS = LLParserLimits(max_items_in_row=20_000, verbose_errors=False)
 MAX_SECONDS = 3  # Of processor time, for checking all of a request's schemas.
 _Compiled = tuple[LLMatcher, tuple[str, ...]]  # With notes for the record.
 _TOO_DEEP = "its references nest too deeply"
+_DEPTHS = (
+    24,
+    16,
+    12,
+    8,
+    6,
+    5,
+    4,
+    3,
+    2,
+    1,
+)  # To which a custom tool's grammar may nest. The first that fits wins.
 _ANY_OBJECT = Schema({"type": "object"}, strict=False)
 _NO_ARGUMENTS: JsonSchema = {"type": "object", "additionalProperties": False}
 
@@ -43,7 +56,7 @@ def constrains_calls(chat: Chat) -> bool:
         chat.tool_choice == "required"
         or not chat.parallel_tool_calls
         or chat.response_schema is not None
-        or any(tool.strict for tool in chat.tools)
+        or any(tool.strict or tool.grammar for tool in chat.tools)
     )
 
 
@@ -101,7 +114,8 @@ class Compiler:
         may_repeat = chat.required_tool is None and (framing.taught or chat.tool_choice != "required")
         several_calls = chat.parallel_tool_calls and may_repeat
         answer = _answer(chat, bool(tools), budget)
-        notes = answer.notes if isinstance(answer, Schema) else ()
+        schemas = (each for each in (answer, *tools.values()) if isinstance(each, Schema))
+        notes = tuple(note for schema in schemas for note in schema.notes)
         requirements = Requirements(tools, several_calls, answer, stage)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
@@ -142,8 +156,11 @@ def _tool_schemas(chat: Chat, style: Arguments, budget: CpuBudget) -> dict[str, 
     for index, tool in enumerate(chat.tools):
         if chat.required_tool not in (None, tool.name):
             continue
-        param = f"tools[{index}].function.parameters"
+        param = "tools" if tool.grammar else f"tools[{index}].function.parameters"
         try:
+            if tool.grammar:
+                schemas[tool.name] = budget.run(_checked_text, tool, tool.grammar, style)
+                continue
             enforced = tool.strict or chat.tool_choice == "required"
             schemas[tool.name] = (
                 budget.run(_checked, _parameters(tool), style, tool.strict) if enforced else _ANY_OBJECT
@@ -151,6 +168,8 @@ def _tool_schemas(chat: Chat, style: Arguments, budget: CpuBudget) -> dict[str, 
         except Exhausted as need:
             raise _TooCostly(f"The schemas of the tools up to {tool.name!r}", need, param) from None
         except Unenforceable as error:
+            if tool.grammar:
+                raise _refusal(f"The grammar of the tool {tool.name!r}", error, param) from None
             if tool.strict:
                 raise _refusal(f"The schema of the strict tool {tool.name!r}", error, param) from None
             schemas[tool.name] = _ANY_OBJECT
@@ -167,6 +186,25 @@ def _parameters(tool: Tool) -> JsonSchema:
     if lists_nothing and not takes_any_key and stated <= {"type", "title", "description", "$schema"}:
         return _NO_ARGUMENTS
     return {**tool.parameters, "type": "object"}
+
+
+def _checked_text(tool: Tool, grammar: TextGrammar, style: Arguments) -> Schema:
+    """The schema of a custom tool, whose one string follows the grammar."""
+    as_given = LLMatcher.grammar_from_lark if grammar.syntax == "lark" else LLMatcher.grammar_from_regex
+    if reason := LLMatcher.validate_grammar(as_given(grammar.definition), limits=_LIMITS):
+        raise Unenforceable(reason_in(reason))
+    for depth in _DEPTHS:
+        try:
+            pattern = pattern_of(grammar, depth)
+            string = {"type": "string", "pattern": pattern.regex}
+            strings = dict.fromkeys(tool.parameters["properties"], string)
+            schema = _checked(tool.parameters | {"properties": strings}, style, True)
+        except (Unenforceable, RecursionError) as error:
+            reason = _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+        else:
+            note = f"The input of the tool {tool.name!r} was kept to {depth} levels of its grammar's nesting."
+            return schema if pattern.is_whole else replace(schema, notes=(note,))
+    raise Unenforceable(reason)
 
 
 def _checked_answer(schema: JsonSchema, strict: bool) -> Schema:

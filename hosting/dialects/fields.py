@@ -131,6 +131,14 @@ def stop_strings(stop: str | list[str] | None) -> tuple[str, ...]:
     return tuple(filter(None, [stop] if isinstance(stop, str) else stop or []))
 
 
+def described(schema: JsonSchema, description: str | None) -> JsonSchema:
+    """A response format's description goes into its schema, which is what the model is shown."""
+    if not description:
+        return schema
+    own = schema.get("description")
+    return schema | {"description": f"{description}\n{own}" if own and own != description else description}
+
+
 def bounded_schema(schema: dict[str, Any], param: str) -> JsonSchema:
     if (size := len(msgspec.json.encode(schema))) > bounds.MAX_SCHEMA_BYTES:
         limit = bounds.MAX_SCHEMA_BYTES

@@ -24,6 +24,7 @@ from tests.prompts.support import (
 
 OSLO, LIMA = '{"city": "Oslo"}', '{"city": "Lima"}'
 TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+OPENING = "{{ '<assistant>' if add_generation_prompt }}"
 # Each has a fault of some published template.
 ODD_TEMPLATES = {
     "ignores tools": TURNS,
@@ -35,14 +36,15 @@ ODD_TEMPLATES = {
     "reads only parts": TURNS.replace("{{ m.content }}", "{% for p in m.content %}{{ p.text }}{% endfor %}"),
     "shows one call, and no text beside it": (
         "{{ tools | tojson }}{% for m in messages %}<{{ m.role }}>{% if m.tool_calls %}<tool_call>"
-        "{{ m.tool_calls[0].function.name + m.tool_calls[0].function.arguments }}"
-        "{% else %}{{ m.content }}{% endif %}{% endfor %}"
+        """{% set c = m.tool_calls[0].function %}{"name": "{{ c.name }}", "arguments": """
+        "{{ c.arguments + '}' }}</tool_call>"
+        "{% else %}{{ m.content }}{% endif %}{% endfor %}" + OPENING
     ),
     "refuses a call without a result": (
         "{% for t in tools %}{{ t | tojson }}{% endfor %}{% for m in messages %}<{{ m.role }}>{{ m.content }}"
-        "{% for c in m.tool_calls %}<tool_call>{{ c.function.name }}{{ c.function.arguments | tojson }}"
+        "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>"
         "{% endfor %}{% if m.tool_calls and not loop.last and loop.nextitem.role != 'tool' %}"
-        "{{ raise_exception('no result') }}{% endif %}{% endfor %}"
+        "{{ raise_exception('no result') }}{% endif %}{% endfor %}" + OPENING
     ),
 }
 

@@ -7,6 +7,7 @@ import pytest
 from hosting.operations.doctor.fleet import _check_worker
 from hosting.operations.doctor.formats import check_tool_formats
 from inference.jobs import Message, ModelSpec, RawPrompt, Tool
+from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
 from tests.conformance import check, scripted
 from tests.prompts.support import CONTEXT, WEATHER, calling, job, prepare, render, result, user
@@ -84,25 +85,33 @@ def test_a_template_in_python_has_no_signs_but_writes_a_call(small):
     assert render(prompter, *history, tools=(WEATHER,)).count(WEATHER.description) == 1
 
 
-def test_the_admin_is_told_if_no_format_reads_the_call(small):
-    assert "No tool format can read" in small(chat_template=UNKNOWN).tool_warning
+def assert_refuses_only_tools(prompter, words):
+    with pytest.raises(JobError, match=words) as refusal:
+        prepare(prompter, tools=(WEATHER,))
+    assert (refusal.value.problem.code, refusal.value.problem.param) == ("invalid_request", "tools")
+    assert prepare(prompter).tokens == prepare(prompter, tools=(WEATHER,), tool_choice="none").tokens
+
+
+def test_tools_are_refused_if_no_format_reads_the_call(small):
+    assert_refuses_only_tools(small(chat_template=UNKNOWN), "No tool format can read.*--tool-format plain")
     misleading = small(chat_template="<tool_call>" + UNKNOWN)
-    assert "hermes cannot read" in misleading.tool_warning
+    assert_refuses_only_tools(misleading, "hermes cannot read.*--tool-format plain")
 
 
-def test_a_wrong_override_is_obeyed_and_the_right_format_is_named(prompters):
-    prompter = prompters("kimi_k2", tool_format="glm")
-    assert prompter.tool_format == "glm"
-    assert prompter.tool_warning.endswith("set it to kimi_k2.")
+def test_tools_are_refused_under_a_wrong_override_and_the_right_format_is_named(prompters):
+    assert_refuses_only_tools(prompters("kimi_k2", tool_format="glm"), "glm cannot.*--tool-format kimi_k2")
 
 
 def test_a_model_that_writes_no_calls_or_is_set_to_plain_is_no_fault(prompters):
     assert not prompters("smollm").tool_warning
-    assert not prompters("hermes", chat_template=UNKNOWN, tool_format="plain").tool_warning
+    plain = prompters("hermes", chat_template=UNKNOWN, tool_format="plain")
+    assert not plain.tool_warning
+    assert WEATHER.description in render(plain, tools=(WEATHER,))
 
 
 def test_smollm3_is_given_its_tools_under_the_name_that_it_reads(small):
-    source = "{% if xml_tools %}{{ xml_tools | tojson }} <tool_call> with arguments{% endif %}{{ messages }}"
+    source = "{% if xml_tools %}{{ xml_tools | tojson }} <tool_call> with arguments{% endif %}"
+    source += "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}"
     prompter = small(chat_template=source)
     text = render(prompter, tools=(WEATHER,))
     assert json.dumps(WEATHER.description) in text

@@ -163,6 +163,7 @@ def _response_schema(response_format: shapes.ResponseFormat | None) -> JsonSchem
     if response_format.type == "json_object":
         return {"type": "object"}
     param = "response_format.json_schema.schema"
-    if response_format.json_schema is None or response_format.json_schema.schema is None:
+    named = response_format.json_schema
+    if named is None or named.schema is None:
         raise invalid(param, f"`{param}` is required. Add it, or use the type `json_object`.")
-    return fields.bounded_schema(response_format.json_schema.schema, param)
+    return fields.bounded_schema(fields.described(named.schema, named.description), param)

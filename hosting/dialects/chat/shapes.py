@@ -62,6 +62,7 @@ class NamedToolChoice(Struct):
 
 
 class NamedSchema(Struct):
+    description: str | None = None
     schema: dict[str, Any] | None = None
     strict: bool | None = None
 

@@ -135,7 +135,8 @@ def _text_format(request: ResponsesRequest) -> TextFormat:
 
 def _response_schema(wanted: TextFormat) -> JsonSchema | None:
     if wanted.type == "json_schema":
-        return fields.bounded_schema(required(wanted.schema, "text.format.schema"), "text.format.schema")
+        schema = fields.described(required(wanted.schema, "text.format.schema"), wanted.description)
+        return fields.bounded_schema(schema, "text.format.schema")
     return {"type": "object"} if wanted.type == "json_object" else None
 
 

@@ -23,7 +23,7 @@ from inference.runner.grammar import (
     constrains_calls,
 )
 from inference.runner.prompts.chat.renderer import ChatRenderer, Rendered
-from inference.runner.prompts.formats import choice
+from inference.runner.prompts.formats import choice, response
 from inference.runner.prompts.formats.proof import write_known_call
 from inference.runner.prompts.pictures.marks import Pictures, Shown
 from inference.runner.prompts.templates.efforts import Efforts
@@ -133,6 +133,8 @@ class Prompter:
         return Prompt(tokens, partial(Parser, None, stop=job.stop))
 
     def _prepare_chat(self, job: Job, chat: Chat, limit: int) -> Prompt:
+        if self.tool_warning and chat.tools and chat.tool_choice != "none":
+            raise JobError("invalid_request", f"{self.tool_warning} Only an admin can do so.", "tools")
         if not job.count_only:
             _check_room(job, len(chat.messages), limit)  # Each takes a token at least.
             # Reasoning is left out: most templates drop it, and the rendered text is checked again.
@@ -141,7 +143,11 @@ class Prompter:
         chat, shown, left_out = self.pictures.mark(job, chat, limit)
         renderer = replace(self._renderer, pictures=self.pictures) if shown else self._renderer
         variables, notes = self._efforts.fit(chat.template_variables)
-        rendered = renderer.render(msgspec.structs.replace(chat, template_variables=variables), job.date)
+        chat = msgspec.structs.replace(chat, template_variables=variables)
+        if response.shows_schema(chat):
+            rendered = response.cut_before_schema(renderer.render(response.with_schema(chat), job.date))
+        else:
+            rendered = renderer.render(chat, job.date)
         tokens, boundaries = self._tokens(job, rendered, limit)
         if shown:
             tokens, boundaries, shown = self.pictures.expand(tokens, boundaries, shown)

@@ -1,7 +1,8 @@
 """Chooses the format in which a model's replies are parsed.
 
 Signs in the template suggest a format, and a call that the template has written puts it to the proof. Another
-format is taken only if it reads that call better.
+format is taken only if it reads that call better. If none reads it, the model's calls would reach users as
+text, so requests with tools are refused until an admin has chosen a format that can be trusted.
 """
 
 from dataclasses import replace
@@ -20,16 +21,14 @@ _OWN_TOKENS = {
     "kimi_k3": {"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"},
     "pythonic": {"<|tool_call_start|>", "<|tool_call_end|>"},
 }
-_UNKNOWN = (
-    "No tool format can read a call as this model's chat template writes it. The model gets a plain "
-    "instruction instead, and calls in its own way will reach users as text. Try it with tools, and then "
-    f"set its tool format to {PLAIN_FORMAT} to accept this."
-)
+_UNKNOWN = "No tool format can read a call as this model's chat template writes it."
+_REFUSED = "Requests with tools are refused."
+_TRY_PLAIN = f"To teach it a format by an instruction instead, register it with --tool-format {PLAIN_FORMAT}."
 
 
 class FormatChoice(NamedTuple):
     format: Format | None  # None if the model was taught no format that we know.
-    warning: str = ""  # For the admin, if the format failed its proof.
+    warning: str = ""  # Why the model may be given no tools, if the format failed its proof.
 
 
 def choose_format(
@@ -48,17 +47,18 @@ def choose_format(
         if not call or call.faults(format):
             return FormatChoice(format)
         better = _best([], call)
-        hint = f"Clear the model's tool format, or set it to {better.name if better else PLAIN_FORMAT}."
-        return FormatChoice(format, f"{_unread(format)} {hint}")
+        hint = f"Register it with --tool-format {better.name}." if better else _TRY_PLAIN
+        return FormatChoice(format, f"{_unread(format)} {_REFUSED} {hint}")
     by_tokens = (name for name, tokens in _OWN_TOKENS.items() if tokens <= vocabulary.ids.keys())
     stated = _named(configured or next(by_tokens, ""))
     suggested = [each for each in (detect_format(template, vocabulary.ids), stated) if each]
     if best := (_best(suggested, call) if call else next(iter(suggested), None)):
         return FormatChoice(best)
     if call and suggested:
-        hint = f"Nor can any other. If calls reach users as text, set its tool format to {PLAIN_FORMAT}."
-        return FormatChoice(suggested[0], f"{_unread(suggested[0])} {hint}")
-    return FormatChoice(None, _UNKNOWN if call else "")
+        return FormatChoice(
+            suggested[0], f"{_unread(suggested[0])} Nor can any other. {_REFUSED} {_TRY_PLAIN}"
+        )
+    return FormatChoice(None, f"{_UNKNOWN} {_REFUSED} {_TRY_PLAIN}" if call else "")
 
 
 def _best(suggested: list[Format], call: KnownCall) -> Format | None:

@@ -18,6 +18,7 @@ from inference.checkpoints import SourceError
 from inference.damage import missing_tokenizer
 from inference.jobs import Embed, Input, ModelSpec, Rerank
 from inference.problems import JobError
+from inference.traits import context_length
 
 Kind = Literal["text", "vision", "embedding", "reranker"]
 KINDS = get_args(Kind)
@@ -128,8 +129,13 @@ def check_servable(folder: Path, spec: ModelSpec, *, here: bool = True) -> Kind:
     `here` says that this machine would run the model, so that what is installed on it counts too.
     """
     kind = kind_of(folder, spec)
-    if missing := missing_tokenizer(folder):
+    if missing := missing_tokenizer(folder) or _missing_settings(folder, kind):
         raise SourceError(f"{spec.source} has no {missing}. Copy the whole checkpoint.")
+    if context_length(folder, spec) is None:
+        raise SourceError(
+            "Its files state no context length, and past the one that it was trained for, a model writes "
+            "nonsense. State it with --context-limit TOKENS, as its model card says."
+        )
     if kind == "embedding" and not (spec.pooling or pooling_file(folder)):
         raise SourceError(
             "It has no 1_Pooling/config.json, which would say how to pool its tokens into a vector. State "
@@ -140,6 +146,14 @@ def check_servable(folder: Path, spec: ModelSpec, *, here: bool = True) -> Kind:
         without_pictures = " To serve it without pictures, state --kind text." if kind == "vision" else ""
         raise SourceError(reason + without_pictures)
     return kind
+
+
+def _missing_settings(folder: Path, kind: Kind) -> str | None:
+    """Without them a tokenizer still loads, but may lose its chat template, its BOS or its letter case."""
+    enough = ["tokenizer_config.json", "tekken.json", *(["tokenizer.json"] if kind in POOLING_KINDS else [])]
+    if any((folder / name).exists() for name in enough) or _config_of(folder).get("model_type") == "gpt2":
+        return None  # GPT-2 was published without any.
+    return "tokenizer_config.json"
 
 
 def check_kind(model: str, kind: str, given: Input) -> None:

@@ -1,8 +1,8 @@
 """A model's context and whether it reasons, told from its files, so that a gateway can list them unloaded."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
@@ -18,9 +18,17 @@ CONTEXT_KEYS = (
     "model_max_length",
     "seq_length",
 )
-UNSTATED_CONTEXT_LENGTH = 32_768  # Recurrent models have no limit of their own.
-# Their configs leave out whatever equals transformers' default.
-DEFAULT_CONTEXT_LENGTHS = {"gemma3": 131_072, "gemma3_text": 131_072}
+TEXT_SECTIONS = ("text_config", "llm_config", "language_config")  # Of a vision model's config.
+# Such a section leaves out whatever equals transformers' default for its model type.
+DEFAULT_CONTEXT_LENGTHS = {
+    "gemma": 8192,
+    "gemma2": 8192,
+    "gemma3_text": 131_072,
+    "llama": 2048,
+    "mistral": 131_072,
+    "qwen2": 32_768,
+}
+NO_LIMIT = 10**8  # A tokenizer that was given no length saves a far larger number.
 
 
 class Traits(Struct, frozen=True):
@@ -35,18 +43,29 @@ def read_traits(folder: Path, spec: ModelSpec) -> Traits:
     files = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
     text = spec.chat_template or "".join(path.read_text("utf-8") for path in files if path.exists())
     openers = filter(None, (format.reasoning_opener for format in FORMATS.values()))
+    return Traits(context_length(folder, spec), any(opener in text for opener in openers))
+
+
+def context_length(folder: Path, spec: ModelSpec) -> int | None:
+    """None if neither the files nor an admin has stated one."""
     config = json.loads((folder / "config.json").read_bytes())
-    return Traits(context_length(config, spec), any(opener in text for opener in openers))
-
-
-def context_length(config: dict[str, Any], spec: ModelSpec) -> int:
-    config = config | (config.get("text_config") or {})
-    default = DEFAULT_CONTEXT_LENGTHS.get(config.get("model_type", ""))
+    section = next(filter(None, map(config.get, TEXT_SECTIONS)), {})
+    is_gemma3 = config.get("model_type") in ("gemma3", "gemma3_text")
+    default = DEFAULT_CONTEXT_LENGTHS.get("gemma3_text" if is_gemma3 else section.get("model_type", ""))
+    config = config | section
     length = next((int(config[key]) for key in CONTEXT_KEYS if config.get(key)), default)
     if length is None:
-        return spec.context_limit or UNSTATED_CONTEXT_LENGTH
+        return spec.context_limit or _tokenizers_length(folder)
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if "yarn" in (rope.get("type"), rope.get("rope_type")):
         # Qwen's instructions for a longer context add this section and leave the stated length alone.
         length = max(length, int(rope.get("original_max_position_embeddings", 0) * rope.get("factor", 1)))
     return min(length, spec.context_limit or length)
+
+
+def _tokenizers_length(folder: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        length = json.loads((folder / "tokenizer_config.json").read_bytes()).get("model_max_length")
+        if isinstance(length, int | float) and 1 < length < NO_LIMIT:
+            return int(length)
+    return None

@@ -121,7 +121,8 @@ def test_a_gateway_without_the_files_learns_the_kind_from_a_worker(site):
         ("embeddings", {"input": ["a", ""]}, "input[1]"),
         ("embeddings", {"input": [[]]}, "input[0]"),
         ("embeddings", {"input": ["a", 1]}, "input"),
-        ("embeddings", {"input": [[1], [10**6]]}, "input[1]"),
+        ("embeddings", {"input": [[1], [10**6]], "own_token_ids": True}, "input[1]"),
+        ("embeddings", {"input": [[1820, 8415, 7731]]}, "input[0]"),  # As LangChain sends "the cat sat".
         ("embeddings", {"input": ["a"] * 2049}, "input"),
         ("embeddings", {"dimensions": 385}, "dimensions"),
         ("embeddings", {"encoding_format": "hex"}, "encoding_format"),

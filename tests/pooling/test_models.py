@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from inference.checkpoints import SourceError
 from inference.jobs import Embed, RawPrompt, Rerank
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.pooling import engine
@@ -138,6 +139,36 @@ def test_token_ids_are_read_as_they_are(checkpoints, bert):
     assert bert.problem(Embed((ids, (5000,)))).param == "input[1]"
 
 
+@pytest.mark.parametrize("model_type", ["bert", "qwen3"])
+def test_another_tokenizers_ids_are_refused_with_the_setting_that_sends_text(checkpoints, model_type):
+    rig, ids = Rig(embedder(checkpoints.root, model_type)), (40, 41, 42)
+    problem = rig.problem(Embed(("text", ids)))
+    assert (problem.code, problem.param) == ("invalid_request", "input[1]")
+    assert "check_embedding_ctx_length=False" in problem.message
+    assert len(rig.values(Embed((ids,), own_token_ids=True))) == 1
+
+
+def test_without_its_settings_a_tokenizer_keeps_its_own_rules(checkpoints, bert, tmp_path):
+    folder = shutil.copytree(embedder(checkpoints.root, "bert"), tmp_path / "model")
+    (folder / "tokenizer_config.json").unlink()
+    np.testing.assert_array_equal(Rig(folder).values(Embed(TEXTS)), bert.values(Embed(TEXTS)))
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name", "words"),
+    [
+        ("bert", "tokenizer.json", "no tokenizer.json"),
+        ("bert", "1_Pooling", "no 1_Pooling"),
+        ("gemma3_text", "2_Dense", "dense.0.weight"),
+    ],
+)
+def test_an_incomplete_checkpoint_names_what_it_lacks(checkpoints, tmp_path, model_type, name, words):
+    whole = embedder(checkpoints.root, model_type)
+    folder = shutil.copytree(whole, tmp_path / "model", ignore=shutil.ignore_patterns(name))
+    with pytest.raises((SourceError, ValueError), match=words):
+        Rig(folder)
+
+
 @pytest.mark.parametrize(("model_type", "room"), [("bert", -2), ("xlm-roberta", -4), ("qwen3", -1)])
 def test_a_long_text_is_refused_or_cut_between_its_marks(checkpoints, model_type, room):
     rig, room = Rig(embedder(checkpoints.root, model_type)), POSITIONS + room
@@ -155,6 +186,17 @@ def test_only_the_document_of_a_pair_is_cut(checkpoints):
     np.testing.assert_array_equal(cut, rig.values(Rerank("Who?", ("abc",))))
     assert rig.problem(Rerank("Who?", ("a", "b" * POSITIONS))).param == "documents[1]"
     assert rig.problem(Rerank("q" * POSITIONS, ("a",), truncate="end")).param == "query"
+
+
+@pytest.mark.parametrize("left", [1, 127])
+def test_a_query_may_not_crowd_out_the_documents(checkpoints, left):
+    rig, query = Rig(reranker(checkpoints.root, "bert")), "q" * (POSITIONS - 3 - left)
+    problem = rig.problem(Rerank(query, ("a", "b" * 200), truncate="end"))
+    assert (problem.code, problem.param) == ("context_length_exceeded", "query")
+    assert f"leaves {left} for `documents[1]`" in problem.message
+    assert len(rig.values(Rerank(query, ("a" * left, "b"), truncate="end"))) == 2
+    assert len(rig.values(Rerank(query, ("b" * 200,), truncate="end", truncate_to=left))) == 1
+    assert len(rig.values(Rerank("q" * (POSITIONS - 3 - 128), ("b" * 200,), truncate="end"))) == 1
 
 
 def test_a_document_cannot_spell_out_a_mark(checkpoints):

@@ -1,13 +1,15 @@
 """What is read from a model's files before its weights are."""
 
+import json
 import shutil
 
 import pytest
+from transformers import AutoConfig
 
 from inference.checkpoints import SourceError
 from inference.jobs import ModelSpec
 from inference.runner.models.checkpoint import Checkpoint
-from inference.traits import UNSTATED_CONTEXT_LENGTH
+from inference.traits import DEFAULT_CONTEXT_LENGTHS
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
 
@@ -23,13 +25,29 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
         ({"max_position_embeddings": None, "model_type": "gemma3", "text_config": {}}, 10**6, 131_072),
         ({"model_type": "gemma3_text"}, None, 4096),
         ({"rope_scaling": YARN}, None, 16384),
-        ({"max_position_embeddings": None}, None, UNSTATED_CONTEXT_LENGTH),
+        ({"max_position_embeddings": None, "llm_config": {"model_type": "llama"}}, None, 2048),
         ({"max_position_embeddings": None}, 10**6, 10**6),
     ],
 )
 def test_the_context_length(checkpoints, rig, config, limit, expected):
     folder = checkpoints.variant("context", rig.checkpoint.folder, **config)
     assert Checkpoint.fetch(ModelSpec("model", str(folder), context_limit=limit)).context_length == expected
+
+
+def test_an_unstated_context_is_the_tokenizers_or_is_refused(checkpoints, rig, tmp_path):
+    unstated = checkpoints.variant("context", rig.checkpoint.folder, max_position_embeddings=None)
+    folder = shutil.copytree(unstated, tmp_path / "model")
+    path, spec = folder / "tokenizer_config.json", ModelSpec("model", str(folder))
+    path.write_text(json.dumps({"model_max_length": 777}))
+    assert Checkpoint.fetch(spec).context_length == 777
+    path.write_text(json.dumps({"model_max_length": 10**30}))
+    with pytest.raises(SourceError, match="--context-limit"):
+        Checkpoint.fetch(spec)
+
+
+def test_the_default_contexts_are_those_of_transformers():
+    theirs = {name: AutoConfig.for_model(name).max_position_embeddings for name in DEFAULT_CONTEXT_LENGTHS}
+    assert theirs == DEFAULT_CONTEXT_LENGTHS
 
 
 def test_a_folder_that_is_no_adapter_is_named(rig, tmp_path):

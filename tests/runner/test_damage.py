@@ -15,6 +15,7 @@ from inference.runner.models.checkpoint import Checkpoint, naming_damage
 from inference.runner.prompts import Prompter
 from inference.runner.prompts.tokens.loading import load_tokenizer
 from tests.runner.rigs import Process
+from tests.support import tiny
 
 TEMPLATE = "{% for message in messages %}{% generation %}{{ message.content }}{% endgeneration %}{% endfor %}"
 
@@ -95,6 +96,27 @@ def test_a_folder_that_lacks_a_shard_is_refused(folder):
     (folder / "model.safetensors").rename(folder / "model-00001-of-00002.safetensors")
     with pytest.raises(SourceError, match="model-00002-of-00002"):
         fetch_model(str(folder))
+
+
+@pytest.mark.parametrize(
+    ("present", "missing"),
+    [([], "tokenizer.json"), (["vocab.json"], "merges.txt"), (["vocab.txt"], "no words")],
+)
+def test_a_folder_without_its_vocabulary_is_refused(folder, present, missing):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).unlink()
+    for name in present:
+        (folder / name).write_text("{}")
+    with pytest.raises(SourceError, match=missing):
+        load(folder)
+
+
+def test_a_chat_model_without_its_tokenizers_settings_is_refused(checkpoints, tmp_path):
+    folder = shutil.copytree(tiny.build(checkpoints, "attention"), tmp_path / "model")
+    (folder / "tokenizer_config.json").unlink()
+    with pytest.raises(SourceError, match=r"has no tokenizer_config\.json") as error:
+        load(folder)
+    assert findings(folder) == [("FAIL", "model model", str(error.value))]
 
 
 def test_a_template_in_chat_template_json_is_read(folder):

@@ -116,9 +116,10 @@ LAYOUTS = {
         },
         "text": {
             "model_type": "gemma4_text",
-            "num_hidden_layers": 4,
+            # A global layer's mask shows in a reply only if a later layer has keys of its own.
+            "num_hidden_layers": 6,
             "num_kv_shared_layers": 2,
-            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "layer_types": ["sliding_attention", "full_attention"] * 3,
             "sliding_window": 80,
             "global_head_dim": 32,
             "hidden_size_per_layer_input": 8,

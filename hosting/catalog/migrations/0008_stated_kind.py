@@ -1,9 +1,10 @@
-"""Earlier releases guessed a model's kind and pooling. Where a guess was right, it becomes a statement.
+"""Earlier releases guessed a model's kind, pooling and context. A right guess becomes a statement.
 
-Any other embedding model without pooling files now fails to load, and names the option that it needs.
+Any other model whose files leave one of them open now fails to load, and names the option that it needs.
 """
 
 import importlib.util
+import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,13 @@ def _has_pooling_file(source: str) -> bool:
     return False
 
 
+def _is_recurrent(source: str) -> bool:
+    """Such a model states no context, and has no positions to run out of."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        source = json.loads(Path(source, "config.json").read_bytes())["model_type"]
+    return bool(re.search("mamba|rwkv|recurrent.?gemma", source.lower()))
+
+
 def state_right_guesses(apps: Any, schema_editor: Any) -> None:
     database = schema_editor.connection.alias
     if fleet_settings.redis_url:
@@ -48,8 +56,10 @@ def state_right_guesses(apps: Any, schema_editor: Any) -> None:
         if kind == "embedding" and not _has_pooling_file(model.source):
             known = (pooling for pooling, family in RIGHT_GUESSES.items() if re.search(family, name))
             model.pooling = next(known, "")
+        if model.context_limit is None and _is_recurrent(model.source):
+            model.context_limit = 32_768
         model.kind = model.stated_kind or model.kind
-        model.save(update_fields=["kind", "stated_kind", "pooling"])
+        model.save(update_fields=["kind", "stated_kind", "pooling", "context_limit"])
 
 
 class Migration(migrations.Migration):

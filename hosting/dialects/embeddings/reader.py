@@ -27,6 +27,7 @@ class EmbeddingsDialect(Dialect):
             input_type=request.input_type,
             truncate=truncation(request.truncate, default="end" if most else "none"),
             truncate_to=None if most == -1 else most,
+            own_token_ids=bool(request.own_token_ids),
         )
         return ValidRequest(
             model=request.model,

@@ -12,6 +12,9 @@ from hosting.gateway.reply import ServiceTier
 InputType = Annotated[
     str, Meta(max_length=100, description="`query` or `document`: adds the checkpoint's prompt for those.")
 ]
+OwnTokenIds = Annotated[
+    bool, Meta(description="Says that token ids without the model's special tokens are the model's own.")
+]
 TruncateTo = Annotated[
     int, Meta(ge=-1, le=2**31, description="Truncates to this many tokens; -1, to the model's context.")
 ]
@@ -29,6 +32,7 @@ class EmbeddingRequest(Struct, kw_only=True):
     input_type: InputType | None = None
     truncate: Truncate | None = None
     truncate_prompt_tokens: TruncateTo | None = None
+    own_token_ids: OwnTokenIds | None = None
     service_tier: fields.Tier | None = None
 
 

@@ -44,7 +44,7 @@ class Checkpoint:
                 folder=folder,
                 adapter=adapter,
                 revision=checkpoints.revision(spec.source, folder, adapter),
-                context_length=context_length(json.loads((folder / "config.json").read_bytes()), spec),
+                context_length=context_length(folder, spec) or 0,  # Only a draft may state none.
                 sampling_defaults=_sampling_defaults(folder / "generation_config.json"),
                 kind=kind_of(folder, spec) if is_draft else check_servable(folder, spec),
             )

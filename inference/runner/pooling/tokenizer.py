@@ -8,6 +8,8 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tokenizers import Tokenizer
+
 from inference.jobs import Embed, Job, Rerank
 from inference.problems import JobError
 from inference.runner.models.checkpoint import Checkpoint, LoadError
@@ -19,6 +21,9 @@ from inference.runner.prompts.tokens.loading import load_tokenizer
 TEXTS_AT_ONCE = 64  # The tokenizer's results take about 100 bytes a token until they are dropped.
 EDGE_TOKENS = 128  # Cutting a text within a word may change this many tokens before the cut.
 MOST_CHARACTERS_PER_TOKEN = 128  # Past this a text counts as too long, though it be all spaces.
+# A query must leave this many tokens of each document, or a quarter of a short context. With fewer, documents
+# would be scored by their first words, and so all alike.
+LEAST_DOCUMENT_TOKENS = 128
 
 # The question that Qwen3-Reranker was trained to answer.
 QUESTION_OPENING = (
@@ -36,11 +41,8 @@ class Tokens(NamedTuple):
 
 class PoolingTokenizer:
     def __init__(self, checkpoint: Checkpoint, pooling: PoolingConfig) -> None:
-        tokenizer = load_tokenizer(checkpoint.folder, trusted=checkpoint.spec.trust_remote_code)
-        if not hasattr(tokenizer, "backend_tokenizer"):
-            raise LoadError("It has no tokenizer.json, which embedding models and rerankers need.")
         self._pooling = pooling
-        self._tokenizer = tokenizer.backend_tokenizer
+        self._tokenizer = _load(checkpoint)
         prepare_backend(self._tokenizer)
         is_reranker = checkpoint.kind == "reranker"
         # Qwen3-Reranker is a language model, which is asked a question and answers yes or no.
@@ -92,15 +94,21 @@ class PoolingTokenizer:
 
     def _row_of_ids(self, given: Embed, index: int, ids: tuple[int, ...], limit: int) -> TokenRow:
         """Nothing is added to token ids, and the marks that they have survive truncation."""
-        if max(ids) >= (size := self._pooling.model["vocab_size"]):
-            message = (
-                f"`input[{index}]` holds the token id {max(ids)}, and this model's vocabulary has {size}. "
-                "Send text. LangChain does so with `check_embedding_ctx_length=False`."
-            )
-            raise JobError("invalid_request", message, f"input[{index}]")
         opening, closing = self._marks
+        place, size = f"input[{index}]", self._pooling.model["vocab_size"]
         start = len(opening) if list(ids[: len(opening)]) == opening else 0
         end = len(ids) - (len(closing) if list(ids[start:][-len(closing) :]) == closing else 0)
+        # Only the marks tell the model's own ids from another tokenizer's, which would give nonsense.
+        is_marked = bool(opening or closing) and (start, len(ids) - end) == (len(opening), len(closing))
+        if max(ids) >= size or not (is_marked or given.own_token_ids):
+            fault = f"the token id {max(ids)}, and this model's vocabulary has {size}"
+            if max(ids) < size:
+                fault = "token ids without this model's special tokens, so they may be another tokenizer's"
+            message = (
+                f"`{place}` holds {fault}. Send text: LangChain's OpenAIEmbeddings does so with "
+                "`check_embedding_ctx_length=False`. If the ids are this model's, set `own_token_ids`."
+            )
+            raise JobError("invalid_request", message, place)
         return _row(given, index, ids[:start], Tokens(ids[start:end], end - start), ids[end:], limit)
 
     def _ranking(self, given: Rerank) -> Iterator[TokenRow]:
@@ -117,9 +125,13 @@ class PoolingTokenizer:
         if (length := len(opening) + asked.length + len(between) + len(closing)) >= limit:
             raise too_long("query", length, limit, "That leaves no room for a document. Shorten it.")
         head = [*opening, *asked.ids, *between]
+        least = min(LEAST_DOCUMENT_TOKENS, limit // 4, given.truncate_to or limit)
         if given.truncate_to:
             limit = min(limit, length + given.truncate_to)
         for index, tokens in enumerate(self._tokenize(documents, limit, from_end=given.truncate == "start")):
+            if limit - length < (needed := min(least, tokens.length)):
+                hint = f"That leaves {limit - length} for `documents[{index}]`, which needs {needed}."
+                raise too_long("query", length, limit, f"{hint} Shorten the query.")
             yield _row(given, index, head, tokens, closing, limit)
 
     def _prompt(self, input_type: str | None) -> str:
@@ -170,6 +182,18 @@ class PoolingTokenizer:
             else:
                 place = text + 1
         return marks
+
+
+def _load(checkpoint: Checkpoint) -> Tokenizer:
+    folder = checkpoint.folder
+    if not (folder / "tokenizer_config.json").exists():
+        # transformers would put its defaults over this file's rules, such as lower case for any BERT.
+        return Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = load_tokenizer(folder, trusted=checkpoint.spec.trust_remote_code)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise LoadError("It has no tokenizer.json, which embedding models and rerankers need.")
+    backend: Tokenizer = tokenizer.backend_tokenizer
+    return backend
 
 
 def _row(

@@ -11,12 +11,17 @@ from transformers import AutoTokenizer
 from inference.checkpoints import SourceError
 from inference.damage import damaged_files
 
+# Where transformers finds none of the files that a tokenizer's class reads, it makes up a token or two.
+FEWEST_WORDS = 8
+
 
 def load_tokenizer(folder: Path, *, trusted: bool) -> Any:
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
     except Exception as error:
         raise SourceError(_explain(error, folder, trusted)) from error
+    if len(tokenizer) - len(tokenizer.added_tokens_decoder) < FEWEST_WORDS:
+        raise SourceError(f"The tokenizer in {folder} knows no words. Copy the checkpoint's tokenizer.json.")
     # Vision models keep it with their processor, where transformers' tokenizers do not look.
     if not tokenizer.chat_template:
         tokenizer.chat_template = read_settings(folder / "chat_template.json").get("chat_template")

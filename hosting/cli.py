@@ -20,6 +20,7 @@ COMMANDS = {
     "apply": "make models, teams and users agree with a TOML file",
     "export": "print that file",
     "requests": "show the records of recent requests",
+    "batches": "list everybody's batches, or cancel one",
     "password": "give a user a new password",
     "sso": "link users to the single sign-on provider",
     "backup": "save the database, beside a running server",

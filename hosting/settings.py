@@ -82,7 +82,8 @@ def _database() -> dict[str, Any]:
         options = {
             "transaction_mode": "IMMEDIATE",
             "timeout": 20,
-            "init_command": "PRAGMA synchronous=NORMAL",
+            # Without the limit, the log would keep the size of the largest transaction that it ever held.
+            "init_command": "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=4194304",
         }
     else:
         # macOS has no tcp_user_timeout, and by default probes a silent connection only after two hours.

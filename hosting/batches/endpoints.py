@@ -19,6 +19,7 @@ from hosting.gateway.frames import whole_reply
 from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import parse_body, validate
+from inference.jobs import Embed, Job, RawPrompt
 
 DIALECTS: dict[str, Dialect] = {
     "/v1/chat/completions": ChatDialect(),
@@ -28,6 +29,9 @@ DIALECTS: dict[str, Dialect] = {
 }
 # A batch settles how a reply is delivered, whatever a line says.
 _SETTLED = {"service_tier": "flex", "stream": None, "stream_options": None, "background": None}
+
+WIDEST_VECTOR, LONG_REPLY_TOKENS = 4096, 4096
+BYTES_A_NUMBER, BYTES_A_TOKEN, BYTES_A_LOGPROB = 22, 8, 80
 
 
 class _Request(Struct):
@@ -66,6 +70,17 @@ def admit(line: Line, endpoint: str, caller: Caller) -> list[Admitted]:
     if isinstance(dialect, CompletionsDialect):
         return admit_prompts(body, caller)
     return [gateway.admit(dialect, body, caller)]
+
+
+def likely_bytes(job: Job) -> int:
+    """Of the job's result as JSON, erring high. A short line can ask for a very long one."""
+    if isinstance(job.input, Embed):
+        return len(job.input.texts) * (job.input.dimensions or WIDEST_VECTOR) * BYTES_A_NUMBER
+    tokens = job.choices * min(job.max_tokens or LONG_REPLY_TOKENS, LONG_REPLY_TOKENS)
+    if job.echo and isinstance(job.input, RawPrompt):
+        tokens += len(job.input.prompt)
+    logprobs = 0 if job.top_logprobs is None else 1 + job.top_logprobs
+    return tokens * (BYTES_A_TOKEN + logprobs * BYTES_A_LOGPROB)
 
 
 async def reply_to(generations: list[Generation]) -> Struct:

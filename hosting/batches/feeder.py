@@ -21,13 +21,15 @@ from hosting.batches.models import Batch
 from hosting.batches.pace import Pace, can_wait_out
 from hosting.batches.results import Attempt
 from hosting.core.database import record_thread
-from hosting.core.errors import as_api_error
+from hosting.core.database_space import has_room
+from hosting.core.errors import ApiError, as_api_error
 from hosting.gateway.admission import Admitted
 from hosting.gateway.service import gateway
 
 logger = logging.getLogger(__name__)
 
 WINDOW_BYTES = 8 * 2**20  # Or one line, if that is larger.
+RESULT_WINDOW_BYTES = 32 * 2**20  # No line starts while the open ones' results may take this much.
 SAVED_TOGETHER = 8  # Or those of one wait. More save little, and on SQLite admission waits for them all.
 LOOK_AGAIN_SECONDS = 0.25
 CALLER_FRESH_SECONDS = 1
@@ -42,6 +44,8 @@ class Feeder:
         self._open: dict[int, Attempt] = {}  # Until they are saved, by line number.
         self._ended: list[Attempt] = []
         self._is_feeding = True
+        self._is_ending = False
+        self._is_over_quota = False
         self._unended = 0
         self._to_save, self._to_feed = asyncio.Event(), asyncio.Event()
         self._caller: Caller | None = None
@@ -51,8 +55,9 @@ class Feeder:
     def is_busy(self) -> bool:
         return bool(self._open)
 
-    def stop(self) -> None:
+    def stop(self, *, for_good: bool = False) -> None:
         self.is_stopped = True
+        self._is_ending |= for_good
         self._to_feed.set()
         for attempt in list(self._open.values()):
             _cancel(attempt)
@@ -83,6 +88,8 @@ class Feeder:
         if not (hosts := [host for host in gateway.hosts() if host.takes_work]):
             self.pace.obstacle = "No worker is taking requests."
             return False
+        if sum(len(each.result) or each.likely_bytes for each in self._open.values()) >= RESULT_WINDOW_BYTES:
+            return False
         held_bytes = sum(len(attempt.line.data) for attempt in self._open.values())
         fits = not self._open or held_bytes + len(line.data) <= WINDOW_BYTES
         most = self.pace.most_lines(hosts)
@@ -100,6 +107,7 @@ class Feeder:
             attempt.fail(error)
             admitted = []
         attempt.generations = [gateway.generate(each) for each in admitted]
+        attempt.likely_bytes = sum(endpoints.likely_bytes(each.job) for each in admitted)
         self._open[line.number] = attempt
         self._unended += 1
         if admitted:
@@ -111,9 +119,13 @@ class Feeder:
 
     def _admit(self, line: Line) -> list[Admitted]:
         """The key and the limits are looked up again as it goes, so that a change to them bites."""
+        if self._is_over_quota:  # The other answers would only be made to be thrown away.
+            raise files.over_quota()
+        if not has_room():
+            raise ApiError(503, "unavailable", f"{files.NO_ROOM} An admin must free some space.")
         if self._caller is None or time.monotonic() - self._identified_at > CALLER_FRESH_SECONDS:
             files.check_quota(self._batch.user_id)
-            self._caller = identify_for_batch(self._batch.user_id, self._batch.key_id)
+            self._caller = identify_for_batch(self._batch.user_id, self._batch.key_id, self._batch.team_id)
             self._identified_at = time.monotonic()
         return endpoints.admit(line, self._batch.endpoint, self._caller)
 
@@ -133,6 +145,7 @@ class Feeder:
             self._end(attempt)
 
     def _end(self, attempt: Attempt) -> None:
+        attempt.is_last = self._is_ending
         self._ended.append(attempt)
         self._unended -= 1
         self._to_feed.set()
@@ -140,6 +153,7 @@ class Feeder:
         if (
             self.pace.obstacle
             or len(self._ended) >= SAVED_TOGETHER
+            or len(attempt.result) >= files.CHUNK_BYTES
             or (attempt.generations and not self._unended)
         ):
             self._to_save.set()
@@ -161,6 +175,8 @@ class Feeder:
         for attempt in attempts:
             del self._open[attempt.line.number]
             gateway.note_recorded(attempt.generations)
+            if attempt.generations and attempt.error and attempt.error.code == "file_quota_exceeded":
+                self._is_over_quota = True
             if not attempt.result:
                 self._due.append(attempt.line)
             elif attempt.generations:

@@ -1,6 +1,7 @@
 """Keeps files as rows of chunks, which are written, read and deleted a few at a time.
 
-Deleting a file ends its life at once. Its chunks follow when no unfinished batch needs them.
+Deleting a file ends its life at once. Its chunks follow when no unfinished batch needs them, and their space
+goes back to the disk.
 """
 
 import re
@@ -18,6 +19,7 @@ from django.utils.http import content_disposition_header
 from hosting.accounts.callers import Caller
 from hosting.batches.models import UNFINISHED, Batch, Chunk, File
 from hosting.core.database import DatabaseThreads
+from hosting.core.database_space import deleting, has_room
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, quoted
 from hosting.records.retention import delete_in_batches
@@ -32,6 +34,7 @@ KEPT_FOR = timedelta(days=gateway_settings.file_days)
 ABANDONED_AFTER = timedelta(hours=1)
 ID = re.compile(r"(file-|batch_)[0-9a-f]{32}")
 CONTENT_TYPE = "application/octet-stream"
+NO_ROOM = "The service's disk has no room for more files."
 
 # Its own, so that moving files holds up nobody's admission.
 file_thread = DatabaseThreads("files", 1)
@@ -59,6 +62,9 @@ def append(file: File, number: int, data: bytes) -> None:
     if not File.objects.filter(pk=file.pk).update(**changes):
         raise not_found(file.pk)
     check_quota(file.user_id)
+    if not has_room(len(data)):
+        message = f"{NO_ROOM} Delete files that you no longer need, or have an admin free some space."
+        raise ApiError(507, "insufficient_storage", message, headers={"x-should-retry": "false"})
     Chunk.objects.create(file=file, number=number, data=data)
 
 
@@ -71,11 +77,15 @@ def kept_by(user_id: int) -> tuple[int, int]:
 def check_quota(user_id: int) -> None:
     size, count = kept_by(user_id)
     if size > QUOTA_BYTES or count > MAX_FILES:
-        message = (
-            f"You may keep {MAX_FILES} files, of {gateway_settings.file_quota_mb} MiB in all. "
-            "Delete some, or have an admin raise RUSSET_FILE_QUOTA_MB."
-        )
-        raise ApiError(413, "file_quota_exceeded", message)
+        raise over_quota()
+
+
+def over_quota() -> ApiError:
+    message = (
+        f"You may keep {MAX_FILES} files, of {gateway_settings.file_quota_mb} MiB in all. "
+        "Delete some, or have an admin raise RUSSET_FILE_QUOTA_MB."
+    )
+    return ApiError(413, "file_quota_exceeded", message)
 
 
 def visible() -> QuerySet[File]:
@@ -124,6 +134,7 @@ def download_headers(file: File) -> dict[str, str]:
     }
 
 
+@deleting()
 def delete(file_id: str) -> None:
     File.objects.filter(pk=file_id).update(expires_at=timezone.now())
     purge(File.objects.filter(pk=file_id))

@@ -57,6 +57,7 @@ def create(
         id=batch_id,
         user=caller.user,
         key_id=caller.key.pk if caller.key else None,
+        team_id=caller.team.pk if caller.team and not caller.key else None,
         scope=caller.scope,
         endpoint=endpoint,
         metadata=metadata and {storable(name): storable(value) for name, value in metadata.items()},
@@ -70,11 +71,12 @@ def create(
     )
 
 
-def cancel(batch: Batch) -> None:
-    """Asks whichever gateway has it to stop. Does nothing to a batch that has ended."""
+def cancel(batch: Batch) -> bool:
+    """Asks whichever gateway has it to stop. Returns False if it has ended, or was asked before."""
     stoppable = Batch.objects.filter(pk=batch.pk, status__in=[Status.VALIDATING, Status.IN_PROGRESS])
-    stoppable.update(status=Status.CANCELLING, cancelling_at=timezone.now())
+    changed = stoppable.update(status=Status.CANCELLING, cancelling_at=timezone.now())
     batch.refresh_from_db()
+    return bool(changed)
 
 
 def claim_free(gateway_id: str, running: Collection[str], reaches_workers: bool) -> list[Batch]:

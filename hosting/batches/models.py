@@ -56,6 +56,8 @@ class Batch(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     # No relation: a batch whose key is deleted must not pass for one that was started from the dashboard.
     key_id = models.BigIntegerField(null=True, blank=True)
+    # Which pays, if it has no key. No relation either: a batch must not outlive its team's limits.
+    team_id = models.BigIntegerField(null=True, blank=True)
     scope = models.CharField(max_length=100)
     endpoint = models.CharField(max_length=40)
     metadata = models.JSONField(null=True, blank=True)
@@ -68,6 +70,7 @@ class Batch(models.Model):
 
     status = models.CharField(max_length=12, choices=Status, default=Status.VALIDATING)
     errors = models.JSONField(default=list, blank=True)  # {"code", "message", "param", "line"}
+    first_error = models.TextField(blank=True, default="", db_default="")  # Of a line that failed.
     obstacle = models.TextField(blank=True)  # What its next line is waiting for.
     gateway = models.CharField(max_length=100, blank=True)
     claim = models.CharField(max_length=32, blank=True)  # Only the run that has this may write.
@@ -87,6 +90,7 @@ class Batch(models.Model):
     ended_at = models.DateTimeField(null=True, blank=True)
 
     user_id: int
+    team_name: str | None  # Annotated by `oversight.overseen_by`.
 
     class Meta:
         verbose_name_plural = "batches"
@@ -98,6 +102,13 @@ class Batch(models.Model):
     @property
     def answered(self) -> int:
         return self.completed + self.failed
+
+    @property
+    def outcome(self) -> str:
+        """For people. In the API a batch is `completed` whatever became of its lines."""
+        if self.status == self.Status.COMPLETED and self.failed:
+            return "partly failed" if self.completed else "failed"
+        return self.get_status_display().lower()
 
     @property
     def result_file_ids(self) -> list[str]:

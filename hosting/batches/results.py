@@ -1,7 +1,11 @@
 """Saves lines' results, in the same transaction that closes their records and adds up their usage.
 
 That is what makes a line answered once and charged once, whenever a process dies: either both are there or
-neither is, and a line without a result is run again. An attempt whose reply is not kept costs nothing.
+neither is, and a line without a result is run again. An attempt costs nothing if its line will run again.
+Otherwise it is charged what it used, also if it failed or was cancelled.
+
+An answer that would pass its owner's quota is not kept, and its line fails. Errors are always kept, since
+they are small and every line needs a result.
 """
 
 import json
@@ -13,6 +17,7 @@ import msgspec
 from django.db import transaction
 from django.db.models import QuerySet
 
+from hosting.batches import files
 from hosting.batches.lifecycle import held
 from hosting.batches.lines import Line
 from hosting.batches.models import Batch, Chunk, File
@@ -37,15 +42,24 @@ class Attempt:
     generations: list[Generation] = field(default_factory=list)
     result: bytes = b""
     succeeded: bool = False
+    error: ApiError | None = None
+    is_last: bool = False  # Its batch is ending, so the line will not run again even without a result.
+    likely_bytes: int = 0  # Of its result, until it has one.
+
+    @property
+    def reason(self) -> str:
+        return storable(f"Line {self.line.number}: {self.error.message}") if self.error else ""
 
     def answer(self, reply: msgspec.Struct) -> None:
         self._respond(200, reply, None, self._first_id())
         self.succeeded = True
 
     def fail(self, error: ApiError) -> None:
-        message = storable(f"Line {self.line.number}: {error.message}")
+        self.succeeded, self.error = False, error
         request_id = error.headers.get("x-request-id") or self._first_id()  # Of the prompt that failed.
-        self._respond(error.status, openai_error(error), {"code": error.code, "message": message}, request_id)
+        self._respond(
+            error.status, openai_error(error), {"code": error.code, "message": self.reason}, request_id
+        )
 
     def leave_unanswered(self, code: str, message: str) -> None:
         self._write(None, {"code": code, "message": message})
@@ -72,11 +86,15 @@ def save(batch: Batch, attempts: Sequence[Attempt]) -> bool:
     is_held = bool(held(batch).select_for_update().values_list("pk"))
     saved = set(answered_lines(batch).filter(number__in=[each.line.number for each in attempts]))
     new = [each for each in attempts if is_held and each.result and each.line.number not in saved]
+    _keep_within_quota(batch, [each for each in new if each.succeeded])
     answers, errors = [each for each in new if each.succeeded], [each for each in new if not each.succeeded]
     _append(batch.output_file_id, answers)
     _append(batch.error_file_id, errors)
-    charged = [generation for each in answers for generation in each.generations]
-    if new:
+    if reason := next((each.reason for each in errors if each.error), ""):
+        held(batch).filter(first_error="").update(first_error=reason)
+    cut_short = [each for each in attempts if is_held and each.is_last and not each.result]
+    charged = [generation for each in (*new, *cut_short) for generation in each.generations]
+    if new or cut_short:
         _count(batch, len(answers), len(errors), charged)
     generations = [generation for each in attempts for generation in each.generations]
     for generation in set(generations) - set(charged):
@@ -84,6 +102,14 @@ def save(batch: Batch, attempts: Sequence[Attempt]) -> bool:
     if generations:
         close_records([outcome_of(generation) for generation in generations])
     return is_held
+
+
+def _keep_within_quota(batch: Batch, answers: list[Attempt]) -> None:
+    room = files.QUOTA_BYTES - files.kept_by(batch.user_id)[0] if answers else 0
+    for answer in answers:
+        if len(answer.result) > room:
+            answer.fail(files.over_quota())
+        room -= len(answer.result)
 
 
 def _append(file_id: str, attempts: list[Attempt]) -> None:

@@ -19,6 +19,7 @@ from hosting.batches.models import UNFINISHED, Batch, File
 from hosting.batches.results import Attempt
 from hosting.core.database import record_thread
 from hosting.core.database_faults import log_fault
+from hosting.core.database_space import deleting
 from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.service import gateway
 from hosting.gateway.upkeep import repeat
@@ -59,7 +60,7 @@ class _Run:
 
     def stop(self, ending: Status | None = None) -> None:
         self.ending = self.ending or ending
-        self.feeder.stop()
+        self.feeder.stop(for_good=bool(self.ending))
         self.may_go.set()
 
     async def run(self) -> None:
@@ -73,7 +74,7 @@ class _Run:
             await file_thread.run(lifecycle.release, self.batch)
             return
         await file_thread.run(lifecycle.end, self.batch, self.ending or Status.COMPLETED)
-        await file_thread.run(files.purge, File.objects.filter(pk=self.batch.input_file_id))
+        await file_thread.run(deleting()(files.purge), File.objects.filter(pk=self.batch.input_file_id))
 
     async def _check(self) -> bool:
         check = Check(self.batch.input_file_id)

@@ -18,6 +18,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 
+from hosting.core.database_space import keep_spare
 from hosting.core.errors import DATABASE_AWAY
 from hosting.core.releases import refuse_newer_database
 from hosting.core.sql import fetch
@@ -105,6 +106,7 @@ def is_new_database() -> bool:
 
 
 def _migrate(*, only_if_new: bool) -> None:
+    keep_spare()
     with setup_lock():
         refuse_newer_database()
         if connection.vendor == "sqlite" and not connection.in_atomic_block:

@@ -30,6 +30,7 @@ TONES = {
         "outdated",
         "unloading",
         "parser failure",
+        "partly failed",
         "lapsed",
         "left team",
         "no team",

@@ -23,16 +23,12 @@ from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
+from hosting.gateway.reservations import Reservation
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
-from inference.jobs import Chat, Embed, Input, Job, Rerank
+from inference.jobs import Job
 from inference.kinds import check_kind
-from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.problems import JobError
 from inference.status import HostStatus
-
-# What a running request is taken to need from a budget, until its true cost is known.
-BYTES_PER_TOKEN = 4
-ASSUMED_REPLY_TOKENS = 4096
 
 END_USER_FIELDS = ("safety_identifier", "user")
 
@@ -50,6 +46,7 @@ class Admitted:
     headers: dict[str, str]
     limited: bool  # The caller's next request is judged by this one's record.
     keeps_excerpts: bool = False  # Whether a parser failure may be recorded with the reply's text.
+    reservation: Reservation | None = None  # If its tokens count against a budget.
 
 
 def prepare(
@@ -83,8 +80,8 @@ def prepare(
         gateway=gateway_id,
         notes=list(request.notes),
     )
-    if limited := any(holder.has_limits for holder in caller.limit_holders):
-        record.reserved_tokens = _likely_cost(job, _context_of(job, hosts()))
+    limited = any(holder.has_limits for holder in caller.limit_holders)
+    is_budgeted = not job.count_only and any(h.token_budget is not None for h in caller.limit_holders)
     created = int(record.created_at.timestamp())
     reply = Reply(job.id, request.model, created, [Choice() for _ in range(request.choices)])
     reply.service_tier = "flex" if job.flex else "default" if request.service_tier else None
@@ -99,13 +96,20 @@ def prepare(
         headers,
         limited,
         _keeps_excerpts(body),
+        Reservation(caller, job, record, _context_of(job, hosts())) if is_budgeted else None,
     )
 
 
 def save_records(caller: Caller, *prepared: Admitted) -> None:
     """Saves all or none. Each counts as a request against the caller's limits."""
+    reservations = [admitted.reservation for admitted in prepared if admitted.reservation]
+    likely_tokens = sum(each.likely_tokens for each in reservations)
     with transaction.atomic():
-        headers = check_limits(caller, len(prepared)) if prepared[0].limited else {}
+        headers, free = (
+            check_limits(caller, len(prepared), likely_tokens) if prepared[0].limited else ({}, None)
+        )
+        for reservation in reservations:
+            reservation.open((free or 0) // len(reservations))
         for admitted in prepared:
             admitted.headers.update(headers)
             admitted.writer.store_at_admission()
@@ -169,26 +173,3 @@ def _context_of(job: Job, hosts: Sequence[HostStatus]) -> int | None:
     copies = (model for host in hosts for model in host.models if model.name == job.model.name)
     loaded = max((model.context_length or 0 for model in copies), default=0)
     return min(filter(None, (loaded, job.model.context_limit)), default=None)
-
-
-def _likely_cost(job: Job, context: int | None) -> int:
-    if job.count_only:
-        return 0
-    prompt_tokens = _likely_prompt_tokens(job.input)
-    if isinstance(job.input, Embed | Rerank):
-        count = len(job.input.texts)
-        if isinstance(job.input, Rerank):  # The query is read again with each document.
-            prompt_tokens += (count - 1) * len(job.input.query.encode()) // BYTES_PER_TOKEN
-        return min(prompt_tokens, count * context) if context else prompt_tokens
-    reply_tokens = ASSUMED_REPLY_TOKENS if job.max_tokens is None else job.max_tokens
-    if context is None:  # Clients send a huge `max_tokens` to mean "no limit".
-        return prompt_tokens + job.choices * min(reply_tokens, ASSUMED_REPLY_TOKENS)
-    return min(context, prompt_tokens + job.choices * reply_tokens)
-
-
-def _likely_prompt_tokens(given: Input) -> int:
-    pictures = len(pictures_of(given))
-    if pictures and isinstance(given, Chat):
-        messages = tuple(msgspec.structs.replace(message, pictures=()) for message in given.messages)
-        given = msgspec.structs.replace(given, messages=messages)
-    return len(msgspec.json.encode(given)) // BYTES_PER_TOKEN + ASSUMED_TOKENS * pictures

@@ -11,6 +11,8 @@ the event loop, so nothing here needs a lock. These hold:
   reason only if no other host takes the job.
 - A reply that outgrows its host's memory moves to a host with more. Its last step is held back meanwhile, and
   ends the reply only if no such host takes it.
+- An event that would pass the request's reservation waits, with all after it, until more is reserved. If that
+  takes more than one try, the attempt is withdrawn meanwhile.
 - Every ending goes through `_end`, and the first one wins.
 """
 
@@ -20,9 +22,11 @@ from collections.abc import Callable
 
 import msgspec
 
+from hosting.core.database import request_threads
 from hosting.core.environment import gateway_settings
-from hosting.core.errors import ApiError
+from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted
+from hosting.gateway.reservations import Reservation
 from hosting.records.models import Request, storable
 from inference.backend import Backend
 from inference.events import (
@@ -66,6 +70,9 @@ class Generation:
         self._outgrown_host = ""
         self._declined: dict[str, Declined] = {}  # By host.
         self._may_succeed_later = False  # Some host was only full, or was lost.
+        self._reservation = admitted.reservation
+        self._reserving: asyncio.Task[None] | None = None
+        self._unreserved: list[Event] = []
         self._unread: list[Step] = []
         self._news = asyncio.Event()
         self._is_eager = True
@@ -74,6 +81,12 @@ class Generation:
     @property
     def cancelled(self) -> bool:
         return self.record.status == Status.CANCELLED
+
+    @property
+    def used_tokens(self) -> tuple[int, int]:
+        """Of its prompt and of its reply. A prompt that never left the queue cost nothing."""
+        written = self.reply.completion_tokens
+        return self.reply.prompt_tokens if written or self.record.queue_ms is not None else 0, written
 
     def start(self) -> None:
         self._dispatch(self.admitted.job, give_up_at=0)
@@ -105,6 +118,46 @@ class Generation:
     def handle(self, event: Event) -> None:
         if event.ticket != self._ticket:
             return
+        if self._reserving:
+            self._unreserved.append(event)
+        elif self._reservation and (wanted := self._tokens_to_reserve(self._reservation, event)):
+            self._unreserved = [event]
+            self._reserving = asyncio.create_task(self._reserve(self._reservation, wanted))
+        else:
+            self._take(event)
+
+    def _tokens_to_reserve(self, reservation: Reservation, event: Event) -> int:
+        """0 if the record's reservation covers the event."""
+        prompt, written = self.reply.prompt_tokens, self.reply.completion_tokens
+        if isinstance(event, Accepted):
+            prompt = event.prompt_tokens
+            needed = prompt + reservation.reply_tokens
+        else:
+            needed = prompt + written + 1 if isinstance(event, Step) else 0
+        return (
+            max(needed, reservation.size_for(prompt, written)) if needed > self.record.reserved_tokens else 0
+        )
+
+    async def _reserve(self, reservation: Reservation, wanted: int) -> None:
+        try:
+            try:
+                while not (
+                    self.ended or await request_threads.run(reservation.extend, wanted, *self.used_tokens)
+                ):
+                    self._withdraw()
+                    self.record.attempts[-1]["ended"] = "Other requests held the rest of a token budget."
+                    await asyncio.sleep(RETRY_SECONDS)
+            except DATABASE_AWAY:
+                self._reservation = None  # Running replies finish without the database.
+            events, self._unreserved, self._reserving = self._unreserved, [], None
+            if not self._ticket:
+                self._dispatch(self._next_attempt(), time.monotonic() + gateway_settings.failover_seconds)
+            for event in events:
+                self.handle(event)
+        except Exception as error:
+            self.fail(as_api_error(error))
+
+    def _take(self, event: Event) -> None:
         match event:
             case Step():
                 take = self._move if event.finish and event.finish.outgrown_bytes else self._add

@@ -5,12 +5,13 @@
 - There are no separate counters, which could leak when a process dies. Requests are counted from their
   records, and spent tokens from the usage totals, which are written in the transaction that closes a record.
 - A batch never locks out its owner or their team. Its lines count every request against a limit, but other
-  requests do not count its lines. The tokens that lines have spent count for everybody.
+  requests do not count its lines. Tokens count for everybody, so lines leave half of a budget's rest free.
+- Running requests count against a budget by what they reserve. reservations.py says how much that is.
 """
 
 import math
 from datetime import timedelta
-from functools import cached_property
+from typing import NamedTuple
 
 from django.db import connection
 from django.utils import timezone
@@ -21,7 +22,7 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.core.sql import fetch
 from hosting.records import consumption
-from hosting.records.budgets import budgets_of
+from hosting.records.budgets import Budget, budgets_of
 
 MINUTE = timedelta(minutes=1)
 # Of its app's open requests, so that one visitor cannot shut out the others.
@@ -43,12 +44,14 @@ def most_at_once(caller: Caller) -> int:
     return min([gateway_settings.max_requests_per_user, *open_limits(caller).values(), *filter(None, limits)])
 
 
-def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
-    """Raise a 429, or return `x-ratelimit-*` headers. Call it in the transaction that adds the records."""
-    if connection.features.has_select_for_update:  # On SQLite the transaction is itself the lock.
-        fetch("SELECT 1 FROM accounts_user WHERE id = %s FOR NO KEY UPDATE", [caller.user.pk])
-        if caller.team and caller.team.has_limits:
-            fetch("SELECT 1 FROM accounts_team WHERE id = %s FOR NO KEY UPDATE", [caller.team.pk])
+class Headroom(NamedTuple):
+    headers: dict[str, str]  # The `x-ratelimit-*` ones.
+    tokens: int | None  # The least that any budget has left, beside running requests.
+
+
+def check_limits(caller: Caller, wanted: int, likely_tokens: int) -> Headroom:
+    """Raises a 429 unless that many requests may start. Call it in the transaction that adds the records."""
+    _lock(caller)
     headers: dict[str, str] = {}
     checks = [
         _Check(holder, headers, caller.in_batch) for holder in caller.limit_holders if holder.has_limits
@@ -56,11 +59,31 @@ def check_limits(caller: Caller, wanted: int) -> dict[str, str]:
     # These come first, since waiting will not help.
     for check in checks:
         check.block()
-        check.budget()
+    free = [check.budget(likely_tokens) for check in checks if check.holder.token_budget is not None]
     for check in checks:
         check.rate(wanted)
         check.concurrency(wanted)
-    return headers
+    return Headroom(headers, min(free, default=None))
+
+
+def may_reserve_more(caller: Caller, request_id: str) -> bool:
+    """False while other requests may need the rest of a budget. Raises a 429 once they have used it."""
+    _lock(caller)
+    has_room = True
+    for holder in caller.limit_holders:
+        if (limit := holder.token_budget) is not None:
+            others, (budget,) = consumption.running_tokens(holder, besides=request_id), budgets_of([holder])
+            if budget.spent + others.used >= limit:
+                raise _Check(holder, {}, caller.in_batch).spent(budget)
+            has_room &= budget.spent + others.reserved < limit
+    return has_room
+
+
+def _lock(caller: Caller) -> None:
+    if connection.features.has_select_for_update:  # On SQLite the transaction is itself the lock.
+        fetch("SELECT 1 FROM accounts_user WHERE id = %s FOR NO KEY UPDATE", [caller.user.pk])
+        if caller.team and caller.team.has_limits:
+            fetch("SELECT 1 FROM accounts_team WHERE id = %s FOR NO KEY UPDATE", [caller.team.pk])
 
 
 def _whose(holder: Limited) -> str:
@@ -83,35 +106,38 @@ class _Check:
         self.whose = _whose(holder)
         self.raiser = "a manager" if isinstance(holder, Membership) else "an admin"
 
-    @cached_property
-    def running(self) -> consumption.Running:
-        return consumption.running(self.holder, with_batches=self.with_batches)
-
     def block(self) -> None:
         if unit := self.holder.zero_limit:
             message = f"{self.whose} is blocked: its limit of {unit} is 0. Ask {self.raiser} to raise it."
             code = "insufficient_quota" if self.holder.token_budget == 0 else "rate_limit_exceeded"
             raise ApiError(429, code, message, headers={"x-should-retry": "false"}, retry_after=60)
 
-    def budget(self) -> None:
-        if (limit := self.holder.token_budget) is None:
-            return
+    def budget(self, likely_tokens: int) -> int:
+        """Returns what is left of it, beside running requests."""
+        limit = self.holder.token_budget or 0
         # In this order, a request that closes in between is counted twice, and never missed.
-        reserved, (budget,) = self.running.reserved_tokens, budgets_of([self.holder])
-        spent, reset = budget.spent, (budget.renews_at - self.now).total_seconds()
-        self._report("tokens", limit, limit - spent - reserved, reset)
+        running, (budget,) = consumption.running_tokens(self.holder), budgets_of([self.holder])
+        left, reserved = limit - budget.spent, running.reserved
+        self._report("tokens", limit, left - reserved, (budget.renews_at - self.now).total_seconds())
         if budget.is_spent:
-            message = (
-                f"{self.whose} has spent its budget of {limit} tokens a {self.holder.budget_period}. "
-                f"It renews on {budget.renews_on}, or {self.raiser} can raise it."
-            )
-            headers = self.headers | {"x-should-retry": "false"}
-            raise ApiError(429, "insufficient_quota", message, headers=headers, retry_after=reset)
-        if spent + reserved >= limit:
+            raise self.spent(budget)
+        # Lines may wait for hours with what they hold, so they leave room for their owner's other requests.
+        if reserved >= left or (self.with_batches and reserved and 2 * (reserved + likely_tokens) > left):
             raise self._refusal(
-                f"{self.whose} has {limit - spent} tokens left of its budget, and its running requests may "
+                f"{self.whose} has {left} tokens left of its budget, and its running requests may "
                 "need them. Try again when one ends, or give them a lower `max_tokens`."
             )
+        return left - reserved
+
+    def spent(self, budget: Budget) -> ApiError:
+        message = (
+            f"{self.whose} has spent its budget of {budget.limit} tokens a {self.holder.budget_period}. "
+            f"It renews on {budget.renews_on}, or {self.raiser} can raise it."
+        )
+        headers, reset = self.headers | {"x-should-retry": "false"}, budget.renews_at - self.now
+        return ApiError(
+            429, "insufficient_quota", message, headers=headers, retry_after=reset.total_seconds()
+        )
 
     def rate(self, wanted: int) -> None:
         if (limit := self.holder.requests_per_minute) is None:
@@ -126,9 +152,11 @@ class _Check:
             raise self._refusal(message, retry_after=reset)
 
     def concurrency(self, wanted: int) -> None:
-        limit = self.holder.concurrent_requests
-        if limit is not None and self.running.requests + wanted > limit:
-            self._report("requests", limit, limit - self.running.requests, 1)
+        if (limit := self.holder.concurrent_requests) is None:
+            return
+        running = consumption.running(self.holder, with_batches=self.with_batches)
+        if running + wanted > limit:
+            self._report("requests", limit, limit - running, 1)
             raise self._refusal(f"{self.whose} may have {limit} requests at a time. Try again when one ends.")
 
     def _report(self, unit: str, limit: int, remaining: int, reset_seconds: float) -> None:

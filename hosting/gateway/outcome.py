@@ -31,12 +31,9 @@ class _Call(NamedTuple):
 
 def complete_record(generation: Generation) -> None:
     record, reply, error = generation.record, generation.reply, generation.error
-    # A prompt that never left the queue cost nothing.
-    if record.queue_ms is not None or reply.completion_tokens:
-        record.prompt_tokens = reply.prompt_tokens
+    record.prompt_tokens, record.completion_tokens = generation.used_tokens
     record.notes += reply.truncation_notes
     record.cached_tokens = reply.cached_tokens
-    record.completion_tokens = reply.completion_tokens
     record.accepted_draft_tokens = reply.accepted_draft_tokens
     if record.status == models.Request.Status.COMPLETED and (finish := reply.choices[0].finish):
         record.finish_reason = finish.reason

@@ -15,7 +15,7 @@ from hosting.core.database import expiry_thread, record_thread
 from hosting.core.database_faults import log_fault
 from hosting.core.errors import DATABASE_AWAY, ApiError
 from hosting.gateway.generation import Generation
-from hosting.records import leases, retention
+from hosting.records import closing, leases, retention
 from hosting.workers import roster
 from hosting.workers.models import Worker
 from inference.backend import Backend
@@ -25,6 +25,7 @@ from inference.traits import Traits
 logger = logging.getLogger(__name__)
 
 BEAT_SECONDS = 2
+PROGRESS_SECONDS = 1
 EXPIRY_SECONDS = 300
 
 
@@ -41,12 +42,14 @@ class Upkeep:
         self._open_ids = open_ids
         self._generations = generations
         self._judge_after = 0.0
+        self._noted: dict[str, tuple[int, int]] = {}
         self.workers: list[Worker] = []  # As last read, for metrics, which must do without the database.
 
     async def run(self) -> None:
         await asyncio.gather(
             repeat(self.beat, BEAT_SECONDS),
             repeat(self.note_workers, BEAT_SECONDS),
+            repeat(self.note_progress, PROGRESS_SECONDS),
             repeat(self.end_replies_without_access, BEAT_SECONDS),
             repeat(lambda: expiry_thread.run(retention.expire), EXPIRY_SECONDS),
         )
@@ -66,6 +69,14 @@ class Upkeep:
         catalog = await record_thread.run(_read_catalog, self._backend.hosts())
         ended_caches = await record_thread.run(EndedCache.announced)
         self._backend.set_placement(placement_of(catalog, ended_caches))
+
+    async def note_progress(self) -> None:
+        used = {job_id: generation.used_tokens for job_id, generation in self._generations.items()}
+        if changed := {
+            job_id: tokens for job_id, tokens in used.items() if tokens != self._noted.get(job_id, (0, 0))
+        }:
+            await record_thread.run(closing.save_progress, changed)
+        self._noted = used
 
     async def note_workers(self) -> None:
         def note() -> list[Worker]:

@@ -1,7 +1,7 @@
 """Writes ended requests to the database, with their parser failures and usage, exactly once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,8 +34,11 @@ OUTCOME_FIELDS = [
 
 _RECORDS, _USAGE = Table(Request), Table(Usage)
 _UNCLOSED = """
-    SELECT id, status, user_id, key_id, team_id FROM records_request
+    SELECT id, status, prompt_tokens, completion_tokens, user_id, key_id, team_id FROM records_request
     WHERE id IN ({ids}) AND duration_ms IS NULL ORDER BY id {lock}
+"""
+_PROGRESS = """
+    UPDATE records_request SET prompt_tokens = %s, completion_tokens = %s WHERE id = %s AND status = 'running'
 """
 
 
@@ -45,6 +48,16 @@ class _UsageRow(NamedTuple):
     key_id: int | None
     team_id: int | None
     model: str
+    origin: str
+
+
+class _Stored(NamedTuple):
+    status: str
+    prompt_tokens: int
+    completion_tokens: int
+    user_id: int | None
+    key_id: int | None
+    team_id: int | None
 
 
 @dataclass
@@ -63,32 +76,45 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
     marks = ", ".join(["%s"] * len(outcomes))
     lock = "FOR UPDATE" if connection.features.has_select_for_update else ""
     rows = fetch(_UNCLOSED.format(ids=marks, lock=lock), [outcome.record.pk for outcome in outcomes])
-    stored = {pk: row for pk, *row in rows}
+    stored = {pk: _Stored(*row) for pk, *row in rows}
     outcomes = [outcome for outcome in outcomes if outcome.record.pk in stored]
     records = [outcome.record for outcome in outcomes]
-    for record in records:
-        # The user, the key or the team may have been deleted meanwhile.
-        _, record.user_id, record.key_id, record.team_id = stored[record.pk]
-    newly_closed = [record for record in records if stored[record.pk][0] == Status.RUNNING]
+    newly_closed = [record for record in records if stored[record.pk].status == Status.RUNNING]
     _RECORDS.update(records, OUTCOME_FIELDS)
     if failures := [failure for outcome in outcomes for failure in outcome.failures]:
         ParserFailure.objects.bulk_create(failures)
         Excerpt.objects.bulk_create(excerpt for outcome in outcomes for excerpt in outcome.excerpts)
-    _add_usage(records, {record.pk for record in newly_closed})
+    _add_usage(records, stored)
+    for record in records:
+        *_, record.user_id, record.key_id, record.team_id = stored[record.pk]
     announce(requests_closed, Request, requests=newly_closed, failures=failures)
 
 
-def _add_usage(records: list[Request], uncounted: set[str]) -> None:
+def save_progress(tokens: Mapping[str, tuple[int, int]]) -> None:
+    """Notes running requests' prompt and completion tokens, to be charged if their gateway is killed."""
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.executemany(_PROGRESS, [(*tokens[pk], pk) for pk in sorted(tokens)])
+
+
+def _origin_of(record: Request) -> str:
+    if record.key_id:
+        return Usage.Origin.KEY.value
+    return (Usage.Origin.BATCHES if record.in_batch else Usage.Origin.PLAYGROUND).value
+
+
+def _add_usage(records: list[Request], stored: dict[str, _Stored]) -> None:
     totals: defaultdict[_UsageRow, Counter[str]] = defaultdict(Counter)
     for record in records:
-        if record.in_batch and record.status != Status.COMPLETED:
-            continue  # A line may be tried many times, and counts when it is answered.
+        if record.in_batch and record.status != Status.COMPLETED and not record.prompt_tokens:
+            continue  # A line may be tried many times, and counts only when it is charged.
+        before = stored[record.pk]  # The user, the key or the team may have been deleted meanwhile.
         day = timezone.localdate(record.created_at).isoformat()
-        totals[_UsageRow(day, record.user_id, record.key_id, record.team_id, record.model)].update(
-            requests=int(record.pk in uncounted or record.in_batch),
-            prompt_tokens=record.prompt_tokens,
-            completion_tokens=record.completion_tokens,
-        )
+        row = _UsageRow(day, before.user_id, before.key_id, before.team_id, record.model, _origin_of(record))
+        is_new = before.status == Status.RUNNING
+        totals[row]["requests"] += int(is_new or record.in_batch)
+        for name in ("prompt_tokens", "completion_tokens"):
+            charged = 0 if is_new else getattr(before, name)
+            totals[row][name] += max(0, getattr(record, name) - charged)
     # In one order on every gateway, so that their row locks cannot deadlock.
     for row in sorted(totals, key=str):
         if not _USAGE.increase(totals[row], **row._asdict()):

@@ -12,16 +12,23 @@ from hosting.accounts.models import Limited
 from hosting.core.sql import fetch
 from hosting.records.models import BATCH_TRANSPORT
 
-
-class Running(NamedTuple):
-    requests: int
-    reserved_tokens: int
+_RUNNING = "status = 'running'"
 
 
-def running(holder: Limited, *, with_batches: bool) -> Running:
-    rows = _rows(holder, "status = 'running'", with_batches)
-    ((requests, reserved),) = fetch(f"SELECT COUNT(*), COALESCE(SUM(reserved_tokens), 0) {rows}")
-    return Running(requests, int(reserved))
+class Tokens(NamedTuple):
+    reserved: int
+    used: int  # As last noted.
+
+
+def running(holder: Limited, *, with_batches: bool) -> int:
+    return int(fetch(f"SELECT COUNT(*) {_rows(holder, _RUNNING, with_batches)}")[0][0])
+
+
+def running_tokens(holder: Limited, besides: str = "") -> Tokens:
+    """Of all its running requests and lines, but for the one with that id."""
+    rows = _rows(holder, f"{_RUNNING} AND id != %s", with_batches=True)
+    (sums,) = fetch(f"SELECT SUM(reserved_tokens), SUM(prompt_tokens + completion_tokens) {rows}", [besides])
+    return Tokens(*(int(each or 0) for each in sums))
 
 
 class Recent:

@@ -1,4 +1,7 @@
-"""Closes the records that a dead gateway left running. Times are the database's, so clocks may differ."""
+"""Closes the records that a dead gateway left running, and charges the tokens that it last noted.
+
+Times are the database's, so clocks may differ.
+"""
 
 from collections.abc import Container
 from datetime import timedelta
@@ -44,6 +47,8 @@ def interrupt_orphans(gateway_id: str, own_open_ids: Container[str]) -> None:
         record.status = Request.Status.INTERRUPTED
         record.error_code = "interrupted"
         record.error_message = "Its gateway went away before the reply was recorded."
+        if record.in_batch:  # The line runs again, and is charged then.
+            record.prompt_tokens = record.completion_tokens = 0
     with transaction.atomic():
         close_records([Outcome(record) for record in orphans])
         GatewayLease.objects.exclude(pk__in=live.values("pk")).delete()

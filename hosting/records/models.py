@@ -176,11 +176,20 @@ class Excerpt(models.Model):
 class Usage(models.Model):
     """A day's totals. They outlive the records, and budgets are checked against them."""
 
+    class Origin(models.TextChoices):
+        """The labels name usage that has no key."""
+
+        KEY = "key", "A deleted key"
+        PLAYGROUND = "playground", "Playground"
+        BATCHES = "batches", "Dashboard batches"
+        UNKNOWN = "unknown", "Playground, dashboard batches or a deleted key"  # From an older release.
+
     day = models.DateField()
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, db_index=False)
     key = models.ForeignKey(ApiKey, models.SET_NULL, null=True, blank=True)
     team = models.ForeignKey(Team, models.SET_NULL, null=True, blank=True, db_index=False)
     model = models.CharField(max_length=NAME_LENGTH)
+    origin = models.CharField(max_length=10, choices=Origin, default="key", db_default="key")
     requests = models.PositiveBigIntegerField(default=0)
     prompt_tokens = models.PositiveBigIntegerField(default=0)
     completion_tokens = models.PositiveBigIntegerField(default=0)

@@ -6,17 +6,22 @@ from datetime import date
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet, Sum
+from django.db.models import Case, QuerySet, Sum, Value, When
 
 from hosting.core.errors import quoted
 from hosting.records.budgets import today
 from hosting.records.models import Usage
 
+# A key's name, or where usage without a key came from.
+_SPENDER = Case(
+    *(When(origin=each, then=Value(each.label)) for each in Usage.Origin if each != Usage.Origin.KEY),
+    default="key__name",
+)
 # For each way to group, its columns and where they come from.
 GROUPS = {
     "team": {"team": "team__name"},
     "user": {"user": "user__username"},
-    "key": {"key_id": "key", "key_prefix": "key__prefix", "key_name": "key__name"},
+    "key": {"key_id": "key", "key_prefix": "key__prefix", "key_name": "spender"},
     "model": {"model": "model"},
 }
 COUNTS = ("requests", "prompt_tokens", "completion_tokens")
@@ -48,5 +53,10 @@ def monthly_usage(usage: QuerySet[Usage], month: date, groups: Sequence[str]) ->
     """In the order of the groups' names, which holds while usage grows. What was deleted has no name."""
     sources = [source for group in groups for source in GROUPS[group].values()]
     days = usage.filter(day__gte=month, day__year=month.year, day__month=month.month)
-    rows = days.values_list(*sources).annotate(*(Sum(count) for count in COUNTS)).order_by(*sources)
+    rows = (
+        days.annotate(spender=_SPENDER)
+        .values_list(*sources)
+        .annotate(*(Sum(count) for count in COUNTS))
+        .order_by(*sources)
+    )
     return [dict(zip(columns_of(groups), (*row, row[-2] + row[-1]), strict=True)) for row in rows]

@@ -7,6 +7,7 @@ from django.core.management import call_command
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from hosting.core.database_space import deleting
 from hosting.core.environment import gateway_settings
 from hosting.records.models import Excerpt, Refusal, Request
 from hosting.records.signals import expiry_due
@@ -14,6 +15,7 @@ from hosting.records.signals import expiry_due
 BATCH = 500
 
 
+@deleting()
 def expire() -> None:
     now = timezone.now()
     excerpts_since = now - timedelta(days=gateway_settings.excerpt_days)

@@ -62,7 +62,7 @@ class ApiConsumer(AsyncConsumer):  # type: ignore[misc]
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             match = resolve(path.rstrip("/"), self._urlconf)
             view: type[ApiView] = match.func.view_class  # type: ignore[attr-defined]
-            scope["body"] = b""
+            scope |= {"body": b"", "hold": hold}
             if scope["method"] not in _BODILESS and view.authentication_classes:
                 await _take_body(view, scope, receive, hold)
             size = _size(view, scope["body"])

@@ -27,7 +27,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.bodies import parse_body
 from hosting.transport.bounds import MAX_BODY_BYTES, MAX_SOCKET_STREAMS
 from hosting.transport.hosts import check_host
-from hosting.transport.in_flight import HeldBytes
+from hosting.transport.in_flight import HeldBytes, admit_within
 from hosting.transport.request_body import USUAL_BOUND
 from hosting.transport.socket_credentials import chosen_subprotocol, credential_of
 from hosting.transport.threads import LARGE_BYTES, run_by_size
@@ -165,7 +165,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
         stream = self._streams[stream_id]
         try:
             size = LARGE_BYTES if self.dialect.reads_stored_data(create.body) else create.size
-            admitted = await run_by_size(self.scope, size, partial(self._admit, create.body))
+            admitted = await run_by_size(self.scope, size, partial(self._admit, create))
             stream.generation = gateway.generate(admitted)
             if stream.cancelled:
                 stream.generation.cancel()
@@ -190,8 +190,9 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
             gateway.spawn(self._run(stream_id, following))
         await self._close_if_idle()
 
-    def _admit(self, body: Json) -> Admitted:
-        return gateway.admit(self.dialect, body | {"stream": True}, self._identify(), websocket=True)
+    def _admit(self, create: _Create) -> Admitted:
+        body = create.body | {"stream": True}
+        return admit_within(create.hold, self.dialect, body, self._identify(), websocket=True)
 
     async def _refuse(self, error: ApiError) -> None:
         """With a status and a reason where the server can send them, and else with a bare 403."""

@@ -23,6 +23,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.bodies import ShapeT, parse_body, validate
 from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import ErrorResponse
+from hosting.transport.in_flight import admit_within
 from hosting.transport.operations import Operation
 from hosting.transport.request_body import USUAL_BOUND
 
@@ -112,7 +113,10 @@ class GenerationView(ApiView):
     takes_browser_tokens = True
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
-        return Replying(gateway.admit(self.dialect, self.body(), self.caller))
+        return Replying(self.admit())
+
+    def admit(self) -> Admitted:
+        return admit_within(self.scope["hold"], self.dialect, self.body(), self.caller)
 
 
 class Replying(Handoff):

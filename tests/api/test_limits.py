@@ -76,6 +76,35 @@ def test_a_burst_cannot_run_far_past_a_budget(either):
     assert Counter(response.status_code for response in responses) == {200: 3, 429: 17}
 
 
+def spent(responses):
+    return [each.json()["usage"]["total_tokens"] for each in responses if each.status_code == 200]
+
+
+def test_a_burst_with_many_choices_passes_a_budget_by_one_request(either):
+    responses = burst(either, either.new_key(user_token_budget=1000), prose(40, n=16))
+    assert {response.status_code for response in responses} == {200, 429}
+    assert sum(spent(responses)) < 1000 + max(spent(responses))
+
+
+def test_parallel_requests_far_from_a_budget_are_all_served_in_one_attempt(either):
+    responses = burst(either, either.new_key(user_token_budget=50_000), prose(10**6, stop=" "))
+    assert len(spent(responses)) == 20
+    assert {len(either.record(each.headers["x-request-id"])["attempts"]) for each in responses} == {1}
+
+
+def test_replies_that_outgrow_their_reservations_pass_a_budget_by_one_request(pair):
+    key = pair.new_key(user_token_budget=7400)
+    with ThreadPoolExecutor(3) as pool:
+        responses = list(pool.map(lambda turn: ask(pair, key, prose(4000), turn), range(3)))
+    records = [pair.record(response.headers["x-request-id"]) for response in responses]
+    charged = [record["prompt_tokens"] + record["completion_tokens"] for record in records]
+    assert 7400 <= sum(charged) < 7400 + max(charged)
+    assert {record["error_code"] for record in records} == {"", "insufficient_quota"}
+    texts = {each.json()["choices"][0]["message"]["content"] for each in responses if each.status_code == 200}
+    assert len(texts) == 1
+    assert {record["completion_tokens"] for record in records if not record["error_code"]} == {4000}
+
+
 def test_a_cancelled_request_counts_what_it_used(site):
     key = site.new_key(user_token_budget=33)
     with site.http.stream("POST", "chat/completions", json=endless(), headers=bearer(key)) as response:

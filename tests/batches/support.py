@@ -57,12 +57,16 @@ def owner_of(site, batch):
     return site.sql("SELECT user_id FROM batches_batch WHERE id = ?", batch.id)[0]["user_id"]
 
 
-def assert_charged_once(site, batch, answers, besides=()):
-    """`besides` has the replies to all else that its user has asked."""
-    tokens = sum(each["response"]["body"]["usage"]["total_tokens"] for each in answers)
+def assert_charged_once(site, batch, answers, besides=(), cut_short=0):
+    """`besides` has the replies to all else that its user has asked, and `cut_short` the cancelled tokens."""
+    tokens = cut_short + sum(each["response"]["body"]["usage"]["total_tokens"] for each in answers)
     assert batch.usage.total_tokens == tokens
     total, user = "COALESCE(SUM(prompt_tokens + completion_tokens), 0) AS tokens", owner_of(site, batch)
     (usage,) = site.sql(f"SELECT {total}, SUM(requests) AS count FROM records_usage WHERE user_id = ?", user)
     (records,) = site.sql(f"SELECT {total} FROM records_request WHERE user_id = ?", user)
     assert usage["tokens"] == records["tokens"] == tokens + sum(each.usage.total_tokens for each in besides)
-    assert usage["count"] == len(answers) + len(besides)
+    (charged,) = site.sql(
+        "SELECT COUNT(*) AS count FROM records_request WHERE prompt_tokens > 0 AND user_id = ?", user
+    )
+    assert usage["count"] == charged["count"]
+    assert cut_short or usage["count"] == len(answers) + len(besides)

@@ -1,5 +1,7 @@
 """Batches through the official SDK."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import openai
 import pytest
 
@@ -17,7 +19,7 @@ from tests.batches.support import (
     until,
     upload,
 )
-from tests.support.asking import prose
+from tests.support.asking import bearer, prose
 from tests.support.deployment import LONG_AGO
 from tests.support.waiting import eventually
 
@@ -160,7 +162,10 @@ def test_cancelling_stops_running_lines_which_never_locked_out_their_owner(site)
         ["batch_cancelled"] * 4,
     )
     assert site.sql(running, owner_of(site, batch)) == []
-    assert_charged_once(site, batch, answers, besides=[direct])
+    query = "SELECT prompt_tokens + completion_tokens AS used FROM records_request WHERE status = 'cancelled'"
+    cut_short = sum(row["used"] for row in site.sql(f"{query} AND user_id = ?", owner_of(site, batch)))
+    assert cut_short > 0
+    assert_charged_once(site, batch, answers, besides=[direct], cut_short=cut_short)
     assert client.batches.cancel(batch.id).status == "cancelled"
 
 
@@ -168,8 +173,34 @@ def test_a_spent_budget_fails_the_rest(site):
     client = site.client(site.new_key(key_token_budget=300))
     batch, answers, errors = outcome(client, start(client, chats(30, max_tokens=80)))
     assert {each["error"]["code"] for each in errors} == {"insufficient_quota"}
-    assert 300 <= batch.usage.total_tokens < 300 + 2 * bodies_of(answers)[0]["usage"]["total_tokens"]
+    assert 300 <= batch.usage.total_tokens < 300 + bodies_of(answers)[0]["usage"]["total_tokens"]
     assert_charged_once(site, batch, answers)
+
+
+def test_a_batch_beside_direct_requests_passes_a_budget_by_one_request(site):
+    key = site.new_key(user_token_budget=3000)
+    batch = start(client := site.client(key), chats(30, max_tokens=200))
+    until(client, batch, lambda now: now.status == "in_progress")
+    with ThreadPoolExecutor(20) as pool:
+        for _ in range(20):
+            pool.submit(site.http.post, "chat/completions", json=prose(200), headers=bearer(key))
+    batch, _, _ = outcome(client, batch)
+    query = "SELECT prompt_tokens + completion_tokens AS used FROM records_request WHERE user_id = ?"
+    used = [row["used"] for row in site.sql(query, owner_of(site, batch))]
+    assert 3000 <= sum(used) < 3000 + max(used)
+
+
+def test_answers_stop_at_the_quota_and_the_other_lines_do_not_run(site):
+    client = site.client(site.new_key())
+    large = upload(client, b"{}")
+    site.sql("UPDATE batches_file SET size = ? WHERE id = ?", 4096 * 2**20 - 100_000, large.id)
+    batch, answers, errors = outcome(
+        client, start(client, jsonl([prose(20, logprobs=True, top_logprobs=5)] * 200))
+    )
+    assert answers
+    assert client.files.retrieve(batch.output_file_id).bytes < 100_000
+    assert {each["error"]["code"] for each in errors} == {"file_quota_exceeded"}
+    assert len(site.sql("SELECT id FROM records_request WHERE user_id = ?", owner_of(site, batch))) < 200
 
 
 def test_revoking_its_key_fails_the_rest(site):

@@ -10,7 +10,8 @@ from hosting.accounts.models import User
 from hosting.batches import files, lifecycle, results
 from hosting.batches.lines import Line
 from hosting.batches.models import Batch, Chunk, File
-from hosting.records import leases, retention
+from hosting.records import closing, leases, retention
+from hosting.records.models import Request, Usage
 from tests.batches.support import CHAT, chats
 
 
@@ -71,3 +72,13 @@ def test_deleting_a_user_deletes_their_batches_and_files(batch):
     User.objects.get().delete()
     assert not results.save(batch, result())
     assert [model.objects.count() for model in (File, Chunk, Batch)] == [0, 0, 0]
+
+
+def test_a_killed_gateways_reply_is_charged_what_it_had_noted_and_no_token_twice(db):
+    reply, _ = (Request.objects.create(id=each, transport=each, gateway="dead") for each in ("sse", "batch"))
+    closing.save_progress({"sse": (30, 100), "batch": (7, 7)})
+    leases.interrupt_orphans("alive", ())
+    assert list(Usage.objects.values_list("requests", "prompt_tokens", "completion_tokens")) == [(1, 30, 100)]
+    reply.status, reply.duration_ms, reply.prompt_tokens, reply.completion_tokens = "completed", 1, 30, 150
+    closing.close_records([closing.Outcome(reply)])  # The gateway was only frozen.
+    assert list(Usage.objects.values_list("requests", "prompt_tokens", "completion_tokens")) == [(1, 30, 150)]

@@ -6,8 +6,12 @@ import httpx
 from playwright.sync_api import expect
 
 from hosting.accounts.callers import Caller
-from hosting.batches import files
+from hosting.accounts.models import Membership, Team, User
+from hosting.audit.models import Entry
+from hosting.batches import files, lifecycle, results
+from hosting.batches.lines import Line
 from hosting.batches.models import Batch, File
+from hosting.core.errors import ApiError
 from tests.batches.support import jsonl
 from tests.dashboard.browser import SCRIPT, go
 from tests.support.deployment import LOOPBACK
@@ -22,8 +26,9 @@ def test_a_member_reaches_only_their_own(as_member, as_admin, member):
     batch = Batch.objects.get(endpoint="/v1/embeddings")
     assert "mine.jsonl" not in as_admin.get("/batches/").text
     assert as_admin.get(f"/batches/files/{file.pk}/").status_code == 404
-    for button in (f"/batches/{batch.pk}/cancel/", f"/batches/{file.pk}/delete/"):
-        assert [client.post(button).status_code for client in (as_admin, as_member)] == [404, 302]
+    assert as_member.post(f"/batches/{batch.pk}/cancel/").status_code == 302
+    deleting = f"/batches/{file.pk}/delete/"
+    assert [client.post(deleting).status_code for client in (as_admin, as_member)] == [404, 302]
     assert (Batch.objects.get().status, files.visible().count()) == ("cancelling", 0)
 
 
@@ -54,3 +59,55 @@ def test_uploading_watching_and_downloading(page, server):
     for origin, jar, status in (("http://127.0.0.1:1", cookies, 403), (server.url, {}, 401)):
         sent = httpx.post(f"{server.url}/batches/upload", headers={"origin": origin}, cookies=jar, **form)
         assert sent.status_code == status
+
+
+def uploaded_by(user):
+    file = files.begin(Caller(user), File.Purpose.BATCH, "private-name.jsonl")
+    files.append(file, 1, jsonl([{}]))
+    File.objects.update(is_whole=True)
+    return file
+
+
+def test_the_uploader_chooses_the_team_whose_managers_can_see_and_cancel_it(as_member, member, client):
+    first, second, foreign = (Team.objects.create(name=name) for name in ("first", "second", "foreign"))
+    manager = User.objects.create_user("grace")
+    for team in (first, second):
+        Membership.objects.create(team=team, user=member)
+    place = Membership.objects.create(team=first, user=manager, is_manager=True)
+    file = uploaded_by(member)
+    for team in ("", foreign.pk, "x"):
+        refused = as_member.post("/batches/start/", {"file": file.pk, "team": team}, follow=True)
+        assert "Choose which of your teams pays" in refused.text
+    started = as_member.post("/batches/start/", {"file": file.pk, "team": second.pk}, follow=True)
+    assert "charged to second" in started.text
+    batch = Batch.objects.get(team_id=second.pk)
+
+    client.force_login(manager)
+    assert batch.pk not in client.get("/batches/").text
+    assert client.post(f"/batches/{batch.pk}/cancel/").status_code == 404
+    Membership.objects.filter(pk=place.pk).update(team=second)
+    seen = client.get("/batches/").text
+    assert (batch.pk in seen, "private-name" in seen) == (True, False)
+    client.post(f"/batches/{batch.pk}/cancel/")
+    assert Batch.objects.get().status == "cancelling"
+    assert Entry.objects.get(kind="batch", action="cancel").actor == "grace"
+
+
+def test_a_batch_whose_every_line_failed_says_so_and_why(as_member, member):
+    as_member.post("/batches/start/", {"file": uploaded_by(member).pk})
+    (batch,) = lifecycle.claim_free("gateway", (), reaches_workers=True)
+    attempt = results.Attempt(Line(1, "a", b"{}"))
+    attempt.fail(ApiError(404, "model_not_found", "There is no such model."))
+    results.save(batch, [attempt])
+    lifecycle.end(batch, Batch.Status.COMPLETED)
+    page = as_member.get("/batches/").text
+    assert 'rs-bad">failed<' in page
+    assert "Line 1: There is no such model." in page
+
+
+def test_usage_tells_dashboard_batches_from_the_playground_and_a_deleted_key(as_member, key, record):
+    for fields in ({"transport": "batch"}, {"transport": "websocket"}, {"key": key}):
+        record(prompt_tokens=1, **fields)
+    key.delete()
+    page = as_member.get("/usage/?by=key").text
+    assert all(f">{name}<" in page for name in ("Dashboard batches", "Playground", "A deleted key"))

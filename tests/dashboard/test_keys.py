@@ -132,7 +132,7 @@ def test_a_member_sees_what_spent_the_budget_and_when_it_renews(as_member, membe
     record(prompt_tokens=10)
     page, tomorrow = words(as_member.get("/account/")), timezone.localdate() + timedelta(days=1)
     assert f"blocked: the budget is spent. It renews on {tomorrow.day} {tomorrow:%b %Y}, 00:00 UTC" in page
-    assert f"Spent by {key} 90 Playground, or a deleted key 10" in page
+    assert f"Spent by {key} 90 Playground 10" in page
 
 
 def test_a_member_sees_a_keys_own_budget_and_a_limit_of_zero(as_member, member, key, record):

@@ -55,7 +55,6 @@ async def test_an_admission_that_outlasts_its_client_leaves_no_record(ada, monke
     threads._patience = None
     admitted = await threads.run(admit)
     assert [record.pk async for record in Request.objects.all()] == [admitted.record.pk]
-    assert admitted.record.reserved_tokens < 5000  # No host has told the model's context yet.
 
 
 async def test_a_flood_is_counted_whole_but_kept_and_logged_in_part(ada, monkeypatch, caplog):

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from hosting.api.admin import audit, catalog, keys, teams, usage, users, workers
+from hosting.api.admin import audit, batches, catalog, keys, teams, usage, users, workers
 
 urlpatterns = [
     path("v1/admin/users", users.UsersView.as_view()),
@@ -17,6 +17,8 @@ urlpatterns = [
     path("v1/admin/workers/<str:name>", workers.WorkerView.as_view()),
     path("v1/admin/workers/<str:name>/drain", workers.DrainView.as_view()),
     path("v1/admin/workers/<str:name>/resume", workers.ResumeView.as_view()),
+    path("v1/admin/batches", batches.AllBatchesView.as_view()),
+    path("v1/admin/batches/<str:batch_id>/cancel", batches.CancelAnyBatchView.as_view()),
     path("v1/admin/usage", usage.UsageView.as_view()),
     path("v1/admin/audit", audit.AuditView.as_view()),
 ]

@@ -33,7 +33,7 @@ class UsageRow(Struct, kw_only=True):
     user: str | UnsetType | None = UNSET
     key_id: int | UnsetType | None = UNSET
     key_prefix: str | UnsetType | None = UNSET
-    key_name: str | UnsetType | None = UNSET
+    key_name: str | UnsetType | None = UNSET  # Without a key, such as "Playground".
     model: str | UnsetType = UNSET
     requests: int
     prompt_tokens: int

@@ -35,11 +35,15 @@ class ShownBudget:
         return f"{dateformat.format(self._budget.renews_on, 'j M Y')}, 00:00 {self._budget.renews_at.tzinfo}"
 
     def spenders(self) -> list[dict[str, Any]]:
-        """This period's tokens by key. The playground, and a key that was deleted, have none."""
+        """This period's tokens by key, or by where they came from if they have none."""
         usage = Usage.objects.filter(**self._holder.charged, day__gte=self._budget.first_day)
-        rows = list(usage.values_list("key").annotate(tokens=TOKENS).order_by("-tokens"))
-        keys = ApiKey.objects.in_bulk([key for key, _ in rows if key])
-        return [{"key": keys.get(key), "tokens": tokens} for key, tokens in rows if tokens]
+        rows = list(usage.values_list("key", "origin").annotate(tokens=TOKENS).order_by("-tokens"))
+        keys = ApiKey.objects.in_bulk([key for key, _, _ in rows if key])
+        return [
+            {"key": keys.get(key) or Usage.Origin(origin).label, "tokens": tokens}
+            for key, origin, tokens in rows
+            if tokens
+        ]
 
     def obstacle(self) -> str:
         """Why every request is refused, if it is."""

@@ -18,6 +18,7 @@ from hosting.gateway.frames import stream_frames
 from hosting.gateway.generation import Generation
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection, Handoff
+from hosting.transport.in_flight import HeldBytes
 
 # Events that come within this time share a transaction.
 GATHER_SECONDS = 0.03
@@ -35,14 +36,14 @@ class _Running:
         self._generations: dict[str, Generation] = {}
         self._watching = False
 
-    def start(self, admitted: Admitted) -> None:
+    def start(self, admitted: Admitted, hold: HeldBytes) -> None:
         self._generations[admitted.job.id] = generation = gateway.generate(admitted)
-        gateway.spawn(self._write(generation))
+        gateway.spawn(self._write(generation, hold))
         if not self._watching:
             self._watching = True
             gateway.spawn(self._watch())
 
-    async def _write(self, generation: Generation) -> None:
+    async def _write(self, generation: Generation, hold: HeldBytes) -> None:
         response_id = generation.reply.id
         try:
             async for events in stream_frames(generation):
@@ -53,6 +54,7 @@ class _Running:
             generation.fail(as_api_error(error))
         finally:
             del self._generations[response_id]
+            hold.release()
 
     async def _watch(self) -> None:
         try:
@@ -70,13 +72,14 @@ _running = _Running()
 
 
 class Launching(Handoff):
-    def __init__(self, admitted: Admitted, queued: ResponseObject) -> None:
+    def __init__(self, admitted: Admitted, queued: ResponseObject, hold: HeldBytes) -> None:
         super().__init__(admitted.headers)
         self._admitted = admitted
         self._queued = queued
+        self._hold = hold
 
     async def respond(self, connection: Connection) -> None:
-        _running.start(self._admitted)
+        _running.start(self._admitted, self._hold.hand_over())
         if self._admitted.stream:
             await Following(self._admitted.job.id, after=-1).respond(connection)
         else:

@@ -23,7 +23,6 @@ from hosting.dialects.responses.replies import (
 )
 from hosting.dialects.responses.shapes import ItemsQuery, ResponsesRequest, RetrieveQuery
 from hosting.dialects.responses.storing import BackgroundWriter
-from hosting.gateway.service import gateway
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView, GenerationView, Replying
 
@@ -45,9 +44,9 @@ class ResponsesView(GenerationView):
         return isinstance(fields, dict) and cls.dialect.reads_stored_data(fields)
 
     def post(self, request: Request, **kwargs: Any) -> HttpResponseBase:
-        admitted = gateway.admit(self.dialect, self.body(), self.caller)
+        admitted = self.admit()
         if isinstance(admitted.writer, BackgroundWriter):
-            return Launching(admitted, admitted.writer.response("queued"))
+            return Launching(admitted, admitted.writer.response("queued"), self.scope["hold"])
         return Replying(admitted)
 
 

@@ -1,0 +1,16 @@
+from django.db import migrations
+
+
+def enable_incremental_vacuum(apps, schema_editor):
+    """SQLite can shrink its file only if it keeps a map of its pages, which takes one rewrite to make."""
+    if schema_editor.connection.vendor == "sqlite":
+        schema_editor.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        schema_editor.execute("VACUUM")
+
+
+class Migration(migrations.Migration):
+    atomic = False  # VACUUM is a transaction of its own.
+
+    dependencies = [("batches", "0002_team_and_first_error")]
+
+    operations = [migrations.RunPython(enable_incremental_vacuum, migrations.RunPython.noop)]

@@ -93,6 +93,7 @@ class Tool(Struct, frozen=True, omit_defaults=True):
     parameters: JsonSchema = {}
     strict: bool = False
     deferred: bool = False  # It may be called, but is not listed at the top: the history describes it.
+    withheld: bool = False  # It may not be called now, but is still listed, which keeps the prompt as it was.
     grammar: TextGrammar | None = None  # For a custom tool: what its one parameter, a string, must follow.
 
 

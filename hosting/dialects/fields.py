@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -155,6 +155,18 @@ def check_tools(tools: Sequence[Tool], *, required: bool, required_tool: str | N
         raise invalid("tool_choice", "`tool_choice` demands a call, but there are no `tools`. Add one.")
     if required_tool is not None and required_tool not in names:
         raise invalid("tool_choice", f"`tool_choice` names {quoted(required_tool)}. Add it to `tools`.")
+
+
+def allow_only(names: Collection[str], tools: Sequence[Tool], *, required: bool) -> tuple[Tool, ...]:
+    """For `allowed_tools`. The others stay in the prompt, so that narrowing the choice costs no cache miss."""
+    if unknown := set(names).difference(tool.name for tool in tools):
+        raise invalid("tool_choice", f"`tool_choice` names {quoted(min(unknown))}. Add it to `tools`.")
+    if required and not names:
+        raise invalid(
+            "tool_choice", "`tool_choice` demands a call, but allows none of the `tools`. Name one."
+        )
+    withheld = (msgspec.structs.replace(tool, withheld=tool.name not in names) for tool in tools)
+    return tuple(withheld) if names else ()
 
 
 def _token_id(text: str) -> int:

@@ -88,7 +88,8 @@ def test_a_name_in_two_namespaces_is_not_guessed():
 def test_tool_choice_narrows_the_tools():
     allowed = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "custom", "name": "patch"}]}
     chat = read(tools=[PATCH, CRM], tool_choice=allowed).input
-    assert ([tool.name for tool in chat.tools], chat.tool_choice) == (["patch"], "required")
+    assert {tool.name: tool.withheld for tool in chat.tools} == {"patch": False, "crm__find": True}
+    assert chat.tool_choice == "required"
     assert (
         read(tools=[CRM], tool_choice={"type": "function", "name": "find"}).input.required_tool == "crm__find"
     )

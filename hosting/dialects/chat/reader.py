@@ -75,10 +75,14 @@ def _chat(request: shapes.ChatRequest, turns: Turns) -> Chat:
     tools = tuple(_tool(tool, f"tools[{i}]") for i, tool in enumerate(request.tools or []))
     choice, required_tool = request.tool_choice or "auto", None
     if isinstance(choice, shapes.NamedToolChoice):
-        if choice.function is None:
-            raise unsupported("tool_choice", "Send `auto`, `none`, `required` or one `function` by name.")
-        required_tool = choice.function.name
-        choice = "required"
+        if allowed := choice.allowed_tools:
+            choice, names = allowed.mode or "auto", {tool.function.name for tool in allowed.tools}
+            tools = fields.allow_only(names, tools, required=choice == "required")
+        elif choice.function:
+            choice, required_tool = "required", choice.function.name
+        else:
+            hint = "Send `auto`, `none`, `required`, one `function` by name, or `allowed_tools`."
+            raise unsupported("tool_choice", hint)
     fields.check_tools(tools, required=choice == "required", required_tool=required_tool)
     if request.continue_final_message and request.messages[-1].role != "assistant":
         raise invalid("continue_final_message", "To be continued, the last message must be the assistant's.")

@@ -56,9 +56,19 @@ class FunctionName(Struct):
     name: str
 
 
+class AllowedTool(Struct):
+    function: FunctionName
+
+
+class AllowedTools(Struct):
+    tools: Annotated[list[AllowedTool], Meta(max_length=bounds.MAX_TOOLS)]
+    mode: Literal["auto", "required"] | None = None
+
+
 class NamedToolChoice(Struct):
-    type: Annotated[str, Meta(description="`function`.")] | None = None
+    type: Annotated[str, Meta(description="`function` or `allowed_tools`.")] | None = None
     function: FunctionName | None = None
+    allowed_tools: AllowedTools | None = None
 
 
 class NamedSchema(Struct):

@@ -68,7 +68,8 @@ class Toolbox:
             mode = choice
         elif choice.type == "allowed_tools":
             allowed = {self._named(tool) for tool in required(choice.tools, "tool_choice.tools") if tool.name}
-            tools, mode = tuple(tool for tool in tools if tool.name in allowed), choice.mode or "auto"
+            mode = choice.mode or "auto"
+            tools = fields.allow_only(allowed, tools, required=mode == "required")
         elif choice.type in ("function", "custom"):
             mode, required_tool = "required", self._named(choice)
         else:

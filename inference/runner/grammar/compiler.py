@@ -56,7 +56,7 @@ def constrains_calls(chat: Chat) -> bool:
         chat.tool_choice == "required"
         or not chat.parallel_tool_calls
         or chat.response_schema is not None
-        or any(tool.strict or tool.grammar for tool in chat.tools)
+        or any(tool.strict or tool.grammar or tool.withheld for tool in chat.tools)
     )
 
 
@@ -154,7 +154,7 @@ def _answer(chat: Chat, has_tools: bool, budget: CpuBudget) -> Schema | Literal[
 def _tool_schemas(chat: Chat, style: Arguments, budget: CpuBudget) -> dict[str, Schema]:
     schemas = {}
     for index, tool in enumerate(chat.tools):
-        if chat.required_tool not in (None, tool.name):
+        if tool.withheld or chat.required_tool not in (None, tool.name):
             continue
         param = "tools" if tool.grammar else f"tools[{index}].function.parameters"
         try:

@@ -56,7 +56,7 @@ def _has_schema(job: Job) -> bool:
     return isinstance(chat, Chat) and (
         chat.response_schema is not None
         or chat.tool_choice == "required"
-        or any(tool.strict for tool in chat.tools)
+        or any(tool.strict or tool.grammar or tool.withheld for tool in chat.tools)
     )
 
 

@@ -152,7 +152,8 @@ class Prompter:
         if shown:
             tokens, boundaries, shown = self.pictures.expand(tokens, boundaries, shown)
             _check_room(job, len(tokens), limit)
-        tools = {tool.name: tool.parameters for tool in chat.tools} if chat.tool_choice != "none" else None
+        callable_tools = {tool.name: tool.parameters for tool in chat.tools if not tool.withheld}
+        tools = callable_tools if chat.tool_choice != "none" else None
         stop = job.stop if job.sampling.ignore_eos else (*job.stop, *self._template.stop)
         # Bare JSON may be the answer that was asked for, and as a call it would escape the grammar.
         bare_calls = chat.response_schema is None and not constrains_calls(chat)

@@ -104,7 +104,7 @@ class _Check:
         self.headers = headers
         self.now = timezone.now()
         self.whose = _whose(holder)
-        self.raiser = "a manager" if isinstance(holder, Membership) else "an admin"
+        self.raiser = "a manager" if isinstance(holder, Membership) and not holder.is_manager else "an admin"
 
     def block(self) -> None:
         if unit := self.holder.zero_limit:

@@ -203,6 +203,28 @@ def test_answers_stop_at_the_quota_and_the_other_lines_do_not_run(site):
     assert len(site.sql("SELECT id FROM records_request WHERE user_id = ?", owner_of(site, batch))) < 200
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "UPDATE accounts_user SET oidc_subject = username WHERE id = ?",  # Linked, and not vouched for.
+        "UPDATE accounts_user SET needs_team = true WHERE id = ?",
+    ],
+    ids=["refused", "teamless"],
+)
+def test_a_batch_from_the_dashboard_stops_with_its_owners_access(site, ending):
+    client = site.client(site.new_key(user_requests_per_minute=1))
+    client.chat.completions.create(**prose())  # So that every line has to wait.
+    batch = start(client, chats(3))
+    # As if it had been started with no key. Losing its claim makes the gateway read it anew.
+    site.sql("UPDATE batches_batch SET key_id = NULL, claim = 'lost' WHERE id = ?", batch.id)
+    claim = "SELECT id FROM batches_batch WHERE id = ? AND claim != 'lost'"
+    eventually(lambda: site.sql(claim, batch.id))
+    site.sql(ending, owner := owner_of(site, batch))
+    query = "SELECT completed, failed FROM batches_batch WHERE id = ? AND ended_at IS NOT NULL"
+    assert eventually(lambda: site.sql(query, batch.id)) == [{"completed": 0, "failed": 3}]
+    assert len(site.sql("SELECT id FROM records_request WHERE user_id = ?", owner)) == 1
+
+
 def test_revoking_its_key_fails_the_rest(site):
     _, batch = start_held_up(site)
     site.sql("UPDATE accounts_apikey SET revoked_at = ? WHERE user_id = ?", LONG_AGO, owner_of(site, batch))

@@ -16,7 +16,7 @@ COMMANDS = {
     "workers": "invite, list, drain and revoke workers",
     "keys": "create, list and revoke API keys",
     "users": "add, list, deactivate and erase users; set roles and limits",
-    "models": "add, list and remove models",
+    "models": "add, list and remove models, and prune their downloads",
     "apply": "make models, teams and users agree with a TOML file",
     "export": "print that file",
     "requests": "show the records of recent requests",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import huggingface_hub  # Its parts load when they are used. They would add a fifth to every command's time.
 
 from inference.damage import WEIGHTS, missing_shards
+from inference.jobs import NO_DRAFT, ModelSpec
 
 if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
@@ -96,6 +97,14 @@ def split_revision(source: str) -> tuple[str, str | None]:
     """A hub id and what follows its @, if anything. A folder has no revision, whatever its name holds."""
     hub_id, _, wanted = (source, "", "") if is_folder(source) else source.partition("@")
     return hub_id, wanted or None
+
+
+def sources_of(spec: ModelSpec) -> list[str]:
+    return [source for source in (spec.source, spec.adapter, spec.draft) if source and source != NO_DRAFT]
+
+
+def hub_ids(spec: ModelSpec) -> list[str]:
+    return [split_revision(source)[0] for source in sources_of(spec) if not is_folder(source)]
 
 
 def named_commit(source: str) -> str:

@@ -3,20 +3,25 @@
 The hub's client gives each try a temporary file of its own. So it starts a 5 GB shard again after every cut,
 and a process that is killed leaves its part behind for ever. Weights are therefore fetched here, into the
 place where that client keeps their content and under its lock. It then finds them, and does the rest.
+
+In a fleet, weights come from another worker if one has them. Their digests always come from the hub.
 """
 
 import hashlib
 import logging
+import os
 import re
+import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 import huggingface_hub as hub
+import msgspec
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     WeakFileLock,
@@ -26,6 +31,8 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     tqdm,
 )
 
+from inference import hub_cache
+
 logger = logging.getLogger(__name__)
 
 PARALLEL_FILES = 8
@@ -33,6 +40,7 @@ TRIES = 3  # In a row that bring nothing new.
 BUSY_STATUSES = (429, 502, 503, 504)
 # In all, while no bytes come. The hub counts requests by five minutes, and a host gives a download fifteen.
 PATIENCE_SECONDS = 600
+PEERS_SECONDS = 300  # Of silence from this runner's own worker, which gives up on each peer far sooner.
 SHA256 = re.compile(r"[0-9a-f]{64}")
 HINTS = {
     401: "The hub lacks it, or wants a valid token. Check the spelling, and HF_TOKEN if it is private.",
@@ -49,7 +57,7 @@ def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqd
         try:
             return _download(hub_id, revision, patterns, progress)
         except Exception as error:
-            if stored < (stored := sum(path.stat().st_size for path in _blobs(hub_id).glob("*"))):
+            if stored < (stored := sum(path.stat().st_size for path in hub_cache.blobs(hub_id).glob("*"))):
                 waited = 0
             pause = _pause_after(error, waited)
             if pause is None or (waited := waited + pause) > PATIENCE_SECONDS:
@@ -60,7 +68,7 @@ def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqd
 
 def commits_in_cache(hub_id: str) -> list[str]:
     """Those of which anything has been downloaded, the latest download first."""
-    snapshots = _blobs(hub_id).with_name("snapshots").glob("*")
+    snapshots = hub_cache.blobs(hub_id).with_name("snapshots").glob("*")
     return [path.name for path in sorted(snapshots, key=lambda path: -path.stat().st_mtime)]
 
 
@@ -84,17 +92,19 @@ def _cause_of(error: BaseException) -> BaseException:
 
 def _download(hub_id: str, revision: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
     api = hub.HfApi()
-    commit = api.repo_info(hub_id, revision=revision).sha
-    shards = [
-        _Shard(hub_id, name, commit)
+    commit = str(api.repo_info(hub_id, revision=revision).sha)
+    names = [
+        name
         for name in api.list_repo_files(hub_id, revision=commit)
-        if name.endswith(".safetensors") and any(fnmatch(name, pattern) for pattern in patterns)
+        if any(fnmatch(name, pattern) for pattern in patterns)
     ]
-    _fetch_all(shards, progress or tqdm, hub_id)
-    folder = Path(
-        hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns, tqdm_class=progress)
-    )
-    for orphan in _blobs(hub_id).glob("*.incomplete"):
+    shards = [_Shard(hub_id, name, commit) for name in names if name.endswith(".safetensors")]
+    with hub_cache.downloading(hub_id, commit, names, (shard.digest for shard in shards)):
+        _fetch_all(shards, progress or tqdm, hub_id)
+        folder = Path(
+            hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns, tqdm_class=progress)
+        )
+    for orphan in hub_cache.blobs(hub_id).glob("*.incomplete"):
         # Whoever holds the lock is still writing it.
         with suppress(OSError), WeakFileLock(_lock(hub_id, orphan.name.partition(".")[0]), timeout=0.01):
             orphan.unlink()
@@ -118,14 +128,15 @@ def explain(error: BaseException) -> str:
 
 class _Shard:
     def __init__(self, hub_id: str, name: str, commit: str | None) -> None:
-        self._name = name
+        self._hub_id, self._name = hub_id, name
         self._url = hub.hf_hub_url(hub_id, name, revision=commit)
         metadata = hub.get_hf_file_metadata(self._url)
         if metadata.size is None or not re.fullmatch(r"[\w-]+", metadata.etag or ""):
             raise ValueError(f"the hub gave no size or ETag for {name}")
         self.size = metadata.size
         self.done = 0
-        self._blob = _blobs(hub_id) / str(metadata.etag)
+        self.digest = str(metadata.etag)
+        self._blob = hub_cache.blobs(hub_id) / self.digest
         self._part = self._blob.with_suffix(".incomplete")
         self._lock = _lock(hub_id, self._blob.name)
 
@@ -134,24 +145,44 @@ class _Shard:
             path.parent.mkdir(parents=True, exist_ok=True)
         with WeakFileLock(self._lock):
             if not self._blob.exists():
-                resumed = self._adopt_longest_part()
-                self._complete(on_progress)
-                if resumed and not self._is_intact():  # A power cut can leave anything in a file.
-                    self._part.write_bytes(b"")
+                self._adopt_longest_part()
+                with self._starting_from_peers(on_progress):
+                    is_in_doubt = (
+                        self.done > 0
+                    )  # A power cut can leave anything in a file, and so can a peer.
                     self._complete(on_progress)
-                self._part.replace(self._blob)
+                    if is_in_doubt and not self._is_intact():
+                        logger.warning(
+                            "%s of %s is damaged, and is taken from the hub.", self._name, self._hub_id
+                        )
+                        self._part.write_bytes(b"")
+                        self._complete(on_progress)
+                    self._part.replace(self._blob)
         self.done = self.size
         on_progress()
 
-    def _adopt_longest_part(self) -> bool:
-        """Whether there was one. The hub's client may have left some too."""
+    def _adopt_longest_part(self) -> None:
+        """The hub's client may have left some too."""
         parts = sorted(
             self._blob.parent.glob(f"{self._blob.name}.*incomplete"), key=lambda p: p.stat().st_size
         )
         if parts:
             parts[-1].replace(self._part)
         self._part.touch()
-        return bool(parts)
+        self.done = self._part.stat().st_size
+
+    @contextmanager
+    def _starting_from_peers(self, on_progress: Callable[[], None]) -> Iterator[None]:
+        """Appends what peers have. Until the block ends, the worker tells others that the file is coming."""
+        with socket.socket(socket.AF_UNIX) as worker:
+            if (path := os.environ.get(hub_cache.PEERS_SOCKET)) and SHA256.fullmatch(self.digest):
+                wanted = hub_cache.WantedFile(self._hub_id, self.digest, self.size, self.done)
+                with suppress(OSError):  # The hub is still there, and a full disk will be met again.
+                    worker.settimeout(PEERS_SECONDS)
+                    worker.connect(path)
+                    worker.sendall(msgspec.json.encode(wanted) + b"\n")
+                    self._write(iter(lambda: worker.recv(2**20), b""), on_progress)
+            yield
 
     def _complete(self, on_progress: Callable[[], None]) -> None:
         self.done = furthest = self._part.stat().st_size
@@ -181,13 +212,16 @@ class _Shard:
             hf_raise_for_status(response)
             if response.status_code != 206:  # A mirror may ignore the range.
                 self.done = 0
-            with self._part.open("ab") as part:
-                part.truncate(self.done)
-                for chunk in response.iter_bytes():
-                    part.write(chunk)
-                    part.flush()
-                    self.done += len(chunk)
-                    on_progress()
+            self._write(response.iter_bytes(), on_progress)
+
+    def _write(self, chunks: Iterable[bytes], on_progress: Callable[[], None]) -> None:
+        with self._part.open("ab") as part:
+            part.truncate(self.done)
+            for chunk in chunks:
+                part.write(chunk)
+                part.flush()
+                self.done += len(chunk)
+                on_progress()
 
     def _is_intact(self) -> bool:
         if not SHA256.fullmatch(self._blob.name):  # Only a file of a few kB is named otherwise.
@@ -214,13 +248,5 @@ def _fetch_all(shards: list[_Shard], progress: type[tqdm], title: str) -> None:
                 abandoned.set()
 
 
-def _folder_name(hub_id: str) -> str:
-    return "--".join(["models", *hub_id.split("/")])
-
-
-def _blobs(hub_id: str) -> Path:
-    return Path(constants.HF_HUB_CACHE, _folder_name(hub_id), "blobs")
-
-
 def _lock(hub_id: str, etag: str) -> Path:
-    return Path(constants.HF_HUB_CACHE, ".locks", _folder_name(hub_id), f"{etag}.lock")
+    return Path(constants.HF_HUB_CACHE, ".locks", hub_cache.repository(hub_id).name, f"{etag}.lock")

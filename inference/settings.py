@@ -62,6 +62,13 @@ class WorkerSettings(Struct, frozen=True, kw_only=True):
     join_token: Annotated[
         str, Meta(description="In place of `--join TOKEN`, which other accounts on the machine can see.")
     ] = ""
+    peer_host: Annotated[
+        str,
+        Meta(description="Its address for other workers. Unset: the one from which it reaches Redis."),
+    ] = ""
+    peer_port: Annotated[
+        int, Meta(ge=0, le=65535, description="The port at which other workers reach it. 0: any free one.")
+    ] = 0
 
 
 class FleetSettings(Struct, frozen=True, kw_only=True):

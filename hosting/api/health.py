@@ -33,7 +33,7 @@ async def _why_not_ready() -> str | None:
     if (hosts := gateway.hosts()) and all(host.drained for host in hosts):
         return "Every worker is drained. Run `russet workers resume NAME`."
     if not any(host.takes_work for host in hosts):
-        return "No worker can take work. Start one with `russet worker`, or run `russet doctor`."
+        return "No worker can take work. Start or invite one, or run `russet doctor`."
     if fault := write_fault():
         return fault.value
     try:

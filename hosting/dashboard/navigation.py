@@ -18,6 +18,8 @@ ADMIN_SECTIONS = {
     ],
     "Manage": [
         ("Models", "deployed_code", "admin:catalog_servedmodel_changelist"),
+        ("Workers", "dns", "admin:workers"),
+        ("Disks", "hard_drive", "admin:disks"),
         ("Users", "group", "admin:accounts_user_changelist"),
         ("Teams", "groups", "admin:accounts_team_changelist"),
         ("API keys", "key", "admin:accounts_apikey_changelist"),

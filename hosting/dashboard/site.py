@@ -12,6 +12,7 @@ from django.urls import URLPattern, path, reverse
 from unfold.sites import UnfoldAdminSite
 
 from hosting.core.environment import sso_settings
+from hosting.dashboard import workers
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.signin import SignIn
 from hosting.dashboard.overview import buttons
@@ -51,6 +52,10 @@ class Site(UnfoldAdminSite):
         own: list[URLPattern] = [
             path("", self.admin_view(overview.overview), name="index"),
             path("hosts/", self.admin_view(overview.hosts), name="hosts"),
+            path("fleet/", self.admin_view(workers.workers), name="workers"),
+            path("fleet/token/", self.admin_view(workers.renew_token), name="worker_token"),
+            path("disks/", self.admin_view(workers.show_disks), name="disks"),
+            path("disks/prune/", self.admin_view(workers.prune), name="worker_prune"),
             path("alerts/", self.admin_view(overview.alerts), name="alerts"),
             path("test-alert/", self.admin_view(buttons.send_test_alert), name="test_alert"),
             *(

@@ -65,7 +65,7 @@ def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedMode
     text += f"  Version:   {VERSION}\n"
     text += _create_first_admin(url, example)
     if fleet_settings.redis_url:
-        text += "\nWorkers run the models: start `russet worker` on each machine.\n"
+        text += "\nWorkers run the models: run `russet workers invite NAME` for each machine.\n"
     if hold.is_held():
         text += f"\n{hold.REASON}\n"
     return text

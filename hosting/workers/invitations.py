@@ -47,14 +47,13 @@ def invite(name: str, values: Values, days: int = DAYS_TO_JOIN) -> Invited:
     worker = named(name)
     if worker.salt and not worker.revoked_at:
         warnings.append(f"The earlier token of {worker.name} no longer works.")
-    edit_worker(worker, values)
+    edit(worker, values, WORKER_FIELDS)
     worker.salt, worker.is_embedded = secrets.token_hex(16), False
     worker.join_by = timezone.now() + timedelta(days=days)
     if worker.revoked_at:
         worker.revoked_at = worker.drained_at = None
     worker.save(update_fields=["salt", "is_embedded", "join_by", "revoked_at", "drained_at"])
-    models = ", ".join(worker.allowed_models) or "every model"
-    Entry.objects.record("invite", "worker", worker.name, note=f"It may serve {models}.")
+    Entry.objects.record("invite", "worker", worker.name, note=f"It may serve {worker.models_in_words}.")
     key = worker_key(settings.SECRET_KEY, worker.name, worker.salt)
     token = Token(worker.name, worker.salt, key, redis_url, fleet_settings.silence_seconds)
     return Invited(worker, token.encode(), warnings)
@@ -64,9 +63,9 @@ def invite(name: str, values: Values, days: int = DAYS_TO_JOIN) -> Invited:
 def edit_worker(worker: Worker, values: Values) -> None:
     before, existed = worker.allowed_models, worker.pk is not None
     edit(worker, values, WORKER_FIELDS)
-    if existed and worker.allowed_models != before:
+    if worker.allowed_models != before or not existed:
         changes = {"allowed_models": (before, worker.allowed_models)}
-        Entry.objects.record("update", "worker", worker.name, changes=changes)
+        Entry.objects.record("update" if existed else "create", "worker", worker.name, changes=changes)
 
 
 async def look_up(in_use: Mapping[str, str]) -> dict[str, Invitation] | None:

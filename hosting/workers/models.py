@@ -27,7 +27,7 @@ class Worker(models.Model):
 
     # Its invitation. The worker's key follows from the salt and the secret key, and is stored nowhere.
     salt = models.TextField(blank=True, default="")  # Empty until it is invited.
-    allowed_models = models.JSONField(default=list, blank=True, help_text="Leave empty to allow every model.")
+    allowed_models = models.JSONField(null=True, blank=True)  # None allows every model.
     join_by = models.DateTimeField(null=True, blank=True)  # Cleared when the token is first used.
     revoked_at = models.DateTimeField(null=True, blank=True)
 
@@ -46,7 +46,11 @@ class Worker(models.Model):
             except ValidationError as error:
                 raise ValidationError({"name": error}) from None
         super().clean_fields(exclude)
-        if "allowed_models" not in self.unchecked:
+        if self.allowed_models == []:
+            raise ValidationError(
+                {"allowed_models": "Name at least one model. To serve none, drain the worker."}
+            )
+        if self.allowed_models and "allowed_models" not in self.unchecked:
             known = {
                 *ServedModel.objects.values_list("name", flat=True),
                 *(saved_value(self, "allowed_models") or ()),
@@ -56,6 +60,10 @@ class Worker(models.Model):
                 raise ValidationError({"allowed_models": message})
 
     @property
+    def models_in_words(self) -> str:
+        return ", ".join(self.allowed_models or ["every model"])
+
+    @property
     def has_expired(self) -> bool:
         return self.join_by is not None and self.join_by < timezone.now()
 
@@ -63,7 +71,7 @@ class Worker(models.Model):
     def invitation(self) -> Invitation:
         refusal = "Its invitation expired before it was used." if self.has_expired else ""
         refusal = "An admin has revoked it." if self.revoked_at else refusal
-        return Invitation(self.salt, tuple(self.allowed_models), refusal)
+        return Invitation(self.salt, tuple(self.allowed_models or ()), refusal)
 
     @property
     def status(self) -> HostStatus:

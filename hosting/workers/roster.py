@@ -71,7 +71,7 @@ def roster(live: Sequence[HostStatus] | None, rows: Iterable[Worker] | None = No
                 version,
                 row.last_seen_at,
                 None if row.revoked_at else row.drained_at,
-                tuple(row.allowed_models),
+                tuple(row.allowed_models or ()),
                 row.join_by,
                 row.revoked_at,
                 has_token=bool(row.salt) and not row.revoked_at,

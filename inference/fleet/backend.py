@@ -29,9 +29,12 @@ from inference.fleet.connections import FULL, NoRoomError, is_full
 from inference.fleet.demand import demand_of
 from inference.fleet.drains import Drains
 from inference.fleet.gate import Gate
+from inference.fleet.introductions import introduce
 from inference.fleet.link import Link
 from inference.fleet.messages import (
+    AskForPeers,
     CancelJob,
+    Distrust,
     Heartbeat,
     HeldTickets,
     Numbered,
@@ -176,6 +179,8 @@ class Fleet:
             elif isinstance(report, Shutdown):
                 peer.departed = True
                 events += self._lose_all(peer, "has shut down")
+            elif isinstance(report, AskForPeers):
+                self._introduce(peer, report)
         peer.heard_at = now
         if events:
             self._deliver(events)
@@ -202,6 +207,13 @@ class Fleet:
                 yield self._lose(ticket, "Redis lost a part of the reply.")
             else:
                 attempt.hear(now)
+
+    def _introduce(self, asker: Peer, ask: AskForPeers) -> None:
+        # A job can bring a model before any desired state does.
+        specs = [each.job.model for each in self._attempts.values() if each.peer is asker]
+        specs += [each.spec for each in asker.desired.models] if asker.desired else []
+        for address, order in introduce(asker, ask, specs, self._peers.values(), self._gate):
+            self._link.send(address, order)
 
     def _lose(self, ticket: str, reason: str) -> Lost:
         self.cancel(ticket)
@@ -272,6 +284,8 @@ class Fleet:
         for address, peer in list(self._peers.items()):
             if not self._gate.invitation_of(address):
                 yield from self._drop(peer, "was revoked")
+                for other in self._peers:
+                    self._link.send(other, Distrust(peer.member.name))
 
     def _drop_dead_peers(self) -> Iterator[Lost]:
         for address, peer in list(self._peers.items()):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from inference.desired import DesiredState
 from inference.events import Event
+from inference.hub_cache import DiskContents, Snapshot
 from inference.status import HostStatus
 
 
@@ -37,8 +38,51 @@ class CancelJob(_Message, frozen=True):
     ticket: str
 
 
-Report = Numbered | HeldTickets | Shutdown
-Order = CancelJob | DesiredState
+class AskForPeers(_Message, frozen=True):
+    """A worker wants channels to others that may serve this model: to the one named, or else to any."""
+
+    number: int
+    model: str
+    worker: str = ""
+
+
+class Grant(_Message, frozen=True):
+    """Lets two workers open one channel. Each has a copy, in which `peer` names the other."""
+
+    id: bytes
+    key: bytes
+    model: str
+    hub_ids: tuple[str, ...]  # Of that model's weights, adapter and draft.
+    peer: str
+    endpoint: tuple[str, int]  # Of the worker that was asked for.
+
+
+class Introductions(_Message, frozen=True):
+    number: int  # Of the AskForPeers that it answers.
+    grants: tuple[Grant, ...]
+
+
+class Distrust(_Message, frozen=True):
+    """That worker's invitation has ended."""
+
+    worker: str
+
+
+class PruneDisk(_Message, frozen=True):
+    """From a command, which gets a DiskReport. With no snapshots, it only asks what the disk holds."""
+
+    number: int
+    snapshots: tuple[Snapshot, ...]
+    dry_run: bool
+
+
+class DiskReport(_Message, frozen=True):
+    number: int  # Of the PruneDisk that it answers.
+    contents: DiskContents
+
+
+Report = Numbered | HeldTickets | Shutdown | AskForPeers | DiskReport
+Order = CancelJob | DesiredState | Grant | Introductions | Distrust | PruneDisk
 
 
 class Heartbeat(Struct, frozen=True):
@@ -46,6 +90,7 @@ class Heartbeat(Struct, frozen=True):
     held: dict[str, int] = {}  # How many of its jobs came from each gateway.
     echoes: dict[str, int] = {}  # The latest beat that it has seen of each gateway and command.
     started_at: float = 0.0  # Tells which of two processes with one token is the successor.
+    endpoint: tuple[str, int] = ("", 0)  # Where other workers reach it, once it listens.
 
 
 class Verdict(Struct, frozen=True):

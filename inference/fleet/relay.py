@@ -7,6 +7,7 @@
 - The jobs of a gateway that has fallen silent are stopped.
 """
 
+import asyncio
 import contextlib
 import logging
 import time
@@ -16,15 +17,22 @@ from dataclasses import dataclass
 
 import msgspec
 
+from inference import hub_cache
+from inference.checkpoints import hub_ids
 from inference.desired import DesiredState
+from inference.environment import read_settings
 from inference.events import LAST_EVENTS, Declined, Event
+from inference.fleet.channels import Channels
 from inference.fleet.gate import UNREADABLE
 from inference.fleet.link import Link
 from inference.fleet.messages import (
+    AskForPeers,
     CancelJob,
+    DiskReport,
     Heartbeat,
     HeldTickets,
     Numbered,
+    PruneDisk,
     Shutdown,
     Verdict,
     decode_orders,
@@ -33,9 +41,9 @@ from inference.fleet.registry import Member, NameTakenError
 from inference.fleet.seals import EVERYBODY, SealError, labelled, split_label
 from inference.fleet.tokens import Token
 from inference.host import Host
-from inference.jobs import Job
+from inference.jobs import Job, ModelSpec
 from inference.problems import JobError
-from inference.settings import FleetSettings
+from inference.settings import FleetSettings, HostSettings
 from inference.version import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
@@ -55,13 +63,17 @@ class RefusedError(Exception):
 @dataclass(slots=True)
 class _Held:
     gateway: str
+    model: ModelSpec
     events: int = 0
 
 
 class Relay:
     def __init__(self, token: Token, settings: FleetSettings, host: Host) -> None:
         self.link = Link("workers", token.name, settings, self._receive, lambda gateway: token.key)
-        self.is_accepted = False  # By any gateway, so far.
+        self.channels = Channels(self._ask_gateway)
+        self.accepted_by: str | None = None  # The gateway that has last said so.
+        self._desired = DesiredState()
+        self._pruning: set[asyncio.Task[None]] = set()
         self._token = token
         self._started_at = time.time()
         self._holds_name = False
@@ -80,12 +92,17 @@ class Relay:
         if job.ticket in self._held or not self._claim(job.ticket):
             return
         self._heard_at[gateway] = time.monotonic()
-        self._held[job.ticket] = _Held(gateway)
+        self._held[job.ticket] = _Held(gateway, job.model)
         try:
             self._host.submit(job)
         except JobError as error:
             temporary = error.problem.code == "overloaded" or self._host.stopping
             self.forward([Declined(job.ticket, error.problem, temporary)])
+
+    def model_of(self, hub_id: str) -> str | None:
+        """A model for which this worker needs that repository."""
+        specs = [each.model for each in self._held.values()] + [each.spec for each in self._desired.models]
+        return next((spec.name for spec in specs if hub_id in hub_ids(spec)), None)
 
     def forward(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -129,8 +146,12 @@ class Relay:
 
     def _heartbeat(self) -> bytes:
         held = Counter(each.gateway for each in self._held.values())
-        heartbeat = msgspec.json.encode(Heartbeat(self._host.status(), held, self._echoes, self._started_at))
-        sealed = self.link.sealer.seal(self._token.key, "heartbeat", EVERYBODY, heartbeat)
+        heartbeat = Heartbeat(
+            self._host.status(), held, self._echoes, self._started_at, self.channels.endpoint
+        )
+        sealed = self.link.sealer.seal(
+            self._token.key, "heartbeat", EVERYBODY, msgspec.json.encode(heartbeat)
+        )
         return labelled(self._token.salt, sealed)
 
     def _is_successor(self, taken: NameTakenError) -> bool:
@@ -165,7 +186,25 @@ class Relay:
                 case CancelJob(ticket):
                     self._cancel(ticket)
                 case DesiredState():
+                    self._desired, self.accepted_by = order, sender
                     self._host.set_desired(order)
+                case PruneDisk():
+                    self._pruning.add(task := asyncio.create_task(self._prune(sender, order)))
+                    task.add_done_callback(self._pruning.discard)
+                case _:
+                    self.channels.obey(order)
+
+    def _ask_gateway(self, ask: AskForPeers) -> None:
+        """One that has sent a job for the model is sure to know of it."""
+        senders = (each.gateway for each in self._held.values() if each.model.name == ask.model)
+        if (gateway := next(senders, self.accepted_by)) in self._heard_at and gateway:
+            self.link.send(gateway, ask)
+
+    async def _prune(self, sender: str, order: PruneDisk) -> None:
+        settings = read_settings(HostSettings)
+        contents = await asyncio.to_thread(hub_cache.prune, settings, order.snapshots, dry_run=order.dry_run)
+        self._heard_at[sender] = time.monotonic()  # So that the answer is dropped in time, if it has left.
+        self.link.send(sender, DiskReport(order.number, contents))
 
     def _read_verdicts(self, gateways: list[Member]) -> None:
         unreadable = 0
@@ -177,13 +216,14 @@ class Relay:
                 verdict = msgspec.json.decode(opened, type=Verdict)
                 if verdict.refusal:
                     raise RefusedError(self._token.name, verdict.refusal)
-                self.is_accepted |= verdict.accepted
+                if verdict.accepted:
+                    self.accepted_by = gateway.address
                 self._heard_at[gateway.address] = time.monotonic()
         was_unreadable, self._is_unreadable = self._is_unreadable, 0 < unreadable == len(gateways)
         if self._is_unreadable and not was_unreadable:
             # Gateways cannot seal this, so it ends only a worker that none has ever accepted.
             error = RefusedError(self._token.name, UNREADABLE)
-            if not self.is_accepted:
+            if not self.accepted_by:
                 raise error
             logger.warning("%s", error)
 

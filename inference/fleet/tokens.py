@@ -18,6 +18,7 @@ from inference.fleet.seals import derive
 from inference.settings import FleetSettings, HostSettings, WorkerSettings
 
 PREFIX = "rwt_"
+CHECKSUM_BYTES = 4
 HOW_TO_JOIN = "Run `russet workers invite NAME` on a gateway, then `russet worker --join TOKEN` on the Mac."
 _ADDED_BY_PASTING = re.compile(r"""[\s"'`\ufeff]""")
 
@@ -47,8 +48,7 @@ class Token(Struct, frozen=True, array_like=True):
 
     def encode(self) -> str:
         """Letters and digits alone follow the prefix, so that a double click selects all of it."""
-        packed = msgspec.msgpack.encode(self)
-        return PREFIX + base64.b32encode(packed + _checksum(packed)).decode().rstrip("=").lower()
+        return _as_text(msgspec.msgpack.encode(self))
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -58,11 +58,9 @@ class Token(Struct, frozen=True, array_like=True):
             raise SettingError(f"That is not a worker's token, which starts with {PREFIX}. {HOW_TO_JOIN}")
         digits = text.removeprefix(PREFIX)
         try:
-            content = base64.b32decode(digits + "=" * (-len(digits) % 8), casefold=True)
-            if _checksum(content[:-4]) == content[-4:]:
-                token = msgspec.msgpack.decode(content[:-4], type=cls)
-                if token.encode() == text:  # The last digit has bits to spare, which decoding ignores.
-                    return token
+            packed = base64.b32decode(digits + "=" * (-len(digits) % 8), casefold=True)[:-CHECKSUM_BYTES]
+            if _as_text(packed) == text:
+                return msgspec.msgpack.decode(packed, type=cls)
         except (ValueError, msgspec.DecodeError):
             pass
         raise SettingError("The token is not valid: it was cut short or altered. Copy all of it again.")
@@ -91,5 +89,6 @@ def find_token(given: str | None = None) -> Token | None:
         raise SettingError(f"Cannot read the token in {token_path()} ({error.strerror}).") from None
 
 
-def _checksum(packed: bytes) -> bytes:
-    return zlib.crc32(packed).to_bytes(4)
+def _as_text(packed: bytes) -> str:
+    checksum = zlib.crc32(packed).to_bytes(CHECKSUM_BYTES)
+    return PREFIX + base64.b32encode(packed + checksum).decode().rstrip("=").lower()

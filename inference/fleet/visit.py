@@ -1,4 +1,4 @@
-"""How a command learns who is in the fleet, whether or not a gateway is running.
+"""How a command learns who is in the fleet and asks about their disks, whether or not a gateway is running.
 
 It must not believe a recorded heartbeat any more than a gateway does. So for a moment it is a member itself,
 whose beats the workers echo.
@@ -7,7 +7,7 @@ whose beats the workers echo.
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from redis import RedisError
@@ -15,10 +15,14 @@ from redis import RedisError
 from inference.fleet.connections import patience
 from inference.fleet.gate import Gate
 from inference.fleet.link import Link
+from inference.fleet.messages import DiskReport, PruneDisk, decode_reports
 from inference.fleet.registry import Member
 from inference.fleet.tokens import Invitation
+from inference.hub_cache import DiskContents, Snapshot
 from inference.settings import FleetSettings
 from inference.status import HostStatus
+
+DISK_SECONDS = 10
 
 
 class Visit:
@@ -37,14 +41,14 @@ class Visit:
         self._gate: Gate = Gate(self._link.sealer, key_of)
         self._invitations = invitations
         self._patience = patience(settings)
+        self._round = 0
+        self._disks: dict[str, DiskContents] = {}  # This round's answers, by address.
 
     async def __aenter__(self) -> Self:
         try:
-            deadline = time.monotonic() + self._patience
             await self._beat()
-            while self._gate.is_waiting and time.monotonic() < deadline:
-                await asyncio.sleep(self._link.beat_seconds / 5)
-                await self._beat()
+            await self._wait_while(lambda: self._gate.is_waiting, self._patience)
+            self._link.start()
         except BaseException:
             await self._link.close()
             raise
@@ -59,6 +63,23 @@ class Visit:
     def refused(self) -> dict[str, str]:
         return self._gate.refused()
 
+    async def prune(
+        self, snapshots: Callable[[str], Sequence[Snapshot]], *, dry_run: bool
+    ) -> dict[str, DiskContents]:
+        """Tells each worker its `snapshots`, by its name. One that does not answer in time is left out."""
+        self._round, self._disks = self._round + 1, {}
+        names = {member.address: member.name for member, _ in self._gate.admitted()}
+        for address, name in names.items():
+            self._link.send(address, PruneDisk(self._round, tuple(snapshots(name)), dry_run))
+        await self._wait_while(lambda: bool(names.keys() - self._disks.keys()), DISK_SECONDS)
+        return {name: self._disks[address] for address, name in names.items() if address in self._disks}
+
+    async def _wait_while(self, is_waiting: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while is_waiting() and time.monotonic() < deadline:
+            await asyncio.sleep(self._link.beat_seconds / 5)
+            await self._beat()
+
     async def _beat(self) -> None:
         members: list[Member] | None = await self._link.beat()
         if members is None:
@@ -71,4 +92,6 @@ class Visit:
         self._gate.set_invitations(invitations, time.monotonic())
 
     def _receive(self, sender: str, entry: bytes) -> None:
-        pass
+        for report in decode_reports(entry):
+            if isinstance(report, DiskReport) and report.number == self._round:
+                self._disks[sender] = report.contents

@@ -18,10 +18,11 @@ from inference.fleet.registry import NameTakenError
 from inference.fleet.relay import RefusedError, Relay
 from inference.fleet.tasks import TaskConsumer
 from inference.fleet.tokens import HOW_TO_JOIN, Token, find_token
+from inference.fleet.weights import WeightsExchange
 from inference.host import Host
 from inference.jobs import Job
 from inference.machine import staying_awake, why_unsupported
-from inference.settings import HostSettings
+from inference.settings import HostSettings, WorkerSettings
 from inference.version import VERSION
 
 logger = logging.getLogger(__name__)
@@ -59,6 +60,11 @@ class Worker:
             cleanup.push_async_callback(self._host.close)
             cleanup.push_async_callback(link.close)
             await self._join()
+            channels = self._relay.channels
+            listening = channels.listening(read_settings(WorkerSettings), self._settings.redis_url)
+            await cleanup.enter_async_context(listening)
+            weights = WeightsExchange(self._name, channels, self._relay.model_of)
+            await cleanup.enter_async_context(weights.serving_runners())
             link.start()
             consumer.start()
             gc.freeze()  # Or each full collection walks all of Celery, and every reply pauses for it.
@@ -83,15 +89,16 @@ class Worker:
             raise WorkerError(trouble)
 
     async def _serve(self, consumer: TaskConsumer) -> None:
+        has_joined = False
         while self._stop_by is None or (time.monotonic() < self._stop_by and not self._relay.is_idle):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._signalled.wait(), self._relay.link.beat_seconds)
             self._signalled.clear()
             if not consumer.is_alive():
                 raise WorkerError("Celery has stopped, so this worker can take no jobs. See the log above.")
-            was_accepted = self._relay.is_accepted
             await self._relay.beat()
-            if self._relay.is_accepted and not was_accepted:
+            if self._relay.accepted_by and not has_joined:
+                has_joined = True
                 logger.info("Worker %s has joined the fleet.", self._name)
 
     def _drain(self) -> None:

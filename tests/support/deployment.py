@@ -161,25 +161,27 @@ class Deployment:
             self.run("manage", "shell", "-c", script)
         return [*DAPHNE, *DAPHNE_FLAGS]
 
-    def invite(self, name, models=()):
+    def invite(self, name, models=None):
         """As `russet workers invite`, which takes a second. `start_worker` then uses the token."""
         if self.migrated().settings.get("database_url") and not (self.gateways or self.tokens):
             self.run("manage", "migrate")
         self.settings["home"].mkdir(mode=0o700, parents=True, exist_ok=True)
         secret_key = self.settings.get("secret_key") or stored_secret_key(self.settings["home"])
         salt = secrets.token_hex(16)
-        blank = {"last_status": "{}", "is_embedded": False, "salt": "", "allowed_models": "[]"}
+        blank = {"last_status": "{}", "is_embedded": False, "salt": ""}
         self._insert("workers_worker", {"name": name} | blank, {}, "")
         renewal = "salt = ?, allowed_models = ?, revoked_at = NULL, drained_at = NULL"
-        self.sql(f"UPDATE workers_worker SET {renewal} WHERE name = ?", salt, json.dumps([*models]), name)
+        self.sql(
+            f"UPDATE workers_worker SET {renewal} WHERE name = ?", salt, models and json.dumps(models), name
+        )
         silence = self.settings.get("silence_seconds", FleetSettings().silence_seconds)
         key = worker_key(secret_key, name, salt)
-        self.use_token(Token(name, salt, key, self.settings["redis_url"], float(silence)).encode())
+        self.use_token(Token(name, salt, key, self.settings["redis_url"], silence).encode())
         return self.tokens[name]
 
     def use_token(self, text):
         token = Token.decode(text)
-        TOKENS[token.salt], self.tokens[token.name] = token, token.encode()
+        TOKENS[token.salt], self.tokens[token.name] = token, text.strip()
 
     def start_worker(self, name, **settings):
         """Invites it, unless it has a token. Returns at once: wait for it to join."""

@@ -23,8 +23,10 @@ DISPLAY_LENGTH = len(KEY_PREFIX) + 8
 
 
 def mask_keys(text: str) -> str:
-    """People paste keys where a name belongs. This leaves of each only the prefix that lists show."""
-    return re.sub(rf"{KEY_PREFIX}[0-9a-f]{{9,}}", lambda key: f"{key[0][:DISPLAY_LENGTH]}…", text)
+    """People paste keys and workers' tokens where a name belongs. This leaves only a prefix of each."""
+    return re.sub(
+        rf"{KEY_PREFIX}[0-9a-f]{{9,}}|rwt_[a-z2-7]{{9,}}", lambda key: f"{key[0][:DISPLAY_LENGTH]}…", text
+    )
 
 
 def no_team_message(user: User) -> str:

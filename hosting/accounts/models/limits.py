@@ -122,8 +122,9 @@ class Limited(models.Model):
 
 
 def rename_allowed_model(old: str, new: str) -> None:
-    for kind in apps.get_app_config("accounts").get_models():
-        if issubclass(kind, Limited):
+    """For every kind of row that names models so, workers included."""
+    for kind in apps.get_models():
+        if hasattr(kind, "allowed_models"):
             for holder in kind._default_manager.filter(allowed_models__isnull=False):
                 if old in (names := holder.allowed_models or []):
                     holder.allowed_models = [new if name == old else name for name in names]

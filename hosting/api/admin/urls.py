@@ -19,6 +19,9 @@ urlpatterns = [
     path("v1/admin/workers/<str:name>/resume", workers.ResumeView.as_view()),
     path("v1/admin/batches", batches.AllBatchesView.as_view()),
     path("v1/admin/batches/<str:batch_id>/cancel", batches.CancelAnyBatchView.as_view()),
+    path("v1/admin/workers/<str:name>/revoke", workers.RevokeView.as_view()),
+    path("v1/admin/disks", workers.DisksView.as_view()),
+    path("v1/admin/disks/prune", workers.PruneView.as_view()),
     path("v1/admin/usage", usage.UsageView.as_view()),
     path("v1/admin/audit", audit.AuditView.as_view()),
 ]

@@ -21,15 +21,22 @@ from hosting.catalog.models import Alias, ServedModel
 from hosting.core.editing import check_names, edit, errors_under, typed
 from hosting.core.rows import lock_edits
 from hosting.operations.configuration.document import Document, Table, current, differences, place
+from hosting.workers import invitations
+from hosting.workers.invitations import WORKER_FIELDS
 
 _KEYS = {
     "models": (*MODEL_FIELDS, "aliases"),
     "teams": (*TEAM_FIELDS, *ROSTER_KEYS, "renamed_from"),
     "users": USER_FIELDS,
+    "workers": WORKER_FIELDS,
 }
 # Silence brings no leaver back, and erases no name that a sign-in gave.
 _PRUNED = _KEYS | {"users": ("is_superuser", *LIMIT_FIELDS)}
-_UNCHECKABLE = {"teams": ("allowed_models", "member_limits"), "users": ("allowed_models", "username")}
+_UNCHECKABLE = {
+    "teams": ("allowed_models", "member_limits"),
+    "users": ("allowed_models", "username"),
+    "workers": WORKER_FIELDS,
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,10 @@ class _Run:
         users = self._users()
         older_teams = set(Team.objects.values_list("pk", flat=True))
         teams = self._teams()
+        # A file holds no secret, so it invites nobody. Nor does its silence revoke anybody.
+        self._each(
+            "workers", self._document["workers"], find=invitations.named, change=invitations.edit_worker
+        )
         if self._prune and not self._errors:
             self._refuse_unstated_renames(teams, older_teams)
         if self._errors:  # Without those that only follow from a faulty model.

@@ -14,11 +14,13 @@ from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
 from hosting.catalog.editing import MODEL_FIELDS, model_values
 from hosting.catalog.models import ServedModel
 from hosting.core.editing import check_names, defaults_of, typed, values_of
+from hosting.workers.invitations import WORKER_FIELDS
+from hosting.workers.models import Worker
 
 Table = dict[str, Any]
 Document = dict[str, dict[str, Table]]  # By section, then by name.
 
-SECTIONS = ("models", "teams", "users")
+SECTIONS = ("models", "teams", "users", "workers")
 
 
 def parse(text: str) -> Document:
@@ -38,10 +40,12 @@ def current() -> Document:
     """Only what differs from the defaults. The fields are chosen by name, and none is a secret."""
     models = ServedModel.objects.prefetch_related("aliases")
     teams = teams_with_members()
+    workers = Worker.objects.filter(is_embedded=False)
     return {
         "models": {model.name: _stated(model_values(model), ServedModel, MODEL_FIELDS) for model in models},
         "teams": {team.name: _team(team) for team in teams},
         "users": {u.username: _stated(values_of(u, USER_FIELDS), User, USER_FIELDS) for u in User.people()},
+        "workers": {w.name: _stated(values_of(w, WORKER_FIELDS), Worker, WORKER_FIELDS) for w in workers},
     }
 
 
@@ -60,6 +64,8 @@ def exported() -> Document:
 
     for name, entry in document["users"].items():
         mark(entry, username=spellings[name.casefold()] > 1, allowed_models=names_removed_model(entry))
+    for entry in document["workers"].values():
+        mark(entry, allowed_models=names_removed_model(entry))
     for team in teams_with_members():
         entry = document["teams"].get(team.name, {})
         shares = any(place.excesses(team) for place in team.memberships.all())

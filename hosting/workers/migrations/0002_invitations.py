@@ -12,7 +12,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="worker",
             name="allowed_models",
-            field=models.JSONField(blank=True, default=list, help_text="Leave empty to allow every model."),
+            field=models.JSONField(blank=True, null=True),
         ),
         migrations.AddField(
             model_name="worker",

@@ -8,7 +8,7 @@ from django.utils import timezone
 from hosting.core.commands import RussetCommand, add_actions, positive_number
 from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
-from hosting.workers import invitations, maintenance, visits
+from hosting.workers import disks, invitations, maintenance, visits
 from hosting.workers.roster import ListedWorker, roster, seen_within
 from inference.fleet import connections
 from inference.status import HostStatus
@@ -24,6 +24,9 @@ HELP = {
 class Command(RussetCommand):
     help = "Invite and list workers, and take one out of service or put it back."
 
+    def only_reads(self, options: dict[str, Any]) -> bool:
+        return options["action"] in ("list", "disks")
+
     def add_arguments(self, parser: CommandParser) -> None:
         actions = add_actions(parser)
         invite = actions.add_parser(
@@ -36,6 +39,7 @@ class Command(RussetCommand):
             help="within which the token must first be used (default: %(default)s)",
         )
         actions.add_parser("list", help="list every worker, and when it was last seen")
+        actions.add_parser("disks", help="list the models that each machine has downloaded")
         change = actions.add_parser("set", help="change what it may serve")
         parsers = {action: actions.add_parser(action, help=text) for action, text in HELP.items()}
         for each in (invite, change, *parsers.values()):
@@ -49,10 +53,12 @@ class Command(RussetCommand):
         parsers["drain"].add_argument("--wait", action="store_true", help="return once it has no request")
 
     def handle(self, action: str, name: str = "", models: list[str] | None = None, **options: Any) -> None:
-        values = {} if models is None else {"allowed_models": list(dict.fromkeys(models))}
+        values = {} if models is None else {"allowed_models": list(dict.fromkeys(models)) or None}
         try:
             if action == "list":
                 self._list()
+            elif action == "disks":
+                self._list_disks()
             elif action == "invite":
                 invited = invitations.invite(name, values, options["days"])
                 self.stdout.write(invited.token)
@@ -61,7 +67,7 @@ class Command(RussetCommand):
             elif action == "set":
                 row = invitations.named(maintenance.find(name, None).name)
                 invitations.edit_worker(row, values)
-                self.stdout.write(f"{row.name} may serve {', '.join(row.allowed_models) or 'every model'}.")
+                self.stdout.write(f"{row.name} may serve {row.models_in_words}.")
             else:
                 self._maintain(action, name, wait=options.get("wait", False))
         except ApiError as error:
@@ -75,6 +81,19 @@ class Command(RussetCommand):
         for each in workers:
             if each.mismatch:
                 self.stderr.write(f"{each.name}: {each.mismatch}")
+
+    def _list_disks(self) -> None:
+        rows: list[tuple[str, ...]] = [("MACHINE", "HOLDS", "COMMIT", "SIZE", "USED BY")]
+        for disk in disks.prune(dry_run=True):
+            if disk.error:
+                self.stderr.write(f"{disk.name}: {disk.error}")
+                continue
+            rows += [
+                (disk.name, x.source, x.commit[:12], disks.size(x.bytes), x.use_in_words) for x in disk.models
+            ]
+            rows.append((disk.name, "(prefix cache)", "", disks.size(disk.prefix_cache_bytes), ""))
+            rows.append((disk.name, "(free)", "", disks.size(disk.free_bytes), ""))
+        self.write_table(rows)
 
     def _maintain(self, action: str, name: str, *, wait: bool) -> None:
         # A revocation waits neither for Redis nor for the worker.

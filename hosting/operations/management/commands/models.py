@@ -7,6 +7,8 @@ from django.core.management import CommandError, CommandParser
 from hosting.catalog.models import ServedModel, tool_formats
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand, add_actions, positive_number
+from hosting.core.errors import ApiError
+from hosting.workers import disks
 from inference.kinds import KINDS, POOLINGS
 
 OPTIONAL_FIELDS = (
@@ -54,6 +56,10 @@ class Command(RussetCommand):
         add.add_argument("--pin", dest="pinned", action=switch, help="keep it loaded")
         add.add_argument("--no-download", action="store_true", help="leave that to its first request")
         actions.add_parser("list", help="list the registered models")
+        prune = actions.add_parser(
+            "prune", help="delete what Russet downloaded and no model uses, everywhere"
+        )
+        prune.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
         remove = actions.add_parser("remove", help="unregister a model; its files and records stay")
         remove.add_argument("name", metavar="NAME")
 
@@ -66,6 +72,8 @@ class Command(RussetCommand):
                 options["name"], options["source"], download=not options["no_download"], **fields
             )
             self.stdout.write(f"Registered {model.name}, from {model.source}.")
+        elif action == "prune":
+            self._prune(dry_run=options["dry_run"])
         elif action == "list":
             rows = [
                 (model.name, model.source, ", ".join(map(str, model.aliases.all())), "yes" * model.pinned)
@@ -76,6 +84,20 @@ class Command(RussetCommand):
             self.stdout.write(f"Removed {options['name']}.")
         else:
             raise CommandError(f"There is no model {options['name']!r}. `russet models list` shows them.")
+
+    def _prune(self, *, dry_run: bool) -> None:
+        try:
+            machines = disks.prune(dry_run=dry_run)
+        except ApiError as error:
+            raise CommandError(error.message) from None
+        rows = [(x.name, y.source, y.commit[:12], disks.size(y.bytes)) for x in machines for y in x.pruned]
+        if rows:
+            self.write_table([("MACHINE", "SOURCE", "COMMIT", "SIZE"), *rows])
+        freed = disks.size(sum(each.pruned_bytes for each in machines))
+        self.stdout.write(f"{'Would free' if dry_run else 'Freed'} {freed}.")
+        for each in machines:
+            if each.error:
+                self.stderr.write(f"{each.name} was left out. {each.error}")
 
 
 def _text_of(path: str) -> str:

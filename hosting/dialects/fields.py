@@ -158,7 +158,7 @@ def check_tools(tools: Sequence[Tool], *, required: bool, required_tool: str | N
 
 
 def allow_only(names: Collection[str], tools: Sequence[Tool], *, required: bool) -> tuple[Tool, ...]:
-    """For `allowed_tools`. The others stay in the prompt, so that narrowing the choice costs no cache miss."""
+    """For `allowed_tools`. The others stay in the prompt, so that it costs no cache miss."""
     if unknown := set(names).difference(tool.name for tool in tools):
         raise invalid("tool_choice", f"`tool_choice` names {quoted(min(unknown))}. Add it to `tools`.")
     if required and not names:

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib.admin.models import LogEntry
 from django.db.models import Q, QuerySet
 
-from hosting.accounts.models import DISPLAY_LENGTH, ApiKey
+from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, Team, User
 from hosting.alerts.models import Alert, Notice
 from hosting.audit.models import Entry
 from hosting.dialects.responses import store
@@ -42,8 +42,16 @@ def _clean_records(person: Person, key_prefixes: set[str]) -> None:
     subjects = Request.objects.order_by().values_list("subject", flat=True).distinct()
     theirs = Request.objects.filter(subject__in=[*filter(person.is_mentioned_in, subjects)])
     Excerpt.objects.filter(failure__request__in=theirs).delete()
+    _end_caches(theirs)
     theirs.update(subject="", error_message="", notes=[])
     _clean_columns(person, Refusal.objects.all(), "subject", "route", "model", "message")
+
+
+def _end_caches(records: QuerySet[Request]) -> None:
+    """A front end's cache holds their text among that of its other users, so all of it starts afresh."""
+    for kind, column in ((User, "user"), (ApiKey, "key"), (Team, "team")):
+        for holder in kind.objects.filter(pk__in=records.order_by().values(column)):
+            holder.end_cache()
 
 
 def _clean_alerts(person: Person) -> None:

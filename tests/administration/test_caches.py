@@ -69,6 +69,16 @@ def test_a_teams_key_dies_when_a_member_goes(team, ending):
     assert scope(bob).key != shared.key
 
 
+def test_erasing_a_person_ends_the_cache_of_a_front_end_that_they_used(cast, admit, russet):
+    User.objects.create(username="ada", email="ada@example.com")
+    front_ends = [ApiKey.issue(cast.research.service_user())[1] for _ in range(2)]
+    for secret, named in zip(front_ends, ("ada@example.com", "alan@example.com"), strict=True):
+        admit(secret, user=named)
+    holder = scope(front_ends[0]).holder
+    russet("users", "erase", "ada", "--yes")
+    assert EndedCache.announced() == (holder,)
+
+
 def test_a_member_who_left_while_being_admitted_is_kept_out_of_the_next_cache(team):
     caller = identify(key_of("ann"))
     edit_team(team, {"members": ["bob"]})

@@ -27,7 +27,7 @@ from django.urls import ResolverMatch, resolve
 
 from hosting.accounts.authentication import BearerAuthentication
 from hosting.core.errors import ApiError, as_api_error, quoted
-from hosting.gateway.refusals import new_request_id
+from hosting.gateway.refusals import new_request_id, without_names
 from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection, Handoff
 from hosting.transport.error_shapes import ErrorResponse, error_body, speaks_anthropic
@@ -134,7 +134,7 @@ def _name(scope: Mapping[str, Any], response: HttpResponse) -> None:
         response["x-request-id"] = response.error.headers["x-request-id"]
     elif "x-request-id" not in response:
         response["x-request-id"] = request_id = new_request_id()
-        logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(scope["path"]))
+        logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(without_names(scope["path"])))
     if speaks_anthropic(scope):
         response["request-id"] = response["x-request-id"]
 

@@ -86,7 +86,9 @@ class Chaos:
         old = self.gateways[index]
         old.was_restarted = True
         old.popen.terminate()
-        self.gateways[index] = self.site.start_gateway(port=old.port)
+        new = self.site.start_gateway(port=old.port)
+        eventually(lambda: "Russet is serving" in new.log)  # The old one may have answered the health check.
+        self.gateways[index] = new
         assert old.popen.wait(120) == 0
 
     def freeze_worker(self):

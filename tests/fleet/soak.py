@@ -1,8 +1,8 @@
 """A seeded soak of a fleet under random faults: `python -m tests.fleet.soak`.
 
 Two gateways and three workers serve scripted replies through all four APIs, while workers, runners and
-gateways are killed or frozen, and gateways and Redis are restarted. The seed fixes the requests and the order
-of the faults, but not their timing.
+gateways are killed or frozen, workers are revoked, and gateways and Redis are restarted. The seed fixes the
+requests and the order of the faults, but not their timing.
 """
 
 import argparse
@@ -55,6 +55,7 @@ class Chaos:
 
     def run(self, stop):
         faults = [self.kill_worker, self.freeze_worker, self.kill_runner, self.restart_redis]
+        faults += [self.revoke_worker]
         faults += [self.kill_gateway, self.freeze_gateway, self.restart_gateway]
         rounds = (self.random.sample(faults, len(faults)) for _ in itertools.count())
         for fault in itertools.chain.from_iterable(rounds):
@@ -68,6 +69,13 @@ class Chaos:
         name = self.random.choice(WORKERS)
         self.workers[name].kill()
         eventually(lambda: name not in heartbeats(self.redis))
+        self.workers[name] = self.site.start_worker(name)
+
+    def revoke_worker(self):
+        name = self.random.choice(WORKERS)
+        self.site.run("workers", "revoke", name)
+        assert self.workers[name].popen.wait(120) == 1
+        self.site.use_token(self.site.run("workers", "invite", name).stdout)
         self.workers[name] = self.site.start_worker(name)
 
     def kill_runner(self):

@@ -55,8 +55,8 @@ def missing_tokenizer(folder: Path) -> str | None:
     return "tokenizer.json, and no other vocabulary, such as tokenizer.model, vocab.txt or vocab.json"
 
 
-def tensor_sizes(path: Path) -> list[tuple[str, int]]:
-    """The type and bytes of each tensor. Raises ValueError unless the file holds them all."""
+def tensor_sizes(path: Path) -> dict[str, tuple[str, int]]:
+    """The type and bytes of each tensor, by name. Raises ValueError unless the file holds them all."""
     with path.open("rb") as file:
         try:
             (length,) = struct.unpack("<Q", file.read(8))
@@ -68,7 +68,7 @@ def tensor_sizes(path: Path) -> list[tuple[str, int]]:
             raise ValueError("it is not a safetensors file") from None
     if (size := path.stat().st_size) < needed:
         raise ValueError(f"it ends after {size:,} of its {needed:,} bytes")
-    return [(dtype, end - start) for dtype, start, end in tensors]
+    return {name: (dtype, end - start) for name, (dtype, start, end) in zip(header, tensors, strict=True)}
 
 
 def _check_json(path: Path) -> None:

@@ -9,13 +9,14 @@ gateway can refuse such work without loading the model.
 
 import importlib.util
 import json
+import re
 import shlex
 import sys
 from pathlib import Path, PurePath
 from typing import Any, Literal, cast, get_args
 
 from inference.checkpoints import SourceError
-from inference.damage import missing_tokenizer
+from inference.damage import missing_tokenizer, tensor_sizes
 from inference.jobs import Embed, Input, ModelSpec, Rerank
 from inference.problems import JobError
 from inference.traits import context_length
@@ -28,6 +29,7 @@ POOLINGS = {"cls": "cls", "mean": "mean", "last": "lasttoken", "max": "max"}
 # These read each text once and give numbers for it. The others generate.
 POOLING_KINDS = ("embedding", "reranker")
 ENCODERS = ("bert", "roberta", "camembert", "xlm-roberta", "xlm_roberta", "modernbert")
+VISION_WEIGHTS = re.compile("vis|vit|image|patch|projector")
 
 _GENERATES = "It replies at /v1/chat/completions, /v1/responses, /v1/messages and /v1/completions"
 _USES = {
@@ -74,7 +76,14 @@ def detect_kind(folder: Path, source: str) -> Kind:
                 "Its files do not say whether this Qwen3 model replies, embeds or reranks. State that with "
                 "--kind text, --kind reranker, or --kind embedding --pooling last."
             )
-    return _possible_kinds(config)[0]
+    kind = _possible_kinds(config)[0]
+    return "text" if kind == "vision" and _lacks_vision_weights(folder) else kind
+
+
+def _lacks_vision_weights(folder: Path) -> bool:
+    """Many a conversion has left them behind, and kept their section of the config."""
+    names = [name for path in folder.glob("*.safetensors") for name in tensor_sizes(path)]
+    return bool(names) and not any(map(VISION_WEIGHTS.search, names))
 
 
 def _possible_kinds(config: dict[str, Any]) -> tuple[Kind, ...]:

@@ -124,12 +124,16 @@ def test_an_upgrade_keeps_the_guesses_that_were_right(monkeypatch):
         ("mlx/bge-small-en-v1.5-4bit", "embedding"): (None, None),
         ("/models/gemma-3", "vision"): ("text", None),
         ("Qwen/Qwen3-8B", "text"): (None, None),
+        ("mlx/mamba-130m", "text"): (None, None),
     }
     ServedModel.objects.bulk_create(ServedModel(name=name, source=name, kind=kind) for name, kind in cases)
     migration = importlib.import_module("hosting.catalog.migrations.0008_stated_kind")
     migration.state_right_guesses(apps, SimpleNamespace(connection=connection))
     specs = [model.spec for model in ServedModel.objects.order_by("pk")]
     assert [(spec.kind, spec.pooling) for spec in specs] == list(cases.values())
+    assert {spec.name: spec.context_limit for spec in specs if spec.context_limit} == {
+        "mlx/mamba-130m": 32_768
+    }
 
 
 @pytest.mark.django_db

@@ -222,6 +222,14 @@ def test_a_reranker_that_was_trained_to_other_answers_is_refused(checkpoints):
         Rig(folder)
 
 
+@pytest.mark.parametrize(("model_type", "is_bidirectional"), [("qwen3", True), ("gemma3_text", False)])
+def test_another_kind_of_attention_is_refused(checkpoints, model_type, is_bidirectional):
+    usual = embedder(checkpoints.root, model_type)
+    folder = checkpoints.variant(f"odd-{model_type}", usual, use_bidirectional_attention=is_bidirectional)
+    with pytest.raises(LoadError, match="Its attention is"):
+        Rig(folder)
+
+
 def test_another_architecture_is_named(checkpoints):
     folder = checkpoints.variant("mpnet", embedder(checkpoints.root, "bert"), model_type="mpnet")
     with pytest.raises(LoadError, match=r"'mpnet'.*ModernBERT"):

@@ -1,6 +1,7 @@
 """Pictures in the engine, held to mlx-vlm's own pass over the whole prompt."""
 
 import json
+import shutil
 import sys
 
 import mlx.core as mx
@@ -268,10 +269,26 @@ def test_the_encoder_counts_against_the_memory_budget(checkpoints, qwen):
     assert seeing.weights_bytes > blind.weights_bytes + seeing.encoder.workspace_bytes
 
 
-def test_a_conversion_without_its_tower_is_served_as_text(checkpoints, qwen):
+def test_a_conversion_without_its_tower_is_a_text_model(checkpoints, qwen):
     rig = Rig(vision.build(checkpoints, "qwen3_5", with_tower=False))
     assert_same_output(ask(rig, Message("user", "Hello")), ask(Rig(qwen), Message("user", "Hello")))
-    assert "vision encoder" in ask(rig, message(ONE)).problem.message
+    assert rig.checkpoint.kind == "text"
+    assert "reads text only" in ask(rig, message(ONE)).problem.message
+
+
+def test_a_vision_model_that_lacks_a_part_fails_to_load(checkpoints, tmp_path):
+    whole = vision.build(checkpoints, "gemma3")
+    folder = shutil.copytree(whole, tmp_path / "unprocessed", ignore=shutil.ignore_patterns("*processor*"))
+    with pytest.raises(SourceError, match=r"preprocessor_config\.json.*--kind text"):
+        Rig(folder)
+    assert ask(Rig(folder, {"kind": "text"}), Message("user", "Hello")).steps
+
+    folder = shutil.copytree(whole, tmp_path / "partial")
+    weights = mx.load(str(whole / "model.safetensors"))
+    del weights[lost := "multi_modal_projector.mm_input_projection_weight"]
+    mx.save_safetensors(str(folder / "model.safetensors"), weights, {"format": "mlx"})
+    with pytest.raises(SourceError, match=f"{lost}.*--kind text"):
+        Rig(folder)
 
 
 def test_without_the_extra_a_vision_model_loads_only_if_it_is_stated_to_be_text(qwen, monkeypatch):

@@ -29,6 +29,12 @@ def _has_pooling_file(source: str) -> bool:
     return False
 
 
+def _lacks_processor(source: str) -> bool:
+    with suppress(OSError):
+        return Path(source, "config.json").exists() and not any(Path(source).glob("*processor_config.json"))
+    return False
+
+
 def _is_recurrent(source: str) -> bool:
     """Such a model states no context, and has no positions to run out of."""
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -50,7 +56,7 @@ def state_right_guesses(apps: Any, schema_editor: Any) -> None:
         if not kind and "qwen3" in name:  # No host has read its files yet.
             kind = "reranker" if "rerank" in name else "embedding" if "embedding" in name else ""
         if kind == "vision":
-            model.stated_kind = "" if served_pictures else "text"
+            model.stated_kind = "" if served_pictures and not _lacks_processor(model.source) else "text"
         elif re.search("rerank|embed", name) or kind == "reranker":
             model.stated_kind = kind
         if kind == "embedding" and not _has_pooling_file(model.source):

@@ -57,7 +57,7 @@ class Checkpoint:
         return sum(
             size * (2 if widened and dtype in ("F16", "BF16") else 1)
             for path in files
-            for dtype, size in tensor_sizes(path)
+            for dtype, size in tensor_sizes(path).values()
         )
 
 

@@ -107,6 +107,12 @@ def _family(config: dict[str, Any], checkpoint: Checkpoint) -> str:
         )
     if family == "qwen3" and "Qwen3ForSequenceClassification" in (config.get("architectures") or ()):
         raise LoadError("It is Qwen3 converted to a classifier. Choose Qwen3-Reranker as it was published.")
+    is_bidirectional = bool(config.get("use_bidirectional_attention")) or config.get("is_causal") is False
+    if family in ("qwen3", "gemma3") and is_bidirectional != (family == "gemma3"):
+        raise LoadError(
+            f"Its attention is {'bidirectional' if is_bidirectional else 'causal'}, which Russet cannot run "
+            "in this architecture. Choose Qwen3-Embedding or EmbeddingGemma."
+        )
     if checkpoint.adapter:
         raise LoadError("An embedding model or reranker takes no adapter. Merge it into the weights.")
     if checkpoint.spec.draft not in (None, NO_DRAFT):

@@ -19,7 +19,7 @@ from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.device import is_device_error
 from inference.runner.models.weights import on_cpu
 from inference.runner.prompts.pictures.layout import PictureLayout
-from inference.runner.prompts.pictures.marks import Pictures
+from inference.runner.prompts.pictures.marks import Pictures, cannot_see
 
 if TYPE_CHECKING:
     from inference.runner.prompts.pictures.processor import Inputs, Processor
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 EMBEDDINGS = ("embed_tokens", "tok_embeddings", "wte")
 # A model that needs one of these takes its pictures in some other way than as embeddings in the prompt.
 UNSUPPORTED = ("cross_attention_states", "decoder_inputs_embeds", "attention_mask_4d", "pos_hw")
+UNSUPPORTED_MASKS = ("molmo2",)  # It needs a mask of its own too, which mlx-vlm leaves out.
 GROUPED_CACHES = {"KVCache", "RotatingKVCache", "ArraysCache"}
 POLL_SECONDS = 0.002
 # The largest picture has about this many patches, and a layer holds about three rows of its MLP for each.
@@ -81,7 +82,9 @@ class Encoder:
         self._thread = ThreadPoolExecutor(1, "pictures")
         self._current: weakref.ref[Encoding] | None = None
         self._table = embedding_table(self.language_model)
-        # A trial, while the model can still be served as text instead.
+        if model.config.model_type in UNSUPPORTED_MASKS:
+            raise NotImplementedError("The tokens of all its pictures would have to see each other.")
+        # A trial, so that a model that cannot see fails to load, and not at its first picture.
         layout, inputs = processor.sample()
         self._graph(inputs)
         model.get_input_embeddings(mx.array([[1]]))
@@ -93,7 +96,7 @@ class Encoder:
 
     @classmethod
     def open(cls, checkpoint: Checkpoint, pictures: Pictures) -> "Encoder | None":
-        """None for a model that cannot see, of which `pictures` then knows."""
+        """None for a model of another kind."""
         if not pictures.processor:
             return None
         from mlx_vlm.utils import load_model
@@ -106,8 +109,7 @@ class Encoder:
         except Exception as error:
             if is_device_error(error):
                 raise
-            pictures.give_up("its vision encoder", error)
-            return None
+            raise cannot_see("Its vision encoder", error) from error
 
     @functools.cached_property
     def axis_of_frequency(self) -> mx.array:

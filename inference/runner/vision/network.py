@@ -44,12 +44,11 @@ class VlmNetwork(Module):
 
 def load_with_encoder(checkpoint: Checkpoint, encoder: Encoder | None, plan: WeightsPlan, budget: int) -> Any:
     """The network of any model that generates. An encoder's weights are read too."""
-    if checkpoint.kind != "vision" or _suits_mlx_lm(checkpoint, encoder):
+    if not encoder or _suits_mlx_lm(checkpoint):
         network = load_network(checkpoint, plan, budget)
     elif checkpoint.adapter:
         raise LoadError("An adapter needs a model that mlx-lm loads. Fuse it, and register the result.")
     else:
-        assert encoder
         network = materialise(VlmNetwork(encoder.language_model, has_grid=encoder.has_grid), plan, budget)
     if encoder:
         materialise(encoder.tower, plan, budget)
@@ -57,12 +56,10 @@ def load_with_encoder(checkpoint: Checkpoint, encoder: Encoder | None, plan: Wei
     return network
 
 
-def _suits_mlx_lm(checkpoint: Checkpoint, encoder: Encoder | None) -> bool:
+def _suits_mlx_lm(checkpoint: Checkpoint) -> bool:
     try:
         load_model(checkpoint.folder, lazy=True, trust_remote_code=checkpoint.spec.trust_remote_code)
     except Exception:
-        if not encoder:
-            raise
         return False
     return True
 

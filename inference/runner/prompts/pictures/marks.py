@@ -5,7 +5,6 @@ The template is given a picture for each mark, and what it writes becomes one im
 grows into all the tokens of its picture. No client can type either the mark or the token.
 """
 
-import logging
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from inference import pictures
+from inference.checkpoints import SourceError
 from inference.jobs import Chat, Job, Message, ModelSpec, Picture
 from inference.kinds import kind_of
 from inference.problems import JobError
@@ -22,8 +22,6 @@ from inference.runner.prompts.tokens.guard import SEPARATOR
 
 if TYPE_CHECKING:
     from inference.runner.prompts.pictures.processor import Processor
-
-logger = logging.getLogger(__name__)
 
 _MARK = str(3 * int(SEPARATOR))
 
@@ -54,7 +52,6 @@ class Pictures:
 
     def __init__(self, folder: Path, spec: ModelSpec, template: Template) -> None:
         self.processor: Processor | None = None
-        self._model = spec.name
         self._why_text_only = pictures.text_only(spec.name)
         self._shown_as: str | None = None
         if kind_of(folder, spec) != "vision":
@@ -65,17 +62,7 @@ class Pictures:
         try:
             self.processor = processor.Processor(folder, self._shown_as, trusted=spec.trust_remote_code)
         except Exception as error:
-            self.give_up("its processor", error)
-
-    def give_up(self, part: str, error: Exception) -> None:
-        """The model is still served, as text: many a conversion has left its vision weights behind."""
-        cause = " ".join(str(error).split())[:300]
-        logger.warning("%s reads text only: %s cannot be used (%r).", self._model, part, cause)
-        self.processor = None
-        self._why_text_only = (
-            f"The model {self._model!r} reads text only, since {part} cannot be used (the server's log says "
-            "why). Send text, or name another vision model."
-        )
+            raise cannot_see("Its processor (preprocessor_config.json)", error) from error
 
     def mark(self, job: Job, chat: Chat, limit: int) -> Marked:
         if not pictures.pictures_of(chat):
@@ -127,6 +114,11 @@ class Pictures:
         moved = {each + growth[sum(place < each for place in places)] for each in boundaries}
         # Another question about the same pictures parts from this prompt after them.
         return expanded, tuple(sorted({*moved, placed[-1].end})), placed
+
+
+def cannot_see(part: str, error: Exception) -> SourceError:
+    cause = " ".join(str(error).split())[:250].rstrip(".")
+    return SourceError(f"{part} cannot be used: {cause}. To serve it without pictures, state --kind text.")
 
 
 def _marked(message: Message) -> Message:

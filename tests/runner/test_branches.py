@@ -2,7 +2,7 @@
 
 import pytest
 
-from inference.jobs import Chat, Message, RawPrompt, Tool
+from inference.jobs import Chat, Message, RawPrompt, Tool, ToolCall
 from tests.runner.rigs import Rig, assert_same_output, raw, scope_of
 from tests.support import tiny
 
@@ -111,3 +111,17 @@ def test_the_same_tools_in_another_order_hit(folder):
     rig, tools, question = Rig(folder), (Tool("read"), Tool("edit"), Tool("list")), (Message("user", "Go"),)
     first = ask(rig, Chat(question, tools))
     assert checked(rig, Chat(question, tools[::-1])).cached_tokens == first.events[0].prompt_tokens - 1
+
+
+def test_an_agents_steps_hit_through_reminders_and_changes_of_the_allowed_tools(folder):
+    rig, messages, known = Rig(folder), (Message("user", "Go"),), 0
+    for step in range(3):
+        tools = (Tool("read", withheld=step == 1), Tool("edit", withheld=step == 2))
+        reply = checked(rig, Chat(messages, tools))
+        assert reply.cached_tokens >= known
+        known = reply.events[0].prompt_tokens - 1
+        messages += (
+            Message("assistant", tool_calls=(ToolCall(f"c{step}", "read", "{}"),)),
+            Message("tool", "Text.", tool_call_id=f"c{step}"),
+            Message("user", f"<system-reminder>{step} steps so far.</system-reminder>"),
+        )

@@ -21,7 +21,7 @@ from inference.jobs import PrefixScope
 ANNOUNCED_FOR = timedelta(seconds=2 * MAX_AGE_SECONDS)
 
 
-class CacheSecretField(models.CharField):  # type: ignore[type-arg]
+class CacheSecretField(models.CharField):
     def pre_save(self, model_instance: models.Model, add: bool) -> Any:
         """Saving an instance that was read earlier must not bring a destroyed secret back."""
         return "" if add else models.F(self.attname)

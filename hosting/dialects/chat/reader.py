@@ -75,11 +75,12 @@ def _chat(request: shapes.ChatRequest, turns: Turns) -> Chat:
     tools = tuple(_tool(tool, f"tools[{i}]") for i, tool in enumerate(request.tools or []))
     choice, required_tool = request.tool_choice or "auto", None
     if isinstance(choice, shapes.NamedToolChoice):
-        if allowed := choice.allowed_tools:
+        allowed, function = choice.allowed_tools, choice.function
+        if allowed:
             choice, names = allowed.mode or "auto", {tool.function.name for tool in allowed.tools}
             tools = fields.allow_only(names, tools, required=choice == "required")
-        elif choice.function:
-            choice, required_tool = "required", choice.function.name
+        elif function:
+            choice, required_tool = "required", function.name
         else:
             hint = "Send `auto`, `none`, `required`, one `function` by name, or `allowed_tools`."
             raise unsupported("tool_choice", hint)

@@ -10,6 +10,8 @@ from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 
 from hosting.alerts.models import Alert
+from hosting.catalog.models import ServedModel
+from hosting.catalog.problems import problems_of
 from hosting.core.environment import gateway_settings
 from hosting.records.models import BATCH_TRANSPORT, Request
 from hosting.workers.roster import roster, seen_within
@@ -52,10 +54,18 @@ def failed_loads(hosts: Sequence[HostStatus]) -> Iterator[Condition]:
     """Trying again is no recovery."""
     for host in hosts:
         for model in host.models:
-            if model.state != "ready":
+            if model.state != "ready" and not model.on_trial:  # A failed change has an alert of its own.
                 title = f"The model {model.name} will not load on {host.name}"
                 subject = f"{host.name} {model.name}"
                 yield Condition(Kind.LOAD_FAILED, subject, title, model.error, model.state == "failed")
+
+
+def model_problems(*, can_judge: bool) -> Iterator[Condition]:
+    """Copies are always too few while a fleet starts."""
+    for model in ServedModel.objects.all():
+        for kind, title, detail in problems_of(model):
+            raises = can_judge or kind != Kind.TOO_FEW_COPIES
+            yield Condition(Kind(kind), model.name, title, detail, raises)
 
 
 def crashes(hosts: Sequence[HostStatus]) -> Iterator[Condition]:

@@ -55,6 +55,7 @@ class Watch:
         found = [
             *conditions.workers_down(live, can_judge=self._steady_since < long_ago),
             *conditions.failed_loads(live or ()),
+            *conditions.model_problems(can_judge=self._steady_since < long_ago),
             *conditions.crashes(live or ()),
             *conditions.full_disks(gateway.machine, live or ()),
             *conditions.failure_rates(),

@@ -14,6 +14,7 @@ from hosting.api.model_capabilities import (
     capabilities_of,
     parameters_of,
 )
+from hosting.catalog.aliases import all_aliases, may_use_alias
 from hosting.catalog.models import ServedModel
 from hosting.gateway.lookup import find_model
 from hosting.transport.operations import Operation
@@ -56,12 +57,15 @@ class ModelListView(ApiView):
     operations = {"get": Operation("listModels", "List the models that you may use", ModelList)}
 
     def get(self, request: Request) -> Response:
-        models = [
-            described
-            for model in ServedModel.objects.prefetch_related("aliases")
-            if self.caller.may_use(model.name)
-            for described in _described(model, model.name, *(alias.name for alias in model.aliases.all()))
-        ]
+        names: dict[str, list[str]] = {}
+        for alias, targets in all_aliases().items():
+            if not alias.endswith("*") and may_use_alias(self.caller, alias, targets):
+                names.setdefault(next(iter(targets)), []).append(alias)  # Under the model with most weight.
+        models = []
+        for model in ServedModel.objects.all():
+            own = [model.name] if self.caller.may_use(model.name) else []
+            if listed := own + names.get(model.name, []):
+                models += _described(model.served, *listed)
         ends = (models[0].id, models[-1].id) if models else (None, None)
         return Response(msgspec.to_builtins(ModelList(models, *ends)))
 

@@ -40,7 +40,10 @@ class TokenView(ApiView):
 
     def post(self, request: Request) -> Response:
         wanted = validate(self.body(), TokenRequest)
-        model = find_model(wanted.model, self.caller).model.name if wanted.model else None
+        model = None
+        if wanted.model:
+            found = find_model(wanted.model, self.caller)
+            model = found.model.name if self.caller.may_use(found.model.name) else found.alias
         expires_at = round(time.time()) + (wanted.expires_in or USUAL_SECONDS)
         token = mint_token(cast(ApiKey, self.caller.key), wanted.subject, model, expires_at)
         answer = Token(token, wanted.subject, model, expires_at)

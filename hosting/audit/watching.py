@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from hosting.accounts.models import ApiKey, Membership, Team, User
 from hosting.audit.models import Entry
-from hosting.catalog.models import Alias, ServedModel
+from hosting.catalog.models import Alias, FormerTarget, ServedModel
 from hosting.core.environment import gateway_settings
 from hosting.records.retention import delete_in_batches
 from hosting.records.signals import expiry_due
@@ -22,8 +22,9 @@ WATCHED: dict[type[Model], tuple[str, ...]] = {
     Team: (),
     Membership: (),
     ApiKey: ("admin", "revoked_at"),
-    ServedModel: (),
+    ServedModel: ("commits", "edition"),
     Alias: (),
+    FormerTarget: (),
 }
 UNLOGGED = {"id", "password", "last_login", "date_joined", "is_staff"}
 

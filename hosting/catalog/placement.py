@@ -15,35 +15,42 @@ from inference.status import HostStatus
 
 
 def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = ()) -> Placement:
-    rows = [(_desired(model), model.warm_on) for model in models]
+    rows = [(model, model.plan, model.served.spec) for model in models]
 
     def desired_state(host: HostStatus) -> DesiredState:
-        return DesiredState(
-            tuple(
-                replace(each, residency="warm")
-                if warm_on == host.instance and each.residency == "on_demand"
-                else each
-                for each, warm_on in rows
-            ),
-            ended_caches,
-        )
+        desired = []
+        for model, plan, served in (row for row in rows if row[0].may_be_on(host.name)):
+            each = DesiredModel(served, _residency(model, host), model.generation, model.warm_on is None)
+            desired.append(each)
+            if plan.change and not plan.change.failed:
+                is_trying = host.name in plan.change.hosts
+                desired.append(
+                    replace(each, spec=model.spec, residency="trial" if is_trying else "on_demand")
+                )
+        return DesiredState(tuple(desired), ended_caches)
 
     return desired_state
 
 
 def request_load(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     """On the host that its first job would go to. Raises JobError if none can serve it."""
-    _begin_generation(model, warm_on=host_to_load_on(model.spec, eligible_hosts(model.spec, hosts)).instance)
+    spec = model.served.spec
+    able = eligible_hosts(spec, hosts, workers=model.workers, revision=model.served_revision)
+    keepers = [host for host in able if model.is_kept_on(host.name)]
+    _begin_generation(model, warm_on=host_to_load_on(spec, keepers or able).instance)
 
 
 def request_unload(model: ServedModel) -> None:
-    """On every host. A pinned model then loads again, so this restarts it."""
+    """On every host. A model that is kept loaded then loads again, so this restarts it."""
     _begin_generation(model, warm_on=None)
 
 
-def _desired(model: ServedModel) -> DesiredModel:
-    residency: Residency = "pinned" if model.pinned else "on_demand"
-    return DesiredModel(model.spec, residency, model.generation, unload_older=model.warm_on is None)
+def _residency(model: ServedModel, host: HostStatus) -> Residency:
+    if model.is_kept_on(host.name):
+        return "pinned"
+    if model.replicas:
+        return "spare" if model.plan.complete else "on_demand"
+    return "warm" if model.warm_on == host.instance else "on_demand"
 
 
 def _begin_generation(model: ServedModel, warm_on: str | None) -> None:

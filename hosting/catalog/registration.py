@@ -7,7 +7,8 @@ from typing import Any
 
 from django.db import transaction
 
-from hosting.catalog.editing import edit_model
+from hosting.catalog.commits import asked_ahead, commit_of, is_on_hub
+from hosting.catalog.editing import edit_model, new_sources
 from hosting.catalog.models import ServedModel
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import lock_edits
@@ -16,11 +17,11 @@ from inference.jobs import NO_DRAFT
 
 
 def default_name(source: str) -> str:
-    """A hub id as it is, or a folder's last part, with a dash for whatever a name may not hold."""
+    """A hub id without its revision, or a folder's last part with a dash for what a name may not hold."""
     return (
         re.sub(r"[^\w.:@+-]+", "-", PurePath(source).name).lstrip(".:@+-")
         if checkpoints.is_folder(source)
-        else source
+        else checkpoints.split_revision(source)[0]
     )
 
 
@@ -28,18 +29,30 @@ def register(name: str | None, source: str, *, download: bool = True, **fields: 
     """Add the model, or change the one of this name. Nothing is saved unless its files are in order."""
     source = checkpoints.normalise_source(source)
     name = name or default_name(source)
-    # In a fleet it is the workers that need the files.
-    if download and not fleet_settings.redis_url:
-        checkpoints.fetch_model(source, with_code=fields.get("trust_remote_code", False))
-        if (draft := fields.get("draft")) and draft != NO_DRAFT:
-            checkpoints.fetch_model(checkpoints.normalise_source(draft))
-    with transaction.atomic():
-        lock_edits()
-        model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
-        edit_model(model, fields | {"source": source})
-        model.detect_kind()  # The files may have been replaced, although no field has changed.
-        model.save(update_fields=["kind"])
+    fields["source"] = source
+    old = ServedModel.objects.filter(name=name).first()
+    with asked_ahead(new_sources(old, fields)):
+        # In a fleet it is the workers that need the files.
+        if download and not fleet_settings.redis_url:
+            checkpoints.fetch_model(_at_commit(source, old), with_code=fields.get("trust_remote_code", False))
+            if (draft := fields.get("draft")) and draft != NO_DRAFT:
+                checkpoints.fetch_model(_at_commit(checkpoints.normalise_source(draft), old))
+        with transaction.atomic():
+            lock_edits()
+            model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
+            edit_model(model, fields)
+            model.detect_kind()  # The files may have been replaced, although no field has changed.
+            model.save(update_fields=["kind"])
+            model.retry_change()
     return model
+
+
+def _at_commit(source: str, old: ServedModel | None) -> str:
+    """As the model will have it. A source that it has already is not looked up again."""
+    if old and source in (old.source, old.draft):
+        return old.spec.source if source == old.source else str(old.spec.draft)
+    commit = commit_of(source) if is_on_hub(source) else ""
+    return f"{checkpoints.split_revision(source)[0]}@{commit}" if commit else source
 
 
 def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:

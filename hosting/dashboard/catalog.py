@@ -1,5 +1,6 @@
 """Registered models, with what the hosts say of each."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,16 +12,22 @@ from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
 from msgspec.structs import replace
 from unfold.admin import TabularInline
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
-from hosting.audit.models import Entry
-from hosting.catalog.models import Alias, ServedModel
-from hosting.catalog.placement import request_load, request_unload
+from hosting.catalog.commits import asked_ahead
+from hosting.catalog.editing import new_sources
+from hosting.catalog.models import SOURCE_FIELDS, Alias, ServedModel
+from hosting.catalog.placement import request_load
+from hosting.catalog.problems import ModelProblem, problems_of
 from hosting.catalog.registration import default_name
+from hosting.core.errors import ApiError
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.overview.periods import PERIODS
 from hosting.dashboard.overview.summary import tokens_of
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
+from hosting.workers import steering
+from hosting.workers.models import Worker
 from inference import checkpoints
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
@@ -40,14 +47,19 @@ class ModelCopies(NamedTuple):
         return any(status.state != "failed" and not status.unloading for _, status in self.copies)
 
     @property
+    def problems(self) -> list[ModelProblem]:
+        return list(problems_of(self.model))
+
+    @property
     def open_requests(self) -> int:
         return sum(status.running + status.waiting for _, status in self.copies)
 
 
 def placement(model: ServedModel, hosts: list[HostStatus]) -> ModelCopies:
+    versions = ("", model.spec.version, model.served.spec.version)
     copies = [
         # A host hears of an edit a moment after it is saved.
-        (host.name, replace(status, outdated=status.outdated or status.source not in ("", model.source)))
+        (host.name, replace(status, outdated=status.outdated or status.version not in versions))
         for host in hosts
         for status in host.models
         if status.name == model.name
@@ -61,8 +73,16 @@ def placements() -> list[ModelCopies]:
 
 
 class ServedModelForm(EditForm):
+    workers = forms.MultipleChoiceField(required=False, widget=UnfoldAdminCheckboxSelectMultipleWidget)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        known = Worker.objects.filter(is_embedded=False, revoked_at=None).values_list("name", flat=True)
+        workers: Any = self.fields["workers"]
+        workers.choices = [(name, name) for name in dict.fromkeys([*known, *self.instance.workers])]
+        workers.help_text = (
+            "Tick some to keep it off the others." if workers.choices else "There is none yet."
+        )
         if "name" in self.fields:
             self.fields["name"].required = False
             self.fields["name"].help_text += " Leave empty for the hub id, or the folder's name."
@@ -92,6 +112,7 @@ class ServedModelForm(EditForm):
 
 class AliasInline(TabularInline):
     model = Alias
+    fields = ["name"]
     extra = 0
     hide_title = True
 
@@ -99,11 +120,11 @@ class AliasInline(TabularInline):
 class ServedModelAdmin(Admin):
     form = ServedModelForm
     inlines = [AliasInline]
-    buttons = ("load", "unload")
+    buttons = ("load", "unload", "update", "revert")
     change_form_template = "dashboard/catalog/model.html"
     delete_confirmation_template = "dashboard/catalog/delete.html"
     fieldsets = [
-        (None, {"fields": ["source", "name", "pinned"]}),
+        (None, {"fields": ["source", "name", "pinned", "replicas", "workers"]}),
         (
             "Defaults",
             {
@@ -136,6 +157,13 @@ class ServedModelAdmin(Admin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return page(request, "catalog/models", "Models", placements=placements())
 
+    def changeform_view(
+        self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        model = self.get_object(request, object_id) if object_id and request.POST else None
+        with asked_ahead(new_sources(model, request.POST.dict())):
+            return super().changeform_view(request, object_id, *args, **kwargs)
+
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view
         live_parts = [
@@ -163,26 +191,32 @@ class ServedModelAdmin(Admin):
         if form.cleaned_data["trust_remote_code"] and not obj.trust_remote_code:
             messages.warning(request, "Trust remote code is switched off, since the source has changed.")
         # So that a download starts, and a wrong source shows, at once.
-        if {"source", "adapter", "draft"} & {*form.changed_data}:
+        if obj.plan.change:
+            messages.info(request, obj.change_note)
+        elif {*SOURCE_FIELDS} & {*form.changed_data}:
             with suppress(JobError):  # A folder that is missing is the old source's, so it does not count.
                 request_load(obj, [replace(host, missing_models=()) for host in gateway.hosts()])
         transaction.on_commit(gateway.refresh_placement)
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
-        try:
-            request_load(model, gateway.hosts())
-        except JobError as error:
-            messages.error(request, gateway.trouble() or str(error))
-        else:
-            transaction.on_commit(gateway.refresh_placement)
-            Entry.objects.record("load", "model", model)
-            messages.success(request, f"Loading {model}.")
-        return redirect(MODEL_LIST)
+        return _steer(request, lambda: steering.load(model, gateway.hosts()), gateway.trouble())
 
     def unload(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
-        request_unload(model)
-        transaction.on_commit(gateway.refresh_placement)
-        Entry.objects.record("unload", "model", model)
-        afterwards = " It is pinned, so it then loads again." if model.pinned else ""
-        messages.success(request, f"{model} unloads once its requests are done.{afterwards}")
-        return redirect(MODEL_LIST)
+        return _steer(request, lambda: steering.unload(model))
+
+    def update(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
+        return _steer(request, lambda: steering.update(model))
+
+    def revert(self, request: HttpRequest, model: ServedModel) -> HttpResponse:
+        return _steer(request, lambda: steering.revert(model))
+
+
+def _steer(
+    request: HttpRequest, action: Callable[[], str], likelier_cause: str | None = None
+) -> HttpResponse:
+    try:
+        messages.success(request, action())
+    except ApiError as error:
+        messages.error(request, likelier_cause or error.message)
+    transaction.on_commit(gateway.refresh_placement)
+    return redirect(MODEL_LIST)

@@ -20,6 +20,7 @@ ADMIN_SECTIONS = {
         ("Models", "deployed_code", "admin:catalog_servedmodel_changelist"),
         ("Workers", "dns", "admin:workers"),
         ("Disks", "hard_drive", "admin:disks"),
+        ("Aliases", "alt_route", "admin:aliases"),
         ("Users", "group", "admin:accounts_user_changelist"),
         ("Teams", "groups", "admin:accounts_team_changelist"),
         ("API keys", "key", "admin:accounts_apikey_changelist"),

@@ -16,7 +16,7 @@ from hosting.gateway.lookup import text_models
 def playground(request: HttpRequest) -> HttpResponse:
     models = text_models(Caller(signed_in_user(request)))
     asked = request.GET.get("model", "").strip()
-    alias = Alias.objects.filter(name=asked).first()
+    alias = Alias.objects.filter(name=asked).order_by("-weight").first()
     chosen = alias.model.name if alias and asked not in models else asked
     unknown = "" if chosen in models else asked
     return page(request, "playground", "Playground", models=models, chosen=chosen, unknown=unknown)

@@ -12,7 +12,7 @@ from django.urls import URLPattern, path, reverse
 from unfold.sites import UnfoldAdminSite
 
 from hosting.core.environment import sso_settings
-from hosting.dashboard import workers
+from hosting.dashboard import aliases, workers
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.signin import SignIn
 from hosting.dashboard.overview import buttons
@@ -57,6 +57,8 @@ class Site(UnfoldAdminSite):
             path("disks/", self.admin_view(workers.show_disks), name="disks"),
             path("disks/prune/", self.admin_view(workers.prune), name="worker_prune"),
             path("alerts/", self.admin_view(overview.alerts), name="alerts"),
+            path("aliases/", self.admin_view(aliases.aliases), name="aliases"),
+            path("aliases/remove/", self.admin_view(aliases.remove), name="remove_alias"),
             path("test-alert/", self.admin_view(buttons.send_test_alert), name="test_alert"),
             *(
                 path(f"{name}/", self.admin_view(buttons.maintain), {"action": name}, name=f"worker_{name}")

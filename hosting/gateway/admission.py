@@ -21,11 +21,12 @@ from hosting.core.errors import ApiError
 from hosting.core.sql import Table
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.limits import check_limits
+from hosting.gateway.lookup import Found
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.gateway.reservations import Reservation
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
-from inference.jobs import Job
+from inference.jobs import Input, Job
 from inference.kinds import check_kind
 from inference.problems import JobError
 from inference.status import HostStatus
@@ -56,11 +57,11 @@ def prepare(
     *,
     gateway_id: str,
     websocket: bool,
-    find_model: Callable[[str, Caller], ServedModel],
+    find_model: Callable[[str, Caller, Input], Found],
     hosts: Callable[[], Sequence[HostStatus]],
 ) -> Admitted:
     request = dialect.read(body, caller)
-    model = find_model(request.model, caller)
+    model, alias, _ = find_model(request.model, caller, request.input)
     try:
         check_kind(request.model, model.kind, request.input)
     except JobError as error:
@@ -75,6 +76,8 @@ def prepare(
         team=caller.team,
         subject=caller.subject or _end_user(body),
         model=model.name,
+        alias=alias,
+        revision=model.commit or job.revision or "",
         api=dialect.name,
         transport=BATCH_TRANSPORT if caller.in_batch else transport,
         gateway=gateway_id,
@@ -154,6 +157,8 @@ def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller)
         count_only=request.count_only,
         echo=request.echo,
         flex=_is_flex(request, caller),
+        workers=tuple(model.workers),
+        revision=model.served_revision,
     )
 
 
@@ -170,6 +175,6 @@ def _is_flex(request: ValidRequest, caller: Caller) -> bool:
 
 def _context_of(job: Job, hosts: Sequence[HostStatus]) -> int | None:
     """Only a host that holds the model knows its own context."""
-    copies = (model for host in hosts for model in host.models if model.name == job.model.name)
+    copies = filter(None, (host.copy_of(job.model) for host in hosts))
     loaded = max((model.context_length or 0 for model in copies), default=0)
     return min(filter(None, (loaded, job.model.context_limit)), default=None)

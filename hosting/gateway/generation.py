@@ -27,7 +27,7 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted
 from hosting.gateway.reservations import Reservation
-from hosting.records.models import Request, storable
+from hosting.records.models import REVISION_LENGTH, Request, storable
 from inference.backend import Backend
 from inference.events import (
     Accepted,
@@ -166,6 +166,7 @@ class Generation:
                 self.reply.outputs |= {output.index: output for output in event.outputs}
             case Accepted():
                 self.reply.accepted = event
+                self.record.revision = storable(event.revision)[:REVISION_LENGTH]
                 self.record.notes = list(dict.fromkeys([*self.record.notes, *map(storable, event.notes)]))
             case Echo():
                 self.reply.echo = event

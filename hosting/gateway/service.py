@@ -18,7 +18,6 @@ from typing import Any
 from django.conf import settings
 
 from hosting.accounts.callers import Caller
-from hosting.catalog.models import ServedModel
 from hosting.core.database import record_thread
 from hosting.core.environment import fleet_settings, host_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
@@ -26,7 +25,7 @@ from hosting.gateway.admission import Admitted, prepare, save_records
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation, Status
 from hosting.gateway.limits import open_limits
-from hosting.gateway.lookup import find_model
+from hosting.gateway.lookup import Found, find_model
 from hosting.gateway.recorder import Recorder
 from hosting.gateway.refusals import Refusals
 from hosting.gateway.upkeep import Upkeep
@@ -35,7 +34,7 @@ from hosting.workers import invitations
 from hosting.workers.models import Worker
 from inference.backend import Backend
 from inference.events import Event
-from inference.jobs import job_id_of
+from inference.jobs import Input, job_id_of
 from inference.status import HostStatus
 
 LAST_RECORDS_SECONDS = 10
@@ -196,11 +195,11 @@ class Gateway:
         own = [] if fleet_settings.redis_url else self.hosts()
         return any(2 * host.memory_used > host.memory_budget for host in own)
 
-    def _find_model(self, name: str, caller: Caller) -> ServedModel:
-        model, drained_workers = find_model(name, caller)
+    def _find_model(self, name: str, caller: Caller, given: Input) -> Found:
+        found = find_model(name, caller, given)
         if self.started:
-            self._backend.set_drained(drained_workers)
-        return model
+            self._backend.set_drained(found.drained_workers)
+        return found
 
     def _check_room(self, caller: Caller, wanted: int) -> None:
         if self.draining:

@@ -3,28 +3,26 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-
-import msgspec
+from collections.abc import Awaitable, Callable, Mapping
 
 from hosting.accounts.callers import Spender, refusals_of
 from hosting.accounts.models import EndedCache
-from hosting.catalog.models import ServedModel
 from hosting.catalog.placement import placement_of
 from hosting.core.database import expiry_thread, record_thread
 from hosting.core.database_faults import log_fault
 from hosting.core.errors import DATABASE_AWAY, ApiError
 from hosting.gateway.generation import Generation
+from hosting.gateway.planning import outline, replan
 from hosting.records import closing, leases, retention
 from hosting.workers import roster
 from hosting.workers.models import Worker
 from inference.backend import Backend
-from inference.status import HostStatus
-from inference.traits import Traits
 
 logger = logging.getLogger(__name__)
 
 BEAT_SECONDS = 2
+GLANCE_SECONDS = 0.25
+STEADY_SECONDS = 3  # Workers come back one by one after Redis does, so plans wait this long.
 PROGRESS_SECONDS = 1
 EXPIRY_SECONDS = 300
 
@@ -42,12 +40,15 @@ class Upkeep:
         self._open_ids = open_ids
         self._generations = generations
         self._judge_after = 0.0
+        self._plan_after = 0.0
+        self._outline: object = None
         self._noted: dict[str, tuple[int, int]] = {}
         self.workers: list[Worker] = []  # As last read, for metrics, which must do without the database.
 
     async def run(self) -> None:
         await asyncio.gather(
             repeat(self.beat, BEAT_SECONDS),
+            repeat(self.follow_hosts, GLANCE_SECONDS),
             repeat(self.note_workers, BEAT_SECONDS),
             repeat(self.note_progress, PROGRESS_SECONDS),
             repeat(self.end_replies_without_access, BEAT_SECONDS),
@@ -65,8 +66,17 @@ class Upkeep:
             await record_thread.run(leases.interrupt_orphans, self._gateway_id, self._open_ids())
         await self.hand_down_placement()
 
+    async def follow_hosts(self) -> None:
+        """Plans again as soon as a host has come, gone or loaded something. Looking costs no query."""
+        if self._backend.trouble():
+            self._plan_after = time.monotonic() + STEADY_SECONDS
+        elif (now := outline(self._backend.hosts())) != self._outline:
+            self._outline = now
+            await self.hand_down_placement()
+
     async def hand_down_placement(self) -> None:
-        catalog = await record_thread.run(_read_catalog, self._backend.hosts())
+        is_steady = not self._backend.trouble() and time.monotonic() >= self._plan_after
+        catalog = await record_thread.run(replan, self._backend.hosts() if is_steady else None)
         ended_caches = await record_thread.run(EndedCache.announced)
         self._backend.set_placement(placement_of(catalog, ended_caches))
 
@@ -98,24 +108,6 @@ class Upkeep:
             if error := refusals.get(spender):
                 # Each reply adds its own headers to its error.
                 generation.fail(ApiError(error.status, error.code, error.message, headers=error.headers))
-
-
-def _read_catalog(hosts: Sequence[HostStatus]) -> list[ServedModel]:
-    """Also notes what hosts have found, since a gateway may never see a model's files."""
-    copies = (each for host in hosts for each in host.models if each.kind and not each.outdated)
-    found = {
-        (each.name, each.source): each for each in sorted(copies, key=lambda each: each.state == "ready")
-    }
-    catalog = list(ServedModel.objects.all())
-    for model in catalog:
-        if status := found.get((model.name, model.source)):
-            row = ServedModel.objects.filter(pk=model.pk, source=model.source)
-            if not model.kind:
-                row.update(kind=status.kind)
-            traits = msgspec.to_builtins(Traits(status.context_length, status.reasons))
-            if status.context_length and traits != model.reported:
-                row.update(reported=traits)
-    return catalog
 
 
 async def repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

@@ -16,6 +16,7 @@ Status = Request.Status
 
 OUTCOME_FIELDS = [
     "worker",
+    "revision",
     "status",
     "finish_reason",
     "error_code",

@@ -18,6 +18,7 @@ COUNTED = "counted"
 BATCH_TRANSPORT = "batch"
 MESSAGE_LENGTH = 500
 SUBJECT_LENGTH = 200
+REVISION_LENGTH = 64
 
 
 def storable(text: str) -> str:
@@ -40,6 +41,9 @@ class Request(models.Model):
     team = models.ForeignKey(Team, models.SET_NULL, null=True, blank=True, db_index=False)
     subject = models.CharField(max_length=SUBJECT_LENGTH, blank=True, help_text="A web app's own user.")
     model = models.CharField(max_length=NAME_LENGTH)
+    alias = models.CharField(max_length=NAME_LENGTH, blank=True, default="", db_default="")  # That led to it.
+    # The commit of a hub model, or a digest of a folder's files. An adapter's digest follows a plus sign.
+    revision = models.CharField(max_length=REVISION_LENGTH, blank=True, default="", db_default="")
     api = models.CharField("API", max_length=20)
     transport = models.CharField(max_length=20)
     gateway = models.CharField(max_length=100)

@@ -12,7 +12,7 @@ from hosting.catalog.models import ServedModel
 from hosting.core.environment import fleet_settings, host_settings
 from hosting.workers.roster import roster
 from inference import hub_cache
-from inference.checkpoints import is_folder, named_commit, sources_of, split_revision
+from inference.checkpoints import is_folder, named_commit, split_revision
 from inference.hub_cache import DiskContents, Snapshot, Stored
 
 
@@ -81,7 +81,8 @@ def size(count: int) -> str:
 
 
 def _sources(model: ServedModel) -> list[str]:
-    return sources_of(model.spec)
+    """During a change, both versions are in use."""
+    return [*model.spec.sources, *model.served.spec.sources]
 
 
 def _users(stored: Stored, sources: Iterable[tuple[str, str]]) -> list[str]:

@@ -18,8 +18,8 @@ def routes(cast):
     """Each method of each route, with its address and its pattern."""
     for route in urls.urlpatterns:
         pattern = re.sub(r"<\w+:(\w+)>", r"{\1}", f"/{route.pattern}")
-        name = "small" if "/models/" in pattern else "research"
-        address = pattern.format(name=name, username="member", key_id=cast.keys["member"].pk)
+        name = "small" if "/models/" in pattern else "research"  # Of a team, a worker or an alias.
+        address = pattern.format(name=name, username="member", key_id=cast.keys["member"].pk, batch_id="none")
         for method in route.callback.view_class.operations:
             yield method.upper(), address.removeprefix("/v1/admin/"), pattern
 
@@ -39,10 +39,11 @@ def test_replies_fit_the_description(cast, api, admit, monkeypatch):
     monkeypatch.setattr(gateway, "hosts", lambda: [host])
     admit(cast.secrets["member"], tokens=3)
     api("PUT", "teams/research/members/member", {"token_budget": 5})
+    api("PUT", "aliases/research", targets := {"targets": {"small": 1}})
     description = SchemaGenerator(urlconf=urls.__name__).get_schema(public=True)
     for method, address, pattern in routes(cast):
         if method in ("GET", "PATCH", "PUT"):
-            status, body = api(method, address, {})
+            status, body = api(method, address, targets if "aliases" in pattern else {})
             reply = description["paths"][pattern][method.lower()]["responses"]["200"]
             schema = reply["content"]["application/json"]["schema"] | {
                 "components": description["components"]

@@ -4,7 +4,7 @@ from anthropic.types import ModelInfo
 
 from hosting.api.model_capabilities import capabilities_of
 from hosting.catalog.models import ServedModel
-from hosting.gateway import upkeep
+from hosting.gateway.planning import replan
 from hosting.gateway.service import gateway
 from inference.status import HostStatus, ModelStatus
 from inference.traits import Traits
@@ -67,7 +67,7 @@ def test_a_gateway_without_the_files_remembers_what_a_host_reported():
         name="far", state="ready", kind="text", source=model.source, context_length=99, reasons=True
     )
     for hosts in ([HostStatus(name="mac", models=(status,))], []):
-        upkeep._read_catalog(hosts)
+        replan(hosts)
         model.refresh_from_db()
         assert model.traits == Traits(99, True)
     model.context_limit = 50

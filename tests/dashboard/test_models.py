@@ -152,7 +152,7 @@ def test_loading_says_why_a_host_cannot(as_admin, hosts, host, reason):
 
 def test_a_host_that_has_not_heard_of_an_edit_is_outdated(as_admin, hosts):
     ServedModel.objects.create(name="small", source="owner/new")
-    status = ModelStatus(name="small", state="ready", source="owner/old", context_length=32768)
+    status = ModelStatus(name="small", state="ready", source="owner/old", version="old", context_length=32768)
     hosts.append(HostStatus(name="mini", models=(status,)))
     page = words(as_admin.get(MODELS))
     assert "mini outdated" in page

@@ -96,7 +96,8 @@ def reply(value: Any) -> Response:
 
 def found(row: ItemT | None, kind: str, name: object) -> ItemT:
     if row is None:
-        message = f"There is no {kind} {quoted(str(name))}. `GET /v1/admin/{kind}s` lists them."
+        plural = f"{kind}es" if kind.endswith("s") else f"{kind}s"
+        message = f"There is no {kind} {quoted(str(name))}. `GET /v1/admin/{plural}` lists them."
         raise ApiError(404, "not_found", message)
     return row
 

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from hosting.api.admin import audit, batches, catalog, keys, teams, usage, users, workers
+from hosting.api.admin import aliases, audit, batches, catalog, keys, teams, usage, users, workers
 
 urlpatterns = [
     path("v1/admin/users", users.UsersView.as_view()),
@@ -12,7 +12,13 @@ urlpatterns = [
     path("v1/admin/keys", keys.KeysView.as_view()),
     path("v1/admin/keys/<int:key_id>", keys.KeyView.as_view()),
     path("v1/admin/models", catalog.ModelsView.as_view()),
+    path("v1/admin/models/<path:name>/load", catalog.LoadView.as_view()),
+    path("v1/admin/models/<path:name>/unload", catalog.UnloadView.as_view()),
+    path("v1/admin/models/<path:name>/update", catalog.UpdateView.as_view()),
+    path("v1/admin/models/<path:name>/revert", catalog.RevertView.as_view()),
     path("v1/admin/models/<path:name>", catalog.RegisteredModelView.as_view()),
+    path("v1/admin/aliases", aliases.AliasesView.as_view()),
+    path("v1/admin/aliases/<path:name>", aliases.AliasView.as_view()),
     path("v1/admin/workers", workers.WorkersView.as_view()),
     path("v1/admin/workers/<str:name>", workers.WorkerView.as_view()),
     path("v1/admin/workers/<str:name>/drain", workers.DrainView.as_view()),

@@ -82,6 +82,8 @@ class RequestAdmin(RecordAdmin):
         "parser_failure_count",
         "accepted_draft_tokens",
         "team__name",
+        "alias",
+        "revision",
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:

@@ -16,6 +16,7 @@ from django.db import transaction
 
 from hosting.accounts.editing import ROSTER_KEYS, TEAM_FIELDS, USER_FIELDS, edit_team, new_user
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Team, User
+from hosting.catalog.aliases import edit_alias, remove_alias
 from hosting.catalog.editing import MODEL_FIELDS, edit_model, stated_aliases
 from hosting.catalog.models import Alias, ServedModel
 from hosting.core.editing import check_names, edit, errors_under, typed
@@ -33,6 +34,7 @@ _KEYS = {
 # Silence brings no leaver back, and erases no name that a sign-in gave.
 _PRUNED = _KEYS | {"users": ("is_superuser", *LIMIT_FIELDS)}
 _UNCHECKABLE = {
+    "models": ("workers",),
     "teams": ("allowed_models", "member_limits"),
     "users": ("allowed_models", "username"),
     "workers": WORKER_FIELDS,
@@ -81,7 +83,10 @@ class _Run:
         self.renamed: dict[str, str] = {}  # Teams' new names, by their old ones.
 
     def run(self) -> None:
-        # Limits name models, and teams name users.
+        # Models and workers name each other, limits name models, and teams name users.
+        for name in self._document["workers"]:
+            with self._entry("workers", name):
+                invitations.edit_worker(invitations.named(name), {})
         self._models()
         has_every_model = not self._errors
         users = self._users()
@@ -133,7 +138,12 @@ class _Run:
         for name, entry in entries.items():
             with self._entry("models", name):
                 model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
-                edit_model(model, self._whole("models", entry), remove=self._prune)
+                model.unchecked = _unchecked("models", entry)
+                values = self._whole("models", {k: v for k, v in entry.items() if k != "unchecked"})
+                edit_model(model, values, remove=False)
+        for name, entry in self._document["aliases"].items():
+            with self._entry("aliases", name):
+                edit_alias(name, entry)
 
     def _free_aliases(self) -> None:
         """First, so that an alias can move to any other model. One that is listed twice stays, and fails."""
@@ -141,9 +151,14 @@ class _Run:
         for name, entry in self._document["models"].items():
             with self._entry("models", name):
                 for alias_name in stated_aliases(entry):
+                    if alias_name in self._document["aliases"]:
+                        message = f"{place('aliases', alias_name)} has this alias too. Keep one of the two."
+                        raise ValidationError({"aliases": message})
                     owners.setdefault(alias_name, set()).add(name)
-        for alias in Alias.objects.select_related("model"):
-            if alias.model.name not in owners.get(alias.name, ()) and (self._prune or alias.name in owners):
+        for alias in Alias.objects.select_related("model").exclude(name__in=self._document["aliases"]):
+            if alias.name not in owners and self._prune:
+                remove_alias(alias.name)
+            elif alias.model.name not in owners.get(alias.name, [alias.model.name]):
                 alias.delete()
 
     @cached_property

@@ -11,6 +11,7 @@ from django.db.models import Model
 
 from hosting.accounts.editing import TEAM_FIELDS, USER_FIELDS, team_values, teams_with_members
 from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
+from hosting.catalog.aliases import all_aliases
 from hosting.catalog.editing import MODEL_FIELDS, model_values
 from hosting.catalog.models import ServedModel
 from hosting.core.editing import check_names, defaults_of, typed, values_of
@@ -20,7 +21,7 @@ from hosting.workers.models import Worker
 Table = dict[str, Any]
 Document = dict[str, dict[str, Table]]  # By section, then by name.
 
-SECTIONS = ("models", "teams", "users", "workers")
+SECTIONS = ("models", "aliases", "teams", "users", "workers")
 
 
 def parse(text: str) -> Document:
@@ -38,11 +39,12 @@ def parse(text: str) -> Document:
 
 def current() -> Document:
     """Only what differs from the defaults. The fields are chosen by name, and none is a secret."""
-    models = ServedModel.objects.prefetch_related("aliases")
+    models = ServedModel.objects.all()
     teams = teams_with_members()
     workers = Worker.objects.filter(is_embedded=False)
     return {
         "models": {model.name: _stated(model_values(model), ServedModel, MODEL_FIELDS) for model in models},
+        "aliases": {name: {"targets": each} for name, each in all_aliases().items() if len(each) > 1},
         "teams": {team.name: _team(team) for team in teams},
         "users": {u.username: _stated(values_of(u, USER_FIELDS), User, USER_FIELDS) for u in User.people()},
         "workers": {w.name: _stated(values_of(w, WORKER_FIELDS), Worker, WORKER_FIELDS) for w in workers},
@@ -62,6 +64,9 @@ def exported() -> Document:
         if fields := [field for field, is_outdated in outdated.items() if is_outdated]:
             entry["unchecked"] = fields
 
+    workers = set(Worker.objects.filter(revoked_at=None).values_list("name", flat=True))
+    for entry in document["models"].values():
+        mark(entry, workers=not workers >= set(entry.get("workers", ())))
     for name, entry in document["users"].items():
         mark(entry, username=spellings[name.casefold()] > 1, allowed_models=names_removed_model(entry))
     for entry in document["workers"].values():

@@ -10,7 +10,6 @@ from hosting.core.releases import why_too_new
 from hosting.operations import hold
 from hosting.operations.doctor.findings import Finding
 from hosting.records import leases
-from inference.jobs import ModelSpec
 
 LOW_SPACE_BYTES = 256 * 2**20
 HINTS = {
@@ -20,7 +19,7 @@ HINTS = {
 }
 
 
-def check_database() -> tuple[list[Finding], list[ModelSpec] | None]:
+def check_database() -> tuple[list[Finding], list[ServedModel] | None]:
     """The findings, and the models, or None if the tables cannot be read."""
     where = _location()
     try:
@@ -33,7 +32,7 @@ def check_database() -> tuple[list[Finding], list[ModelSpec] | None]:
                 else f"{where} is from an older release, so its models are not checked. {HOW_TO_MIGRATE}"
             )
             return [Finding("warn", "database", text)], None
-        models = [model.spec for model in ServedModel.objects.all()]
+        models = [model.served for model in ServedModel.objects.all()]
         _try_writing()
     except Error as error:
         reason = str(error).strip().partition("\n")[0]

@@ -7,6 +7,7 @@ from functools import partial
 from django.conf import settings as django_settings
 from django.utils import timezone
 
+from hosting.catalog.models import ServedModel
 from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
 from hosting.workers.invitations import by_name
@@ -18,7 +19,6 @@ from inference.fleet import connections
 from inference.fleet.registry import Member, list_members
 from inference.fleet.tokens import HOW_TO_JOIN, Invitation, find_token, worker_key
 from inference.fleet.visit import Visit
-from inference.jobs import ModelSpec
 from inference.problems import JobError
 from inference.settings import FleetSettings
 from inference.status import HostStatus
@@ -30,7 +30,7 @@ GIB = 2**30
 
 def check_fleet(
     settings: FleetSettings,
-    models: Sequence[ModelSpec],
+    models: Sequence[ServedModel],
     worker: str | None,
     remembered: list[Worker] | None = None,
 ) -> Iterator[Finding]:
@@ -168,14 +168,14 @@ def drained_finding(name: str) -> Finding:
     )
 
 
-def _check_model(model: ModelSpec, workers: Sequence[HostStatus]) -> Finding:
+def _check_model(model: ServedModel, workers: Sequence[HostStatus]) -> Finding:
     name = model.name
     try:
-        able = {each.name for each in eligible_hosts(model, workers)}
+        hosts = eligible_hosts(model.spec, workers, workers=model.workers, revision=model.served_revision)
     except JobError as error:
         return Finding("FAIL", f"model {name}", str(error))
-    failed = {each.name for each in workers for m in each.models if (m.name, m.state) == (name, "failed")}
-    if names := sorted(able - failed):
+    failed = {host.name for host in hosts if (copy := host.copy_of(model.spec)) and copy.state == "failed"}
+    if names := sorted({host.name for host in hosts} - failed):
         return Finding("ok", f"model {name}", f"can go to {', '.join(names)}")
     return Finding(
         "FAIL", f"model {name}", "Every worker that may serve it failed to load it, as said above."

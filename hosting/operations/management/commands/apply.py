@@ -6,6 +6,9 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError, CommandParser
 
+from hosting.catalog.commits import asked_ahead
+from hosting.catalog.editing import new_sources
+from hosting.catalog.models import ServedModel
 from hosting.core.commands import RussetCommand
 from hosting.operations.configuration.applying import Result, apply
 from hosting.operations.configuration.document import Document, parse
@@ -28,7 +31,8 @@ class Command(RussetCommand):
                 raise CommandError(
                     f"{file} names nothing, so --prune would remove everything. Check the file."
                 )
-            with contextlib.chdir(Path(file).expanduser().parent):  # Relative folders are the file's.
+            # Relative folders are the file's.
+            with contextlib.chdir(Path(file).expanduser().parent), asked_ahead(_new_sources(document)):
                 result = apply(document, prune=prune, dry_run=dry_run)
                 has_kept = not prune and _would_prune(document, result.changes if dry_run else [])
         except ValidationError as error:
@@ -46,6 +50,13 @@ class Command(RussetCommand):
         count = f"{len(result.changes)} change{'s' * (len(result.changes) > 1)}"
         summary = f"Dry run: {count} would be made." if dry_run else f"Made {count}."
         self.stdout.write(summary if result.changes else "No changes.")
+
+
+def _new_sources(document: Document) -> list[object]:
+    models = ServedModel.objects.in_bulk(field_name="name")
+    return [
+        each for name, entry in document["models"].items() for each in new_sources(models.get(name), entry)
+    ]
 
 
 def _would_prune(document: Document, pending: list[str]) -> bool:

@@ -15,6 +15,7 @@ from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet, drained_finding
 from hosting.operations.doctor.mlx import check_mlx
 from hosting.operations.doctor.network import check_backlog
+from hosting.operations.doctor.plans import check_plans
 from hosting.operations.doctor.sso import check_rechecks, check_sso
 from hosting.workers.models import Worker
 from inference.version import PROTOCOL_VERSION, VERSION
@@ -51,10 +52,12 @@ def _examine(worker: str | None) -> Iterator[Finding]:
         yield from check_sso()
         yield from () if models is None else check_rechecks()
         yield from check_alerts(alerts)
+    if models:
+        yield from check_plans()
     if worker or fleet_settings.redis_url:
         yield from check_fleet(fleet_settings, models or [], worker, remembered)
     else:
-        yield from check_checkpoints(models or [])
+        yield from check_checkpoints([model.spec for model in models or ()])
         yield from (drained_finding(each.name) for each in remembered or () if each.drained_at)
         yield Finding(
             "ok", "Redis", "Not used: without RUSSET_REDIS_URL, `russet serve` runs the models itself."

@@ -4,11 +4,16 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
+from hosting.catalog.commits import is_on_hub
 from hosting.catalog.models import ServedModel, tool_formats
+from hosting.catalog.problems import problems_of
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand, add_actions, positive_number
+from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
-from hosting.workers import disks
+from hosting.workers import disks, steering
+from hosting.workers.models import Worker
+from hosting.workers.roster import seen_within
 from inference.kinds import KINDS, POOLINGS
 
 OPTIONAL_FIELDS = (
@@ -21,18 +26,29 @@ OPTIONAL_FIELDS = (
     "context_limit",
     "trust_remote_code",
     "pinned",
+    "workers",
+    "replicas",
 )
 KV_BITS = {"8": 8, "4": 4, "off": None}
+HELP = {
+    "update": "move it to its source's newest commit, or to the files now in its folder",
+    "revert": "give up a change that is under way or has failed",
+    "load": "load it now, and try again what has failed",
+    "unload": "unload it everywhere, once its requests are done",
+    "remove": "unregister a model; its files and records stay",
+}
 
 
 class Command(RussetCommand):
-    help = "Add, list and remove models. A running server sees a change at once."
+    help = "Add, place, update and remove models. A running server sees a change at once."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = add_actions(parser)
         add = actions.add_parser("add", help="register a model, or change the one of this name")
         add.add_argument("name", metavar="NAME", help="what clients ask for")
-        add.add_argument("source", metavar="SOURCE", help="a Hugging Face id or a folder")
+        add.add_argument(
+            "source", metavar="SOURCE", help="a Hugging Face id, with any @REVISION, or a folder"
+        )
         add.add_argument("--kind", help=f"if the files do not say: {', '.join(KINDS)}")
         add.add_argument("--pooling", help=f"of an embedding model, if they do not: {', '.join(POOLINGS)}")
         add.add_argument("--adapter", metavar="SOURCE", help="a LoRA adapter")
@@ -54,36 +70,61 @@ class Command(RussetCommand):
         switch = argparse.BooleanOptionalAction
         add.add_argument("--trust-remote-code", action=switch, help="run Python from the checkpoint")
         add.add_argument("--pin", dest="pinned", action=switch, help="keep it loaded")
+        add.add_argument("--workers", metavar="A,B", type=_names, help="where it may run; '' for anywhere")
+        add.add_argument("--replicas", metavar="N", type=int, help="how many copies stay loaded; 0 for none")
         add.add_argument("--no-download", action="store_true", help="leave that to its first request")
         actions.add_parser("list", help="list the registered models")
         prune = actions.add_parser(
             "prune", help="delete what Russet downloaded and no model uses, everywhere"
         )
         prune.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
-        remove = actions.add_parser("remove", help="unregister a model; its files and records stay")
-        remove.add_argument("name", metavar="NAME")
+        parsers = {action: actions.add_parser(action, help=text) for action, text in HELP.items()}
+        for each in parsers.values():
+            each.add_argument("name", metavar="NAME")
+        parsers["update"].add_argument(
+            "--trust-remote-code", action="store_true", help="of the new commit too"
+        )
 
-    def handle(self, action: str, **options: Any) -> None:
+    def handle(self, action: str, name: str = "", **options: Any) -> None:
         if action == "add":
-            fields = {field: options[field] for field in OPTIONAL_FIELDS if options[field] is not None}
-            if bits := options["kv_bits"]:
-                fields["kv_bits"] = KV_BITS[bits]
-            model = register(
-                options["name"], options["source"], download=not options["no_download"], **fields
-            )
-            self.stdout.write(f"Registered {model.name}, from {model.source}.")
+            self._add(name, options)
+        elif action == "list":
+            self._list()
         elif action == "prune":
             self._prune(dry_run=options["dry_run"])
-        elif action == "list":
-            rows = [
-                (model.name, model.source, ", ".join(map(str, model.aliases.all())), "yes" * model.pinned)
-                for model in ServedModel.objects.prefetch_related("aliases")
-            ]
-            self.write_table([("NAME", "SOURCE", "ALIASES", "PINNED"), *rows])
-        elif ServedModel.objects.filter(name=options["name"]).delete()[0]:
-            self.stdout.write(f"Removed {options['name']}.")
+        elif model := ServedModel.objects.filter(name=name).first():
+            try:
+                self.stdout.write(_act(action, model, options))
+            except ApiError as error:
+                raise CommandError(error.message) from None
         else:
-            raise CommandError(f"There is no model {options['name']!r}. `russet models list` shows them.")
+            raise CommandError(f"There is no model {name!r}. `russet models list` shows them.")
+
+    def _add(self, name: str, options: dict[str, Any]) -> None:
+        fields = {field: options[field] for field in OPTIONAL_FIELDS if options[field] is not None}
+        if bits := options["kv_bits"]:
+            fields["kv_bits"] = KV_BITS[bits]
+        model = register(name, options["source"], download=not options["no_download"], **fields)
+        self.stdout.write(f"Registered {model.name}, from {model.spec.source}. {model.change_note}".strip())
+        if is_on_hub(model.source) and not model.commit:
+            self.stderr.write(
+                f"The hub did not tell this machine the commit of {model.source}, so check its spelling. "
+                "It will be served at the commit that is downloaded first."
+            )
+        workers = Worker.objects.filter(is_embedded=False, revoked_at=None)
+        if model.replicas > (count := workers.count() if fleet_settings.redis_url else 1):
+            self.stderr.write(f"Only {count} of {model.replicas} copies can be kept: each needs a worker.")
+
+    def _list(self) -> None:
+        models = ServedModel.objects.prefetch_related("aliases")
+        heading = ("NAME", "SOURCE", "ALIASES", "PINNED", "COMMIT", "WORKERS", "REPLICAS")
+        self.write_table([heading, *map(_row, models)])
+        for model in models:
+            notes = [problem.detail for problem in problems_of(model)]
+            if model.plan.change and not model.plan.change.error:
+                notes.append(model.change_note)
+            for note in notes:
+                self.stdout.write(f"{model}: {note if note.isprintable() else repr(note)}")
 
     def _prune(self, *, dry_run: bool) -> None:
         try:
@@ -98,6 +139,38 @@ class Command(RussetCommand):
         for each in machines:
             if each.error:
                 self.stderr.write(f"{each.name} was left out. {each.error}")
+
+
+def _act(action: str, model: ServedModel, options: dict[str, Any]) -> str:
+    if action == "update":
+        return steering.update(model, trust_remote_code=options["trust_remote_code"])
+    if action == "revert":
+        return steering.revert(model)
+    if action == "unload":
+        return steering.unload(model)
+    if action == "remove":
+        model.delete()
+        return f"Removed {model}."
+    if not (hosts := [row.status for row in seen_within()]):
+        raise CommandError("No gateway is running, or it has no worker. Start one, and try again.")
+    return steering.load(model, hosts)
+
+
+def _row(model: ServedModel) -> tuple[object, ...]:
+    copies = ",".join(model.plan.copies)
+    return (
+        model.name,
+        model.source,
+        ", ".join(map(str, model.aliases.all())),
+        "yes" * model.pinned,
+        model.served.commit,
+        ",".join(model.workers),
+        f"{model.replicas}{copies and f' on {copies}'}" if model.replicas else None,
+    )
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def _text_of(path: str) -> str:

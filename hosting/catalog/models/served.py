@@ -3,16 +3,25 @@
 The rules are here, so that whatever calls `full_clean` and `save` shares them: pages, commands and programs.
 """
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models, transaction
+from msgspec.structs import replace
 
 from hosting.accounts.models import rename_allowed_model
+from hosting.catalog.commits import commit_of, is_on_hub
+from hosting.catalog.models.aliases import Alias, FormerTarget
+from hosting.catalog.models.names import NAME_LENGTH, validate_name
+from hosting.catalog.models.workers import placement_errors
+from hosting.catalog.plan import Change, Plan
+from hosting.core.editing import values_of
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
@@ -20,16 +29,23 @@ from inference.jobs import NO_DRAFT, PLAIN_FORMAT, ModelSpec
 from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
-NAME_LENGTH = 200
-KIND_CHOICES = [(kind, kind) for kind in kinds.KINDS]
-validate_name = RegexValidator(
-    r"^\w[\w.:/@+-]*(?<!/)\Z",
-    "Use letters, digits and . : / @ + - _, starting with a letter or digit and not ending with a slash.",
+MAX_REPLICAS = 1000
+SOURCE_FIELDS = ("source", "adapter", "draft")
+# All that a model's `spec` is made from, and what is known of those files. An edit of these is a new version.
+VERSION_FIELDS = (
+    *SOURCE_FIELDS,
+    *("commits", "edition", "stated_kind", "pooling", "chat_template", "tool_format", "context_limit"),
+    *("kv_bits", "trust_remote_code", "kind", "reported"),
 )
+KIND_CHOICES = [(kind, kind) for kind in kinds.KINDS]
 
 
 def tool_formats() -> list[tuple[str, str]]:
     return [(name, name) for name in (*sorted(FORMATS), PLAIN_FORMAT)]
+
+
+def _repository(source: str) -> str:
+    return checkpoints.normalise_source(source).partition("@")[0]
 
 
 def checked_source(source: str, fetch: Callable[[str], object] = checkpoints.fetch) -> str:
@@ -45,7 +61,8 @@ class ServedModel(models.Model):
         max_length=NAME_LENGTH, unique=True, validators=[validate_name], help_text="What clients ask for."
     )
     source = models.CharField(
-        max_length=1000, help_text="A Hugging Face id, or a folder on the machine that runs the model."
+        max_length=1000,
+        help_text="A Hugging Face id, with @REVISION if you like, or a folder on the machine that runs it.",
     )
     # Commands, files and the admin API call it `kind`.
     stated_kind = models.CharField(
@@ -97,7 +114,17 @@ class ServedModel(models.Model):
     trust_remote_code = models.BooleanField(
         default=False, help_text="Runs Python from the checkpoint, with the worker's rights."
     )
-    pinned = models.BooleanField(default=False, help_text="Keep it loaded.")
+    pinned = models.BooleanField(default=False, help_text="Keep it loaded, on every worker that may run it.")
+    workers = models.JSONField(
+        default=list, blank=True, help_text="Where it may run. Choose none for anywhere."
+    )
+    replicas = models.PositiveSmallIntegerField(
+        default=0,
+        db_default=0,
+        blank=True,
+        validators=[MaxValueValidator(MAX_REPLICAS)],
+        help_text="How many copies stay loaded, in place of pinning. With 0 it loads on demand.",
+    )
 
     # For requests that do not say. When empty here too, the checkpoint decides.
     temperature = models.FloatField(
@@ -120,9 +147,13 @@ class ServedModel(models.Model):
     # names a host by its `instance`, so a host that restarts does not load it again. An unload names none.
     generation = models.BigIntegerField(db_default=0, default=0, editable=False)
     warm_on = models.CharField(max_length=40, null=True, blank=True, editable=False)  # noqa: DJ001
+    commits = models.JSONField(default=dict, blank=True, editable=False)  # Of its hub sources, by source.
+    edition = models.PositiveIntegerField(db_default=0, default=0, editable=False)  # Counts folders' updates.
+    stored_plan = models.JSONField(default=dict, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     aliases: "models.Manager[Alias]"
+    unchecked: Collection[str] = ()  # Fields of this edit that are not judged against other rows.
     _trusts_new_source = False
 
     class Meta:
@@ -134,17 +165,28 @@ class ServedModel(models.Model):
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         with transaction.atomic():
-            old_name = saved_value(self, "name")
+            lock_edits()
+            before = ServedModel.objects.filter(pk=self.pk).first()
+            if before:
+                self.stored_plan = before.stored_plan  # Gateways write it, and this copy may be old.
             super().save(*args, **kwargs)
-            if old_name and old_name != (name := saved_value(self, "name")):
-                rename_allowed_model(old_name, name)
+            if not before or (after := ServedModel.objects.get(pk=self.pk)).spec == before.spec:
+                return
+            if after.name != before.name:
+                rename_allowed_model(before.name, after.name)
+                FormerTarget.objects.filter(model=before.name).update(model=after.name)
+            # A version that has never worked is not worth keeping, and nor is one that the edit returns to.
+            served = before.served
+            has_worked = before.plan.change or before.plan.has_loaded or before.has_answered
+            keeps_old = has_worked and after.name == before.name and after.spec != served.spec
+            self._store_change(Change(served.version_values) if keeps_old else None)
 
     def assign(self, **fields: Any) -> None:
         """Sets fields as an admin states them. What was said of one source does not pass to the next."""
         if "kind" in fields:
             fields["stated_kind"] = fields.pop("kind")
         with suppress(checkpoints.SourceError):  # `clean` reports it.
-            if "source" in fields and checkpoints.normalise_source(fields["source"]) != self.source:
+            if "source" in fields and _repository(fields["source"]) != self.source.partition("@")[0]:
                 fields = {"stated_kind": "", "pooling": ""} | fields
         for field, value in fields.items():
             setattr(self, field, value)
@@ -159,16 +201,22 @@ class ServedModel(models.Model):
             )
         if is_changed(self, "name") and Alias.objects.filter(name=self.name).exists():
             errors["name"] = "An alias has this name. Remove it, or choose another name."
-        for field in ("source", "adapter", "draft"):
+        commits = self.served.commits | self.commits  # A source keeps its commit until it is updated.
+        for field in SOURCE_FIELDS:
             fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
             try:
                 source = getattr(self, field)
                 if source and is_changed(self, field) and (field, source) != ("draft", NO_DRAFT):
-                    setattr(self, field, checked_source(source, fetch))
+                    setattr(self, field, source := checked_source(source, fetch))
+                    if is_on_hub(source) and source not in commits and (commit := commit_of(source)):
+                        commits[source] = commit
             except checkpoints.SourceError as error:
                 errors[field] = str(error)
-        if errors:
+        self.replicas, self.workers = self.replicas or 0, self.workers or []
+        if errors := errors | placement_errors(self):
             raise ValidationError(errors)
+        sources = values_of(self, SOURCE_FIELDS).values()
+        self.commits = {source: commit for source, commit in commits.items() if source in sources}
         self.detect_kind()
         if saved_value(self, "trust_remote_code") and is_changed(self, "source"):
             self.trust_remote_code = self._trusts_new_source  # It was given to other code.
@@ -179,7 +227,7 @@ class ServedModel(models.Model):
             self.kind, self.reported = self.stated_kind, None
         try:
             with suppress(OSError, ValueError):  # Its runner names the damaged file.
-                if self.source and (folder := checkpoints.find_local(self.source)):
+                if self.source and (folder := checkpoints.find_local(self.spec.source)):
                     self.kind = kinds.kind_of(folder, self.spec)
                     kinds.check_servable(folder, self.spec, here=not fleet_settings.redis_url)
         except checkpoints.SourceError as error:
@@ -201,7 +249,7 @@ class ServedModel(models.Model):
         reported, local = Traits(**self.reported or {}), Traits()
         with suppress(OSError, ValueError, TypeError):  # Its runner names the damaged file.
             # An encoder's limit is not in its config alone.
-            if self.generates and (folder := checkpoints.find_local(self.source)):
+            if self.generates and (folder := checkpoints.find_local(self.spec.source)):
                 local = read_traits(folder, self.spec)
         context = local.context_length or reported.context_length
         reasons = local.reasons if reported.reasons is None else reported.reasons
@@ -211,36 +259,81 @@ class ServedModel(models.Model):
     def spec(self) -> ModelSpec:
         return ModelSpec(
             name=self.name,
-            source=self.source,
+            source=self._at_commit(self.source),
             trust_remote_code=self.trust_remote_code,
             tool_format=self.tool_format or None,
-            adapter=self.adapter or None,
+            adapter=self._at_commit(self.adapter) or None,
             # Browsers submit a text area with CRLF, which is not what the model was trained on.
             chat_template=self.chat_template.replace("\r\n", "\n") or None,
             context_limit=self.context_limit,
             kv_bits=self.kv_bits,
-            draft=self.draft or None,
+            draft=self._at_commit(self.draft) or None,
             kind=self.stated_kind or None,
             pooling=self.pooling or None,
+            edition=self.edition,
         )
 
+    @property
+    def commit(self) -> str:
+        """Of its source. Empty for a folder, and until somebody has found it out."""
+        return str(self.commits.get(self.source, ""))
 
-class Alias(models.Model):
-    """Another name for a model, for clients whose model name is fixed."""
+    @property
+    def plan(self) -> Plan:
+        return msgspec.convert(self.stored_plan, Plan)
 
-    name = models.CharField(max_length=NAME_LENGTH, unique=True, validators=[validate_name])
-    model = models.ForeignKey(ServedModel, models.CASCADE, related_name="aliases")
+    @plan.setter
+    def plan(self, plan: Plan) -> None:
+        self.stored_plan = msgspec.to_builtins(plan)
 
-    class Meta:
-        ordering = ["name"]
-        verbose_name_plural = "aliases"
+    @property
+    def version_values(self) -> dict[str, Any]:
+        return values_of(self, VERSION_FIELDS)
 
-    def __str__(self) -> str:
-        return self.name
+    @property
+    def served(self) -> "ServedModel":
+        """The model as requests find it, which is as it was before an edit that has yet to prove itself."""
+        if not (change := self.plan.change):
+            return self
+        old = copy.copy(self)
+        vars(old).update(change.old)
+        old.plan = replace(self.plan, change=None)
+        return old
 
-    def clean(self) -> None:
-        if not is_changed(self, "name"):
-            return
-        own_model = getattr(self, "model", None)  # Which may not be saved yet.
-        if (own_model and own_model.name == self.name) or ServedModel.objects.filter(name=self.name).exists():
-            raise ValidationError({"name": "A model has this name. Choose another."})
+    @property
+    def served_revision(self) -> str | None:
+        """Of the only files that may answer for a model from a folder, if that has been settled."""
+        plan = self.plan
+        return plan.revision if plan.revision and plan.version == self.served.spec.version else None
+
+    @property
+    def change_note(self) -> str:
+        """How its latest edit stands, unless that is being served."""
+        if not (change := self.plan.change):
+            return ""
+        if change.error:
+            return f"The new version cannot be served, so the old one stays. {change.error}"
+        return "The old version serves until the new one has loaded and answered."
+
+    def retry_change(self) -> None:
+        """Within a transaction that has locked edits."""
+        self.refresh_from_db(fields=["stored_plan"])
+        if (change := self.plan.change) and change.failed:
+            self._store_change(Change(change.old))
+
+    def may_be_on(self, host: str) -> bool:
+        return not self.workers or host in self.workers
+
+    def is_kept_on(self, host: str) -> bool:
+        """An embedded gateway can use no other's copy, so there each keeps one."""
+        if self.replicas and fleet_settings.redis_url:
+            return host in self.plan.copies and self.may_be_on(host)
+        return bool(self.pinned or self.replicas) and self.may_be_on(host)
+
+    def _at_commit(self, source: str) -> str:
+        commit = self.commits.get(source)
+        return f"{checkpoints.split_revision(source)[0]}@{commit}" if commit else source
+
+    def _store_change(self, change: Change | None) -> None:
+        self.plan = replace(self.plan, change=change)
+        ServedModel.objects.filter(pk=self.pk).update(stored_plan=self.stored_plan)

@@ -1,0 +1,135 @@
+"""Brings each model's stored plan up to date with what the hosts say. Every gateway does this, in turn.
+
+Plans follow from the stored ones and the hosts' statuses alone. They are first worked out with no lock, and
+nearly always come out as they were. Only if one differs are they worked out again under the lock, and saved.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from django.db import transaction
+from msgspec.structs import replace
+
+from hosting.audit.models import Entry
+from hosting.catalog.models import ServedModel
+from hosting.catalog.plan import Change, Plan
+from hosting.catalog.replicas import place_copies
+from hosting.catalog.rollout import advance_change
+from hosting.core.editing import values_of
+from hosting.core.environment import fleet_settings
+from hosting.core.rows import lock_edits
+from hosting.records.models import storable
+from hosting.workers.models import Worker
+from hosting.workers.roster import seen_within
+from inference.status import HostStatus
+from inference.traits import Traits
+
+# A host that another gateway has seen this lately still counts, or the two would undo each other's plans.
+GRACE = timedelta(seconds=3)
+PLANNED_FIELDS = ("stored_plan", "commits", "kind", "reported")
+
+
+def replan(live: Sequence[HostStatus] | None) -> list[ServedModel]:
+    """Returns the catalog. If `live` is None, nobody knows who is connected, and the plans stand."""
+    catalog = list(ServedModel.objects.all())
+    if live is None:
+        return catalog
+    others = seen_within(GRACE).exclude(name__in=[host.name for host in live])
+    hosts = sorted([*live, *(row.status for row in others)], key=lambda host: host.name)
+    known = set(Worker.objects.values_list("name", flat=True))
+    if not _plan_all(catalog, hosts, known):
+        return catalog
+    with transaction.atomic():
+        lock_edits()
+        catalog = list(ServedModel.objects.all())
+        for model, before in _plan_all(catalog, hosts, known):
+            ServedModel.objects.filter(pk=model.pk).update(**values_of(model, PLANNED_FIELDS))
+            _record_outcome(model, before)
+    return catalog
+
+
+def outline(hosts: Sequence[HostStatus]) -> object:
+    """The part of their statuses that makes it worth planning again at once."""
+    return [
+        (host.instance, host.takes_work, host.files, [(x.version, x.state, x.answered) for x in host.models])
+        for host in hosts
+    ]
+
+
+def _plan_all(
+    catalog: Sequence[ServedModel], hosts: Sequence[HostStatus], known: Collection[str]
+) -> list[tuple[ServedModel, Plan]]:
+    """Changes the models in memory. Returns those that now differ, each with the plan that it had."""
+    changed = []
+    # The largest first, since the small ones fit into what is left.
+    for model in sorted(catalog, key=lambda model: -model.plan.weights_bytes):
+        plan, facts = model.plan, _facts(model)
+        _pin_commits(model, hosts)
+        _note_traits(model, hosts)
+        model.plan = advance_change(model, hosts)
+        model.plan = _with_facts(model, hosts, known)
+        model.plan = place_copies(model, hosts, catalog)
+        if (model.plan, _facts(model)) != (plan, facts):
+            changed.append((model, plan))
+    return changed
+
+
+def _facts(model: ServedModel) -> tuple[Any, ...]:
+    return model.commits, model.kind, model.reported
+
+
+def _pin_commits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
+    """A source that could not be resolved when it was registered takes the commit that most hosts have."""
+    spec = model.spec
+    found = Counter(
+        pair for host in hosts if (files := host.files.get(spec.version)) for pair in files.commits.items()
+    )
+    if not found:
+        return
+    is_loaded = any((copy := host.copy_of(spec)) and copy.state == "ready" for host in hosts)
+    if is_loaded and not model.plan.change:
+        model.plan = replace(model.plan, change=Change(model.version_values))
+    elif change := model.plan.change:  # The hosts that were trying it must begin again.
+        model.plan = replace(model.plan, change=replace(change, hosts=()))
+    model.commits = model.commits | dict(pair for pair, _ in reversed(found.most_common()))
+
+
+def _note_traits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
+    """A gateway may never see a model's files."""
+    copies = [copy for host in hosts if (copy := host.copy_of(model.spec)) and copy.kind]
+    if copy := max(copies, key=lambda copy: copy.state == "ready", default=None):
+        model.kind = copy.kind if copy.on_trial else model.kind or copy.kind
+        if copy.context_length:
+            model.reported = msgspec.to_builtins(Traits(copy.context_length, copy.reasons))
+
+
+def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], known: Collection[str]) -> Plan:
+    spec = model.served.spec
+    plan = model.plan.of_version(spec.version)
+    if ready := [copy for host in hosts if (copy := host.copy_of(spec)) and copy.state == "ready"]:
+        plan = replace(plan, has_loaded=True, weights_bytes=min(copy.weights_bytes for copy in ready))
+    if not (spec.folders and fleet_settings.redis_url):
+        return replace(plan, revision="", revisions={})
+    # A worker that is away still counts, so that its absence does not change a model's weights.
+    revisions = {name: revision for name, revision in plan.revisions.items() if name in known}
+    for host in hosts:
+        if revision := host.revision_of(spec):
+            revisions[host.name] = revision
+        elif spec.version in host.files:
+            revisions.pop(host.name, None)
+    revisions = {name: revisions[name] for name in sorted(revisions) if model.may_be_on(name)}
+    if plan.revision not in revisions.values():
+        candidates = Counter([copy.revision for copy in ready if copy.revision] or revisions.values())
+        plan = replace(plan, revision=max(candidates, key=candidates.__getitem__, default=""))
+    return replace(plan, revisions=revisions)
+
+
+def _record_outcome(model: ServedModel, before: Plan) -> None:
+    change = model.plan.change
+    if before.change and not change:
+        Entry.objects.record("switch", "model", model, note=f"It is now served from {model.spec.source}.")
+    elif before.change and change and change.failed and not before.change.failed:
+        Entry.objects.record("switch_failed", "model", model, note=storable(change.error))

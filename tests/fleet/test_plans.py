@@ -1,0 +1,215 @@
+"""The plans that gateways work out, from hosts that do as they are told."""
+
+import pytest
+from django.core.exceptions import ValidationError
+from msgspec.structs import replace
+
+from hosting.audit.models import Entry
+from hosting.catalog.editing import edit_model
+from hosting.catalog.models import ServedModel
+from hosting.catalog.placement import placement_of
+from hosting.catalog.problems import problems_of
+from hosting.core.environment import fleet_settings
+from hosting.gateway.planning import replan
+from hosting.workers import steering
+from hosting.workers.models import Worker
+from inference.status import Files, HostStatus, ModelStatus
+
+GIB = 2**30
+WEIGHTS = 10 * GIB
+
+
+class Macs:
+    """Each `step` plans once, and each Mac then does one thing that its desired state asks for."""
+
+    def __init__(self, **budgets):
+        self.hosts = {}
+        self.disks = {}  # The revision of every folder on a Mac.
+        self.broken = set()  # Sources that fail to load, and Macs that load nothing.
+        for name, gib in budgets.items():
+            self.join(name, gib)
+
+    def join(self, name, gib):
+        Worker.objects.get_or_create(name=name)
+        self.hosts[name] = HostStatus(name=name, instance=name, memory_budget=gib * GIB)
+
+    def step(self):
+        desired_on = placement_of(replan(list(self.hosts.values())))
+        self.hosts = {name: self._obey(host, desired_on(host).models) for name, host in self.hosts.items()}
+
+    def settle(self):
+        for _ in range(15):
+            self.step()
+
+    def serving(self, name="m"):
+        spec = ServedModel.objects.get(name=name).served.spec
+        return {x.name for x in self.hosts.values() if (copy := x.copy_of(spec)) and copy.state == "ready"}
+
+    def _obey(self, host, desired):
+        files = Files(revision=self.disks.get(host.name, "one"), weights_bytes=WEIGHTS)
+        copies = []
+        for each in desired:
+            spec, copy = each.spec, host.copy_of(each.spec)
+            if each.residency == "spare" or not (copy or each.residency in ("pinned", "trial")):
+                continue
+            if copy is None:
+                copy = ModelStatus(
+                    name=spec.name, version=spec.version, state="loading", revision=files.revision
+                )
+            elif {spec.source, host.name} & self.broken or host.memory_budget < WEIGHTS:
+                copy = replace(copy, state="failed", error="It is damaged.")
+            else:
+                copy = replace(copy, state="ready", weights_bytes=WEIGHTS, answered=each.residency == "trial")
+            if each.residency == "trial" and not copy.error and host.memory_budget < 2 * WEIGHTS:
+                copies.pop()  # The old version gives way.
+            copies.append(copy)
+        return replace(
+            host,
+            models=tuple(copies),
+            memory_used=sum(copy.weights_bytes for copy in copies),
+            files={each.spec.version: files for each in desired},
+        )
+
+
+@pytest.fixture(autouse=True)
+def in_a_fleet(db, monkeypatch):
+    for module in ("hosting.catalog.models.served", "hosting.gateway.planning"):
+        monkeypatch.setattr(f"{module}.fleet_settings", replace(fleet_settings, redis_url="redis://unused"))
+
+
+def edit(name="m", **values):
+    model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name, source=f"/{name}")
+    edit_model(model, values)
+    return model
+
+
+def problems(name="m"):
+    return {each.kind: each.detail for each in problems_of(ServedModel.objects.get(name=name))}
+
+
+def test_replicas_go_where_there_is_most_room_and_come_back_when_a_mac_goes():
+    macs = Macs(air=8, mini=16, pro=32, studio=64)
+    edit(replicas=2)
+    macs.settle()
+    assert macs.serving() == {"pro", "studio"}
+    del macs.hosts["studio"]
+    macs.settle()
+    assert (macs.serving(), problems()) == ({"mini", "pro"}, {})
+    macs.join("studio", 64)
+    macs.settle()
+    assert macs.serving() == {"mini", "pro"}
+    edit(replicas=1)
+    macs.settle()
+    assert macs.serving() == {"pro"}
+
+
+def test_models_that_are_placed_together_spread_out():
+    macs = Macs(one=16, two=16)
+    edit("a", replicas=1), edit("b", replicas=1)
+    macs.settle()
+    assert macs.serving("a") | macs.serving("b") == {"one", "two"}
+
+
+def test_too_few_replicas_are_explained_for_each_worker():
+    macs = Macs(air=8, bad=64, gone=64, mini=16, other=64, resting=64)
+    macs.broken.add("bad")
+    del macs.hosts["gone"]
+    macs.hosts["resting"] = replace(macs.hosts["resting"], drained=True)
+    edit(replicas=3, workers=["air", "bad", "gone", " MINI", "resting"])
+    macs.settle()
+    assert macs.serving() == {"mini"}
+    assert problems()["too_few_copies"] == (
+        "Only 1 of 3 copies can be kept loaded: air has too little memory (8 GiB, for 10 GiB); bad cannot "
+        "load it (It is damaged); gone is not connected; resting is drained for maintenance."
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"workers": ["stdio"]}, "There is no worker 'stdio'. The workers are air, studio."),
+        ({"workers": ["studio"], "replicas": 2}, "2 copies need as many workers"),
+        ({"workers": ["air"]}, "Its weights need 10 GiB, and the largest of these has 8 GiB"),
+        ({"replicas": -1}, "greater than or equal to 0"),
+    ],
+)
+def test_an_impossible_placement_is_refused(values, complaint):
+    macs = Macs(air=8, studio=64)
+    Worker.objects.filter(name="air").update(last_status={"memory_budget": 8 * GIB})
+    edit(replicas=1)
+    macs.settle()
+    with pytest.raises(ValidationError) as refusal:
+        edit(**values)
+    assert complaint in refusal.value.messages[0]
+
+
+@pytest.mark.parametrize(("gib", "fewest_serving"), [(64, 3), (16, 1)])
+def test_a_change_keeps_the_model_served_and_takes_one_mac_at_a_time(gib, fewest_serving):
+    macs = Macs(a=gib, b=gib, c=gib)
+    edit(pinned=True)
+    macs.settle()
+    edit(source="/new")
+    seen = []
+    for _ in range(15):
+        macs.step()
+        seen.append(len(macs.serving()))
+        assert sum(all(x.state != "ready" for x in host.models) for host in macs.hosts.values()) <= 1
+    assert (min(seen), seen[-1]) == (fewest_serving, 3)
+    assert ServedModel.objects.get().served.source == "/new"
+    assert Entry.objects.filter(action="switch").count() == 1
+
+
+def test_a_change_that_fails_touches_one_mac_and_can_be_tried_again_or_reverted():
+    macs = Macs(a=64, b=64)
+    edit(pinned=True)
+    macs.settle()
+    macs.broken.add("/typo")
+    edit(source="/typo")
+    model = edit(context_limit=100)
+    macs.settle()
+    assert (macs.serving(), model.served.spec.context_limit) == ({"a", "b"}, None)
+    assert "the old one stays. On a: It is damaged." in problems()["change_failed"]
+    steering.load(model, list(macs.hosts.values()))
+    assert problems() == {}
+    macs.settle()
+    assert Entry.objects.filter(action="switch_failed").count() == 2
+    steering.revert(model)
+    assert (model.source, model.context_limit, problems()) == ("/m", None, {})
+
+
+def test_a_version_that_never_loaded_is_replaced_at_once():
+    edit()
+    assert edit(source="/new").served.source == "/new"
+
+
+def test_a_worker_with_other_files_is_left_out_even_while_the_others_are_away():
+    macs = Macs(a=16, b=16, c=64)
+    macs.disks["c"] = "two"
+    edit()
+    macs.settle()
+    model = edit(replicas=2)
+    macs.settle()
+    assert macs.serving() == {"a", "b"}
+    assert "The files on c differ from those on a, b" in problems()["files_differ"]
+    del macs.hosts["a"], macs.hosts["b"]
+    macs.settle()
+    assert macs.serving() == set()
+    steering.update(model)
+    macs.settle()
+    assert (macs.serving(), ServedModel.objects.get().served_revision) == ({"c"}, "two")
+
+
+def test_a_source_that_the_hub_did_not_resolve_takes_the_commit_that_most_workers_have():
+    model = edit(source="owner/private")
+    commits = {"a": "1" * 40, "b": "2" * 40, "c": "2" * 40}
+    files = {name: {model.spec.version: Files(commits={model.source: x})} for name, x in commits.items()}
+    (model,) = replan([HostStatus(name=name, files=each) for name, each in files.items()])
+    assert model.served.spec.source == f"owner/private@{'2' * 40}"
+
+
+def test_settled_plans_cost_no_write(django_assert_num_queries):
+    macs = Macs(a=16, b=16)
+    edit(replicas=1)
+    macs.settle()
+    with django_assert_num_queries(3):
+        macs.step()

@@ -25,6 +25,7 @@ from hosting.gateway.lookup import Found
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.gateway.reservations import Reservation
+from hosting.gateway.turns import place_in_conversation
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
 from inference.jobs import Input, Job
 from inference.kinds import check_kind
@@ -68,6 +69,7 @@ def prepare(
         raise ApiError.from_problem(error.problem) from None
     request = screen_pictures(request, model.kind, hosts)
     job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
+    job, turn = (job, None) if caller.in_batch else place_in_conversation(job)
     transport = "websocket" if websocket else "sse" if request.stream else "json"
     record = Request(
         id=job.id,
@@ -82,6 +84,8 @@ def prepare(
         transport=BATCH_TRANSPORT if caller.in_batch else transport,
         gateway=gateway_id,
         notes=list(request.notes),
+        turn=turn,
+        template_date=job.date,
     )
     limited = any(holder.has_limits for holder in caller.limit_holders)
     is_budgeted = not job.count_only and any(h.token_budget is not None for h in caller.limit_holders)

@@ -64,6 +64,10 @@ class Request(models.Model):
     accepted_draft_tokens = models.PositiveIntegerField(default=0, db_default=0)  # Among those.
     reserved_tokens = models.PositiveBigIntegerField(default=0)  # Held against budgets while it runs.
 
+    # By these a conversation's next turn finds the date that its template was given. See gateway/turns.py.
+    turn = models.BigIntegerField(null=True, blank=True, editable=False)
+    template_date = models.DateField(null=True, blank=True, editable=False)
+
     # All three count from admission.
     queue_ms = models.FloatField("queue time", null=True, blank=True)
     first_token_ms = models.FloatField("time to first token", null=True, blank=True)
@@ -89,6 +93,9 @@ class Request(models.Model):
             models.Index(fields=["key", "status"], name="request_key_running", condition=RUNNING),
             models.Index(fields=["team", "status"], name="request_team_running", condition=RUNNING & IN_TEAM),
             models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
+            models.Index(
+                fields=["turn", "created_at"], name="request_turn", condition=models.Q(turn__isnull=False)
+            ),
         ]
 
     def __str__(self) -> str:

@@ -4,6 +4,7 @@ The host starts `python -m inference.runner FD` and sends Launch. The runner exi
 """
 
 import struct
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -17,10 +18,22 @@ LENGTH = struct.Struct("!I")
 DEVICE_ERROR_STATUS = 70  # What a runner exits with when the GPU has failed it.
 
 
+class Membership(Struct, frozen=True):
+    """A runner's place among those that serve one model together. Rank 0 leads, and alone gets jobs."""
+
+    split: Literal["pipeline", "tensor"]
+    rank: int
+    addresses: tuple[str, ...]  # Where each rank listens, as IP:PORT.
+    rooms: tuple[int, ...]  # The bytes that each rank's host has free, by which layers are divided.
+    # For a tensor split over RDMA: for each rank, its device that leads to each other rank.
+    rdma_devices: tuple[tuple[str | None, ...], ...] = ()
+
+
 class Launch(Struct, frozen=True, tag="launch"):
     model: ModelSpec
     settings: HostSettings
     memory_budget: int  # The host's whole budget: what does not fit in it never will.
+    member: Membership | None = None
 
 
 class Cancel(Struct, frozen=True, tag="cancel"):

@@ -28,7 +28,9 @@ from inference.runner.process.vitals import Vitals
 
 if TYPE_CHECKING:
     from inference.runner.engine import Engine
+    from inference.runner.executor.model import Model
     from inference.runner.pooling.engine import PoolingEngine
+    from inference.runner.split.follower import Follower
 
 logger = logging.getLogger("inference.runner")
 
@@ -39,14 +41,20 @@ IMPORTING_THRESHOLD = 100_000  # New objects between two looks for garbage. The 
 
 def start(
     launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
-) -> tuple["Engine | PoolingEngine", BlasThreads | None]:
+) -> tuple["Engine | PoolingEngine | Follower", BlasThreads | None]:
     if reason := why_unsupported():
         raise LoadError(reason)
+    openblas = load_openblas()
+    if launch.member:
+        from inference.runner.split.link import Link
+
+        link = Link(launch.member)  # Before any download, since MLX waits only briefly for the other ranks.
     checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
     vitals.update(kind=checkpoint.kind, source=launch.model.source, revision=checkpoint.revision)
-    openblas = load_openblas()
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
     if checkpoint.kind in POOLING_KINDS:
+        if launch.member:
+            raise LoadError("Only a model that writes text can be split. Give this one --replicas instead.")
         from inference.runner.pooling.start import start_pooling
 
         return start_pooling(checkpoint, launch, channel.send, inbox, intake, vitals), blas
@@ -65,8 +73,16 @@ def start(
         reasons=prompter.reasons,
     )
 
+    if launch.member:
+        from inference.runner.split.start import start_rank
+
+        rank, model = start_rank(checkpoint, launch, link, channel.send, inbox, vitals)
+        announce(model, vitals)
+        return rank, blas
+
     from inference.runner.engine import Engine
     from inference.runner.executor.drafts.source import DraftSource
+    from inference.runner.executor.executor import Executor
     from inference.runner.executor.model import Model
     from inference.runner.models.head import carried_bytes
     from inference.runner.models.weights import plan_weights, wire_memory
@@ -95,11 +111,15 @@ def start(
     checkpoints = [checkpoint, *([draft.checkpoint] if draft and model.draft else [])]
     del draft  # One that failed to load must not keep its weights.
     disk = DiskTier.open(launch.settings, checkpoints, model.blank, inbox.ended_caches)
-    engine = Engine(model, launch.settings, inbox, vitals, channel.send, disk)
+    engine = Engine(Executor(model, launch.settings, disk), launch.settings, inbox, vitals, channel.send)
+    announce(model, vitals)
+    return engine, blas
+
+
+def announce(model: "Model", vitals: Vitals) -> None:
     gc.collect()  # What the trials left must not be frozen.
     gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
-    return engine, blas
 
 
 def one_line(error: BaseException) -> str:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 
 from inference.events import Done, Event, Started
-from inference.pipe import Report
+from inference.pipe import Allowance, Report
 from inference.problems import JobError
 from inference.runner.decoding.batch import Batch
 from inference.runner.decoding.drafts.speculator import speculator_for
@@ -19,8 +19,6 @@ from inference.runner.decoding.request import Request
 from inference.runner.decoding.sequence import Sequence
 from inference.runner.decoding.verifier import Token
 from inference.runner.executor.executor import Executor
-from inference.runner.executor.model import Model
-from inference.runner.prefixes.disk import DiskTier
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
@@ -32,26 +30,21 @@ DISK_POLL_SECONDS = 0.002
 
 
 class Engine:
+    batch_class: type[Batch] = Batch
+
     def __init__(
-        self,
-        model: Model,
-        settings: HostSettings,
-        inbox: Inbox,
-        vitals: Vitals,
-        send: Send,
-        disk: DiskTier | None = None,
+        self, executor: Executor, settings: HostSettings, inbox: Inbox, vitals: Vitals, send: Send
     ) -> None:
-        self._model = model
+        self._executor = executor
+        self._model = model = executor.model
         self._inbox = inbox
         self._vitals = vitals
         self._send = send
         slots = settings.batch_size if model.can_batch else 1
         self._scheduler = Scheduler(slots, model.weights_bytes, model.footprint)
-        cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)
-        self._executor = Executor(model, cap, disk)
         self._prefill = Prefill(self._executor)
         self._speculator = speculator_for(self._executor) if settings.speculate else None
-        self._batch = Batch(self._executor, self._prefill, self._speculator, self._deliver)
+        self._batch = self.batch_class(self._executor, self._prefill, self._speculator, self._deliver)
         self._jobs: dict[str, list[Sequence]] = {}  # Unfinished sequences, by ticket.
         self._claiming: dict[int, Sequence] = {}  # Those whose cached prefix is being looked for, by id.
         # With how far each had read its prompt, unless it was decoding.
@@ -59,6 +52,7 @@ class Engine:
         self._ended: list[Sequence] = []  # In this step. They leave after it.
         self._events: list[Event] = []
         self._caches_ended = 0
+        self._allowed = 0  # The bytes of the host's latest allowance.
         self.is_idle = True  # Nothing can happen until there is news.
         vitals.update(token_bytes=model.footprint.token_bytes.get(None, 0))
 
@@ -96,12 +90,17 @@ class Engine:
             self._release(self._jobs.pop(ticket, []))
         if len(self._inbox.ended_caches) > self._caches_ended:
             self._end_caches()
-        ceiling_fell = updates.allowance.ceiling < self._scheduler.allowance.ceiling
-        self._scheduler.allow(updates.allowance)
+        self._allowed, allowance = updates.allowance.bytes, self._usable(updates.allowance)
+        ceiling_fell = allowance.ceiling < self._scheduler.allowance.ceiling
+        self._scheduler.allow(allowance)
         for request in updates.requests:
             self._enqueue(request)
         for ticket in list(self._jobs) if ceiling_fell else [each.ticket for each in updates.requests]:
             self._check_fit(ticket)
+
+    def _usable(self, allowance: Allowance) -> Allowance:
+        """All of it, unless the model is split and another rank has less."""
+        return allowance
 
     def _enqueue(self, request: Request) -> None:
         sequences = [Sequence(request, choice, self._model.width) for choice in request.choices]
@@ -146,7 +145,7 @@ class Engine:
             executor.cached_bytes,
             scheduler.flex_bytes,
         )
-        self._vitals.report_memory(scheduler.allowance.bytes, scheduler.wanted_bytes)
+        self._vitals.report_memory(self._allowed, scheduler.wanted_bytes)
 
     def _resume(self, sequence: Sequence) -> None:
         if prompt := self._paused.pop(sequence):

@@ -24,17 +24,16 @@ def hermes(checkpoints):
 @pytest.fixture
 def passes(monkeypatch):
     """Every pass over the weights, as the number of tokens that it feeds each sequence."""
-    made, step, read = [], Executor.step, Executor.read
+    made, step, read = [], Executor.step, Executor.read_chunk
 
     def noted_step(self, feeds, tokens):
         made.append([feed.count for feed in feeds.values()])
         return step(self, feeds, tokens)
 
-    def noted_read(self, *arguments):
-        length, logits = read(self, *arguments)
-        made.extend([] if logits is None else [[len(logits)]])
-        return length, logits
+    def noted_read(self, id, chunk, **options):
+        made.append([len(chunk)])
+        return read(self, id, chunk, **options)
 
     monkeypatch.setattr(Executor, "step", noted_step)
-    monkeypatch.setattr(Executor, "read", noted_read)
+    monkeypatch.setattr(Executor, "read_chunk", noted_read)
     return made

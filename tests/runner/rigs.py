@@ -18,6 +18,7 @@ from inference.pipe import LENGTH, Allowance, Launch, decode_report, frame
 from inference.runner.decoding.batch import Batch
 from inference.runner.engine import Engine
 from inference.runner.executor.drafts.source import DraftSource
+from inference.runner.executor.executor import Executor
 from inference.runner.executor.model import Model
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.models.weights import plan_weights
@@ -180,7 +181,7 @@ class Rig(Driver):
             if "home" in settings
             else None
         )
-        self.engine = Engine(self.model, host, self.inbox, self.vitals, self._record, disk)
+        self.engine = Engine(Executor(self.model, host, disk), host, self.inbox, self.vitals, self._record)
         self.allow(PLENTY)
 
     @property
@@ -209,14 +210,14 @@ class Rig(Driver):
 
 
 class Process(Driver):
-    def __init__(self, folder, spec=None, budget=PLENTY, **settings):
+    def __init__(self, folder, spec=None, budget=PLENTY, member=None, **settings):
         super().__init__(folder, spec or {})
         self.socket, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-m", "inference.runner", str(theirs.fileno())]
             self.child = subprocess.Popen(command, pass_fds=[theirs.fileno()])
         self._reader = self.socket.makefile("rb")
-        self.send(Launch(self.spec, host_settings(**settings), budget))
+        self.send(Launch(self.spec, host_settings(**settings), budget, member))
 
     def __enter__(self):
         return self

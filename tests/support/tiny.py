@@ -106,6 +106,25 @@ ODDITIES = {
         "index_head_dim": 32,
         "index_topk": 16,
     },
+    # Every second layer attends to the KV of the one before.
+    "shared-kv": {
+        "model_type": "hunyuan",
+        "num_hidden_layers": 4,
+        "use_cla": True,
+        "cla_share_factor": 2,
+        "use_qk_norm": False,
+        "attention_bias": False,
+        "moe_topk": 1,
+        "num_experts": 1,
+        "num_shared_expert": 0,
+        "use_mixed_mlp_moe": False,
+        "rope_scaling": {"alpha": 1.0, "factor": 1.0, "type": "dynamic"},
+    },
+    "window-last": {
+        "model_type": "olmo3",
+        "sliding_window": 24,
+        "layer_types": ["full_attention", "sliding_attention"],
+    },
     "wide-window": ARCHITECTURES["sliding"] | {"sliding_window": 2048},
 }
 

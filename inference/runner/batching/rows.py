@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import mlx.core as mx
 from mlx_lm.models.cache import RotatingKVCache
 
 from inference.runner.cache import kv
@@ -43,6 +44,11 @@ class Row:
 
     def replace_cache(self, cache: kv.Cache) -> None:
         self.cache, self.layers = cache, list(kv.layers(cache))
+
+    def compact(self) -> list[mx.array]:
+        """Call after a chunk of prompt. Returns its arrays, unevaluated."""
+        self.slots = 0
+        return kv.compact(self.cache)
 
     def slots_for(self, count: int) -> int:
         return capacity(max(self.length + count, self.reserved))

@@ -217,12 +217,14 @@ class Prefill:
     def _read_apart(self, prompt: PromptState, end: int, size: int) -> PromptScores | None:
         sequence, start, began = prompt.sequence, prompt.done, time.perf_counter()
         stop = next(each for each in prompt.stops if each > start)
-        length, logits = self._executor.read(sequence.id, prompt.tokens, min(end, stop))
-        if logits is None:
+        length, logits = self._executor.read(
+            sequence.id, prompt.tokens, min(end, stop), scored=sequence.request.is_scoring
+        )
+        if length == start:
             self._budget = 0
             return None
         chunk = self._advance(prompt, length - start, size)
-        scores = scoring.score(sequence, start, logits) if sequence.request.is_scoring else None
+        scores = scoring.score(sequence, start, logits) if logits is not None else None
         self.record([chunk], time.perf_counter() - began)
         self.keep([chunk], None)
         return scores

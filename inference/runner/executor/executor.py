@@ -4,9 +4,9 @@ Everything else in the runner decides, and tells the executor what to do with se
 ids. The executor reads no clock to choose a pass, and knows nothing of jobs, users or sampling.
 
 A sequence is claimed, restored, fed by any number of steps, and dropped. One that a step leaves out keeps its
-KV. A step builds its pass without waiting for it, so the next may be
-built before its tokens are known. Each fed sequence is then told how many of the step's tokens to accept.
-Accepting fewer than all also takes back whatever a later step has fed it.
+KV. A step builds its pass without waiting for it, so the next may be built before its tokens are known. Each
+fed sequence is then told how many of the step's tokens to accept. Accepting fewer than all also takes back
+whatever a later step has fed it.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -26,6 +26,7 @@ from inference.runner.prefixes.store import PrefixCache
 from inference.runner.prefixes.tree import Key
 from inference.runner.prompts.pictures.marks import Shown
 from inference.runner.vision.reader import PictureReader, shift_after
+from inference.settings import HostSettings
 
 EVALUATE_STATE_EVERY = 256
 
@@ -40,6 +41,7 @@ class Fed(NamedTuple):
 class Step:
     """A pass that has been built."""
 
+    number: int
     logits: mx.array | None  # For the tokens that need them, in the order of the feeds.
     prompts_read: mx.array | None  # Evaluating it computes the KV of the step's chunks of prompt.
     is_typical: bool  # Nothing was compiled for it, so its time says what later ones will take.
@@ -49,14 +51,16 @@ class Step:
 
 
 class Executor:
-    def __init__(self, model: Model, cache_bytes: int | None, disk: DiskTier | None) -> None:
+    def __init__(self, model: Model, settings: HostSettings, disk: DiskTier | None) -> None:
         self.model = model
-        self._prefixes = PrefixCache(model.new_cache, cache_bytes, disk)
+        cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)
+        self._prefixes = PrefixCache(model.new_cache, cap, disk, wants_stops=not model.can_always_trim)
         self._batch = model.new_batch()
         self._drafting = Drafting(model.draft) if model.draft else None
         self._rows: dict[int, Row] = {}
         self._pictures: dict[int, PictureReader] = {}
         self._steps = 0
+        self._starts_early = True
 
     @property
     def cached_bytes(self) -> int:
@@ -78,6 +82,10 @@ class Executor:
         """The claims that can now be restored. Each is named once."""
         return self._prefixes.ready()
 
+    def shorten_claim(self, id: int, most: int) -> int:
+        """Has `restore` take at most this many tokens from the prefix cache, and returns how many it will."""
+        return self._prefixes.shorten(id, most)
+
     def restore(self, id: int, length: int, pictures: tuple[Shown, ...] = ()) -> int:
         """Gives a sequence KV with room for `length` tokens. Returns how many came from the prefix cache."""
         model = self.model
@@ -94,10 +102,10 @@ class Executor:
         """Where the prefix cache would like a restored sequence's KV, beside the end of its prompt."""
         return self._prefixes.stops(id)
 
-    def read(self, id: int, tokens: list[int], end: int) -> tuple[int, mx.array | None]:
+    def read(self, id: int, tokens: list[int], end: int, *, scored: bool) -> tuple[int, mx.array | None]:
         """Reads a prompt's tokens up to about `end`, in a pass of its own, and waits for that.
 
-        Returns the sequence's new length and the chunk's logits, which cost nothing unless they are used.
+        Returns the sequence's new length and, if it is `scored`, the chunk's logits.
         Near a picture a chunk ends where it must, and the call may only take a step in encoding the picture.
         """
         row, pictures = self._rows[id], self._pictures.get(id)
@@ -105,19 +113,27 @@ class Executor:
             pictures.encode(row.length)
             return row.length, None
         chunk = tokens[row.length : pictures.chunk_end(row.length, end) if pictures else end]
+        logits = self.read_chunk(id, chunk, scored=scored)
+        return row.length, logits
+
+    def read_chunk(self, id: int, chunk: list[int], *others: mx.array, scored: bool) -> mx.array | None:
+        """`others` are further inputs of the network, as in `step`."""
+        row, pictures = self._rows[id], self._pictures.get(id)
         self._batch.release([row])
         kv.resize(row.cache, row.reserved)
         logits = (
-            pictures.read(row.length, chunk, row.cache) if pictures else self.model.read(chunk, row.cache)
+            pictures.read(row.length, chunk, row.cache)
+            if pictures
+            else self.model.read(chunk, row.cache, *others)
         )
-        row.length, row.slots = row.length + len(chunk), 0
-        mx.eval(kv.compact(row.cache))
+        row.length += len(chunk)
+        mx.eval(row.compact())
         if self._drafting and self.model.grouped:
             self._drafting.follow(id, mx.array(chunk), self.model.grouped.take_hidden())
             self._drafting.limit_lag()
-        return row.length, logits
+        return logits if scored else None
 
-    def step(self, feeds: dict[int, Feed], tokens: mx.array) -> Step:
+    def step(self, feeds: dict[int, Feed], tokens: mx.array, *others: mx.array) -> Step:
         """One pass over the weights for all these sequences. Their tokens come one sequence after another."""
         rows, model = self._rows, self.model
         self._steps += 1
@@ -125,7 +141,7 @@ class Executor:
             # Counters that no logit depends on would grow a lazy graph for ever.
             kv.submit(self._batch.state(), [layer.state for id in feeds for layer in rows[id].layers])
         by_row = {rows[id]: feed for id, feed in feeds.items()}
-        logits, runs, hidden = self._batch.forward(by_row, tokens, starts_early=True)
+        logits, runs, hidden = self._batch.forward(by_row, tokens, *others, starts_early=self._starts_early)
         fed, first, written = {}, 0, []
         for id, feed in feeds.items():
             run, marked = runs.get(rows[id]), {}
@@ -133,14 +149,15 @@ class Executor:
                 # A run keeps what every layer made of all its tokens, which is too much for a chunk.
                 marked = {run.start + mark: run.cache_at(mark) for mark in feed.marks}
                 written += [
-                    array for cache in (run.row.cache, *marked.values()) for array in kv.compact(cache)
+                    *run.row.compact(),
+                    *(array for each in marked.values() for array in kv.compact(each)),
                 ]
-                run.row.slots, run = 0, None
+                run = None
             fed[id] = Fed(first, run, marked)
             first += feed.count
         prompts_read = mx.depends(mx.array(0), written) if written else None
         is_typical = not model.grouped or model.grouped.stages.is_warm
-        return Step(logits, prompts_read, is_typical, fed, tokens, hidden)
+        return Step(self._steps, logits, prompts_read, is_typical, fed, tokens, hidden)
 
     def accept(self, step: Step, counts: dict[int, int]) -> None:
         """Each of these sequences keeps so many of the tokens that the step fed it, and at least one."""

@@ -67,11 +67,17 @@ class DiskTier:
 
     @classmethod
     def open(
-        cls, settings: HostSettings, checkpoints: list[Checkpoint], blank: kv.Cache, ended: Collection[str]
+        cls,
+        settings: HostSettings,
+        checkpoints: list[Checkpoint],
+        blank: kv.Cache,
+        ended: Collection[str],
+        share: str = "",
     ) -> Self | None:
         """None if it is switched off. `blank` shows the kinds, types and bits of the model's cache.
 
         `ended` names the holders whose caches have ended. Another thread adds to it, also during `close`.
+        `share` names the part of a split model that this runner holds.
         """
         folder = CacheFolder(settings)
         if not folder.max_bytes:
@@ -81,7 +87,7 @@ class DiskTier:
             for layer in kv.layers(blank)
         ]
         fingerprints = [fingerprint(each, folder.root.with_name("digests")) for each in checkpoints]
-        identity = repr([fingerprints, version("mlx-lm"), layout])
+        identity = repr([fingerprints, version("mlx-lm"), layout, share])
         return cls(folder, identity, ended, needs_snapshots=not kv.can_always_trim(blank))
 
     @property

@@ -34,13 +34,21 @@ class Claim:
     made_at: float
     search: Future[list[Loaded]] | None = None
     has_copy: bool = False
+    most: int | None = None  # How many of its tokens `find` may give.
     extra_stops: set[int] = field(default_factory=set)
 
 
 class PrefixCache:
     def __init__(
-        self, new_cache: Callable[[], kv.Cache], max_bytes: int | None, disk: DiskTier | None
+        self,
+        new_cache: Callable[[], kv.Cache],
+        max_bytes: int | None,
+        disk: DiskTier | None,
+        *,
+        wants_stops: bool,
     ) -> None:
+        """A model `wants_stops` if any of its layers needs snapshots, even one that another rank holds."""
+        self._wants_stops = wants_stops
         self._new_cache = new_cache
         self._needs_snapshots = not kv.can_always_trim(new_cache())
         self._max_bytes = max_bytes
@@ -87,12 +95,18 @@ class PrefixCache:
             holders.append(holder)
         return holders
 
+    def shorten(self, holder: int, most: int) -> int:
+        """Holds `find` to this many tokens, and returns how many it would then give."""
+        claim = self._claims[holder]
+        claim.most = most
+        return self._best(claim.scope, claim.key[:most])[0].length
+
     def find(self, holder: int, slots: int) -> tuple[kv.Cache, int] | None:
         """A private cache of this size that holds the claim's longest known prefix, and that length."""
         claim = self._claims[holder]
         claim.has_copy = True
-        hit, source = self._best(claim.scope, claim.key)
-        if self._needs_snapshots and self._max_bytes != 0:
+        hit, source = self._best(claim.scope, claim.key[: claim.most])
+        if self._wants_stops and self._max_bytes != 0:
             shared = self._tree.match(claim.scope, claim.key).length
             claim.extra_stops = snapshots.extra_stops(claim.key, claim.boundaries, hit.length, shared)
         if not hit.length:
@@ -109,7 +123,7 @@ class PrefixCache:
     def stops(self, holder: int) -> set[int]:
         """Where else than at its end the sequence should offer its KV, once `find` has been called."""
         claim = self._claims[holder]
-        return {*claim.boundaries, *claim.extra_stops} if self._needs_snapshots else set()
+        return {*claim.boundaries, *claim.extra_stops} if self._wants_stops else set()
 
     def release(self, holders: Iterable[int]) -> None:
         for holder in holders:

@@ -1,0 +1,141 @@
+"""The ring that joins a split model's ranks, on `mx.distributed`.
+
+Everything travels one way: from the leader to rank 1, on to the last rank, and back to the leader. Each
+transfer opens with its number and size. MLX checks neither, so without them a rank that had fallen out of
+step would compute on the wrong bytes and say nothing.
+
+Transfers have streams of their own, so a rank can send one step while it waits for another. Nothing may be
+queued on a GPU until its input has arrived, since Metal aborts work that waits for seconds.
+"""
+
+import json
+import math
+import os
+import struct
+import tempfile
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import mlx.core as mx
+import numpy as np
+
+from inference.pipe import Membership
+
+STAMP = struct.Struct("<QQ")
+LENGTH = struct.Struct("<I")
+FIRST_BYTES = 1024  # Of a message. Most fit, and so take one transfer.
+
+
+class LinkError(RuntimeError):
+    """Ends every rank's process, as a fault of the device ends one."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"[link] {reason}")
+
+
+class Form(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: mx.Dtype
+
+
+class Arrival(NamedTuple):
+    array: mx.array  # Graphs may be built on it at once, but evaluated only after `Link.wait`.
+    number: int
+
+
+class Link:
+    def __init__(self, member: Membership) -> None:
+        self.group = _connect(member)
+        self.rank, self.size = member.rank, len(member.addresses)
+        self.is_last = self.rank == self.size - 1
+        # A tensor split's sums use the same sockets, so there every transfer must end before the next begins.
+        self._overlaps = member.split == "pipeline"
+        self._outward, self._inward = (mx.new_stream(mx.Device(mx.cpu)) for _ in range(2))
+        self._sent = self._expected = 0
+        self._awaited: deque[tuple[int, mx.array]] = deque()
+
+    def send(self, array: mx.array) -> None:
+        """Has the array computed and sent, while Python goes on."""
+        self._sent += 1
+        stamp = _array(STAMP.pack(self._sent, array.nbytes))
+        packet = mx.concatenate([stamp, array.flatten().view(mx.uint8)])
+        sent = mx.distributed.send(
+            packet, (self.rank + 1) % self.size, group=self.group, stream=self._outward
+        )
+        (mx.async_eval if self._overlaps else mx.eval)(sent)
+
+    def expect(self, form: Form) -> Arrival:
+        self._expected += 1
+        size = STAMP.size + math.prod(form.shape) * form.dtype.size
+        source = (self.rank - 1) % self.size
+        packet = mx.distributed.recv((size,), mx.uint8, source, group=self.group, stream=self._inward)
+        self._awaited.append((self._expected, packet))
+        return Arrival(packet[STAMP.size :].view(form.dtype).reshape(form.shape), self._expected)
+
+    def wait(self, arrival: Arrival) -> mx.array:
+        """Receives all that was expected up to this one, in order."""
+        while self._awaited and self._awaited[0][0] <= arrival.number:
+            number, packet = self._awaited.popleft()
+            mx.eval(packet)
+            if STAMP.unpack_from(memoryview(packet)) != (number, packet.size - STAMP.size):  # type: ignore[arg-type]
+                raise LinkError(f"Rank {self.rank} is out of step with the one before it.")
+        return arrival.array
+
+    def send_message(self, message: bytes) -> None:
+        framed = (LENGTH.pack(len(message)) + message).ljust(FIRST_BYTES, b"\0")
+        for part in filter(None, (framed[:FIRST_BYTES], framed[FIRST_BYTES:])):
+            self.send(_array(part))
+
+    def receive_message(self) -> bytes:
+        framed = self._receive_bytes(FIRST_BYTES)
+        end = LENGTH.size + LENGTH.unpack_from(framed)[0]
+        if end > FIRST_BYTES:
+            framed += self._receive_bytes(end - FIRST_BYTES)
+        return framed[LENGTH.size : end]
+
+    def least(self, *values: int) -> list[int]:
+        """Every rank calls this with as many values. The leader gets the least of each."""
+        form = Form((len(values),), mx.int64)
+        if self.rank:
+            theirs = cast(list[int], self.wait(self.expect(form)).tolist())
+            values = tuple(map(min, values, theirs))
+        self.send(mx.array(values, mx.int64))
+        return list(values) if self.rank else cast(list[int], self.wait(self.expect(form)).tolist())
+
+    def gather(self, message: bytes) -> list[bytes]:
+        """Every rank calls this, and gets the messages of all, by rank."""
+        messages = [self.receive_message() for _ in range(self.rank)] + [message]
+        for each in messages:
+            self.send_message(each)
+        # The leader now hears them all, and they go round once more for those who have heard only some.
+        messages = [self.receive_message() for _ in range(self.size)]
+        for each in () if self.is_last else messages:
+            self.send_message(each)
+        return messages
+
+    def part(self) -> None:
+        """Every rank calls this before it exits, which would be a fault to one that still had work to do."""
+        with suppress(RuntimeError):  # The first to have heard from all is gone before the last has.
+            self.gather(b"")
+
+    def _receive_bytes(self, count: int) -> bytes:
+        return bytes(memoryview(self.wait(self.expect(Form((count,), mx.uint8)))))  # type: ignore[arg-type]
+
+
+def _array(data: bytes) -> mx.array:
+    return mx.array(np.frombuffer(data, np.uint8))
+
+
+def _connect(member: Membership) -> mx.distributed.Group:
+    """Returns once both neighbours have called it too. MLX reads its peers from a file."""
+    with tempfile.TemporaryDirectory() as folder:
+        peers = Path(folder, "peers.json")
+        peers.write_text(json.dumps(member.rdma_devices or [[address] for address in member.addresses]))
+        os.environ["MLX_RANK"] = str(member.rank)
+        if member.rdma_devices:
+            os.environ |= {"MLX_IBV_DEVICES": str(peers), "MLX_JACCL_COORDINATOR": member.addresses[0]}
+        else:
+            os.environ["MLX_HOSTFILE"] = str(peers)
+        return mx.distributed.init(strict=True, backend="jaccl" if member.rdma_devices else "ring")

@@ -1,0 +1,122 @@
+"""Divides a model's weights between the ranks of a group, and reads one rank's share."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from inference.pipe import Membership
+from inference.runner.cache import kv
+from inference.runner.executor.model import Model
+from inference.runner.models.checkpoint import Checkpoint, LoadError
+from inference.runner.models.weights import limit_buffer_pool, open_network, plan_weights, widen
+from inference.runner.split.link import Link
+from inference.runner.split.stage import Stage, made_up, possible_cuts, watch
+
+
+class Share(NamedTuple):
+    network: Any  # Nothing of it has been read yet.
+    others: list[mx.array]  # Its weights outside that network: the leader's embedding and output matrix.
+    name: str  # Ranks whose shares have the same name hold the same KV.
+
+    @property
+    def bytes(self) -> int:
+        return kv.array_bytes([self.network.parameters(), self.others])
+
+
+def take_share(checkpoint: Checkpoint, member: Membership, link: Link) -> Share:
+    network = open_network(checkpoint)
+    if plan_weights(checkpoint, sum(member.rooms)).widened:
+        widen(network)
+    try:
+        return _tensor(network, link) if member.split == "tensor" else _pipeline(network, member)
+    except LoadError:
+        raise
+    except Exception as error:
+        raise _refusal(member, error) from error
+
+
+def load_share(share: Share, member: Membership, kv_bits: int | None, budget: int) -> Model:
+    limit_buffer_pool(budget)
+    for weight in kv.arrays_in([share.network.parameters(), share.others]):
+        mx.eval(weight)  # One at a time, since a part of a matrix is cut from the whole of it.
+    share_bytes = share.bytes
+    try:
+        if isinstance(share.network, Stage):
+            _check_stage(share.network, is_leader=not member.rank)
+            kv_bits = None if share.network.leaves_full_attention else kv_bits
+        model = Model(share.network, kv_bits)
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        raise _refusal(member, error) from error
+    if not model.grouped:
+        raise LoadError("Only a model that batches by group can be split, and this one does not.")
+    if isinstance(stage := share.network, Stage):
+        model.width = stage.logits(made_up(mx.array([0]), stage.returns)).shape[-1]
+    model.weights_bytes = share_bytes
+    return model
+
+
+def divide(sizes: Sequence[int], rooms: Sequence[int], outer: int) -> list[range]:
+    """Gives each rank some consecutive blocks of layers, so that the fullest rank is as empty as it can be.
+
+    The first rank also holds the `outer` bytes, which belong to no layer.
+    """
+    ends = [0, *(outer + each for each in accumulate(sizes))]
+    # For each count of blocks: the fullest share that they can have on the ranks so far, and the cuts.
+    best: dict[int, tuple[float, tuple[int, ...]]] = {0: (0.0, (0,))}
+    for room in rooms:
+        best = {
+            end: min(
+                (max(fullest, (ends[end] - ends[start]) / max(room, 1)), (*cuts, end))
+                for start, (fullest, cuts) in best.items()
+                if start < end
+            )
+            for end in range(min(best) + 1, len(ends))
+        }
+    return [range(*pair) for pair in pairwise(best[len(sizes)][1])]
+
+
+def _pipeline(network: Any, member: Membership) -> Share:
+    layers, seen = list(network.layers), watch(network)
+    cuts = possible_cuts(seen)
+    if len(cuts) <= len(member.rooms):
+        raise LoadError(
+            f"This model's layers make at most {len(cuts) - 1} stages. Give it no more workers than that."
+        )
+    inner = {id(weight) for layer in layers for weight in kv.arrays_in(layer.parameters())}
+    outer = [weight for weight in kv.arrays_in(network.parameters()) if id(weight) not in inner]
+    sizes = [
+        kv.array_bytes([layer.parameters() for layer in layers[slice(*pair)]]) for pair in pairwise(cuts)
+    ]
+    blocks = divide(sizes, member.rooms, kv.array_bytes(outer))[member.rank]
+    span = range(cuts[blocks.start], cuts[blocks.stop])
+    return Share(
+        Stage(network, seen, span), [] if member.rank else outer, f"layers {span.start + 1} to {span.stop}"
+    )
+
+
+def _tensor(network: Any, link: Link) -> Share:
+    if not hasattr(network, "shard"):
+        raise LoadError("mlx-lm cannot split this architecture's tensors. Use --split pipeline.")
+    network.shard(link.group)
+    return Share(network, [], f"part {link.rank + 1} of {link.size}")
+
+
+def _check_stage(stage: Stage, *, is_leader: bool) -> None:
+    tokens = mx.array([[0, 1]])
+    outputs = [stage(tokens, cache=stage.make_cache())]
+    outputs += [stage.logits(made_up(tokens[0], stage.returns))] if is_leader else []
+    if any(mx.isnan(each).any() for each in outputs):
+        raise NotImplementedError("Its layers pass more than a hidden state from one to the next.")
+
+
+def _refusal(member: Membership, error: Exception) -> LoadError:
+    hint = (
+        "Its heads must divide evenly between them; or use --split pipeline."
+        if member.split == "tensor"
+        else ""
+    )
+    return LoadError(
+        f"This model cannot have a {member.split} split over {len(member.rooms)} workers ({error}). {hint}"
+    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import huggingface_hub  # Its parts load when they are used. They would add a fifth to every command's time.
 
 from inference.damage import WEIGHTS, missing_shards
-from inference.jobs import NO_DRAFT, ModelSpec
+from inference.jobs import ModelSpec
 
 if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
@@ -99,12 +99,8 @@ def split_revision(source: str) -> tuple[str, str | None]:
     return hub_id, wanted or None
 
 
-def sources_of(spec: ModelSpec) -> list[str]:
-    return [source for source in (spec.source, spec.adapter, spec.draft) if source and source != NO_DRAFT]
-
-
 def hub_ids(spec: ModelSpec) -> list[str]:
-    return [split_revision(source)[0] for source in sources_of(spec) if not is_folder(source)]
+    return [split_revision(source)[0] for source in spec.sources if not is_folder(source)]
 
 
 def named_commit(source: str) -> str:

@@ -62,7 +62,8 @@ def prepare(
     hosts: Callable[[], Sequence[HostStatus]],
 ) -> Admitted:
     request = dialect.read(body, caller)
-    model, alias, _ = find_model(request.model, caller, request.input)
+    found = find_model(request.model, caller, request.input)
+    model = found.model
     try:
         check_kind(request.model, model.kind, request.input)
     except JobError as error:
@@ -78,7 +79,8 @@ def prepare(
         team=caller.team,
         subject=caller.subject or _end_user(body),
         model=model.name,
-        alias=alias,
+        alias=found.alias,
+        conversation=found.conversation,
         revision=model.commit or job.revision or "",
         api=dialect.name,
         transport=BATCH_TRANSPORT if caller.in_batch else transport,

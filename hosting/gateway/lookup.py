@@ -1,9 +1,11 @@
 """Finds the model that a client names."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+from django.utils.crypto import salted_hmac
 
 from hosting.accounts.callers import Caller
-from hosting.catalog.aliases import may_use_alias, side_of
+from hosting.catalog.aliases import Targets, may_use_alias, side_of
 from hosting.catalog.models import NAME_LENGTH, ServedModel
 from hosting.core.errors import ApiError, quoted
 from hosting.core.sql import Table, fetch
@@ -21,12 +23,14 @@ _QUERY = f"""
     LEFT JOIN workers_worker AS w ON w.drained_at IS NOT NULL
     WHERE m.name = %s OR a.name IS NOT NULL
 """
+_LAST_SIDE = "SELECT model FROM records_request WHERE conversation = %s ORDER BY created_at DESC LIMIT 1"
 
 
 class Found(NamedTuple):
     model: ServedModel  # As it is served.
-    alias: str  # The one that led to it, if any.
     drained_workers: frozenset[str]
+    alias: str = ""  # The one that led to it.
+    conversation: str | None = None  # For the record of a chat that came through an alias.
 
 
 def find_model(name: str, caller: Caller, given: Input | None = None) -> Found:
@@ -38,25 +42,20 @@ def find_model(name: str, caller: Caller, given: Input | None = None) -> Found:
     # The database may refuse other text, such as a NUL.
     rows = fetch(_QUERY, [name] * 3) if name.isprintable() and 0 < len(name) <= NAME_LENGTH else []
     drained = frozenset(row[-1] for row in rows if row[-1] is not None)
-    by_alias: dict[str, dict[str, tuple[ServedModel, int]]] = {}
+    models: dict[str, ServedModel] = {}
+    aliases: dict[str, Targets] = {}
     for row in (each for each in rows if each[-1] == rows[0][-1]):
-        model, (alias, weight) = _MODELS.take(list(row)), row[-3:-1]
-        assert model
-        by_alias.setdefault("" if model.name == name else alias, {})[model.name] = model, weight
-    if "" in by_alias:
+        model, (alias, weight) = cast(ServedModel, _MODELS.take(list(row))), row[-3:-1]
+        models[model.name] = model
+        aliases.setdefault(alias, {})[model.name] = weight
+    if name in models:
         if caller.may_use(name):
-            return Found(by_alias[""][name][0].served, "", drained)
-    elif by_alias:
-        alias = name if name in by_alias else max(by_alias, key=len)
-        targets = {each: weight for each, (_, weight) in sorted(by_alias[alias].items())}
-        if may_use_alias(caller, alias, targets):
-            is_shared = given is not None and len(targets) > 1
-            side = (
-                side_of(_opening(caller, given), targets)
-                if is_shared
-                else max(targets, key=targets.__getitem__)
-            )
-            return Found(by_alias[alias][side][0].served, alias, drained)
+            return Found(models[name].served, drained)
+    elif aliases:
+        alias = name if name in aliases else max(aliases, key=len)
+        if may_use_alias(caller, alias, aliases[alias]):
+            side, conversation = _choose(alias, aliases[alias], caller, given)
+            return Found(models[side].served, drained, alias, conversation)
     message = (
         f"The model {quoted(name)} does not exist, or you may not use it. "
         "`GET /v1/models` lists those that you may, and an admin can add more."
@@ -70,7 +69,26 @@ def text_models(caller: Caller) -> list[str]:
     return list(filter(caller.may_use, names))
 
 
-def _opening(caller: Caller, given: Input | None) -> bytes:
+def _choose(alias: str, targets: Targets, caller: Caller, given: Input | None) -> tuple[str, str | None]:
+    """One of the alias's models, and the digest of the conversation if it is one.
+
+    A later turn stays with the model of the turn before, whose cache holds it, for as long as that model has
+    any weight. So a change of weights moves only new conversations, and taking all weight away moves all.
+    """
+    if given is None:
+        return max(sorted(targets), key=targets.__getitem__), None
+    opening = _opening(caller, given)
+    if not isinstance(given, Chat):
+        return side_of(opening, targets), None
+    conversation = salted_hmac(f"russet.conversation.{alias}", opening, algorithm="sha256").hexdigest()[:32]
+    if len(targets) > 1 and any(each.role == "assistant" for each in given.messages):
+        for (model,) in fetch(_LAST_SIDE, [conversation]):
+            if targets.get(model):
+                return model, conversation
+    return side_of(opening, targets), conversation
+
+
+def _opening(caller: Caller, given: Input) -> bytes:
     """The same for every turn of one conversation. A system prompt may tell the time, so it is left out."""
     opening: object = None
     if isinstance(given, Chat):

@@ -14,6 +14,7 @@ from django.db import transaction
 from msgspec.structs import replace
 
 from hosting.audit.models import Entry
+from hosting.catalog.commits import is_on_hub
 from hosting.catalog.models import ServedModel
 from hosting.catalog.plan import Change, Plan
 from hosting.catalog.replicas import place_copies
@@ -21,10 +22,11 @@ from hosting.catalog.rollout import advance_change
 from hosting.core.editing import values_of
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import lock_edits
-from hosting.records.models import storable
 from hosting.workers.models import Worker
-from hosting.workers.roster import seen_within
-from inference.status import HostStatus
+from hosting.workers.roster import seen_within, storable_status
+from inference.checkpoints import COMMIT, named_commit
+from inference.kinds import KINDS
+from inference.status import Files, HostStatus
 from inference.traits import Traits
 
 # A host that another gateway has seen this lately still counts, or the two would undo each other's plans.
@@ -38,8 +40,8 @@ def replan(live: Sequence[HostStatus] | None) -> list[ServedModel]:
     if live is None:
         return catalog
     others = seen_within(GRACE).exclude(name__in=[host.name for host in live])
-    hosts = sorted([*live, *(row.status for row in others)], key=lambda host: host.name)
-    known = set(Worker.objects.values_list("name", flat=True))
+    hosts = sorted([*map(storable_status, live), *(row.status for row in others)], key=lambda host: host.name)
+    known = set(Worker.objects.filter(revoked_at=None).values_list("name", flat=True))
     if not _plan_all(catalog, hosts, known):
         return catalog
     with transaction.atomic():
@@ -67,10 +69,15 @@ def _plan_all(
     # The largest first, since the small ones fit into what is left.
     for model in sorted(catalog, key=lambda model: -model.plan.weights_bytes):
         plan, facts = model.plan, _facts(model)
-        _pin_commits(model, hosts)
-        _note_traits(model, hosts)
+        # What a worker says counts only for the models that it may serve.
+        heard = [
+            x for x in hosts if model.may_be_on(x.name) and model.name in (x.only_models or [model.name])
+        ]
+        _pin_commits(model, heard)
+        _note_traits(model, heard)
         model.plan = advance_change(model, hosts)
-        model.plan = _with_facts(model, hosts, known)
+        away = set(known).difference(host.name for host in hosts)
+        model.plan = _with_facts(model, heard, away)
         model.plan = place_copies(model, hosts, catalog)
         if (model.plan, _facts(model)) != (plan, facts):
             changed.append((model, plan))
@@ -84,8 +91,12 @@ def _facts(model: ServedModel) -> tuple[Any, ...]:
 def _pin_commits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     """A source that could not be resolved when it was registered takes the commit that most hosts have."""
     spec = model.spec
+    unresolved = [source for source in spec.sources if is_on_hub(source) and not named_commit(source)]
     found = Counter(
-        pair for host in hosts if (files := host.files.get(spec.version)) for pair in files.commits.items()
+        (source, commit)
+        for host in hosts
+        for source, commit in host.files.get(spec.version, Files()).commits.items()
+        if source in unresolved and COMMIT.fullmatch(commit)
     )
     if not found:
         return
@@ -99,14 +110,14 @@ def _pin_commits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
 
 def _note_traits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     """A gateway may never see a model's files."""
-    copies = [copy for host in hosts if (copy := host.copy_of(model.spec)) and copy.kind]
+    copies = [copy for host in hosts if (copy := host.copy_of(model.spec)) and copy.kind in KINDS]
     if copy := max(copies, key=lambda copy: copy.state == "ready", default=None):
         model.kind = copy.kind if copy.on_trial else model.kind or copy.kind
         if copy.context_length:
             model.reported = msgspec.to_builtins(Traits(copy.context_length, copy.reasons))
 
 
-def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], known: Collection[str]) -> Plan:
+def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collection[str]) -> Plan:
     spec = model.served.spec
     plan = model.plan.of_version(spec.version)
     if ready := [copy for host in hosts if (copy := host.copy_of(spec)) and copy.state == "ready"]:
@@ -114,15 +125,14 @@ def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], known: Collecti
     if not (spec.folders and fleet_settings.redis_url):
         return replace(plan, revision="", revisions={})
     # A worker that is away still counts, so that its absence does not change a model's weights.
-    revisions = {name: revision for name, revision in plan.revisions.items() if name in known}
-    for host in hosts:
-        if revision := host.revision_of(spec):
-            revisions[host.name] = revision
-        elif spec.version in host.files:
-            revisions.pop(host.name, None)
-    revisions = {name: revisions[name] for name in sorted(revisions) if model.may_be_on(name)}
+    unheard = {*away, *(host.name for host in hosts if spec.version not in host.files)}
+    revisions = {
+        name: each for name, each in plan.revisions.items() if name in unheard and model.may_be_on(name)
+    }
+    revisions |= {host.name: revision for host in hosts if (revision := host.revision_of(spec))}
     if plan.revision not in revisions.values():
-        candidates = Counter([copy.revision for copy in ready if copy.revision] or revisions.values())
+        loaded = [copy.revision for copy in ready if copy.revision]
+        candidates = Counter(loaded or sorted(revisions.values()))
         plan = replace(plan, revision=max(candidates, key=candidates.__getitem__, default=""))
     return replace(plan, revisions=revisions)
 
@@ -132,4 +142,4 @@ def _record_outcome(model: ServedModel, before: Plan) -> None:
     if before.change and not change:
         Entry.objects.record("switch", "model", model, note=f"It is now served from {model.spec.source}.")
     elif before.change and change and change.failed and not before.change.failed:
-        Entry.objects.record("switch_failed", "model", model, note=storable(change.error))
+        Entry.objects.record("switch_failed", "model", model, note=change.error)

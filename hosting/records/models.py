@@ -13,6 +13,7 @@ FILTER_COLUMNS = ["model", "worker", "finish_reason", "error_code", "parser_fail
 RUNNING = models.Q(status="running")
 # Indexes by team hold only these rows, so they cost an installation without teams nothing.
 IN_TEAM = models.Q(team__isnull=False)
+IN_CONVERSATION = models.Q(conversation__isnull=False)
 TOKEN_COUNT = models.Q(status="completed", api="count_tokens", finish_reason="")
 COUNTED = "counted"
 BATCH_TRANSPORT = "batch"
@@ -42,6 +43,8 @@ class Request(models.Model):
     subject = models.CharField(max_length=SUBJECT_LENGTH, blank=True, help_text="A web app's own user.")
     model = models.CharField(max_length=NAME_LENGTH)
     alias = models.CharField(max_length=NAME_LENGTH, blank=True, default="", db_default="")  # That led to it.
+    # A keyed digest that the turns of one conversation share, so that an alias can keep them on one model.
+    conversation = models.CharField(max_length=32, null=True, editable=False)  # noqa: DJ001
     # The commit of a hub model, or a digest of a folder's files. An adapter's digest follows a plus sign.
     revision = models.CharField(max_length=REVISION_LENGTH, blank=True, default="", db_default="")
     api = models.CharField("API", max_length=20)
@@ -92,6 +95,9 @@ class Request(models.Model):
             models.Index(fields=["user", "status"], name="request_user_running", condition=RUNNING),
             models.Index(fields=["key", "status"], name="request_key_running", condition=RUNNING),
             models.Index(fields=["team", "status"], name="request_team_running", condition=RUNNING & IN_TEAM),
+            models.Index(
+                fields=["conversation", "created_at"], name="request_conversation", condition=IN_CONVERSATION
+            ),
             models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
             models.Index(
                 fields=["turn", "created_at"], name="request_turn", condition=models.Q(turn__isnull=False)

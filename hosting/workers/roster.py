@@ -86,7 +86,7 @@ def remember(live: Sequence[HostStatus]) -> list[Worker]:
         Worker(
             name=status.name,
             last_seen_at=Now(),
-            last_status=_storable(status),
+            last_status=msgspec.to_builtins(storable_status(status)),
             is_embedded=not fleet_settings.redis_url,
         )
         for status in sorted(live, key=lambda status: status.name)  # One order of locks for all gateways.
@@ -121,10 +121,10 @@ def _state(status: HostStatus, *, drained: bool) -> State:
     return "stopping" if status.draining else "serving"
 
 
-def _storable(status: HostStatus) -> object:
+def storable_status(status: HostStatus) -> HostStatus:
     """A load's error may quote any file."""
     replace = msgspec.structs.replace
-    models = (
-        replace(m, error=storable(m.error), tool_warning=storable(m.tool_warning)) for m in status.models
-    )
-    return msgspec.to_builtins(replace(status, models=tuple(models)))
+    texts = ("error", "tool_warning", "revision")
+    models = (replace(m, **{name: storable(getattr(m, name)) for name in texts}) for m in status.models)
+    files = {version: replace(x, revision=storable(x.revision)) for version, x in status.files.items()}
+    return replace(status, models=tuple(models), files=files)

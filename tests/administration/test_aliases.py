@@ -33,6 +33,19 @@ def test_conversations_are_shared_by_weight_and_stay_on_their_side(cast, russet)
     assert set(sides(caller)) == {"small"}
 
 
+def test_a_conversation_that_has_begun_moves_only_when_its_model_loses_all_weight(cast, admit):
+    def model_of(*turns):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": x} for n, x in enumerate(turns)]
+        return admit(cast.secrets["member"], model="chat", messages=messages).model
+
+    set_targets("chat", {"small": 1})
+    assert model_of("Hi") == "small"
+    set_targets("chat", {"small": 1, "large": 1_000_000})
+    assert (model_of("Hi", "Hello.", "Why?"), model_of("Another")) == ("small", "large")
+    set_targets("chat", {"small": 0, "large": 1})
+    assert model_of("Hi", "Hello.", "Why?", "Because.", "Oh.") == "large"
+
+
 @pytest.mark.parametrize("way", ["command", "two edits", "file", "removing the model"])
 def test_whoever_may_use_an_alias_still_may_after_it_moves(cast, russet, api, admit, tmp_path, way):
     api("PATCH", "models/small", {"aliases": ["chat"]})

@@ -97,7 +97,10 @@ def test_admins_open_every_page_and_markup_stays_text(routes, as_admin):
     }
     for name, address in routes.items():
         response = as_admin.get(address, follow=True)
-        if re.search(r"logout|revoke|worker_|test_alert|_batch|load$|_update$|revert|remove_alias|password_link", name):
+        if re.search(
+            r"logout|revoke|worker_|test_alert|_batch|load$|_update$|revert|erase|remove_alias|password_link",
+            name,
+        ):
             assert response.status_code == 405, f"{name} must not act on a GET"
         elif re.search(r"(records|audit)_.*_(add|delete)", name):
             assert response.status_code == 403, name

@@ -1,8 +1,8 @@
 """A seeded soak of a fleet under random faults: `python -m tests.fleet.soak`.
 
 Two gateways and three workers serve scripted replies through all four APIs, while workers, runners and
-gateways are killed or frozen, workers are revoked, and gateways and Redis are restarted. The seed fixes the
-requests and the order of the faults, but not their timing.
+gateways are killed or frozen, workers are revoked, gateways and Redis are restarted, and the model moves to
+new versions. The seed fixes the requests and the order of the faults, but not their timing.
 """
 
 import argparse
@@ -55,7 +55,7 @@ class Chaos:
 
     def run(self, stop):
         faults = [self.kill_worker, self.freeze_worker, self.kill_runner, self.restart_redis]
-        faults += [self.revoke_worker]
+        faults += [self.revoke_worker, self.change_version]
         faults += [self.kill_gateway, self.freeze_gateway, self.restart_gateway]
         rounds = (self.random.sample(faults, len(faults)) for _ in itertools.count())
         for fault in itertools.chain.from_iterable(rounds):
@@ -77,6 +77,21 @@ class Chaos:
         assert self.workers[name].popen.wait(120) == 1
         self.site.use_token(self.site.run("workers", "invite", name).stdout)
         self.workers[name] = self.site.start_worker(name)
+
+    def change_version(self):
+        """Another context limit makes another version, which says the same."""
+        limit = 8000 + self.done["change_version"]
+        source = str(self.site.models[scripts.MODEL])
+        self.site.run("models", "add", scripts.MODEL, source, "--context-limit", str(limit))
+
+        def has_switched():
+            (model,) = self.site.sql("SELECT stored_plan FROM catalog_servedmodel")
+            assert not model["stored_plan"].get("change", {}).get("failed"), model
+            copies = [each for status in heartbeats(self.redis).values() for each in status["models"]]
+            limits = {each.get("context_length") for each in copies}
+            return "change" not in model["stored_plan"] and limits == {limit}
+
+        eventually(has_switched, 300)
 
     def kill_runner(self):
         for runner in self.workers[self.random.choice(WORKERS)].runners():

@@ -207,6 +207,13 @@ def test_a_source_that_the_hub_did_not_resolve_takes_the_commit_that_most_worker
     assert model.served.spec.source == f"owner/private@{'2' * 40}"
 
 
+def test_a_worker_cannot_move_a_commit_or_speak_of_a_model_that_is_not_its_own():
+    pinned, private = edit(source=f"owner/m@{'1' * 40}"), edit("other", source="owner/private")
+    files = {each.spec.version: Files(commits={each.source: "2" * 40}) for each in (pinned, private)}
+    catalog = replan([HostStatus(name="laptop", files=files, only_models=("m",))])
+    assert [model.commit for model in catalog] == ["1" * 40, ""]
+
+
 def test_settled_plans_cost_no_write(django_assert_num_queries):
     macs = Macs(a=16, b=16)
     edit(replicas=1)

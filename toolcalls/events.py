@@ -37,7 +37,7 @@ class CallArguments:
 class FailureKind(StrEnum):
     REPAIRED = "repaired"  # A slip with one clear meaning was put right.
     CUT_CALL = "cut_call"  # The output ended inside the arguments, which stay unclosed.
-    MALFORMED_ARGUMENTS = "malformed_arguments"  # They were passed on as written.
+    MALFORMED_ARGUMENTS = "malformed_arguments"  # They were passed on as written, or left unclosed.
     UNDECLARED_NAME = "undeclared_name"
     SCHEMA_VIOLATION = "schema_violation"
     NAMELESS_MARKUP = "nameless_markup"  # It was passed on as text.

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from toolcalls.reader import END
+
 Tools = Mapping[str, Any]  # The JSON schema of each tool's parameters, by the tool's name.
 ParseBlock = Callable[[str, Tools], list[tuple[str, dict[str, Any]]]]
 
@@ -56,6 +58,17 @@ class Tags:
     verbatim: tuple[str, str] | None = None  # May enclose a string, in which no tag then counts.
     spacing: str = ""  # Is written between tags.
 
+    @cached_property
+    def markers(self) -> tuple[str, ...]:
+        """Those around keys and values, with the key's opener first. A lone `>` is too common to count."""
+        markers = (self.key_opener, self.key_closer, self.value_opener, self.value_closer)
+        return tuple(marker for marker in markers if len(marker) > 1)
+
+    @cached_property
+    def opening_tag(self) -> str:
+        """How any tag starts that a value's closer could close."""
+        return self.value_opener or re.sub(r"( \w+)?=$", "", self.key_opener)
+
 
 @dataclass(frozen=True)
 class Elements:
@@ -63,6 +76,10 @@ class Elements:
 
     prefix: str
     item: str = "item"  # The name of an array's elements.
+
+    @property
+    def key_opener(self) -> str:
+        return self.prefix
 
 
 @dataclass(frozen=True)
@@ -90,6 +107,8 @@ class Syntax:
     keyword: str = ""  # A word that is no name here, unless a tool has it.
     starts_line: bool = False  # Within a sentence it is only mentioned.
     tail: str = ""  # Punctuation after the arguments, which unlike a closer may stand inside them too.
+    closes_itself: bool = False  # It has no arguments, unless a key follows at once.
+    name_alone: bool = False  # It is a call only of a tool that requires no argument.
 
     @cached_property
     def parts(self) -> tuple[str, ...]:
@@ -115,6 +134,8 @@ class Frames:
     answers: tuple[tuple[str, str], ...] = ()  # Openers, each with its closer.
     end: str = ""  # Is written last of all.
     strays: tuple[str, ...] = ()  # Never belong in an answer, but models write them before a call or EOS.
+    # These are dropped unless they are quoted. One that ends in a colon goes on to list a citation's sources.
+    asides: tuple[str, ...] = ()
 
     @cached_property
     def openers(self) -> tuple[str, ...]:
@@ -161,17 +182,42 @@ class Format:
     # Envelopes within one of these pairs are calls, if they are all the content.
     bare_wrappers: tuple[tuple[str, str], ...] = ()
     reasoning_cue: str = ""  # May follow the reasoning's opener at the end of a prompt.
+    other_reasoning: tuple[str, str] = ("", "")  # A second pair of markers, which is read but never written.
 
     def opens_reasoning(self, prompt: str) -> bool:
         """Only the very end counts: anything earlier may have been typed by a user."""
         end = prompt.rstrip().removesuffix(self.reasoning_cue).rstrip()
         return bool(self.reasoning_opener) and end.endswith(self.reasoning_opener + self.reasoning_label)
 
+    @property
+    def reasoning_sign(self) -> str:
+        """What the template of a model that reasons mentions. Apriel's asks only for the answer's opener."""
+        return (
+            self.reasoning_closer if self.reasoning_closer in self.frames.openers else self.reasoning_opener
+        )
+
+    @cached_property
+    def names_alone(self) -> tuple[Syntax, ...]:
+        """The heads of its calls, broken off after the name by a marker or by the end of the reply."""
+        heads = (re.match('.*NAME"?(:ID)?', call.head) for call in self.calls)
+        followers = (*self.boundaries, END)
+        tags = (call.arguments for call in self.calls if isinstance(call.arguments, Tags | Elements))
+        arguments = next(tags, None) or Notation()
+        return tuple(
+            Syntax(head + GAP, arguments, followed_by=followers, declared_only=True, name_alone=True)
+            for head in _distinct(*(head[0] for head in heads if head), "NAME")
+        )
+
     @cached_property
     def closers(self) -> tuple[str, ...]:
         """The markers that end a call or a block."""
         syntaxes = (*self.calls, *self.drift, *self.unmarked)
         return _distinct(*(syntax.closer for syntax in syntaxes), self.closer)
+
+    @property
+    def call_closer(self) -> str:
+        """The marker that follows a call's arguments: its own closer, or else its block's."""
+        return self.calls[-1].closer or self.closer
 
     @cached_property
     def starts(self) -> tuple[str, ...]:

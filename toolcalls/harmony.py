@@ -112,6 +112,7 @@ class Messages:
         output = self._output
         self._channel = header.channel
         output.section(reasoning=header.channel == "analysis" and not header.name, framed=not header.complete)
+        output.in_answer = header.channel == "final"
         if header.recipient is not None:
             if self._tools:
                 output.failure(FailureKind.NAMELESS_MARKUP, header.position, f"no name follows {_TO}")

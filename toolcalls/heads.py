@@ -28,6 +28,8 @@ def read_head(
         name = resolve(written, format.namespace, tools)
         any_name_will_do = marked and not syntax.declared_only and name != syntax.keyword
         is_named = name and (name in tools or any_name_will_do)
+        if is_named and syntax.name_alone:
+            is_named = not Schema(tools[name]).violation("{}")
         if is_named and not (
             syntax in format.unmarked
             and (yield from _is_prose(reader, syntax, format, Schema(tools.get(name))))

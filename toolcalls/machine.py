@@ -15,8 +15,8 @@ Text is reasoning or content, whichever is open. All that comes before a name is
 by rewinding the reader. All that comes after it is sent at once and for good.
 
 This module holds the text state. The markup between stretches of text is laid out in `blocks` or in
-`harmony` messages, and arguments are left to one of the `decoders`. In reasoning and in a code fence,
-`quotations` first looks ahead to see whether a call is meant.
+`harmony` messages, and arguments are left to one of the `decoders`. In reasoning, a code fence or an
+enclosed answer, `quotations` first looks ahead to see whether a call is meant.
 """
 
 from toolcalls.events import FailureKind

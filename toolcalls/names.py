@@ -23,6 +23,10 @@ def resolve(written: str, namespace: str, tools: Declared) -> str:
     """The name of the tool that `written` stands for, declared or not, or "" if it is no name."""
     if len(written) > MAX_NAME:
         return ""
+    own = written.removeprefix(f"{namespace}.")
+    half = own[: len(own) // 2]
+    if own == f"{half}.{half}" and half in tools and own not in tools:
+        return half  # Muse's prompt shows a tool as a namespace of its own.
     if not namespace or not written.startswith(namespace):
         return written
     name = written.removeprefix(f"{namespace}.")

@@ -23,6 +23,7 @@ _FRAMING_SPACE = re.compile(r"\s*\n| (?=\S)")
 class Output:
     def __init__(self, stop: Iterable[str]) -> None:
         self.in_reasoning = False
+        self.in_answer = False  # A marker has said that the text is for the user.
         self.has_content = False
         self.calls = 0
         self.unsound_calls = 0  # Those that are cut or malformed, or hold other text.
@@ -69,6 +70,7 @@ class Output:
     def section(self, *, reasoning: bool = False, framed: bool = True) -> None:
         """Notes a marker that begins or ends the reasoning, the answer or a message."""
         self.marker(reasoning=reasoning, framed=framed)
+        self.in_answer = False
         self.sections += 1
         self.fences = Fences()
 
@@ -79,6 +81,7 @@ class Output:
 
     def call(self, name: str) -> None:
         self.marker()
+        self.in_answer = False
         self._add(CallStart(self.calls, name))
         self._arguments_kind = partial(CallArguments, self.calls)
         self.calls += 1

@@ -1,8 +1,9 @@
 """Keeps calls that the model only thinks or quotes from being sent.
 
-In reasoning and in a code fence, only what comes after a call tells whether it is meant. So the text ahead is
-parsed once on trial, by a copy of the markup whose events go nowhere. That tells a closer that stands between
-calls from one inside a value. Either the calls are then passed on as text, or they are read again in earnest.
+In reasoning, in a code fence and in an enclosed answer, only what comes after a call tells whether it is
+meant. So the text ahead is parsed once on trial, by a copy of the markup whose events go nowhere. That tells
+a closer that stands between calls from one inside a value. Either the calls are then passed on as text, or
+they are read again in earnest.
 """
 
 import re
@@ -50,13 +51,16 @@ class Quotations:
         reader, output, start = self._reader, self._output, self._reader.position
         if start < self._meant_until or not self._markup.may_start_call(marker):
             return False
+        fence = ""
         if output.in_reasoning:
             closer = re.compile(re.escape(self._format.reasoning_closer))
         elif fence := output.fences.quoting():
             closer = closing_line(fence)
+        elif output.in_answer:
+            closer = re.compile("|".join(map(re.escape, self._format.frames.closers or self._format.closers)))
         else:
             return False
-        trial = _Trial(self._markup, reader, output, closer, self._format.opener)
+        trial = _Trial(self._markup, reader, output, closer, self._format, in_fence=bool(fence))
         end = yield from trial.end_of_quotation(marker)
         if trial.output.calls and end == start:
             self._meant_until = reader.position
@@ -68,17 +72,26 @@ class Quotations:
 
 class _Trial:
     def __init__(
-        self, markup: Markup, reader: TextReader, output: Output, closer: re.Pattern[str], call_opener: str
+        self,
+        markup: Markup,
+        reader: TextReader,
+        output: Output,
+        closer: re.Pattern[str],
+        format: Format,
+        in_fence: bool,
     ) -> None:
         self.output = Output(())
         self.output.has_content = True  # So that no further reasoning opens.
-        self.output.in_reasoning = self._in_reasoning = output.in_reasoning
+        self.output.in_reasoning = output.in_reasoning
+        self._in_section = not in_fence
+        # The closer of Harmony's answer ends generation, so it is never seen.
+        self._ends_with_reply = format.channels and self._in_section and not output.in_reasoning
         if output.at_marker:
             self.output.marker(reasoning=output.in_reasoning)
         self._markup = markup.fork(self.output)
         self._reader = reader
         self._closer = closer
-        self._call_opener = call_opener
+        self._call_opener = format.opener
         self._closed_at: int | None = None
 
     def end_of_quotation(self, marker: str) -> Step[int]:
@@ -88,21 +101,21 @@ class _Trial:
             return start
         prose_end, line_start = start, reader.position
         while self._closed_at is None:
-            if self._in_reasoning and self.output.sections:
+            if self._in_section and self.output.sections:
                 return prose_end
             before = reader.position
             marker = yield from reader.until(self._markup.markers("\n"), self.output.text)
             if prose := reader.since(before).rstrip():
                 prose_end = before + len(prose)
-            if self._in_reasoning and self._closer.match(marker):
+            if (self._in_section and self._closer.match(marker)) or (self._ends_with_reply and not marker):
                 return prose_end
             # A call that is meant may stand on the closer's line, so a marker ends that line too.
             is_due = marker in ("\n", "") or before - line_start < LINE_HEAD
-            if is_due and not self._in_reasoning and self._closer.match(reader.since(line_start)):
+            if is_due and not self._in_section and self._closer.match(reader.since(line_start)):
                 return reader.position
             if not marker:
                 # The closer might have come, had the token limit not come first.
-                return start if not reader.cut else prose_end if self._in_reasoning else reader.position
+                return start if not reader.cut else prose_end if self._in_section else reader.position
             if marker != "\n" and reader.may_speculate and (yield from self._read_markup(marker)):
                 line_start = reader.position
                 continue

@@ -76,6 +76,11 @@ class TextReader:
         self._all.seek(0, io.SEEK_END)
         return text
 
+    def reread(self, position: int) -> str:
+        """Like `since`, for text of any length. It counts as speculation does."""
+        self._reread += self.position - position
+        return self.since(position)
+
     def previous(self) -> str:
         """The character before this one, or "" at the start."""
         return self.since(max(self.position - 1, 0))

@@ -40,7 +40,11 @@ class Schema:
         self._steps = 0
 
     def declares(self, key: str) -> bool:
-        return any(key in _mapping(branch, "properties") for branch in self._own_branches)
+        return key in self.keys
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(key for branch in self._own_branches for key in _mapping(branch, "properties"))
 
     def mentions(self, key: str) -> bool:
         """Whether an object at any depth declares the key."""

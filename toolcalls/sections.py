@@ -6,7 +6,7 @@ in a sentence, so in the middle of the answer one counts only if the answer ends
 """
 
 from toolcalls.format import Format, Headers
-from toolcalls.framing import mid_sentence
+from toolcalls.framing import is_mentioned, mid_sentence
 from toolcalls.names import NAME
 from toolcalls.output import Output
 from toolcalls.reader import END, Step, TextReader, discard
@@ -21,23 +21,28 @@ class Sections:
         self._output = output
         # It outlasts the reasoning if a call interrupts that, since the model may yet write the closer.
         self._reasoning_closer = format.reasoning_closer if output.in_reasoning else ""
+        self._to = format.headers.call.strip().partition("NAME")[0] if format.headers else ""
+        self._in_preamble = False
 
     def closers(self) -> tuple[str, ...]:
         return self._reasoning_closer, *(() if self._output.in_reasoning else self._frames.closers)
 
     def markers(self) -> tuple[str, ...]:
         others = self._frames.openers if self._output.in_reasoning else self._frames.strays
-        return *self.closers(), self._author, *others
+        # A model that goes on to its next message may leave out both the closer and the author.
+        to = self._to if self._output.in_reasoning or self._in_preamble else ""
+        return *self.closers(), self._author, to, *others
 
     def read(self, marker: str) -> Step[bool]:
         """Reads one of `markers`, and whatever it leads on to. False if it is only text."""
-        reader = self._reader
         if marker == self._author and self._format.headers:
             found = yield from self._header(self._format.headers, expected=False)
+        elif marker == self._to and self._format.headers:
+            found = yield from self._header_within_text(self._format.headers)
         elif marker == self._reasoning_closer or self._output.in_reasoning:
-            reader.skip(marker)
-            if found := marker == self._reasoning_closer or not (yield from mid_sentence(reader)):
+            if found := (yield from self._ends_reasoning(marker)):
                 self._open(reasoning=False)
+                self._output.in_answer = self._opens_answer(marker)
         elif found := (yield from self._ends_answer(marker)):
             self._output.section()
         if found:
@@ -59,6 +64,9 @@ class Sections:
         if may_reason and (yield from reader.accept(format.reasoning_opener)):
             yield from reader.accept(format.reasoning_label)
             self._open(reasoning=True)
+        elif may_reason and (yield from reader.accept(format.other_reasoning[0])):
+            self._open(reasoning=True)
+            self._reasoning_closer = format.other_reasoning[1]
         elif (yield from reader.accept(format.reasoning_closer if may_reason else self._reasoning_closer)):
             self._open(reasoning=False)
         elif self._output.in_reasoning:
@@ -67,13 +75,38 @@ class Sections:
             if frame == format.opener and (yield from self._calls_follow()):
                 return False
             self._output.section(framed=frame not in self._frames.openers)
+            self._output.in_answer = self._opens_answer(frame)
         else:
             return bool(format.headers and (yield from self._header(format.headers, expected=True)))
         return True
 
     def _open(self, *, reasoning: bool, framed: bool = True) -> None:
         self._reasoning_closer = self._format.reasoning_closer if reasoning else ""
+        self._in_preamble = False
         self._output.section(reasoning=reasoning, framed=framed)
+
+    def _opens_answer(self, marker: str) -> bool:
+        """Llama 4 and Apriel write their calls within the same markers as their answers."""
+        format = self._format
+        return marker in self._frames.openers and marker not in (format.opener, format.reasoning_closer)
+
+    def _ends_reasoning(self, marker: str) -> Step[bool]:
+        reader, previous = self._reader, self._reader.previous()
+        reader.skip(marker)
+        if marker != self._reasoning_closer:
+            return not (yield from mid_sentence(reader))
+        # Apriel's prompt names its closer, so the model often mentions that while it reasons.
+        return not (marker in self._frames.openers and (yield from is_mentioned(reader, previous)))
+
+    def _header_within_text(self, headers: Headers) -> Step[bool]:
+        reader, start, previous = self._reader, self._reader.position, self._reader.previous()
+        reader.skip(self._to)
+        yield from reader.span(NAME)
+        is_header = yield from reader.accept(headers.call.partition("NAME")[2])
+        if not is_header or (yield from is_mentioned(reader, previous)):
+            return False
+        reader.rewind(start)
+        return (yield from self._header(headers, expected=False))
 
     def _calls_follow(self) -> Step[bool]:
         """Llama 4 encloses both its calls and the text before them in the same markers."""
@@ -119,6 +152,8 @@ class Sections:
                 return False
         is_reasoning = header == headers.reasoning.strip()
         self._open(reasoning=is_reasoning, framed=is_reasoning or not is_text)
+        self._in_preamble = header == headers.preamble.strip()
+        self._output.in_answer = header == headers.answer.strip()
         return True
 
     def _is_cut(self, *markers: str) -> Step[bool]:

@@ -137,7 +137,7 @@ def call_matches(call: Call, want: Json, cut_short: bool) -> bool:
         return False
     try:
         parsed = json.loads(call.arguments)
-    except ValueError:
+    except (ValueError, RecursionError):
         parsed = None
     if "arguments_contain" not in want:
         return same_json(parsed, want["arguments"])

@@ -67,3 +67,15 @@ def test_a_case_is_json_whatever_number_the_model_wrote(as_admin, record, number
     record(failure={}, excerpt={"output": output, "schemas": '{"run": {}}', "delivered": delivered})
     case = json.loads(as_admin.get(address("case")).text, parse_constant=pytest.fail)
     assert mismatch(parse("hermes", [output], tools=case["schemas"]), case["expect"]) is None
+
+
+@pytest.mark.parametrize("other", ['{"times": 2 3}}</tool_call>', '{"command": "rm'])
+def test_a_case_holds_for_calls_that_fail_in_different_ways(as_admin, record, other):
+    head = '<tool_call>{"name": "run", "arguments": '
+    output = f'{head}{{"times": NaN}}}}</tool_call>{head}{other}'
+    delivered = {"finish_reason": "tool_calls"}
+    record(failure={}, excerpt={"output": output, "schemas": '{"run": {}}', "delivered": delivered})
+    case = json.loads(as_admin.get(address("case")).text)
+    assert mismatch(parse("hermes", [output], tools=case["schemas"]), case["expect"]) is None
+    mended = output.replace(other, "{}}</tool_call>")
+    assert mismatch(parse("hermes", [mended], tools=case["schemas"]), case["expect"])

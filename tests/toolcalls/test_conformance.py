@@ -9,9 +9,10 @@ from tests.conformance.check import mismatch
 from tests.conformance.scripted import read_cases
 from tests.toolcalls.replies import CONFORMANCE, TOOLS, parse, random_chunks
 
+FOLDERS = [CONFORMANCE / name for name in ("cases", "slips", "formats", "reported")]
 CASES = [
     pytest.param(family, case, id=case["id"])
-    for family, cases in read_cases([CONFORMANCE / name for name in ("cases", "slips", "formats")]).items()
+    for family, cases in read_cases(FOLDERS).items()
     for case in cases
 ]
 
@@ -37,6 +38,9 @@ def test_case_gives_the_expected_reply_however_it_is_chunked(family, case):
     reply = parse_case(family, case, [output])
     assert mismatch(reply, case["expect"]) is None
     assert reply.kinds == case["failures"]
-    assert any(is_unfinished(call.arguments) for call in reply.calls[-1:]) == ("cut_call" in reply.kinds)
+    is_left_open = "cut_call" in reply.kinds or (
+        case["kind"] == "damaged-marker" and "unclosed" in case["expect"]
+    )
+    assert any(is_unfinished(call.arguments) for call in reply.calls[-1:]) == is_left_open
     for chunks in (output, *(random_chunks(output, random) for _ in range(3))):
         assert parse_case(family, case, chunks) == reply

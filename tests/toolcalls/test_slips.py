@@ -25,18 +25,9 @@ def assert_is_oslo(family, text):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_repeated_marker_is_framing(family):
     text, format = WRITERS[family].call(*OSLO), FORMATS[family]
-    tags = TAGS.get(family)
-    in_values = (tags.value_opener, tags.value_closer) if tags else ('<|"|>', "<escape>")
     for marker in format.markers:
-        if (
-            marker in text
-            and not (marker.endswith("name=") or marker.endswith("tool="))
-            and "escape" not in marker
-        ):
-            if marker not in in_values:
-                assert_is_oslo(family, text.replace(marker, marker * 2))
-            elif tags:  # Around a string, it would be data.
-                assert_is_oslo(family, (marker * 2).join(text.rsplit(marker, 1)))
+        if marker in text and not marker.endswith(("name=", "tool=")):
+            assert_is_oslo(family, text.replace(marker, marker * 2))
 
 
 @pytest.mark.parametrize("family", [family for family in THINKERS if family != "harmony"])
@@ -206,6 +197,6 @@ def test_a_value_may_lack_its_closer_where_tags_share_a_line(family):
         reply = parse_every_way(family, text * 2)
         assert (reply.decoded_calls, reply.content, reply.kinds) == ([call] * 2, "", ["repaired"])
     pair = writer.arguments({"days": 2})
-    for city in (f"a{pair} b", f"a {pair.removesuffix(closer)}"):
+    for city in (f"a{pair} b", f"a `{pair.removesuffix(closer)}"):
         text = writer.call("forecast", {"city": "@"}).replace("@", city)
         assert parse_every_way(family, text).decoded_calls == [("forecast", {"city": city})]

@@ -5,12 +5,11 @@ import re
 
 from toolcalls.call import Call, Outcome, Target
 from toolcalls.decoders.literal import Literal
-from toolcalls.decoders.strings import QUOTES, read_string
+from toolcalls.decoders.strings import FENCE, QUOTES, read_string
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Notation
+from toolcalls.names import NAME
 from toolcalls.reader import Pipe, Step, TextReader
-
-FENCE = "```"
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -42,6 +41,7 @@ def read_before_tail(
 
 def _plain(reader: TextReader, notation: Notation, target: Target, ends: tuple[str, ...]) -> Step[Outcome]:
     yield from reader.space()
+    yield from _spare_markers(reader, target, ends)
     char = yield from reader.peek()
     if not char and reader.cut:
         return Outcome.CUT
@@ -58,6 +58,24 @@ def _plain(reader: TextReader, notation: Notation, target: Target, ends: tuple[s
     return Outcome.CUT if reader.cut and not ended else Outcome.MALFORMED
 
 
+def _spare_markers(reader: TextReader, target: Target, ends: tuple[str, ...]) -> Step[None]:
+    """Reads markers that seem to end the call, if the tool's own arguments come after them."""
+    start = reader.position
+    if not (yield from reader.accept(*ends)):
+        return
+    while (yield from reader.accept_after_space(*ends, "json")):
+        pass
+    yield from reader.space()
+    brace = reader.position
+    if (yield from reader.accept("{", "(")):
+        yield from reader.space()
+        yield from reader.accept(*QUOTES)
+        if target.schema.declares((yield from reader.span(NAME))):
+            target.repair("a spare marker")
+            start = brace
+    reader.rewind(start)
+
+
 def _enclosed(
     reader: TextReader, notation: Notation, call: Call, ends: tuple[str, ...], closer: str
 ) -> Step[Outcome]:
@@ -71,7 +89,9 @@ def _encoded(reader: TextReader, quote: str, call: Call) -> Step[Outcome]:
     start = reader.position
     call.repair("arguments encoded as a string")
     slips: list[str] = []
-    pipe = Pipe(lambda decoded: _whole(decoded, call, Target(call.write, slips.append, call.schema)))
+    pipe = Pipe(
+        lambda decoded: _whole(decoded, call, Target(call.write, slips.append, call.schema, call.doubt))
+    )
 
     def decode(piece: str) -> None:
         # Half a surrogate pair is no character, but its escape means the same one level down.

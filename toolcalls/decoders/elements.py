@@ -2,22 +2,25 @@
 
     §<city>Oslo§</city>§<tags>§<item>rain§</item>§<item>wind§</item>§</tags>
 
-An element that starts with another is an object or an array. Any other holds an untyped value.
+An element that starts with another is an object or an array. Any other holds an untyped value. A tag that is
+missing or misplaced can move values from one object to another, so unless the schema shows where they belong,
+the call is kept from running.
 """
 
 import re
 from typing import NamedTuple
 
-from toolcalls.call import Call, Outcome
-from toolcalls.decoders.arguments import read_arguments
+from toolcalls.call import Call, Outcome, Target
+from toolcalls.decoders.audit import Audit
+from toolcalls.decoders.damage import without_markers
 from toolcalls.decoders.literal import MAX_DEPTH
-from toolcalls.decoders.strings import escape
+from toolcalls.decoders.members import Members
 from toolcalls.decoders.typed import TypedValue
-from toolcalls.format import Elements, Format, Notation
+from toolcalls.format import Elements, Format
 from toolcalls.framing import mid_sentence
 from toolcalls.needles import Needles, constant_needles
 from toolcalls.reader import END, Step, TextReader, discard
-from toolcalls.schema import Schema
+from toolcalls.schema import ANY_TYPE, Schema
 
 _NAME = re.compile(r'[^<>\n"]+')
 
@@ -36,6 +39,7 @@ class ElementsDecoder:
         self._item = elements.item
         self._call = call
         self._format = format
+        self._audit = Audit(reader, call, format, (f"{self._prefix}<", f"{self._prefix}</", self._prefix))
         self._open: list[str] = []
         self._malformed = False
         self._data_until = 0  # Up to here, tags are known to be part of a value.
@@ -43,50 +47,115 @@ class ElementsDecoder:
     def read(self) -> Step[Outcome]:
         yield from self._reader.space()
         if (yield from self._reader.at("{")):
-            self._call.repair("JSON in place of tags")
-            return (yield from read_arguments(self._reader, Notation(), self._call, self._format.boundaries))
-        if not (yield from self._children(self._call.schema, is_array=False)):
+            return (yield from self._audit.read_json())
+        if not (yield from self._children(self._call.target, is_array=False)):
             return Outcome.CUT
         return Outcome.MALFORMED if self._malformed else Outcome.COMPLETE
 
-    def _children(self, schema: Schema, is_array: bool) -> Step[bool]:
+    def _children(self, target: Target, is_array: bool) -> Step[bool]:
         """Reads the elements within one, and its closing tag. False if the output is cut."""
-        reader, call = self._reader, self._call
-        opener, closer = "[]" if is_array else "{}"
-        names: list[str] = []
+        reader, audit = self._reader, self._audit
+        members = Members(target, is_array)
         while True:
             unread, start, tag = yield from self._next_tag()
+            if tag and tag.closes and unread and self._lacks_opener(tag, target.schema, members):
+                self._value_without_opener(unread, members.add(tag.name, self._schema(tag, target, members)))
+                continue
             if tag and unread:
-                call.stray(unread)
-            if not tag or (tag.closes and self._open):
+                audit.stray(unread)
+            is_repeat = tag and tag.name == members.last and self._open[-1:] != [tag.name]
+            if not tag or (tag.closes and self._open and not is_repeat):
                 break
             if tag.closes:
-                call.repair("a spare closing tag")
-                continue
-            call.write((", " if names else opener) + ("" if is_array else f'"{escape(tag.name)}": '))
-            if is_array and tag.name != self._item:
-                call.stray(tag.name)
-            own = schema.item(len(names)) if is_array else schema.member(tag.name)
-            names.append(tag.name)
-            self._open.append(tag.name)
-            if not (yield from self._value(own, schema)):
+                self._spare_closer(tag, members)
+            elif not (yield from self._child(tag, target, members)):
+                members.release()
                 return False
-            self._open.pop()
         cut = not tag and not (yield from reader.peek()) and reader.cut
-        if unread and not tag:
-            call.write(f", {unread}" if names else unread)
+        members.release()
+        if unread and not tag and (cut or not audit.is_spare(unread)):
+            target.write(f", {unread}" if members.names else unread)
             self._malformed = True
         elif not cut:
-            self._end_element(tag, start)
-            call.write(closer if names else opener + closer)
+            if unread and not tag:
+                audit.stray(unread)
+            if not self._end_element(tag, start) and (yield from reader.peek()) and not members.are_its_own:
+                self._call.doubt("an element lacks its closing tag")
+            if not self._open:
+                audit.used.update(members.names)
+                yield from audit.verdict(keys_are_tags=False)
+            members.close()
         return not cut
 
-    def _end_element(self, tag: _Tag | None, start: int) -> None:
-        """Takes the tag as the open element's closer, unless it belongs to one further out."""
-        if self._open and (not tag or tag != _Tag(self._open[-1], closes=True)):
-            self._call.repair("a missing closing tag")
-            if not tag or not tag.closes or tag.name in self._open:
-                self._reader.rewind(start)
+    def _child(self, tag: _Tag, target: Target, members: Members) -> Step[bool]:
+        reader, schema, is_array = self._reader, self._schema(tag, target, members), members.is_array
+        if is_array and tag.name != self._item:
+            self._call.doubt("an array holds an element that is no item")
+            self._call.stray(tag.name)
+        opener = f"{self._prefix}<{tag.name}>"
+        if (
+            tag.name != self._item
+            and not schema.declares(tag.name)
+            and schema.allowed != ANY_TYPE
+            and (yield from reader.accept(opener))
+        ):
+            self._audit.slip("a repeated key")
+        # XML often writes a list as one element after another, all of the same name.
+        may_repeat = (
+            not is_array
+            and "array" in schema.allowed
+            and (bool(self._open) or "string" not in schema.allowed)
+            and not (yield from reader.followed_by(f"{self._prefix}<{self._item}>", f"{self._prefix}</", "["))
+        )
+        if may_repeat and schema.allowed <= {"array", "null"} and not (yield from reader.followed_by("null")):
+            schema = schema.item(0)
+        self._open.append(tag.name)
+        is_whole = yield from self._value(members.add(tag.name, schema, may_repeat), target.schema)
+        self._open.pop()
+        return is_whole
+
+    def _schema(self, tag: _Tag, parent: Target, members: Members) -> Schema:
+        if members.is_array:
+            return parent.schema.item(len(members.names))
+        return (
+            parent.schema
+            if not self._open and tag.name in self._call.wrappers
+            else parent.schema.member(tag.name)
+        )
+
+    def _lacks_opener(self, tag: _Tag, schema: Schema, members: Members) -> bool:
+        """Whether a closing tag after loose text says whose value that is."""
+        if members.is_array:
+            return tag.name == self._item
+        return schema.declares(tag.name) and tag.name not in members.names
+
+    def _value_without_opener(self, text: str, target: Target) -> None:
+        text = text.removeprefix(self._prefix)
+        self._audit.slip("a missing opening tag")
+        if re.match(r"\W*\w*>", text) or "</" in text[:2]:
+            self._call.doubt("a damaged marker touches a value")
+        self._audit.value(text, opened=False)
+        value = TypedValue(target, target.schema.allowed)
+        value.write(text)
+        self._malformed |= value.close(delimited=True, cut=False) is not Outcome.COMPLETE
+
+    def _spare_closer(self, tag: _Tag, members: Members) -> None:
+        self._audit.slip("a spare closing tag")
+        # A tag that the tool lacks is the call's closer, misspelt. Any other enclosed the members before it.
+        schema = self._call.schema
+        if tag.name != members.last and (schema.declares(tag.name) or (members.names and not schema.keys)):
+            self._call.doubt("an element lacks its opening tag")
+
+    def _end_element(self, tag: _Tag | None, start: int) -> bool:
+        """Takes the tag as the open element's closer, unless it belongs to one further out. True if it is."""
+        if not self._open or tag == _Tag(self._open[-1], closes=True):
+            return True
+        self._audit.slip("a missing closing tag")
+        if not tag or not tag.closes or tag.name in self._open:
+            self._reader.rewind(start)
+        elif self._call.schema.mentions(tag.name) or tag.name == self._item:
+            self._call.doubt("an element is closed by another's tag")
+        return False
 
     def _next_tag(self) -> Step[tuple[str, int, _Tag | None]]:
         """Reads past the next tag, or to the call's end. Returns the text between, its end, and the tag."""
@@ -113,8 +182,9 @@ class ElementsDecoder:
         reader.rewind(start)
         return None
 
-    def _value(self, schema: Schema, parent: Schema) -> Step[bool]:
-        reader, start, types = self._reader, self._reader.position, schema.allowed
+    def _value(self, target: Target, parent: Schema) -> Step[bool]:
+        reader, schema = self._reader, target.schema
+        start, types = reader.position, schema.allowed
         if types != {"string"} and len(self._open) < MAX_DEPTH:
             yield from reader.space()
             first = yield from self._tag()
@@ -123,8 +193,8 @@ class ElementsDecoder:
             if first and (is_empty or not first.closes):
                 is_item = first.closes or first.name == self._item
                 is_array = is_item and "array" in types and not schema.declares(self._item)
-                return (yield from self._children(schema, is_array))
-        value = TypedValue(self._call, types)
+                return (yield from self._children(target, is_array))
+        value, first_position, closed = TypedValue(target, types), start, False
         while found := (yield from reader.until(constant_needles(self._prefix), value.write)):
             start = reader.position
             tag = yield from self._tag()
@@ -132,13 +202,29 @@ class ElementsDecoder:
             ends = yield from self._ends_value(tag, parent)
             reader.rewind(end if ends else start)
             if ends:
-                self._end_element(tag, start)
+                closed = self._end_element(tag, start)
+                if not closed and parent.keys and not parent.declares(self._open[-1]):
+                    self._call.doubt("an element is neither declared nor closed")
+                self._check(reader.since(first_position)[: start - first_position], closed)
                 break
             reader.skip(found)
             value.write(found)
         outcome = value.close(delimited=bool(found), cut=reader.cut)
         self._malformed |= outcome is Outcome.MALFORMED
         return outcome is not Outcome.CUT
+
+    def _check(self, text: str, closed: bool) -> None:
+        """Only whole markers and whole elements are ever quoted. Any other piece of one is damage."""
+        prefix, name = self._prefix, re.escape(self._open[-1])
+        self._audit.value(text, closed=closed)
+        rest = without_markers(text, self._format.markers) if prefix in text else ""
+        is_unbalanced = not rest.count(prefix) == rest.count(prefix + "<") == 2 * rest.count(prefix + "</")
+        if (
+            is_unbalanced
+            or f"{prefix}<{self._open[-1]}>" in rest
+            or (not closed and re.search(rf"{name}>?\s*$", text))
+        ):
+            self._call.doubt("a damaged marker touches a value")
 
     def _ends_value(self, tag: _Tag | None, parent: Schema) -> Step[bool]:
         reader, name = self._reader, self._open[-1]
@@ -149,7 +235,8 @@ class ElementsDecoder:
             return False
         at_markup = yield from reader.followed_by(self._prefix, END)
         if tag and tag.name == name:
-            return at_markup or (yield from reader.ends_within(self._prefix))
+            at_end = at_markup or (yield from reader.ends_within(self._prefix))
+            return at_end or not (yield from self._closer_comes(name))
         return (at_markup or not (yield from mid_sentence(reader))) and not (
             yield from self._closer_comes(name)
         )

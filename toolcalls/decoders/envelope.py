@@ -8,9 +8,9 @@ import re
 from typing import NamedTuple
 
 from toolcalls.call import Call, Outcome, Target
-from toolcalls.decoders.arguments import FENCE, read_arguments
+from toolcalls.decoders.arguments import read_arguments
 from toolcalls.decoders.literal import Literal
-from toolcalls.decoders.strings import ESCAPED_QUOTE, QUOTES
+from toolcalls.decoders.strings import ESCAPED_QUOTE, FENCE, QUOTES
 from toolcalls.decoders.verbatim import pass_on
 from toolcalls.format import Envelope, Notation
 from toolcalls.names import NAME
@@ -178,6 +178,16 @@ def _key(reader: TextReader, repair: Sink) -> Step[str]:
     yield from reader.space()
     quote = yield from reader.accept(*_QUOTES)
     key = yield from reader.span(_KEY if quote else NAME)
+    # Models that also write tags slip into an attribute's spelling: `"name="f"`, `"name"="f"` or `name="f"`.
+    if (name := key.removesuffix("=")) in _KNOWN_KEYS:
+        is_attribute = (
+            (yield from reader.accept(quote + "="))
+            if name == key
+            else not (yield from reader.at(quote + ":"))
+        )
+        if is_attribute:
+            repair("= for a colon")
+            return name
     if quote and not (yield from reader.accept(quote)):
         return ""
     if not (yield from reader.accept_after_space(":")) or not (quote or key in _KNOWN_KEYS):

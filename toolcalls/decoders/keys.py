@@ -3,33 +3,39 @@
 import re
 from typing import NamedTuple
 
+from toolcalls.decoders.damage import holds_marker
 from toolcalls.format import Format, Tags
 from toolcalls.names import NAME
 from toolcalls.needles import constant_needles
 from toolcalls.reader import Step, TextReader, discard
 from toolcalls.schema import Schema
 
-_QUOTED = re.compile(r'[^"\n]+')
 _QUOTES = "\"'"
+_QUOTED = {quote: re.compile(f"[^{quote}\n]+") for quote in _QUOTES}
+_MARKUP = re.compile(r"[<>\"|｜]|\w=")
 
 
 class Key(NamedTuple):
     name: str
     types: frozenset[str]  # Those that its value may have.
     slip: str = ""
+    is_odd: bool = False  # It is not declared, and holds what may be the remains of markup.
 
 
 class Keys:
-    def __init__(self, reader: TextReader, tags: Tags, schema: Schema, format: Format) -> None:
-        self.used: set[str] = set()
+    def __init__(
+        self, reader: TextReader, tags: Tags, schema: Schema, format: Format, used: set[str]
+    ) -> None:
+        self._used = used
         self._reader = reader
         self._tags = tags
         self._schema = schema
         markers = (tags.key_closer, tags.value_opener, tags.key_opener, tags.value_closer)
+        self._format = format
         self._ends = constant_needles(*markers, *format.boundaries, "\n")
 
     def is_expected(self, name: str) -> bool:
-        return name not in self.used and self._schema.declares(name)
+        return name not in self._used and self._schema.declares(name)
 
     def read(self) -> Step[Key | None]:
         """Reads from the key's opener, which comes next, past its closer."""
@@ -44,7 +50,11 @@ class Keys:
         if not key.name:
             return None
         if (yield from self._closer()):
-            return key
+            return (
+                key._replace(is_odd=holds_marker(key.name, self._format.markers))
+                if tags.value_opener
+                else key
+            )
         damaged = key._replace(slip=f"a missing {tags.key_closer}")
         if tags.value_opener and (yield from self._value_opener_follows()):
             return damaged
@@ -59,13 +69,18 @@ class Keys:
         reader, tags, start = self._reader, self._tags, self._reader.position
         yield from reader.space()
         if not (yield from reader.at(tags.key_opener)):
+            # Another marker may stand in the opener's place, where the key's closer is too long to mistake.
+            replaced = len(tags.key_closer) > 1 and (
+                yield from reader.accept(*self._format.boundaries, *tags.markers)
+            )
+            first = reader.position if replaced else start
             yield from reader.accept("<", *_QUOTES)
             name = yield from reader.span(NAME)
             yield from reader.accept(*_QUOTES)
             if self.is_expected(name):
                 if tags.label and (yield from reader.accept_after_space(tags.label.attribute + "=")):
                     yield from reader.until(self._ends, discard)
-                key = self._key(reader.since(start).strip().removeprefix("<"))
+                key = self._key(reader.since(first).strip().removeprefix("<"))
                 if key.name == name and (
                     (yield from self._closer()) or (yield from reader.at(tags.value_opener))
                 ):
@@ -74,9 +89,15 @@ class Keys:
         return None
 
     def _quoted_name(self) -> Step[None]:
-        """Moves past a declared key in quotes, within which the closer is data."""
-        reader, start = self._reader, self._reader.position
-        if (yield from reader.accept('"')) and not self._schema.declares((yield from reader.span(_QUOTED))):
+        """Moves past a key in quotes, within which the closer is data."""
+        reader, tags, start = self._reader, self._tags, self._reader.position
+        if not (quote := (yield from reader.accept(*_QUOTES))):
+            return
+        name = yield from reader.span(_QUOTED[quote])
+        after = (quote + tags.key_closer, f"{quote} {tags.label.attribute}=" if tags.label else "")
+        # A key that lacks its closing quote must not run on to a quote in its value.
+        runs_on = self._schema.declares(name.partition(tags.key_closer)[0]) or tags.value_closer in name
+        if not (self._schema.declares(name) or (not runs_on and (yield from reader.at(*after)))):
             reader.rewind(start)
 
     def _closer(self) -> Step[bool]:
@@ -84,7 +105,9 @@ class Keys:
         if not self._tags.value_opener:  # The value comes next, and may start with anything.
             if (yield from reader.at(f"\n{closer}\n")):
                 reader.skip("\n")
-            return bool((yield from reader.accept(closer)))
+            if (found := (yield from reader.accept(closer))) and len(closer) > 1:
+                yield from reader.accept(closer)
+            return bool(found)
         return (yield from reader.repeats(closer))
 
     def _value_opener_follows(self) -> Step[bool]:
@@ -103,4 +126,8 @@ class Keys:
         types = self._schema.types(name)
         # The model's word settles what the schema leaves open. Where they disagree, the schema is right.
         agreed = frozenset(each for each in types if label and label.of(each) == stated)
-        return Key(name, agreed or types)
+        is_quoted = written.strip() in (f'"{name}"', f"'{name}'") and '"' not in name
+        is_odd = not (is_quoted or self._schema.declares(name)) and bool(
+            _MARKUP.search(name) or (" " in name and name.startswith(tuple(self._schema.keys)))
+        )
+        return Key(name, agreed or types, is_odd=is_odd)

@@ -46,7 +46,8 @@ class Literal:
         self._end_initials = {end[0] for end in ends}
         self._arguments = arguments
         self._open: list[tuple[str, str]] = []  # Each open bracket's closer, in the notation and in JSON.
-        self._at_key = Place(self._open, is_key=True, in_arguments=arguments)
+        self._keys: dict[int, str] = {}  # The latest key at each depth, as written.
+        self._at_key = Place(self._open, self._keys, is_key=True, in_arguments=arguments)
         self._at_value = self._at_key._replace(is_key=False)
         self._due = _Due.VALUE
         self._may_close = False  # True unless a key still awaits its value.
@@ -80,8 +81,11 @@ class Literal:
         place = self._at_key if self._due is _Due.KEY else self._at_value
         if char in _CLOSERS and not (yield from self._scalars.lacks_opener(place)):
             return (yield from self._opening_bracket(char))
+        start = self._reader.position
         if not (yield from self._scalars.read(char, place)):
             return False
+        if place.is_key:
+            self._keys[len(self._open)] = self._reader.since(start)
         self._may_close = self._due is _Due.VALUE
         self._due = _Due.COMMA if self._may_close else _Due.COLON
         return True
@@ -160,6 +164,10 @@ class Literal:
 
     def _close_all(self) -> None:
         self._target.repair("a missing bracket")
+        # In Gemma's arrays, the marker that stops the arguments may stand in the place of a quote.
+        awaits_item = self._notation.raw_quote and self._due is _Due.VALUE
+        if self._scalars.gemma_strings.hold_marker or awaits_item:
+            self._target.doubt("a marker stands among the values, and the call lacks a bracket")
         self._held = self._held.rstrip()
         while self._open:
             self._close()

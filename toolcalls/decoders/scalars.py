@@ -8,8 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 from toolcalls.call import Target
+from toolcalls.decoders.damage import starts_like_marker
+from toolcalls.decoders.gemma_strings import GemmaStrings
+from toolcalls.decoders.inner_quotes import PythonQuotes, closes_json
+from toolcalls.decoders.spellings import JSON_SCALAR, PYTHON_CONSTANTS, RESPELT, WORD, python_number, respelt
 from toolcalls.decoders.strings import (
     ESCAPED_QUOTE,
+    FENCE,
     QUOTES,
     TRIPLE_QUOTES,
     escape,
@@ -20,12 +25,8 @@ from toolcalls.format import Notation
 from toolcalls.names import NAME
 from toolcalls.needles import constant_needles
 from toolcalls.reader import END, Sink, Step, TextReader, discard
+from toolcalls.schema import Schema
 
-WORD = re.compile(r"[\w.+-]+")
-JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
-
-_PYTHON_NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9_]*)(?:\.([0-9_]*))?([eE][+-]?[0-9]+)?")
 _PYTHON_PREFIXES = frozenset({"r", "f", "b", "u", "rf", "fr", "rb", "br"})
 _BARE_KEY = re.compile(r"[^:=,{}\[\]()<\"']+")
 _BARE_VALUE = re.compile(r"[^,{}\[\]()<]+")
@@ -37,6 +38,7 @@ class Place(NamedTuple):
     """Where a scalar stands."""
 
     brackets: list[tuple[str, str]]  # Each open bracket's closer, in the notation and in JSON.
+    keys: dict[int, str]  # The latest key at each depth.
     is_key: bool
     in_arguments: bool  # The outermost bracket is that of a call's arguments.
 
@@ -48,6 +50,13 @@ class Place(NamedTuple):
     def is_argument(self) -> bool:
         return self.in_arguments and len(self.brackets) == 1
 
+    def types(self, schema: Schema) -> frozenset[str]:
+        """Those that the value here may have."""
+        for depth, (_, closer) in enumerate(self.brackets, 1):
+            key = self.keys.get(depth, "").strip("\"' ")
+            schema = schema.member(key) if closer == "}" else schema.item(0)
+        return schema.allowed
+
 
 class Scalars:
     """Each scalar's first piece goes to `begin`, and the rest to the target."""
@@ -58,12 +67,12 @@ class Scalars:
         self.in_string = False  # True only if the output has ended inside one.
         # Whether any have come since the last opening bracket. Escaped ones then have no clear meaning.
         self.has_plain_quotes = False
+        self.gemma_strings = GemmaStrings(reader, notation, target, ends)
         self._reader = reader
         self._notation = notation
         self._target = target
         self._ends = ends
         self._begin = begin
-        self._key = ""
         prefixes = "rfbuRFBU" if notation.python else ""
         self._string_initials = {*QUOTES, "\\", *notation.raw_quote[:1], *prefixes}
 
@@ -82,7 +91,7 @@ class Scalars:
 
     def lacks_opener(self, place: Place) -> Step[bool]:
         """Whether a bracket is just the start of a string that has only its closing quote. Reads nothing."""
-        if not (self._notation.raw_quote and self._wants_string(place)):
+        if not (self._notation.raw_quote and place.is_argument and self._wants_string(place)):
             return False
         start = self._reader.position
         found = yield from self._closing_quote(place, start)
@@ -102,13 +111,13 @@ class Scalars:
         trial = Scalars(reader, self._notation, Target(discard, discard), self._ends, discard)
         yield from reader.space()
         char = yield from reader.peek()
-        found = yield from trial.read(char, Place([], is_key=False, in_arguments=False))
+        found = yield from trial.read(char, Place([], {}, is_key=False, in_arguments=False))
         found = char == "(" or (found and (yield from reader.followed_by(",", "}")))
         reader.rewind(start)
         return found
 
     def _wants_string(self, place: Place) -> bool:
-        return place.is_argument and self._target.schema.types(self._key) == {"string"}
+        return not place.is_key and place.types(self._target.schema) == {"string"}
 
     def _next_key(self) -> Step[str]:
         reader, bare = self._reader, self._notation.bare_keys
@@ -129,19 +138,20 @@ class Scalars:
             self.has_plain_quotes = True
             if prefix.strip("r"):
                 target.repair("a string prefix")
-            if "r" in prefix:
-                body = self._raw_string(quote, place)
-            else:
-                closes = partial(self._closes, place) if quote in QUOTES else None
-                body = read_string(reader, quote, target, python=True, closes=closes)
+            body = self._python_string(quote, place, is_raw="r" in prefix)
         elif char in QUOTES:
             reader.skip(char)
             self.has_plain_quotes = True
             if notation.raw_quote or char != '"':
                 target.repair("the wrong kind of quotes")
-            body = read_string(reader, char, target)
+            # Arguments that quotes or a fence enclose do have a quote after their brace.
+            may_be_last = place.is_argument and not place.is_key and FENCE not in self._ends
+            body = read_string(
+                reader, char, target, closes=partial(closes_json, reader, char) if may_be_last else None
+            )
         elif notation.raw_quote and (yield from reader.accept(notation.raw_quote)):
-            body = self._raw_string(notation.raw_quote, place)
+            brackets = "".join(closer for closer, _ in reversed(place.brackets))
+            body = self.gemma_strings.read(brackets, partial(self._closes, place))
         elif not self.has_plain_quotes and (yield from reader.accept(ESCAPED_QUOTE)):
             target.repair("escaped quotes")
             body = read_string(reader, ESCAPED_QUOTE, target)
@@ -151,13 +161,18 @@ class Scalars:
         self.in_string = not (yield from body)
         if not self.in_string:
             target.write('"')
+            if notation.raw_quote and char in QUOTES and (yield from reader.accept(notation.raw_quote)):
+                target.repair(f"a spare {notation.raw_quote}")
         return True
 
-    def _raw_string(self, quote: str, place: Place) -> Step[bool]:
-        end, brackets = self._notation.raw_end, "".join(closer for closer, _ in reversed(place.brackets))
-        tails = (brackets + end, "}" + end, f"{brackets}\n{end}") if end and brackets else ()
-        closes = partial(self.key_follows, place)
-        return read_raw_string(self._reader, quote, self._target, self._followers(place), closes, tails)
+    def _python_string(self, quote: str, place: Place, is_raw: bool) -> Step[bool]:
+        reader, may_close = self._reader, partial(self._closes, place)
+        if is_raw:
+            return read_raw_string(reader, quote, self._target, may_close)
+        quotes = PythonQuotes(reader, quote, len(place.brackets), self._ends, may_close)
+        return read_string(
+            reader, quote, self._target, python=True, closes=quotes.closes if quote in QUOTES else None
+        )
 
     def _closes(self, place: Place) -> Step[bool]:
         follows = yield from self._reader.followed_by(*self._followers(place), END)
@@ -171,7 +186,7 @@ class Scalars:
     def _bare_key(self) -> Step[str]:
         if not self._notation.bare_keys:
             return ""
-        self._key = key = (yield from self._reader.span(_BARE_KEY)).strip()
+        key = (yield from self._reader.span(_BARE_KEY)).strip()
         return f'"{escape(key)}"' if key and (yield from self._reader.at(":", "=")) else ""
 
     def _bare_value(self, place: Place) -> Step[str]:
@@ -179,6 +194,8 @@ class Scalars:
         word = yield from (self._gemma_word(place) if notation.raw_quote else self._reader.span(WORD))
         if notation.raw_quote and (yield from self._reader.accept(notation.raw_quote)):
             repair(f"a missing {notation.raw_quote}")
+            if starts_like_marker(word, (notation.raw_quote, *self._ends)):
+                self._target.doubt("a damaged marker touches a value")
             return f'"{escape(word)}"' if (yield from self._closes(place)) else ""
         word = word.strip()
         if not word or JSON_SCALAR.fullmatch(word):
@@ -187,11 +204,14 @@ class Scalars:
             if not notation.python:
                 repair("a Python literal")
             return constant
-        if notation.python and (number := _python_number(word)):
+        if notation.python and (number := python_number(word)):
             if not re.match("-?0[0-9]", word):
                 return number
             repair("a leading zero")
             return f'"{word}"' if self._wants_string(place) else number
+        if scalar := respelt(word, place.types(self._target.schema)):
+            repair(RESPELT)
+            return scalar
         if notation.raw_quote and (yield from self._reader.at(*_AFTER_VALUE, *self._ends)):
             repair("a string without quotes")
             return f'"{escape(word)}"'
@@ -210,7 +230,21 @@ class Scalars:
         if not is_plain and (yield from self._closing_quote(place, start)):
             return reader.since(start)
         reader.rewind(start + len(word))
-        return word
+        if place.in_object and self._wants_string(place):
+            while (yield from self._comma_within_text()):
+                yield from reader.span(_BARE_VALUE)
+        return reader.since(start)
+
+    def _comma_within_text(self) -> Step[bool]:
+        """Reads a comma that neither a key nor a closing bracket follows."""
+        reader, start = self._reader, self._reader.position
+        if (yield from reader.accept(",")) and not (yield from reader.followed_by(*_AFTER_VALUE, END)):
+            key = yield from self._next_key()
+            if not key or (reader.since(start).startswith(", ") and not self._target.schema.mentions(key)):
+                reader.rewind(start + 1)
+                return True
+        reader.rewind(start)
+        return False
 
     def _closing_quote(self, place: Place, start: int) -> Step[bool]:
         """Reads up to a quote that comes before the next value does, and opens none."""
@@ -229,12 +263,3 @@ class Scalars:
                 return False
             reader.rewind(after_comma)
         return found == quote and not reader.since(start).rstrip().endswith((":", "[", ","))
-
-
-def _python_number(word: str) -> str:
-    """The JSON for a number such as `1_000`, `+2`, `05` or `.5`, or "" for any other word."""
-    if not (number := _PYTHON_NUMBER.fullmatch(word)):
-        return ""
-    sign, whole, fraction, exponent = (part.replace("_", "") for part in number.groups(""))
-    text = f"{sign}{whole.lstrip('0') or 0}{f'.{fraction or 0}' if '.' in word else ''}{exponent}"
-    return text if JSON_SCALAR.fullmatch(text) else ""

@@ -11,14 +11,15 @@ from toolcalls.needles import Needles
 from toolcalls.reader import END, Step, TextReader
 
 QUOTES = ('"', "'")
+FENCE = "```"
 TRIPLE_QUOTES = ('"""', "'''")
 ESCAPED_QUOTE = '\\"'  # Encloses the strings of a value that was escaped once too often.
 
-Closes = Callable[[], Step[bool]]  # Whether the quote that has just been read ends its string. Reads nothing.
+# Whether the quote that has just been read ends its string, given how many did not. Reads nothing.
+Closes = Callable[[int], Step[bool]]
 
 _INNER_QUOTE = "\\\\" + ESCAPED_QUOTE
 _DRIVE = re.compile("[A-Za-z]:")
-_BRACKETS = re.compile(r"[)\]}]+")
 _CONTROLS = [chr(code) for code in range(0x20)]
 _SPECIALS = {quote: Needles([quote, '"', "\\", *_CONTROLS]) for quote in (*QUOTES, *TRIPLE_QUOTES)}
 _SPECIALS[ESCAPED_QUOTE] = Needles([_INNER_QUOTE, ESCAPED_QUOTE, '"', "\\", *_CONTROLS])
@@ -44,9 +45,7 @@ def read_string(
         after_drive = reader.position == start + 2 and _DRIVE.fullmatch(reader.since(start))
         reader.skip(special)
         if special == quote:
-            if not closes or (
-                (yield from closes()) and not (inner_quotes % 2 and (yield from _pairs(reader, quote)))
-            ):
+            if not closes or (yield from closes(inner_quotes)):
                 return True
             inner_quotes += 1
             target.repair("a quote inside a string")
@@ -74,16 +73,6 @@ def _inner_quote(reader: TextReader, quote: str) -> Step[bool]:
         return True
     reader.rewind(start)
     return False
-
-
-def _pairs(reader: TextReader, quote: str) -> Step[bool]:
-    """Whether a quote only closes an inner pair, as the third does in `'print('hi')'`. Reads nothing."""
-    start = reader.position
-    yield from reader.span(_BRACKETS)
-    found = yield from reader.at(quote)
-    at_end = reader.position == start and not (yield from reader.peek())
-    reader.rewind(start)
-    return bool(found) or at_end
 
 
 def _escape_sequence(reader: TextReader, code_lengths: dict[str, int], target: Target) -> Step[str | None]:
@@ -121,21 +110,20 @@ def read_raw_string(
     reader: TextReader,
     quote: str,
     target: Target,
-    followers: tuple[str, ...],
-    closes: Closes | None = None,
+    closes: Callable[[], Step[bool]],
     tails: tuple[str, ...] = (),
 ) -> Step[bool]:
     """Like `read_string`, where nothing is escaped.
 
-    A quote is data unless one of `followers` is next, or it `closes`. The string also ends before any of the
-    `tails`, if the reply ends with that.
+    A quote is data unless it `closes`. The string also ends before any of the `tails`, if the reply ends with
+    that.
     """
     needles = _raw_needles(quote, *tails)
     while needle := (yield from reader.until(needles, lambda text: target.write(escape(text)))):
         start = reader.position
         reader.skip(needle)
         if needle == quote:
-            if (yield from reader.followed_by(*followers, END)) or (closes and (yield from closes())):
+            if (yield from closes()):
                 return True
         elif (yield from reader.followed_by(END)) and not reader.cut:
             reader.rewind(start)

@@ -1,25 +1,22 @@
 """Reads arguments that are written as tags, such as `<parameter=city>Oslo</parameter>`.
 
-Nothing in such a value is escaped, so any marker may be data. What follows a marker decides.
+Nothing in such a value is escaped, so any marker may be data. `value_ends` decides by what follows the
+marker, and `audit` keeps the call from running where that leaves a doubt.
 """
 
-import re
-from difflib import SequenceMatcher
+from dataclasses import replace
 
 from toolcalls.call import Call, Outcome
-from toolcalls.decoders.arguments import read_arguments
+from toolcalls.decoders.audit import Audit
+from toolcalls.decoders.damage import without_markers
 from toolcalls.decoders.keys import Key, Keys
 from toolcalls.decoders.strings import escape
 from toolcalls.decoders.typed import TypedValue
-from toolcalls.format import Format, Notation, Tags
-from toolcalls.framing import mid_sentence
-from toolcalls.names import MAX_NAME
+from toolcalls.decoders.value_ends import ANY_CLOSER, ValueEnds
+from toolcalls.format import Format, Tags
+from toolcalls.framing import read_repeat
 from toolcalls.needles import constant_needles
 from toolcalls.reader import END, LINE_BREAKS, Step, TextReader, discard
-
-_ANY_CLOSER = "</"
-_TAG_NAME = re.compile(r"[^\n<>]+")
-_LIKENESS = 0.7  # At which a tag's name is a misspelling: `param` is one of `parameter`, and `p` is none.
 
 
 class TagsDecoder:
@@ -30,27 +27,29 @@ class TagsDecoder:
         self._tags = tags
         self._call = call
         self._format = format
-        self._keys = Keys(reader, tags, call.schema, format)
-        self._value_start = 0
-        self._data_until = 0  # Up to here, the call's closers are known to be data.
+        self._audit = Audit(reader, call, format, tags.markers)
+        self._keys = Keys(reader, tags, call.schema, format, self._audit.used)
+        self._ends = ValueEnds(reader, tags, format, self._keys, self._audit)
+        self._written: dict[str, str] = {}  # Each key's value, as the model wrote it.
 
     def read(self) -> Step[Outcome]:
-        reader, call, ends = self._reader, self._call, self._format.boundaries
+        reader, call = self._reader, self._call
         yield from reader.space()
         if (yield from reader.at("{")):
-            call.repair("JSON in place of tags")
-            return (yield from read_arguments(reader, Notation(), call, ends))
+            return (yield from self._audit.read_json())
         outcome = Outcome.COMPLETE
         while True:
             unread, key = yield from self._next_key()
             if key is None:
                 return (yield from self._close(unread, outcome))
             if unread:
-                call.stray(unread)
+                self._audit.stray(unread)
             if key.slip:
-                call.repair(key.slip)
-            call.write(f'{", " if self._keys.used else "{"}"{escape(key.name)}": ')
-            self._keys.used.add(key.name)
+                self._audit.slip(key.slip)
+            if key.is_odd:
+                call.doubt("a key holds markup")
+            call.write(f'{", " if self._audit.used else "{"}"{escape(key.name)}": ')
+            self._audit.used.add(key.name)
             value_outcome = yield from self._value(key)
             if value_outcome is Outcome.CUT:
                 return value_outcome
@@ -63,11 +62,14 @@ class TagsDecoder:
         # A lone "<" might have become a key as well.
         is_half_a_closer = len(unread) > 1 and any(c.startswith(unread) for c in self._format.closers)
         if unread and not (at_end and is_half_a_closer):
-            self._call.write(f", {unread}" if self._keys.used else unread)
-            return Outcome.CUT if cut else Outcome.MALFORMED
+            if cut or not self._audit.is_spare(unread):
+                self._call.write(f", {unread}" if self._audit.used else unread)
+                return Outcome.CUT if cut else Outcome.MALFORMED
+            self._audit.stray(unread)
         if cut:
             return Outcome.CUT
-        self._call.write("}" if self._keys.used else "{}")
+        yield from self._audit.verdict(keys_are_tags=not self._tags.value_opener)
+        self._call.write("}" if self._audit.used else "{}")
         return outcome
 
     def _next_key(self) -> Step[tuple[str, Key | None]]:
@@ -79,180 +81,108 @@ class TagsDecoder:
         while (
             yield from reader.until(constant_needles(opener, *self._format.boundaries), discard)
         ) == opener:
-            before = reader.position
+            before, self._ends.is_spaced = reader.position, reader.previous().isspace()
             if key := (yield from self._keys.read()):
+                if (yield from reader.accept(reader.since(before))):
+                    self._audit.slip("a repeated key")
                 return reader.since(start)[: before - start].strip(), key
         return reader.since(start).strip(), None
 
     def _value(self, key: Key) -> Step[Outcome]:
         reader, tags = self._reader, self._tags
-        if tags.value_opener and not (yield from reader.accept_after_space(tags.value_opener)):
+        opened = not tags.value_opener or bool((yield from reader.accept_after_space(tags.value_opener)))
+        if not opened:
             if (yield from reader.followed_by(END)):
                 yield from reader.space()
                 return Outcome.CUT
-            self._call.repair(f"a missing {tags.value_opener}")
+            self._audit.slip(f"a missing {tags.value_opener}")
             yield from reader.accept(*LINE_BREAKS)
-        elif tags.value_opener and "string" not in key.types:
-            yield from reader.repeats(tags.value_opener)
+        elif tags.value_opener and (yield from read_repeat(reader, tags.value_opener, tags.value_closer)):
+            self._audit.slip(f"a repeated {tags.value_opener}")
         # A value is framed at its end as it is at its start, so a CR is data in one that starts with LF.
         padding = tags.padding and ((yield from reader.accept(tags.padding, "\r\n")) or tags.padding)
         if tags.verbatim and (yield from reader.accept_after_space(tags.verbatim[0])):
             return (yield from self._verbatim(key, *tags.verbatim))
-        self._value_start = reader.position
-        value = TypedValue(self._call, key.types, tags.nulls, tags.python)
-        markers = (tags.value_closer, tags.key_opener, *self._format.closers, _ANY_CLOSER)
+        return (yield from self._text(key, padding, opened))
+
+    def _text(self, key: Key, padding: str, opened: bool) -> Step[Outcome]:
+        reader, tags = self._reader, self._tags
+        self._ends.value_start = reader.position
+        value = self._typed(key, key.types)
+        space = ""
+
+        def write(text: str) -> None:
+            """A last space or line break waits, since it may be framing if the value lacks its closer."""
+            nonlocal space
+            text, space = space + text, ""
+            if text.endswith((" ", "\n")):
+                space = text[-1]
+            value.write(text[:-1] if space else text)
+
+        markers = (tags.value_closer, tags.key_opener, *self._format.closers, ANY_CLOSER)
         breaks = LINE_BREAKS if padding == "\r\n" else ("\n",)
         needles = constant_needles(*markers, *(each + marker for each in breaks for marker in markers))
-        while needle := (yield from reader.until(needles, value.write)):
+        closed = False
+        while needle := (yield from reader.until(needles, write)):
             start = reader.position
             newline = yield from reader.accept(*breaks)
             marker = needle.removeprefix(newline)
-            if marker in (tags.value_closer, _ANY_CLOSER):
-                if (yield from self._closer(key, marker, starts_line=bool(newline))):
-                    value.write("" if padding else newline)
+            if marker in (tags.value_closer, ANY_CLOSER):
+                if closed := (yield from self._ends.closes(key, marker, starts_line=bool(newline))):
+                    write("" if padding else newline)
                     break
-            elif marker == tags.key_opener and (yield from self._quoted_calls()):
-                value.write(reader.since(start))
+            elif marker == tags.key_opener and (yield from self._ends.quoted_calls()):
+                write(reader.since(start))
                 continue
-            elif (yield from self._lacks_closer(marker, starts_line=bool(newline))):
+            elif (yield from self._ends.lacks_closer(marker, starts_line=bool(newline))):
                 reader.rewind(start)
-                self._call.repair(f"a missing {tags.value_closer}")
+                self._audit.slip(f"a missing {tags.value_closer}")
+                space = yield from self._ends.last_whitespace(key, marker, space, newline)
                 break
             reader.rewind(start)
             reader.skip(needle)
-            value.write(needle)
+            write(needle)
+        value.write(space)
+        text = reader.since(self._ends.value_start)
+        self._check(key, text[: start - self._ends.value_start] if needle else text, opened, closed)
         return value.close(delimited=bool(needle), cut=reader.cut)
+
+    def _typed(self, key: Key, types: frozenset[str]) -> TypedValue:
+        target = self._call.target
+        if types & {"array", "object"}:
+            target = replace(target, schema=target.schema.member(key.name))
+        return TypedValue(target, types, self._tags.nulls, self._tags.python)
+
+    def _check(self, key: Key, text: str, opened: bool, closed: bool) -> None:
+        tags = self._tags
+        self._audit.value(text, opened=opened, closed=closed)
+        if tags.value_closer in text:
+            self._audit.closers_within(text, tags.opening_tag, tags.value_closer, tags.key_closer)
+        # A closer of several tokens may leave its first behind, and so may either end of a verbatim string.
+        token, edges = tags.value_closer.partition(">")[0] + ">", tags.verbatim or ()
+        if text.endswith(edges) or (token in text and token in without_markers(text, self._format.markers)):
+            self._call.doubt("a damaged marker touches a value")
+        if self._written.setdefault(key.name, text) != text:
+            self._call.doubt(f"{key.name} has two values")
 
     def _verbatim(self, key: Key, opener: str, closer: str) -> Step[Outcome]:
         reader, tags = self._reader, self._tags
-        value = TypedValue(self._call, key.types & {"string"} or key.types, tags.nulls, tags.python)
+        value = self._typed(key, key.types & {"string"} or key.types)
+        yield from reader.accept(opener)
+        start = reader.position
         while found := (yield from reader.until(constant_needles(closer), value.write)):
             reader.skip(closer)
             if (yield from reader.accept(opener)):  # This is how the closer itself is written.
                 continue
+            end = reader.position
+            yield from reader.accept(closer)
             if (
                 yield from reader.followed_by(tags.value_closer, tags.key_opener, *self._format.closers, END)
             ):
                 yield from reader.accept_after_space(tags.value_closer)
                 break
+            reader.rewind(end)
             value.write(closer)
+        if opener in (text := reader.since(start).replace(closer + opener, "")) and tags.key_opener in text:
+            self._call.doubt(f"a string lacks its closing {closer}")
         return value.close(delimited=bool(found), cut=reader.cut)
-
-    def _closer(self, key: Key, marker: str, starts_line: bool) -> Step[bool]:
-        """Reads a closing tag, and says whether it ends the value."""
-        reader, closer = self._reader, self._tags.value_closer
-        reader.skip(marker)
-        name = ""
-        if marker != closer:
-            name = (yield from reader.span(_TAG_NAME)).rstrip()
-            bracket = yield from reader.accept(">")
-            is_misspelling = (starts_line or not self._tags.padding) and _resembles(name, closer)
-            if not (is_misspelling or (name == key.name and bracket)):
-                return False
-            if not (yield from reader.peek()) and reader.cut:
-                return False
-        elif "string" not in key.types:  # In a string, a second closer is data.
-            yield from reader.repeats(closer)
-        end = reader.position
-        ends = yield from self._key_or_end_follows()
-        reader.rewind(end)
-        if ends and name:
-            if re.search(rf"<{re.escape(name)}[\s>]", reader.since(self._value_start)):
-                return False  # The value has opened this tag itself.
-            self._call.repair(f"another tag for {closer}")
-        return ends
-
-    def _quoted_calls(self) -> Step[bool]:
-        """Reads from the first key of a call that the value quotes, up to the closer that no key has opened.
-
-        If every closer has its key, nothing is quoted, and nothing is read.
-        """
-        reader, tags, start = self._reader, self._tags, self._reader.position
-        before = reader.since(max(self._value_start, start - MAX_NAME))
-        if not (reader.may_speculate and any(marker in before for marker in self._format.starts)):
-            return False
-        needles = constant_needles(tags.key_opener, tags.value_closer, "\n" + tags.value_closer)
-        if (yield from self._keys.read()):
-            depth = 1
-            while found := (yield from reader.until(needles, discard)):
-                depth += 1 if found == tags.key_opener else -1
-                if depth < 0:
-                    break
-                reader.skip(found)
-            if found or reader.cut:
-                return True
-        reader.rewind(start)
-        return False
-
-    def _lacks_closer(self, marker: str, starts_line: bool) -> Step[bool]:
-        if marker == self._tags.key_opener:
-            return (yield from self._is_expected_key(starts_line))
-        self._reader.skip(marker)
-        return (yield from self._call_ends())
-
-    def _key_or_end_follows(self) -> Step[bool]:
-        reader, format = self._reader, self._format
-        yield from reader.space()
-        if (yield from reader.at(self._tags.key_opener)):
-            return bool(
-                (yield from self._keys.read()) or (yield from reader.ends_within(self._tags.key_closer))
-            )
-        if (yield from self._keys.without_opener()):
-            return True
-        if closer := (yield from reader.accept(*format.closers)):
-            mentioned = closer != format.closer and (yield from self._is_mentioned())
-            return not (mentioned and (yield from self._value_closer_comes()))
-        if (yield from reader.at(*format.starts)):  # The next call, or a mention of its opener?
-            return not (yield from self._value_closer_comes())
-        return (yield from reader.ends_within(self._tags.key_opener, *format.closers))
-
-    def _is_expected_key(self, starts_line: bool) -> Step[bool]:
-        """Whether a key inside a value is the next argument, after a closer that the model left out."""
-        touches_value = self._reader.previous() not in (" ", "`")
-        key = yield from self._keys.read()
-        if not key or not self._keys.is_expected(key.name) or (key.slip and not self._tags.value_opener):
-            return False
-        if self._tags.value_opener:
-            return (yield from self._reader.followed_by(self._tags.value_opener))
-        if starts_line or self._tags.spacing:
-            return starts_line
-        # This format writes all its tags on one line.
-        return touches_value and self._reader.may_speculate and (yield from self._ends_as_argument())
-
-    def _ends_as_argument(self) -> Step[bool]:
-        """Whether the value that starts here ends as an argument does, and not as one that is quoted."""
-        reader, tags, closers = self._reader, self._tags, self._format.closers
-        yield from reader.until(constant_needles(tags.value_closer, *closers), discard)
-        yield from reader.accept(tags.value_closer)
-        yield from reader.space()
-        ends = (tags.key_opener, *closers)
-        return bool((yield from reader.at(*ends)) or (yield from reader.ends_within(*ends)))
-
-    def _call_ends(self) -> Step[bool]:
-        """Whether the call's closer, just read inside a value, is meant: the value's own is then missing."""
-        return not ((yield from self._is_mentioned()) or (yield from self._value_closer_comes()))
-
-    def _is_mentioned(self) -> Step[bool]:
-        at_markup = yield from self._reader.followed_by(*self._format.boundaries)
-        return not at_markup and (yield from mid_sentence(self._reader))
-
-    def _value_closer_comes(self) -> Step[bool]:
-        """Whether the value is closed before another call has a key, or might be were the output not cut."""
-        reader, tags = self._reader, self._tags
-        if reader.position > self._data_until:
-            yield from reader.until(constant_needles(tags.value_closer, *self._format.starts), discard)
-            found = yield from reader.until(constant_needles(tags.value_closer, tags.key_opener), discard)
-            if found == tags.key_opener or not (found or reader.cut):
-                return False
-            self._data_until = reader.position
-        return True
-
-
-def _resembles(name: str, closer: str) -> bool:
-    proper = closer.removeprefix(_ANY_CLOSER).removesuffix(">")
-    if (
-        not (closer.startswith(_ANY_CLOSER) and name.replace("｜", "").isascii())
-        or not len(proper) <= 2 * len(name) <= MAX_NAME
-    ):
-        return False
-    return SequenceMatcher(None, name.lower(), proper.lower()).ratio() >= _LIKENESS

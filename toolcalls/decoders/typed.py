@@ -6,29 +6,27 @@ fails, or gives a type that the schema does not allow, the reader is rewound and
 string.
 """
 
-from toolcalls.call import Call, Outcome, Target
+from toolcalls.call import Outcome, Target
 from toolcalls.decoders.literal import Literal
-from toolcalls.decoders.scalars import JSON_SCALAR, PYTHON_CONSTANTS, WORD
+from toolcalls.decoders.spellings import JSON_SCALAR, PYTHON_CONSTANTS, RESPELT, WORD, respelt, scalar_types
 from toolcalls.decoders.strings import escape
 from toolcalls.format import Notation
 from toolcalls.reader import Pipe, Step, TextReader
-from toolcalls.schema import types_of
 
 # An array or object is held back, since it stays a string if it turns out not to be one. Once this much of it
 # has been well formed, it is believed and streams.
 BELIEVED_AFTER = 512
 
 _CONTAINERS = {"[": "array", "{": "object"}
-_CONSTANT_TYPES = {"true": "boolean", "false": "boolean", "null": "null"}
 
 
 class TypedValue:
-    """Takes a value's text through `write`, and writes it to the call as JSON."""
+    """Takes a value's text through `write`, and writes it to the target as JSON."""
 
     def __init__(
-        self, call: Call, types: frozenset[str], nulls: tuple[str, ...] = ("null",), python: bool = False
+        self, target: Target, types: frozenset[str], nulls: tuple[str, ...] = ("null",), python: bool = False
     ) -> None:
-        self._call = call
+        self._target = target
         self._types = types
         self._nulls = nulls
         self._python = python
@@ -44,7 +42,7 @@ class TypedValue:
 
     def write(self, text: str) -> None:
         if self._is_string:
-            self._call.write(escape(text))
+            self._target.write(escape(text))
         else:
             self._pipe.write(text)
 
@@ -54,16 +52,16 @@ class TypedValue:
         outcome = None if self._is_string else self._pipe.close(cut and not delimited)
         if outcome is not None:
             for slip in self._slips:
-                self._call.repair(slip)
+                self._target.repair(slip)
             return outcome
         if not delimited:
             return Outcome.CUT
-        self._call.write('"')
+        self._target.write('"')
         return Outcome.COMPLETE
 
     def _start_string(self) -> None:
         self._is_string = True
-        self._call.write('"')
+        self._target.write('"')
 
     def _read(self, reader: TextReader) -> Step[Outcome | None]:
         """Reads the value as any other type, or else starts it as a string and returns None."""
@@ -81,38 +79,41 @@ class TypedValue:
         if not self._may_be_string:
             yield from reader.space()
         scalar = PYTHON_CONSTANTS.get(word, word)
-        if (yield from reader.peek()) or not JSON_SCALAR.fullmatch(scalar):
+        if not JSON_SCALAR.fullmatch(scalar):
+            scalar = respelt(word, self._types)
+        if (yield from reader.peek()) or not scalar:
             return None
         # Where a string would do as well, only the format's own spelling means anything else.
         if self._may_be_string and (
             reader.since(0) != word or (scalar == "null" and word not in self._nulls)
         ):
             return None
-        types = {_CONSTANT_TYPES[scalar]} if scalar in _CONSTANT_TYPES else _number_types(scalar)
-        if not types & self._types:
+        if not scalar_types(scalar) & self._types:
             return None
-        if scalar != word and not self._python:
+        if scalar != word and word not in PYTHON_CONSTANTS:
+            self._slips[RESPELT] = None
+        elif scalar != word and not self._python:
             self._slips["a Python literal"] = None
-        self._call.write(scalar)
+        self._target.write(scalar)
         return Outcome.COMPLETE
 
     def _container(self, reader: TextReader) -> Step[Outcome | None]:
         def write(text: str) -> None:
             if self._held is None:
-                self._call.write(text)
+                self._target.write(text)
             elif not literal.malformed:
                 self._held.append(text)
                 self._held_length += len(text)
                 if self._held_length >= BELIEVED_AFTER and not self._may_be_string:
                     self._believe()
 
-        target = Target(write, self._slips.setdefault, self._call.schema)
+        target = Target(write, self._slips.setdefault, self._target.schema)
         literal = Literal(reader, Notation(python=self._python), target, ())
         outcome = yield from literal.read()
         yield from reader.space()
         has_more = bool((yield from reader.peek()))
         if self._held is None:
-            yield from reader.rest(self._call.write)
+            yield from reader.rest(self._target.write)
             return Outcome.MALFORMED if has_more else outcome
         fits = outcome is Outcome.COMPLETE or (outcome is Outcome.CUT and not self._delimited)
         if has_more or literal.malformed or not fits or (self._may_be_string and self._slips):
@@ -121,9 +122,5 @@ class TypedValue:
         return outcome
 
     def _believe(self) -> None:
-        self._call.write("".join(self._held or ()))
+        self._target.write("".join(self._held or ()))
         self._held = None
-
-
-def _number_types(number: str) -> set[str]:
-    return {"integer", "number"} if number.lstrip("-").isdigit() else types_of(float(number))

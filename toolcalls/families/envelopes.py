@@ -35,7 +35,19 @@ LONGCAT_JSON = replace(
 )
 
 NEMOTRON = thinking("nemotron", "<TOOLCALL>", "</TOOLCALL>", calls=(ENVELOPE,), listing=LIST)
-APRIEL = replace(NEMOTRON, name="apriel", opener="<tool_calls>", closer="</tool_calls>")
+
+_FINAL_RESPONSE = ("[BEGIN FINAL RESPONSE]", "[END FINAL RESPONSE]")
+
+APRIEL = replace(
+    NEMOTRON,
+    name="apriel",
+    opener="<tool_calls>",
+    closer="</tool_calls>",
+    reasoning_opener="Here are my reasoning steps:",
+    reasoning_closer=_FINAL_RESPONSE[0],
+    other_reasoning=(NEMOTRON.reasoning_opener, NEMOTRON.reasoning_closer),
+    frames=Frames(answers=(_FINAL_RESPONSE,), strays=("<|end|>",), asides=_FINAL_RESPONSE[:1]),
+)
 
 MISTRAL_V3 = Format(
     "mistral_v3",
@@ -43,6 +55,7 @@ MISTRAL_V3 = Format(
     calls=(ENVELOPE,),
     drift=(*MISTRAL.calls, NAME_THEN_JSON),
     listing=replace(LIST, start=" ["),
+    frames=MISTRAL.frames,
     chains_envelopes=True,
 )
 
@@ -82,8 +95,11 @@ COHERE = Format(
     reasoning_opener="<|START_THINKING|>",
     reasoning_closer="<|END_THINKING|>",
     listing=Listing("[\n    ", "\n]", ",\n    ", shared=True),
-    # Command's, and North's.
-    frames=Frames(answers=(("<|START_RESPONSE|>", "<|END_RESPONSE|>"), ("<|START_TEXT|>", "<|END_TEXT|>"))),
+    frames=Frames(
+        # Command's, and North's.
+        answers=(("<|START_RESPONSE|>", "<|END_RESPONSE|>"), ("<|START_TEXT|>", "<|END_TEXT|>")),
+        asides=("<co>", "<co:", "</co>", "</co:", "<|START_TOOL_RESULT|>", "<|END_TOOL_RESULT|>"),
+    ),
 )
 
 _APERTUS_CALL = Syntax('{·"NAME"·: ', JSON, followed_by=("{", "["), keyword="arguments", tail="}")

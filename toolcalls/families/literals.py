@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from toolcalls.families.common import (
+    DEEPSEEK_FRAMES,
     ENVELOPE,
     JSON,
     LIST,
@@ -26,6 +27,7 @@ MISTRAL = Format(
     reasoning_opener="[THINK]",
     reasoning_closer="[/THINK]",
     inner_markers=("[ARGS]", "[CALL_ID]"),
+    frames=Frames(asides=("[TOOL_RESULTS]", "[/TOOL_RESULTS]")),
     chains_envelopes=True,
 )
 
@@ -129,6 +131,7 @@ DEEPSEEK_V31 = thinking(
     unmarked=_DEEPSEEK_CALLS,
     inner_markers=("<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"),
     listing=Listing(shared=True),
+    frames=DEEPSEEK_FRAMES,
 )
 
 PYTHONIC = thinking(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from toolcalls.families.common import BLOCK_EACH, ENVELOPE, JSON, LINES, thinking
+from toolcalls.families.common import BLOCK_EACH, DEEPSEEK_FRAMES, ENVELOPE, JSON, LINES, thinking
 from toolcalls.format import KEY, SPACE, Elements, Format, Frames, Headers, Label, Listing, Syntax, Tags
 from toolcalls.reader import END
 
@@ -11,7 +11,7 @@ def _xml(name: str, block: tuple[str, str], call: tuple[str, str], arguments: Ta
     """A format whose call is a tag around its arguments. `call` is that tag's start, and its closer."""
     opener, closer = call
     is_tags = isinstance(arguments, Tags)
-    key = arguments.key_opener if isinstance(arguments, Tags) else arguments.prefix
+    key = arguments.key_opener
     named = '·"NAME"·' if opener.endswith("name=") else "·NAME·"
     # Every space is part of the marker, but for the one before the attribute.
     head = opener.replace(" ", SPACE, max(opener.count(" ") - 1, 0)) + named
@@ -20,14 +20,22 @@ def _xml(name: str, block: tuple[str, str], call: tuple[str, str], arguments: Ta
     in_key_tag = replace(unclosed, head=f"{key}{named}>·" if is_tags else f"{key}<NAME>·")
     # Prose may mention a tag, so with no opener it starts a call only if the rest of one follows.
     alone = replace(proper, head=proper.head + "·", followed_by=(key, closer, "{", END))
+    empty = Syntax(head + "/>", arguments, closes_itself=True)
+    empty_alone = replace(empty, head=empty.head + "·", followed_by=(opener, block[1], END))
     damaged = block[0][:-1].replace(" ", SPACE)
     heads = (f"{damaged}·{alone.head}", f"{damaged}:·{alone.head}", f"{damaged}:NAME>·", f"{damaged}:NAME·")
     return thinking(
         name,
         *block,
         calls=(proper,),
-        drift=(ENVELOPE, unclosed, in_key_tag),
-        unmarked=(alone, unclosed, *(replace(unclosed, head=each) for each in heads)),
+        drift=(ENVELOPE, unclosed, in_key_tag, empty),
+        unmarked=(
+            alone,
+            unclosed,
+            in_key_tag,
+            empty_alone,
+            *(replace(unclosed, head=each) for each in heads),
+        ),
         inner_markers=(opener, key, arguments.value_closer) if isinstance(arguments, Tags) else (opener,),
         listing=LINES,
     )
@@ -79,11 +87,15 @@ MINIMAX_M3 = replace(
     reasoning_closer="</mm:think>",
 )
 
-_DSML_LABEL = Label("string", string="true", other="false")
 
-DEEPSEEK_V32 = _invoke("deepseek_v32", "｜DSML｜", _pair("｜DSML｜function_calls"), _DSML_LABEL)
-DEEPSEEK_V4 = _invoke("deepseek_v4", "｜DSML｜", _pair("｜DSML｜tool_calls"), _DSML_LABEL)
-DEEPSEEK_V41 = _invoke("deepseek_v41", "｜DSML｜ ", _pair("｜DSML｜ calls"), _DSML_LABEL)
+def _dsml(name: str, prefix: str, block: str) -> Format:
+    label = Label("string", string="true", other="false")
+    return replace(_invoke(name, prefix, _pair(prefix + block), label), frames=DEEPSEEK_FRAMES)
+
+
+DEEPSEEK_V32 = _dsml("deepseek_v32", "｜DSML｜", "function_calls")
+DEEPSEEK_V4 = _dsml("deepseek_v4", "｜DSML｜", "tool_calls")
+DEEPSEEK_V41 = _dsml("deepseek_v41", "｜DSML｜ ", "calls")
 
 _ATEM = _invoke("muse", "atem:", _pair("atem:function_calls"))
 
@@ -122,6 +134,7 @@ MINICPM5 = thinking(
     calls=(Syntax('"NAME"·>', _MINICPM_TAGS),),
     drift=(
         Syntax('"NAME"·', _MINICPM_TAGS, followed_by=("<param name=", "</function>"), declared_only=True),
+        Syntax('"NAME"·/>', _MINICPM_TAGS, closes_itself=True),
     ),
     inner_markers=("<param name=", "</param>"),
     listing=Listing(separator="\n"),
@@ -141,7 +154,7 @@ def _glm(name: str, prefix: str = "") -> Format:
         calls=(call,),
         drift=(
             ENVELOPE,
-            replace(call, followed_by=("{", opener, END), declared_only=True),
+            replace(call, followed_by=("{", opener, key[1], *value, END), declared_only=True),
             replace(call, followed_by=(KEY,)),
         ),
         unmarked=(

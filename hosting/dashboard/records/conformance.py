@@ -63,21 +63,32 @@ def _expectation(events: list[Event]) -> dict[str, Any]:
         for event in events
         if isinstance(event, CallStart)
     ]
+    # The runner's `unclosed` speaks for every call that is given as text, so it cannot hold for a call that
+    # breaks off if another has a number such as NaN, which the runner reads though JSON cannot hold it.
+    as_text = [arguments for _, arguments in calls if not _is_json(arguments)]
+    unclosed = bool(as_text) and not any(map(_parses, as_text))
     return {
         "content": "".join(event.text for event in events if isinstance(event, Content)),
         "reasoning": "".join(event.text for event in events if isinstance(event, Reasoning)),
-        "tool_calls": [_call(name, arguments) for name, arguments in calls],
-        "unclosed": not all(_parses(arguments) for _, arguments in calls),
+        "tool_calls": [_call(name, arguments, unclosed) for name, arguments in calls],
+        "unclosed": unclosed,
     }
 
 
-def _call(name: str, arguments: str) -> dict[str, Any]:
-    try:
-        parsed = json.loads(arguments)
-        json.dumps(parsed, allow_nan=False)  # Python reads NaN and 1e999, which JSON cannot hold.
-    except (ValueError, RecursionError):
+def _call(name: str, arguments: str, unclosed: bool) -> dict[str, Any]:
+    if _is_json(arguments):
+        return {"name": name, "arguments": json.loads(arguments)}
+    if unclosed or _parses(arguments):
         return {"name": name, "arguments_contain": [arguments]}
-    return {"name": name, "arguments": parsed}
+    return {"name": name, "arguments": None}  # To the runner, this means that they do not parse.
+
+
+def _is_json(arguments: str) -> bool:
+    try:
+        json.dumps(json.loads(arguments), allow_nan=False)  # Python reads NaN and 1e999.
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _parses(arguments: str) -> bool:

@@ -42,8 +42,8 @@ def read_traits(folder: Path, spec: ModelSpec) -> Traits:
     """Raises OSError or ValueError if the files cannot be read. A runner knows better whether it reasons."""
     files = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
     text = spec.chat_template or "".join(path.read_text("utf-8") for path in files if path.exists())
-    openers = filter(None, (format.reasoning_opener for format in FORMATS.values()))
-    return Traits(context_length(folder, spec), any(opener in text for opener in openers))
+    signs = filter(None, (format.reasoning_sign for format in FORMATS.values()))
+    return Traits(context_length(folder, spec), any(sign in text for sign in signs))
 
 
 def context_length(folder: Path, spec: ModelSpec) -> int | None:

@@ -1,7 +1,7 @@
 """A call in progress: where decoders write, and what judges the result."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from toolcalls.events import FailureKind
 from toolcalls.format import Tools
@@ -19,13 +19,12 @@ class Outcome(Enum):
     MALFORMED = auto()
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """Takes a decoder's JSON text, and a description of each slip that it repairs."""
 
     write: Sink
     repair: Sink
-    schema: Schema = field(default_factory=lambda: Schema(None))  # Says which words are keys.
+    schema: Schema = Schema(None)  # Says which words are keys.
     doubt: Sink = discard  # Takes a reason why the call must not run.
 
 
@@ -35,7 +34,7 @@ class Call:
     def __init__(self, name: str, position: int, tools: Tools, reader: TextReader, output: Output) -> None:
         self.schema = Schema(tools.get(name))
         self.target = Target(self.write, self.repair, self.schema, self.doubt)
-        self.wrappers = [key for key in WRAPPERS if name in tools and not self.schema.declares(key)]
+        self.wrappers = WRAPPERS - self.schema.keys if name in tools else frozenset()
         self._reader = reader
         self._output = output
         self._position = position

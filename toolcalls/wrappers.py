@@ -5,21 +5,20 @@ import re
 
 from toolcalls.schema import Schema
 
-WRAPPERS = ("arguments", "parameters", "args", "params", "input")
+WRAPPERS = frozenset({"arguments", "parameters", "args", "params", "input"})
 
 _LOOKED_AT = 64
+_FIRST_KEY = re.compile(r'\s*(?:\{\s*(?:"(\w*)(?:(")|\Z)|\Z)|\Z)')  # Or as much of it as has come.
 _FIRST_MEMBER = re.compile(r'\s*\{\s*"\w+"\s*:')
 
 
-def starts_wrapper(arguments: str, keys: list[str]) -> bool | None:
+def starts_wrapper(arguments: str, keys: frozenset[str]) -> bool | None:
     """Whether the first key is one of these, or None if only more of the arguments can tell."""
-    start = "".join(arguments[:_LOOKED_AT].split())
-    for key in keys:
-        if start.startswith(wrapper := f'{{"{key}"'):
-            return True
-        if wrapper.startswith(start) and len(arguments) < _LOOKED_AT:
-            return None
-    return False
+    start = _FIRST_KEY.match(arguments, 0, _LOOKED_AT)
+    if start and start[2]:
+        return start[1] in keys
+    may_become_one = start and any(key.startswith(start[1] or "") for key in keys)
+    return None if may_become_one and len(arguments) < _LOOKED_AT else False
 
 
 def unwrap(arguments: str, schema: Schema) -> str | None:

@@ -318,3 +318,11 @@ def test_what_a_model_writes_unconstrained_is_allowed(prompters, family, markers
     for case in ALL_CASES[family][: 4 if family == "minicpm5" else 5]:  # Its lists are Python's, not JSON.
         tools = tuple(Tool(name, parameters=check.TOOLS[name], strict=True) for name in case["tools"])
         assert allows(prompter, prepare(prompter, tools=tools), case["output"]), case["id"]
+
+
+def test_apriel_may_reason_before_an_answer_that_keeps_to_a_schema(prompters):
+    prompter = prompters("apriel")
+    prompt = prepare(prompter, response_schema=obj(city={"type": "string"}))
+    thought = "Here are my reasoning steps:\nHm.\n[BEGIN FINAL RESPONSE]\n"
+    assert allows(prompter, prompt, thought + '{"city": "Oslo"}[END FINAL RESPONSE]')
+    assert not allows(prompter, prompt, thought + "Oslo")

@@ -4,8 +4,6 @@ Whether a key is repeated is known only when its object ends. So from the first 
 the object is held. Members before that one stream.
 """
 
-from dataclasses import replace
-
 from toolcalls.call import Target
 from toolcalls.decoders.strings import escape
 from toolcalls.schema import Schema
@@ -36,10 +34,10 @@ class Members:
         self.names.append(name)
         if not (may_repeat or self._held):
             self._start(name)
-            return replace(self._target, schema=schema)
+            return self._target._replace(schema=schema)
         pieces: list[str] = []
         self._held.setdefault(name, []).append(pieces)
-        return replace(self._target, write=pieces.append, schema=schema)
+        return self._target._replace(write=pieces.append, schema=schema)
 
     def release(self) -> None:
         for name, values in self._held.items():

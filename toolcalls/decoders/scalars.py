@@ -230,7 +230,8 @@ class Scalars:
         if not is_plain and (yield from self._closing_quote(place, start)):
             return reader.since(start)
         reader.rewind(start + len(word))
-        if place.in_object and self._wants_string(place):
+        may_go_on = yield from reader.at(", " if JSON_SCALAR.fullmatch(word) else ",")
+        if may_go_on and place.in_object and self._wants_string(place):
             while (yield from self._comma_within_text()):
                 yield from reader.span(_BARE_VALUE)
         return reader.since(start)
@@ -256,8 +257,8 @@ class Scalars:
                 return False
             # In a sentence, a word before a colon is no key unless the tool has it.
             if (key := (yield from self._next_key())) and not (
-                self._wants_string(place)
-                and reader.since(after_comma).startswith(" ")
+                reader.since(after_comma).startswith(" ")
+                and self._wants_string(place)
                 and not self._target.schema.declares(key)
             ):
                 return False

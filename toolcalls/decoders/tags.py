@@ -4,8 +4,6 @@ Nothing in such a value is escaped, so any marker may be data. `value_ends` deci
 marker, and `audit` keeps the call from running where that leaves a doubt.
 """
 
-from dataclasses import replace
-
 from toolcalls.call import Call, Outcome
 from toolcalls.decoders.audit import Audit
 from toolcalls.decoders.damage import without_markers
@@ -114,10 +112,11 @@ class TagsDecoder:
         def write(text: str) -> None:
             """A last space or line break waits, since it may be framing if the value lacks its closer."""
             nonlocal space
-            text, space = space + text, ""
-            if text.endswith((" ", "\n")):
-                space = text[-1]
-            value.write(text[:-1] if space else text)
+            if text[-1:] in (" ", "\n"):
+                text, space = space + text[:-1], text[-1]
+            elif space:
+                text, space = space + text, ""
+            value.write(text)
 
         markers = (tags.value_closer, tags.key_opener, *self._format.closers, ANY_CLOSER)
         breaks = LINE_BREAKS if padding == "\r\n" else ("\n",)
@@ -150,7 +149,7 @@ class TagsDecoder:
     def _typed(self, key: Key, types: frozenset[str]) -> TypedValue:
         target = self._call.target
         if types & {"array", "object"}:
-            target = replace(target, schema=target.schema.member(key.name))
+            target = target._replace(schema=target.schema.member(key.name))
         return TypedValue(target, types, self._tags.nulls, self._tags.python)
 
     def _check(self, key: Key, text: str, opened: bool, closed: bool) -> None:

@@ -219,7 +219,7 @@ class Prompter:
             format,
             {text: token for text, token in control_ids.items() if text in markers},
             taught,
-            reasons or bool(format.reasoning_opener and format.reasoning_opener in self._template.source),
+            reasons or bool(format.reasoning_sign and format.reasoning_sign in self._template.source),
         )
 
 

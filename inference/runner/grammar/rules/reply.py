@@ -15,7 +15,7 @@ from inference.runner.grammar.layouts import ARGUMENTS, NAME, NUMBER, JsonArgume
 from inference.runner.grammar.rules.arguments import arguments_rule
 from inference.runner.grammar.rules.lark import ANYTHING, SPACE, Lark, Regular, exactly, one_of, text_without
 from toolcalls import Format
-from toolcalls.format import Headers
+from toolcalls.format import Elements, Headers, Tags
 from toolcalls.reader import END
 
 _CALL_NUMBER = Regular("/[0-9]{1,4}/")
@@ -164,9 +164,12 @@ def _call_openers(format: Format, names: Iterable[str]) -> list[Regular]:
     for syntax in format.unmarked:
         parts = [slots.get(part) or exactly(part) for part in syntax.parts]
         needs_more = syntax.followed_by and END not in syntax.followed_by
+        if isinstance(syntax.arguments, Tags | Elements) and "NAME" in syntax.parts[1:]:
+            # A tag has many ways to end after the name, and to list them all would exhaust the lexer.
+            parts, needs_more = parts[: syntax.parts.index("NAME") + 1], False
         following = [one_of(map(exactly, syntax.followed_by))] if needs_more else []
         openers.append(Regular(" ".join([*parts, *following])))
-    return openers
+    return list(dict.fromkeys(openers))
 
 
 def _envelope(name: str, parameters: JsonSchema) -> JsonSchema:

@@ -42,7 +42,7 @@ groups:
 
       - alert: RussetErrors
         expr: >
-          sum by (model) (increase(russet_errors_total{code!~"invalid_request|context_length_exceeded|invalid_api_key"}[10m]))
+          sum by (model) (increase(russet_errors_total{code!~"invalid_request|context_length_exceeded|invalid_api_key|insufficient_quota"}[10m]))
           >= 5 >= 0.1 * sum by (model) (increase(russet_requests_total[10m]))
         labels: {severity: critical}
         annotations:

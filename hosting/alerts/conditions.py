@@ -23,7 +23,7 @@ Kind = Alert.Kind
 FEWEST_CRASHES = 3
 FEWEST_FAILURES = 5  # Or one failure in a quiet hour would be a rate of 100%.
 DISK_MARGIN_PERCENT = 2
-CLIENTS_FAULTS = ("invalid_request", "context_length_exceeded", "invalid_api_key")
+CLIENTS_FAULTS = ("invalid_request", "context_length_exceeded", "invalid_api_key", "insufficient_quota")
 
 
 class Condition(NamedTuple):

@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from django.db import connection
+from django.db import OperationalError, connection
 
 from hosting.core.sql import fetch
 
@@ -31,12 +31,13 @@ def _folder() -> Path | None:
     return Path(connection.settings_dict["NAME"]).parent
 
 
-def has_room(size: int = 0) -> bool:
-    """Whether that many more bytes would leave the reserve free."""
+def has_room(size: int = 0, *, share_of_reserve: float = 1) -> bool:
+    """Whether that many more bytes would leave the reserve free, or that share of it."""
     if not (folder := _folder()):
         return True
     disk = shutil.disk_usage(folder)
-    return disk.free - size >= min(max(RESERVE_SHARE * disk.total, LEAST_RESERVE_BYTES), MOST_RESERVE_BYTES)
+    reserve = min(max(RESERVE_SHARE * disk.total, LEAST_RESERVE_BYTES), MOST_RESERVE_BYTES)
+    return disk.free - size >= share_of_reserve * reserve
 
 
 def keep_spare() -> None:
@@ -76,4 +77,5 @@ def deleting() -> Iterator[None]:
 
 def _checkpoint() -> None:
     """Lets the log be reused and the file shrink. It waits for no reader, since a backup may be one."""
-    fetch("PRAGMA wal_checkpoint(PASSIVE)")
+    with contextlib.suppress(OperationalError):  # On a full disk it may have to wait for the next pages.
+        fetch("PRAGMA wal_checkpoint(PASSIVE)")

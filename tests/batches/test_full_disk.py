@@ -78,6 +78,9 @@ def test_uploads_leave_a_reserve_and_a_full_disk_can_be_freed(small_disk, checkp
         client = site.start().client(site.client_key)
         batch = client.batches.create(input_file_id=requests.id, endpoint=CHAT, completion_window="24h")
         assert "no room" in until(client, batch, lambda now: now.status_details).status_details
+        site.fill()
+        with pytest.raises(openai.APIStatusError, match="store: false"):
+            client.responses.create(model="firehose", input="script:prose", max_output_tokens=1)
         (site.disk / "filler").unlink()
         assert len(outcome(client, batch)[1]) == 2
         assert "Traceback" not in site.gateway.log

@@ -2,9 +2,11 @@
 
     python -m tests.benchmarks.batches [--model firehose|smollm] [--fleet] [--lines 5000] [--max-tokens 32]
     python -m tests.benchmarks.batches --largest
+    python -m tests.benchmarks.batches --vectors [--quota-mb 100]
 
 The other user asks beside both, so that neither is timed on an emptier machine. A batch is timed from its
 upload to its end. `--largest` follows the gateway's memory through a file of 50,000 lines and 200 MB.
+`--vectors` follows its memory and disk through a small file whose results are over 400 MB.
 """
 
 import argparse
@@ -25,6 +27,7 @@ from tests.batches.support import CHAT, jsonl, line, outcome, start, until
 from tests.support.asking import bearer
 from tests.support.checkpoints import Checkpoints
 from tests.support.deployment import Deployment
+from tests.support.pooling import embedder
 from tests.support.services import RedisServer
 
 CLIENTS = 32
@@ -131,6 +134,31 @@ def largest(site, folder):
     done.set()
 
 
+def vectors(folder, quota_mb):
+    model = embedder(folder, "bert", dense=[(1024, "linear.Identity")])
+    with Deployment(folder, {"m": model}, file_quota_mb=quota_mb, drain_seconds=0) as site:
+        client, gateway = site.start().client(), psutil.Process(site.gateway.pid)
+        client.embeddings.create(model="m", input="a")
+
+        def on_disk():
+            return (
+                f"{sum(each.stat().st_size for each in site.settings['home'].glob('russet.*')) / 1e6:.0f} MB"
+            )
+
+        before = peak = gateway.memory_info().rss
+        lines = jsonl([{"model": "m", "input": ["ab"] * 500}] * 40, "/v1/embeddings")
+        batch = start(client, lines, "/v1/embeddings")
+        while (batch := client.batches.retrieve(batch.id)).status != "completed":
+            for _ in range(10):
+                peak = max(peak, gateway.memory_info().rss)
+                time.sleep(0.02)
+        kept = client.files.retrieve(batch.output_file_id).bytes
+        print(f"Memory went from {before / 1e6:.0f} to at most {peak / 1e6:.0f} MB. {batch.request_counts}")
+        print(f"It kept {kept / 1e6:.0f} MB, in a database of {on_disk()}.")
+        client.files.delete(batch.output_file_id)
+        print(f"With that deleted, the database has {on_disk()}.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=["firehose", "smollm"], default="firehose")
@@ -138,9 +166,14 @@ def main():
     parser.add_argument("--lines", type=int, default=5000)
     parser.add_argument("--max-tokens", type=int, default=32)
     parser.add_argument("--largest", action="store_true")
+    parser.add_argument("--vectors", action="store_true")
+    parser.add_argument("--quota-mb", type=int, default=100)
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if options.vectors:
+            vectors(folder, options.quota_mb)
+            return
         redis_url = stack.enter_context(RedisServer()).url if options.fleet else None
         models = {"m": getattr(Checkpoints(folder), options.model)()}
         site = stack.enter_context(Deployment(folder, models, redis_url=redis_url, drain_seconds=0)).start()

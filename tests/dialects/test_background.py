@@ -8,6 +8,7 @@ import pytest
 from tests.api.servers import everywhere
 from tests.conformance.load import TEXT
 from tests.dialects.support import PLAIN, TOO_LONG, cue, runners_paused
+from tests.support.deployment import Deployment
 from tests.support.waiting import eventually
 
 PROSE = {"model": "firehose", "input": "script:prose", "background": True, "max_output_tokens": 600}
@@ -91,3 +92,18 @@ def test_a_response_fails_when_its_gateway_dies(pair, other):
     assert [event.sequence_number for event in events] == list(range(len(events)))
     assert (events[-1].type, events[-1].response.error.code) == ("response.failed", "server_error")
     assert other.responses.retrieve(response.id).status == "failed"
+
+
+def test_background_responses_and_stored_histories_count_as_bytes_in_flight(checkpoints, tmp_path):
+    with Deployment(tmp_path, {"firehose": checkpoints.firehose()}, max_body_mb=1, drain_seconds=0) as site:
+        responses, large = site.start().client().responses, {"extra_body": {"unused": "x" * 1_000_000}}
+        history = responses.create(model="firehose", input="x" * 1_000_000, background=True)
+        eventually(lambda: responses.retrieve(history.id).status == "failed")
+        with runners_paused(site.gateway):
+            held = [responses.create(**PROSE, **large) for _ in range(4)]
+            for more in (large, {"previous_response_id": history.id}):
+                with pytest.raises(openai.RateLimitError, match="may hold 4 MiB"):
+                    responses.create(**PROSE, **more)
+        for each in held:
+            responses.cancel(each.id)
+        eventually(lambda: site.http.post("responses", json=PROSE | large["extra_body"]).status_code == 200)

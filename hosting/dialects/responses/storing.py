@@ -8,6 +8,7 @@ from msgspec import Struct, to_builtins
 
 from hosting.accounts.callers import Caller
 from hosting.core.database import request_threads
+from hosting.core.database_space import has_room
 from hosting.core.errors import DATABASE_AWAY, ApiError
 from hosting.dialects.responses import inputs, journal, store
 from hosting.dialects.responses.replies import ResponseObject
@@ -19,6 +20,11 @@ from hosting.gateway.service import gateway
 class _KeptWriter(ResponsesWriter):
     def __init__(self, reply: Reply, exchange: Exchange, caller: Caller) -> None:
         super().__init__(reply, exchange)
+        if not has_room(share_of_reserve=0.5):  # Half, so that nobody's files can cause this.
+            message = (
+                "The service's disk has no room for stored responses. Send `store: false`, or ask an admin."
+            )
+            raise ApiError(507, "insufficient_storage", message, "store", headers={"x-should-retry": "false"})
         self._caller = caller
         previous_id = exchange.settings["previous_response_id"]
         self._input = inputs.pack(exchange.items, reply.id, caller.scope, previous_id)

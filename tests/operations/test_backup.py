@@ -132,6 +132,7 @@ def test_every_value_survives_the_way_to_postgresql_and_back(filled, new_site):
     assert sorted(json.loads(row)["action"] for row in added) == ["release", "restore", "restore"]
     rows["audit_entry"] = [row for row in rows["audit_entry"] if row not in added]
     assert rows == filled.rows | {"django_session": []} != filled.rows
+    assert mac.sql("PRAGMA auto_vacuum") == [{"auto_vacuum": 2}]
     assert rows["no metadata"] == ["batch_0"]
     assert [next_user_id(site) for site in (fleet, mac)] == [9001, 9001]
 

@@ -3,7 +3,8 @@ from django.db import migrations
 
 def enable_incremental_vacuum(apps, schema_editor):
     """SQLite can shrink its file only if it keeps a map of its pages, which takes one rewrite to make."""
-    if schema_editor.connection.vendor == "sqlite":
+    # A restore migrates within one transaction, and has made the map before it began.
+    if schema_editor.connection.vendor == "sqlite" and not schema_editor.connection.in_atomic_block:
         schema_editor.execute("PRAGMA auto_vacuum = INCREMENTAL")
         schema_editor.execute("VACUUM")
 

@@ -17,6 +17,7 @@ from django.utils import timezone
 
 from hosting.audit.models import Entry
 from hosting.core.commands import setup_lock
+from hosting.core.sql import fetch
 from hosting.operations.backup import LEFT_OUT, archive, migrations, tables
 from hosting.operations.models import Hold
 
@@ -30,6 +31,9 @@ def restore(file: IO[bytes], name: str) -> tuple[archive.Header, Counter[str]]:
     header, batches = archive.read(file)
     models = migrations.models_after(header.migrations, f"The backup, made by Russet {header.release},")
     _refuse_if_used(_present_models())  # Before any lock, which would stall a live service.
+    if connection.vendor == "sqlite":  # So that it can give space back. No transaction may switch this on.
+        fetch("PRAGMA auto_vacuum = INCREMENTAL")
+        fetch("VACUUM")
     # SQLite alters tables only with its checks of foreign keys off, which it cannot switch in a transaction.
     with setup_lock(), connection.constraint_checks_disabled(), transaction.atomic():
         _drop_empty_tables()

@@ -14,6 +14,7 @@ from hosting.erasure.person import ERASED, IDENTIFYING_FIELDS, Person
 from hosting.records.models import Excerpt, Refusal, Request
 
 PERSONAL_FIELDS = {*IDENTIFYING_FIELDS, "first_name", "last_name", "name", "user"}
+WITHOUT_TEXT: dict[str, Any] = {"subject": "", "error_message": "", "notes": [], "turn": None}
 
 
 def remove(person: Person) -> None:
@@ -36,14 +37,14 @@ def remove(person: Person) -> None:
 def _clean_records(person: Person, key_prefixes: set[str]) -> None:
     """The records of deleted users cannot be told apart, so all of them lose their text."""
     Excerpt.objects.filter(failure__request__user=None).delete()
-    Request.objects.filter(user=None).update(subject="", error_message="", notes=[])
+    Request.objects.filter(user=None).update(**WITHOUT_TEXT)
     Refusal.objects.filter(Q(key_prefix__in=key_prefixes) | ~Q(subject=""), user=None).delete()
     # A shared front end asks with a key of its own, and names them in the request's `user`.
     subjects = Request.objects.order_by().values_list("subject", flat=True).distinct()
     theirs = Request.objects.filter(subject__in=[*filter(person.is_mentioned_in, subjects)])
     Excerpt.objects.filter(failure__request__in=theirs).delete()
     _end_caches(theirs)
-    theirs.update(subject="", error_message="", notes=[])
+    theirs.update(**WITHOUT_TEXT)
     _clean_columns(person, Refusal.objects.all(), "subject", "route", "model", "message")
 
 

@@ -81,6 +81,9 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
     outcomes = [outcome for outcome in outcomes if outcome.record.pk in stored]
     records = [outcome.record for outcome in outcomes]
     newly_closed = [record for record in records if stored[record.pk].status == Status.RUNNING]
+    for outcome in outcomes:
+        if outcome.record.user_id and stored[outcome.record.pk].user_id is None:  # They may have been erased.
+            outcome.record.error_message, outcome.record.notes, outcome.excerpts = "", [], []
     _RECORDS.update(records, OUTCOME_FIELDS)
     if failures := [failure for outcome in outcomes for failure in outcome.failures]:
         ParserFailure.objects.bulk_create(failures)

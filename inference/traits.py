@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -49,7 +50,7 @@ def read_traits(folder: Path, spec: ModelSpec) -> Traits:
 def context_length(folder: Path, spec: ModelSpec) -> int | None:
     """None if neither the files nor an admin has stated one."""
     config = json.loads((folder / "config.json").read_bytes())
-    section = next(filter(None, map(config.get, TEXT_SECTIONS)), {})
+    section: dict[str, Any] = next(filter(None, map(config.get, TEXT_SECTIONS)), {})
     is_gemma3 = config.get("model_type") in ("gemma3", "gemma3_text")
     default = DEFAULT_CONTEXT_LENGTHS.get("gemma3_text" if is_gemma3 else section.get("model_type", ""))
     config = config | section

@@ -41,7 +41,9 @@ def test_a_flag_whose_name_has_become_an_alias_leaves_it_and_names_both(folders)
 
 def test_adding_a_model_again_notices_that_its_folder_holds_another_kind(folders):
     config = Path(folders[0], "config.json")
-    config.write_text("{}")
+    config.write_text('{"n_positions": 512}')
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        Path(folders[0], name).touch()
     assert register("m", folders[0]).kind == "text"
     config.write_text('{"model_type": "bert"}')
     register("m", folders[0])

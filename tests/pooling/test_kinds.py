@@ -1,6 +1,7 @@
 """A model's kind is told from its files, and the catalog and the playground follow it."""
 
 import importlib
+import io
 import json
 import shutil
 import sys
@@ -15,6 +16,7 @@ from django.db import connection
 from django.urls import reverse
 
 from hosting.accounts.models import User
+from hosting.audit.models import Entry
 from hosting.catalog.editing import model_values
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
@@ -112,6 +114,23 @@ def test_a_stated_kind_is_served_and_kept_until_the_source_changes(checkpoints, 
 def test_a_statement_that_cannot_be_true_is_refused(checkpoints, options, words):
     with pytest.raises(CommandError, match=words):
         add(embedder(checkpoints.root, "bert"), *options)
+
+
+@pytest.mark.django_db
+def test_statements_are_fields_of_the_dashboard_and_of_files_and_are_audited(checkpoints, client, tmp_path):
+    folder = converted(embedder(checkpoints.root, "qwen3"), tmp_path / "embedder")
+    client.force_login(User.objects.create(username="boss", is_staff=True, is_superuser=True))
+    url = reverse("admin:catalog_servedmodel_add")
+    form = {"source": str(folder), "aliases-TOTAL_FORMS": 0, "aliases-INITIAL_FORMS": 0}
+    assert "--kind embedding --pooling last" in client.post(url, form).text
+    assert client.post(url, form | {"stated_kind": "embedding", "pooling": "mean"}).status_code == 302
+
+    call_command("export", stdout=(exported := io.StringIO()))
+    assert 'kind = "embedding"\npooling = "mean"' in exported.getvalue()
+    (path := tmp_path / "russet.toml").write_text(exported.getvalue().replace('"mean"', '"last"'))
+    call_command("apply", path)
+    assert ServedModel.objects.get().spec.pooling == "last"
+    assert Entry.objects.filter(kind="model", changes__pooling__new="last").exists()
 
 
 @pytest.mark.django_db

@@ -95,7 +95,7 @@ class Toolbox:
                 f"{at}.name", f"With its namespace, `{at}.name` passes {limit} characters. Shorten it."
             )
         grammar = _grammar(tool, f"{at}.format") if callee.custom else None
-        hint = grammar and f"`input` must follow this {grammar.syntax} grammar:\n{grammar.definition}"
+        hint = f"`input` must follow this {grammar.syntax} grammar:\n{grammar.definition}" if grammar else ""
         description = "\n\n".join(filter(None, (preface, tool.description, hint)))
         schema = (
             _FREE_TEXT if callee.custom else fields.bounded_schema(tool.parameters or {}, f"{at}.parameters")

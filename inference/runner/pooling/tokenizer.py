@@ -6,7 +6,7 @@ reranker's query. Only the text is ever truncated, so the marks that a model poo
 
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
@@ -184,7 +184,7 @@ class PoolingTokenizer:
         return marks
 
 
-def _load(checkpoint: Checkpoint) -> Tokenizer:
+def _load(checkpoint: Checkpoint) -> Any:
     folder = checkpoint.folder
     if not (folder / "tokenizer_config.json").exists():
         # transformers would put its defaults over this file's rules, such as lower case for any BERT.
@@ -192,8 +192,7 @@ def _load(checkpoint: Checkpoint) -> Tokenizer:
     tokenizer = load_tokenizer(folder, trusted=checkpoint.spec.trust_remote_code)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise LoadError("It has no tokenizer.json, which embedding models and rerankers need.")
-    backend: Tokenizer = tokenizer.backend_tokenizer
-    return backend
+    return tokenizer.backend_tokenizer
 
 
 def _row(

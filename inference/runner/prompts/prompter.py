@@ -23,7 +23,8 @@ from inference.runner.grammar import (
     constrains_calls,
 )
 from inference.runner.prompts.chat.renderer import ChatRenderer, Rendered
-from inference.runner.prompts.formats import choice, response
+from inference.runner.prompts.chat.response_schema import cut_before_schema, shows_schema, with_schema
+from inference.runner.prompts.formats import choice
 from inference.runner.prompts.formats.proof import write_known_call
 from inference.runner.prompts.pictures.marks import Pictures, Shown
 from inference.runner.prompts.templates.efforts import Efforts
@@ -144,8 +145,8 @@ class Prompter:
         renderer = replace(self._renderer, pictures=self.pictures) if shown else self._renderer
         variables, notes = self._efforts.fit(chat.template_variables)
         chat = msgspec.structs.replace(chat, template_variables=variables)
-        if response.shows_schema(chat):
-            rendered = response.cut_before_schema(renderer.render(response.with_schema(chat), job.date))
+        if shows_schema(chat):
+            rendered = cut_before_schema(renderer.render(with_schema(chat), job.date))
         else:
             rendered = renderer.render(chat, job.date)
         tokens, boundaries = self._tokens(job, rendered, limit)

@@ -1,1 +1,1 @@
-"""The form of a reply: the tool format in which it is parsed, and the schema that it must follow."""
+"""Chooses the tool format in which a model's replies are parsed, and checks it against the template."""

@@ -108,7 +108,7 @@ class Batch(models.Model):
         """For people. In the API a batch is `completed` whatever became of its lines."""
         if self.status == self.Status.COMPLETED and self.failed:
             return "partly failed" if self.completed else "failed"
-        return self.get_status_display().lower()
+        return str(self.status).replace("_", " ")
 
     @property
     def result_file_ids(self) -> list[str]:

@@ -47,6 +47,7 @@ from inference.problems import JobError, Problem
 
 MAX_FAILED_ATTEMPTS = 32
 RETRY_SECONDS = 0.25
+RESERVE_AGAIN_SECONDS = 1
 OUT_OF_MEMORY = "The reply was cut short, since no worker had the memory for more of it."
 
 Status = Request.Status
@@ -146,7 +147,7 @@ class Generation:
                 ):
                     self._withdraw()
                     self.record.attempts[-1]["ended"] = "Other requests held the rest of a token budget."
-                    await asyncio.sleep(RETRY_SECONDS)
+                    await asyncio.sleep(RESERVE_AGAIN_SECONDS)
             except DATABASE_AWAY:
                 self._reservation = None  # Running replies finish without the database.
             events, self._unreserved, self._reserving = self._unreserved, [], None

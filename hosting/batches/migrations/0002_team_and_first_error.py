@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def name_teams(apps, schema_editor):
+def name_teams(apps: Any, schema_editor: Any) -> None:
     """A batch from the dashboard was charged to the team that its user had joined first."""
     places = apps.get_model("accounts", "Membership").objects.filter(user=models.OuterRef("user"))
     first_team = models.Subquery(places.order_by("pk").values("team")[:1])

@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def mark_keyless_usage(apps, schema_editor):
+def mark_keyless_usage(apps: Any, schema_editor: Any) -> None:
     apps.get_model("records", "Usage").objects.filter(key=None).update(origin="unknown")
 
 

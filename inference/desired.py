@@ -30,6 +30,8 @@ class DesiredModel(Struct, frozen=True, omit_defaults=True):
     # Rises whenever an admin asks for a load or an unload. A new one forgets that an earlier load failed.
     generation: int = 0
     unload_older: bool = False  # A runner from an earlier generation goes, once it has no jobs.
+    # While it gives way to its successor here, its jobs are declined, since another host has it loaded.
+    is_elsewhere: bool = False
 
 
 class DesiredState(Struct, frozen=True, array_like=True, tag=True):

@@ -64,7 +64,7 @@ def model_problems(*, can_judge: bool) -> Iterator[Condition]:
     """Copies are always too few while a fleet starts."""
     for model in ServedModel.objects.all():
         for kind, title, detail in problems_of(model):
-            raises = can_judge or kind != Kind.TOO_FEW_COPIES
+            raises = can_judge or kind != "too_few_copies"
             yield Condition(Kind(kind), model.name, title, detail, raises)
 
 

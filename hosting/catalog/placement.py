@@ -21,12 +21,11 @@ def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = 
         desired = []
         for model, plan, served in (row for row in rows if row[0].may_be_on(host.name)):
             each = DesiredModel(served, _residency(model, host), model.generation, model.warm_on is None)
-            desired.append(each)
             if plan.change and not plan.change.failed:
-                is_trying = host.name in plan.change.hosts
-                desired.append(
-                    replace(each, spec=model.spec, residency="trial" if is_trying else "on_demand")
-                )
+                desired.append(replace(each, is_elsewhere=bool({*plan.change.old_hosts} - {host.name})))
+                residency = "trial" if host.name in plan.change.hosts else "on_demand"
+                each = replace(each, spec=model.spec, residency=residency)
+            desired.append(each)
         return DesiredState(tuple(desired), ended_caches)
 
     return desired_state

@@ -14,6 +14,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
     old: dict[str, Any]  # The model's VERSION_FIELDS before the edit.
     hosts: tuple[str, ...] = ()  # Those that have been told to try the new version.
+    old_hosts: tuple[str, ...] = ()  # Those that have the old one loaded.
     error: str = ""  # Why it is not going on.
     failed: bool = False  # The new version was tried and would not serve. Only an admin starts it again.
 

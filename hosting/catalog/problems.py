@@ -25,6 +25,7 @@ def problems_of(model: ServedModel) -> Iterator[ModelProblem]:
         alike = sorted(plan.revisions.keys() - differing)
         detail = (
             f"The files on {', '.join(differing)} differ from those on {', '.join(alike)}, which alone get "
-            f"its requests. Make the folders alike, or run `russet models update {model}` to serve theirs."
+            f"its requests. Make the folders alike, or run `russet models update {model}` to serve the "
+            "files that differ."
         )
         yield ModelProblem("files_differ", f"The files of the model {model} differ between workers", detail)

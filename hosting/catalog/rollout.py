@@ -43,7 +43,10 @@ def advance_change(model: ServedModel, hosts: Sequence[HostStatus]) -> Plan:
     elif not trials and all(new.version in host.files for host in able):  # Each has looked at its disk.
         further = [_first_host(model, able)]
     names = sorted([*trials, *(host.name for host in further)])
-    return replace(plan, change=Change(change.old, tuple(names)))
+    old = model.served.spec
+    ready = (host for host in able if (copy := host.copy_of(old)) and copy.state == "ready")
+    old_hosts = (host.name for host in ready if model.served_revision in (None, host.revision_of(old)))
+    return replace(plan, change=Change(change.old, tuple(names), tuple(old_hosts)))
 
 
 def _first_host(model: ServedModel, able: Sequence[HostStatus]) -> HostStatus:

@@ -43,7 +43,7 @@ def aliases(request: HttpRequest) -> HttpResponse:
         messages.success(request, f"{name} now goes to {targets_in_words(all_aliases()[name])}.")
         return redirect(request.get_full_path())
     if form.errors:  # The form is at the foot of the page, and the one that was sent may be any alias's.
-        messages.error(request, " ".join(texts[0] for texts in form.errors.values()))
+        messages.error(request, " ".join(str(texts[0]) for texts in form.errors.values()))
     period = request.GET.get("period", "")
     period = period if period in PERIODS else DEFAULT_PERIOD
     listed: list[dict[str, Any]] = [

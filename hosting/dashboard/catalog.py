@@ -73,16 +73,17 @@ def placements() -> list[ModelCopies]:
 
 
 class ServedModelForm(EditForm):
-    workers = forms.MultipleChoiceField(required=False, widget=UnfoldAdminCheckboxSelectMultipleWidget)
+    workers = forms.MultipleChoiceField(
+        required=False,
+        widget=UnfoldAdminCheckboxSelectMultipleWidget,
+        help_text="In a fleet, tick some workers to keep it off the others.",
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         known = Worker.objects.filter(is_embedded=False, revoked_at=None).values_list("name", flat=True)
         workers: Any = self.fields["workers"]
         workers.choices = [(name, name) for name in dict.fromkeys([*known, *self.instance.workers])]
-        workers.help_text = (
-            "Tick some to keep it off the others." if workers.choices else "There is none yet."
-        )
         if "name" in self.fields:
             self.fields["name"].required = False
             self.fields["name"].help_text += " Leave empty for the hub id, or the folder's name."

@@ -18,9 +18,9 @@ ADMIN_SECTIONS = {
     ],
     "Manage": [
         ("Models", "deployed_code", "admin:catalog_servedmodel_changelist"),
+        ("Aliases", "alt_route", "admin:aliases"),
         ("Workers", "dns", "admin:workers"),
         ("Disks", "hard_drive", "admin:disks"),
-        ("Aliases", "alt_route", "admin:aliases"),
         ("Users", "group", "admin:accounts_user_changelist"),
         ("Teams", "groups", "admin:accounts_team_changelist"),
         ("API keys", "key", "admin:accounts_apikey_changelist"),

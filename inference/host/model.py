@@ -4,7 +4,8 @@
 - A runner that the desired state no longer wants is never stopped under its jobs. It goes once it has none.
 - A job that waits as the suspect of a crash holds up nobody.
 - Two versions of a model run side by side if they fit. If not, the old one gives way once the new one has
-  checked its files. The jobs that wait meanwhile go to the new one if it answers, and else to the old again.
+  checked its files. Its jobs then go to another host that has it loaded. If there is none they wait, and
+  go to the new version if that answers, and else to the old one again.
 - After a failed load, it is not tried again until a pause has passed, or an admin asks.
 """
 
@@ -122,13 +123,12 @@ class HostedModel:
         return bool(self.held) or is_warming or self._relaunch
 
     @property
-    def _state(self) -> str | None:
-        return self.runner.heartbeat.status.state if self.runner else None
-
-    @property
-    def _is_unloading(self) -> bool:
-        desired = self._desired
-        return desired is not None and desired.unload_older and self._launched_in < desired.generation
+    def _is_displacing(self) -> bool:
+        """Whether it is on trial, and will answer as soon as a new runner of the old version could."""
+        if not (self._trial and self.runner):
+            return False
+        state, files = self.runner.heartbeat.status.state, self._folders.files_of(self.spec) or Files()
+        return state in ("waiting", "loading", "ready") or (state == "starting" and files.weights_bytes > 0)
 
     def status(self) -> ModelStatus | None:
         """Safe to call from any thread."""
@@ -197,6 +197,9 @@ class HostedModel:
         """Take whichever step is due: stop the runner, start one, or hand it jobs unless it is held back."""
         if self.leaving and self.leaving.process.lifetime.done():
             self.leaving = None
+        is_giving_way = (held_back or not self.runner) and any(each._is_displacing for each in others)
+        if self.held and is_giving_way and self._desired and self._desired.is_elsewhere:
+            self._decline(f"The host is loading a new version of {self.name}.", temporary=True)
         if self.runner:
             self._review(self.runner, is_stray=not self._desired and any(each._desired for each in others))
         elif not any(map(self._leave_to, others)) and self.is_wanted:
@@ -244,10 +247,11 @@ class HostedModel:
         logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
         self._decline(self._failure.message, *runner.jobs)
 
-    def _decline(self, message: str, *tickets: str) -> None:
+    def _decline(self, message: str, *tickets: str, temporary: bool = False) -> None:
         """Ends these jobs, and all that are held."""
         held, self.held = self.held, {}
-        self._deliver([Declined(ticket, Problem("unavailable", message)) for ticket in (*tickets, *held)])
+        problem = Problem("unavailable", message)
+        self._deliver([Declined(ticket, problem, temporary) for ticket in (*tickets, *held)])
 
     def _deliver(self, events: Sequence[Event]) -> None:
         if self._trial and not self._trial.passed:
@@ -265,13 +269,7 @@ class HostedModel:
         A reply that has begun needs the weights that began it, so it stays.
         """
         is_replaced = self._was_listed and not self._desired and other._desired is not None
-        # One that has nothing to download is ready as soon as this one would be.
-        has_files = (self._folders.files_of(other.spec) or Files()).weights_bytes > 0
-        is_coming = other._state in ("waiting", "loading", "ready") or (
-            other._state == "starting" and has_files
-        )
-        is_displaced = other._trial is not None and is_coming
-        if not (is_replaced or is_displaced):
+        if not (is_replaced or other._is_displacing):
             return False
         new = [job for job, _ in self.held.values() if not (job.delivered or job.answered or job.scored)]
         may_wait = len(new) == len(self.held)

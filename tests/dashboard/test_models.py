@@ -5,6 +5,7 @@ import pytest
 from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
+from hosting.workers.models import Worker
 from inference.status import HostStatus, ModelStatus
 from tests.dashboard.pages import MODELS, words
 
@@ -166,3 +167,29 @@ def test_the_playground_opens_on_the_model_of_an_alias_and_on_no_other_for_an_un
     page = words(as_admin.get("/playground/?model=absent"))
     assert "There is no model “absent”" in page
     assert "Choose one first second" in page
+
+
+def test_an_edit_of_a_model_in_use_shows_what_still_serves_and_can_be_reverted(as_admin, record):
+    model = ServedModel.objects.create(name="small", source="owner/old")
+    Worker.objects.create(name="studio")
+    record(prompt_tokens=1)
+    page = edit(as_admin, model, source="owner/new", workers=["studio"], replicas=1)
+    assert "has loaded and answered. It is served from owner/old." in page
+    assert "1 replica Only on studio" in page
+    assert "stays as it is served" in words(as_admin.post(f"{MODELS}{model.pk}/revert/", follow=True))
+    assert list(ServedModel.objects.values_list("source", "workers")) == [("owner/old", ["studio"])]
+
+
+def test_an_alias_is_shared_compared_and_sent_back_in_one_step(as_admin, record):
+    def save(targets):
+        return words(as_admin.post("/admin/aliases/", {"name": "chat", "targets": targets}, follow=True))
+
+    for name in ("old", "new"):
+        ServedModel.objects.create(name=name, source=f"owner/{name}")
+    record(model="new", alias="chat", status="failed")
+    record(model="new", alias="chat", finish_reason="length")
+    assert "There is no model" in save("old=90 nwe=10")
+    assert "new 10.0% 2 50.0% 0.0% length 50.0%" in save("old=90 new=10")
+    page = save("old")
+    assert "chat now goes to old." in page
+    assert "new former 2 50.0%" in page

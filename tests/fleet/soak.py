@@ -88,8 +88,8 @@ class Chaos:
             (model,) = self.site.sql("SELECT stored_plan FROM catalog_servedmodel")
             assert not model["stored_plan"].get("change", {}).get("failed"), model
             copies = [each for status in heartbeats(self.redis).values() for each in status["models"]]
-            limits = {each.get("context_length") for each in copies}
-            return "change" not in model["stored_plan"] and limits == {limit}
+            versions = {each["version"] for each in copies}
+            return "change" not in model["stored_plan"] and versions == {model["stored_plan"]["version"]}
 
         eventually(has_switched, 300)
 

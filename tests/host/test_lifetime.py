@@ -99,4 +99,7 @@ async def test_where_two_versions_do_not_fit_the_old_gives_way_only_to_one_that_
         assert (await tried(good)).answered
         # The job that was waiting has gone to the new version, so the old one did not load again for it.
         assert client.host.status().copy_of(old) is None
+        desired = (DesiredModel(old, "pinned", is_elsewhere=True), DesiredModel(good, "trial"))
+        client.host.set_desired(DesiredState(desired))
+        assert (await client.ending(client.submit(old))).temporary
         assert not any(event.ticket.startswith("trial") for event in client.events)

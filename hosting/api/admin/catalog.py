@@ -152,7 +152,7 @@ def _described(model: ServedModel, hosts: list[HostStatus]) -> Any:
             ModelCopy(
                 host.name, x.state, x.version == served.spec.version, x.revision or None, x.error or None
             )
-            for host in hosts
+            for host in sorted(hosts, key=lambda host: host.name)
             for x in host.models
             if x.name == model.name
         ],

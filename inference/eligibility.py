@@ -41,7 +41,9 @@ def eligible_hosts(
     `declined` and `silent` name the hosts that the caller has already found wanting.
     """
     if not hosts:
-        raise JobError("unavailable", "No worker is connected. Start one with `russet worker`.")
+        raise JobError(
+            "unavailable", "No worker is connected. Start one, or invite one with `russet workers invite`."
+        )
     hosts = [host for host in hosts if not workers or host.name in workers]
     obstacles = obstacles_for(model, hosts, capability, revision=revision)
     for host in (each for each in hosts if each.name not in obstacles):

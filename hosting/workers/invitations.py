@@ -88,7 +88,7 @@ def _note_use(in_use: Mapping[str, str]) -> dict[str, Invitation]:
             with transaction.atomic():
                 unused = Worker.objects.filter(pk=worker.pk, salt=worker.salt).exclude(join_by=None)
                 if unused.update(join_by=None, last_seen_at=Now()):  # Another gateway may have been first.
-                    Entry.objects.record("join", "worker", worker.name)
+                    Entry.objects.record("join", "worker", worker.name, note="Its token was first used.")
     return by_name(workers)
 
 

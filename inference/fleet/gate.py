@@ -66,7 +66,7 @@ class Gate:
                 pass
             except SealError:
                 self._unreadable.append(member)
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 self._mismatched.append(member._replace(protocol=UNKNOWN_PROTOCOL))
         self._applicants = {at: each for at, each in self._applicants.items() if at in addresses}
 
@@ -126,7 +126,8 @@ class Gate:
             raise SealError  # It claims the address of another.
         key = self._key_of(member.name, salt)
         opened = self._sealer.open(key, "heartbeat", member.address, sealed)
-        heartbeat = msgspec.json.decode(opened, type=Heartbeat)
+        # PostgreSQL takes no NUL, and one worker's status is stored together with the others'.
+        heartbeat = msgspec.json.decode(opened.replace(rb"\u0000", rb"\ufffd"), type=Heartbeat)
         applicant = known or _Applicant(member, heartbeat, salt, key, time.monotonic())
         applicant.member, applicant.heartbeat = member, heartbeat
         echo = heartbeat.echoes.get(self._sealer.address)

@@ -67,14 +67,14 @@ def _repack(popped: tuple[bytes, bytes] | None, **_: object) -> tuple[bytes, byt
     return queue, msgspec.json.encode(envelope)
 
 
-class _RepackingChannel(redis_transport.Channel):  # type: ignore[misc]
+class _RepackingChannel(redis_transport.Channel):
     def _create_client(self, asynchronous: bool = False) -> Any:
-        client = super()._create_client(asynchronous)
+        client = super()._create_client(asynchronous)  # type: ignore[no-untyped-call]
         client.set_response_callback("BRPOP", _repack)
         return client
 
 
-class _RepackingTransport(redis_transport.Transport):  # type: ignore[misc]
+class _RepackingTransport(redis_transport.Transport):
     Channel = _RepackingChannel
 
 

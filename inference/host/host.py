@@ -45,12 +45,11 @@ DISK_SECONDS = 5
 
 
 class Host:
-    """A Backend that generates on this machine. Given `only_models`, it serves no others."""
+    """A Backend that generates on this machine."""
 
-    def __init__(self, name: str, settings: HostSettings, only_models: Sequence[str] = ()) -> None:
+    def __init__(self, name: str, settings: HostSettings) -> None:
         self.name = name
         self._settings = settings
-        self._only_models = tuple(only_models)
         self._instance = secrets.token_hex(6)
         self._registered: tuple[ModelSpec, ...] = ()  # Of the desired state.
         self._models: dict[str, HostedModel] = {}  # By version.
@@ -102,10 +101,7 @@ class Host:
         if ended := set(state.ended_caches) - self._ended_caches:
             self._ended_caches |= ended
             asyncio.get_running_loop().run_in_executor(None, CacheFolder(self._settings).discard, ended)
-        served = (
-            each for each in state.models if not self._only_models or each.spec.name in self._only_models
-        )
-        desired = {each.spec.version: each for each in served}
+        desired = {each.spec.version: each for each in state.models}
         self._registered = tuple(each.spec for each in desired.values())
         for spec in self._registered:
             self._model(spec)
@@ -180,7 +176,6 @@ class Host:
             name=self.name,
             draining=self.stopping,
             drained=self._drained,
-            only_models=self._only_models,
             missing_models=tuple(spec.name for spec in specs if self._is_missing(spec)),
         )
 

@@ -7,6 +7,7 @@ import pickle
 import queue
 from functools import partial
 
+import msgspec
 import pytest
 from celery.worker import state
 from django.conf import settings
@@ -23,6 +24,7 @@ from inference.fleet.visit import Visit
 from inference.host import Host
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
+from inference.version import PROTOCOL_VERSION
 from tests.fleet.jobs import DESIRED, job
 from tests.fleet.puppet import ACCEPTED, DONE, SILENCE, TICKET, Puppet, ending, new_fleet, token_of
 from tests.support.deployment import host_settings
@@ -124,6 +126,23 @@ async def test_anothers_token_or_none_gives_no_place_in_the_fleet(fleet, join, o
     await eventually_async(fleet.hosts)
     await asyncio.sleep(SILENCE / 2)
     assert [each.name for each in fleet.hosts()] == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("status", "protocol"),
+    [
+        (b'{"name": "", "instance": "\\u0000"}', PROTOCOL_VERSION),
+        (b'{"name": "\xff"}', 0),
+        (b'{"x": ' + b"[" * 99_999, 0),
+    ],
+    ids=["a NUL", "no UTF-8", "too deep"],
+)
+async def test_one_workers_rubbish_costs_the_others_nothing(fleet, join, status, protocol):
+    join("first").status = msgspec.Raw(status)
+    join("second")
+    await eventually_async(lambda: len(fleet.hosts()) == 2)
+    listed = {each.name: (each.protocol, "\0" in each.instance) for each in fleet.hosts()}
+    assert listed == {"first": (protocol, False), "second": (PROTOCOL_VERSION, False)}
 
 
 async def test_recorded_heartbeats_revive_nobody(fleet, puppet, fleet_settings, own_redis, invitations):

@@ -99,8 +99,8 @@ class Client:
 
 
 @asynccontextmanager
-async def hosting(only_models=(), **settings):
-    client = Client(Host("mac", host_settings(**settings), only_models))
+async def hosting(**settings):
+    client = Client(Host("mac", host_settings(**settings)))
     await client.host.start(client.events.extend)
     try:
         yield client

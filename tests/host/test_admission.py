@@ -39,13 +39,6 @@ async def test_a_host_that_is_to_be_avoided_refuses(tmp_path):
         assert refusal(client.host, job(spec(tmp_path)), avoid={"mac"}).code == "unavailable"
 
 
-async def test_a_host_neither_serves_nor_pins_models_outside_its_list(tmp_path):
-    async with hosting(only_models=["other"]) as client:
-        client.desire(spec(tmp_path), residency="pinned")
-        assert "serves other models" in refusal(client.host, job(spec(tmp_path))).message
-        assert client.host.status().models == ()
-
-
 async def test_a_model_is_missing_until_its_folders_are_there(tmp_path):
     missing = tmp_path / "missing"
     catalog = [spec(missing, "a"), spec(tmp_path, "b", adapter=str(missing)), ModelSpec("c", "owner/name")]

@@ -1,6 +1,7 @@
 """The limits that users, teams, memberships and keys all have."""
 
 from collections.abc import Collection
+from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
@@ -123,7 +124,8 @@ class Limited(models.Model):
 
 def rename_allowed_model(old: str, new: str) -> None:
     """For every kind of row that names models so, workers included."""
-    for kind in apps.get_models():
+    kinds: list[Any] = apps.get_models()
+    for kind in kinds:
         if hasattr(kind, "allowed_models"):
             for holder in kind._default_manager.filter(allowed_models__isnull=False):
                 if old in (names := holder.allowed_models or []):

@@ -64,6 +64,7 @@ def test_whatever_is_allowed_comes_back_as_a_match(prompters, family):
     ("definition", "letters"),
     [
         (SUMS, "1+-()"),
+        ('start: start "+" t | start "-" t | t\nt: "1" | "(" start ")"', "1+-()"),
         ('start: item ("," start)?\nitem: "a"i | "[" [start] "]"', "A,[]"),
         ('start: start "!" | a\na: "b"~2 | "c"~1..2 "d"{,1}', "!bcd"),
         ('start: N "=" /x|y/i\nN: ("0".."1")+\n%import common.WS_INLINE -> S\n%ignore S', "01=X "),
@@ -72,10 +73,10 @@ def test_whatever_is_allowed_comes_back_as_a_match(prompters, family):
 )
 def test_a_pattern_matches_the_texts_that_llguidance_reads_from_the_grammar(definition, letters):
     pattern = re.compile(pattern_of(TextGrammar("lark", definition), 2).regex)
-    reference, matches = LLMatcher(LLTokenizer("byte"), definition, log_level=0), 0
+    tokenizer = LLTokenizer("byte")
+    reference, matches = LLMatcher(tokenizer, definition, log_level=0), 0
     for text in ("".join(each) for size in range(6) for each in itertools.product(letters, repeat=size)):
-        matcher = reference.deep_copy()
-        is_read = matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+        is_read = reference.validate_tokens([*text.encode(), tokenizer.eos_token]) > len(text)
         # Lark lets what it ignores end a text, and llguidance does not.
         assert bool(pattern.fullmatch(text)) == is_read or text.endswith(" "), text
         matches += is_read

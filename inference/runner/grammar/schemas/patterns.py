@@ -14,7 +14,7 @@ from inference.jobs import TextGrammar
 from inference.runner.grammar.schemas.lark_reader import IGNORED, Item, Rules, Sequence, read_lark, unanchored
 from inference.runner.grammar.schemas.reduction import Unenforceable
 
-MAX_CHARACTERS = 100_000
+MAX_CHARACTERS = 500_000
 
 
 class Pattern(NamedTuple):
@@ -79,7 +79,7 @@ class _Writer:
         return self._written[name, depth]
 
     def _alternatives(self, alternatives: tuple[Sequence, ...], within: str, depth: int) -> str | None:
-        written = ([self._item(item, within, depth) for item in sequence] for sequence in alternatives)
+        written = ([self._item(item, within, depth) for item in each] for each in _factored(alternatives))
         possible = ["".join(filter(None, items)) for items in written if None not in items]
         if sum(map(len, possible)) > MAX_CHARACTERS:
             raise Unenforceable(f"written as one pattern, it takes more than {MAX_CHARACTERS} characters")
@@ -99,6 +99,16 @@ class _Writer:
         if not (item.group or within.isupper()) and (item.regex or item.name.isupper()):
             regex += self._gap
         return f"(?:{regex}){item.times}" if item.times else regex
+
+
+def _factored(alternatives: tuple[Sequence, ...]) -> list[Sequence]:
+    """`"+" a | "-" a` becomes `("+" | "-") a`, since every copy of a rule multiplies at each level."""
+    heads: dict[Sequence, list[Sequence]] = {}
+    for sequence in dict.fromkeys(alternatives):
+        heads.setdefault(sequence[-1:], []).append(sequence[:-1])
+    return [
+        (each[0] if len(each) == 1 else (Item(group=tuple(each)),)) + last for last, each in heads.items()
+    ]
 
 
 def _recursions(rules: Rules) -> set[tuple[str, str]]:

@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations
 
 
-def enable_incremental_vacuum(apps, schema_editor):
+def enable_incremental_vacuum(apps: Any, schema_editor: Any) -> None:
     """SQLite can shrink its file only if it keeps a map of its pages, which takes one rewrite to make."""
     # A restore migrates within one transaction, and has made the map before it began.
     if schema_editor.connection.vendor == "sqlite" and not schema_editor.connection.in_atomic_block:

@@ -18,7 +18,7 @@ from toolcalls.decoders.strings import FENCE
 from toolcalls.decoders.tags import TagsDecoder
 from toolcalls.events import FailureKind
 from toolcalls.format import Elements, Envelope, Format, ParseBlock, Syntax, Tags
-from toolcalls.framing import SEPARATORS, Closers, plain_prose, read_aside
+from toolcalls.framing import SEPARATORS, Closers, mid_sentence, plain_prose, read_aside
 from toolcalls.heads import Head, read_head
 from toolcalls.names import Declared
 from toolcalls.needles import Needles, constant_needles
@@ -88,11 +88,14 @@ class Blocks:
         """Reads an opener after which the model has changed its mind, and answers in words."""
         reader, format, output = self._reader, self._format, self._output
         reader.rewind(start)
-        if output.in_reasoning or reader.previous() in (" ", "`", '"', "'", "(") or output.fences.quoting():
+        previous = reader.previous()
+        if output.in_reasoning or previous in ("`", '"', "'", "(") or output.fences.quoting():
             return False
-        if not (
-            (yield from reader.accept(format.opener)) and (yield from plain_prose(reader, not format.closer))
+        if not (yield from reader.accept(format.opener)) or (
+            previous == " " and (yield from mid_sentence(reader))
         ):
+            return False
+        if not (yield from plain_prose(reader, any_case=not format.closer)):
             return False
         output.failure(FailureKind.NAMELESS_MARKUP, start, f"{format.opener} starts no call")
         output.marker()

@@ -18,6 +18,8 @@ _PUNCTUATION = re.compile(r"[,;})\s]+")
 _SOURCES = re.compile(r"[0-9 ,:\[\]]+")
 _WORDS = re.compile(r"[^\s<>\[\]{}()=]+")
 _PROSE_WORDS = 3
+# How a sentence goes on that begins by mentioning a marker.
+_MENTIONS = tuple(f"{word} " for word in ("is", "means", "marks", "opens", "starts", "and", "or", "token"))
 
 
 class Closers:
@@ -83,7 +85,7 @@ def read_aside(reader: TextReader, marker: str, output: Output) -> Step[bool]:
     if marker.endswith(":"):
         if not ((yield from reader.span(_SOURCES)) and (yield from reader.accept(">"))):
             return False
-        previous = previous.strip()  # No sentence mentions a tag by listing sources.
+        previous = previous.strip(" \"'")  # No sentence mentions a tag by listing sources.
     return not (output.fences.quoting() or (yield from is_mentioned(reader, previous)))
 
 
@@ -116,10 +118,10 @@ def is_mentioned(reader: TextReader, previous: str) -> Step[bool]:
 def plain_prose(reader: TextReader, any_case: bool) -> Step[bool]:
     """Whether a sentence starts here, with no markup among its first words. Reads nothing."""
     start = reader.position
-    space = yield from reader.space()
+    yield from reader.space()
     char = yield from reader.peek()
     words: list[str] = []
-    if char.isalpha() and (not char.islower() or (any_case and not space)):
+    if char.isalpha() and (not char.islower() or (any_case and not (yield from reader.at(*_MENTIONS)))):
         while len(words) < _PROSE_WORDS and (word := (yield from reader.span(_WORDS))):
             words.append(word)
             yield from reader.accept(" ")

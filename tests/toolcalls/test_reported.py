@@ -90,6 +90,8 @@ def test_gemma_strings_without_their_own_quotes(family, written, meant):
         """py -c "f(s='-')\"""",
         """py -c "print(d['a'])" | wc""",
         """py -c "x = [f('a')] ; g('b')\"""",
+        """py -c "f(s='-', timeout=3)\"""",
+        """py -c "a='x', b='y'\"""",
         "echo $(basename 'a b') done",
         "echo ') done' x",
         "tr -d ')]' < f",
@@ -219,6 +221,13 @@ def test_an_opener_before_plain_prose_is_framing(family):
     format = FORMATS[family]
     reply = parse_every_way(family, f"{format.opener}Sorry, no tool does that.{format.closer}")
     assert (reply.content, reply.kinds) == ("Sorry, no tool does that.", ["nameless_markup"])
+
+
+@pytest.mark.parametrize(
+    ("text", "content"), [("@ no tool fits", "no tool fits"), ("So. @None fits.", "So. None fits.")]
+)
+def test_such_prose_may_follow_other_text_or_start_in_lower_case(text, content):
+    assert_calls("mistral_v3", text.replace("@", "[TOOL_CALLS]"), content=content)
 
 
 @pytest.mark.parametrize("family", ["glm", "qwen3_coder", "minimax_m3"])

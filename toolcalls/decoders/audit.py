@@ -83,7 +83,7 @@ class Audit:
             if depth >= 0 and tag != self._own[0]:
                 continue
             depth, start = 0, after.lstrip()[:_LOOKED_AT]
-            rest = without_markers(start, self._markers)
+            rest = without_markers(start, self._format.closers)
             if rest[:1] in ('"', "'", "`") and before.endswith(rest[0]):
                 continue  # It is quoted.
             if self._has_key(start.partition("\n")[0], key_end) or starts_like_marker(start, self._markers):

@@ -28,7 +28,10 @@ def holds_marker(text: str, markers: Iterable[str]) -> bool:
 def starts_like_marker(text: str, markers: Iterable[str]) -> bool:
     start = text.lstrip()[:_LONGEST_TAG]
     tag = "".join(start.partition(">")[:2])
-    return any(_is_like(start[: len(marker)], marker) or _spells_out(tag, marker) for marker in markers)
+    return any(
+        _is_like(start[: len(marker)], marker) or _is_like(tag, marker) or _spells_out(tag, marker)
+        for marker in markers
+    )
 
 
 def ends_like_marker(text: str, markers: Iterable[str]) -> bool:

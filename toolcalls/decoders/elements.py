@@ -45,8 +45,8 @@ class ElementsDecoder:
         self._data_until = 0  # Up to here, tags are known to be part of a value.
 
     def read(self) -> Step[Outcome]:
-        yield from self._reader.space()
-        if (yield from self._reader.at("{")):
+        if (yield from self._reader.followed_by("{")):
+            yield from self._reader.space()
             return (yield from self._audit.read_json())
         if not (yield from self._children(self._call.target, is_array=False)):
             return Outcome.CUT
@@ -57,9 +57,11 @@ class ElementsDecoder:
         reader, audit = self._reader, self._audit
         members = Members(target, is_array)
         while True:
+            first = reader.position
             unread, start, tag = yield from self._next_tag()
             if tag and tag.closes and unread and self._lacks_opener(tag, target.schema, members):
-                self._value_without_opener(unread, members.add(tag.name, self._schema(tag, target, members)))
+                text = reader.since(first)[: start - first]
+                self._value_without_opener(text, members.add(tag.name, self._schema(tag, target, members)))
                 continue
             if tag and unread:
                 audit.stray(unread)
@@ -203,9 +205,10 @@ class ElementsDecoder:
             reader.rewind(end if ends else start)
             if ends:
                 closed = self._end_element(tag, start)
-                if not closed and parent.keys and not parent.declares(self._open[-1]):
+                text = reader.since(first_position)[: start - first_position]
+                if not closed and (parent.keys or not text.strip()) and not parent.declares(self._open[-1]):
                     self._call.doubt("an element is neither declared nor closed")
-                self._check(reader.since(first_position)[: start - first_position], closed)
+                self._check(text, closed)
                 break
             reader.skip(found)
             value.write(found)

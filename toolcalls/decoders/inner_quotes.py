@@ -10,7 +10,7 @@ from collections.abc import Callable
 from toolcalls.decoders.strings import QUOTES
 from toolcalls.names import NAME
 from toolcalls.needles import constant_needles
-from toolcalls.reader import END, Step, TextReader, discard
+from toolcalls.reader import END, Sink, Step, TextReader, discard
 
 _BRACKETS = re.compile(r"[)\]}]+")
 
@@ -30,14 +30,18 @@ class PythonQuotes:
         depth: int,
         ends: tuple[str, ...],
         may_close: Callable[[], Step[bool]],
+        doubt: Sink,
     ) -> None:
         self._reader = reader
         self._quote = quote
         self._depth = depth
         self._ends = ends
         self._may_close = may_close
+        self._doubt = doubt
         self._counted = reader.position
-        self._unclosed = 0  # The round brackets that the string has opened itself, up to `_counted`.
+        # What the string has opened itself, up to `_counted`: round brackets, and the other kind of quote.
+        self._unclosed = 0
+        self._in_quotes = False
 
     def closes(self, inner_quotes: int) -> Step[bool]:
         reader, start = self._reader, self._reader.position
@@ -48,12 +52,14 @@ class PythonQuotes:
         else:  # At EOS, the quote may only close an inner pair.
             closes = not inner_quotes % 2 or bool((yield from reader.peek()))
         reader.rewind(start)
+        if closes and inner_quotes % 2 and self._is_within_code():
+            self._doubt("it is unclear which quote ends a string")
         return closes
 
     def _goes_on(self, inner_quotes: int) -> Step[bool]:
         """Whether text follows the brackets that no call would have there, up to a better closing quote."""
         reader = self._reader
-        is_within = inner_quotes and self._is_within_brackets()
+        is_within = inner_quotes and self._is_within_code()
         brackets = yield from reader.span(_BRACKETS)
         if (yield from reader.at(*QUOTES)):
             return bool(inner_quotes) or (yield from self._quote_comes())
@@ -64,10 +70,11 @@ class PythonQuotes:
             return False
         return (yield from self._quote_comes())
 
-    def _is_within_brackets(self) -> bool:
+    def _is_within_code(self) -> bool:
         text, self._counted = self._reader.since(self._counted), self._reader.position
         self._unclosed += text.count("(") - text.count(")")
-        return self._unclosed > 0
+        self._in_quotes ^= bool(text.count("'" if self._quote == '"' else '"') % 2)
+        return self._unclosed > 0 or self._in_quotes
 
     def _call_follows(self) -> Step[bool]:
         reader = self._reader

@@ -169,7 +169,7 @@ class Scalars:
         reader, may_close = self._reader, partial(self._closes, place)
         if is_raw:
             return read_raw_string(reader, quote, self._target, may_close)
-        quotes = PythonQuotes(reader, quote, len(place.brackets), self._ends, may_close)
+        quotes = PythonQuotes(reader, quote, len(place.brackets), self._ends, may_close, self._target.doubt)
         return read_string(
             reader, quote, self._target, python=True, closes=quotes.closes if quote in QUOTES else None
         )

@@ -178,7 +178,10 @@ class TagsDecoder:
             if (
                 yield from reader.followed_by(tags.value_closer, tags.key_opener, *self._format.closers, END)
             ):
-                yield from reader.accept_after_space(tags.value_closer)
+                if not (yield from reader.accept_after_space(tags.value_closer)) and (
+                    yield from reader.peek()
+                ):
+                    self._audit.slip(f"a missing {tags.value_closer}")
                 break
             reader.rewind(end)
             value.write(closer)

@@ -123,6 +123,11 @@ class HostedModel:
         return bool(self.held) or is_warming or self._relaunch
 
     @property
+    def _is_unloading(self) -> bool:
+        desired = self._desired
+        return desired is not None and desired.unload_older and self._launched_in < desired.generation
+
+    @property
     def _is_displacing(self) -> bool:
         """Whether it is on trial, and will answer as soon as a new runner of the old version could."""
         if not (self._trial and self.runner):

@@ -221,12 +221,9 @@ class ElementsDecoder:
         prefix, name = self._prefix, re.escape(self._open[-1])
         self._audit.value(text, closed=closed)
         rest = without_markers(text, self._format.markers) if prefix in text else ""
-        is_unbalanced = not rest.count(prefix) == rest.count(prefix + "<") == 2 * rest.count(prefix + "</")
-        if (
-            is_unbalanced
-            or f"{prefix}<{self._open[-1]}>" in rest
-            or (not closed and re.search(rf"{name}>?\s*$", text))
-        ):
+        is_paired = rest.count(prefix) == rest.count(prefix + "<") == 2 * rest.count(prefix + "</")
+        is_misplaced = rest.partition(prefix)[2].startswith("</") or f"{prefix}<{self._open[-1]}>" in rest
+        if not is_paired or is_misplaced or (not closed and re.search(rf"{name}>?\s*$", text)):
             self._call.doubt("a damaged marker touches a value")
 
     def _ends_value(self, tag: _Tag | None, parent: Schema) -> Step[bool]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from django.template.defaultfilters import filesizeformat
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
@@ -52,7 +52,7 @@ def prune(*, dry_run: bool) -> list[MachineDisk]:
     def disk(name: str, before: DiskContents, after: DiskContents) -> MachineDisk:
         left = set() if dry_run else {(each.source, each.commit) for each in after.models if each.by_russet}
         pruned = [x for x in described(before) if x.is_prunable and (x.source, x.commit) not in left]
-        return MachineDisk(name, pruned=pruned, **dict(asdict(after), models=described(after)))
+        return replace(MachineDisk(name, **asdict(after)), models=described(after), pruned=pruned)
 
     disks = []
     if fleet_settings.redis_url:

@@ -117,8 +117,12 @@ class RawPrompt(Struct, frozen=True, omit_defaults=True, tag="raw"):
     """Texts or token ids to continue as they are: no template, and the output is all content."""
 
     prompt: str | tuple[int, ...]
-    suffix: str | None = None  # Asks for the middle, of a model with fill-in-the-middle tokens.
+    suffix: str | None = (
+        None  # Even if empty, it asks for the middle, of a model with fill-in-the-middle tokens.
+    )
     special_tokens: bool = True  # False, when tokenizing: without those that the tokenizer adds, such as BOS.
+    files: tuple[tuple[str, str], ...] = ()  # With a suffix: the names and texts of others, shown first.
+    response_schema: JsonSchema | None = None
 
 
 Truncation = Literal["none", "start", "end"]  # Which part of a text is cut off, if it is too long.

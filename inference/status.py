@@ -26,6 +26,7 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tool_warning: str = ""  # Says that the format could not read a call that the template wrote.
     context_length: int | None = None
     reasons: bool | None = None
+    fills_gaps: bool | None = None
     running: int = 0
     waiting: int = 0
     weights_bytes: int = 0  # An estimate until the model is ready.

@@ -1,4 +1,4 @@
-"""A model's context and whether it reasons, told from its files, so that a gateway can list them unloaded."""
+"""A model's context and what it can do, told from its files, so that a gateway can list them unloaded."""
 
 import json
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from inference.gaps import gap_form
 from inference.jobs import ModelSpec
 from toolcalls import FORMATS
 
@@ -29,6 +30,7 @@ DEFAULT_CONTEXT_LENGTHS = {
     "mistral": 131_072,
     "qwen2": 32_768,
 }
+ADDED_TOKENS_BYTES = 2**18  # A tokenizer's files list these before its megabytes of vocabulary.
 NO_LIMIT = 10**8  # A tokenizer that was given no length saves a far larger number.
 
 
@@ -37,6 +39,7 @@ class Traits(Struct, frozen=True):
 
     context_length: int | None = None
     reasons: bool | None = None
+    fills_gaps: bool | None = None
 
 
 def read_traits(folder: Path, spec: ModelSpec) -> Traits:
@@ -44,7 +47,19 @@ def read_traits(folder: Path, spec: ModelSpec) -> Traits:
     files = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
     text = spec.chat_template or "".join(path.read_text("utf-8") for path in files if path.exists())
     signs = filter(None, (format.reasoning_sign for format in FORMATS.values()))
-    return Traits(context_length(folder, spec), any(sign in text for sign in signs))
+    return Traits(context_length(folder, spec), any(sign in text for sign in signs), _fills_gaps(folder))
+
+
+def _fills_gaps(folder: Path) -> bool:
+    heads = b""
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        with suppress(FileNotFoundError), (folder / name).open("rb") as file:
+            heads += file.read(ADDED_TOKENS_BYTES)
+    return bool(
+        gap_form(
+            lambda token: any(json.dumps(token, ensure_ascii=x).encode() in heads for x in (False, True))
+        )
+    )
 
 
 def context_length(folder: Path, spec: ModelSpec) -> int | None:

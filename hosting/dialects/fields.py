@@ -1,14 +1,15 @@
 """The fields that several dialects share."""
 
+import json
 import secrets
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
-from hosting.core.errors import ApiError, invalid, quoted, unsupported
+from hosting.core.errors import ApiError, invalid, quoted
 from hosting.transport import bounds
 from inference.jobs import JsonSchema, Sampling, Tool
 
@@ -32,15 +33,8 @@ LogitBias = Annotated[
     dict[str, Annotated[float, Meta(ge=-100, le=100)]], Meta(max_length=bounds.MAX_LOGIT_BIASES)
 ]
 
-# What other servers take in place of `response_format`.
-GRAMMAR_FIELDS = (
-    "guided_json",
-    "guided_regex",
-    "guided_choice",
-    "guided_grammar",
-    "structured_outputs",
-    "grammar",
-)
+Mode = Literal["auto", "none", "required"]
+
 MAX_NOTED_TOOLS = 10
 
 
@@ -87,30 +81,48 @@ class SamplingFields(Struct, kw_only=True):
         return MAX_TOKENS if given == -1 else given
 
 
-def refuse_unsupported(body: dict[str, Any], hints: Mapping[str, str]) -> None:
-    """`hints` holds the fields that would change the answer, with what to do instead."""
-    for name, hint in hints.items():
-        if body.get(name) not in (None, [], "none"):
-            raise unsupported(name, hint)
+def top_logprobs(is_wanted: bool | None, top: int | None) -> int | None:
+    if top and not is_wanted:
+        raise invalid("top_logprobs", "`top_logprobs` needs `logprobs`. Set that to true.")
+    return (top or 0) if is_wanted else None
 
 
-def thinking_budget(given: int | None) -> int | None:
-    return None if given == -1 else given
+class Offer(NamedTuple):
+    """The tools that the model is shown, whether it must call one, and which."""
+
+    tools: tuple[Tool, ...]
+    mode: Mode
+    required_tool: str | None
 
 
-def thinking_variables(is_on: bool) -> dict[str, Any]:
-    # Qwen, GLM and Gemma read the first name; DeepSeek and Kimi the second.
-    return dict.fromkeys(("enable_thinking", "thinking"), is_on)
+def offer(
+    tools: tuple[Tool, ...],
+    left_out: Sequence[str],
+    mode: Mode,
+    *,
+    required_tool: str | None = None,
+    allowed: Collection[str] | None = None,
+) -> Offer:
+    """Checks that `tool_choice` can be met."""
+    if mode != "none":
+        _refuse_only_hosted(tools, left_out)
+    check_names(tools)
+    if mode == "required" and not tools:
+        raise invalid("tool_choice", "`tool_choice` demands a call, but there are no `tools`. Add one.")
+    named = {required_tool} if required_tool is not None else set(allowed or ())
+    if unknown := named.difference(tool.name for tool in tools):
+        raise invalid("tool_choice", f"`tool_choice` names {quoted(min(unknown))}. Add it to `tools`.")
+    if allowed is not None:
+        if mode == "required" and not allowed:
+            message = "`tool_choice` demands a call, but allows none of the `tools`. Name one."
+            raise invalid("tool_choice", message)
+        # The others stay in the prompt, so that narrowing the choice costs no cache miss.
+        narrowed = (msgspec.structs.replace(tool, withheld=tool.name not in allowed) for tool in tools)
+        tools = tuple(narrowed) if allowed else ()
+    return Offer(tools, mode, required_tool)
 
 
-def effort_variables(effort: str | None) -> dict[str, Any]:
-    """The runner changes an effort that its template does not know."""
-    if not (effort := (effort or "").strip().lower()):
-        return {}
-    return {"reasoning_effort": effort} | (thinking_variables(False) if effort == "none" else {})
-
-
-def refuse_only_hosted(tools: Sequence[Tool], left_out: Sequence[str]) -> None:
+def _refuse_only_hosted(tools: Sequence[Tool], left_out: Sequence[str]) -> None:
     """Such a request exists to run that tool, and its client would show a made-up answer as the result."""
     if left_out and not tools:
         message = (
@@ -131,14 +143,6 @@ def stop_strings(stop: str | list[str] | None) -> tuple[str, ...]:
     return tuple(filter(None, [stop] if isinstance(stop, str) else stop or []))
 
 
-def described(schema: JsonSchema, description: str | None) -> JsonSchema:
-    """A response format's description goes into its schema, which is what the model is shown."""
-    if not description:
-        return schema
-    own = schema.get("description")
-    return schema | {"description": f"{description}\n{own}" if own and own != description else description}
-
-
 def bounded_schema(schema: dict[str, Any], param: str) -> JsonSchema:
     if (size := len(msgspec.json.encode(schema))) > bounds.MAX_SCHEMA_BYTES:
         limit = bounds.MAX_SCHEMA_BYTES
@@ -146,27 +150,16 @@ def bounded_schema(schema: dict[str, Any], param: str) -> JsonSchema:
     return schema
 
 
-def check_tools(tools: Sequence[Tool], *, required: bool, required_tool: str | None) -> None:
-    """That the tools can be told apart, and that `tool_choice` can be met."""
+def check_names(tools: Sequence[Tool]) -> None:
     names = Counter(tool.name for tool in tools)
     if twice := next((name for name, count in names.items() if count > 1), None):
         raise invalid("tools", f"Two tools are named {quoted(twice)}. Give each its own name.")
-    if required and not tools:
-        raise invalid("tool_choice", "`tool_choice` demands a call, but there are no `tools`. Add one.")
-    if required_tool is not None and required_tool not in names:
-        raise invalid("tool_choice", f"`tool_choice` names {quoted(required_tool)}. Add it to `tools`.")
 
 
-def allow_only(names: Collection[str], tools: Sequence[Tool], *, required: bool) -> tuple[Tool, ...]:
-    """For `allowed_tools`. The others stay in the prompt, so that it costs no cache miss."""
-    if unknown := set(names).difference(tool.name for tool in tools):
-        raise invalid("tool_choice", f"`tool_choice` names {quoted(min(unknown))}. Add it to `tools`.")
-    if required and not names:
-        raise invalid(
-            "tool_choice", "`tool_choice` demands a call, but allows none of the `tools`. Name one."
-        )
-    withheld = (msgspec.structs.replace(tool, withheld=tool.name not in names) for tool in tools)
-    return tuple(withheld) if names else ()
+def loaded_text(tool: Tool) -> str:
+    """Describes a deferred tool at the place in the history where it is loaded."""
+    definition = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return "This tool is loaded. Call it like any other:\n" + json.dumps(definition, ensure_ascii=False)
 
 
 def _token_id(text: str) -> int:

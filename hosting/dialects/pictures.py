@@ -31,22 +31,23 @@ def from_url(url: str | ImageUrl | None, detail: str | None, at: str) -> Picture
     header = header.strip().lower()
     if not (header.startswith("data:") and header.endswith("base64")):
         return Picture(at, fault=_NOT_DATA)
-    return _from_base64(encoded, at, low_detail=(detail or "").strip().lower() == "low")
+    return from_base64(encoded, at, low_detail=(detail or "").strip().lower() == "low")
 
 
 def from_source(source: str | dict[str, Any] | None, at: str) -> Picture:
     match source:
         case {"type": "base64", "data": str(encoded)}:
-            return _from_base64(encoded.rpartition(",")[2], at)  # Some clients put a whole data URL there.
+            return from_base64(encoded, at)
         case {"type": "url", "url": str(url)} if url.startswith("data:"):
             return from_url(url, None, at)
     return Picture(at, fault=_NOT_DATA_SOURCE)
 
 
-def _from_base64(encoded: str, at: str, *, low_detail: bool = False) -> Picture:
+def from_base64(encoded: str, at: str, *, low_detail: bool = False) -> Picture:
     """Takes either alphabet, with or without line breaks and padding. The stated media type is ignored."""
     try:
-        data = base64.urlsafe_b64decode(encoded + "==")
+        # Some clients put a whole data URL where only its data belongs.
+        data = base64.urlsafe_b64decode(encoded.rpartition(",")[2] + "==")
     except ValueError:
         return Picture(at, fault="Its data is not base64. Encode the whole file.")
     if len(data) > MAX_BYTES:

@@ -1,8 +1,9 @@
 """Gathers the parts of a history into the messages that templates expect."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hosting.core.errors import ApiError, quoted, unsupported
 from inference.jobs import Message, Picture, Role, ToolCall
@@ -48,15 +49,19 @@ class Turns:
     def add(self, message: Message) -> None:
         self._turns.append(message)
 
-    def add_parts(self, message: Message, parts: Iterable[Part]) -> None:
+    def add_parts(self, message: Message, parts: Iterable[Part], *, can_be_taken_back: bool = True) -> None:
         """What cannot be read is refused only where a client can take it back: in the system prompt, or in
         the last user turn."""
         if message.role == "user":
             self._unreadable = None
-        self.add(with_parts(message, [self._readable(part, message.role) for part in parts]))
+        readable = (self._readable(part, message.role) for part in parts)
+        self.add(with_parts(message, [part for part in readable if part is not None]))
+        if not can_be_taken_back:
+            self._unreadable = None
 
-    def add_answer(self, text: str) -> None:
-        turn = self._assistant()
+    def add_answer(self, *parts: Part) -> None:
+        readable = (self._readable(part, "assistant") for part in parts)
+        turn, text = self._assistant(), "\n".join(part for part in readable if part and isinstance(part, str))
         # Text on both sides of a call was one text, with its own spacing.
         if text and turn.content and not turn.after_call:
             turn.content.append("\n")
@@ -77,13 +82,16 @@ class Turns:
         self.notes["Uses and results of a provider's tools were replaced by placeholders."] = None
         return f"[Left out: {quoted(kind)}, from a tool or a service that is not available here.]"
 
-    def _readable(self, part: Part, role: Role) -> str | Picture:
+    def _readable(self, part: Part, role: Role) -> str | Picture | None:
         if isinstance(part, Picture) and role not in ("user", "tool"):
             part = Unreadable(part.param, "image")
         if not isinstance(part, Unreadable):
             return part
         if role == "system":
             raise not_text(*part)
+        if role == "assistant":  # The model would take a placeholder for its own words, and imitate it.
+            self.notes["Parts of the assistant's messages that are not text were left out."] = None
+            return None
         if role == "tool":
             self.notes["Parts of tools' results that are not text were left out."] = None
             return f"[The tool returned a part of type {quoted(part.kind)}, which you cannot read.]"
@@ -97,6 +105,18 @@ class Turns:
         if not isinstance(turn, _Assistant):
             self._turns.append(turn := _Assistant())
         return turn
+
+
+def call_of(call_id: str | None, name: str, arguments: Any) -> ToolCall:
+    """The arguments are JSON text, or the value itself."""
+    if not isinstance(arguments := arguments or "{}", str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(call_id or "", name, arguments)
+
+
+def is_prefill(message: Message) -> bool:
+    """Whether a last message is to be continued, in the APIs that have no field to say so."""
+    return message.role == "assistant" and bool(message.content) and not message.tool_calls
 
 
 def not_text(at: str, kind: str) -> ApiError:

@@ -23,6 +23,7 @@ class Writer(ABC):
     """
 
     sse_trailer = b""
+    in_lines = False  # Over HTTP its frames are lines of JSON, and not server-sent events.
 
     def __init__(self, reply: Reply) -> None:
         self.reply = reply

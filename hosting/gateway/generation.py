@@ -175,7 +175,7 @@ class Generation:
                 scores = self.reply.prompt_scores  # A replay may begin with some that are here already.
                 scores += event.logprobs[len(scores) - event.position :]
             case Started() if self.record.queue_ms is None:
-                self.record.queue_ms = self._elapsed_ms()
+                self.record.queue_ms = self.reply.queue_ms = self._elapsed_ms()
                 self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)
             case Done():
                 self._ticket = None
@@ -195,7 +195,7 @@ class Generation:
 
     def _add(self, step: Step) -> None:
         if self.record.first_token_ms is None:
-            self.record.first_token_ms = self._elapsed_ms()
+            self.record.first_token_ms = self.reply.first_token_ms = self._elapsed_ms()
         if self._cut and self._cut.choice == step.choice:
             self._cut = None
         self.reply.choices[step.choice].steps.append(step)

@@ -51,6 +51,9 @@ class Reply:
     outputs: dict[int, Output] = field(default_factory=dict)  # Of a job that embeds or reranks, by index.
     echo: Echo | None = None
     prompt_scores: list[Logprob] = field(default_factory=list)
+    # As on the record, for a dialect whose replies tell how long they took.
+    queue_ms: float = 0
+    first_token_ms: float = 0
 
     @property
     def prompt_tokens(self) -> int:

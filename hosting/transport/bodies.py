@@ -43,20 +43,20 @@ def has_too_many_values(data: bytes | str) -> bool:
     return len(data) > MAX_VALUES and _punctuation(data) > MAX_VALUES
 
 
-def validate(body: Json, shape: type[ShapeT], *, strict: bool = True) -> ShapeT:
-    """The body as a msgspec shape. Unless `strict`, text may stand for a number or a boolean."""
+def validate(body: Json, shape: type[ShapeT], *, strict: bool = True, at: str = "") -> ShapeT:
+    """The body, or its part `at` a place, as a shape. Unless `strict`, text may be a number or a boolean."""
     # Clients whose numbers are all floats send `"max_tokens": 100.0`.
     body = {name: int(value) if _is_whole(value) else value for name, value in body.items()}
     try:
         return msgspec.convert(body, shape, strict=strict)
     except msgspec.ValidationError as error:
-        raise _refusal(error) from None
+        raise _refusal(error, at) from None
 
 
-def _refusal(error: msgspec.ValidationError) -> ApiError:
+def _refusal(error: msgspec.ValidationError, at: str) -> ApiError:
     """msgspec names the field only in its error's text, whose wording `tests/test_libraries.py` pins."""
     reason, _, place = str(error).partition(" - at `")
-    param = place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
+    param = at + place.rpartition("$")[2].removesuffix("`").removesuffix("[...]")
     if missing := _MISSING.fullmatch(reason):
         return _missing(f"{param}.{missing[1]}".lstrip("."))
     param = param.lstrip(".")

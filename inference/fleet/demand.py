@@ -65,5 +65,5 @@ def _prompt_tokens(given: Chat | RawPrompt) -> int:
         in_pictures = ASSUMED_TOKENS * len(pictures_of(given))
         return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN + in_pictures
     if isinstance(given.prompt, str):
-        return len(msgspec.json.encode((given.prompt, given.suffix))) // TEXT_BYTES_PER_TOKEN
+        return len(msgspec.json.encode((given.prompt, given.suffix, given.files))) // TEXT_BYTES_PER_TOKEN
     return len(given.prompt)

@@ -71,6 +71,7 @@ def start(
         tool_warning=prompter.tool_warning,
         context_length=checkpoint.context_length,
         reasons=prompter.reasons,
+        fills_gaps=prompter.fills_gaps,
     )
 
     if launch.member:

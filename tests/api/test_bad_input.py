@@ -50,7 +50,7 @@ REFUSED = [
     ("top_logprobs", {"top_logprobs": 2}),
     ("tools", {"tools": [tool(), tool()]}),
     ("tools", {"tools": [tool(f"f{i}") for i in range(bounds.MAX_TOOLS + 1)]}),
-    ("tools[0].type", {"tools": [{"type": "custom", "custom": {"name": "f"}}]}),
+    ("tools[0].custom", {"tools": [{"type": "custom"}]}),
     ("tools[0].function.name", {"tools": [tool("two words")]}),
     ("tools[0].function.parameters", {"tools": [tool(parameters={"title": "x" * bounds.MAX_SCHEMA_BYTES})]}),
     ("tool_choice", {"tool_choice": "required"}),

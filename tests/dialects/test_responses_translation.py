@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hosting.dialects.responses.free_text import FreeText
+from hosting.dialects.custom_tools import FreeText
 from hosting.dialects.responses.reader import ResponsesDialect
 from inference.events import CallArguments, CallStart, Content, Reasoning
 from inference.jobs import Message, ToolCall

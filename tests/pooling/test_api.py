@@ -76,6 +76,8 @@ def test_documents_are_ranked_best_first(site):
     assert [each["index"] for each in reply["results"]] == [1, 0, 2]
     assert 1 >= scores[0] > 0.99 > 0.1 > scores[1] >= scores[2] >= 0
     assert site.record(reply["id"])["prompt_tokens"] == reply["usage"]["total_tokens"] > 0
+    unlimited = site.http.post("rerank", json=BERLIN | {"top_n": 0, "max_tokens_per_doc": 0}).json()
+    assert len(unlimited["results"]) == len(BERLIN["documents"])
     top = site.http.post(f"{site.url}/v2/rerank", json=BERLIN | {"top_n": 1, "return_documents": True})
     assert [each["document"] for each in top.json()["results"]] == BERLIN["documents"][1:2]
 
@@ -130,7 +132,7 @@ def test_a_gateway_without_the_files_learns_the_kind_from_a_worker(site):
         ("embeddings", {"truncate_prompt_tokens": 2}, "truncate_prompt_tokens"),
         ("rerank", {"documents": []}, "documents"),
         ("rerank", {"documents": [{"title": "a"}]}, "documents[0].text"),
-        ("rerank", {"top_n": 0}, "top_n"),
+        ("rerank", {"top_n": -1}, "top_n"),
         ("rerank", {"rank_fields": ["title"]}, "rank_fields"),
     ],
 )

@@ -207,6 +207,14 @@ def test_a_vocabulary_with_a_huge_token_can_be_constrained(small):
     assert json.loads(reply.content) == "x" * 1500
 
 
+@pytest.mark.parametrize("family", ["hermes", "harmony"])
+def test_a_raw_prompts_schema_allows_only_bare_json(prompters, family):
+    prompter = prompters(family)
+    prompt = prompter.prepare(job(RawPrompt("Go", response_schema=obj(n={"type": "integer"}))), CONTEXT)
+    texts = ('{"n": 1}', '{"n": "a"}', '<think>a</think>{"n": 1}')
+    assert [allows(prompter, prompt, text) for text in texts] == [True, False, False]
+
+
 def test_a_free_request_has_no_constraint(prompters):
     assert prepare(prompters("hermes"), tools=(WEATHER,)).constraint() is None
     assert prepare(prompters("hermes"), tools=TOOLS, tool_choice="none").constraint() is None

@@ -195,6 +195,19 @@ def test_a_bad_raw_prompt_is_refused_by_name(prompters, raw, param):
     assert (caught.value.problem.code, caught.value.problem.param) == ("invalid_request", param)
 
 
+@pytest.mark.parametrize(
+    ("added", "before"),
+    [
+        ([], "a.py\nx\n\n"),
+        (["<|repo_name|>", "<|file_sep|>"], "<|repo_name|>project\n<|file_sep|>a.py\nx<|file_sep|>file\n"),
+    ],
+)
+def test_other_files_come_before_a_gap_even_at_the_end_of_its_own(small, added, before):
+    prompter = small(added=["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", *added])
+    prompt = prompter.prepare(job(RawPrompt("a", suffix="", files=(("a.py", "x"),))), CONTEXT)
+    assert text_of(prompter, prompt.tokens).lstrip() == f"{before}<|fim_prefix|>a<|fim_suffix|><|fim_middle|>"
+
+
 def test_a_suffix_asks_for_the_middle(small):
     gap = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
     prompter = small(added=gap)

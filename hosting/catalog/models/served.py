@@ -253,7 +253,8 @@ class ServedModel(models.Model):
                 local = read_traits(folder, self.spec)
         context = local.context_length or reported.context_length
         reasons = local.reasons if reported.reasons is None else reported.reasons
-        return Traits(min(filter(None, (context, self.context_limit)), default=None), reasons)
+        fills_gaps = local.fills_gaps if reported.fills_gaps is None else reported.fills_gaps
+        return Traits(min(filter(None, (context, self.context_limit)), default=None), reasons, fills_gaps)
 
     @property
     def spec(self) -> ModelSpec:

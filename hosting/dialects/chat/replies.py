@@ -14,13 +14,19 @@ class FunctionDelta(Struct):
     name: str | UnsetType = UNSET
 
 
+class CustomDelta(Struct):
+    input: str
+    name: str | UnsetType = UNSET
+
+
 class CallDelta(Struct):
     """A call's first delta has its id, type and name."""
 
     index: int
-    function: FunctionDelta
+    function: FunctionDelta | UnsetType = UNSET
     id: str | UnsetType = UNSET
-    type: Literal["function"] | UnsetType = UNSET
+    type: Literal["function", "custom"] | UnsetType = UNSET
+    custom: CustomDelta | UnsetType = UNSET
 
 
 class ChatDelta(Struct):
@@ -35,10 +41,19 @@ class WrittenFunction(Struct):
     arguments: str
 
 
-class WrittenCall(Struct):
+class WrittenCall(Struct, tag="function"):
     id: str
-    type: Literal["function"]
     function: WrittenFunction
+
+
+class WrittenCustom(Struct):
+    name: str
+    input: str
+
+
+class WrittenCustomCall(Struct, tag="custom"):
+    id: str
+    custom: WrittenCustom
 
 
 class ChatAnswer(Struct):
@@ -46,7 +61,7 @@ class ChatAnswer(Struct):
     content: str | None
     refusal: None
     reasoning_content: str | UnsetType = UNSET
-    tool_calls: list[WrittenCall] | UnsetType = UNSET
+    tool_calls: list[WrittenCall | WrittenCustomCall] | UnsetType = UNSET
 
 
 class ChatLogprobs(Struct):

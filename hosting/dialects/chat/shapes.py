@@ -6,14 +6,17 @@ from msgspec import Meta, Struct
 
 from hosting.dialects import fields
 from hosting.dialects.pictures import ImageUrl
+from hosting.dialects.steering import ReplyFields
 from hosting.transport import bounds
 
 
 class ContentPart(Struct):
-    type: Annotated[str, Meta(description="`text`, `refusal` or `image_url`.")] = "text"
+    type: Annotated[str, Meta(description="`text`, `refusal`, `thinking` or `image_url`.")] = "text"
     text: str | None = None
     refusal: str | None = None
     image_url: str | ImageUrl | None = None
+    thinking: "str | list[ContentPart] | None" = None
+    reasoning: str | None = None
 
 
 class CalledFunction(Struct):
@@ -21,10 +24,16 @@ class CalledFunction(Struct):
     arguments: str | dict[str, Any] | None = None
 
 
+class CalledCustom(Struct):
+    name: str
+    input: str | None = None
+
+
 class ChatToolCall(Struct):
     id: str | None = None
     type: str | None = None
     function: CalledFunction | None = None
+    custom: CalledCustom | None = None
 
 
 class ChatMessage(Struct):
@@ -34,10 +43,15 @@ class ChatMessage(Struct):
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    thinking: str | None = None
+    thinking_blocks: list[ContentPart] | None = None
+    reasoning_details: list[ContentPart] | None = None
     tool_calls: list[ChatToolCall] | None = None
     tool_call_id: str | None = None
     function_call: CalledFunction | None = None
     audio: dict[str, Any] | None = None
+    images: Annotated[list[str], Meta(description="Pictures in base64, as Ollama takes them.")] | None = None
+    tool_name: str | None = None
 
 
 class Function(Struct):
@@ -47,17 +61,32 @@ class Function(Struct):
     strict: bool | None = None
 
 
+class CustomTool(Struct):
+    name: fields.ToolName
+    description: str | None = None
+    format: dict[str, Any] | None = None
+
+
 class ChatTool(Struct):
-    type: Annotated[str, Meta(description="`function`.")] | None = None
+    type: Annotated[str, Meta(description="`function` or `custom`. Others are left out.")] | None = None
     function: Function | None = None
+    custom: CustomTool | None = None
 
 
-class FunctionName(Struct):
+class ToolName(Struct):
     name: str
 
 
 class AllowedTool(Struct):
-    function: FunctionName
+    type: str | None = None
+    function: ToolName | None = None
+    custom: ToolName | None = None
+    name: str | None = None
+
+    @property
+    def named(self) -> str | None:
+        nested = self.function or self.custom
+        return nested.name if nested else self.name if self.type in ("function", "custom") else None
 
 
 class AllowedTools(Struct):
@@ -65,21 +94,12 @@ class AllowedTools(Struct):
     mode: Literal["auto", "required"] | None = None
 
 
-class NamedToolChoice(Struct):
-    type: Annotated[str, Meta(description="`function` or `allowed_tools`.")] | None = None
-    function: FunctionName | None = None
+class NamedToolChoice(AllowedTool):
+    """Its `type` is `function`, `custom` or `allowed_tools`."""
+
     allowed_tools: AllowedTools | None = None
-
-
-class NamedSchema(Struct):
-    description: str | None = None
-    schema: dict[str, Any] | None = None
-    strict: bool | None = None
-
-
-class ResponseFormat(Struct):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: NamedSchema | None = None
+    tools: Annotated[list[AllowedTool], Meta(max_length=bounds.MAX_TOOLS)] | None = None
+    mode: Literal["auto", "required"] | None = None
 
 
 class PredictedPart(Struct):
@@ -94,7 +114,7 @@ class Prediction(Struct):
     type: Literal["content"] = "content"
 
 
-class ChatRequest(fields.SamplingFields, kw_only=True):
+class ChatRequest(ReplyFields, kw_only=True):
     model: fields.ModelName
     messages: Annotated[list[ChatMessage], Meta(min_length=1, max_length=bounds.MAX_MESSAGES)]
     stream: bool | None = None
@@ -106,11 +126,7 @@ class ChatRequest(fields.SamplingFields, kw_only=True):
     logprobs: bool | None = None
     top_logprobs: fields.TopLogprobs | None = None
     tools: Annotated[list[ChatTool], Meta(max_length=bounds.MAX_TOOLS)] | None = None
-    tool_choice: Literal["auto", "none", "required"] | NamedToolChoice | None = None
+    tool_choice: fields.Mode | NamedToolChoice | None = None
     parallel_tool_calls: bool | None = None
-    response_format: ResponseFormat | None = None
     prediction: Prediction | None = None
-    reasoning_effort: fields.Effort | None = None
-    thinking_budget: fields.ThinkingBudget | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
     continue_final_message: bool | None = None

@@ -6,14 +6,13 @@ import msgspec
 
 from hosting.accounts.callers import Caller
 from hosting.core.errors import invalid, unsupported
-from hosting.dialects import fields
+from hosting.dialects import fields, foreign
 from hosting.dialects.completions.shapes import CompletionRequest
 from hosting.dialects.completions.writer import CompletionWriter
 from hosting.gateway.admission import END_USER_FIELDS
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.gateway.limits import most_at_once
 from hosting.transport import bounds
-from hosting.transport.bodies import validate
 from hosting.transport.bounds import MAX_BODY_BYTES
 from inference.jobs import RawPrompt
 
@@ -26,7 +25,7 @@ class CompletionsDialect(Dialect):
     params = {"messages": "prompt"}
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = _validated(body)
+        request = foreign.read_request(body, CompletionRequest)
         if request.best_of not in (None, 1, request.n):
             raise unsupported("best_of", "Ask for `n` choices with `logprobs`, and pick the best.")
         (prompt,) = _prompts(request)  # The view has split a list of several.
@@ -37,7 +36,7 @@ class CompletionsDialect(Dialect):
         echo = prompt if request.echo else None
         return ValidRequest(
             model=request.model,
-            input=RawPrompt(prompt, request.suffix or None),
+            input=RawPrompt(prompt, request.suffix or None, response_schema=request.wanted().schema),
             sampling=request.sampling(),
             writer=partial(CompletionWriter, include_usage=include_usage, echo=echo),
             stream=bool(request.stream),
@@ -48,6 +47,7 @@ class CompletionsDialect(Dialect):
             top_logprobs=request.logprobs if scores or max_tokens else None,
             count_only=not (scores or max_tokens),
             echo=scores or isinstance(echo, tuple),
+            notes=foreign.unheeded_note(body),
         )
 
 
@@ -56,7 +56,7 @@ def split_prompts(body: Json, caller: Caller) -> list[Json]:
     given = body.get("prompt")
     if not isinstance(given, list) or all(isinstance(item, int) for item in given):
         return [body]
-    request = _validated(body)
+    request = foreign.read_request(body, CompletionRequest)
     prompts = _prompts(request)
     if len(prompts) > (most := most_at_once(caller)):
         raise invalid("prompt", f"Each prompt is a request, and you may make {most} at once. Send fewer.")
@@ -65,14 +65,8 @@ def split_prompts(body: Json, caller: Caller) -> list[Json]:
             "suffix", f"With `suffix` on each, the prompts pass {MAX_BODY_BYTES} bytes. Send fewer."
         )
     known = msgspec.structs.asdict(request)  # The body may also hold millions of unknown fields.
-    known |= {name: body.get(name) for name in END_USER_FIELDS}
+    known |= {name: body.get(name) for name in (*END_USER_FIELDS, *foreign.NOTED)}
     return [known | {"prompt": prompt} for prompt in prompts]
-
-
-def _validated(body: Json) -> CompletionRequest:
-    request = validate(body, CompletionRequest)
-    fields.refuse_unsupported(body, dict.fromkeys(fields.GRAMMAR_FIELDS, "Use chat's `response_format`."))
-    return request
 
 
 def _prompts(request: CompletionRequest) -> list[str | tuple[int, ...]]:

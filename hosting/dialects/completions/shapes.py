@@ -5,11 +5,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from hosting.dialects import fields
+from hosting.dialects.steering import SchemaFields
 
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
-class CompletionRequest(fields.SamplingFields, kw_only=True):
+class CompletionRequest(SchemaFields, kw_only=True):
     model: fields.ModelName
     prompt: Annotated[
         str | list[TokenId | str | list[TokenId]],

@@ -1,27 +1,38 @@
 """Translates the system prompt and the messages of a Messages request."""
 
 import json
+from typing import Any
 
 from hosting.core.errors import invalid
 from hosting.dialects import pictures
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
 from hosting.dialects.messages.tools import LOADING_BLOCKS, Toolbox
-from hosting.dialects.turns import Part, Turns, Unreadable, not_text
-from hosting.transport.bodies import required
-from inference.jobs import Message, Role, ToolCall
+from hosting.dialects.turns import Part, Turns, Unreadable, call_of
+from hosting.transport.bodies import required, validate
+from inference.jobs import Message, Role
 
 # Claude Code opens its system prompt with this line. It differs each time, which would defeat the cache.
 _BILLING_HEADER = "x-anthropic-billing-header"
+_READ_BLOCKS = ("text", "image", "document", "search_result")
 _OWNERS = {"tool_use": "assistant", "thinking": "assistant", "tool_result": "user"}
 
 
 def read_history(request: CountTokensRequest, toolbox: Toolbox) -> Turns:
     turns = Turns()
-    system = [_text(block, f"system[{i}]") for i, block in enumerate(_blocks(request.system or []))]
-    if text := "\n".join(filter(None, map(_without_billing_header, system))):
-        turns.add(Message("system", text))
+    system = [
+        _without_billing_header(part) if isinstance(part, str) else part
+        for at, block in _placed(request.system or [], "system").items()
+        for part in _parts(block, at)
+    ]
+    if any(system):
+        turns.add_parts(Message("system"), filter(None, system))
+    last_user = max((i for i, message in enumerate(request.messages) if message.role == "user"), default=0)
     for i, message in enumerate(request.messages):
-        blocks = {f"messages[{i}].content[{j}]": block for j, block in enumerate(_blocks(message.content))}
+        has_expired = message.clear_at == "next_user_message" and i < last_user
+        if message.role == "system" and (has_expired or (message.output_config and not message.content)):
+            continue
+        place = f"messages[{i}].content"
+        blocks = _placed(required(message.content, place), place)
         for at, block in blocks.items():
             if (owner := _OWNERS.get(block.type, message.role)) != message.role:
                 raise invalid(at, f"`{at}` is a `{block.type}` block. Put it in a message of the {owner}'s.")
@@ -32,8 +43,12 @@ def read_history(request: CountTokensRequest, toolbox: Toolbox) -> Turns:
     return turns
 
 
-def _blocks(content: str | list[ContentBlock]) -> list[ContentBlock]:
-    return [ContentBlock("text", content)] if isinstance(content, str) else content
+def _placed(content: str | list[ContentBlock] | dict[str, Any], at: str) -> dict[str, ContentBlock]:
+    """Each block, by its place in the request."""
+    if isinstance(content, dict):
+        raise invalid(at, f"`{at}` is an object. Send text, or a list of blocks.")
+    blocks = [ContentBlock("text", content)] if isinstance(content, str) else content
+    return {f"{at}[{i}]": block for i, block in enumerate(blocks)}
 
 
 def _without_billing_header(text: str) -> str:
@@ -46,9 +61,9 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
             turns.add_reasoning(required(block.thinking, f"{at}.thinking"))
         elif block.type == "tool_use":
             arguments = json.dumps(block.input or {}, ensure_ascii=False)
-            turns.add_call(ToolCall(block.id or "", required(block.name, f"{at}.name"), arguments))
-        elif _is_text(block):
-            turns.add_answer(_text(block, at))
+            turns.add_call(call_of(block.id, required(block.name, f"{at}.name"), arguments))
+        elif block.type in _READ_BLOCKS:
+            turns.add_answer(*_parts(block, at))
         elif block.type == "compaction" and isinstance(block.content, str):
             turns.add_answer(block.content)
         elif block.type != "redacted_thinking":  # Only Anthropic can read that.
@@ -65,43 +80,40 @@ def _add_other(turns: Turns, toolbox: Toolbox, role: Role, blocks: dict[str, Con
         elif block.type.endswith("_tool_result"):
             parts.append(turns.hosted(block.type))
         else:
-            parts.append(_part(toolbox, block, at))
+            parts += _parts_or_tool(toolbox, block, at)
     if parts or not blocks:
         turns.add_parts(Message(role), filter(None, parts))
 
 
 def _result(toolbox: Toolbox, result: ContentBlock, at: str) -> list[Part]:
-    if isinstance(result.content, dict):
-        raise invalid(f"{at}.content", f"`{at}.content` is an object. Send text, or a list of blocks.")
-    blocks = _blocks(result.content or "")
-    parts = [_part(toolbox, block, f"{at}.content[{i}]") for i, block in enumerate(blocks)]
+    blocks = _placed(result.content or "", f"{at}.content")
+    parts = [part for place, block in blocks.items() for part in _parts_or_tool(toolbox, block, place)]
     if not result.is_error:
         return parts
-    return [f"Error: {parts[0]}", *parts[1:]] if isinstance(parts[0], str) else ["Error: ", *parts]
+    return [f"Error: {parts[0]}", *parts[1:]] if parts and isinstance(parts[0], str) else ["Error: ", *parts]
 
 
-def _part(toolbox: Toolbox, block: ContentBlock, at: str) -> Part:
-    if block.type in LOADING_BLOCKS:
-        return toolbox.describe(block, at)
-    if block.type == "image":
-        return pictures.from_source(block.source, at)
-    return _text(block, at) if _is_text(block) else Unreadable(at, block.type)
+def _parts_or_tool(toolbox: Toolbox, block: ContentBlock, at: str) -> list[Part]:
+    return [toolbox.describe(block, at)] if block.type in LOADING_BLOCKS else _parts(block, at)
 
 
-def _is_text(block: ContentBlock) -> bool:
-    return block.type == "text" or _document_text(block) is not None
-
-
-def _text(block: ContentBlock, at: str) -> str:
-    if block.type == "text":
-        return required(block.text, f"{at}.text")
-    if (text := _document_text(block)) is None:
-        raise not_text(at, block.type)
-    return f"{block.title}\n{text}" if block.title else text
-
-
-def _document_text(block: ContentBlock) -> str | None:
+def _parts(block: ContentBlock, at: str) -> list[Part]:
     match block.type, block.source:
+        case "text", _:
+            return [required(block.text, f"{at}.text")]
+        case "image", source:
+            return [pictures.from_source(source, at)]
+        case "search_result", source:
+            origin = f"Source: {source}" if isinstance(source, str) and source else None
+            return [*filter(None, (block.title, origin)), *_nested(block, at)]
         case "document", {"type": "text", "data": str(text)}:
-            return text
-    return None
+            return [*filter(None, (block.title, block.context)), text]
+        case "document", {"type": "content", **source}:
+            inner = validate({**source, "type": "content"}, ContentBlock, at=f"{at}.source")
+            return [*filter(None, (block.title, block.context)), *_nested(inner, f"{at}.source")]
+    return [Unreadable(at, block.type)]
+
+
+def _nested(block: ContentBlock, at: str) -> list[Part]:
+    blocks = _placed(required(block.content, f"{at}.content"), f"{at}.content")
+    return [part for place, each in blocks.items() for part in _parts(each, place)]

@@ -4,20 +4,19 @@ from functools import partial
 
 from hosting.accounts.callers import Caller
 from hosting.core.errors import ApiError, invalid
-from hosting.dialects import fields
+from hosting.dialects import fields, foreign
 from hosting.dialects.messages import shapes
 from hosting.dialects.messages.history import read_history
 from hosting.dialects.messages.tools import Toolbox
 from hosting.dialects.messages.writer import CountWriter, MessagesWriter
+from hosting.dialects.steering import Wanted
+from hosting.dialects.turns import is_prefill
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.transport.anthropic_errors import anthropic_error
 from hosting.transport.bodies import required, validate
-from inference.jobs import Chat, JsonSchema, Message
+from inference.jobs import Chat, Message
 
-_UNSUPPORTED = {
-    "container": "Run the code yourself, behind a tool.",
-    "mcp_servers": "Call the servers yourself, and offer their tools in `tools`.",
-}
+_MODES: dict[str, fields.Mode] = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 
 
 class MessagesDialect(Dialect):
@@ -25,8 +24,7 @@ class MessagesDialect(Dialect):
     id_prefix = "msg_"
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = validate(body, shapes.MessagesRequest)
-        fields.refuse_unsupported(body, _UNSUPPORTED)
+        request = foreign.read_request(body, shapes.MessagesRequest)
         chat, notes = _chat(request)
         max_tokens = request.token_limit(request.max_tokens, "max_tokens", may_be_zero=True) or 0
         return ValidRequest(
@@ -39,7 +37,7 @@ class MessagesDialect(Dialect):
             max_tokens=max_tokens,
             stop=fields.stop_strings(request.stop_sequences),
             count_only=request.max_tokens == 0,
-            notes=notes,
+            notes=(*notes, *foreign.unheeded_note(body)),
         )
 
     def wording(self, error: ApiError) -> str:
@@ -73,32 +71,27 @@ def _chat(request: shapes.CountTokensRequest) -> tuple[Chat, tuple[str, ...]]:
         raise invalid("messages", "`messages` holds nothing that a model can read. Add a user's message.")
     choice = request.tool_choice or shapes.MessagesToolChoice("auto")
     required_tool = required(choice.name, "tool_choice.name") if choice.type == "tool" else None
-    tools = toolbox.offer(required_tool)
-    if choice.type != "none":
-        fields.refuse_only_hosted(tools, toolbox.left_out)
-    fields.check_tools(tools, required=choice.type in ("any", "tool"), required_tool=required_tool)
-    last = messages[-1]
+    offer = fields.offer(
+        toolbox.offer(required_tool), toolbox.left_out, _MODES[choice.type], required_tool=required_tool
+    )
+    wanted = request.wanted(_own_schema(request))
+    configs = (request.output_config, *(message.output_config for message in request.messages))
+    efforts = [config.effort for config in configs if config and config.effort]
     chat = Chat(
         messages=messages,
-        tools=tools,
-        tool_choice="auto" if choice.type == "auto" else "none" if choice.type == "none" else "required",
+        tools=offer.tools,
+        tool_choice=offer.mode,
         required_tool=required_tool,
         parallel_tool_calls=not choice.disable_parallel_tool_use,
-        response_schema=_response_schema(request),
-        template_variables=_template_variables(request),
-        continue_last_message=last.role == "assistant" and bool(last.content) and not last.tool_calls,
-        thinking_budget=fields.thinking_budget(request.thinking.budget_tokens if request.thinking else None),
+        response_schema=wanted.schema,
+        template_variables=request.template_variables(efforts[-1] if efforts else None),
+        continue_last_message=is_prefill(messages[-1]),
+        strict_response=wanted.strict,
+        thinking_budget=request.reasoning_budget,
     )
     return chat, (*turns.notes, *fields.left_out_note(toolbox.left_out))
 
 
-def _response_schema(request: shapes.CountTokensRequest) -> JsonSchema | None:
-    wanted = (request.output_config.format if request.output_config else None) or request.output_format
-    return fields.bounded_schema(wanted.schema, "output_config.format.schema") if wanted else None
-
-
-def _template_variables(request: shapes.CountTokensRequest) -> Json:
-    variables = fields.effort_variables(request.output_config.effort if request.output_config else None)
-    if request.thinking:
-        variables |= fields.thinking_variables(request.thinking.type not in ("disabled", "between_tools"))
-    return variables | (request.chat_template_kwargs or {})
+def _own_schema(request: shapes.CountTokensRequest) -> Wanted:
+    given = (request.output_config.format if request.output_config else None) or request.output_format
+    return Wanted(fields.bounded_schema(given.schema, "output_config.format.schema") if given else None)

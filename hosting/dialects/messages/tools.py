@@ -23,7 +23,7 @@ class Toolbox:
         self.left_out: list[str] = []  # The types of those that only Anthropic could describe or run.
         self._shown: set[str] = set()  # Within the history.
         read = [tool for i, each in enumerate(offered) if (tool := self._read(each, f"tools[{i}]"))]
-        fields.check_tools(read, required=False, required_tool=None)
+        fields.check_names(read)
         # Without a search that the client runs, nothing could ever load a tool.
         is_hosted_search = any(kind.startswith("tool_search") for kind in self.left_out)
         can_load = not is_hosted_search and not all(tool.deferred for tool in read)
@@ -46,15 +46,14 @@ class Toolbox:
         if not tool.deferred or name in self._shown:
             return f"The tool {name} is available, as described earlier."
         self._shown.add(name)
-        definition = {"name": name, "description": tool.description, "parameters": tool.parameters}
-        return "This tool is loaded. Call it like any other:\n" + json.dumps(definition, ensure_ascii=False)
+        return fields.loaded_text(tool)
 
     def _name_in(self, block: ContentBlock, at: str) -> str:
         if block.type == "tool_reference":
             return required(block.tool_name, f"{at}.tool_name")
         match required(block.tool, f"{at}.tool"):
             case {"definition": dict(definition)}:
-                given = validate(definition, MessagesTool)
+                given = validate(definition, MessagesTool, at=f"{at}.tool.definition")
                 if tool := self._read(given, f"{at}.tool.definition"):
                     self._define(tool)
                 return given.name or ""
@@ -74,4 +73,9 @@ class Toolbox:
             return None
         name, schema_at = required(tool.name, f"{at}.name"), f"{at}.input_schema"
         parameters = fields.bounded_schema(required(tool.input_schema, schema_at), schema_at)
-        return Tool(name, tool.description or "", parameters, bool(tool.strict), bool(tool.defer_loading))
+        description = tool.description or ""
+        if tool.input_examples:
+            description += "\n\nExamples of its input:\n" + json.dumps(
+                tool.input_examples, ensure_ascii=False
+            )
+        return Tool(name, description, parameters, bool(tool.strict), bool(tool.defer_loading))

@@ -28,14 +28,16 @@ class RerankDialect(Dialect):
             texts,
             instruction=request.instruction,
             truncate=truncation(request.truncate, default="end"),  # Cohere's clients count on that.
-            truncate_to=request.max_tokens_per_doc,
+            truncate_to=request.max_tokens_per_doc or None,
         )
         return ValidRequest(
             model=request.model,
             input=given,
             sampling=NO_SAMPLING,
             writer=partial(
-                RankingWriter, top_n=request.top_n, texts=texts if request.return_documents else ()
+                RankingWriter,
+                top_n=request.top_n or request.top_k or None,
+                texts=texts if request.return_documents else (),
             ),
             service_tier=request.service_tier,
         )

@@ -18,11 +18,14 @@ class RerankRequest(Struct, kw_only=True):
     model: fields.ModelName
     query: Annotated[str, Meta(min_length=1)]
     documents: Annotated[list[str | RerankDocument], Meta(min_length=1, max_length=MAX_TEXTS)]
-    top_n: Annotated[int, Meta(ge=1, description="How many results to return. All unless given.")] | None = (
+    top_n: Annotated[int, Meta(ge=0, description="How many results to return. 0 or none is all.")] | None = (
         None
     )
+    top_k: Annotated[int, Meta(ge=0, description="Another name for `top_n`.")] | None = None
     return_documents: bool | None = None
-    max_tokens_per_doc: fields.TokenCount | None = None
+    max_tokens_per_doc: (
+        Annotated[int, Meta(ge=0, le=fields.MAX_TOKENS, description="0 is no limit.")] | None
+    ) = None
     truncate: Truncate | None = None
     instruction: Annotated[str, Meta(description="For Qwen3-Reranker: what is relevant.")] | None = None
     service_tier: fields.Tier | None = None

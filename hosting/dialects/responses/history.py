@@ -1,55 +1,96 @@
 """Translates a conversation's items into messages."""
 
-import json
+import re
 
-from hosting.core.errors import quoted, unsupported
+from hosting.core.errors import invalid, quoted, unsupported
 from hosting.dialects import pictures
 from hosting.dialects.responses import encrypted_content
-from hosting.dialects.responses.shapes import Item, ItemPart, is_hosted
-from hosting.dialects.responses.tools import Toolbox, flat_name
-from hosting.dialects.turns import Part, Turns, Unreadable, not_text
+from hosting.dialects.responses.shapes import READ_KINDS, Item, ItemPart, ResponsesTool, ToolUpdate
+from hosting.dialects.responses.tools import SEARCH, Toolbox, flat_name
+from hosting.dialects.turns import Part, Turns, Unreadable, call_of, not_text
 from hosting.transport.bodies import required
-from inference.jobs import Message, ToolCall
+from inference.jobs import Message
 
 _TEXT_PARTS = {"input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"}
+_HOSTED = re.compile(r"mcp_.*|.*_call(_output)?|program(_output)?")
+_OPENAIS_CIPHERTEXT = re.compile(r"gAAAA[\w=-]*")
 
 
-def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
+def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str, *, is_last: bool = False) -> None:
     match item.kind:
         case "message":
             _add_message(turns, item, at)
+        case "agent_message":
+            _add_agent_message(turns, item, at)
+        case "current_time_reminder":
+            turns.add(
+                Message("system", f"The time is now {required(item.current_time, f'{at}.current_time')}.")
+            )
         case "reasoning":
             turns.add_reasoning(
                 _text(item.content or "", f"{at}.content")
                 or encrypted_content.unpack(item.encrypted_content or "")
                 or _text(item.summary or "", f"{at}.summary")
             )
+        case kind if kind in READ_KINDS:
+            _add_tool_item(turns, toolbox, item, at)
+        case kind if _HOSTED.fullmatch(kind):
+            turns.add_answer(turns.hosted(kind))
+        # A compaction stands for the whole conversation before it, so an answer without it would be wrong.
+        case kind if "compaction" in kind or (is_last and kind != "reasoning_deadline"):
+            raise unsupported(at, f"Remove this {quoted(kind)} item, or send what it holds as a message.")
+        case _:
+            turns.notes["Items of types that no model reads were left out."] = None
+
+
+def _add_tool_item(turns: Turns, toolbox: Toolbox, item: Item, at: str) -> None:
+    match item.kind:
         case "function_call" | "custom_tool_call":
             name = flat_name(required(item.name, f"{at}.name"), item.namespace)
-            turns.add_call(ToolCall(item.call_id or "", name, _arguments(item)))
+            arguments = item.arguments if item.kind == "function_call" else {"input": item.input or ""}
+            turns.add_call(call_of(item.call_id, name, arguments))
         case "function_call_output" | "custom_tool_call_output":
             result = _parts(required(item.output, f"{at}.output"), f"{at}.output")
             turns.add_parts(Message("tool", tool_call_id=item.call_id, name=item.name), result)
+        case "tool_search_call" if _is_clients(item):
+            turns.add_call(call_of(item.call_id, SEARCH, item.arguments))
+        case "tool_search_output" if _is_clients(item):
+            found = toolbox.load(_tools(item, at), f"{at}.tools")
+            turns.add(Message("tool", found, tool_call_id=item.call_id, name=SEARCH))
         case "additional_tools" | "tool_search_output":
-            toolbox.add_all(required(item.tools, f"{at}.tools"), f"{at}.tools")
-        case kind if is_hosted(kind):
-            turns.add_answer(turns.hosted(kind))
+            toolbox.add_all(_tools(item, at), f"{at}.tools")
+        case "configuration_update":  # The reader applies its other settings.
+            if isinstance(item.tools, list):
+                raise invalid(f"{at}.tools", f"`{at}.tools` is a list. Send `add`, `remove` or `replace`.")
+            toolbox.update(item.tools or ToolUpdate(), f"{at}.tools")
         case kind:
-            raise unsupported(at, f"Remove this {quoted(kind)} item, or send what it holds as a message.")
+            turns.add_answer(turns.hosted(kind))
+
+
+def _is_clients(search: Item) -> bool:
+    return search.execution == "client" or (search.execution is None and bool(search.call_id))
+
+
+def _tools(item: Item, at: str) -> list[ResponsesTool]:
+    if not isinstance(tools := required(item.tools, f"{at}.tools"), list):
+        raise invalid(f"{at}.tools", f"`{at}.tools` is an object. Send a list of tools.")
+    return tools
+
+
+def _add_agent_message(turns: Turns, item: Item, at: str) -> None:
+    """Another agent's words are something to act on, as a user's are."""
+    parts = _parts(required(item.content, f"{at}.content"), f"{at}.content")
+    heading = f"Message from the agent {item.author}:" if item.author else ""
+    turns.add_parts(Message("user"), filter(None, [heading, *parts]), can_be_taken_back=False)
 
 
 def _add_message(turns: Turns, item: Item, at: str) -> None:
     role = required(item.role, f"{at}.role")
     content, at = required(item.content, f"{at}.content"), f"{at}.content"
     if role == "assistant":
-        turns.add_answer(_text(content, at))
+        turns.add_answer(*_parts(content, at))
     else:
         turns.add_parts(Message("user" if role == "user" else "system"), filter(None, _parts(content, at)))
-
-
-def _arguments(call: Item) -> str:
-    arguments = {"input": call.input or ""} if call.kind == "custom_tool_call" else call.arguments or "{}"
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
 def _parts(content: str | list[ItemPart], at: str) -> list[Part]:
@@ -61,6 +102,9 @@ def _parts(content: str | list[ItemPart], at: str) -> list[Part]:
 def _part(part: ItemPart, at: str) -> Part:
     if part.type == "input_image" and (part.image_url or part.file_id):
         return pictures.from_url(part.image_url, part.detail, at)
+    # Codex leaves it to the server to encrypt what one agent tells another, so here it is still plain text.
+    if part.encrypted_content and not _OPENAIS_CIPHERTEXT.fullmatch(part.encrypted_content):
+        return part.encrypted_content
     return _part_text(part, at) if part.type in _TEXT_PARTS else Unreadable(at, part.type)
 
 

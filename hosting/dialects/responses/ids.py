@@ -5,7 +5,13 @@ import re
 RESPONSE_PREFIX = "resp_"
 RESPONSE_ID = re.compile(RESPONSE_PREFIX + r"[0-9a-f]{24}")
 
-_ITEM_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
+_ITEM_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+    "tool_search_call": "tsc",
+}
 
 
 def item_id(kind: str, response_id: str, index: int | str) -> str:

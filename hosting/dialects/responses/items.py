@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from hosting.dialects.blocks import Block, is_json_object
+from hosting.dialects.blocks import Block, is_json_object, json_object
+from hosting.dialects.custom_tools import FreeText
 from hosting.dialects.replies import TokenLogprob
 from hosting.dialects.responses import encrypted_content
-from hosting.dialects.responses.free_text import FreeText
 from hosting.dialects.responses.ids import item_id
 from hosting.dialects.responses.replies import (
     ItemStatus,
@@ -22,6 +22,7 @@ from hosting.dialects.responses.replies import (
     OutputFunctionCall,
     OutputMessage,
     OutputReasoning,
+    OutputSearchCall,
     OutputText,
     ReasoningText,
     ResponseEvent,
@@ -162,6 +163,24 @@ class FunctionCall(_Call):
     def last_events(self) -> list[Struct]:
         done = [self.event("done", name=self.names["name"], arguments=self.text)]
         return [*(done if self.status == "completed" else []), self.item_event("done")]
+
+
+class SearchCall(_Call):
+    """It has no deltas, since its arguments are an object and not text."""
+
+    type = "tool_search_call"
+
+    def whole(self) -> OutputSearchCall:
+        arguments = json_object(self.text or "{}")
+        return OutputSearchCall(
+            self.id, self.status, self.names["call_id"], self.text if arguments is None else arguments
+        )
+
+    def add(self, piece: str) -> list[Struct]:
+        return []
+
+    def last_events(self) -> list[Struct]:
+        return [self.item_event("done")] if self.status == "completed" else []
 
 
 class CustomCall(_Call):

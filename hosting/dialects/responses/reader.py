@@ -9,24 +9,23 @@ import msgspec
 from hosting.accounts.callers import Caller
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import invalid, unsupported
-from hosting.dialects import fields
+from hosting.dialects import fields, foreign
 from hosting.dialects.responses import conversation, store
 from hosting.dialects.responses.history import add_item
 from hosting.dialects.responses.ids import RESPONSE_PREFIX
-from hosting.dialects.responses.shapes import Item, ResponsesRequest, TextFormat, is_hosted
+from hosting.dialects.responses.shapes import READ_KINDS, Item, ResponsesRequest
 from hosting.dialects.responses.storing import BackgroundWriter, StoringWriter
 from hosting.dialects.responses.tools import Toolbox
 from hosting.dialects.responses.writer import Exchange, InputTokensWriter, ResponsesWriter
+from hosting.dialects.steering import ResponseFormat
 from hosting.dialects.turns import Turns
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.reply import Reply
-from hosting.transport.bodies import required, validate
-from inference.jobs import Chat, JsonSchema, Message
+from inference.jobs import Chat, Message
 
 _UNSUPPORTED = {
-    "conversation": "Use `previous_response_id`.",
-    "prompt": "Send the prompt's text as `instructions`.",
-    "moderation": "Moderate the text yourself.",
+    "conversation": foreign.Refusal("Use `previous_response_id`."),
+    "prompt": foreign.Refusal("Send the prompt's text as `instructions`."),
 }
 
 
@@ -47,13 +46,15 @@ class ResponsesDialect(Dialect):
         )
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = validate(_with_hosted_items_bare(body), ResponsesRequest)
-        fields.refuse_unsupported(body, _UNSUPPORTED)
+        for name, refusal in _UNSUPPORTED.items():
+            foreign.refuse_field(body, name, refusal)
+        request = foreign.read_request(_with_unread_items_bare(body), ResponsesRequest)
         previous, include = request.previous_response_id, request.include or []
         given = _own_items(request)
         earlier = self.earlier_items(previous, caller) if previous else []
         own = conversation.resolved(earlier, given, caller)
         turns, toolbox = _gather(request, earlier, own)
+        _apply_updates(request, earlier + own)
         settings = _settings(request, body)
         exchange = Exchange(settings, earlier + own, toolbox, "reasoning.encrypted_content" in include)
         logprobs = bool(request.top_logprobs) or "message.output_text.logprobs" in include
@@ -65,9 +66,10 @@ class ResponsesDialect(Dialect):
             stream=bool(request.stream),
             service_tier=request.service_tier,
             max_tokens=request.token_limit(request.max_output_tokens, "max_output_tokens"),
+            stop=fields.stop_strings(request.stop),
             top_logprobs=(request.top_logprobs or 0) if logprobs else None,
             count_only=request.generate is False,
-            notes=(*turns.notes, *fields.left_out_note(toolbox.left_out)),
+            notes=(*turns.notes, *fields.left_out_note(toolbox.left_out), *foreign.unheeded_note(body)),
         )
 
 
@@ -80,12 +82,12 @@ class InputTokensDialect(ResponsesDialect):
         return replace(super().read(counted, caller), writer=InputTokensWriter)
 
 
-def _with_hosted_items_bare(body: Json) -> Json:
+def _with_unread_items_bare(body: Json) -> Json:
     """Nothing else of them is read, and they have shapes of their own under the names of our fields."""
 
     def bare(item: object) -> object:
         match item:
-            case {"type": str(kind), **rest} if is_hosted(kind):
+            case {"type": str(kind), **rest} if kind and kind not in READ_KINDS:
                 return {"type": kind, "id": rest.get("id")}
         return item
 
@@ -106,8 +108,17 @@ def _gather(request: ResponsesRequest, earlier: list[Item], own: list[Item]) -> 
     for item in earlier:
         add_item(turns, toolbox, item, "previous_response_id")
     for i, item in enumerate(own):
-        add_item(turns, toolbox, item, f"input[{i}]")
+        add_item(turns, toolbox, item, f"input[{i}]", is_last=i == len(own) - 1)
     return turns, toolbox
+
+
+def _apply_updates(request: ResponsesRequest, items: list[Item]) -> None:
+    """What a `configuration_update` sets holds until a later one changes it."""
+    for item in items:
+        if item.kind == "configuration_update":
+            request.text = item.text or request.text
+            if item.reasoning and item.reasoning.effort:
+                request.reasoning_effort = item.reasoning.effort
 
 
 def _chat(request: ResponsesRequest, turns: Turns, toolbox: Toolbox) -> Chat:
@@ -115,29 +126,22 @@ def _chat(request: ResponsesRequest, turns: Turns, toolbox: Toolbox) -> Chat:
     if not messages and request.generate is not False:
         raise invalid("input", "`input` is required. Send text, or a list of items.")
     tools, mode, required_tool = toolbox.choose(request.tool_choice or "auto")
-    effort = request.reasoning.effort if request.reasoning else None
+    wanted = request.wanted(_text_format(request).read("text.format", is_flat=True))
     return Chat(
         messages=messages or (Message("user"),),
         tools=tools,
         tool_choice=mode,
         required_tool=required_tool,
         parallel_tool_calls=request.parallel_tool_calls is not False,
-        response_schema=_response_schema(_text_format(request)),
-        template_variables=fields.effort_variables(effort) | (request.chat_template_kwargs or {}),
-        strict_response=_text_format(request).strict is not False,
-        thinking_budget=fields.thinking_budget(request.thinking_budget),
+        response_schema=wanted.schema,
+        template_variables=request.template_variables(),
+        strict_response=wanted.strict,
+        thinking_budget=request.reasoning_budget,
     )
 
 
-def _text_format(request: ResponsesRequest) -> TextFormat:
-    return (request.text.format if request.text else None) or TextFormat("text")
-
-
-def _response_schema(wanted: TextFormat) -> JsonSchema | None:
-    if wanted.type == "json_schema":
-        schema = fields.described(required(wanted.schema, "text.format.schema"), wanted.description)
-        return fields.bounded_schema(schema, "text.format.schema")
-    return {"type": "object"} if wanted.type == "json_object" else None
+def _text_format(request: ResponsesRequest) -> ResponseFormat:
+    return (request.text.format if request.text else None) or ResponseFormat(type="text")
 
 
 def _settings(request: ResponsesRequest, body: Json) -> Json:
@@ -149,7 +153,7 @@ def _settings(request: ResponsesRequest, body: Json) -> Json:
         "metadata": request.metadata or {},
         "parallel_tool_calls": request.parallel_tool_calls is not False,
         "previous_response_id": request.previous_response_id,
-        "reasoning": {"effort": request.reasoning and request.reasoning.effort, "summary": None},
+        "reasoning": {"effort": request.effort, "summary": None},
         "store": request.store is not False and gateway_settings.response_days > 0,
         "temperature": request.temperature,
         "text": {"format": msgspec.to_builtins(_text_format(request))},

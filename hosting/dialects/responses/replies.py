@@ -52,7 +52,15 @@ class OutputCustomCall(_OutputCall, tag="custom_tool_call"):
     input: str
 
 
-Output = OutputMessage | OutputReasoning | OutputFunctionCall | OutputCustomCall
+class OutputSearchCall(_Output, tag="tool_search_call"):
+    """Arguments that are not a JSON object come as text, and the call is `incomplete`."""
+
+    call_id: str
+    arguments: dict[str, Any] | str
+    execution: Literal["client"] = "client"
+
+
+Output = OutputMessage | OutputReasoning | OutputFunctionCall | OutputCustomCall | OutputSearchCall
 
 
 class InputDetails(Struct):

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from hosting.dialects import fields
 from hosting.dialects.pictures import ImageUrl
+from hosting.dialects.steering import ReplyFields, ResponseFormat
 from hosting.transport import bounds
 
 Metadata = Annotated[dict[str, Annotated[str, Meta(max_length=512)]], Meta(max_length=16)]
@@ -18,16 +19,52 @@ class ItemPart(Struct, omit_defaults=True):
     image_url: str | ImageUrl | None = None
     file_id: Annotated[str, Meta(description="Not supported: send `image_url`.")] | None = None
     detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
+    encrypted_content: str | None = None
 
 
 class ResponsesTool(Struct, omit_defaults=True):
-    type: Annotated[str, Meta(description="`function`, `custom` or `namespace`. Others are left out.")]
+    type: Annotated[
+        str, Meta(description="`function`, `custom`, `namespace` or `tool_search`. Others are left out.")
+    ]
     name: fields.ToolName | None = None
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
     format: dict[str, Any] | None = None
     tools: "list[ResponsesTool] | None" = None
+    defer_loading: Annotated[bool, Meta(description="Shown only where a search loads it.")] | None = None
+    execution: Annotated[str, Meta(description="`client`, for a search that is offered.")] | None = None
+
+    @property
+    def is_search(self) -> bool:
+        return self.type == "tool_search" and self.execution == "client"
+
+
+class ChosenTool(Struct, omit_defaults=True):
+    type: Annotated[str, Meta(description="`function`, `custom`, `tool_search` or `allowed_tools`.")]
+    name: str | None = None
+    namespace: str | None = None
+    mode: Literal["auto", "required"] | None = None
+    tools: "list[ChosenTool] | None" = None
+
+
+class ToolEntry(Struct, omit_defaults=True):
+    definition: ResponsesTool | None = None
+    reference: ChosenTool | None = None
+
+
+class ToolUpdate(Struct, omit_defaults=True):
+    add: list[ToolEntry] | None = None
+    remove: list[ChosenTool] | None = None
+    replace: list[ToolEntry] | None = None
+
+
+class TextOptions(Struct):
+    format: ResponseFormat | None = None
+
+
+class ReasoningUpdate(Struct, omit_defaults=True):
+    effort: fields.Effort | None = None
 
 
 class Item(Struct, omit_defaults=True):
@@ -45,44 +82,28 @@ class Item(Struct, omit_defaults=True):
     arguments: str | dict[str, Any] | None = None
     input: str | None = None
     output: str | list[ItemPart] | None = None
-    tools: list[ResponsesTool] | None = None
+    tools: list[ResponsesTool] | ToolUpdate | None = None
+    execution: str | None = None
+    author: str | None = None
+    recipient: str | None = None
+    current_time: str | None = None
+    reasoning: ReasoningUpdate | None = None
+    text: TextOptions | None = None
 
     @property
     def kind(self) -> str:
         return self.type or ("item_reference" if self.id and not self.role else "message")
 
 
-def is_hosted(kind: str) -> bool:
-    """Whether an item of this type belongs to a tool that its provider runs or defines."""
-    is_ours = kind.startswith(("function_call", "custom_tool_call"))
-    return kind.startswith("mcp_") or (kind.endswith(("_call", "_call_output")) and not is_ours)
+# The types of item whose fields are read.
+READ_KINDS = {
+    *("message", "agent_message", "reasoning", "item_reference", "current_time_reminder"),
+    *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
+    *("tool_search_call", "tool_search_output", "additional_tools", "configuration_update"),
+}
 
 
-class ChosenTool(Struct, omit_defaults=True):
-    type: Annotated[str, Meta(description="`function`, `custom` or `allowed_tools`.")]
-    name: str | None = None
-    namespace: str | None = None
-    mode: Literal["auto", "required"] | None = None
-    tools: "list[ChosenTool] | None" = None
-
-
-class TextFormat(Struct, omit_defaults=True):
-    type: Literal["text", "json_object", "json_schema"]
-    name: str | None = None
-    description: str | None = None
-    schema: dict[str, Any] | None = None
-    strict: bool | None = None
-
-
-class TextOptions(Struct):
-    format: TextFormat | None = None
-
-
-class ReasoningOptions(Struct):
-    effort: fields.Effort | None = None
-
-
-class ResponsesRequest(fields.SamplingFields, kw_only=True):
+class ResponsesRequest(ReplyFields, kw_only=True):
     model: fields.ModelName
     input: str | Annotated[list[Item], Meta(max_length=bounds.MAX_MESSAGES)] | None = None
     instructions: str | None = None
@@ -93,15 +114,13 @@ class ResponsesRequest(fields.SamplingFields, kw_only=True):
     generate: Annotated[bool, Meta(description="False only takes the input, for a later turn.")] | None = None
     max_output_tokens: fields.TokenLimit | None = None
     tools: Annotated[list[ResponsesTool], Meta(max_length=bounds.MAX_TOOLS)] | None = None
-    tool_choice: Literal["auto", "none", "required"] | ChosenTool | None = None
+    tool_choice: fields.Mode | ChosenTool | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
-    reasoning: ReasoningOptions | None = None
-    thinking_budget: fields.ThinkingBudget | None = None
+    stop: fields.StopString | fields.StopStrings | None = None
     include: list[str] | None = None
     top_logprobs: fields.TopLogprobs | None = None
     metadata: Metadata | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
 
 
 class RetrieveQuery(Struct):

@@ -8,10 +8,17 @@ from msgspec import Struct
 
 from hosting.core.errors import ApiError
 from hosting.dialects.blocks import BlockWriter, Opener
-from hosting.dialects.logprobs import logprob_entry
+from hosting.dialects.logprobs import ContentLogprobs
 from hosting.dialects.pooled import WholeWriter
 from hosting.dialects.replies import TokenLogprob, reasoning_tokens
-from hosting.dialects.responses.items import CustomCall, FunctionCall, MessageItem, OutputItem, ReasoningItem
+from hosting.dialects.responses.items import (
+    CustomCall,
+    FunctionCall,
+    MessageItem,
+    OutputItem,
+    ReasoningItem,
+    SearchCall,
+)
 from hosting.dialects.responses.replies import (
     IncompleteDetails,
     InputDetails,
@@ -24,10 +31,16 @@ from hosting.dialects.responses.replies import (
     ResponseUsage,
 )
 from hosting.dialects.responses.shapes import Item
-from hosting.dialects.responses.tools import Toolbox
+from hosting.dialects.responses.tools import SEARCH, Toolbox
 from hosting.gateway.dialect import Json
 from hosting.gateway.reply import Reply
 from inference.events import CallStart, Content, Step
+
+_CALLS: dict[str, type[FunctionCall | CustomCall | SearchCall]] = {
+    "function": FunctionCall,
+    "custom": CustomCall,
+    SEARCH: SearchCall,
+}
 
 
 @dataclass(frozen=True)
@@ -45,13 +58,14 @@ class ResponsesWriter(BlockWriter[OutputItem]):
         super().__init__(reply)
         self.exchange = exchange
         self._numbers = itertools.count()
+        self._logprobs = ContentLogprobs()
         self._unsent_logprobs: list[TokenLogprob] = []
         self._completed_at: int | None = None
 
     def new_block(self, opener: Opener, index: int) -> OutputItem:
         if isinstance(opener, CallStart):
             callee = self.exchange.toolbox.callee(opener.name)
-            return (CustomCall if callee.custom else FunctionCall)(self.reply.id, index, opener.id, callee)
+            return _CALLS[callee.type](self.reply.id, index, opener.id, callee)
         if isinstance(opener, Content):
             return MessageItem(self.reply.id, index, self._unsent_logprobs)
         return ReasoningItem(self.reply.id, index, self.exchange.carry_reasoning)
@@ -63,11 +77,8 @@ class ResponsesWriter(BlockWriter[OutputItem]):
         return [self.announce("created", self.response("in_progress")), *self.keep_alive()]
 
     def write(self, step: Step) -> list[Struct]:
-        if step.logprob:
-            self._unsent_logprobs.append(logprob_entry(step.logprob))
+        self._unsent_logprobs += self._logprobs.add(step)
         events = super().write(step)
-        if step.parts:
-            self._unsent_logprobs.clear()
         for event in events:
             assert isinstance(event, ResponseEvent)
             event.sequence_number = next(self._numbers)

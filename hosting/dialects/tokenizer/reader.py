@@ -48,9 +48,7 @@ class TokenizeDialect(Dialect):
             return _echoing(model, prompt, answer)
         if request.add_special_tokens:
             raise unsupported("add_special_tokens", "With `messages`, the template writes them. Remove it.")
-        if body.get("chat_template"):
-            raise unsupported("chat_template", "An admin sets a model's template.")
-        chat = ChatDialect().read(body | {"model": model}, caller).input
+        chat = ChatDialect().read(body | {"model": model, "add_generation_prompt": None}, caller).input
         assert isinstance(chat, Chat)
         return _echoing(
             model, replace(chat, generation_prompt=request.add_generation_prompt is not False), answer

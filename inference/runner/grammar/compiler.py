@@ -21,6 +21,7 @@ from inference.runner.grammar.layouts import Arguments, JsonArguments
 from inference.runner.grammar.rules.arguments import arguments_rule
 from inference.runner.grammar.rules.lark import Lark
 from inference.runner.grammar.rules.reply import Requirements, Schema, reply_grammar
+from inference.runner.grammar.schemas.ecmascript import RustPattern
 from inference.runner.grammar.schemas.loosening import loosened
 from inference.runner.grammar.schemas.overlap import check_overlap
 from inference.runner.grammar.schemas.patterns import pattern_of
@@ -196,7 +197,7 @@ def _checked_text(tool: Tool, grammar: TextGrammar, style: Arguments) -> Schema:
     for depth in _DEPTHS:
         try:
             pattern = pattern_of(grammar, depth)
-            string = {"type": "string", "pattern": pattern.regex}
+            string = {"type": "string", "pattern": RustPattern(pattern.regex)}
             strings = dict.fromkeys(tool.parameters["properties"], string)
             schema = _checked(tool.parameters | {"properties": strings}, style, True)
         except (Unenforceable, RecursionError) as error:

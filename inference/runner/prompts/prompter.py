@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from inference.events import Echo
+from inference.gaps import gap_form
 from inference.jobs import Chat, Job, ModelSpec, RawPrompt
 from inference.problems import JobError
 from inference.runner import internals
@@ -90,6 +91,7 @@ class Prompter:
         self._renderer = ChatRenderer(template, features, framing, self._guard)
         self.tool_format = framing.format.name
         self.reasons = framing.reasons
+        self.fills_gaps = bool(gap_form(vocabulary.added_ids.__contains__))
         self._efforts = Efforts(template, features.style, is_harmony=framing.format.channels)
 
     def detokenizer(self) -> Detokenizer:
@@ -122,8 +124,8 @@ class Prompter:
     def _prepare_raw(self, job: Job, prompt: RawPrompt, limit: int) -> Prompt:
         if isinstance(prompt.prompt, str):
             text = prompt.prompt
-            if prompt.suffix:
-                text = raw.gap_text(text, prompt.suffix, self._vocabulary, self._guard)
+            if prompt.suffix is not None:
+                text = raw.gap_text(prompt, self._vocabulary, self._guard)
             self._encoder.refuse_if_huge([text], limit)
             tokens = self._encoder.encode(text, add_special_tokens=prompt.special_tokens)
         else:
@@ -131,7 +133,15 @@ class Prompter:
         if not tokens and not job.count_only:
             raise JobError("invalid_request", "The prompt is empty. Give some text to continue.", "prompt")
         _check_room(job, len(tokens), limit)
-        return Prompt(tokens, partial(Parser, None, stop=job.stop))
+        parser = partial(Parser, None, stop=job.stop)
+        if prompt.response_schema is None or job.count_only:
+            return Prompt(tokens, parser)
+        # Nothing is parsed out of a raw reply, so it must be bare JSON, with no reasoning or frame.
+        bare = Framing(choice.plain_format(self._vocabulary), {}, taught=False, reasons=False)
+        wanted = Chat((), response_schema=prompt.response_schema)
+        constraint = self._compiler.constraint(wanted, bare, "", job.cache_scope)
+        assert constraint
+        return Prompt(tokens, parser, constraint=constraint.copy)
 
     def _prepare_chat(self, job: Job, chat: Chat, limit: int) -> Prompt:
         if self.tool_warning and chat.tools and chat.tool_choice != "none":

@@ -1,5 +1,8 @@
 """A string schema's conditions, as regular expressions for formats that write strings without escapes."""
 
+import re
+from itertools import accumulate
+
 from llguidance import regex_to_lark
 
 from inference.jobs import JsonSchema
@@ -36,12 +39,27 @@ def string_conditions(shape: JsonSchema, *, strict: bool) -> list[Regular]:
         conditions.append(Regular(f"/(?s:.{{{int(shape.get('minLength', 0))},{most}}})/"))
     for part in (shape, *shape.get("allOf", ())):
         if "pattern" in part:
-            conditions.append(one_of(map(_searched, top_level_alternatives(part["pattern"]))))
+            alternatives = top_level_alternatives(part["pattern"])
+            conditions.append(one_of(_searched(each) for parts in alternatives for each in _ungrouped(parts)))
     if shape.get("format") in _STRING_FORMATS:
         conditions.append(Regular(f"/{regex_to_lark(_STRING_FORMATS[shape['format']], 'dw')}/"))
     elif "format" in shape and strict:
         raise Unenforceable(f"the format {shape['format']!r} is not supported")
     return conditions
+
+
+def _ungrouped(parts: list[str]) -> list[list[str]]:
+    """Brings out the anchors within a first or last group, as in `(^|/)a`, which a terminal would ignore."""
+    depths = list(accumulate((part == "(") - (part == ")") for part in parts))
+    ends = [place + 1 for place, depth in enumerate(depths) if not depth]
+    if not ends or depths[-1]:
+        return [parts]
+    for start, end, anchor in ((0, ends[0], "^"), ([0, *ends][-2], len(parts), "$")):
+        group = re.fullmatch(r"\((?:\?:|(?!\?))(.*)\)", "".join(parts[start:end]), re.DOTALL)
+        if group and anchor in parts[start:end] and parts[end : end + 1] not in (["?"], ["*"], ["+"], ["{"]):
+            spread = (parts[:start] + each + parts[end:] for each in top_level_alternatives(group[1]))
+            return [each for alternative in spread for each in _ungrouped(alternative)]
+    return [parts]
 
 
 def _searched(parts: list[str]) -> Regular:

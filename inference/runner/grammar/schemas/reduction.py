@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from inference.jobs import JsonSchema
+from inference.runner.grammar.schemas.ecmascript import in_rust_syntax
 from inference.runner.grammar.schemas.rewrites import rewritten
 
 MAX_PARTS = 10_000
@@ -94,7 +95,11 @@ class _Reducer:
             return {"prefixItems" if keyword == "items" else keyword: parts}
         if keyword in NAMED_SCHEMAS:
             _expect(keyword, value, dict)
+            if keyword == "patternProperties":
+                value = {in_rust_syntax(name): part for name, part in value.items()}
             return {keyword: {name: self.reduce(part, depth, joined=crowded) for name, part in value.items()}}
+        if keyword == "pattern" and isinstance(value, str):
+            return {keyword: in_rust_syntax(value)}
         if keyword in ONE_SCHEMA:
             return {keyword: self.reduce(value, depth)}
         return {keyword: value} if keyword in _ASSERTIONS else {}

@@ -45,8 +45,9 @@ def rewritten(schema: JsonSchema, follow: Callable[[Any], Any]) -> JsonSchema | 
     if "format" in schema:
         _rewrite_format(schema)
     if isinstance(schema.get("pattern"), str) and isinstance(schema.get("allOf", []), list):
-        schema["pattern"], conditions = _without_look_aheads(schema["pattern"])
+        rest, conditions = _without_look_aheads(schema["pattern"])
         if conditions:
+            schema["pattern"] = rest
             schema["allOf"] = [*schema.get("allOf", ()), *({"pattern": each} for each in conditions)]
     if "propertyNames" in schema:
         _rewrite_names(schema, follow)

@@ -1,18 +1,12 @@
 """Prompts that no template shapes: a text, token ids, or the two sides of a gap to fill."""
 
+from inference.gaps import gap_form
 from inference.jobs import RawPrompt
 from inference.problems import JobError
 from inference.runner.prompts.tokens.guard import Guard
 from inference.runner.prompts.tokens.vocabulary import Vocabulary
 
-# The tokens of each way to fill in the middle, and their order around the prefix and suffix.
-_GAPS = (
-    ("<|fim_prefix|>", "{prefix}", "<|fim_suffix|>", "{suffix}", "<|fim_middle|>"),  # Qwen, CodeGemma
-    ("<fim_prefix>", "{prefix}", "<fim_suffix>", "{suffix}", "<fim_middle>"),  # StarCoder, Granite
-    ("<｜fim▁begin｜>", "{prefix}", "<｜fim▁hole｜>", "{suffix}", "<｜fim▁end｜>"),  # DeepSeek
-    ("<|code_prefix|>", "{prefix}", "<|code_suffix|>", "{suffix}", "<|code_middle|>"),  # GLM
-    ("[SUFFIX]", "{suffix}", "[PREFIX]", "{prefix}"),  # Codestral
-)
+_REPOSITORY, _FILE = "<|repo_name|>", "<|file_sep|>"
 
 
 def checked_ids(raw: RawPrompt, vocabulary: Vocabulary) -> list[int]:
@@ -25,10 +19,15 @@ def checked_ids(raw: RawPrompt, vocabulary: Vocabulary) -> list[int]:
     return list(raw.prompt)
 
 
-def gap_text(prefix: str, suffix: str, vocabulary: Vocabulary, guard: Guard) -> str:
-    sides = {"{prefix}": guard.text(prefix), "{suffix}": guard.text(suffix)}
-    for parts in _GAPS:
-        if all(part in sides or part in vocabulary.added_ids for part in parts):
-            return "".join(sides.get(part, part) for part in parts)
-    message = "This model has no fill-in-the-middle tokens. Remove the suffix, or choose a code model."
-    raise JobError("invalid_request", message, "suffix")
+def gap_text(raw: RawPrompt, vocabulary: Vocabulary, guard: Guard) -> str:
+    assert isinstance(raw.prompt, str)
+    if not (form := gap_form(vocabulary.added_ids.__contains__)):
+        message = "This model has no fill-in-the-middle tokens. Remove the suffix, or choose a code model."
+        raise JobError("invalid_request", message, "suffix")
+    files = [guard.text(f"{name}\n{text}") for name, text in raw.files]
+    if files and _REPOSITORY in vocabulary.added_ids and _FILE in vocabulary.added_ids:
+        before = _FILE.join((f"{_REPOSITORY}project\n", *files, "file\n"))
+    else:
+        before = "".join(f"{file}\n\n" for file in files)
+    sides = {"{prefix}": guard.text(raw.prompt), "{suffix}": guard.text(raw.suffix or "")}
+    return before + "".join(sides.get(part, part) for part in form)

@@ -1,9 +1,21 @@
-"""Reads a custom tool's text out of the `{"input": "..."}` in which a model writes it, as it comes."""
+"""A custom tool takes free text, and models know only functions. So the model is shown a function of one
+string, and the text is read back out of the `{"input": "..."}` that it writes."""
 
 import re
+from typing import Any
 
 import msgspec
 
+from hosting.core.errors import invalid
+from hosting.dialects import fields
+from inference.jobs import TextGrammar, Tool
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The tool's whole input, as plain text."}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
 _HEAD = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 _LONGEST_HEAD = 200
 # Whole characters only: an escape, or a pair of surrogates, may be split between two pieces.
@@ -18,7 +30,26 @@ _STRING = f'"{_CHARACTERS.pattern}"'
 _ONE_STRING = re.compile(rf"\s* \{{ \s* {_STRING} \s* : \s* ({_STRING}) \s* \}} \s*", re.VERBOSE)
 
 
+def custom_tool(name: str, description: str, format: dict[str, Any] | None, at: str) -> Tool:
+    grammar = _grammar(format, at) if format else None
+    hint = f"`input` must follow this {grammar.syntax} grammar:\n{grammar.definition}" if grammar else ""
+    return Tool(name, "\n\n".join(filter(None, (description, hint))), _PARAMETERS, grammar=grammar)
+
+
+def _grammar(format: dict[str, Any], at: str) -> TextGrammar | None:
+    nested = fields.bounded_schema(format, at).get("grammar")  # Chat nests what Responses has beside `type`.
+    match format.get("type"), nested or format:
+        case "text", _:
+            return None
+        case "grammar", {"syntax": "lark" | "regex" as syntax, "definition": str(definition)}:
+            return TextGrammar(syntax, definition)
+    hint = "the type `text`, or the type `grammar` with a `definition` and the `syntax` `lark` or `regex`"
+    raise invalid(at, f"`{at}` must have {hint}.")
+
+
 class FreeText:
+    """Reads the text as it comes."""
+
     def __init__(self) -> None:
         self._unread = ""
         self._in_string = False

@@ -19,7 +19,8 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)  # A branch, a tag, or a commit or its start.
 HUB_SECONDS = 10  # To say which commit a source names.
 SAMPLES, SAMPLE_BYTES = 256, 16_384  # Of each file of weights.
-ADAPTER_WEIGHTS = "adapters.safetensors"
+ADAPTER_WEIGHTS = "adapters.safetensors"  # As mlx-lm saves them.
+PEFT_WEIGHTS = "adapter_model.safetensors"
 DATA_FILES = [
     "*.json",
     "*.jsonl",
@@ -32,6 +33,7 @@ DATA_FILES = [
     "model*.safetensors",
     "*_Dense/model.safetensors",
     ADAPTER_WEIGHTS,
+    PEFT_WEIGHTS,
 ]
 
 # What shapes a reply besides the weights: the config, the template, the tokenizer and the generation config.
@@ -163,20 +165,32 @@ def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] |
 
 def fetch_adapter(source: str, *, progress: "type[tqdm] | None" = None) -> Path:
     folder = fetch(source, progress=progress)
-    for name in ("adapter_config.json", ADAPTER_WEIGHTS):
-        if not (folder / name).exists():
-            raise SourceError(f"{source} has no {name}. Choose an adapter trained by mlx-lm.")
+    if not (folder / "adapter_config.json").exists():
+        raise SourceError(f"{source} has no adapter_config.json. Choose an adapter from mlx-lm or PEFT.")
+    if not adapter_weights(folder).exists():
+        raise SourceError(
+            f"{source} has no {ADAPTER_WEIGHTS} or {PEFT_WEIGHTS}. Save the adapter as safetensors, "
+            "since a .bin file can run code when it is read."
+        )
     return folder
+
+
+def adapter_weights(folder: Path) -> Path:
+    return folder / (ADAPTER_WEIGHTS if (folder / ADAPTER_WEIGHTS).exists() else PEFT_WEIGHTS)
+
+
+def adapter_digest(folder: Path) -> str:
+    return _digest(shaping_files(folder), whole=True)[:16]
 
 
 def revision(source: str, folder: Path, adapter: Path | None = None) -> str:
     """Names the files that shape a reply: a commit, or a digest that is the same for copies elsewhere."""
     base = named_commit(source) or _digest(shaping_files(folder))[:16]
-    return f"{base}+{_digest(shaping_files(adapter), whole=True)[:16]}" if adapter else base
+    return f"{base}+{adapter_digest(adapter)}" if adapter else base
 
 
 def shaping_files(folder: Path) -> list[Path]:
-    patterns = (*CONFIG_FILES, WEIGHTS, ADAPTER_WEIGHTS, "adapter_config.json")
+    patterns = (*CONFIG_FILES, WEIGHTS, adapter_weights(folder).name, "adapter_config.json")
     return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 

@@ -98,6 +98,7 @@ def _check_not_empty(path: Path) -> None:
 CHECKS: dict[str, Callable[[Path], object]] = {
     WEIGHTS: tensor_sizes,
     "adapters.safetensors": tensor_sizes,
+    "adapter_model.safetensors": tensor_sizes,
     "config.json": _check_json,
     "generation_config.json": _check_json,
     "adapter_config.json": _check_json,

@@ -14,7 +14,7 @@ from inference.runner.decoding.transcript import Transcript
 from inference.runner.models.weights import on_cpu
 from tests.runner.rigs import Rig, assert_same_output, raw
 from tests.runner.speculating import Oracle, speculating
-from tests.support import tiny
+from tests.support import adapters, tiny
 
 
 def test_a_reply_does_not_depend_on_who_joins_and_leaves(any_architecture):
@@ -160,7 +160,7 @@ def test_quantized_weights_are_served(checkpoints):
 
 
 def test_an_adapter_changes_the_output_and_the_revision(rig, tmp_path):
-    adapter = tiny.adapter(rig.checkpoint.folder, tmp_path)
+    adapter = adapters.lora(rig.checkpoint.folder, tmp_path)
     adapted = Rig(rig.checkpoint.folder, {"adapter": str(adapter)}, prefix_cache_gb=0)
     first, second, plain = (each.run(raw(9), max_tokens=8) for each in (adapted, adapted, rig))
     assert first.tokens == second.tokens != plain.tokens

@@ -18,7 +18,7 @@ from inference.runner.batching.rows import Feed, Row
 from inference.runner.executor.model import Model
 from inference.runner.fusion import stages
 from tests.runner.rigs import raw
-from tests.support import tiny
+from tests.support import adapters, tiny
 
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2}
 PRODUCTS = ("Matmul", "AddMM", "QuantizedMatmul", "GatherMM", "GatherQMM")
@@ -130,7 +130,7 @@ def test_unusual_layers_are_compiled_too(family):
 
 
 def test_an_adapters_base_is_joined_too(checkpoints, tmp_path):
-    adapter = str(tiny.adapter(tiny.build(checkpoints, "attention"), tmp_path))
+    adapter = str(adapters.lora(tiny.build(checkpoints, "attention"), tmp_path))
     plain, ours = (load_adapters(network_of(checkpoints), adapter).eval() for _ in range(2))
     model = Model(ours)
     assert model.grouped.stages.is_on

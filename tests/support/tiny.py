@@ -5,8 +5,7 @@ import json
 
 import mlx.core as mx
 from mlx.utils import tree_flatten
-from mlx_lm.tuner.utils import linear_to_lora_layers
-from mlx_lm.utils import load_model, quantize_model
+from mlx_lm.utils import quantize_model
 
 from tests.conformance import scripted
 
@@ -151,21 +150,4 @@ def build(checkpoints, kind, *, dtype=mx.float32, quantized=False, **changes):
     weights = dict(tree_flatten(model.parameters()))
     mx.save_safetensors(str(folder / "model.safetensors"), weights, {"format": "mlx"})
     (folder / "config.json").write_text(json.dumps(config))
-    return folder
-
-
-def adapter(base, folder):
-    """A LoRA adapter for the checkpoint, strong enough to change what it says."""
-    config = {"num_layers": 2, "lora_parameters": {"rank": 2, "scale": 1.0, "dropout": 0.5}}
-    model, _ = load_model(base)
-    linear_to_lora_layers(model, config["num_layers"], config["lora_parameters"])
-    mx.random.seed(1)
-    weights = {
-        name: mx.random.normal(array.shape) * 0.3
-        for name, array in tree_flatten(model.parameters())
-        if "lora_" in name
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    mx.save_safetensors(str(folder / "adapters.safetensors"), weights)
-    (folder / "adapter_config.json").write_text(json.dumps(config))
     return folder

@@ -55,11 +55,13 @@ class GroupedBatch:
         )
         order: list[int] = []
         positions: list[int] = []
+        adapters: list[str] = []
         ends = {}
         for row in (row for group in grouping.groups for row in group.rows):
             count, position = feeds[row].count, row.length + row.shift
             order += range(starts[row], starts[row] + count)
             positions += range(position, position + count)
+            adapters += [row.adapter] * count
             ends[row] = len(order)
         wanted = [
             index
@@ -67,13 +69,14 @@ class GroupedBatch:
             for index in range(ends[row] - (feed.count if self._gives_all else feed.logits), ends[row])
         ]
         as_given = list(range(len(order)))
-        logits = self._network.run(
-            grouping,
-            list(inputs) if order == as_given else [each[mx.array(order)] for each in inputs],
-            mx.array(positions),
-            None if wanted in (as_given, []) else mx.array(wanted),
-            starts_early=starts_early,
-        )
+        with self._network.products.selection.selected(adapters):
+            logits = self._network.run(
+                grouping,
+                list(inputs) if order == as_given else [each[mx.array(order)] for each in inputs],
+                mx.array(positions),
+                None if wanted in (as_given, []) else mx.array(wanted),
+                starts_early=starts_early,
+            )
         for row, feed in feeds.items():
             row.length += feed.count
         if (hidden := self._network.take_hidden()) is not None and order != as_given:

@@ -7,7 +7,7 @@ different numbers of tokens with no padding, and only the layers that have a cac
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache
@@ -73,9 +73,15 @@ class GroupedNetwork:
         # Starting layers can block Python, and so delay the earlier step's tokens. A slow pass starts one.
         early = (0,) if on_cpu() or positions.size > SHORT_PASS else (0, self._depth // 4)
 
+        def select(hidden: mx.array) -> mx.array:
+            indices, selection = unselected.pop(), self.products.selection
+            if len(selection.adapters) > 1:  # The output matrix may be adapted too.
+                selection.select([selection.adapters[index] for index in cast(list[int], indices.tolist())])
+            return hidden[indices]
+
         def after_layer(number: int, hidden: mx.array) -> mx.array:
             if number == self._depth - 1:
-                return hidden[unselected.pop()] if unselected and self.selects_early else hidden
+                return select(hidden) if unselected and self.selects_early else hidden
             if starts_early and number in early:
                 mx.async_eval(hidden)
             return hidden
@@ -93,6 +99,13 @@ class GroupedNetwork:
         for layer in self._stand_ins:
             layer.end()
         return (outputs[unselected[0]] if unselected else outputs).squeeze(1)
+
+    def forget_adapters(self) -> None:
+        """Drops what was compiled for passes with adapters."""
+        self.stages.forget_adapters()
+        for layer in self._stand_ins:
+            if isinstance(layer, recurrent.RecurrentLayer):
+                layer.forget_adapters()
 
     def take_hidden(self) -> mx.array | None:
         """The watched layers' outputs in the latest pass of either kind, side by side, for each token."""

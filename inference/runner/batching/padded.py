@@ -13,6 +13,7 @@ from inference.runner.batching.grouped import Output
 from inference.runner.batching.rows import Feed, Row
 from inference.runner.cache import kv, quantized
 from inference.runner.cache.footprint import KV_BLOCK
+from inference.runner.fusion.selection import Selection
 
 
 class PaddedBatch:
@@ -22,9 +23,10 @@ class PaddedBatch:
     lets a model whose caches cannot merge use the same loop.
     """
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, selection: Selection) -> None:
         self.set_aside: set[Row] = set()  # Taken out of the batch, and pinning its arrays until evaluated.
         self._network = network
+        self._selection = selection
         self._rows: list[Row] = []  # Those that are merged.
         self._merged: kv.Cache = []
 
@@ -37,7 +39,8 @@ class PaddedBatch:
         rows = self._rows or given
         inputs = tokens if rows == given else tokens[mx.array(list(map(given.index, rows)))]
         cache = quantized.readable(self._merged or rows[0].cache)
-        logits: mx.array = self._network(inputs[:, None], cache=cache)[:, -1]
+        with self._selection.selected([row.adapter for row in rows]):
+            logits: mx.array = self._network(inputs[:, None], cache=cache)[:, -1]
         for row in rows:
             row.length += 1
         return Output(logits if rows == given else logits[mx.array(list(map(rows.index, given)))], {})

@@ -35,7 +35,7 @@ class RecurrentLayer(ArraysCache):
         self._index = index
         self._stages = stages
         self._products = products
-        self._compiled: Callable[..., tuple[mx.array, State]] | None = None
+        self._compiled: dict[tuple[int, bool], Callable[..., tuple[mx.array, State]]] = {}  # By form.
         self.begin(Grouping([]))
 
     def begin(self, grouping: Grouping) -> None:
@@ -56,6 +56,9 @@ class RecurrentLayer(ArraysCache):
                 "The model keeps recurrent state outside of the modules that are tapped."
             )
 
+    def forget_adapters(self) -> None:
+        self._compiled = {form: each for form, each in self._compiled.items() if not any(form)}
+
     def mix(self, mixer: Mixer, inputs: mx.array) -> Any:
         return self._stages.outside(partial(self._mix, mixer), inputs)
 
@@ -63,7 +66,10 @@ class RecurrentLayer(ArraysCache):
         if not self._runs:
             advance: Callable[..., tuple[mx.array, State]] = partial(_advance, mixer)
             if self._stages.is_compiling:
-                advance = self._compiled = self._compiled or mx.compile(advance)
+                selection = self._products.selection
+                if selection.form not in self._compiled:
+                    self._compiled[selection.form] = selection.compile(advance)
+                advance = self._compiled[selection.form]
             output, self.cache = advance(inputs, self.cache)
             return output
         parts, outputs = MixerParts(mixer, inputs, self._products), []
@@ -90,6 +96,7 @@ class MixerParts:
         self._mixer = mixer
         self._inputs = inputs
         self._products = products
+        self._adapters = products.selection.adapters  # A run may be rewound after its pass is over.
         self._first: dict[Multiply, list[mx.array]] = {}
         self._last: Multiply | None = None  # Left out by `advance`, and applied by `finish`.
 
@@ -98,16 +105,18 @@ class MixerParts:
             return array.swapaxes(0, 1) if is_run else array
 
         inputs, later = as_seen(self._inputs[span]), []
+        selected, adapters = self._products.selection.selected, self._adapters
 
         def hook(multiply: Multiply, x: mx.array, *others: Any, **options: Any) -> list[mx.array]:
             if x is not inputs or others:
                 later.append((multiply, x, results := multiply(x, *others, **options)))
                 return results
             if multiply not in self._first:
-                self._first[multiply] = multiply(self._inputs)
+                with selected(adapters):
+                    self._first[multiply] = multiply(self._inputs)
             return [as_seen(each[span]) for each in self._first[multiply]]
 
-        with self._products.hooked(hook):
+        with self._products.hooked(hook), selected(adapters[span] if len(adapters) > 1 else adapters):
             output, state = _advance(self._mixer, inputs, state)
         if later and later[-1][2][0] is output:
             self._last, output, _ = later[-1]

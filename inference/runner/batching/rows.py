@@ -35,6 +35,7 @@ class Row:
     length: int
     reserved: int = 0  # The length that it is known to reach, so that a prompt's KV is allocated once.
     shift: int = 0  # From a token's index to its position. Some models give a picture fewer positions.
+    adapter: str = ""  # Its digest.
     slots: int = 0  # The room that `make_room` last gave it. 0 once something else may have changed that.
     alone_until: int = 0  # The number of a pass.
     layers: list[Any] = field(init=False)

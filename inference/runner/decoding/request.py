@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from inference.jobs import Job, PrefixScope, Progress, Sampling
 from inference.problems import JobError
+from inference.runner.adapters.scope import scope_for
 from inference.runner.models.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ class Request:
         _check_logit_bias(job.sampling.logit_bias, prompter.vocabulary_size)
         self.job = job
         self.ticket = job.ticket
-        self.prefix_scope = job.prefix_scope or PrefixScope(job.cache_scope)
+        self.prefix_scope = scope_for(
+            job.prefix_scope or PrefixScope(job.cache_scope), checkpoint.shared_adapter
+        )
         self.prompter = prompter
         self.prompt = prompter.prepare(job, checkpoint.context_length)
         self.key = _key(self.prompt)

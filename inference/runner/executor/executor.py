@@ -16,6 +16,7 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from inference.jobs import PrefixScope
+from inference.runner.adapters.scope import AdaptedScope
 from inference.runner.batching.rows import Feed, Row, Run
 from inference.runner.cache import kv
 from inference.runner.cache.footprint import capacity
@@ -58,6 +59,7 @@ class Executor:
         self._batch = model.new_batch()
         self._drafting = Drafting(model.draft) if model.draft else None
         self._rows: dict[int, Row] = {}
+        self._adapters: dict[int, str] = {}  # Of the sequences that have one, from their claim on.
         self._pictures: dict[int, PictureReader] = {}
         self._steps = 0
         self._starts_early = True
@@ -76,6 +78,8 @@ class Executor:
 
     def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
         """Protects the sequence's cached prefix, and has the disk searched for it."""
+        if isinstance(scope, AdaptedScope):
+            self._adapters[id] = scope.adapter
         self._prefixes.claim(id, scope, key, boundaries)
 
     def ready(self) -> list[int]:
@@ -93,7 +97,8 @@ class Executor:
         own, drafts = model.split(cache)
         if self._drafting and (surplus := cached - self._drafting.add(id, drafts, cached)):
             own, cached = kv.restore(own, surplus), cached - surplus
-        self._rows[id] = Row(own, cached, length, shift_after(model.encoder, pictures))
+        shift, adapter = shift_after(model.encoder, pictures), self._adapters.get(id, "")
+        self._rows[id] = Row(own, cached, length, shift, adapter)
         if pictures and model.encoder:
             self._pictures[id] = PictureReader(model.network, model.encoder, pictures)
         return cached
@@ -121,11 +126,12 @@ class Executor:
         row, pictures = self._rows[id], self._pictures.get(id)
         self._batch.release([row])
         kv.resize(row.cache, row.reserved)
-        logits = (
-            pictures.read(row.length, chunk, row.cache)
-            if pictures
-            else self.model.read(chunk, row.cache, *others)
-        )
+        with self.model.selection.selected([row.adapter]):
+            logits = (
+                pictures.read(row.length, chunk, row.cache)
+                if pictures
+                else self.model.read(chunk, row.cache, *others)
+            )
         row.length += len(chunk)
         mx.eval(row.compact())
         if self._drafting and self.model.grouped:
@@ -197,6 +203,8 @@ class Executor:
     def drop(self, keys: dict[int, tuple[PrefixScope, Key] | None]) -> None:
         """Ends these sequences. Each that comes with a scope and a key leaves its KV to the prefix cache."""
         self._prefixes.release(keys)
+        for id in keys:
+            self._adapters.pop(id, None)
         rows = {id: self._rows.pop(id) for id in keys if id in self._rows}
         self._batch.release(set(rows.values()))
         self._batch.set_aside.difference_update(rows.values())

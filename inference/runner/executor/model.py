@@ -8,13 +8,17 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
+from inference.runner.adapters.pool import Pool, Site
 from inference.runner.batching.grouped import GroupedBatch, can_group
 from inference.runner.batching.network import GroupedNetwork
 from inference.runner.batching.padded import PaddedBatch
+from inference.runner.batching.rows import Feed, Row
 from inference.runner.cache import kv, quantized
 from inference.runner.executor import trials
 from inference.runner.executor.drafts.network import DraftNetwork
+from inference.runner.fusion.products import Products
 from inference.runner.models.checkpoint import LoadError
+from inference.runner.models.lora.deltas import Delta
 from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger(__name__)
@@ -53,6 +57,11 @@ class Model:
         if self.grouped:
             trials.rewrite(self.grouped, self.blank, self.width, feeds_several=self.can_feed_several)
         self.footprint = dataclasses.replace(kv.footprint(cache, self.read), is_padded=not self.grouped)
+        products = self.grouped.products if self.grouped else Products()
+        self.selection = products.selection
+        self.adapters = Pool(
+            network, products, self.grouped.forget_adapters if self.grouped else lambda: None
+        )
         self.longest_shared_chunk = 0  # A longer chunk of prompt gets a pass of its own.
         if self.grouped and self.can_feed_several:
             is_costly = self.grouped.is_latent or not self.grouped.selects_early
@@ -75,6 +84,17 @@ class Model:
         self.can_always_trim = kv.can_always_trim(cache)
         self.footprint = kv.footprint(cache, self.read)
 
+    def add_adapter(self, adapter: str, deltas: dict[Site, Delta]) -> None:
+        """Takes what `adapters.read` gave. Raises LoadError or UnshareableError, and then changes nothing."""
+
+        def rehearse() -> None:  # It only builds a graph, so running replies hardly wait for it.
+            count = trials.ROWS if self.can_batch else 1
+            rows = [Row(self.split(self.empty_cache())[0], 0) for _ in range(count)]
+            rows[0].adapter = adapter
+            self.new_batch().forward(dict.fromkeys(rows, Feed()), mx.array([0] * count))
+
+        self.adapters.add(adapter, deltas, lambda: trials.succeeds(rehearse, "share this adapter"))
+
     def split(self, cache: kv.Cache) -> tuple[kv.Cache, kv.Cache]:
         """The model's own layers, and the draft's."""
         return cache[: self._own_layers], cache[self._own_layers :]
@@ -89,7 +109,7 @@ class Model:
         return kv.blank(self.blank) if self.grouped else self.new_cache()
 
     def new_batch(self) -> GroupedBatch | PaddedBatch:
-        return GroupedBatch(self.grouped) if self.grouped else PaddedBatch(self.network)
+        return GroupedBatch(self.grouped) if self.grouped else PaddedBatch(self.network, self.selection)
 
     def read(self, tokens: list[int], cache: kv.Cache, *others: mx.array) -> mx.array:
         """Adds tokens to a cache in the network's ordinary way. Returns their logits, unevaluated."""

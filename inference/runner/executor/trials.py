@@ -19,6 +19,7 @@ from inference.runner.batching.network import GroupedNetwork
 from inference.runner.batching.padded import PaddedBatch
 from inference.runner.batching.rows import Feed, Row
 from inference.runner.cache import kv, quantized
+from inference.runner.fusion.selection import Selection
 from inference.runner.models.device import is_device_error
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def pads(network: Any, new_cache: Callable[[], kv.Cache]) -> bool:
             raise NotImplementedError("Padding would change its output.")
         rows = [Row(new_cache(), 0) for _ in range(ROWS)]
         network(mx.array([[0, 0]]), cache=quantized.readable(rows[0].cache))
-        batch = PaddedBatch(network)
+        batch = PaddedBatch(network, Selection())
         batch.forward(dict.fromkeys(rows, Feed()), mx.array([0] * ROWS))
         batch.release(rows[1:])
 

@@ -18,6 +18,7 @@ from typing import Any
 
 import mlx.core as mx
 
+from inference.runner.fusion.selection import Selection
 from inference.runner.fusion.taps import intercept, tapped
 from inference.runner.models.weights import laid_out
 
@@ -34,7 +35,11 @@ Hook = Callable[..., list[mx.array]]  # Takes a Multiply, and then its arguments
 class Products:
     def __init__(self) -> None:
         self.hook: Hook | None = None
+        self.selection = Selection()
         self._products: list[Product] = []
+
+    def __iter__(self) -> Iterator["Product"]:
+        return iter(self._products)
 
     def join(self, network: Any, run: Callable[[], object]) -> None:
         """`run` builds one pass of the network."""
@@ -58,7 +63,9 @@ class Products:
 class Product:
     def __init__(self, owner: Products, members: list[Any]) -> None:
         self._owner = owner
-        self._members = members
+        self.members = members
+        # Adds the adapters' part to the result. It takes the result, and then the product's arguments.
+        self.adapt: Callable[..., mx.array] | None = None
         self._cuts = list(accumulate(member.weight.shape[-2] for member in members))[:-1]
         self._module = copy.copy(members[0])
         for name in _parameters(members[0]) if self._cuts else ():
@@ -76,7 +83,7 @@ class Product:
         self._untap = [intercept(member, partial(self._serve, index)) for index, member in enumerate(members)]
 
     def separate(self) -> None:
-        for member, untap in zip(self._members, self._untap, strict=True):
+        for member, untap in zip(self.members, self._untap, strict=True):
             untap()
             member.apply(lambda view: laid_out(mx.contiguous(view)))
             mx.eval(member.parameters())
@@ -96,6 +103,8 @@ class Product:
             result = x @ matrix if bias is None else mx.addmm(bias, x, matrix)
         else:
             result = self._module(x, *others, **options)
+        if self.adapt:
+            result = self.adapt(result, x, *others, **options)
         return list(mx.split(result, self._cuts, -1)) if self._cuts else [result]
 
 

@@ -10,7 +10,8 @@ number of tokens in the pass. So code that needs a cache calls `Stages.outside`,
   is then unused, so the weights are read once.
 
 A compiled stage never runs the layer's Python again. All that differs between two passes must therefore reach
-it as an array: as an argument of the layer, or in `Stages.shared`. The trial at load checks that it does.
+it as an array: as an argument of the layer, in `Stages.shared`, or in the selection of adapters. The trial at
+load checks that it does.
 """
 
 import copy
@@ -29,6 +30,9 @@ ARRAY = object()  # Marks an array's place among a layer's arguments.
 
 # Gives the call that follows it, that call's arrays and the stage's products; or None and the layer's output.
 Stage = Callable[..., tuple[Callable[..., Any] | None, Any, list[list[mx.array]]]]
+
+# A pass's number of tokens. One with adapters is compiled apart, for each form of their selection.
+Size = int | tuple[int, tuple[int, bool]]
 
 
 class Cut(BaseException):
@@ -55,8 +59,8 @@ class Stages:
         self.is_warm = True  # Whether this pass takes as long as later ones of its size will.
         self.shared: list[mx.array] = []  # What any layer may read in this pass, such as the positions.
         self._products = products
-        self._seen: deque[int] = deque(maxlen=KEPT_SIZES)  # The latest sizes that ran without compiling.
-        self._sizes: OrderedDict[int, dict[int, list[Stage]]] = OrderedDict()
+        self._seen: deque[Size] = deque(maxlen=KEPT_SIZES)  # The latest sizes that ran without compiling.
+        self._sizes: OrderedDict[Size, dict[int, list[Stage]]] = OrderedDict()
         # The stages for this pass's size, by the number of the layer's call.
         self._layers: dict[int, list[Stage]] | None = None
         self._trace: Trace | None = None
@@ -68,14 +72,23 @@ class Stages:
     def begin(self, tokens: int, shared: list[mx.array]) -> None:
         """Starts a pass. Compiling takes longer than running once, so it waits until a size comes again."""
         self.shared = shared
-        self._layers, self.is_warm = None, not self.is_on or tokens in self._sizes
-        if self.is_on and (tokens in self._sizes or tokens in self._seen):
-            self._layers = self._sizes.setdefault(tokens, {})
-            self._sizes.move_to_end(tokens)
+        selection = self._products.selection
+        size = (tokens, selection.form) if selection.rows else tokens
+        self._layers, self.is_warm = None, not self.is_on or size in self._sizes
+        if self.is_on and (size in self._sizes or size in self._seen):
+            self._layers = self._sizes.setdefault(size, {})
+            self._sizes.move_to_end(size)
             if len(self._sizes) > KEPT_SIZES:
                 self._sizes.popitem(last=False)
         elif self.is_on:
-            self._seen.append(tokens)
+            self._seen.append(size)
+
+    def forget_adapters(self) -> None:
+        """A compiled stage holds the adapters' weights that it was traced with."""
+        self._layers = None
+        for size in [each for each in self._sizes if not isinstance(each, int)]:
+            del self._sizes[size]
+        self._seen = deque((each for each in self._seen if isinstance(each, int)), KEPT_SIZES)
 
     def outside(self, call: Callable[..., Any], *arrays: mx.array | None) -> Any:
         """Makes a call that cannot be compiled. It is kept for later passes, so it must hold no array."""
@@ -95,7 +108,7 @@ class Stages:
         while True:
             if done == len(stages):
                 blanked = tree_map(lambda x: ARRAY if isinstance(x, mx.array) else x, (arguments, options))
-                stages.append(mx.compile(partial(self._trace_stage, layer, blanked)))
+                stages.append(self._products.selection.compile(partial(self._trace_stage, layer, blanked)))
             call, outputs, products = stages[done](self.shared, inputs, known)
             if not call:
                 return outputs

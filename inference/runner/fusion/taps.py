@@ -8,14 +8,15 @@ from typing import Any
 Tap = Callable[..., Any]  # Takes the module's own call, and then its arguments.
 
 
-def intercept(module: Any, tap: Tap) -> Callable[[], None]:
+def intercept(module: Any, tap: Tap, method: str = "__call__") -> Callable[[], None]:
     """Returns a function that takes the tap out again. A later tap on the module is called first."""
     kind = module.__class__
+    own = getattr(kind, method)
 
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
-        return tap(functools.partial(kind.__call__, self), *arguments, **options)
+        return tap(functools.partial(own, self), *arguments, **options)
 
-    module.__class__ = type(kind.__name__, (kind,), {"__call__": call})
+    module.__class__ = type(kind.__name__, (kind,), {method: call})
     return functools.partial(setattr, module, "__class__", kind)
 
 

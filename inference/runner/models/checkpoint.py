@@ -3,14 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from inference import checkpoints
-from inference.checkpoints import ADAPTER_WEIGHTS
 from inference.damage import damaged_files, tensor_sizes
 from inference.jobs import ModelSpec
 from inference.kinds import Kind, check_servable, kind_of
@@ -30,6 +29,7 @@ class Checkpoint:
     context_length: int
     sampling_defaults: dict[str, float]
     kind: Kind = "text"
+    shared_adapter: str = ""  # The adapter's digest, if it runs beside others and is not built in.
 
     @classmethod
     def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None, *, is_draft: bool = False) -> Self:
@@ -53,12 +53,31 @@ class Checkpoint:
         """The size of the weights in memory, as they are or with 16-bit floats widened to 32."""
         files = list(self.folder.glob("model*.safetensors"))
         if self.adapter:
-            files.append(self.adapter / ADAPTER_WEIGHTS)
+            files.append(checkpoints.adapter_weights(self.adapter))
         return sum(
             size * (2 if widened and dtype in ("F16", "BF16") else 1)
             for path in files
             for dtype, size in tensor_sizes(path).values()
         )
+
+    def for_registration(self, spec: ModelSpec, progress: type[tqdm] | None = None) -> Self:
+        """Another registration of this base. Its revision names the base as it was when it was loaded."""
+        check_servable(self.folder, spec)
+        own = replace(self, spec=spec, context_length=context_length(self.folder, spec) or 0)
+        if not spec.adapter:
+            return own
+        adapter = checkpoints.fetch_adapter(spec.adapter, progress=progress)
+        _refuse_damage([adapter], "adapter*")
+        digest = checkpoints.adapter_digest(adapter)
+        return replace(own, adapter=adapter, revision=f"{self.revision}+{digest}", shared_adapter=digest)
+
+
+def one_line(error: BaseException) -> str:
+    """Why a load has failed, for an admin."""
+    text = " ".join(str(error).split())[:500]
+    return (
+        text if isinstance(error, checkpoints.SourceError | LoadError) else f"{type(error).__name__}: {text}"
+    )
 
 
 @contextmanager

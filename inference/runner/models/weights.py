@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import mlx.core as mx
-from mlx_lm.utils import load_adapters, load_model
+from mlx_lm.utils import load_model
 
 from inference.runner.models.checkpoint import Checkpoint
+from inference.runner.models.lora.wrapping import wrap
 
 MAX_BUFFER_POOL_BYTES = 512 * 2**20
 
@@ -47,8 +48,7 @@ def open_network(checkpoint: Checkpoint) -> Any:
     trusted = checkpoint.spec.trust_remote_code
     network, _ = load_model(checkpoint.folder, lazy=True, trust_remote_code=trusted)
     if checkpoint.adapter:
-        network = load_adapters(network, str(checkpoint.adapter))
-        network.eval()  # The adapter's dropout starts in training mode.
+        wrap(network, checkpoint.adapter)
     return network
 
 

@@ -34,13 +34,13 @@ class Scheduler:
     def __init__(self, slots: int, weights_bytes: int, footprint: Footprint) -> None:
         self.allowance = Allowance(0, 0)
         self.running: dict[Sequence, int] = {}  # Being read or decoding, oldest first; their lengths then.
+        self.weights_bytes = weights_bytes  # With the adapters. Call `allow` after changing it.
         self.kv_bytes = 0
         self.wanted_bytes = 0
         self.serves_flex = False  # Any prompt that is being read is a flex one.
         self._paused: dict[Sequence, None] = {}
         self._standard, self._flex = FairQueue[Sequence](), FairQueue[Sequence]()
         self._slots = slots
-        self._weights_bytes = weights_bytes
         self._footprint = footprint
         self._steps = 0
         self._is_stale = False
@@ -68,7 +68,7 @@ class Scheduler:
 
     @property
     def _room(self) -> int:
-        return self.allowance.bytes - self._weights_bytes
+        return self.allowance.bytes - self.weights_bytes
 
     def allow(self, allowance: Allowance) -> None:
         self.allowance, self._is_stale = allowance, True
@@ -82,7 +82,7 @@ class Scheduler:
 
     def limit(self, sequence: Sequence) -> None:
         """Shortens the reply to what memory could ever hold. Raises DeclinedError if that is nothing."""
-        room = self.allowance.ceiling - self._weights_bytes
+        room = self.allowance.ceiling - self.weights_bytes
         if self._footprint.bytes(sequence.max_length) <= room:
             return
         longest = self._footprint.longest(room, sequence.max_length)
@@ -118,8 +118,8 @@ class Scheduler:
         self.kv_bytes = cost
         # Asking a block early gives the host time to make room before anything has to stop.
         needed = max(self._needed, self._cost(self.running, self._paused, ahead=KV_BLOCK + 1))
-        wanted = min(self._weights_bytes + needed, self.allowance.ceiling)
-        self.wanted_bytes = wanted if needed and wanted > self.allowance.bytes else 0
+        wanted = min(self.weights_bytes + needed, self.allowance.ceiling)
+        self.wanted_bytes = wanted if (needed or self._room < 0) and wanted > self.allowance.bytes else 0
         return plan
 
     def _review(self) -> Plan:

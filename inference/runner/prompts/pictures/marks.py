@@ -52,7 +52,6 @@ class Pictures:
 
     def __init__(self, folder: Path, spec: ModelSpec, template: Template) -> None:
         self.processor: Processor | None = None
-        self._why_text_only = pictures.text_only(spec.name)
         self._shown_as: str | None = None
         if kind_of(folder, spec) != "vision":
             return
@@ -73,7 +72,7 @@ class Pictures:
         def why_not(picture: Picture) -> str | None:
             nonlocal pixels, tokens
             if not self.processor:
-                return self._why_text_only
+                return pictures.text_only(job.model.name)
             if isinstance(count := self.processor.pixels_in(picture), str):
                 return count
             if (pixels := pixels + count) > pictures.MAX_TOTAL_PIXELS:

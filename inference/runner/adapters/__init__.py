@@ -1,0 +1,1 @@
+"""Runs many LoRA adapters on one network, in the same pass."""

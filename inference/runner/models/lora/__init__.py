@@ -1,0 +1,1 @@
+"""An adapter's files, in mlx-lm's layout or in PEFT's."""

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from inference.jobs import ModelSpec
 
 if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+    from inference.downloads import Header
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)  # A branch, a tag, or a commit or its start.
@@ -148,7 +151,7 @@ def fetch(source: str, *, with_code: bool = False, progress: "type[tqdm] | None"
         _require_folder(source)
         return Path(source)
     patterns = [*DATA_FILES, "*.py"] if with_code else DATA_FILES
-    return find_local(source, patterns) or _download(source, patterns, progress)
+    return find_local(source, patterns) or download(source, patterns, progress)
 
 
 def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
@@ -250,11 +253,34 @@ def _require_folder(source: str) -> None:
         raise SourceError(f"The folder {source} does not exist. Give a model's folder or a hub id.") from None
 
 
-def _download(source: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:
+def download(source: str, patterns: list[str], progress: "type[tqdm] | None") -> Path:
     from inference import downloads
 
     hub_id, wanted = split_revision(source)
-    try:
+    with _explaining(hub_id):
         return downloads.download(hub_id, wanted or "main", patterns, progress)
+
+
+def fetch_headers(source: str, with_code: bool, progress: "type[tqdm]") -> "tuple[Path, dict[str, Header]]":
+    """Downloads all of a hub source but its weights. Returns its folder, and the header of each shard."""
+    from inference import downloads
+
+    patterns = [each for each in DATA_FILES if not each.endswith(".safetensors")] + ["*.py"] * with_code
+    folder, (hub_id, _) = download(source, patterns, progress), split_revision(source)
+    with _explaining(hub_id):
+        headers = downloads.headers(hub_id, folder.name, WEIGHTS)
+    if not (headers and (folder / "config.json").exists()):
+        raise SourceError(
+            f"{source} has no config.json or {WEIGHTS}. Choose an MLX or safetensors checkpoint."
+        )
+    return folder, headers
+
+
+@contextmanager
+def _explaining(hub_id: str) -> Iterator[None]:
+    from inference import downloads
+
+    try:
+        yield
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         raise SourceError(f"Cannot download {hub_id}. {downloads.explain(error)}") from None

@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub as hub
 import msgspec
@@ -32,6 +33,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from inference import hub_cache
+from inference.damage import MAX_HEADER_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +52,15 @@ HINTS = {
 }
 
 
+class Tensor(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+Header = dict[str, Tensor]  # What a file of weights holds, by name.
+
+
 def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
     """Waits whenever the hub says that it is busy, and then carries on."""
     waited, stored = 0.0, 0
@@ -64,6 +75,40 @@ def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqd
                 raise
         logger.warning("The hub is busy. The download of %s goes on in %.0f s.", hub_id, pause)
         time.sleep(pause)
+
+
+def headers(hub_id: str, commit: str, pattern: str) -> dict[str, Header]:
+    """Of the files of weights that match, by their names. None of the weights is fetched."""
+
+    def header_of(name: str) -> Header:
+        url = hub.hf_hub_url(hub_id, name, revision=commit)
+        length = int.from_bytes(_first_bytes(url, 8), "little")
+        if length > MAX_HEADER_BYTES:
+            raise ValueError(f"{name} is not a safetensors file")
+        header = msgspec.json.decode(_first_bytes(url, 8 + length)[8:], type=dict[str, Any])
+        header.pop("__metadata__", None)
+        return msgspec.convert(header, Header)
+
+    listed = hub.HfApi().list_repo_files(hub_id, revision=commit)
+    names = [name for name in listed if fnmatch(name, pattern) and "/" not in name]
+    with ThreadPoolExecutor(PARALLEL_FILES) as pool:
+        return dict(zip(names, pool.map(header_of, names), strict=True))
+
+
+def _first_bytes(url: str, count: int) -> bytes:
+    with _request(url, f"0-{count - 1}") as response:
+        return next(response.iter_bytes(count), b"")  # A mirror may ignore the range.
+
+
+@contextmanager
+def _request(url: str, byte_range: str | None) -> Iterator[Any]:
+    headers = build_hf_headers() | {"Accept-Encoding": "identity"}  # A range counts bytes as they are sent.
+    if byte_range:
+        headers["Range"] = f"bytes={byte_range}"
+    options: dict[str, Any] = {"timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT, "follow_redirects": True}
+    with hub.get_session().stream("GET", url, headers=headers, **options) as response:
+        hf_raise_for_status(response)
+        yield response
 
 
 def commits_in_cache(hub_id: str) -> list[str]:
@@ -199,17 +244,7 @@ class _Shard:
                     raise
 
     def _append(self, on_progress: Callable[[], None]) -> None:
-        headers = build_hf_headers() | {
-            "Accept-Encoding": "identity"
-        }  # A range counts bytes as they are sent.
-        if self.done:
-            headers["Range"] = f"bytes={self.done}-"
-        timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
-        request = hub.get_session().stream(
-            "GET", self._url, headers=headers, timeout=timeout, follow_redirects=True
-        )
-        with request as response:
-            hf_raise_for_status(response)
+        with _request(self._url, f"{self.done}-" if self.done else None) as response:
             if response.status_code != 206:  # A mirror may ignore the range.
                 self.done = 0
             self._write(response.iter_bytes(), on_progress)

@@ -4,6 +4,7 @@ This is judged from statuses alone. So routing, a host's own admission, the dash
 ask here, and give the same reasons.
 """
 
+import shlex
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ class Obstacle(NamedTuple):
 MISSING_FOLDER = Obstacle(
     "lacks the model's folder", "An admin must restore the folder, or correct the source."
 )
+NOT_CONNECTED = Obstacle("is not connected", "Start it, or let the model use other workers.")
+NO_LINK = Obstacle(
+    "has no link address",
+    "Workers on different machines each need RUSSET_LINK_ADDRESS, on a network that only they can reach.",
+)
 
 
 def eligible_hosts(
@@ -39,11 +45,13 @@ def eligible_hosts(
 
     Given `workers`, only those count. Given a `revision`, so do only hosts that may have those files.
     `declined` and `silent` name the hosts that the caller has already found wanting.
+    A split model's group counts as its leader, and only if none of its workers has an obstacle.
     """
     if not hosts:
         raise JobError(
             "unavailable", "No worker is connected. Start one, or invite one with `russet workers invite`."
         )
+    workers = model.group or workers
     hosts = [host for host in hosts if not workers or host.name in workers]
     obstacles = obstacles_for(model, hosts, capability, revision=revision)
     for host in (each for each in hosts if each.name not in obstacles):
@@ -51,14 +59,21 @@ def eligible_hosts(
             obstacles[host.name] = Obstacle("has stopped answering")
         elif host.name in declined:
             obstacles[host.name] = Obstacle("has declined this request")
-    if eligible := [host for host in hosts if host.name not in obstacles]:
+    eligible = [host for host in hosts if host.name not in obstacles]
+    if model.group and len(eligible) == len(model.group):
+        return [host for host in eligible if host.name == model.group[0]]
+    if eligible and not model.group:
         return eligible
-    for name in (each for each in workers if each not in obstacles):
-        obstacles[name] = Obstacle("is not connected", "Start it, or let the model use other workers.")
+    obstacles |= dict.fromkeys(sorted({*workers} - {host.name for host in hosts}), NOT_CONNECTED)
     named = list(obstacles.items())[:MAX_NAMED_HOSTS]
     reasons = "; ".join(f"{name} {obstacle.reason}" for name, obstacle in named)
     hints = dict.fromkeys(obstacle.hint for _, obstacle in named if obstacle.hint)
-    raise JobError("unavailable", " ".join([f"No worker can serve {model.name} now: {reasons}.", *hints]))
+    opening = (
+        f"The model {model.name} needs every worker of its group"
+        if model.group
+        else f"No worker can serve {model.name} now"
+    )
+    raise JobError("unavailable", " ".join([f"{opening}: {reasons}.", *hints]))
 
 
 def obstacles_for(
@@ -67,12 +82,32 @@ def obstacles_for(
     """By the name of each host that cannot serve it."""
     weights = weights_of(model, hosts)
     found = ((host.name, _obstacle(host, model, capability, revision, weights)) for host in hosts)
-    return {name: obstacle for name, obstacle in found if obstacle}
+    obstacles = {name: obstacle for name, obstacle in found if obstacle}
+    return dict.fromkeys(_unlinked(model, hosts), NO_LINK) | obstacles if model.group else obstacles
+
+
+def split_hint(model: ModelSpec, workers: Sequence[str] = ()) -> str:
+    """The cure for a model that fits no single host."""
+    names = ",".join(workers) if len(workers) > 1 else "A,B"
+    command = ["russet", "models", "add", model.name, model.source, "--workers", names, "--split", "pipeline"]
+    return f"In a fleet, several workers can serve it together: `{shlex.join(command)}`."
 
 
 def weights_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> int:
     """In bytes, or 0 until some host has begun to load it."""
     return max((copy.weights_bytes for host in hosts if (copy := host.copy_of(model))), default=0)
+
+
+def _unlinked(model: ModelSpec, hosts: Sequence[HostStatus]) -> list[str]:
+    """The workers of its group that would listen on loopback, although others are on another machine."""
+    members = [host for host in hosts if host.name in model.group and host.peer_address]
+    if len({_is_loopback(host.peer_address) or host.peer_address for host in members}) < 2:
+        return []
+    return [host.name for host in members if not host.link_address or _is_loopback(host.link_address)]
+
+
+def _is_loopback(address: str) -> bool:
+    return address.startswith("127.") or address == "::1"
 
 
 def _obstacle(
@@ -95,6 +130,6 @@ def _obstacle(
     if host.draining:
         return Obstacle("is shutting down", "Try again shortly.")
     # A host that has tried the model knows better than an estimate from another machine.
-    if weights > host.memory_budget and not host.copy_of(model):
-        return Obstacle("has too little memory")
+    if weights > host.memory_budget and not (host.copy_of(model) or model.group):
+        return Obstacle("has too little memory", split_hint(model))
     return None

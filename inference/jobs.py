@@ -12,6 +12,7 @@ from inference.problems import JobError
 
 JsonSchema = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
+Split = Literal["pipeline", "tensor"]
 
 # As a model's tool format: give it the tools in a plain instruction, whatever its template offers.
 PLAIN_FORMAT = "plain"
@@ -38,6 +39,8 @@ class ModelSpec(Struct, frozen=True, omit_defaults=True):
     kind: str | None = None
     pooling: str | None = None
     edition: int = 0  # Rises when an admin says that a folder's files are new, which makes another version.
+    split: Split | None = None
+    group: tuple[str, ...] = ()  # The workers that serve a split model together. The first leads.
 
     @property
     def version(self) -> str:

@@ -4,13 +4,12 @@ The host starts `python -m inference.runner FD` and sends Launch. The runner exi
 """
 
 import struct
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from inference.events import Event
-from inference.jobs import Job, ModelSpec
+from inference.jobs import Job, ModelSpec, Split
 from inference.settings import HostSettings
 from inference.status import ModelStatus
 
@@ -18,15 +17,25 @@ LENGTH = struct.Struct("!I")
 DEVICE_ERROR_STATUS = 70  # What a runner exits with when the GPU has failed it.
 
 
+class Room(Struct, frozen=True):
+    """The bytes that a host could give to its share of a split model."""
+
+    free: int  # Beside the models that are loaded.
+    most: int  # Beside those that are pinned.
+
+
 class Membership(Struct, frozen=True):
     """A runner's place among those that serve one model together. Rank 0 leads, and alone gets jobs."""
 
-    split: Literal["pipeline", "tensor"]
+    split: Split
     rank: int
     addresses: tuple[str, ...]  # Where each rank listens, as IP:PORT.
-    rooms: tuple[int, ...]  # The bytes that each rank's host has free, by which layers are divided.
+    rooms: tuple[Room, ...]  # Layers are divided by these.
     # For a tensor split over RDMA: for each rank, its device that leads to each other rank.
     rdma_devices: tuple[tuple[str | None, ...], ...] = ()
+    patience: float = (
+        4  # A rank that is frozen for this many seconds ends the group, and so does a dead link.
+    )
 
 
 class Launch(Struct, frozen=True, tag="launch"):
@@ -70,6 +79,7 @@ class RunnerHeartbeat(Struct, frozen=True):
     allowance: int  # The latest that it has applied; until then the host must count the one before.
     wanted_bytes: int  # The allowance that it needs to go on, or 0 when it has enough.
     step_seconds: float  # How long the current decode step or prefill chunk has taken; 0 when idle.
+    link_seconds: float = 0  # How long a rank has had nothing to do but wait for another.
 
 
 class Report(Struct, frozen=True, array_like=True):

@@ -69,6 +69,17 @@ class WorkerSettings(Struct, frozen=True, kw_only=True):
     peer_port: Annotated[
         int, Meta(ge=0, le=65535, description="The port at which other workers reach it. 0: any free one.")
     ] = 0
+    link_address: Annotated[
+        str,
+        Meta(
+            description="The IPv4 address on which its part of a split model listens, unencrypted. "
+            "Unset: loopback, so it can share a model only with workers on the same machine."
+        ),
+    ] = ""
+    rdma_devices: Annotated[
+        tuple[str, ...],
+        Meta(description="For a tensor split: the device that leads to each worker, as `pro=rdma_en2,...`."),
+    ] = ()
 
 
 class FleetSettings(Struct, frozen=True, kw_only=True):

@@ -42,6 +42,7 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     spare: bool = False  # The model's replicas are elsewhere, so this copy takes only what they cannot.
     on_trial: bool = False  # It is a new version, which gets no requests yet.
     answered: bool = False  # It has passed that trial.
+    share: str = ""  # Of a split model: the part that this host holds, such as "layers 1 to 24".
 
 
 class Files(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +75,9 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     crashes: dict[str, int] = {}  # Of each model's runners, within CRASH_MEMORY_SECONDS.
     disk_bytes: int = 0  # Of the fuller of the disks that hold its data folder and downloads. 0: not known.
     disk_free_bytes: int = 0
+    peer_address: str = ""  # At which other workers reach it. Workers with the same one share a machine.
+    link_address: str = ""  # The one that it was given for the links of split models, if any.
+    rdma_workers: tuple[str, ...] = ()  # To which it has an RDMA device, in lower case.
 
     def copy_of(self, spec: ModelSpec) -> ModelStatus | None:
         versions = (spec.version, "")

@@ -15,17 +15,20 @@ from inference.status import HostStatus
 
 
 def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = ()) -> Placement:
-    rows = [(model, model.plan, model.served.spec) for model in models]
+    rows = [(model, model.plan, model.served) for model in models]
 
     def desired_state(host: HostStatus) -> DesiredState:
         desired = []
-        for model, plan, served in (row for row in rows if row[0].may_be_on(host.name)):
-            each = DesiredModel(served, _residency(model, host), model.generation, model.warm_on is None)
-            if plan.change and not plan.change.failed:
-                desired.append(replace(each, is_elsewhere=bool({*plan.change.old_hosts} - {host.name})))
-                residency = "trial" if host.name in plan.change.hosts else "on_demand"
-                each = replace(each, spec=model.spec, residency=residency)
-            desired.append(each)
+        for model, plan, served in rows:
+            each = DesiredModel(
+                served.spec, _residency(served, host), model.generation, model.warm_on is None
+            )
+            change = plan.change if plan.change and not plan.change.failed else None
+            if served.may_be_on(host.name):  # The two versions of a split model may have different workers.
+                desired.append(replace(each, is_elsewhere=bool(change and {*change.old_hosts} - {host.name})))
+            if change and model.may_be_on(host.name):
+                residency: Residency = "trial" if host.name in change.hosts else "on_demand"
+                desired.append(replace(each, spec=model.spec, residency=residency))
         return DesiredState(tuple(desired), ended_caches)
 
     return desired_state

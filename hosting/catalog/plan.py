@@ -25,7 +25,7 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     # For a model with replicas.
     copies: tuple[str, ...] = ()  # The hosts that keep it loaded.
     complete: bool = False  # They are as many as were asked for, and all are ready.
-    shortfall: str = ""  # Why they are too few.
+    shortfall: str = ""  # Why they are too few, or why a split model's group is incomplete.
 
     # The rest is known of this version, and is forgotten when another is served.
     version: str = ""

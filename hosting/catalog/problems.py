@@ -21,6 +21,8 @@ def problems_of(model: ServedModel) -> Iterator[ModelProblem]:
         )
     if plan.shortfall and model.replicas:
         yield ModelProblem("too_few_copies", f"The model {model} has too few replicas", plan.shortfall)
+    elif plan.shortfall and model.served.split:
+        yield ModelProblem("too_few_copies", f"The group of the model {model} is incomplete", plan.shortfall)
     if differing := plan.differing:
         alike = sorted(plan.revisions.keys() - differing)
         detail = (

@@ -11,14 +11,15 @@ from msgspec.structs import replace
 
 from hosting.catalog.models import ServedModel
 from hosting.catalog.plan import Plan
-from inference.eligibility import obstacles_for
+from inference.eligibility import eligible_hosts, obstacles_for
+from inference.problems import JobError
 from inference.status import Files, HostStatus
 
 
 def place_copies(model: ServedModel, hosts: Sequence[HostStatus], catalog: Sequence[ServedModel]) -> Plan:
     plan, spec = model.plan, model.served.spec
     if not model.replicas:
-        return replace(plan, copies=(), complete=False, shortfall="")
+        return replace(plan, copies=(), complete=False, shortfall=_missing_from_group(model, hosts))
     allowed = [host for host in hosts if model.may_be_on(host.name)]
     reasons = {name: "is not connected" for name in model.workers if all(h.name != name for h in allowed)}
     obstacles = obstacles_for(spec, allowed, revision=model.served_revision)
@@ -51,6 +52,15 @@ def place_copies(model: ServedModel, hosts: Sequence[HostStatus], catalog: Seque
     )
 
 
+def _missing_from_group(model: ServedModel, hosts: Sequence[HostStatus]) -> str:
+    try:
+        if (spec := model.served.spec).group:
+            eligible_hosts(spec, hosts, revision=model.served_revision)
+    except JobError as error:
+        return str(error)
+    return ""
+
+
 def _kept_on(host: HostStatus, catalog: Sequence[ServedModel], besides: ServedModel) -> dict[str, int]:
     """The weights of the other models that stay loaded there. One of unknown size still counts."""
     kept = {}
@@ -60,7 +70,9 @@ def _kept_on(host: HostStatus, catalog: Sequence[ServedModel], besides: ServedMo
             copy, files = host.copy_of(spec), host.files.get(spec.version, Files())
             is_invited = not host.only_models or other.name in host.only_models
             if is_invited and not files.missing and not (copy and copy.error):
-                kept[other.name] = other.plan.weights_bytes or files.weights_bytes or 1
+                whole = other.plan.weights_bytes or files.weights_bytes
+                share = spec.group and ((copy and copy.weights_bytes) or whole // len(spec.group))
+                kept[other.name] = share or whole or 1
     return kept
 
 

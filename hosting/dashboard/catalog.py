@@ -29,10 +29,18 @@ from hosting.gateway.service import gateway
 from hosting.workers import steering
 from hosting.workers.models import Worker
 from inference import checkpoints
+from inference.eligibility import NOT_CONNECTED, obstacles_for
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
 
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
+
+
+class GroupMember(NamedTuple):
+    name: str
+    host: HostStatus | None
+    copy: ModelStatus | None
+    obstacle: str
 
 
 class ModelCopies(NamedTuple):
@@ -41,6 +49,8 @@ class ModelCopies(NamedTuple):
     model: ServedModel
     copies: list[tuple[str, ModelStatus]]  # By host.
     missing_on: list[str]  # Hosts without its folder.
+    members: list[GroupMember]  # If it is split.
+    other_copies: list[tuple[str, ModelStatus]]  # Those that are no share of that group.
 
     @property
     def is_loaded(self) -> bool:
@@ -64,7 +74,22 @@ def placement(model: ServedModel, hosts: list[HostStatus]) -> ModelCopies:
         for status in host.models
         if status.name == model.name
     ]
-    return ModelCopies(model, copies, [host.name for host in hosts if model.name in host.missing_models])
+    missing_on = [host.name for host in hosts if model.name in host.missing_models]
+    members = _members(model, hosts)
+    others = [each for each in copies if each[1].version != model.served.spec.version]
+    return ModelCopies(model, copies, missing_on, members, others if members else copies)
+
+
+def _members(model: ServedModel, hosts: list[HostStatus]) -> list[GroupMember]:
+    spec = model.served.spec
+    connected = {host.name: host for host in hosts if host.name in spec.group}
+    obstacles = obstacles_for(spec, [*connected.values()], revision=model.served_revision)
+    return [
+        GroupMember(name, host, host.copy_of(spec), obstacles[name].reason if name in obstacles else "")
+        if (host := connected.get(name))
+        else GroupMember(name, None, None, NOT_CONNECTED.reason)
+        for name in spec.group
+    ]
 
 
 def placements() -> list[ModelCopies]:
@@ -93,6 +118,11 @@ class ServedModelForm(EditForm):
             return checkpoints.normalise_source(self.cleaned_data["source"])
         except checkpoints.SourceError as error:
             raise forms.ValidationError(str(error)) from None
+
+    def clean_workers(self) -> list[str]:
+        """The boxes have no order, and that of a split model's workers is the order of its layers."""
+        ticked = self.cleaned_data["workers"]
+        return [name for name in dict.fromkeys([*self.instance.workers, *ticked]) if name in ticked]
 
     def clean_name(self) -> str:
         if self.instance.pk and "name" not in self.data:
@@ -125,7 +155,7 @@ class ServedModelAdmin(Admin):
     change_form_template = "dashboard/catalog/model.html"
     delete_confirmation_template = "dashboard/catalog/delete.html"
     fieldsets = [
-        (None, {"fields": ["source", "name", "pinned", "replicas", "workers"]}),
+        (None, {"fields": ["source", "name", "pinned", "replicas", "workers", "split"]}),
         (
             "Defaults",
             {

@@ -35,7 +35,7 @@ TONES = {
         "left team",
         "no team",
     },
-    "bad": {"down", "failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
+    "bad": {"down", "missing", "failed", "refused", "revoked", "deactivated", "blocked", "incompatible"},
 }
 
 

@@ -1,7 +1,7 @@
 """Asks the workers directly, so that no gateway need be running."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from django.conf import settings
@@ -11,6 +11,7 @@ from hosting.core.errors import ApiError
 from hosting.workers.invitations import by_name
 from hosting.workers.models import Worker
 from inference.fleet import connections
+from inference.fleet.messages import LinkReport
 from inference.fleet.tokens import worker_key
 from inference.fleet.visit import Visit
 from inference.hub_cache import DiskContents, Snapshot
@@ -44,6 +45,16 @@ def prune_disks(
         return asyncio.run(prune(_new_visit()))
     except connections.REDIS_ERRORS as error:
         raise ApiError(503, "unavailable", connections.explain(error, fleet_settings)) from None
+
+
+def probe_links(pairs: Sequence[tuple[str, str]]) -> list[LinkReport]:
+    """From the first worker of each pair to the second, one at a time. It raises as `connected_workers`."""
+
+    async def probe(visit: Visit) -> list[LinkReport]:
+        async with visit:
+            return [await visit.probe_link(*pair) for pair in pairs]
+
+    return asyncio.run(probe(_new_visit()))
 
 
 def _new_visit() -> Visit:

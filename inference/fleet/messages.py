@@ -81,8 +81,24 @@ class DiskReport(_Message, frozen=True):
     contents: DiskContents
 
 
-Report = Numbered | HeldTickets | Shutdown | AskForPeers | DiskReport
-Order = CancelJob | DesiredState | Grant | Introductions | Distrust | PruneDisk
+class ProbeLink(_Message, frozen=True):
+    """From a command, which gets a LinkReport. It opens a test on the worker's link, or runs the `target`."""
+
+    number: int
+    password: bytes
+    target: tuple[str, int] | None = None
+
+
+class LinkReport(_Message, frozen=True):
+    number: int  # Of the ProbeLink that it answers.
+    error: str = ""  # It follows the worker's name.
+    endpoint: tuple[str, int] | None = None  # Of the test that it has opened.
+    round_trip_seconds: float = 0
+    bytes_per_second: float = 0
+
+
+Report = Numbered | HeldTickets | Shutdown | AskForPeers | DiskReport | LinkReport
+Order = CancelJob | DesiredState | Grant | Introductions | Distrust | PruneDisk | ProbeLink
 
 
 class Heartbeat(Struct, frozen=True):

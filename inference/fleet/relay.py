@@ -25,6 +25,7 @@ from inference.events import LAST_EVENTS, Declined, Event
 from inference.fleet.channels import Channels
 from inference.fleet.gate import UNREADABLE
 from inference.fleet.link import Link
+from inference.fleet.links import LinkEnd
 from inference.fleet.messages import (
     AskForPeers,
     CancelJob,
@@ -32,6 +33,7 @@ from inference.fleet.messages import (
     Heartbeat,
     HeldTickets,
     Numbered,
+    ProbeLink,
     PruneDisk,
     Shutdown,
     Verdict,
@@ -43,7 +45,7 @@ from inference.fleet.tokens import Token
 from inference.host import Host
 from inference.jobs import Job, ModelSpec
 from inference.problems import JobError
-from inference.settings import FleetSettings, HostSettings
+from inference.settings import FleetSettings, HostSettings, WorkerSettings
 from inference.version import PROTOCOL_VERSION
 
 logger = logging.getLogger(__name__)
@@ -71,9 +73,10 @@ class Relay:
     def __init__(self, token: Token, settings: FleetSettings, host: Host) -> None:
         self.link = Link("workers", token.name, settings, self._receive, lambda gateway: token.key)
         self.channels = Channels(self._ask_gateway)
+        self.link_end = LinkEnd(read_settings(WorkerSettings))
         self.accepted_by: str | None = None  # The gateway that has last said so.
         self._desired = DesiredState()
-        self._pruning: set[asyncio.Task[None]] = set()
+        self._errands: set[asyncio.Task[None]] = set()
         self._token = token
         self._started_at = time.time()
         self._holds_name = False
@@ -146,9 +149,13 @@ class Relay:
 
     def _heartbeat(self) -> bytes:
         held = Counter(each.gateway for each in self._held.values())
-        heartbeat = Heartbeat(
-            self._host.status(), held, self._echoes, self._started_at, self.channels.endpoint
+        status = msgspec.structs.replace(
+            self._host.status(),
+            peer_address=self.channels.endpoint[0],
+            link_address=self.link_end.given_address,
+            rdma_workers=tuple(self.link_end.rdma_devices),
         )
+        heartbeat = Heartbeat(status, held, self._echoes, self._started_at, self.channels.endpoint)
         sealed = self.link.sealer.seal(
             self._token.key, "heartbeat", EVERYBODY, msgspec.json.encode(heartbeat)
         )
@@ -188,9 +195,9 @@ class Relay:
                 case DesiredState():
                     self._desired, self.accepted_by = order, sender
                     self._host.set_desired(order)
-                case PruneDisk():
-                    self._pruning.add(task := asyncio.create_task(self._prune(sender, order)))
-                    task.add_done_callback(self._pruning.discard)
+                case PruneDisk() | ProbeLink():
+                    self._errands.add(task := asyncio.create_task(self._answer(sender, order)))
+                    task.add_done_callback(self._errands.discard)
                 case _:
                     self.channels.obey(order)
 
@@ -200,11 +207,10 @@ class Relay:
         if (gateway := next(senders, self.accepted_by)) in self._heard_at and gateway:
             self.link.send(gateway, ask)
 
-    async def _prune(self, sender: str, order: PruneDisk) -> None:
-        settings = read_settings(HostSettings)
-        contents = await asyncio.to_thread(hub_cache.prune, settings, order.snapshots, dry_run=order.dry_run)
+    async def _answer(self, sender: str, order: PruneDisk | ProbeLink) -> None:
+        report = await (self.link_end.probe(order) if isinstance(order, ProbeLink) else _prune(order))
         self._heard_at[sender] = time.monotonic()  # So that the answer is dropped in time, if it has left.
-        self.link.send(sender, DiskReport(order.number, contents))
+        self.link.send(sender, report)
 
     def _read_verdicts(self, gateways: list[Member]) -> None:
         unreadable = 0
@@ -242,3 +248,9 @@ class Relay:
             self._cancel(ticket)
         del self._heard_at[gateway]
         self.link.forget(gateway)
+
+
+async def _prune(order: PruneDisk) -> DiskReport:
+    settings = read_settings(HostSettings)
+    contents = await asyncio.to_thread(hub_cache.prune, settings, order.snapshots, dry_run=order.dry_run)
+    return DiskReport(order.number, contents)

@@ -1,4 +1,4 @@
-"""How a command learns who is in the fleet and asks about their disks, whether or not a gateway is running.
+"""How a command learns who is in the fleet, and asks about disks and links, with or without a gateway.
 
 It must not believe a recorded heartbeat any more than a gateway does. So for a moment it is a member itself,
 whose beats the workers echo.
@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Self
 
 from redis import RedisError
@@ -15,7 +16,8 @@ from redis import RedisError
 from inference.fleet.connections import patience
 from inference.fleet.gate import Gate
 from inference.fleet.link import Link
-from inference.fleet.messages import DiskReport, PruneDisk, decode_reports
+from inference.fleet.links import PASSWORD_BYTES
+from inference.fleet.messages import DiskReport, LinkReport, ProbeLink, PruneDisk, decode_reports
 from inference.fleet.registry import Member
 from inference.fleet.tokens import Invitation
 from inference.hub_cache import DiskContents, Snapshot
@@ -23,6 +25,7 @@ from inference.settings import FleetSettings
 from inference.status import HostStatus
 
 DISK_SECONDS = 10
+LINK_SECONDS = 8
 
 
 class Visit:
@@ -43,6 +46,7 @@ class Visit:
         self._patience = patience(settings)
         self._round = 0
         self._disks: dict[str, DiskContents] = {}  # This round's answers, by address.
+        self._link_reports: dict[tuple[str, int], LinkReport] = {}  # By address and round.
 
     async def __aenter__(self) -> Self:
         try:
@@ -74,6 +78,23 @@ class Visit:
         await self._wait_while(lambda: bool(names.keys() - self._disks.keys()), DISK_SECONDS)
         return {name: self._disks[address] for address, name in names.items() if address in self._disks}
 
+    async def probe_link(self, sender: str, receiver: str) -> LinkReport:
+        """Has one admitted worker send to another's link address. An error opens with a worker's name."""
+        addresses = {member.name: member.address for member, _ in self._gate.admitted()}
+        password, report = secrets.token_bytes(PASSWORD_BYTES), LinkReport(0)
+        for name in (receiver, sender):
+            self._round += 1
+            asked = addresses.get(name, ""), self._round
+            self._link.send(asked[0], ProbeLink(self._round, password, report.endpoint))
+            await self._wait_while(partial(self._is_unanswered, asked), LINK_SECONDS)
+            report = self._link_reports.get(asked, LinkReport(0, "did not answer"))
+            if report.error:
+                return LinkReport(0, f"{name} {report.error}")
+        return report
+
+    def _is_unanswered(self, asked: tuple[str, int]) -> bool:
+        return asked not in self._link_reports
+
     async def _wait_while(self, is_waiting: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while is_waiting() and time.monotonic() < deadline:
@@ -95,3 +116,5 @@ class Visit:
         for report in decode_reports(entry):
             if isinstance(report, DiskReport) and report.number == self._round:
                 self._disks[sender] = report.contents
+            elif isinstance(report, LinkReport):
+                self._link_reports[sender, report.number] = report

@@ -14,6 +14,7 @@ import uvloop
 
 from inference.environment import SettingError, read_settings
 from inference.fleet import connections, launchd
+from inference.fleet.groups import Groups
 from inference.fleet.registry import NameTakenError
 from inference.fleet.relay import RefusedError, Relay
 from inference.fleet.tasks import TaskConsumer
@@ -65,6 +66,8 @@ class Worker:
             await cleanup.enter_async_context(listening)
             weights = WeightsExchange(self._name, channels, self._relay.model_of)
             await cleanup.enter_async_context(weights.serving_runners())
+            groups = Groups(self._host, channels, self._relay.link_end, self._settings.silence_seconds)
+            await cleanup.enter_async_context(groups.serving())
             link.start()
             consumer.start()
             gc.freeze()  # Or each full collection walks all of Celery, and every reply pauses for it.
@@ -90,7 +93,7 @@ class Worker:
 
     async def _serve(self, consumer: TaskConsumer) -> None:
         has_joined = False
-        while self._stop_by is None or (time.monotonic() < self._stop_by and not self._relay.is_idle):
+        while self._stop_by is None or (time.monotonic() < self._stop_by and self._is_busy):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._signalled.wait(), self._relay.link.beat_seconds)
             self._signalled.clear()
@@ -100,6 +103,11 @@ class Worker:
             if self._relay.accepted_by and not has_joined:
                 has_joined = True
                 logger.info("Worker %s has joined the fleet.", self._name)
+
+    @property
+    def _is_busy(self) -> bool:
+        """A follower of a split model holds no ticket, and its leader's replies still need it."""
+        return not self._relay.is_idle or self._host.status().jobs > 0
 
     def _drain(self) -> None:
         """The first signal lets running replies finish. A second hands them over at once."""

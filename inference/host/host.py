@@ -11,7 +11,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -28,11 +28,12 @@ from inference.host.folders import Folders
 from inference.host.handover import Handover
 from inference.host.job_limits import JobOwner, why_full
 from inference.host.model import HostedModel
+from inference.host.ranks import Follower, Leader
 from inference.host.residency import plan_residency
 from inference.host.usage import RunnerUsage, ceiling
 from inference.host.watchdog import TICK_SECONDS
 from inference.jobs import Job, ModelSpec
-from inference.pipe import Allowance
+from inference.pipe import Allowance, Room
 from inference.problems import JobError
 from inference.settings import HostSettings
 from inference.status import Files, HostStatus
@@ -49,6 +50,7 @@ class Host:
 
     def __init__(self, name: str, settings: HostSettings) -> None:
         self.name = name
+        self.gather: Callable[[Leader], None] | None = None  # Only a worker can reach others, and sets it.
         self._settings = settings
         self._instance = secrets.token_hex(6)
         self._registered: tuple[ModelSpec, ...] = ()  # Of the desired state.
@@ -79,7 +81,10 @@ class Host:
         status = self._availability([job.model])
         if job.attempt > 1:  # A reply that has lost its runner has nowhere else to go.
             status = replace(status, drained=False)
-        eligible_hosts(job.model, [status], workers=job.workers, declined=avoid)
+        # The gateway has judged the other workers of a group.
+        eligible_hosts(
+            replace(job.model, group=job.model.group[:1]), [status], workers=job.workers, declined=avoid
+        )
         model = self._models.get(job.model.version)
         if model and (failure := model.backing_off):
             raise JobError("unavailable", failure.message)
@@ -125,6 +130,17 @@ class Host:
             return sum(usage.weights + usage.kv + usage.cache for usage in usages)
 
         self._handover.begin(held)
+
+    def follower(self, version: str) -> Follower | None:
+        """Its part in this version of a split model, if the desired state has that and another leads it."""
+        model = self._models.get(version)
+        return model if isinstance(model, Follower) and model.spec in self._registered else None
+
+    def room_for(self, model: HostedModel) -> Room:
+        """Other versions of the model do not count, since they give way."""
+        others = [u for x in self._models.values() if x.name != model.name and (u := x.usage(()))]
+        pinned = sum(usage.weights for usage in others if usage.pinned)
+        return Room(self._budget - sum(usage.weights for usage in others), self._budget - pinned)
 
     def hosts(self) -> list[HostStatus]:
         return [self.status()] if self._next_tick else []
@@ -196,9 +212,13 @@ class Host:
 
     def _model(self, spec: ModelSpec) -> HostedModel:
         if spec.version not in self._models:
-            self._models[spec.version] = HostedModel(
-                spec, self._settings, self._folders, self._deliver, self._wake
-            )
+            parts = spec, self._settings, self._folders, self._deliver, self._wake
+            if not spec.group:
+                self._models[spec.version] = HostedModel(*parts)
+            elif spec.group[0] == self.name and self.gather:
+                self._models[spec.version] = Leader(self.gather, *parts)
+            else:
+                self._models[spec.version] = Follower(*parts)
         return self._models[spec.version]
 
     def _deliver(self, events: Sequence[Event]) -> None:

@@ -57,7 +57,9 @@ class Runner:
         self._in_demand_until = 0.0
         self._deliver = deliver
         self._on_change = on_change
-        self._watchdog = Watchdog(launch.settings.stall_seconds)
+        self._watchdog = Watchdog(
+            launch.settings.stall_seconds, launch.member.patience if launch.member else None
+        )
         self.process = RunnerProcess(self._receive, on_death)
         self.process.send(frame(launch))
 
@@ -96,6 +98,11 @@ class Runner:
         if len(holders) > len(self._ended_caches):
             self.process.send(frame(EndCaches(holders - self._ended_caches)))
             self._ended_caches = holders
+
+    def note_use(self, *, flex: bool) -> None:
+        self.used_at = time.monotonic()
+        if not flex:
+            self._in_demand_until = self.used_at + DEMAND_SECONDS
 
     def fault(self) -> str | None:
         """Call once a tick."""
@@ -167,9 +174,7 @@ class Runner:
     def _forget(self, ticket: str) -> None:
         del self.jobs[ticket]
         self.suspects.remove(ticket)
-        self.used_at = time.monotonic()
-        if not self.owners.pop(ticket).flex:
-            self._in_demand_until = self.used_at + DEMAND_SECONDS
+        self.note_use(flex=self.owners.pop(ticket).flex)
 
     def _take_heartbeat(self, heartbeat: RunnerHeartbeat) -> None:
         before, self.heartbeat = self.heartbeat, heartbeat
@@ -183,5 +188,5 @@ class Runner:
             logger.info(
                 "Loaded %s: %.0f MiB in %.1f s, pid %s", self.spec.name, mib, seconds, self.process.pid
             )
-        if replace(heartbeat, step_seconds=before.step_seconds) != before:
+        if replace(heartbeat, step_seconds=before.step_seconds, link_seconds=before.link_seconds) != before:
             self._on_change()

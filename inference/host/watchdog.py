@@ -39,7 +39,8 @@ def activity_of(pid: int | None) -> Activity:
 class Watchdog:
     """Counts time in ticks, so that a pause of the host itself, or a Mac's sleep, is held against nobody."""
 
-    def __init__(self, stall_seconds: float) -> None:
+    def __init__(self, stall_seconds: float, freeze_seconds: float | None = None) -> None:
+        self._freeze_seconds = freeze_seconds or FREEZE_SECONDS
         self._stall_seconds = stall_seconds
         self._silent = Unchanged()
         self._inert = Unchanged()
@@ -58,7 +59,8 @@ class Watchdog:
         inert = self._inert.seconds((reads, activity.cpu_seconds))
         in_stage = self._stage.seconds((status.state, status.downloaded_bytes))
         on_prompt = self._prompt.seconds((status.state, preparing))
-        if inert >= (FREEZE_SECONDS if status.state == "ready" or activity.halted else BLOCKED_LOAD_SECONDS):
+        should_be_active = status.state == "ready" or activity.halted
+        if inert >= (self._freeze_seconds if should_be_active else BLOCKED_LOAD_SECONDS):
             return f"froze: no word and no CPU use for {inert:.0f} s"
         if heartbeat.step_seconds > self._stall_seconds:
             return f"stalled: one step took over {self._stall_seconds:g} s"

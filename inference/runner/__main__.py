@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from inference.checkpoints import SourceError
@@ -19,7 +20,7 @@ from inference.machine import why_unsupported
 from inference.pipe import DEVICE_ERROR_STATUS, Launch
 from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
 from inference.runner.models.cpu import BlasThreads, load_openblas, prefer_throughput
-from inference.runner.models.device import is_device_error
+from inference.runner.models.device import is_device_error, is_link_error
 from inference.runner.process.channel import Channel
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
@@ -31,11 +32,13 @@ if TYPE_CHECKING:
     from inference.runner.executor.model import Model
     from inference.runner.pooling.engine import PoolingEngine
     from inference.runner.split.follower import Follower
+    from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger("inference.runner")
 
 # A thread that renders a huge prompt keeps the GIL this long whenever the batch loop lets go of it.
 GIL_SWITCH_SECONDS = 0.0005
+CAUSE_SECONDS = 2
 IMPORTING_THRESHOLD = 100_000  # New objects between two looks for garbage. The default slows importing.
 
 
@@ -48,8 +51,11 @@ def start(
     if launch.member:
         from inference.runner.split.link import Link
 
-        link = Link(launch.member)  # Before any download, since MLX waits only briefly for the other ranks.
-    checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
+        link = Link(launch.member, vitals)  # First, since MLX waits only briefly for the other ranks.
+        from inference.runner.split.files import fetch_outline
+
+        outline = fetch_outline(launch.model, launch.settings.home, vitals.download_bar())
+    checkpoint = outline if launch.member else Checkpoint.fetch(launch.model, vitals.download_bar())
     vitals.update(kind=checkpoint.kind, source=launch.model.source, revision=checkpoint.revision)
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
     if checkpoint.kind in POOLING_KINDS:
@@ -59,27 +65,18 @@ def start(
 
         return start_pooling(checkpoint, launch, channel.send, inbox, intake, vitals), blas
 
-    from inference.runner.prompts import Prompter
-    from inference.runner.vision.encoder import Encoder
-
-    with naming_damage(checkpoint.folder):
-        prompter = Prompter(checkpoint.folder, launch.model)
-    encoder = Encoder.open(checkpoint, prompter.pictures)
-    intake.open(checkpoint, prompter)
-    vitals.update(
-        tool_format=prompter.tool_format,
-        tool_warning=prompter.tool_warning,
-        context_length=checkpoint.context_length,
-        reasons=prompter.reasons,
-        fills_gaps=prompter.fills_gaps,
-    )
-
     if launch.member:
         from inference.runner.split.start import start_rank
 
-        rank, model = start_rank(checkpoint, launch, link, channel.send, inbox, vitals)
+        if checkpoint.kind != "text":
+            raise LoadError("A split model reads no pictures. Give it --kind text, to serve it without them.")
+        if not launch.member.rank:
+            open_intake(checkpoint, intake, vitals)
+        rank, model = start_rank(outline, launch, link, channel.send, inbox, vitals)
         announce(model, vitals)
         return rank, blas
+
+    encoder = open_intake(checkpoint, intake, vitals)
 
     from inference.runner.engine import Engine
     from inference.runner.executor.drafts.source import DraftSource
@@ -97,7 +94,7 @@ def start(
     needed = weights.bytes - carried_bytes(checkpoint.folder, widened=weights.widened) + workspace
 
     def make_room(draft_bytes: int) -> None:
-        wait_for_room(needed + draft_bytes, launch.memory_budget, inbox, vitals)
+        wait_for_room(needed + draft_bytes, launch, inbox, vitals)
 
     if not (draft and draft.reserve(make_room, weights, launch.memory_budget - needed)):
         draft = None
@@ -115,6 +112,25 @@ def start(
     engine = Engine(Executor(model, launch.settings, disk), launch.settings, inbox, vitals, channel.send)
     announce(model, vitals)
     return engine, blas
+
+
+def open_intake(checkpoint: Checkpoint, intake: Intake, vitals: Vitals) -> "Encoder | None":
+    """From here on jobs are checked, long before the weights are loaded. Returns any encoder of pictures."""
+    from inference.runner.prompts import Prompter
+    from inference.runner.vision.encoder import Encoder
+
+    with naming_damage(checkpoint.folder):
+        prompter = Prompter(checkpoint.folder, checkpoint.spec)
+    encoder = Encoder.open(checkpoint, prompter.pictures)
+    intake.open(checkpoint, prompter)
+    vitals.update(
+        tool_format=prompter.tool_format,
+        tool_warning=prompter.tool_warning,
+        context_length=checkpoint.context_length,
+        reasons=prompter.reasons,
+        fills_gaps=prompter.fills_gaps,
+    )
+    return encoder
 
 
 def announce(model: "Model", vitals: Vitals) -> None:
@@ -149,6 +165,7 @@ def main() -> None:
     try:
         engine, blas = start(launch, channel, inbox, intake, vitals)
     except BaseException as error:
+        await_cause(error)
         logger.debug("Cannot load %s", launch.model.name, exc_info=True)
         vitals.update(state="failed", error=one_line(error))
         os._exit(1)
@@ -164,8 +181,15 @@ def main() -> None:
     os._exit(0)
 
 
+def await_cause(error: BaseException | None) -> None:
+    """A lost link is nearly always another rank's end. This host then hears why, and hangs up meanwhile."""
+    if is_link_error(error):
+        time.sleep(CAUSE_SECONDS)
+
+
 def die(error: BaseException | None) -> None:
     """Nothing can be trusted after an error that belongs to no one job. The host replays them all."""
+    await_cause(error)
     logger.critical("The runner cannot go on", exc_info=error)
     os._exit(DEVICE_ERROR_STATUS if is_device_error(error) else 1)
 

@@ -8,7 +8,7 @@ import pytest
 from mlx_lm.utils import load_model
 
 from inference.jobs import RawPrompt
-from inference.pipe import DEVICE_ERROR_STATUS, Allowance, Cancel, Membership, Stop
+from inference.pipe import DEVICE_ERROR_STATUS, Allowance, Cancel, Membership, Room, Stop
 from inference.runner.split.shares import divide
 from inference.runner.split.stage import Stage, possible_cuts, watch
 from tests.runner.rigs import PLENTY, Process, Rig, assert_same_output, raw
@@ -22,8 +22,11 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}
 @contextmanager
 def group(folder, ranks, split="pipeline", spec=None, **settings):
     addresses = tuple(f"127.0.0.1:{free_port()}" for _ in range(ranks))
+    spec = (spec or {}) | {"split": split, "group": tuple("cab"[:ranks])}
     with ExitStack() as stack:
-        members = (Membership(split, rank, addresses, (PLENTY,) * ranks) for rank in range(ranks))
+        members = (
+            Membership(split, rank, addresses, (Room(PLENTY, PLENTY),) * ranks) for rank in range(ranks)
+        )
         processes = [stack.enter_context(Process(folder, spec, member=each, **settings)) for each in members]
         for process in processes:
             process.send(Allowance(PLENTY, PLENTY))

@@ -95,17 +95,20 @@ class Handler(BaseHTTPRequestHandler):
     def _file(self, commit, name):
         hub = self.server
         whole = hub.commits[commit][name]
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.takes_ranges else 0
-        data = whole[start:]
+        first, last = (self.headers.get("Range", "bytes=0-") if hub.takes_ranges else "bytes=0-")[6:].split(
+            "-"
+        )
+        start, end = int(first), int(last) + 1 if last else len(whole)
+        data = whole[start:end]
         headers = {"ETag": f'"{hub.etag(name, commit)}"', "X-Repo-Commit": commit}
-        self._head(206 if start else 200, len(data), headers)
+        self._head(206 if start or last else 200, len(data), headers)
         if self.command == "HEAD":
             return
         if name.endswith(".safetensors"):
             data = data[: min(len(data), hub.weights_quota - hub.weights_sent)]
             hub.weights_sent += len(data)
         self.wfile.write(data)
-        if hub.stalls and start + len(data) < len(whole):
+        if hub.stalls and start + len(data) < end:
             hub.closing.wait()
 
     def _head(self, status, length, headers):

@@ -43,6 +43,8 @@ class ModelCopy(Struct):
     is_served: Annotated[bool, Meta(description="Whether it is the version that gets requests.")]
     revision: str | None
     error: str | None
+    share: Annotated[str | None, Meta(description="Of a split model: the part that this worker holds.")]
+    weights_bytes: int
 
 
 class UpdateFields(Struct, forbid_unknown_fields=True):
@@ -150,7 +152,13 @@ def _described(model: ServedModel, hosts: list[HostStatus]) -> Any:
         and ModelChange("failed" if change.error else "loading", change.error or None, served.spec.source),
         copies=[
             ModelCopy(
-                host.name, x.state, x.version == served.spec.version, x.revision or None, x.error or None
+                host.name,
+                x.state,
+                x.version == served.spec.version,
+                x.revision or None,
+                x.error or None,
+                x.share or None,
+                x.weights_bytes,
             )
             for host in sorted(hosts, key=lambda host: host.name)
             for x in host.models

@@ -6,7 +6,7 @@ The rules are here, so that whatever calls `full_clean` and `save` shares them: 
 import copy
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast, get_args
 
 import msgspec
 from django.apps import apps
@@ -19,13 +19,13 @@ from hosting.accounts.models import rename_allowed_model
 from hosting.catalog.commits import commit_of, is_on_hub
 from hosting.catalog.models.aliases import Alias, FormerTarget
 from hosting.catalog.models.names import NAME_LENGTH, validate_name
-from hosting.catalog.models.workers import placement_errors
+from hosting.catalog.models.workers import check_split, placement_errors
 from hosting.catalog.plan import Change, Plan
 from hosting.core.editing import values_of
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
-from inference.jobs import NO_DRAFT, PLAIN_FORMAT, ModelSpec
+from inference.jobs import NO_DRAFT, PLAIN_FORMAT, ModelSpec, Split
 from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
@@ -35,7 +35,7 @@ SOURCE_FIELDS = ("source", "adapter", "draft")
 VERSION_FIELDS = (
     *SOURCE_FIELDS,
     *("commits", "edition", "stated_kind", "pooling", "chat_template", "tool_format", "context_limit"),
-    *("kv_bits", "trust_remote_code", "kind", "reported"),
+    *("kv_bits", "trust_remote_code", "kind", "reported", "split"),
 )
 KIND_CHOICES = [(kind, kind) for kind in kinds.KINDS]
 
@@ -117,6 +117,15 @@ class ServedModel(models.Model):
     pinned = models.BooleanField(default=False, help_text="Keep it loaded, on every worker that may run it.")
     workers = models.JSONField(
         default=list, blank=True, help_text="Where it may run. Choose none for anywhere."
+    )
+    split = models.CharField(
+        max_length=20,
+        blank=True,
+        db_default="",
+        default="",
+        choices=[(name, name) for name in get_args(Split)],
+        help_text="The chosen workers serve it together, over links that are not encrypted. "
+        "Leave empty if each can hold all of it.",
     )
     replicas = models.PositiveSmallIntegerField(
         default=0,
@@ -218,6 +227,7 @@ class ServedModel(models.Model):
         sources = values_of(self, SOURCE_FIELDS).values()
         self.commits = {source: commit for source, commit in commits.items() if source in sources}
         self.detect_kind()
+        check_split(self)
         if saved_value(self, "trust_remote_code") and is_changed(self, "source"):
             self.trust_remote_code = self._trusts_new_source  # It was given to other code.
 
@@ -272,6 +282,8 @@ class ServedModel(models.Model):
             kind=self.stated_kind or None,
             pooling=self.pooling or None,
             edition=self.edition,
+            split=cast(Split, self.split) or None,
+            group=tuple(self.workers) if self.split else (),
         )
 
     @property
@@ -289,7 +301,7 @@ class ServedModel(models.Model):
 
     @property
     def version_values(self) -> dict[str, Any]:
-        return values_of(self, VERSION_FIELDS)
+        return values_of(self, (*VERSION_FIELDS, "workers") if self.split else VERSION_FIELDS)
 
     @property
     def served(self) -> "ServedModel":

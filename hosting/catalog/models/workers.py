@@ -1,11 +1,15 @@
-"""The rules for a model's `workers` and `replicas`: a placement that can never hold is refused."""
+"""The rules for a model's `workers`, `replicas` and `split`: a placement that can never hold is refused."""
 
 from typing import TYPE_CHECKING
 
 from django.apps import apps
+from django.core.exceptions import ValidationError
 
+from hosting.core.environment import fleet_settings
 from hosting.core.errors import quoted
 from hosting.core.rows import is_changed, saved_value
+from inference.eligibility import split_hint
+from inference.jobs import NO_DRAFT
 
 if TYPE_CHECKING:
     from hosting.catalog.models.served import ServedModel
@@ -15,14 +19,44 @@ GIB = 2**30
 
 def placement_errors(model: "ServedModel") -> dict[str, str]:
     """By field. It also gives each worker's name its registered letter case."""
-    if model.workers and is_changed(model, "workers") and (error := _workers_error(model)):
+    is_moved = is_changed(model, "workers") or is_changed(model, "split")
+    if model.workers and is_moved and (error := _workers_error(model)):
         return {"workers": error}
-    if 0 < len(model.workers) < model.replicas:
+    if 0 < len(model.workers) < model.replicas and not model.split:
         return {
             "replicas": f"{model.replicas} copies need as many workers, but it may run on only "
             f"{len(model.workers)}. Name more workers, or fewer replicas."
         }
     return {}
+
+
+def check_split(model: "ServedModel") -> None:
+    """Refuses what cannot work with a split, as far as is known without loading the model."""
+    if not model.split:
+        return
+    if not fleet_settings.redis_url and is_changed(model, "split"):
+        field, error = "split", "Only the workers of a fleet can share a model. Set RUSSET_REDIS_URL."
+    elif len(model.workers) < 2:
+        field, error = "workers", "A split needs at least two workers. Name them, or set --split off."
+    elif model.replicas:
+        field, error = (
+            "replicas",
+            "A split model has one copy. Set --replicas 0, and --pin to keep it loaded.",
+        )
+    elif model.draft not in ("", NO_DRAFT):
+        field, error = "draft", "A split model drafts from its prompts alone. Set --draft off."
+    elif model.adapter and model.split == "tensor":
+        field, error = "adapter", "A tensor split cannot have an adapter. Fuse it, or use --split pipeline."
+    elif model.kind == "vision":
+        field, error = "split", "A split model reads no pictures. Give it --kind text, to serve it without."
+    elif not model.generates:
+        field, error = (
+            "split",
+            "Only a model that writes text can be split. Give this one --replicas instead.",
+        )
+    else:
+        return
+    raise ValidationError({field: error})
 
 
 def _workers_error(model: "ServedModel") -> str | None:
@@ -36,9 +70,16 @@ def _workers_error(model: "ServedModel") -> str | None:
         return f"There is no worker {quoted(min(unknown))}. {hint}"
     budgets = [rows[name].status.memory_budget if name in rows else 0 for name in model.workers]
     weights = 0 if is_changed(model, "source") or model.plan.change else model.plan.weights_bytes
-    if all(0 < budget < weights for budget in budgets):
+    if model.split:
+        if all(budgets) and sum(budgets) < weights:
+            return (
+                f"Its weights need {weights / GIB:.3g} GiB, and these have {sum(budgets) / GIB:.3g} GiB "
+                "together. Name more workers."
+            )
+    elif all(0 < budget < weights for budget in budgets):
         return (
             f"Its weights need {weights / GIB:.3g} GiB, and the largest of these has "
-            f"{max(budgets) / GIB:.3g} GiB. Name a worker with more memory."
+            f"{max(budgets) / GIB:.3g} GiB. Name a worker with more memory. "
+            f"{split_hint(model.spec, model.workers)}"
         )
     return None

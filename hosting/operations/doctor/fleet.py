@@ -10,6 +10,7 @@ from django.utils import timezone
 from hosting.catalog.models import ServedModel
 from hosting.core.environment import gateway_settings
 from hosting.operations.doctor.findings import Finding
+from hosting.operations.doctor.links import check_links
 from hosting.workers.invitations import by_name
 from hosting.workers.models import Worker
 from hosting.workers.roster import ListedWorker, roster
@@ -69,6 +70,7 @@ def check_fleet(
             yield from _check_worker(each.status)
     for model in models:
         yield _check_model(model, workers)
+        yield from check_links(model.spec, workers)
 
 
 async def _survey(
@@ -176,7 +178,10 @@ def _check_model(model: ServedModel, workers: Sequence[HostStatus]) -> Finding:
         return Finding("FAIL", f"model {name}", str(error))
     failed = {host.name for host in hosts if (copy := host.copy_of(model.spec)) and copy.state == "failed"}
     if names := sorted({host.name for host in hosts} - failed):
-        return Finding("ok", f"model {name}", f"can go to {', '.join(names)}")
+        where = (
+            f"is split over {', '.join(model.workers)}" if model.split else f"can go to {', '.join(names)}"
+        )
+        return Finding("ok", f"model {name}", where)
     return Finding(
         "FAIL", f"model {name}", "Every worker that may serve it failed to load it, as said above."
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
@@ -30,7 +31,14 @@ NOT_QUANTIZABLE = "This model's KV cannot be quantized: {}. Register it with --k
 
 
 class Model:
-    def __init__(self, network: Any, kv_bits: int | None = None, encoder: Encoder | None = None) -> None:
+    def __init__(
+        self,
+        network: Any,
+        kv_bits: int | None = None,
+        encoder: Encoder | None = None,
+        all_agree: Callable[[bool], bool] = bool,
+    ) -> None:
+        """`all_agree` makes a trial's outcome the same on ranks that run every layer together."""
         self.network = network
         self.encoder = encoder
         self.draft: DraftNetwork | None = None
@@ -55,7 +63,9 @@ class Model:
         if not self.can_batch:
             logger.warning("This model cannot batch, and will answer one request at a time.")
         if self.grouped:
-            trials.rewrite(self.grouped, self.blank, self.width, feeds_several=self.can_feed_several)
+            trials.rewrite(
+                self.grouped, self.blank, self.width, all_agree, feeds_several=self.can_feed_several
+            )
         self.footprint = dataclasses.replace(kv.footprint(cache, self.read), is_padded=not self.grouped)
         products = self.grouped.products if self.grouped else Products()
         self.selection = products.selection

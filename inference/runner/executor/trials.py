@@ -55,7 +55,14 @@ def pads(network: Any, new_cache: Callable[[], kv.Cache]) -> bool:
     return succeeds(trial, "run a padded batch")
 
 
-def rewrite(network: GroupedNetwork, blank: kv.Cache, width: int, *, feeds_several: bool) -> None:
+def rewrite(
+    network: GroupedNetwork,
+    blank: kv.Cache,
+    width: int,
+    all_agree: Callable[[bool], bool],
+    *,
+    feeds_several: bool,
+) -> None:
     """Switches on all the rewrites, or all but compiling, or none."""
     rehearse = partial(_rehearse, network, blank, width, feeds_several)
     expected: list[mx.array] = []
@@ -77,7 +84,7 @@ def rewrite(network: GroupedNetwork, blank: kv.Cache, width: int, *, feeds_sever
             rehearse(1)
         is_coarse = any(isinstance(layer, QuantizedKVCache) for layer in kv.layers(blank))
         is_coarse |= any(array.itemsize < 4 for array in expected)
-        if not _agree(rehearse(0), expected, COARSE_ERROR if is_coarse else FLOAT32_ERROR):
+        if not all_agree(_agree(rehearse(0), expected, COARSE_ERROR if is_coarse else FLOAT32_ERROR)):
             raise ValueError("The results differ.")
 
     if succeeds(join, "have its products joined"):

@@ -32,9 +32,18 @@ class Checkpoint:
     shared_adapter: str = ""  # The adapter's digest, if it runs beside others and is not built in.
 
     @classmethod
-    def fetch(cls, spec: ModelSpec, progress: type[tqdm] | None = None, *, is_draft: bool = False) -> Self:
-        """A draft needs no tokenizer, and reads no pictures."""
-        folder = checkpoints.fetch_model(spec.source, with_code=spec.trust_remote_code, progress=progress)
+    def fetch(
+        cls,
+        spec: ModelSpec,
+        progress: type[tqdm] | None = None,
+        *,
+        is_draft: bool = False,
+        folder: Path | None = None,
+    ) -> Self:
+        """A draft needs no tokenizer, and reads no pictures. A `folder` is taken as it is, shards or none."""
+        folder = folder or checkpoints.fetch_model(
+            spec.source, with_code=spec.trust_remote_code, progress=progress
+        )
         adapter = checkpoints.fetch_adapter(spec.adapter, progress=progress) if spec.adapter else None
         # MLX would read short weights without a word, so these are checked whether or not anything fails.
         _refuse_damage([folder, adapter], "*.safetensors")
@@ -49,9 +58,14 @@ class Checkpoint:
                 kind=kind_of(folder, spec) if is_draft else check_servable(folder, spec),
             )
 
+    @property
+    def shards(self) -> list[Path]:
+        """The files of weights that this runner reads."""
+        return list(self.folder.glob("model*.safetensors"))
+
     def weights_bytes(self, *, widened: bool) -> int:
         """The size of the weights in memory, as they are or with 16-bit floats widened to 32."""
-        files = list(self.folder.glob("model*.safetensors"))
+        files = self.shards
         if self.adapter:
             files.append(checkpoints.adapter_weights(self.adapter))
         return sum(

@@ -31,7 +31,7 @@ def start_pooling(
 
     weights = plan_weights(checkpoint, launch.memory_budget)
     dense_bytes = sum(path.stat().st_size for path in checkpoint.folder.glob("*_Dense/model.safetensors"))
-    wait_for_room(weights.bytes + dense_bytes, launch.memory_budget, inbox, vitals)
+    wait_for_room(weights.bytes + dense_bytes, launch, inbox, vitals)
     vitals.update(state="loading")
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder):

@@ -18,7 +18,7 @@ DIGEST_BYTES = 32
 
 def fingerprint(checkpoint: Checkpoint, memos: Path) -> str:
     """Digests are remembered in the folder `memos`."""
-    files = sorted([*checkpoint.folder.glob("model*.safetensors"), *checkpoint.folder.glob("*.py")])
+    files = sorted([*checkpoint.shards, *checkpoint.folder.glob("*.py")])
     with ThreadPoolExecutor(READERS) as pool:
         digests = b"".join(pool.map(partial(_digest, memos=memos), files))
     return hashlib.sha256(checkpoint.revision.encode() + digests).hexdigest()

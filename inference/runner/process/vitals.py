@@ -28,6 +28,7 @@ class Vitals:
     def __init__(self, name: str, inbox: Inbox, send: Send) -> None:
         self.load = Load()
         self.step_began: float | None = None  # By time.monotonic(); None when idle.
+        self.link_wait_began: float | None = None  # Likewise, while a rank only waits for another.
         self._status = ModelStatus(name=name, state="starting")
         self._allowance = 0
         self._wanted_bytes = 0
@@ -76,6 +77,9 @@ class Vitals:
         with self._lock:
             load = self.load._replace(waiting=self.load.waiting + len(self._inbox))
             status = msgspec.structs.replace(self._status, **load._asdict())
-            began = self.step_began
-            step_seconds = 0.0 if began is None else time.monotonic() - began
-            self._send(Report([], RunnerHeartbeat(status, self._allowance, self._wanted_bytes, step_seconds)))
+            seconds = _since(self.step_began), _since(self.link_wait_began)
+            self._send(Report([], RunnerHeartbeat(status, self._allowance, self._wanted_bytes, *seconds)))
+
+
+def _since(began: float | None) -> float:
+    return 0.0 if began is None else time.monotonic() - began

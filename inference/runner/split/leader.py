@@ -5,6 +5,7 @@ rank keeps a prefix cache of its own, within its own memory and disk. They need 
 sequence starts from the longest that all of them have.
 """
 
+import hmac
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -30,7 +31,7 @@ class LeadingExecutor(RankExecutor):
         self._arrivals: dict[int, Arrival | None] = {}  # By the number of the step.
 
     def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
-        self._tell("claim", id, scope, key.tobytes(), boundaries)
+        self._tell("claim", id, _for_followers(scope), key.tobytes(), boundaries)
         self._flush()  # So that all disks are searched at once.
         super().claim(id, scope, key, boundaries)
 
@@ -68,7 +69,7 @@ class LeadingExecutor(RankExecutor):
         super().accept(step, counts)
 
     def keep(self, id: int, scope: PrefixScope, key: Key, step: Step | None = None) -> None:
-        self._tell("keep", id, scope, key.tobytes(), step and step.number)
+        self._tell("keep", id, _for_followers(scope), key.tobytes(), step and step.number)
         super().keep(id, scope, key, step)
 
     def pause(self, ids: Iterable[int]) -> None:
@@ -76,7 +77,7 @@ class LeadingExecutor(RankExecutor):
         super().pause(ids)
 
     def drop(self, keys: dict[int, tuple[PrefixScope, Key] | None]) -> None:
-        self._tell("drop", {id: named and (named[0], named[1].tobytes()) for id, named in keys.items()})
+        self._tell("drop", {id: x and (_for_followers(x[0]), x[1].tobytes()) for id, x in keys.items()})
         super().drop(keys)
 
     def end_caches(self, holders: Collection[str]) -> None:
@@ -128,3 +129,8 @@ class LeadingExecutor(RankExecutor):
             if is_device_error(error):
                 raise
             raise LinkError(f"The leader could not do what it told the others to: {error!r}") from error
+
+
+def _for_followers(scope: PrefixScope) -> PrefixScope:
+    """The link is not encrypted, and the scope's own key also opens its files of other versions and hosts."""
+    return PrefixScope(scope.holder, scope.key and hmac.digest(scope.key, b"followers", "sha256"))

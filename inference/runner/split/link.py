@@ -6,15 +6,21 @@ step would compute on the wrong bytes and say nothing.
 
 Transfers have streams of their own, so a rank can send one step while it waits for another. Nothing may be
 queued on a GPU until its input has arrived, since Metal aborts work that waits for seconds.
+
+MLX waits for a peer for ever. So a rank reports how long it has had nothing to do but wait, and if all do so
+at once, their hosts know that the link is dead.
 """
 
 import json
 import math
 import os
+import signal
 import struct
 import tempfile
+import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -22,10 +28,12 @@ import mlx.core as mx
 import numpy as np
 
 from inference.pipe import Membership
+from inference.runner.process.vitals import Vitals
 
 STAMP = struct.Struct("<QQ")
 LENGTH = struct.Struct("<I")
 FIRST_BYTES = 1024  # Of a message. Most fit, and so take one transfer.
+CONNECT_SECONDS = 30
 
 
 class LinkError(RuntimeError):
@@ -46,7 +54,8 @@ class Arrival(NamedTuple):
 
 
 class Link:
-    def __init__(self, member: Membership) -> None:
+    def __init__(self, member: Membership, vitals: Vitals) -> None:
+        self._vitals = vitals
         self.group = _connect(member)
         self.rank, self.size = member.rank, len(member.addresses)
         self.is_last = self.rank == self.size - 1
@@ -54,10 +63,15 @@ class Link:
         self._overlaps = member.split == "pipeline"
         self._outward, self._inward = (mx.new_stream(mx.Device(mx.cpu)) for _ in range(2))
         self._sent = self._expected = 0
-        self._awaited: deque[tuple[int, mx.array]] = deque()
+        self._awaited: deque[tuple[int, mx.array, list[mx.array]]] = deque()
+        self._slow: list[mx.array] = []  # Sent since the latest `expect`.
 
-    def send(self, array: mx.array) -> None:
-        """Has the array computed and sent, while Python goes on."""
+    def send(self, array: mx.array, *, is_slow: bool = False) -> None:
+        """Has the array computed and sent, while Python goes on.
+
+        If that `is_slow`, the time that it takes will not count as waiting for whatever is expected next.
+        """
+        self._slow += [array] * is_slow
         self._sent += 1
         stamp = _array(STAMP.pack(self._sent, array.nbytes))
         packet = mx.concatenate([stamp, array.flatten().view(mx.uint8)])
@@ -71,17 +85,26 @@ class Link:
         size = STAMP.size + math.prod(form.shape) * form.dtype.size
         source = (self.rank - 1) % self.size
         packet = mx.distributed.recv((size,), mx.uint8, source, group=self.group, stream=self._inward)
-        self._awaited.append((self._expected, packet))
+        self._awaited.append((self._expected, packet, self._slow))
+        self._slow = []
         return Arrival(packet[STAMP.size :].view(form.dtype).reshape(form.shape), self._expected)
 
     def wait(self, arrival: Arrival) -> mx.array:
         """Receives all that was expected up to this one, in order."""
         while self._awaited and self._awaited[0][0] <= arrival.number:
-            number, packet = self._awaited.popleft()
-            mx.eval(packet)
+            number, packet, own_work = self._awaited.popleft()
+            mx.eval(own_work)
+            with self.waiting():
+                mx.eval(packet)
             if STAMP.unpack_from(memoryview(packet)) != (number, packet.size - STAMP.size):  # type: ignore[arg-type]
                 raise LinkError(f"Rank {self.rank} is out of step with the one before it.")
         return arrival.array
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._vitals.link_wait_began = time.monotonic()
+        yield
+        self._vitals.link_wait_began = None
 
     def send_message(self, message: bytes) -> None:
         framed = (LENGTH.pack(len(message)) + message).ljust(FIRST_BYTES, b"\0")
@@ -115,6 +138,10 @@ class Link:
             self.send_message(each)
         return messages
 
+    def all_agree(self, opinion: bool) -> bool:
+        """Every rank calls this, and gets the same answer."""
+        return all(self.gather(b"yes" if opinion else b""))
+
     def part(self) -> None:
         """Every rank calls this before it exits, which would be a fault to one that still had work to do."""
         with suppress(RuntimeError):  # The first to have heard from all is gone before the last has.
@@ -138,4 +165,13 @@ def _connect(member: Membership) -> mx.distributed.Group:
             os.environ |= {"MLX_IBV_DEVICES": str(peers), "MLX_JACCL_COORDINATOR": member.addresses[0]}
         else:
             os.environ["MLX_HOSTFILE"] = str(peers)
-        return mx.distributed.init(strict=True, backend="jaccl" if member.rdma_devices else "ring")
+        # It holds the interpreter's lock, so only a signal could end it if this runner's host died meanwhile.
+        signal.alarm(CONNECT_SECONDS)
+        try:
+            return mx.distributed.init(strict=True, backend="jaccl" if member.rdma_devices else "ring")
+        except RuntimeError as error:
+            raise LinkError(
+                f"The ranks cannot reach each other, which `russet doctor` tests. {error}"
+            ) from None
+        finally:
+            signal.alarm(0)

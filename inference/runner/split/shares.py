@@ -6,47 +6,58 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from inference.pipe import Membership
+from inference.pipe import Membership, Room
 from inference.runner.cache import kv
 from inference.runner.executor.model import Model
-from inference.runner.models.checkpoint import Checkpoint, LoadError
-from inference.runner.models.weights import limit_buffer_pool, open_network, plan_weights, widen
+from inference.runner.models.checkpoint import LoadError
+from inference.runner.models.weights import limit_buffer_pool, plan_weights, widen
+from inference.runner.split.files import SplitCheckpoint, inputs_of, open_lazily, shards_behind
 from inference.runner.split.link import Link
 from inference.runner.split.stage import Stage, made_up, possible_cuts, watch
+
+FULLEST = 0.9
 
 
 class Share(NamedTuple):
     network: Any  # Nothing of it has been read yet.
-    others: list[mx.array]  # Its weights outside that network: the leader's embedding and output matrix.
+    others: list[
+        mx.array
+    ]  # Its weights outside that network, such as the leader's embedding and output matrix.
     name: str  # Ranks whose shares have the same name hold the same KV.
 
     @property
+    def weights(self) -> list[mx.array]:
+        return kv.arrays_in([self.network.parameters(), self.others])
+
+    @property
     def bytes(self) -> int:
-        return kv.array_bytes([self.network.parameters(), self.others])
+        return kv.array_bytes(self.weights)
 
 
-def take_share(checkpoint: Checkpoint, member: Membership, link: Link) -> Share:
-    network = open_network(checkpoint)
-    if plan_weights(checkpoint, sum(member.rooms)).widened:
+def take_share(checkpoint: SplitCheckpoint, member: Membership, link: Link) -> tuple[Share, set[str]]:
+    """Also names the shards that hold it."""
+    network, tensors = open_lazily(checkpoint)
+    if plan_weights(checkpoint, sum(room.most for room in member.rooms)).widened:
         widen(network)
     try:
-        return _tensor(network, link) if member.split == "tensor" else _pipeline(network, member)
+        share = _tensor(network, link) if member.split == "tensor" else _pipeline(network, member)
     except LoadError:
         raise
     except Exception as error:
         raise _refusal(member, error) from error
+    return share, shards_behind(share.weights, tensors)
 
 
-def load_share(share: Share, member: Membership, kv_bits: int | None, budget: int) -> Model:
+def load_share(share: Share, member: Membership, link: Link, kv_bits: int | None, budget: int) -> Model:
     limit_buffer_pool(budget)
-    for weight in kv.arrays_in([share.network.parameters(), share.others]):
+    for weight in share.weights:
         mx.eval(weight)  # One at a time, since a part of a matrix is cut from the whole of it.
     share_bytes = share.bytes
     try:
         if isinstance(share.network, Stage):
             _check_stage(share.network, is_leader=not member.rank)
             kv_bits = None if share.network.leaves_full_attention else kv_bits
-        model = Model(share.network, kv_bits)
+        model = Model(share.network, kv_bits, all_agree=link.all_agree if member.split == "tensor" else bool)
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
         raise _refusal(member, error) from error
     if not model.grouped:
@@ -55,6 +66,15 @@ def load_share(share: Share, member: Membership, kv_bits: int | None, budget: in
         model.width = stage.logits(made_up(mx.array([0]), stage.returns)).shape[-1]
     model.weights_bytes = share_bytes
     return model
+
+
+def divide_between(rooms: Sequence[Room], sizes: Sequence[int], outer: int) -> list[range]:
+    """By the memory that is free, if that leaves each rank some for KV. Otherwise other models must go."""
+    blocks = divide(sizes, [room.free for room in rooms], outer)
+    shares = [sum(sizes[each.start : each.stop]) + (0 if each.start else outer) for each in blocks]
+    if all(share <= FULLEST * room.free for share, room in zip(shares, rooms, strict=True)):
+        return blocks
+    return divide(sizes, [room.most for room in rooms], outer)
 
 
 def divide(sizes: Sequence[int], rooms: Sequence[int], outer: int) -> list[range]:
@@ -89,10 +109,13 @@ def _pipeline(network: Any, member: Membership) -> Share:
     sizes = [
         kv.array_bytes([layer.parameters() for layer in layers[slice(*pair)]]) for pair in pairwise(cuts)
     ]
-    blocks = divide(sizes, member.rooms, kv.array_bytes(outer))[member.rank]
+    blocks = divide_between(member.rooms, sizes, kv.array_bytes(outer))[member.rank]
     span = range(cuts[blocks.start], cuts[blocks.stop])
+    stage = Stage(network, seen, span)
+    if member.rank:  # Some networks give every layer an embedding of its own.
+        outer = [outer[at] for at in inputs_of([stage(mx.array([[0, 1]]), cache=stage.make_cache())], outer)]
     return Share(
-        Stage(network, seen, span), [] if member.rank else outer, f"layers {span.start + 1} to {span.stop}"
+        stage, outer, f"layers {span.start + 1} to {span.stop}" if span[1:] else f"layer {span.stop}"
     )
 
 

@@ -161,9 +161,8 @@ class Foreign:
 def watch(network: Any) -> list[Seen]:
     """Builds one pass, which reads no weights."""
     cache, seen = make_prompt_cache(network), list[Seen]()
-    sources: dict[
-        int, tuple[int, Any]
-    ] = {}  # By its id: the layer that first had a cache or an extra, and it.
+    # By its id: the layer that first had a cache or an extra, and it.
+    sources: dict[int, tuple[int, Any]] = {}
 
     def note(index: int, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         if index != len(seen):

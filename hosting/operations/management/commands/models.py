@@ -1,4 +1,5 @@
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,11 @@ from hosting.core.errors import ApiError
 from hosting.workers import disks, steering
 from hosting.workers.models import Worker
 from hosting.workers.roster import seen_within
+from inference import checkpoints
+from inference.damage import WEIGHTS
+from inference.eligibility import split_hint
 from inference.kinds import KINDS, POOLINGS
+from inference.status import HostStatus
 
 OPTIONAL_FIELDS = (
     "kind",
@@ -28,6 +33,7 @@ OPTIONAL_FIELDS = (
     "pinned",
     "workers",
     "replicas",
+    "split",
 )
 KV_BITS = {"8": 8, "4": 4, "off": None}
 HELP = {
@@ -72,6 +78,12 @@ class Command(RussetCommand):
         add.add_argument("--pin", dest="pinned", action=switch, help="keep it loaded")
         add.add_argument("--workers", metavar="A,B", type=_names, help="where it may run; '' for anywhere")
         add.add_argument("--replicas", metavar="N", type=int, help="how many copies stay loaded; 0 for none")
+        add.add_argument(
+            "--split",
+            metavar="HOW",
+            type=lambda text: "" if text.strip().lower() == "off" else text,
+            help="the workers serve it together, over unencrypted links: pipeline, tensor or off",
+        )
         add.add_argument("--no-download", action="store_true", help="leave that to its first request")
         actions.add_parser("list", help="list the registered models")
         prune = actions.add_parser(
@@ -114,6 +126,8 @@ class Command(RussetCommand):
         workers = Worker.objects.filter(is_embedded=False, revoked_at=None)
         if model.replicas > (count := workers.count() if fleet_settings.redis_url else 1):
             self.stderr.write(f"Only {count} of {model.replicas} copies can be kept: each needs a worker.")
+        if warning := _too_large(model, [each.status for each in workers]):
+            self.stderr.write(warning)
 
     def _list(self) -> None:
         models = ServedModel.objects.prefetch_related("aliases")
@@ -156,6 +170,17 @@ def _act(action: str, model: ServedModel, options: dict[str, Any]) -> str:
     return steering.load(model, hosts)
 
 
+def _too_large(model: ServedModel, workers: Sequence[HostStatus]) -> str:
+    """Only a warning, since a larger worker may yet join."""
+    budgets = {each.name: each.memory_budget for each in workers if each.memory_budget}
+    folder = checkpoints.find_local(model.spec.source) if budgets and not model.split else None
+    weights = sum(path.stat().st_size for path in folder.glob(WEIGHTS) if path.exists()) if folder else 0
+    if not weights or weights <= max(budgets.values()):
+        return ""
+    hint = split_hint(model.spec, model.workers or sorted(budgets))
+    return f"Its weights, of {disks.size(weights)}, fit on no single worker. {hint}"
+
+
 def _row(model: ServedModel) -> tuple[object, ...]:
     copies = ",".join(model.plan.copies)
     return (
@@ -164,7 +189,7 @@ def _row(model: ServedModel) -> tuple[object, ...]:
         ", ".join(map(str, model.aliases.all())),
         "yes" * model.pinned,
         model.served.commit,
-        ",".join(model.workers),
+        ",".join(model.workers) + (model.split and f" ({model.split} split)"),
         f"{model.replicas}{copies and f' on {copies}'}" if model.replicas else None,
     )
 

@@ -81,6 +81,11 @@ class Inbox:
             self.ended_caches.update(holders)
             self._announce()
 
+    def wake(self) -> None:
+        """For work that is left somewhere else."""
+        with self._changed:
+            self._announce()
+
     def stop(self) -> None:
         with self._changed:
             self.is_stopped = True

@@ -126,6 +126,17 @@ class Outputs(_Tagged, frozen=True):
     outputs: tuple[Output, ...]
 
 
+class Usage(_Tagged, frozen=True):
+    """An outside model's counts so far, in place of those that its steps imply. Each replaces the last."""
+
+    ticket: str
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int = 0
+    reasoning_tokens: int | None = None
+    notes: tuple[str, ...] = ()
+
+
 class Done(_Tagged, frozen=True):
     ticket: str
 
@@ -158,5 +169,5 @@ class Lost(_Tagged, frozen=True):
     reason: str
 
 
-Event = Accepted | Echo | Started | PromptScores | Step | Outputs | Done | Failed | Declined | Lost
+Event = Accepted | Echo | Started | PromptScores | Step | Outputs | Usage | Done | Failed | Declined | Lost
 LAST_EVENTS = (Done, Failed, Declined, Lost)

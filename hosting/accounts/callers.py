@@ -28,6 +28,11 @@ _KEY_WITH_HOLDERS = f"""
     LEFT JOIN accounts_team AS t ON t.id = k.team_id
     LEFT JOIN accounts_membership AS m ON m.team_id = t.id AND m.user_id = u.id
 """
+_IN_LOCAL_ONLY_TEAM = """
+    SELECT 1 FROM accounts_membership AS m JOIN accounts_team AS t ON t.id = m.team_id
+    WHERE m.user_id = %s AND t.local_only
+"""
+MAX_HOPS = 3  # Russets that are each other's fallback would otherwise pass a request round for ever.
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Caller:
     only_model: str | None = None
     in_batch: bool = False  # It asks through a line of a batch, and is not waiting for the reply.
     chosen_team_id: int | None = None  # For a caller with no key.
+    hops: int = 0  # How many Russets have passed this request on, each to an outside model.
 
     @cached_property
     def membership(self) -> Membership | None:
@@ -75,6 +81,16 @@ class Caller:
             if is_known or Membership.objects.filter(pk=place.pk).exists():
                 return shared
         return self.user.prefix_scope(source, self.subject)
+
+    @cached_property
+    def is_local_only(self) -> bool:
+        """A team's mark binds its members with any key, or one of another team would get around it.
+
+        This may query, so ask only where an outside model is in question.
+        """
+        if any(holder.local_only for holder in (self.user, self.key, self.team) if holder):
+            return True
+        return self.hops >= MAX_HOPS or bool(fetch(_IN_LOCAL_ONLY_TEAM, [self.user.pk]))
 
     def may_use(self, model: str) -> bool:
         return self.only_model in (None, model) and all(h.allows_model(model) for h in self.limit_holders)

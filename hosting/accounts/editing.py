@@ -12,8 +12,9 @@ from hosting.core.editing import Values, check_names, defaults_of, edit, errors_
 from hosting.core.errors import quoted
 from hosting.core.rows import lock_edits
 
-USER_FIELDS = ("email", "first_name", "last_name", "is_superuser", "is_active", "needs_team", *LIMIT_FIELDS)
-TEAM_FIELDS = ("shared_cache", *LIMIT_FIELDS)
+RESTRICTIONS = ("local_only", *LIMIT_FIELDS)
+USER_FIELDS = ("email", "first_name", "last_name", "is_superuser", "is_active", "needs_team", *RESTRICTIONS)
+TEAM_FIELDS = ("shared_cache", *RESTRICTIONS)
 MEMBER_FIELDS = ("is_manager", *LIMIT_FIELDS)
 ROSTER_KEYS = ("members", "managers", "member_limits")
 

@@ -13,6 +13,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.connection import Connection
 
 DATABASE_PATIENCE_SECONDS = 3
+_AN_OUTSIDE_MODEL = "SELECT 1 FROM catalog_servedmodel WHERE upstream != '' LIMIT 1"
 
 
 async def healthz(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
@@ -28,16 +29,23 @@ async def readyz(scope: dict[str, Any], receive: ASGIReceiveCallable, send: ASGI
 async def _why_not_ready() -> str | None:
     if gateway.draining:
         return "The gateway is shutting down."
+    if fault := write_fault():
+        return fault.value
+    try:
+        outside = await asyncio.wait_for(
+            record_thread.run(fetch, _AN_OUTSIDE_MODEL), DATABASE_PATIENCE_SECONDS
+        )
+    except (*DATABASE_AWAY, TimeoutError):
+        return "The database is away, or locked."
+    # A load balancer must keep sending requests when the Macs are down, if there is somewhere else to go.
+    return None if outside else _why_no_worker()
+
+
+def _why_no_worker() -> str | None:
     if trouble := gateway.trouble():
         return trouble
     if (hosts := gateway.hosts()) and all(host.drained for host in hosts):
         return "Every worker is drained. Run `russet workers resume NAME`."
     if not any(host.takes_work for host in hosts):
         return "No worker can take work. Start or invite one, or run `russet doctor`."
-    if fault := write_fault():
-        return fault.value
-    try:
-        await asyncio.wait_for(record_thread.run(fetch, "SELECT 1"), DATABASE_PATIENCE_SECONDS)
-    except (*DATABASE_AWAY, TimeoutError):
-        return "The database is away, or locked."
     return None

@@ -78,7 +78,7 @@ class Architecture(Struct):
 def capabilities_of(model: ServedModel, *, reasons: bool) -> Capabilities:
     """Every model that replies can be given tools and schemas. Any effort is taken for the nearest known."""
     replies, thinks = Support(model.generates), Support(reasons)
-    sees = model.kind == "vision" and not none_reads_pictures(gateway.hosts())
+    sees = model.kind == "vision" and (bool(model.upstream) or not none_reads_pictures(gateway.hosts()))
     return Capabilities(
         completion_chat=model.generates,
         function_calling=model.generates,

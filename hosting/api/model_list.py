@@ -16,7 +16,7 @@ from hosting.api.model_capabilities import (
 )
 from hosting.catalog.aliases import all_aliases, may_use_alias
 from hosting.catalog.models import ServedModel
-from hosting.gateway.lookup import find_model
+from hosting.gateway.lookup import find_model, may_use_model, reachable
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
 from inference.kinds import Kind
@@ -58,12 +58,15 @@ class ModelListView(ApiView):
 
     def get(self, request: Request) -> Response:
         names: dict[str, list[str]] = {}
+        catalog = list(ServedModel.objects.all())
+        outside = {model.name for model in catalog if model.upstream}
         for alias, targets in all_aliases().items():
-            if not alias.endswith("*") and may_use_alias(self.caller, alias, targets):
-                names.setdefault(next(iter(targets)), []).append(alias)  # Under the model with most weight.
+            sides = reachable(targets, outside, self.caller)
+            if sides and not alias.endswith("*") and may_use_alias(self.caller, alias, targets):
+                names.setdefault(next(iter(sides)), []).append(alias)  # Under the model with most weight.
         models = []
-        for model in ServedModel.objects.all():
-            own = [model.name] if self.caller.may_use(model.name) else []
+        for model in catalog:
+            own = [model.name] if may_use_model(self.caller, model) else []
             if listed := own + names.get(model.name, []):
                 models += _described(model.served, *listed)
         ends = (models[0].id, models[-1].id) if models else (None, None)

@@ -85,14 +85,11 @@ class Feeder:
                 await _wait(self._to_feed)
 
     def _has_room_for(self, line: Line) -> bool:
-        if not (hosts := [host for host in gateway.hosts() if host.takes_work]):
-            self.pace.obstacle = "No worker is taking requests."
-            return False
         if sum(len(each.result) or each.likely_bytes for each in self._open.values()) >= RESULT_WINDOW_BYTES:
             return False
         held_bytes = sum(len(attempt.line.data) for attempt in self._open.values())
         fits = not self._open or held_bytes + len(line.data) <= WINDOW_BYTES
-        most = self.pace.most_lines(hosts)
+        most = self.pace.most_lines([host for host in gateway.hosts() if host.takes_work])
         return fits and self._unended < most and len(self._open) < 2 * most
 
     async def _start(self, line: Line) -> None:
@@ -106,6 +103,7 @@ class Feeder:
                 return
             attempt.fail(error)
             admitted = []
+        self.pace.is_outside = any(each.is_outside for each in admitted)
         attempt.generations = [gateway.generate(each) for each in admitted]
         attempt.likely_bytes = sum(endpoints.likely_bytes(each.job) for each in admitted)
         self._open[line.number] = attempt

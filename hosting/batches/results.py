@@ -124,9 +124,7 @@ def _count(batch: Batch, completed: int, failed: int, charged: list[Generation])
     counts = {
         "completed": completed,
         "failed": failed,
-        "reasoning_tokens": sum(
-            reasoning_tokens(choice) for each in charged for choice in each.reply.choices
-        ),
+        "reasoning_tokens": sum(reasoning_tokens(each.reply) for each in charged),
     }
     for name in ("prompt_tokens", "cached_tokens", "completion_tokens"):
         counts[name] = sum(getattr(each.record, name) for each in charged)

@@ -30,6 +30,8 @@ def stated_aliases(values: Values) -> list[str]:
 
 def new_sources(model: ServedModel | None, values: Values) -> list[object]:
     """Those whose commits an edit would have to ask the hub for."""
+    if values.get("upstream", model and model.upstream):
+        return []
     return [
         values[field]
         for field in SOURCE_FIELDS

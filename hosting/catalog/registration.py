@@ -27,13 +27,13 @@ def default_name(source: str) -> str:
 
 def register(name: str | None, source: str, *, download: bool = True, **fields: Any) -> ServedModel:
     """Add the model, or change the one of this name. Nothing is saved unless its files are in order."""
-    source = checkpoints.normalise_source(source)
-    name = name or default_name(source)
-    fields["source"] = source
+    name = name or default_name(checkpoints.normalise_source(source))
     old = ServedModel.objects.filter(name=name).first()
+    is_outside = fields.get("upstream", old and old.upstream)
+    fields["source"] = source = source if is_outside else checkpoints.normalise_source(source)
     with asked_ahead(new_sources(old, fields)):
         # In a fleet it is the workers that need the files.
-        if download and not fleet_settings.redis_url:
+        if download and not (is_outside or fleet_settings.redis_url):
             checkpoints.fetch_model(_at_commit(source, old), with_code=fields.get("trust_remote_code", False))
             if (draft := fields.get("draft")) and draft != NO_DRAFT:
                 checkpoints.fetch_model(_at_commit(checkpoints.normalise_source(draft), old))
@@ -68,6 +68,8 @@ def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:
             "name. Remove the flag, or the alias."
         )
     old = ServedModel.objects.filter(name=served_as).first()
+    if old and old.upstream:
+        return old, f"{old} is now an outside model, so --model does not register {source} under that name."
     if old is None or old.source == source:
         return _register_from_flag(name, source), ""
     if old.flag_source == source:

@@ -76,6 +76,9 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     failover_seconds: Annotated[
         float, Meta(ge=0, description="How long a reply that has lost its worker waits for another.")
     ] = 20
+    upstream_seconds: Annotated[
+        float, Meta(gt=0, description="How long an outside model's service may be silent during a request.")
+    ] = 300
     record_days: Annotated[
         float,
         Meta(gt=0, le=36_500, description="Days for which request records are kept. Usage totals stay."),

@@ -20,6 +20,9 @@ _STATUS_OF_PROBLEM = {
     "overloaded": 503,
     "unavailable": 503,
     "internal": 500,
+    "rate_limit_exceeded": 429,
+    "content_filter": 400,
+    "upstream_error": 502,
 }
 
 
@@ -32,7 +35,7 @@ class ApiError(Exception):
         param: str | None = None,
         *,
         headers: Mapping[str, str] | None = None,
-        retry_after: float = 2,
+        retry_after: float | None = None,
         overflow: Overflow | None = None,
     ) -> None:
         super().__init__(message)
@@ -42,13 +45,21 @@ class ApiError(Exception):
         self.param = param
         self.overflow = overflow
         self.headers = dict(headers or {})
-        if status in (429, 503):
-            self.headers["retry-after"] = str(max(1, math.ceil(retry_after)))
+        self.retry_after = retry_after  # None: nobody knows.
+        if status in (429, 503) or retry_after is not None:
+            self.headers["retry-after"] = str(2 if retry_after is None else max(1, math.ceil(retry_after)))
 
     @classmethod
     def from_problem(cls, problem: Problem) -> Self:
         status = _STATUS_OF_PROBLEM[problem.code]
-        return cls(status, problem.code, problem.message, problem.param, overflow=problem.overflow)
+        return cls(
+            status,
+            problem.code,
+            problem.message,
+            problem.param,
+            overflow=problem.overflow,
+            retry_after=problem.retry_after,
+        )
 
     @property
     def type(self) -> str:

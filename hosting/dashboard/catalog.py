@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -12,14 +13,16 @@ from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
 from msgspec.structs import replace
 from unfold.admin import TabularInline
-from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextInputWidget
 
 from hosting.catalog.commits import asked_ahead
 from hosting.catalog.editing import new_sources
 from hosting.catalog.models import SOURCE_FIELDS, Alias, ServedModel
+from hosting.catalog.models.outside import FALLBACK_CAUSES
 from hosting.catalog.placement import request_load
 from hosting.catalog.problems import ModelProblem, problems_of
 from hosting.catalog.registration import default_name
+from hosting.core.editing import field_of
 from hosting.core.errors import ApiError
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.overview.periods import PERIODS
@@ -32,6 +35,7 @@ from inference import checkpoints
 from inference.eligibility import NOT_CONNECTED, obstacles_for
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
+from inference.upstream.service import Service, ServiceError
 
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
 
@@ -59,6 +63,15 @@ class ModelCopies(NamedTuple):
     @property
     def problems(self) -> list[ModelProblem]:
         return list(problems_of(self.model))
+
+    @property
+    def key_problem(self) -> str:
+        """Of an outside model. Only a gateway can tell, since the key is in its environment."""
+        try:
+            Service(self.model.upstream, self.model.key_env).read_key([settings.SECRET_KEY])
+        except ServiceError as error:
+            return str(error)
+        return ""
 
     @property
     def open_requests(self) -> int:
@@ -97,7 +110,28 @@ def placements() -> list[ModelCopies]:
     return [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
 
 
+class NamesField(forms.CharField):
+    """A list whose order matters, which boxes to tick could not give."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        return (super().to_python(self.prepare_value(value)) or "").replace(",", " ").split()
+
+
 class ServedModelForm(EditForm):
+    fallbacks = NamesField(
+        required=False,
+        widget=UnfoldAdminTextInputWidget,
+        help_text=field_of(ServedModel, "fallbacks").help_text,
+    )
+    fallback_on = forms.MultipleChoiceField(
+        required=False,
+        choices=[(cause, cause) for cause in FALLBACK_CAUSES],
+        widget=UnfoldAdminCheckboxSelectMultipleWidget,
+        help_text=field_of(ServedModel, "fallback_on").help_text,
+    )
     workers = forms.MultipleChoiceField(
         required=False,
         widget=UnfoldAdminCheckboxSelectMultipleWidget,
@@ -114,6 +148,8 @@ class ServedModelForm(EditForm):
             self.fields["name"].help_text += " Leave empty for the hub id, or the folder's name."
 
     def clean_source(self) -> str:
+        if self.data.get("upstream", "").strip():
+            return str(self.cleaned_data["source"])
         try:
             return checkpoints.normalise_source(self.cleaned_data["source"])
         except checkpoints.SourceError as error:
@@ -156,6 +192,8 @@ class ServedModelAdmin(Admin):
     delete_confirmation_template = "dashboard/catalog/delete.html"
     fieldsets = [
         (None, {"fields": ["source", "name", "pinned", "replicas", "workers", "split"]}),
+        ("Outside model", {"fields": ["upstream", "key_env"]}),
+        ("Fallback", {"fields": ["fallbacks", "fallback_on", "fallback_wait"]}),
         (
             "Defaults",
             {
@@ -224,7 +262,7 @@ class ServedModelAdmin(Admin):
         # So that a download starts, and a wrong source shows, at once.
         if obj.plan.change:
             messages.info(request, obj.change_note)
-        elif {*SOURCE_FIELDS} & {*form.changed_data}:
+        elif {*SOURCE_FIELDS} & {*form.changed_data} and not obj.upstream:
             with suppress(JobError):  # A folder that is missing is the old source's, so it does not count.
                 request_load(obj, [replace(host, missing_models=()) for host in gateway.hosts()])
         transaction.on_commit(gateway.refresh_placement)

@@ -39,7 +39,7 @@ class ModelsForm(forms.Form):
         ticked = worker.allowed_models or ([EVERY_MODEL] if worker.pk else [])
         super().__init__(data, initial={"allowed_models": ticked})
         names = dict.fromkeys(
-            [*ServedModel.objects.values_list("name", flat=True), *(worker.allowed_models or ())]
+            [*ServedModel.local().values_list("name", flat=True), *(worker.allowed_models or ())]
         )
         field: Any = self.fields["allowed_models"]
         field.choices = [*((name, name) for name in names), (EVERY_MODEL, "Every model")]

@@ -56,7 +56,7 @@ def usage_of(replies: list[Reply]) -> CompletionUsage:
         prompt_tokens + completion_tokens,
         PromptDetails(cached_tokens=sum(reply.cached_tokens for reply in replies)),
         CompletionDetails(
-            reasoning_tokens=sum(reasoning_tokens(choice) for reply in replies for choice in reply.choices),
+            reasoning_tokens=sum(map(reasoning_tokens, replies)),
             accepted_prediction_tokens=sum(finish.accepted_prediction_tokens for finish in finishes),
             rejected_prediction_tokens=sum(finish.rejected_prediction_tokens for finish in finishes),
         ),

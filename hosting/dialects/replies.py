@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hosting.gateway.reply import Choice
+from hosting.gateway.reply import Choice, Reply
 from inference.events import CallArguments, CallStart, Content, Reasoning
 
 
@@ -34,7 +34,12 @@ class TokenLogprob(TopLogprob):
     top_logprobs: list[TopLogprob]
 
 
-def reasoning_tokens(choice: Choice) -> int:
+def reasoning_tokens(reply: Reply) -> int:
+    counted = reply.usage.reasoning_tokens if reply.usage else None
+    return min(counted or sum(map(_reasoning_steps, reply.choices)), reply.completion_tokens)
+
+
+def _reasoning_steps(choice: Choice) -> int:
     """A token that releases no text, such as a marker, is counted with the next that does."""
     count = counted = 0
     for end, step in enumerate(choice.steps, 1):

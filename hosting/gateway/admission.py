@@ -5,9 +5,11 @@ the limits and saves the record in one transaction. The records are what the lim
 cannot both take the last place. A saved record says that it is running, so its job must be started.
 """
 
+import math
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import msgspec
 from django.db import transaction
@@ -20,19 +22,24 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.core.sql import Table
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
+from hosting.gateway.fallback import Route
 from hosting.gateway.limits import check_limits
-from hosting.gateway.lookup import Found
+from hosting.gateway.lookup import Found, find_fallbacks
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.gateway.reservations import Reservation
 from hosting.gateway.turns import place_in_conversation
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
-from inference.jobs import Input, Job
+from inference.jobs import Embed, Input, Job, RawPrompt
 from inference.kinds import check_kind
 from inference.problems import JobError
 from inference.status import HostStatus
+from inference.upstream.bodies import check_supported
+from inference.upstream.service import Service
 
 END_USER_FIELDS = ("safety_identifier", "user")
+
+Hosts = Callable[[], Sequence[HostStatus]]
 
 _RECORDS = Table(Request)
 
@@ -40,7 +47,7 @@ _RECORDS = Table(Request)
 @dataclass(frozen=True)
 class Admitted:
     dialect: Dialect
-    job: Job
+    routes: list[Route]  # The model that was asked for, and then its fallbacks.
     record: Request
     reply: Reply
     writer: Writer
@@ -50,6 +57,14 @@ class Admitted:
     keeps_excerpts: bool = False  # Whether a parser failure may be recorded with the reply's text.
     reservation: Reservation | None = None  # If its tokens count against a budget.
 
+    @property
+    def job(self) -> Job:
+        return self.routes[0].job
+
+    @property
+    def is_outside(self) -> bool:
+        return self.routes[0].service is not None
+
 
 def prepare(
     dialect: Dialect,
@@ -58,19 +73,15 @@ def prepare(
     *,
     gateway_id: str,
     websocket: bool,
-    find_model: Callable[[str, Caller, Input], Found],
-    hosts: Callable[[], Sequence[HostStatus]],
+    find_model: Callable[[str, Caller, Input, bool], Found],
+    hosts: Hosts,
 ) -> Admitted:
     request = dialect.read(body, caller)
-    found = find_model(request.model, caller, request.input)
+    found = find_model(request.model, caller, request.input, _is_flex(request, caller))
     model = found.model
-    try:
-        check_kind(request.model, model.kind, request.input)
-    except JobError as error:
-        raise ApiError.from_problem(error.problem) from None
-    request = screen_pictures(request, model.kind, hosts)
-    job = _job(dialect.id_prefix + secrets.token_hex(12), request, model, caller)
-    job, turn = (job, None) if caller.in_batch else place_in_conversation(job)
+    first = _route(dialect.id_prefix + secrets.token_hex(12), request, model, caller, hosts)
+    job, turn = (first.job, None) if caller.in_batch else place_in_conversation(first.job)
+    routes = [first._replace(job=job), *_fallback_routes(job, request, model, caller, hosts)]
     transport = "websocket" if websocket else "sse" if request.stream else "json"
     record = Request(
         id=job.id,
@@ -81,11 +92,11 @@ def prepare(
         model=model.name,
         alias=found.alias,
         conversation=found.conversation,
-        revision=model.commit or job.revision or "",
+        revision=first.revision,
         api=dialect.name,
         transport=BATCH_TRANSPORT if caller.in_batch else transport,
         gateway=gateway_id,
-        notes=list(request.notes),
+        notes=list(first.notes),
         turn=turn,
         template_date=job.date,
     )
@@ -97,7 +108,7 @@ def prepare(
     headers = {"x-request-id": job.id}
     return Admitted(
         dialect,
-        job,
+        routes,
         record,
         reply,
         request.writer(reply),
@@ -105,12 +116,14 @@ def prepare(
         headers,
         limited,
         _keeps_excerpts(body),
-        Reservation(caller, job, record, _context_of(job, hosts())) if is_budgeted else None,
+        _reservation(caller, routes, record, hosts()) if is_budgeted else None,
     )
 
 
 def save_records(caller: Caller, *prepared: Admitted) -> None:
     """Saves all or none. Each counts as a request against the caller's limits."""
+    for admitted in prepared if len(prepared) > 1 else ():
+        del admitted.routes[1:]  # Their replies are merged into one, which can name only one model.
     reservations = [admitted.reservation for admitted in prepared if admitted.reservation]
     likely_tokens = sum(each.likely_tokens for each in reservations)
     with transaction.atomic():
@@ -140,6 +153,55 @@ def _end_user(body: Json) -> str:
         if type(claimed) in (str, int) and claimed != "":
             return storable(str(claimed)[:SUBJECT_LENGTH])
     return ""
+
+
+def _route(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller, hosts: Hosts) -> Route:
+    """Raises ApiError if this model cannot take the request."""
+    try:
+        check_kind(request.model, model.kind, request.input)
+        request = screen_pictures(request, model.kind, list if model.upstream else hosts)
+        job = _job(job_id, request, model, caller)
+        if model.upstream:
+            check_supported(job)
+    except JobError as error:
+        raise ApiError.from_problem(error.problem) from None
+    return Route(
+        job,
+        Service(model.upstream, model.key_env, caller.hops) if model.upstream else None,
+        model.commit or job.revision or "",
+        request.notes,
+        model.fallbacks,
+        frozenset(model.fallback_causes),
+        model.fallback_wait,
+    )
+
+
+def _fallback_routes(
+    job: Job, request: ValidRequest, first: ServedModel, caller: Caller, hosts: Hosts
+) -> Iterator[Route]:
+    """Token ids, and counts of tokens, mean something only for the model that was named."""
+    if not first.fallbacks or job.count_only or _holds_token_ids(job):
+        return
+    for model in find_fallbacks(first, caller, flex=job.flex):
+        with suppress(ApiError):  # It is of another kind, or cannot read the request's pictures.
+            route = _route(job.id, replace(request, model=model.name), model, caller, hosts)
+            yield route._replace(job=msgspec.structs.replace(route.job, date=job.date))
+
+
+def _holds_token_ids(job: Job) -> bool:
+    given = job.input
+    texts = (
+        given.texts if isinstance(given, Embed) else [given.prompt] if isinstance(given, RawPrompt) else []
+    )
+    return bool(job.sampling.logit_bias) or any(isinstance(text, tuple) for text in texts)
+
+
+def _reservation(
+    caller: Caller, routes: Sequence[Route], record: Request, hosts: Sequence[HostStatus]
+) -> Reservation:
+    """Models have different default limits, and the longest reply of any must fit."""
+    longest = max((route.job for route in routes), key=lambda job: job.max_tokens or math.inf)
+    return Reservation(caller, longest, record, _context_of(routes[0].job, hosts))
 
 
 def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller) -> Job:

@@ -1,9 +1,10 @@
 """Runs a generation's steps through its dialect's writer. SSE, websockets and JSON only carry the result.
 
 An HTTP status can be sent only once, so a stream opens as late as it can: at the first token or keep-alive.
-An error before that gets its own status, and one after it becomes the writer's last frame. Whatever the
-client's next request may depend on, such as a stored response or a closed record, is saved before the client
-sees the end.
+Its first frame names the model, so while a fallback may yet answer, the first keep-alive is later than
+others. An error before that gets its own status, and one after it becomes the writer's last frame. Whatever
+the client's next request may depend on, such as a stored response or a closed record, is saved before the
+client sees the end.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from hosting.gateway.generation import Generation
 RECORD_PATIENCE_SECONDS = 2
 # An unstreamed reply is folded this often, so that a long one does not hold up the loop at its end.
 ABSORB_SECONDS = 1
+UNDECIDED_KEEP_ALIVES = 4  # By default 40 s, within the minute after which proxies commonly give up.
 
 
 async def stream_frames(generation: Generation) -> AsyncIterator[list[Struct]]:
@@ -28,13 +30,18 @@ async def stream_frames(generation: Generation) -> AsyncIterator[list[Struct]]:
     Nothing is yielded before the first token or keep-alive, and an error until then is raised instead.
     """
     writer, interval = generation.admitted.writer, gateway_settings.keep_alive_seconds
-    started, ended, due = False, False, time.monotonic() + interval
+    fallbacks = generation.fallbacks
+    silence = (
+        UNDECIDED_KEEP_ALIVES * interval + (fallbacks.busy_seconds or 0) if fallbacks.are_left else interval
+    )
+    started, ended, due = False, False, time.monotonic() + silence
     while not ended:
         steps = await generation.read(patience=due - time.monotonic())
         ended, now = generation.ended, time.monotonic()
         if not (steps or ended or now >= due):
             continue
         if not (started or ended):
+            fallbacks.close()
             await _open(generation)
         frames, error = [] if started else writer.start(), generation.error
         try:

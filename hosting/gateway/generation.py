@@ -13,12 +13,15 @@ the event loop, so nothing here needs a lock. These hold:
   ends the reply only if no such host takes it.
 - An event that would pass the request's reservation waits, with all after it, until more is reserved. If that
   takes more than one try, the attempt is withdrawn meanwhile.
+- Until its first token, and until a stream has named its model, a request may move to a fallback. All that
+  was learned of the model before is then forgotten.
+- An outside model's reply cannot be replayed, so its attempt is never withdrawn to be carried on later.
 - Every ending goes through `_end`, and the first one wins.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -26,6 +29,7 @@ from hosting.core.database import request_threads
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted
+from hosting.gateway.fallback import Fallbacks
 from hosting.gateway.reservations import Reservation
 from hosting.records.models import REVISION_LENGTH, Request, storable
 from inference.backend import Backend
@@ -41,9 +45,11 @@ from inference.events import (
     PromptScores,
     Started,
     Step,
+    Usage,
 )
 from inference.jobs import MAX_CRASHES, Job
 from inference.problems import JobError, Problem
+from inference.upstream.backend import Upstreams
 
 MAX_FAILED_ATTEMPTS = 32
 RETRY_SECONDS = 0.25
@@ -54,23 +60,30 @@ Status = Request.Status
 
 
 class Generation:
-    def __init__(self, admitted: Admitted, backend: Backend, on_end: Callable[["Generation"], None]) -> None:
+    def __init__(
+        self,
+        admitted: Admitted,
+        backend: Backend,
+        upstreams: Upstreams,
+        on_end: Callable[["Generation"], None],
+    ) -> None:
         self.admitted = admitted
         self.record = admitted.record
         self.reply = admitted.reply
         self.ended = False
         self.error: ApiError | None = None
         self.recorded = asyncio.Event()
+        self.fallbacks = Fallbacks(admitted.routes)
         self._backend = backend
+        self._upstreams = upstreams
+        self._name_asked_for = admitted.reply.model
         self._on_end = on_end
         self._began = time.monotonic()
         self._ticket: str | None = None  # Of the attempt that is under way.
-        self._crashes = 0
-        self._failed_attempts = 0
         self._cut: Step | None = None  # Held back, while a host with more memory is tried.
         self._outgrown_host = ""
-        self._declined: dict[str, Declined] = {}  # By host.
-        self._may_succeed_later = False  # Some host was only full, or was lost.
+        self._retry: asyncio.TimerHandle | None = None
+        self._busy_timer: asyncio.TimerHandle | None = None
         self._reservation = admitted.reservation
         self._reserving: asyncio.Task[None] | None = None
         self._unreserved: list[Event] = []
@@ -90,7 +103,15 @@ class Generation:
         return self.reply.prompt_tokens if written or self.record.queue_ms is not None else 0, written
 
     def start(self) -> None:
-        self._dispatch(self.admitted.job, give_up_at=0)
+        """On the present model: the one that was asked for, or later a fallback."""
+        self._crashes = 0
+        self._failed_attempts = 0
+        self._earlier_attempts = len(self.record.attempts)  # Those on other models.
+        self._declined: dict[str, Declined] = {}  # By host.
+        self._may_succeed_later = False  # Some host was only full, or was lost.
+        if (seconds := self.fallbacks.busy_seconds) is not None:
+            self._busy_timer = asyncio.get_running_loop().call_later(seconds, self._leave_if_busy)
+        self._dispatch(self._next_attempt(), give_up_at=0)
 
     def cancel(self) -> None:
         self._end(Status.CANCELLED)
@@ -134,7 +155,9 @@ class Generation:
             prompt = event.prompt_tokens
             needed = prompt + reservation.reply_tokens
         else:
-            needed = prompt + written + 1 if isinstance(event, Step) else 0
+            # An outside model's count is only an estimate, which may pass the token limit.
+            most = reservation.size_for(prompt, written)
+            needed = min(prompt + written + 1, most) if isinstance(event, Step) else 0
         return (
             max(needed, reservation.size_for(prompt, written)) if needed > self.record.reserved_tokens else 0
         )
@@ -145,8 +168,9 @@ class Generation:
                 while not (
                     self.ended or await request_threads.run(reservation.extend, wanted, *self.used_tokens)
                 ):
-                    self._withdraw()
-                    self.record.attempts[-1]["ended"] = "Other requests held the rest of a token budget."
+                    if not self.fallbacks.route.service:
+                        self._withdraw()
+                        self.record.attempts[-1]["ended"] = "Other requests held the rest of a token budget."
                     await asyncio.sleep(RESERVE_AGAIN_SECONDS)
             except DATABASE_AWAY:
                 self._reservation = None  # Running replies finish without the database.
@@ -168,7 +192,10 @@ class Generation:
             case Accepted():
                 self.reply.accepted = event
                 self.record.revision = storable(event.revision)[:REVISION_LENGTH]
-                self.record.notes = list(dict.fromkeys([*self.record.notes, *map(storable, event.notes)]))
+                self._note(event.notes)
+            case Usage() if self.fallbacks.route.service:
+                self.reply.usage, self.reply.cached_tokens = event, event.cached_tokens
+                self._note(event.notes)
             case Echo():
                 self.reply.echo = event
             case PromptScores():
@@ -177,11 +204,20 @@ class Generation:
             case Started() if self.record.queue_ms is None:
                 self.record.queue_ms = self.reply.queue_ms = self._elapsed_ms()
                 self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)
+            case _:
+                self._end_attempt(event)
+
+    def _note(self, notes: Sequence[str]) -> None:
+        if notes:
+            self.record.notes = list(dict.fromkeys([*self.record.notes, *map(storable, notes)]))
+
+    def _end_attempt(self, event: Event) -> None:
+        match event:
             case Done():
                 self._ticket = None
                 self._end(Status.COMPLETED)
             case Failed():
-                self.fail(self._error(event.problem))
+                self._fall_back(self._error(event.problem))
             case Declined():
                 self._declined[self.record.worker] = event
                 self._may_succeed_later |= event.temporary
@@ -232,12 +268,51 @@ class Generation:
             message = f"The model's runner died {MAX_CRASHES} times on this request. {reason}"
             self.fail(ApiError(500, "runner_crashed", message, headers={"x-should-retry": "false"}))
         elif self._failed_attempts >= MAX_FAILED_ATTEMPTS:
-            self.fail(ApiError(503, "unavailable", f"No worker could finish this request. {reason}"))
+            self._fall_back(ApiError(503, "unavailable", f"No worker could finish this request. {reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
-            is_worth_waiting = self.reply.has_begun or (self.reply.accepted and not self._unable())
+            may_come_back = self.reply.accepted and not (
+                self._unable() or self.fallbacks.cover("unavailable")
+            )
+            is_worth_waiting = self.reply.has_begun or may_come_back
             patience = gateway_settings.failover_seconds if is_worth_waiting else 0
             self._dispatch(self._next_attempt(), time.monotonic() + patience)
+
+    def _leave_if_busy(self) -> None:
+        """An outside service does not say when a request leaves its queue, so its first token counts."""
+        has_started = self.record.queue_ms is not None and not self.fallbacks.route.service
+        if self._reserving:
+            self._busy_timer = asyncio.get_running_loop().call_later(RETRY_SECONDS, self._leave_if_busy)
+        elif not (has_started or self.reply.has_begun) and self.fallbacks.busy_seconds is not None:
+            self._fall_back(None)
+
+    def _fall_back(self, error: ApiError | None) -> None:
+        """Moves to the next model after an error or a wait, or else fails."""
+        fallbacks, record, reply = self.fallbacks, self.record, self.reply
+        self._withdraw()
+        if reply.has_begun or not fallbacks.move_on(error):
+            assert error
+            self.fail(error if reply.has_begun else fallbacks.error_to_tell(error))
+            return
+        self._stop_waiting()
+        if record.attempts and not record.attempts[-1]["ended"]:
+            record.attempts[-1]["ended"] = storable(error.message) if error else "It was busy for too long."
+        route, is_first = fallbacks.route, fallbacks.route is fallbacks.first
+        record.model, record.revision, record.worker, record.queue_ms = route.name, route.revision, "", None
+        record.fallback_from = "" if is_first else fallbacks.first.name
+        record.fallback_reason = "" if is_first else fallbacks.reason
+        record.notes = [*route.notes, *map(storable, fallbacks.notes)]
+        reply.model = self._name_asked_for if is_first else route.name
+        reply.accepted, reply.usage, reply.echo, reply.cached_tokens = None, None, None, 0
+        try:
+            self.start()
+        except Exception as exception:  # A timer has nobody else to catch it.
+            self.fail(as_api_error(exception))
+
+    def _stop_waiting(self) -> None:
+        for timer in (self._retry, self._busy_timer):
+            if timer:
+                timer.cancel()
 
     def _unable(self) -> dict[str, Declined]:
         """The hosts that have declined for good."""
@@ -247,13 +322,14 @@ class Generation:
         begun = self.reply.accepted if self.reply.has_begun else None
         if not begun:
             self.reply.prompt_scores.clear()  # The next host's tokenizer may differ.
+        job = self.fallbacks.route.job
         return msgspec.structs.replace(
-            self.admitted.job,
+            job,
             attempt=len(self.record.attempts) + 1,
             delivered=tuple(choice.progress for choice in self.reply.choices) if begun else (),
             scored=len(self.reply.prompt_scores),
             answered=tuple(self.reply.outputs),
-            revision=begun.revision if begun else self.admitted.job.revision,
+            revision=begun.revision if begun else job.revision,
             crashes=self._crashes,
             outgrown_bytes=self._outgrown_bytes,
         )
@@ -262,7 +338,10 @@ class Generation:
         if self.ended:
             return
         try:
-            worker = self._backend.submit(job, avoid=self._hosts_to_avoid())
+            if service := self.fallbacks.route.service:
+                worker = self._upstreams.submit(job, service)
+            else:
+                worker = self._backend.submit(job, avoid=self._hosts_to_avoid())
         except JobError as refusal:
             if self._cut:
                 self._add_cut(self._cut)
@@ -272,9 +351,11 @@ class Generation:
                     self._dispatch(self._next_attempt(), give_up_at)
             elif time.monotonic() < give_up_at:
                 self._declined = self._unable()  # The others may have recovered by the next try.
-                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._dispatch, job, give_up_at)
+                self._retry = asyncio.get_running_loop().call_later(
+                    RETRY_SECONDS, self._dispatch, job, give_up_at
+                )
             else:
-                self.fail(self._no_worker(refusal))
+                self._fall_back(self._no_worker(refusal))
             return
         self._ticket = job.ticket
         self.record.worker = worker
@@ -287,7 +368,7 @@ class Generation:
         should_retry = self._may_succeed_later or self.reply.has_begun or problem.code == "overloaded"
         if unable and not should_retry:
             return self._error(max((each.problem for each in unable.values()), key=_longest_prompt))
-        if attempts := self.record.attempts:
+        if attempts := self.record.attempts[self._earlier_attempts :]:
             # Whichever was asked last, the reason to tell is that of a worker that may yet serve it.
             told = ([each for each in attempts if each["worker"] not in unable] or attempts)[-1]
             message = f"{problem.message} On {told['worker']}: {told['ended']}"
@@ -301,7 +382,7 @@ class Generation:
 
     def _withdraw(self) -> None:
         if self._ticket:
-            self._backend.cancel(self._ticket)
+            (self._upstreams if self.fallbacks.route.service else self._backend).cancel(self._ticket)
             self._ticket = None
 
     def _end(self, status: Status, error: ApiError | None = None) -> None:
@@ -312,6 +393,7 @@ class Generation:
         self.record.status = status
         self.record.duration_ms = self._elapsed_ms()
         self._withdraw()
+        self._stop_waiting()
         if self._timer:
             self._timer.cancel()
         self._news.set()

@@ -1,5 +1,6 @@
 """Finds the model that a client names."""
 
+from collections.abc import Set
 from typing import NamedTuple, cast
 
 from django.utils.crypto import salted_hmac
@@ -23,6 +24,7 @@ _QUERY = f"""
     LEFT JOIN workers_worker AS w ON w.drained_at IS NOT NULL
     WHERE m.name = %s OR a.name IS NOT NULL
 """
+_BY_NAMES = f"SELECT {_MODELS.columns} FROM catalog_servedmodel AS m WHERE m.name IN ({{}})"
 _LAST_SIDE = "SELECT model FROM records_request WHERE conversation = %s ORDER BY created_at DESC LIMIT 1"
 
 
@@ -33,11 +35,12 @@ class Found(NamedTuple):
     conversation: str | None = None  # For the record of a chat that came through an alias.
 
 
-def find_model(name: str, caller: Caller, given: Input | None = None) -> Found:
+def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool = False) -> Found:
     """By its name, or else by an alias, or else by the longest alias that ends in * and matches.
 
     The request's input chooses among an alias's models. Without one, it is the model with the most weight.
-    A model that the caller may not use looks like one that does not exist.
+    A model that the caller may not use looks like one that does not exist. Flex work reaches an outside model
+    only by that model's own name.
     """
     # The database may refuse other text, such as a NUL.
     rows = fetch(_QUERY, [name] * 3) if name.isprintable() and 0 < len(name) <= NAME_LENGTH else []
@@ -49,12 +52,20 @@ def find_model(name: str, caller: Caller, given: Input | None = None) -> Found:
         models[model.name] = model
         aliases.setdefault(alias, {})[model.name] = weight
     if name in models:
-        if caller.may_use(name):
+        if may_use_model(caller, models[name]):
             return Found(models[name].served, drained)
     elif aliases:
         alias = name if name in aliases else max(aliases, key=len)
-        if may_use_alias(caller, alias, aliases[alias]):
-            side, conversation = _choose(alias, aliases[alias], caller, given)
+        outside = {model.name for model in models.values() if model.upstream}
+        targets = reachable(aliases[alias], outside, caller)
+        if targets and may_use_alias(caller, alias, aliases[alias]):
+            if flex and not (targets := _without(targets, outside)):
+                message = (
+                    f"{quoted(name)} leads to an outside model, which flex work and batches reach only by "
+                    "its own name. Name that model, or a local one."
+                )
+                raise ApiError(403, "permission_denied", message, "model")
+            side, conversation = _choose(alias, targets, caller, given)
             return Found(models[side].served, drained, alias, conversation)
     message = (
         f"The model {quoted(name)} does not exist, or you may not use it. "
@@ -65,8 +76,33 @@ def find_model(name: str, caller: Caller, given: Input | None = None) -> Found:
 
 def text_models(caller: Caller) -> list[str]:
     """The names of those that the caller may ask for a reply."""
-    names = (model.name for model in ServedModel.objects.all() if model.served.generates)
-    return list(filter(caller.may_use, names))
+    models = ServedModel.objects.all()
+    return [model.name for model in models if model.served.generates and may_use_model(caller, model)]
+
+
+def may_use_model(caller: Caller, model: ServedModel) -> bool:
+    return caller.may_use(model.name) and not (model.upstream and caller.is_local_only)
+
+
+def reachable(targets: Targets, outside: Set[str], caller: Caller) -> Targets:
+    """Those of an alias's models that it may lead this caller to. `outside` names the outside models."""
+    return _without(targets, outside) if outside & targets.keys() and caller.is_local_only else targets
+
+
+def find_fallbacks(first: ServedModel, caller: Caller, *, flex: bool) -> list[ServedModel]:
+    """Its fallbacks that the caller may use, and theirs in turn, each once. With none, there is no query."""
+    found, seen, listing = [], {first.name}, [first]
+    while names := sorted({name for model in listing for name in model.fallbacks} - seen):
+        seen.update(names)
+        rows = fetch(_BY_NAMES.format(", ".join(["%s"] * len(names))), names)
+        models = (cast(ServedModel, _MODELS.take(list(row))).served for row in rows)
+        listing = [x for x in models if not (flex and x.upstream) and may_use_model(caller, x)]
+        found += listing
+    return found
+
+
+def _without(targets: Targets, outside: Set[str]) -> Targets:
+    return {model: weight for model, weight in targets.items() if model not in outside}
 
 
 def _choose(alias: str, targets: Targets, caller: Caller, given: Input | None) -> tuple[str, str | None]:

@@ -35,8 +35,8 @@ PLANNED_FIELDS = ("stored_plan", "commits", "kind", "reported")
 
 
 def replan(live: Sequence[HostStatus] | None) -> list[ServedModel]:
-    """Returns the catalog. If `live` is None, nobody knows who is connected, and the plans stand."""
-    catalog = list(ServedModel.objects.all())
+    """Returns the local models. If `live` is None, nobody knows who is connected, and the plans stand."""
+    catalog = list(ServedModel.local())
     if live is None:
         return catalog
     others = seen_within(GRACE).exclude(name__in=[host.name for host in live])
@@ -46,7 +46,7 @@ def replan(live: Sequence[HostStatus] | None) -> list[ServedModel]:
         return catalog
     with transaction.atomic():
         lock_edits()
-        catalog = list(ServedModel.objects.all())
+        catalog = list(ServedModel.local())
         for model, before in _plan_all(catalog, hosts, known):
             ServedModel.objects.filter(pk=model.pk).update(**values_of(model, PLANNED_FIELDS))
             _record_outcome(model, before)

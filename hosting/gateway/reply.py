@@ -15,6 +15,7 @@ from inference.events import (
     Output,
     Reasoning,
     Step,
+    Usage,
 )
 from inference.jobs import Message, Progress, ToolCall
 
@@ -42,7 +43,7 @@ class Choice:
 @dataclass
 class Reply:
     id: str
-    model: str  # As the client named it.
+    model: str  # As the client named it, unless a fallback answers.
     created: int
     choices: list[Choice]
     accepted: Accepted | None = None
@@ -54,10 +55,12 @@ class Reply:
     # As on the record, for a dialect whose replies tell how long they took.
     queue_ms: float = 0
     first_token_ms: float = 0
+    usage: Usage | None = None  # From an outside model, whose steps are not tokens.
 
     @property
     def prompt_tokens(self) -> int:
-        return self.accepted.prompt_tokens if self.accepted else 0
+        counted = self.usage or self.accepted
+        return counted.prompt_tokens if counted else 0
 
     @property
     def accepted_draft_tokens(self) -> int:
@@ -65,12 +68,14 @@ class Reply:
 
     @property
     def completion_tokens(self) -> int:
+        if self.usage:
+            return self.usage.completion_tokens
         return sum(len(choice.steps) for choice in self.choices)
 
     @property
     def has_begun(self) -> bool:
         """The rest of it must then come from the same weights."""
-        return bool(self.completion_tokens or self.outputs) or len(self.prompt_scores) > 1
+        return any(choice.steps for choice in self.choices) or bool(self.outputs or self.prompt_scores[1:])
 
     @property
     def truncation_notes(self) -> list[str]:

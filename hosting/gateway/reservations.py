@@ -9,16 +9,14 @@
 - A request that must wait for more gives back what it has not used, so two never wait for each other.
 """
 
-import msgspec
 from django.db import transaction
 
 from hosting.accounts.callers import Caller
 from hosting.gateway.limits import may_reserve_more
 from hosting.records.models import Request
-from inference.jobs import Chat, Embed, Input, Job, Rerank
-from inference.pictures import ASSUMED_TOKENS, pictures_of
+from inference.estimates import likely_prompt_tokens
+from inference.jobs import Embed, Job, Rerank
 
-BYTES_PER_TOKEN = 4
 FIRST_REPLY_TOKENS = 1024  # For each choice.
 # In large steps, so that the rest of a budget finishes some long replies and does not half finish them all.
 GROWTH = 4
@@ -32,7 +30,7 @@ class Reservation:
     def __init__(self, caller: Caller, job: Job, record: Request, context: int | None) -> None:
         self._caller = caller
         self._record = record
-        self._likely_prompt = _likely_prompt_tokens(job.input, context)
+        self._likely_prompt = likely_prompt_tokens(job.input, context)
         longest = 0 if isinstance(job.input, Embed | Rerank) else job.max_tokens
         self._longest_reply = None if longest is None else job.choices * longest
         self.reply_tokens = self._at_most(job.choices * FIRST_REPLY_TOKENS)  # Reserved at first.
@@ -66,15 +64,3 @@ class Reservation:
 
     def _at_most(self, reply_tokens: int) -> int:
         return reply_tokens if self._longest_reply is None else min(reply_tokens, self._longest_reply)
-
-
-def _likely_prompt_tokens(given: Input, context: int | None) -> int:
-    pictures = len(pictures_of(given))
-    if pictures and isinstance(given, Chat):
-        messages = tuple(msgspec.structs.replace(message, pictures=()) for message in given.messages)
-        given = msgspec.structs.replace(given, messages=messages)
-    tokens = len(msgspec.json.encode(given)) // BYTES_PER_TOKEN + ASSUMED_TOKENS * pictures
-    texts = len(given.texts) if isinstance(given, Embed | Rerank) else 1
-    if isinstance(given, Rerank):  # The query is read again with each document.
-        tokens += (texts - 1) * len(given.query.encode()) // BYTES_PER_TOKEN
-    return min(tokens, texts * context) if context else tokens

@@ -19,7 +19,7 @@ from django.conf import settings
 
 from hosting.accounts.callers import Caller
 from hosting.core.database import record_thread
-from hosting.core.environment import fleet_settings, host_settings
+from hosting.core.environment import fleet_settings, gateway_settings, host_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted, prepare, save_records
 from hosting.gateway.dialect import Dialect, Json
@@ -36,6 +36,7 @@ from inference.backend import Backend
 from inference.events import Event
 from inference.jobs import Input, job_id_of
 from inference.status import HostStatus
+from inference.upstream.backend import Upstreams
 
 LAST_RECORDS_SECONDS = 10
 # Once a successor serves, nobody is waiting for this process to exit, so replies get this many drains.
@@ -61,6 +62,7 @@ class Gateway:
         self._hand_over: Callable[[], None] = lambda: None
         self._starting = asyncio.Lock()
         self._recorder = Recorder()
+        self._upstreams = Upstreams(self._deliver, gateway_settings.upstream_seconds, [settings.SECRET_KEY])
         self._generations: dict[str, Generation] = {}
         self._open: Counter[str] = Counter()  # By owner, and by cache scope.
         self._tasks: set[asyncio.Task[None]] = set()
@@ -107,6 +109,7 @@ class Gateway:
         for task in self._tasks:
             task.cancel()
         await self._backend.close()
+        await self._upstreams.close()
         with contextlib.suppress(*DATABASE_AWAY):
             await record_thread.run(leases.give_up_lease, self.id)
 
@@ -131,10 +134,13 @@ class Gateway:
     def confirm(self, caller: Caller, *prepared: Admitted) -> None:
         """The second half of `admit`, which holds the caller to their limits and saves the records."""
         self._check_room(caller, len(prepared))
+        # A batch waits for a worker here, where trying again leaves no failed record.
+        if caller.in_batch and not (prepared[0].is_outside or any(x.takes_work for x in self.hosts())):
+            raise ApiError(503, "unavailable", "No worker is taking requests.")
         save_records(caller, *prepared)
 
     def generate(self, admitted: Admitted) -> Generation:
-        generation = Generation(admitted, self._backend, self._retire)
+        generation = Generation(admitted, self._backend, self._upstreams, self._retire)
         self._generations[admitted.job.id] = generation
         self._open.update(_holders(admitted))
         try:
@@ -195,8 +201,8 @@ class Gateway:
         own = [] if fleet_settings.redis_url else self.hosts()
         return any(2 * host.memory_used > host.memory_budget for host in own)
 
-    def _find_model(self, name: str, caller: Caller, given: Input) -> Found:
-        found = find_model(name, caller, given)
+    def _find_model(self, name: str, caller: Caller, given: Input, flex: bool) -> Found:
+        found = find_model(name, caller, given, flex)
         if self.started:
             self._backend.set_drained(found.drained_workers)
         return found

@@ -73,7 +73,7 @@ def greeting(url: str, served: Sequence[ServedModel], given: Sequence[ServedMode
 
 def load_only_model(served: Sequence[ServedModel]) -> None:
     """With no other to choose from, the first request need not wait for it."""
-    if len(served) == 1 and gateway.started and not fleet_settings.redis_url:
+    if len(served) == 1 and not served[0].upstream and gateway.started and not fleet_settings.redis_url:
         gateway.spawn(_load(served[0]))
 
 

@@ -15,6 +15,9 @@ from hosting.records.signals import announce, requests_closed
 Status = Request.Status
 
 OUTCOME_FIELDS = [
+    "model",
+    "fallback_from",
+    "fallback_reason",
     "worker",
     "revision",
     "status",

@@ -43,6 +43,9 @@ class Request(models.Model):
     subject = models.CharField(max_length=SUBJECT_LENGTH, blank=True, help_text="A web app's own user.")
     model = models.CharField(max_length=NAME_LENGTH)
     alias = models.CharField(max_length=NAME_LENGTH, blank=True, default="", db_default="")  # That led to it.
+    # The model that was asked for, if `model` is a fallback, and why it did not answer.
+    fallback_from = models.CharField(max_length=NAME_LENGTH, blank=True, default="", db_default="")
+    fallback_reason = models.CharField(max_length=12, blank=True, default="", db_default="")
     # A keyed digest that the turns of one conversation share, so that an alias can keep them on one model.
     conversation = models.CharField(max_length=32, null=True, editable=False)  # noqa: DJ001
     # The commit of a hub model, or a digest of a folder's files. An adapter's digest follows a plus sign.

@@ -29,4 +29,6 @@ def anthropic_error(error: ApiError) -> AnthropicErrorBody:
     if overflow := error.overflow:
         # Claude Code reads both numbers from these words, and then compacts its history.
         message = f"prompt is too long: {overflow.prompt_tokens} tokens > {overflow.limit} maximum"
+    elif error.code == "context_length_exceeded":  # An outside service may give no numbers.
+        message = f"prompt is too long. {message}"
     return AnthropicErrorBody(AnthropicError(kind, message))

@@ -134,7 +134,13 @@ def _name(scope: Mapping[str, Any], response: HttpResponse) -> None:
         response["x-request-id"] = response.error.headers["x-request-id"]
     elif "x-request-id" not in response:
         response["x-request-id"] = request_id = new_request_id()
-        logger.info("%s %d %s %s", request_id, response.status_code, scope["method"], quoted(without_names(scope["path"])))
+        logger.info(
+            "%s %d %s %s",
+            request_id,
+            response.status_code,
+            scope["method"],
+            quoted(without_names(scope["path"])),
+        )
     if speaks_anthropic(scope):
         response["request-id"] = response["x-request-id"]
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 from django.conf import settings
@@ -55,7 +56,8 @@ class ApiView(APIView):
 
     @property
     def caller(self) -> Caller:
-        return cast(Caller, self.request.auth)
+        caller, hops = cast(Caller, self.request.auth), self.request.META.get("HTTP_X_RUSSET_HOPS", "")
+        return replace(caller, hops=int(hops)) if len(hops) == 1 and hops.isdecimal() else caller
 
     @property
     def scope(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class MachineDisk(Struct, frozen=True):
 
 def prune(*, dry_run: bool) -> list[MachineDisk]:
     """A dry run is also how disks are shown."""
-    sources = [(model.name, source) for model in ServedModel.objects.all() for source in _sources(model)]
+    sources = [(model.name, source) for model in ServedModel.local() for source in _sources(model)]
 
     def described(contents: DiskContents) -> list[StoredModel]:
         return [StoredModel(**asdict(each), used_by=_users(each, sources)) for each in contents.models]

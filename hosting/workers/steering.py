@@ -22,6 +22,7 @@ NO_RETRY = {"x-should-retry": "false"}
 
 @transaction.atomic
 def load(model: ServedModel, hosts: Sequence[HostStatus]) -> str:
+    _refuse_outside(model)
     lock_edits()
     try:
         request_load(model, hosts)
@@ -34,6 +35,7 @@ def load(model: ServedModel, hosts: Sequence[HostStatus]) -> str:
 
 @transaction.atomic
 def unload(model: ServedModel) -> str:
+    _refuse_outside(model)
     request_unload(model)
     Entry.objects.record("unload", "model", model)
     why = "It has replicas" if model.replicas else "It is pinned" if model.pinned else ""
@@ -41,6 +43,7 @@ def unload(model: ServedModel) -> str:
 
 
 def update(model: ServedModel, *, trust_remote_code: bool = False) -> str:
+    _refuse_outside(model)
     before, was_trusted = model.spec, model.trust_remote_code
     try:
         move_to_newest(model, trust_remote_code=trust_remote_code)
@@ -59,3 +62,9 @@ def revert(model: ServedModel) -> str:
         message = f"{model} has no change under way, and none that has failed."
         raise ApiError(409, "nothing_to_revert", message, headers=NO_RETRY)
     return f"{model} stays as it is served, from {model.spec.source}."
+
+
+def _refuse_outside(model: ServedModel) -> None:
+    if model.upstream:
+        message = f"{model} is an outside model, so Russet has no files of it to load or update."
+        raise ApiError(409, "outside_model", message, headers=NO_RETRY)

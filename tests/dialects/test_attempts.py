@@ -4,6 +4,7 @@ import datetime
 
 from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.gateway.admission import Admitted
+from hosting.gateway.fallback import Route
 from hosting.gateway.generation import MAX_FAILED_ATTEMPTS, Generation
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
@@ -32,8 +33,8 @@ def started(choices=1):
     asked = {"input": RawPrompt("a"), "sampling": Sampling(0), "choices": choices}
     job = Job(id="j", owner="o", cache_scope="o", model=ModelSpec("m", "m"), date=datetime.date.min, **asked)
     reply, jobs = Reply("j", "m", 0, [Choice() for _ in range(choices)]), Macs()
-    admitted = Admitted(CompletionsDialect(), job, Request(), reply, None, False, {}, False)
-    generation = Generation(admitted, jobs, lambda _: None)
+    admitted = Admitted(CompletionsDialect(), [Route(job)], Request(), reply, None, False, {}, False)
+    generation = Generation(admitted, jobs, None, lambda _: None)
     generation.start()
     generation.handle(Accepted("j#1", 5, "revision", "hermes"))
     return generation, jobs

@@ -4,6 +4,7 @@ import datetime
 
 from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.gateway.admission import Admitted
+from hosting.gateway.fallback import Route
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
@@ -38,8 +39,8 @@ def test_a_lost_attempt_is_replayed_from_the_first_missing_score():
     }
     job = Job(id="j", owner="o", cache_scope="o", model=ModelSpec("m", "m"), date=datetime.date.min, **asked)
     reply, jobs = Reply("j", "m", 0, [Choice()]), Attempts()
-    admitted = Admitted(CompletionsDialect(), job, Request(), reply, None, False, {}, False)
-    generation = Generation(admitted, jobs, lambda _: None)
+    admitted = Admitted(CompletionsDialect(), [Route(job)], Request(), reply, None, False, {}, False)
+    generation = Generation(admitted, jobs, None, lambda _: None)
     generation.start()
     for event in (*attempt("j#1", (0, 1), (1, 2)), *attempt("j#2", (2, 4)), *attempt("j#3", (3, 5))):
         generation.handle(event)

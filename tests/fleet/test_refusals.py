@@ -7,6 +7,7 @@ import pytest
 
 from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.gateway.admission import Admitted
+from hosting.gateway.fallback import Route
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, Reply
 from hosting.records.models import Request
@@ -35,8 +36,8 @@ def test_the_reason_is_that_of_the_worker_that_may_yet_serve_it(order):
     asked = {"input": RawPrompt("a"), "sampling": Sampling(0), "date": datetime.date.min}
     job = Job(id="j", owner="o", cache_scope="o", model=ModelSpec("m", "m"), **asked)
     reply = Reply("j", "m", 0, [Choice()])
-    admitted = Admitted(CompletionsDialect(), job, Request(), reply, None, False, {}, False)
-    generation = Generation(admitted, Workers(order), lambda _: None)
+    admitted = Admitted(CompletionsDialect(), [Route(job)], Request(), reply, None, False, {}, False)
+    generation = Generation(admitted, Workers(order), None, lambda _: None)
     generation.start()
     for number, name in enumerate(order, 1):
         generation.handle(ANSWERS[name](f"j#{number}"))

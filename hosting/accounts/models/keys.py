@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import Limited
+from hosting.accounts.models.local_only import MayBeLocalOnly
 from hosting.accounts.models.teams import Membership, Team
 from hosting.accounts.models.users import User
 from hosting.core.rows import is_changed, lock_edits
@@ -36,7 +37,7 @@ def no_team_message(user: User) -> str:
     )
 
 
-class ApiKey(Limited, CacheHolder):
+class ApiKey(Limited, MayBeLocalOnly, CacheHolder):
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
     team = models.ForeignKey(
         Team,

@@ -14,6 +14,7 @@ from django.db import models, transaction
 
 from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import LIMIT_FIELDS, Limited
+from hosting.accounts.models.local_only import MayBeLocalOnly
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.users import User
 from hosting.core.editing import values_of
@@ -28,7 +29,7 @@ validate_team_name = RegexValidator(
 )
 
 
-class Team(Limited, Named, CacheHolder):
+class Team(Limited, MayBeLocalOnly, Named, CacheHolder):
     name_field = "name"
 
     name = models.CharField(max_length=TEAM_NAME_LENGTH, unique=True, validators=[validate_team_name])
@@ -106,6 +107,10 @@ class Team(Limited, Named, CacheHolder):
         if former := FormerName.objects.filter(folded_name=name.casefold()).first():
             return former.team
         return cls.objects.create(name=name) if create else None
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.local_only or super().is_restricted
 
     @property
     def restricts_anyone(self) -> bool:

@@ -14,6 +14,7 @@ from django.utils.crypto import salted_hmac
 
 from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import Limited
+from hosting.accounts.models.local_only import MayBeLocalOnly
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.refresh_tokens import RefreshToken
 from hosting.core.environment import sso_settings
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 RESCUE_LENGTH = timedelta(hours=1)
 
 
-class User(AbstractUser, Limited, Named, CacheHolder):
+class User(AbstractUser, Limited, MayBeLocalOnly, Named, CacheHolder):
     name_field = "username"
 
     link_salt = models.CharField(max_length=32, blank=True, db_default="", default="", editable=False)

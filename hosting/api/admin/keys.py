@@ -17,7 +17,7 @@ from hosting.core.errors import quoted
 from hosting.gateway.dialect import Json
 from hosting.transport.operations import Operation
 
-WRITTEN = ("name", "expires_at", "flex", *LIMIT_FIELDS)
+WRITTEN = ("name", "expires_at", "flex", "local_only", *LIMIT_FIELDS)
 SHOWN = (*WRITTEN, "prefix", "admin", "created_at", "revoked_at")
 _OWNERS = {"user": str | None, "team": str | None, "state": str}
 AdminKey = row_shape("AdminKey", ApiKey, SHOWN, **_OWNERS)

@@ -19,9 +19,16 @@ from hosting.accounts.models import rename_allowed_model
 from hosting.catalog.commits import commit_of, is_on_hub
 from hosting.catalog.models.aliases import Alias, FormerTarget
 from hosting.catalog.models.names import NAME_LENGTH, validate_name
+from hosting.catalog.models.outside import (
+    FALLBACK_CAUSES,
+    LOCAL_FIELDS,
+    fallback_errors,
+    leaves_host,
+    outside_errors,
+)
 from hosting.catalog.models.workers import check_split, placement_errors
 from hosting.catalog.plan import Change, Plan
-from hosting.core.editing import values_of
+from hosting.core.editing import defaults_of, values_of
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
@@ -30,6 +37,7 @@ from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
 MAX_REPLICAS = 1000
+FALLBACK_WAIT = 5.0
 SOURCE_FIELDS = ("source", "adapter", "draft")
 # All that a model's `spec` is made from, and what is known of those files. An edit of these is a new version.
 VERSION_FIELDS = (
@@ -135,6 +143,36 @@ class ServedModel(models.Model):
         help_text="How many copies stay loaded, in place of pinning. With 0 it loads on demand.",
     )
 
+    upstream = models.CharField(
+        max_length=1000,
+        blank=True,
+        db_default="",
+        default="",
+        help_text="For an outside model: the address of an OpenAI-compatible service, ending in /v1. "
+        "The source is then the model's name there, and requests to it leave Russet.",
+    )
+    key_env = models.CharField(
+        "key variable",
+        max_length=200,
+        blank=True,
+        db_default="",
+        default="",
+        help_text="The name of the gateway's environment variable that holds that service's key.",
+    )
+    fallbacks = models.JSONField(
+        default=list, blank=True, help_text="Models to try in its place, in order, with commas between them."
+    )
+    fallback_on = models.JSONField(
+        default=list, blank=True, help_text="When to try them. With none, only when it is unavailable."
+    )
+    fallback_wait = models.FloatField(
+        default=FALLBACK_WAIT,
+        db_default=FALLBACK_WAIT,
+        blank=True,
+        validators=[MinValueValidator(0), MaxValueValidator(120)],
+        help_text="Seconds that a request waits before the model counts as busy.",
+    )
+
     # For requests that do not say. When empty here too, the checkpoint decides.
     temperature = models.FloatField(
         null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(2)]
@@ -179,23 +217,52 @@ class ServedModel(models.Model):
             if before:
                 self.stored_plan = before.stored_plan  # Gateways write it, and this copy may be old.
             super().save(*args, **kwargs)
-            if not before or (after := ServedModel.objects.get(pk=self.pk)).spec == before.spec:
+            if not before:
+                return
+            after = ServedModel.objects.get(pk=self.pk)
+            if (after.spec, after.upstream) == (before.spec, before.upstream):
                 return
             if after.name != before.name:
                 rename_allowed_model(before.name, after.name)
+                _replace_fallback(before.name, after.name)
                 FormerTarget.objects.filter(model=before.name).update(model=after.name)
+            if before.upstream or after.upstream:  # No host could try the edit out, so it holds at once.
+                self.plan = Plan()
+                self._store_change(None)
+                return
             # A version that has never worked is not worth keeping, and nor is one that the edit returns to.
             served = before.served
             has_worked = before.plan.change or before.plan.has_loaded or before.has_answered
             keeps_old = has_worked and after.name == before.name and after.spec != served.spec
             self._store_change(Change(served.version_values) if keeps_old else None)
 
+    @transaction.atomic
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        """Another model that later takes its name must not inherit its place among fallbacks."""
+        lock_edits()
+        _replace_fallback(self.name)
+        return super().delete(*args, **kwargs)
+
+    @classmethod
+    def local(cls) -> "models.QuerySet[ServedModel]":
+        """Those that hosts run."""
+        return cls.objects.filter(upstream="")
+
     def assign(self, **fields: Any) -> None:
         """Sets fields as an admin states them. What was said of one source does not pass to the next."""
         if "kind" in fields:
             fields["stated_kind"] = fields.pop("kind")
+        upstream = fields.get("upstream", self.upstream)
+        if upstream and not self.upstream:
+            fields = defaults_of(ServedModel, LOCAL_FIELDS) | fields
+        if leaves_host(self.upstream, upstream):  # One provider's key must not reach another by oversight.
+            fields = {"key_env": ""} | fields
         with suppress(checkpoints.SourceError):  # `clean` reports it.
-            if "source" in fields and _repository(fields["source"]) != self.source.partition("@")[0]:
+            if (
+                not upstream
+                and "source" in fields
+                and _repository(fields["source"]) != self.source.partition("@")[0]
+            ):
                 fields = {"stated_kind": "", "pooling": ""} | fields
         for field, value in fields.items():
             setattr(self, field, value)
@@ -210,18 +277,30 @@ class ServedModel(models.Model):
             )
         if is_changed(self, "name") and Alias.objects.filter(name=self.name).exists():
             errors["name"] = "An alias has this name. Remove it, or choose another name."
+        self.replicas, self.workers = self.replicas or 0, self.workers or []
+        self.fallback_wait = FALLBACK_WAIT if self.fallback_wait is None else self.fallback_wait
+        errors |= outside_errors(self)
+        if self.upstream:
+            self.kind, self.reported, self.commits = self.stated_kind, None, {}
+        else:
+            self._clean_local(errors)
+        if errors := errors | fallback_errors(self):
+            raise ValidationError(errors)
+
+    def _clean_local(self, errors: dict[str, str]) -> None:
+        was_outside = bool(saved_value(self, "upstream"))
         commits = self.served.commits | self.commits  # A source keeps its commit until it is updated.
         for field in SOURCE_FIELDS:
             fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
             try:
                 source = getattr(self, field)
-                if source and is_changed(self, field) and (field, source) != ("draft", NO_DRAFT):
+                is_new = was_outside or is_changed(self, field)
+                if source and is_new and (field, source) != ("draft", NO_DRAFT):
                     setattr(self, field, source := checked_source(source, fetch))
                     if is_on_hub(source) and source not in commits and (commit := commit_of(source)):
                         commits[source] = commit
             except checkpoints.SourceError as error:
                 errors[field] = str(error)
-        self.replicas, self.workers = self.replicas or 0, self.workers or []
         if errors := errors | placement_errors(self):
             raise ValidationError(errors)
         sources = values_of(self, SOURCE_FIELDS).values()
@@ -233,6 +312,8 @@ class ServedModel(models.Model):
 
     def detect_kind(self) -> None:
         """A fault in the files refuses only an edit of what they are, and never an edit of anything else."""
+        if self.upstream:
+            return
         if is_new := any(is_changed(self, field) for field in ("source", "stated_kind", "pooling")):
             self.kind, self.reported = self.stated_kind, None
         try:
@@ -255,11 +336,15 @@ class ServedModel(models.Model):
         return self.kind not in kinds.POOLING_KINDS
 
     @property
+    def fallback_causes(self) -> list[str]:
+        return self.fallback_on or [FALLBACK_CAUSES[0]]
+
+    @property
     def traits(self) -> Traits:
         reported, local = Traits(**self.reported or {}), Traits()
         with suppress(OSError, ValueError, TypeError):  # Its runner names the damaged file.
             # An encoder's limit is not in its config alone.
-            if self.generates and (folder := checkpoints.find_local(self.spec.source)):
+            if self.generates and not self.upstream and (folder := checkpoints.find_local(self.spec.source)):
                 local = read_traits(folder, self.spec)
         context = local.context_length or reported.context_length
         reasons = local.reasons if reported.reasons is None else reported.reasons
@@ -350,3 +435,10 @@ class ServedModel(models.Model):
     def _store_change(self, change: Change | None) -> None:
         self.plan = replace(self.plan, change=change)
         ServedModel.objects.filter(pk=self.pk).update(stored_plan=self.stored_plan)
+
+
+def _replace_fallback(old: str, *new: str) -> None:
+    for model in ServedModel.objects.all():
+        if old in model.fallbacks:
+            model.fallbacks = [each for name in model.fallbacks for each in (new if name == old else [name])]
+            model.save(update_fields=["fallbacks"])

@@ -42,9 +42,11 @@ class NewKeyForm(forms.Form):
             self.fields["team"] = forms.ModelChoiceField(teams, empty_label="Choose a team", widget=widget)
 
     def issue(self, user: User) -> tuple[ApiKey, str]:
+        """The key is local only if any other of theirs was, so that making a key lifts no admin's mark."""
         days = self.cleaned_data["days"]
         expires_at = timezone.now() + timedelta(days=days) if days else None
-        return ApiKey.issue(user, self.cleaned_data["name"], expires_at, team=self.cleaned_data.get("team"))
+        team, local_only = self.cleaned_data.get("team"), user.keys.filter(local_only=True).exists()
+        return ApiKey.issue(user, self.cleaned_data["name"], expires_at, team=team, local_only=local_only)
 
 
 @never_cache

@@ -63,7 +63,7 @@ class ApiKeyAdmin(LimitedAdmin):
     list_display = ["key", "name", "user", "state", "team", "tokens", "limits", "expires"]
     search_fields = ["prefix", "name", "user__username", "team__name"]
     fieldsets = [
-        (None, {"fields": ["user", "team", "name", "expires_at", "flex"]}),
+        (None, {"fields": ["user", "team", "name", "expires_at", "flex", "local_only"]}),
         (
             "Limits",
             {

@@ -64,6 +64,8 @@ def describe_limits(holder: Limited) -> str:
     parts = ["flex"] if isinstance(holder, ApiKey) and holder.flex else []
     if isinstance(holder, ApiKey) and holder.admin:
         parts.append("opens the admin API")
+    if getattr(holder, "local_only", False):
+        parts.append("local only")
     if holder.requests_per_minute is not None:
         parts.append(f"{holder.requests_per_minute:,} requests a minute")
     if holder.concurrent_requests is not None:

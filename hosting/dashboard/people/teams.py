@@ -45,7 +45,7 @@ class TeamAdmin(LimitedAdmin):
     list_display = ["name", "state", "people", "tokens", "limits"]
     search_fields = ["name"]
     fieldsets = [
-        (None, {"fields": ["name", "shared_cache"]}),
+        (None, {"fields": ["name", "shared_cache", "local_only"]}),
         (
             "Limits",
             {

@@ -40,7 +40,7 @@ class UserAdmin(LimitedAdmin):
     list_display = ["username", "role", "state", "member_of", "tokens", "limits", "last_sign_in"]
     search_fields = ["username"]
     fieldsets = [
-        (None, {"fields": ["username", "is_superuser", "is_active", "needs_team"]}),
+        (None, {"fields": ["username", "is_superuser", "is_active", "needs_team", "local_only"]}),
         (
             "Limits",
             {

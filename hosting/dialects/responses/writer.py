@@ -139,7 +139,7 @@ class ResponsesWriter(BlockWriter[OutputItem]):
             input_tokens=reply.prompt_tokens,
             input_tokens_details=InputDetails(reply.cached_tokens, cache_write_tokens=0),
             output_tokens=reply.completion_tokens,
-            output_tokens_details=OutputDetails(reasoning_tokens(reply.choices[0])),
+            output_tokens_details=OutputDetails(reasoning_tokens(reply)),
             total_tokens=reply.prompt_tokens + reply.completion_tokens,
         )
 

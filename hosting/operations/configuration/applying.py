@@ -14,8 +14,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from hosting.accounts.editing import ROSTER_KEYS, TEAM_FIELDS, USER_FIELDS, edit_team, new_user
-from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Team, User
+from hosting.accounts.editing import RESTRICTIONS, ROSTER_KEYS, TEAM_FIELDS, USER_FIELDS, edit_team, new_user
+from hosting.accounts.models import ApiKey, Team, User
 from hosting.catalog.aliases import edit_alias, remove_alias
 from hosting.catalog.editing import MODEL_FIELDS, edit_model, stated_aliases
 from hosting.catalog.models import Alias, ServedModel
@@ -32,7 +32,7 @@ _KEYS = {
     "workers": WORKER_FIELDS,
 }
 # Silence brings no leaver back, and erases no name that a sign-in gave.
-_PRUNED = _KEYS | {"users": ("is_superuser", *LIMIT_FIELDS)}
+_PRUNED = _KEYS | {"users": ("is_superuser", *RESTRICTIONS)}
 _UNCHECKABLE = {
     "models": ("workers",),
     "teams": ("allowed_models", "member_limits"),
@@ -107,7 +107,7 @@ class _Run:
                 team.delete()
             for user in User.people().exclude(pk__in=users).prefetch_related("memberships"):
                 if user.memberships.all():  # The file names them, and gives them no limits.
-                    edit(user, dict.fromkeys(LIMIT_FIELDS), USER_FIELDS)
+                    edit(user, dict.fromkeys(RESTRICTIONS), USER_FIELDS)
                 elif not user.is_superuser:  # Deleting would lose their keys, and their name on their usage.
                     edit(user, {"is_active": False}, USER_FIELDS)
         # Leaving a team may have switched it on since, and the file has the last word.
@@ -135,12 +135,18 @@ class _Run:
         for model in ServedModel.objects.exclude(name__in=entries) if self._prune else ():
             model.delete()
         self._free_aliases()
+        fallbacks = {}
         for name, entry in entries.items():
             with self._entry("models", name):
                 model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
                 model.unchecked = _unchecked("models", entry)
                 values = self._whole("models", {k: v for k, v in entry.items() if k != "unchecked"})
-                edit_model(model, values, remove=False)
+                edit_model(model, {k: v for k, v in values.items() if k != "fallbacks"}, remove=False)
+                if "fallbacks" in values:
+                    fallbacks[model] = values["fallbacks"]
+        for model, names in fallbacks.items() if not self._errors else ():  # They may name later entries.
+            with self._entry("models", model.name):
+                edit_model(model, {"fallbacks": names}, remove=False)
         for name, entry in self._document["aliases"].items():
             with self._entry("aliases", name):
                 edit_alias(name, entry)

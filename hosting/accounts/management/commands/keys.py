@@ -24,6 +24,7 @@ class Command(RussetCommand):
         create.add_argument("--name", default="", help="what the key is for")
         create.add_argument("--days", type=positive_number, help="expire after this many days")
         create.add_argument("--flex", action="store_true", help="run only on what other requests leave")
+        create.add_argument("--local-only", action="store_true", help="use no outside model")
         create.add_argument("--team", help="the team to charge, if USER is in several")
         kind = create.add_mutually_exclusive_group()
         kind.add_argument("--admin", action="store_true", help="open the admin API; a new USER is an admin")
@@ -32,8 +33,10 @@ class Command(RussetCommand):
         listing.add_argument("user", metavar="USER", nargs="?", help="only this user's")
         flex = actions.add_parser("flex", help="let a key run only on what other requests leave")
         flex.add_argument("--off", action="store_true", help="make it an ordinary key again")
+        local = actions.add_parser("local-only", help="keep a key from every outside model")
+        local.add_argument("--off", action="store_true", help="lift that")
         revoke = actions.add_parser("revoke", help="revoke a key, at once")
-        for action in (flex, revoke):
+        for action in (flex, local, revoke):
             action.add_argument("key", metavar="KEY", help="the key, or its prefix as `list` shows it")
 
     def handle(self, action: str, **options: Any) -> None:
@@ -43,6 +46,8 @@ class Command(RussetCommand):
             self._list(options["user"])
         elif action == "flex":
             self._mark(_find(options["key"]), flex=not options["off"])
+        elif action == "local-only":
+            self._keep_local(_find(options["key"]), local_only=not options["off"])
         else:
             self._revoke(_find(options["key"]))
 
@@ -54,7 +59,7 @@ class Command(RussetCommand):
         user = _owner(options["user"], team, service=options["service"], admin=options["admin"])
         days = options["days"]
         expires_at = timezone.now() + timedelta(days=min(days, MAX_DAYS)) if days else None
-        fields = {"team": team, "flex": options["flex"], "admin": options["admin"]}
+        fields = {"team": team} | {name: options[name] for name in ("flex", "admin", "local_only")}
         return ApiKey.issue(user, options["name"], expires_at, **fields)[1]
 
     def _list(self, username: str | None) -> None:
@@ -72,17 +77,22 @@ class Command(RussetCommand):
                 "flex" if k.flex else "default",
                 k.team,
                 "admin" if k.admin else "service" if k.is_service else "personal",
+                "yes" * k.local_only,
             )
             for k in keys
         ]
-        self.write_table(
-            [("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES", "TIER", "TEAM", "KIND"), *rows]
-        )
+        heading = ("PREFIX", "USER", "NAME", "STATE", "CREATED", "EXPIRES", "TIER", "TEAM", "KIND")
+        self.write_table([(*heading, "LOCAL ONLY"), *rows])
 
     def _mark(self, key: ApiKey, *, flex: bool) -> None:
         key.flex = flex
         key.save(update_fields=["flex"])
         self.stdout.write(f"{key.prefix}, a key of {key.user}, has the {'flex' if flex else 'default'} tier.")
+
+    def _keep_local(self, key: ApiKey, *, local_only: bool) -> None:
+        key.local_only = local_only
+        key.save(update_fields=["local_only"])
+        self.stdout.write(f"{key.prefix}, a key of {key.user}, is {'' if local_only else 'not '}local only.")
 
     def _revoke(self, key: ApiKey) -> None:
         key.revoke()

@@ -4,8 +4,8 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from hosting.accounts.editing import USER_FIELDS, new_user
-from hosting.accounts.models import LIMIT_FIELDS, Limited, User
+from hosting.accounts.editing import RESTRICTIONS, USER_FIELDS, new_user
+from hosting.accounts.models import Limited, User
 from hosting.core.commands import RussetCommand, add_actions
 from hosting.core.editing import edit
 
@@ -31,7 +31,7 @@ class Command(RussetCommand):
         user = new_user(options["user"]) if action == "add" else User.named(options["user"])
         if user is None:
             raise CommandError(f"There is no user {options['user']!r}. `russet users list` shows them.")
-        values = {field: options[field] for field in ("needs_team", *LIMIT_FIELDS) if field in options}
+        values = {field: options[field] for field in ("needs_team", *RESTRICTIONS) if field in options}
         if "role" in options:
             values["is_superuser"] = options["role"] == "admin"
         if action in ("activate", "deactivate"):
@@ -54,12 +54,12 @@ class Command(RussetCommand):
                 user.concurrent_requests,
                 None if user.token_budget is None else f"{user.token_budget} a {user.budget_period}",
                 None if user.allowed_models is None else ", ".join(user.allowed_models) or "no model",
+                "yes" * user.local_only,
             )
             for user in users
         ]
-        self.write_table(
-            [("USER", "ROLE", "STATE", "TEAMS", "A MINUTE", "AT ONCE", "TOKENS", "MODELS"), *rows]
-        )
+        heading = ("USER", "ROLE", "STATE", "TEAMS", "A MINUTE", "AT ONCE", "TOKENS", "MODELS", "LOCAL ONLY")
+        self.write_table([heading, *rows])
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +68,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--needs-team", action=argparse.BooleanOptionalAction, help="spend only through a team"
     )
+    parser.add_argument("--local-only", action=argparse.BooleanOptionalAction, help="use no outside model")
     for flag in ("--requests-per-minute", "--concurrent-requests", "--token-budget"):
         parser.add_argument(flag, metavar="N", type=_limit, help="`none` lifts it, and 0 blocks the user")
     parser.add_argument("--budget-period", choices=Limited.Period.values, type=str.lower)

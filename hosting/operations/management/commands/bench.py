@@ -67,5 +67,7 @@ class Command(RussetCommand):
 
 def _find(text: str) -> ModelSpec:
     if registered := ServedModel.objects.filter(Q(name=text) | Q(aliases__name=text)).first():
+        if registered.upstream:
+            raise CommandError(f"{registered} is an outside model, and this times only what runs here.")
         return registered.spec
     return ModelSpec(text, checkpoints.normalise_source(text))

@@ -15,6 +15,7 @@ from hosting.operations.doctor.findings import Finding
 from hosting.operations.doctor.fleet import check_fleet, drained_finding
 from hosting.operations.doctor.mlx import check_mlx
 from hosting.operations.doctor.network import check_backlog
+from hosting.operations.doctor.outside import check_outside
 from hosting.operations.doctor.plans import check_plans
 from hosting.operations.doctor.sso import check_rechecks, check_sso
 from hosting.workers.models import Worker
@@ -54,6 +55,8 @@ def _examine(worker: str | None) -> Iterator[Finding]:
         yield from check_alerts(alerts)
     if models:
         yield from check_plans()
+        yield from check_outside([model for model in models if model.upstream])
+        models = [model for model in models if not model.upstream]
     if worker or fleet_settings.redis_url:
         yield from check_fleet(fleet_settings, models or [], worker, remembered)
     else:

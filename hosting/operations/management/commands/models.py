@@ -1,4 +1,5 @@
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,11 @@ OPTIONAL_FIELDS = (
     "workers",
     "replicas",
     "split",
+    "upstream",
+    "key_env",
+    "fallbacks",
+    "fallback_on",
+    "fallback_wait",
 )
 KV_BITS = {"8": 8, "4": 4, "off": None}
 HELP = {
@@ -53,7 +59,9 @@ class Command(RussetCommand):
         add = actions.add_parser("add", help="register a model, or change the one of this name")
         add.add_argument("name", metavar="NAME", help="what clients ask for")
         add.add_argument(
-            "source", metavar="SOURCE", help="a Hugging Face id, with any @REVISION, or a folder"
+            "source",
+            metavar="SOURCE",
+            help="a Hugging Face id, with any @REVISION, a folder, or its name upstream",
         )
         add.add_argument("--kind", help=f"if the files do not say: {', '.join(KINDS)}")
         add.add_argument("--pooling", help=f"of an embedding model, if they do not: {', '.join(POOLINGS)}")
@@ -84,6 +92,11 @@ class Command(RussetCommand):
             type=lambda text: "" if text.strip().lower() == "off" else text,
             help="the workers serve it together, over unencrypted links: pipeline, tensor or off",
         )
+        add.add_argument("--upstream", metavar="URL", help="an OpenAI-compatible service, ending in /v1")
+        add.add_argument("--key-env", metavar="VAR", help="the gateway's variable that holds its key")
+        add.add_argument("--fallbacks", metavar="A,B", type=_names, help="models to try in its place")
+        add.add_argument("--fallback-on", metavar="WHEN", type=_names, help="any of unavailable,context,busy")
+        add.add_argument("--fallback-wait", metavar="SECONDS", type=float, help="until it counts as busy")
         add.add_argument("--no-download", action="store_true", help="leave that to its first request")
         actions.add_parser("list", help="list the registered models")
         prune = actions.add_parser(
@@ -117,6 +130,11 @@ class Command(RussetCommand):
         if bits := options["kv_bits"]:
             fields["kv_bits"] = KV_BITS[bits]
         model = register(name, options["source"], download=not options["no_download"], **fields)
+        if model.upstream:
+            self.stdout.write(f"Registered {model}, an outside model: {model.source} at {model.upstream}.")
+            if model.key_env and model.key_env not in os.environ:
+                self.stderr.write(f"{model.key_env} is not set here. Each gateway must be started with it.")
+            return
         self.stdout.write(f"Registered {model.name}, from {model.spec.source}. {model.change_note}".strip())
         if is_on_hub(model.source) and not model.commit:
             self.stderr.write(
@@ -131,7 +149,7 @@ class Command(RussetCommand):
 
     def _list(self) -> None:
         models = ServedModel.objects.prefetch_related("aliases")
-        heading = ("NAME", "SOURCE", "ALIASES", "PINNED", "COMMIT", "WORKERS", "REPLICAS")
+        heading = ("NAME", "SOURCE", "ALIASES", "PINNED", "COMMIT", "WORKERS", "REPLICAS", "FALLBACKS")
         self.write_table([heading, *map(_row, models)])
         for model in models:
             notes = [problem.detail for problem in problems_of(model)]
@@ -185,12 +203,13 @@ def _row(model: ServedModel) -> tuple[object, ...]:
     copies = ",".join(model.plan.copies)
     return (
         model.name,
-        model.source,
+        f"{model.source} at {model.upstream}" if model.upstream else model.source,
         ", ".join(map(str, model.aliases.all())),
         "yes" * model.pinned,
         model.served.commit,
         ",".join(model.workers) + (model.split and f" ({model.split} split)"),
         f"{model.replicas}{copies and f' on {copies}'}" if model.replicas else None,
+        f"{','.join(model.fallbacks)} on {','.join(model.fallback_causes)}" if model.fallbacks else None,
     )
 
 

@@ -1,0 +1,1 @@
+"""Outside models: a gateway's jobs, answered by another OpenAI-compatible service. No worker takes part."""

@@ -1,6 +1,7 @@
 """An entry holds names and plain ids, never a foreign key, so that it outlives whatever it names."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, Self
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, Self
 from auditlog.models import AbstractLogEntry
 from django.db import connection, models
 from django.db.models import Q
+from django.db.models.functions import Cast
 from django.utils import timezone
 
 from hosting.accounts.models import ApiKey, User
@@ -23,7 +25,8 @@ _VERBS = {
     AbstractLogEntry.Action.UPDATE: "update",
     AbstractLogEntry.Action.DELETE: "delete",
 }
-_SEARCHED = ("actor", "via", "address", "action", "target", "note")
+_SEARCHED = ("actor", "via", "address", "action", "kind", "target", "note", "changed")
+MOST_SEARCHED_WORDS = 20
 
 
 def kind_of(model: type[models.Model]) -> str:
@@ -82,11 +85,15 @@ class Entries(models.QuerySet["Entry"]):
         return [name for (name,) in rows]
 
     def search(self, text: str) -> Self:
-        """In any name, in the note, or as the name of a field that was changed."""
-        if not (text := _storable(text.strip())):
-            return self
-        found = Q(*((f"{column}__icontains", text) for column in _SEARCHED), _connector=Q.OR)
-        return self.filter(found | Q(changes__has_key=text) if text.isidentifier() else found)
+        """Those that hold every word: in a name, in the note, or in a change's field or value.
+
+        So "token budget" finds `token_budget`, and "sign-in" finds `sign_in`.
+        """
+        entries = self.alias(changed=Cast("changes", models.TextField()))
+        for word in re.findall(r"[^\s,()\"'…-]+", _storable(text))[:MOST_SEARCHED_WORDS]:
+            found = Q(*((f"{column}__icontains", word) for column in _SEARCHED), _connector=Q.OR)
+            entries = entries.filter(found | Q(action=word.lower().removesuffix("d")))  # Such as "deleted".
+        return entries
 
 
 class Entry(models.Model):

@@ -7,6 +7,8 @@ from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
+from hosting.dashboard.pasted import mask_secrets
+
 Handler = Callable[[HttpRequest], HttpResponse]
 
 
@@ -16,6 +18,21 @@ def refuse_nul(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
         if "%00" in request.get_full_path():
             raise BadRequest("The address holds a NUL character.")
+        return get_response(request)
+
+    return middleware
+
+
+def mask_searched_keys(get_response: Handler) -> Handler:
+    """A search for a whole key becomes one for its prefix, so that no page or link repeats the key."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        searched = request.GET.getlist("q")
+        if (masked := [*map(mask_secrets, searched)]) != searched:
+            query = request.GET.copy()
+            query.setlist("q", masked)
+            request.META["QUERY_STRING"] = query.urlencode()
+            vars(request)["GET"] = query
         return get_response(request)
 
     return middleware

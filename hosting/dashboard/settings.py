@@ -6,6 +6,7 @@ from django.templatetags.static import static
 DASHBOARD_APPS = ["hosting.dashboard", "unfold.apps.BasicAppConfig", "hosting.dashboard.apps.SiteConfig"]
 DASHBOARD_MIDDLEWARE = [
     "hosting.dashboard.middleware.refuse_nul",
+    "hosting.dashboard.middleware.mask_searched_keys",
     "hosting.dashboard.middleware.viewers_zone",
 ]
 
@@ -54,7 +55,11 @@ UNFOLD = {
         lambda request: static("dashboard/dashboard.css"),
         lambda request: static("dashboard/frame.css"),
     ],
-    "SCRIPTS": [lambda request: static("dashboard/once.js"), lambda request: static("dashboard/zone.js")],
+    "SCRIPTS": [
+        lambda request: static("dashboard/once.js"),
+        lambda request: static("dashboard/search.js"),
+        lambda request: static("dashboard/zone.js"),
+    ],
     "SIDEBAR": {"navigation": "hosting.dashboard.navigation.sidebar"},
     "COLORS": {
         "base": _palette(

@@ -12,8 +12,9 @@ from hosting.audit.models import Entry
 from hosting.audit.origins import Channel
 from hosting.dashboard import formats
 from hosting.dashboard.pages import page
+from hosting.dashboard.pasted import Pasted
 from hosting.dashboard.records.base import RecordAdmin
-from hosting.dashboard.records.filters import SEARCHED_LENGTH, TIME_FILTERS, as_options, dropdown
+from hosting.dashboard.records.filters import TIME_FILTERS, as_options, dropdown
 
 CHANGES_IN_LIST = 3
 
@@ -30,7 +31,7 @@ def _about(chosen: str) -> Q:
 class EntryAdmin(RecordAdmin):
     list_display = ["time", "who", "action", "what", "change", "origin"]
     search_fields = ["target"]
-    search_help_text = "Name, key, address or field"
+    search_help_text = "Name, key, address, field or value"
     list_filter = [
         *TIME_FILTERS,
         _column_filter("actor"),
@@ -44,7 +45,8 @@ class EntryAdmin(RecordAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: Any, search_term: str
     ) -> tuple[QuerySet[Entry], bool]:
-        return queryset.search(search_term[:SEARCHED_LENGTH]), False
+        pasted = Pasted(search_term)
+        return queryset.search(pasted.key_prefix or pasted.phrase), False
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         entry = self.object_or_404(request, object_id)

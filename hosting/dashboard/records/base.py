@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ERROR_FLAG, PAGE_VAR, SEARCH_VAR, ChangeList
 from django.core.exceptions import BadRequest
+from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
@@ -14,6 +15,7 @@ from unfold.paginator import InfinitePaginator
 from hosting.dashboard import formats
 from hosting.dashboard.pages import Admin
 from hosting.dashboard.records.export import csv_response
+from hosting.dashboard.records.search import search
 
 
 class RecordAdmin(Admin):
@@ -52,8 +54,13 @@ class RecordAdmin(Admin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         response = super().changelist_view(request, extra_context)
         if isinstance(response, TemplateResponse) and (context := response.context_data) and "cl" in context:
-            context |= self.above_list(request, context["cl"])
+            context |= self.above_list(request, context["cl"]) | {"time_error": _time_error(context["cl"])}
         return response
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        return search(queryset, search_term) if self.search_fields else queryset, False
 
     def above_list(self, request: HttpRequest, changelist: ChangeList) -> dict[str, Any]:
         """What the template shows between the filters and the list."""
@@ -61,9 +68,16 @@ class RecordAdmin(Admin):
 
     def export(self, request: HttpRequest) -> StreamingHttpResponse:
         try:
-            return csv_response(self.get_changelist_instance(request).queryset, self.export_columns)
+            changelist = self.get_changelist_instance(request)
         except IncorrectLookupParameters as error:
             raise BadRequest(error) from error
+        if mistake := _time_error(changelist):
+            raise BadRequest(mistake)
+        return csv_response(changelist.queryset, self.export_columns)
 
     def time(self, row: Any) -> str:
         return formats.moment(row.created_at)
+
+
+def _time_error(changelist: ChangeList) -> str:
+    return next(filter(None, (getattr(spec, "error", "") for spec in changelist.filter_specs)), "")

@@ -1,24 +1,21 @@
-"""The filters and the search that the lists of records share."""
+"""The filters that the lists of records share."""
 
-import operator
 from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, time
-from functools import reduce
+from datetime import datetime
 from typing import Any
 
 from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.core.exceptions import ValidationError
 from django.db.models import BigIntegerField, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
-from hosting.accounts.models import DISPLAY_LENGTH, KEY_PREFIX, User
+from hosting.accounts.models import User
 from hosting.dashboard.overview.periods import PERIODS
+from hosting.records.times import parse_range
 
 Options = Iterable[tuple[Any, str]]
-
-# A record keeps only the start of a long message, so the end of one that is pasted would match nothing.
-SEARCHED_LENGTH = 300
 
 
 def dropdown(
@@ -59,32 +56,28 @@ def relation(name: str, options: Callable[[], Options]) -> type[SimpleListFilter
     return dropdown(name, options, condition)
 
 
-def _day_bound(name: str, lookup: str, clock: time) -> type[SimpleListFilter]:
-    """One end of a range of days, in the viewer's time zone."""
+def _time_bound(name: str, lookup: str, end: int) -> type[SimpleListFilter]:
+    """One end of a range of times, in the viewer's time zone. A mistake is shown beside what was typed."""
 
-    def condition(chosen: str) -> Q:
-        moment = timezone.make_aware(datetime.combine(date.fromisoformat(chosen), clock))
-        return Q((f"created_at__{lookup}", moment.astimezone(UTC)))
+    class TimeBound(dropdown(name, tuple)):  # type: ignore[misc]
+        is_time = True
+        moment: datetime | None = None
+        error = ""
 
-    return type("DayBound", (dropdown(name, tuple, condition),), {"is_date": True})
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            typed = request.GET.get("from", ""), request.GET.get("to", "") if end else ""
+            try:
+                self.moment = parse_range(*typed)[end]
+            except ValidationError as error:
+                self.error = error.messages[0]
+                return queryset.none()
+            return queryset.filter(Q((f"created_at__{lookup}", self.moment))) if self.moment else queryset
+
+    return TimeBound
 
 
 def as_options(values: Iterable[str]) -> Options:
     return [(value, value) for value in values]
-
-
-def search(
-    rows: QuerySet[Any], text: str, columns: Iterable[str], by_key: Callable[[str], Q]
-) -> QuerySet[Any]:
-    """The rows that hold the text in one of the columns, in their user's name or in their key's prefix."""
-    if not (text := text.strip()[:SEARCHED_LENGTH]):
-        return rows
-    if (exact := rows.filter(pk=text)).exists():  # The usual search, and the one that an index answers.
-        return exact
-    if text.startswith(KEY_PREFIX):
-        return rows.filter(by_key(text[:DISPLAY_LENGTH]))
-    users = Q(user__in=list(User.objects.filter(username__icontains=text).values_list("pk", flat=True)))
-    return rows.filter(reduce(operator.or_, (Q((f"{x}__icontains", text)) for x in columns), users))
 
 
 TIME_FILTERS = [
@@ -93,7 +86,7 @@ TIME_FILTERS = [
         lambda: [(name, f"Last {period.title}") for name, period in PERIODS.items()],
         lambda name: Q(created_at__gte=PERIODS[name].starts(timezone.get_default_timezone())[0]),
     ),
-    _day_bound("from", "gte", time.min),
-    _day_bound("to", "lte", time.max.replace(fold=1)),  # The later, where clocks go back at midnight.
+    _time_bound("from", "gte", 0),
+    _time_bound("to", "lte", 1),
 ]
 UserFilter = relation("user", lambda: User.objects.values_list("pk", "username"))

@@ -5,7 +5,7 @@ from typing import Any, cast
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import ChangeList
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -16,7 +16,8 @@ from django.utils.text import Truncator
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
 from hosting.dashboard.records.base import RecordAdmin
-from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, search
+from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown
+from hosting.dashboard.records.search import search
 from hosting.records.models import Refusal
 
 LIST = "admin:records_refusal_changelist"
@@ -25,8 +26,8 @@ SHOWN_WITH_REQUESTS = 5
 
 class RefusalAdmin(RecordAdmin):
     list_display = ["time", "caller", "outcome", "route", "told"]
-    search_fields = ["id", "code", "message", "model", "subject", "address", "route"]
-    search_help_text = "Id, user, address, code or message"
+    search_fields = ["id"]  # This shows the box. search.py says what is searched.
+    search_help_text = "Paste an error, id or key, or type a name"
     list_filter = [
         *TIME_FILTERS,
         UserFilter,
@@ -50,11 +51,6 @@ class RefusalAdmin(RecordAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Refusal]:
         return Refusal.objects.prefetch_related("user")
-
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Refusal], search_term: str
-    ) -> tuple[QuerySet[Refusal], bool]:
-        return _search(queryset, search_term), False
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         if (refusal := self.get_object(request, unquote(object_id))) is None:
@@ -81,10 +77,6 @@ def refusals_like(request: HttpRequest, requests: ChangeList) -> dict[str, Any]:
         if spec.parameter_name in shared and spec.value():
             refusals, parameters[spec.parameter_name] = spec.queryset(request, refusals), spec.value()
     return {
-        "refusals": _search(refusals, requests.query)[:SHOWN_WITH_REQUESTS],
+        "refusals": search(refusals, requests.query)[:SHOWN_WITH_REQUESTS],
         "refusals_url": f"{reverse(LIST)}?{urlencode(parameters)}",
     }
-
-
-def _search(refusals: QuerySet[Refusal], text: str) -> QuerySet[Refusal]:
-    return search(refusals, text, RefusalAdmin.search_fields, lambda key: Q(key_prefix__startswith=key))

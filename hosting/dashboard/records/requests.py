@@ -12,7 +12,7 @@ from hosting.dashboard import formats
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pages import page
 from hosting.dashboard.records.base import RecordAdmin
-from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, relation, search
+from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, relation
 from hosting.dashboard.records.refusals import refusals_like
 from hosting.dashboard.records.timeline import milestones, phases
 from hosting.records.models import COUNTED, TOKEN_COUNT, Request
@@ -25,10 +25,6 @@ def _by_status(status: str) -> Q:
     if status == Request.Status.COMPLETED:
         return Q(status=status) & ~TOKEN_COUNT
     return TOKEN_COUNT if status == COUNTED else Q(status=status)
-
-
-def _by_key(prefix: str) -> Q:
-    return Q(key__in=list(ApiKey.objects.filter(prefix__startswith=prefix)))
 
 
 class RequestAdmin(RecordAdmin):
@@ -44,8 +40,8 @@ class RequestAdmin(RecordAdmin):
         "first_token",
         "duration",
     ]
-    search_fields = ["id", "error_code", "error_message", "model", "subject"]
-    search_help_text = "Id, user, error code or message"
+    search_fields = ["id"]  # This shows the box. search.py says what is searched.
+    search_help_text = "Paste an error, id or key, or type a name"
     list_filter = [
         *TIME_FILTERS,
         UserFilter,
@@ -88,11 +84,6 @@ class RequestAdmin(RecordAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:
         return Request.objects.prefetch_related("user")
-
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Request], search_term: str
-    ) -> tuple[QuerySet[Request], bool]:
-        return search(queryset, search_term, self.search_fields, _by_key), False
 
     def above_list(self, request: HttpRequest, changelist: ChangeList) -> dict[str, Any]:
         """Whoever has an id or a message to look for seldom knows whether its request was admitted."""

@@ -1,12 +1,15 @@
 import json
 from typing import Any
 
-from django.core.management import CommandParser
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError, CommandParser
+from django.db.models import Q
 from django.forms import model_to_dict
 from django.utils import timezone
 
 from hosting.core.commands import RussetCommand, positive_number
 from hosting.records.models import Refusal, Request
+from hosting.records.times import EXAMPLES, parse_range
 
 TABLE_ROWS = 20
 
@@ -20,35 +23,44 @@ class Command(RussetCommand):
             "--refused", action="store_true", help="show those that were not admitted instead"
         )
         parser.add_argument(
-            "--last", metavar="N", type=positive_number, help=f"default: {TABLE_ROWS}, or all with --json"
+            "--last",
+            metavar="N",
+            type=positive_number,
+            help=f"default: {TABLE_ROWS}, or all with --json, --since or --until",
         )
+        parser.add_argument("--since", metavar="TIME", default="", help=f"such as {EXAMPLES}")
+        parser.add_argument("--until", metavar="TIME", default="", help="to the end of that day or minute")
 
     def only_reads(self, options: dict[str, Any]) -> bool:
         return True
 
     def handle(self, last: int | None, **options: Any) -> None:
-        if options["refused"]:
-            self._show_refusals(last, options["json"])
-        else:
-            self._show_records(last, options["json"])
+        try:
+            start, end = parse_range(options["since"], options["until"])
+        except ValidationError as error:
+            raise CommandError(error.messages[0]) from None
+        when = (Q(created_at__gte=start) if start else Q()) & (Q(created_at__lte=end) if end else Q())
+        last = last or (None if options["json"] or when else TABLE_ROWS)
+        show = self._show_refusals if options["refused"] else self._show_records
+        show(when, last, options["json"])
 
-    def _show_refusals(self, last: int | None, as_json: bool) -> None:
-        refusals = Refusal.objects.select_related("user")
+    def _show_refusals(self, when: Q, last: int | None, as_json: bool) -> None:
+        refusals = Refusal.objects.filter(when).select_related("user")
         if as_json:
             for refusal in refusals[:last].iterator(chunk_size=500):
                 self.stdout.write(json.dumps(_refusal_as_json(refusal)))
         else:
             heading = ("TIME", "ID", "USER", "KEY", "ADDRESS", "ROUTE", "MODEL", "STATUS", "CODE", "MESSAGE")
-            self.write_table([heading, *map(_refusal_as_row, refusals[: last or TABLE_ROWS])])
+            self.write_table([heading, *map(_refusal_as_row, refusals[:last])])
 
-    def _show_records(self, last: int | None, as_json: bool) -> None:
-        records = Request.objects.select_related("user", "key", "team")
+    def _show_records(self, when: Q, last: int | None, as_json: bool) -> None:
+        records = Request.objects.filter(when).select_related("user", "key", "team")
         if as_json:
             for record in records.prefetch_related("parser_failures")[:last].iterator(chunk_size=500):
                 self.stdout.write(json.dumps(_as_json(record)))
         else:
             heading = ("TIME", "ID", "USER", "MODEL", "STATUS", "REASON", "TOKENS", "PARSER FAILURES")
-            self.write_table([heading, *map(_as_row, records[: last or TABLE_ROWS])])
+            self.write_table([heading, *map(_as_row, records[:last].iterator(chunk_size=500))])
 
 
 def _as_json(record: Request) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from inference.fleet.channels import Channel, ChannelError, Channels
 from inference.fleet.links import LinkEnd
 from inference.host import Host
 from inference.host.ranks import Ending, Leader, Pulse, Rank
+from inference.jobs import ModelSpec
 from inference.pipe import Membership, Room
 
 logger = logging.getLogger(__name__)
@@ -106,13 +107,13 @@ class Groups:
                     answer: Offer | Ending = await _receive(channel, Offer | Ending)  # type: ignore[arg-type]
                 except ChannelError as error:
                     raise AbsentError(
-                        f"{name} cannot be reached at {grants[0].endpoint[0]} ({error})"
+                        f"{name} cannot be reached at its RUSSET_PEER_HOST, {grants[0].endpoint[0]} ({error})"
                     ) from None
                 if isinstance(answer, Ending):
                     raise AbsentError(f"{name} {answer.reason}")
                 offers.append(answer)
                 channels.append(channel)
-            member = self._membership(leader, offers)
+            member = membership(leader.spec, offers, self._silence_seconds)
             for channel in channels:
                 with contextlib.suppress(ChannelError):  # Its first pulse will be missed.
                     await _send(channel, member)
@@ -150,23 +151,6 @@ class Groups:
             raise AbsentError(f"{self._host.name} {self._link_end.explain(error)}") from None
         return Offer(address, self._host.room_for(rank), self._link_end.rdma_devices)
 
-    def _membership(self, leader: Leader, offers: list[Offer]) -> Membership:
-        spec, names = leader.spec, leader.spec.group
-        assert spec.split
-        devices = tuple(
-            tuple(None if other == name else offer.rdma_devices.get(other.casefold()) for other in names)
-            for name, offer in zip(names, offers, strict=True)
-        )
-        has_rdma = spec.split == "tensor" and all(row.count(None) == 1 for row in devices)
-        return Membership(
-            split=spec.split,
-            rank=0,
-            addresses=tuple(offer.address for offer in offers),
-            rooms=tuple(offer.room for offer in offers),
-            rdma_devices=devices if has_rdma else (),
-            patience=max(self._silence_seconds - 1, 1),  # The rest of the silence is for spreading the news.
-        )
-
     async def _run(self, rank: Rank, member: Membership, channels: list[Channel]) -> None:
         """From the launch of this rank's runner until the others have been told why it has ended."""
         ended = rank.start(member)
@@ -183,6 +167,24 @@ class Groups:
                     await _send(channel, ending)
         finally:
             self._started.pop(rank).set()
+
+
+def membership(spec: ModelSpec, offers: list[Offer], silence_seconds: float) -> Membership:
+    names = spec.group
+    assert spec.split
+    devices = tuple(
+        tuple(None if other == name else offer.rdma_devices.get(other.casefold()) for other in names)
+        for name, offer in zip(names, offers, strict=True)
+    )
+    has_rdma = spec.split == "tensor" and all(row.count(None) == 1 for row in devices)
+    return Membership(
+        split=spec.split,
+        rank=0,
+        addresses=tuple(offer.address for offer in offers),
+        rooms=tuple(offer.room for offer in offers),
+        rdma_devices=devices if has_rdma else (),
+        patience=max(silence_seconds - 1, 1),  # The rest of the silence is for spreading the news.
+    )
 
 
 async def _listen(rank: Rank, channel: Channel) -> None:

@@ -1,18 +1,31 @@
 """A model split over runner processes on loopback, against the same model in one process."""
 
+import json
+import os
+import re
 import signal
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 
 import mlx.core as mx
 import pytest
 from mlx_lm.utils import load_model
+from msgspec.structs import replace
 
-from inference.jobs import RawPrompt
+from inference.fleet.groups import Offer, membership
+from inference.host.folders import Folders
+from inference.host.ranks import Leader, Pulse
+from inference.jobs import ModelSpec, RawPrompt
 from inference.pipe import DEVICE_ERROR_STATUS, Allowance, Cancel, Membership, Room, Stop
-from inference.runner.split.shares import divide
+from inference.runner.split.files import fetch_outline
+from inference.runner.split.link import Link, LinkError
+from inference.runner.split.shares import divide, divide_between
 from inference.runner.split.stage import Stage, possible_cuts, watch
 from tests.runner.rigs import PLENTY, Process, Rig, assert_same_output, raw
 from tests.support import tiny
+from tests.support.deployment import host_settings
+from tests.support.hub import COMMIT, REPO, Hub
 from tests.support.services import free_port
 
 ENDLESS = {"sampling": {"ignore_eos": True}, "top_logprobs": 0}
@@ -20,16 +33,16 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}
 
 
 @contextmanager
-def group(folder, ranks, split="pipeline", spec=None, **settings):
+def group(folder, ranks, split="pipeline", spec=None, before_each=lambda rank: None, **settings):
     addresses = tuple(f"127.0.0.1:{free_port()}" for _ in range(ranks))
     spec = (spec or {}) | {"split": split, "group": tuple("cab"[:ranks])}
     with ExitStack() as stack:
-        members = (
-            Membership(split, rank, addresses, (Room(PLENTY, PLENTY),) * ranks) for rank in range(ranks)
-        )
-        processes = [stack.enter_context(Process(folder, spec, member=each, **settings)) for each in members]
-        for process in processes:
-            process.send(Allowance(PLENTY, PLENTY))
+        processes = []
+        for rank in range(ranks):
+            before_each(rank)
+            member = Membership(split, rank, addresses, (Room(PLENTY, PLENTY),) * ranks)
+            processes.append(stack.enter_context(Process(folder, spec, member=member, **settings)))
+            processes[-1].send(Allowance(PLENTY, PLENTY))
         yield processes
 
 
@@ -106,6 +119,86 @@ def test_one_ranks_stop_ends_the_group_and_its_quantized_cache_is_found_again(ch
         assert processes[0].child.wait(30) == DEVICE_ERROR_STATUS
 
 
+def test_a_rank_downloads_only_its_own_shards_and_starts_again_without_the_hub(
+    checkpoints, tmp_path, monkeypatch
+):
+    folder = tiny.build(checkpoints, "attention", num_hidden_layers=4, quantized=True)
+    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".safetensors"}
+    weights = mx.load(str(folder / "model.safetensors"))
+    for number, part in enumerate(
+        ("embed", "layers.0", "layers.1", "layers.2", "layers.3", "model.norm|lm_head"), 1
+    ):
+        mx.save_safetensors(str(tmp_path / "shard"), {x: weights[x] for x in weights if re.search(part, x)})
+        files[f"model-0000{number}-of-00006.safetensors"] = (tmp_path / "shard.safetensors").read_bytes()
+    source, homes = f"{REPO}@{COMMIT}", [tmp_path / "leader", tmp_path / "follower"]
+
+    def start_as(rank):
+        hub.stand_in(monkeypatch, homes[rank])
+
+    with Hub(files) as hub:
+        with group(source, 2, before_each=start_as, home=str(tmp_path)) as processes:
+            assert [each.status.share for each in ready(processes)] == ["layer 1", "layers 2 to 4"]
+            reply = processes[0].run(raw(20), max_tokens=8, **ENDLESS)
+        assert_same_output(reply, Rig(folder).run(reply.job))
+        held = [sorted(path.name[10] for path in home.glob("*/snapshots/*/*.safetensors")) for home in homes]
+        assert held == [["1", "2", "6"], ["3", "4", "5"]]
+
+        hub.refusal = (500, "", "/")
+        start_as(1)
+        outline = fetch_outline(ModelSpec("big", source), str(tmp_path), None)
+        assert (outline.revision, len(outline.absent)) == (COMMIT, 3)
+
+
+async def test_a_group_whose_ranks_all_wait_for_each_other_is_ended(checkpoints):
+    """No process has died or frozen, as when a cable is pulled."""
+    spec = ModelSpec("big", str(tiny.build(checkpoints, "attention")), split="pipeline", group=("a", "b"))
+    leader = Leader(None, spec, host_settings(), Folders(print), print, lambda: None)
+    addresses = tuple(f"127.0.0.1:{free_port()}" for _ in range(2))
+    ended = leader.start(Membership("pipeline", 0, addresses, (Room(PLENTY, PLENTY),) * 2))
+    runner = leader.runner
+    runner.heartbeat = replace(runner.heartbeat, link_seconds=60)
+    leader.hear("b", Pulse(link_seconds=0))  # It is computing.
+    assert not ended.done()
+    leader.hear("b", Pulse(link_seconds=5))
+    assert "every rank has waited 5 s" in ended.result().reason
+    await runner.process.lifetime
+
+
+@pytest.mark.parametrize(("split", "backend"), [("tensor", "jaccl"), ("pipeline", "ring")])
+def test_rdma_serves_a_tensor_split_whose_workers_name_every_device(monkeypatch, split, backend):
+    def init(strict, backend):
+        peers = os.environ["MLX_IBV_DEVICES" if backend == "jaccl" else "MLX_HOSTFILE"]
+        return backend, json.loads(Path(peers).read_text())
+
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(mx.distributed, "init", init)
+    spec = ModelSpec("big", "/big", split=split, group=("Pro", "mini"))
+    offers = [
+        Offer("127.0.0.1:1", Room(1, 1), {"mini": "en2"}),
+        Offer("127.0.0.1:2", Room(1, 1), {"pro": "en3"}),
+    ]
+    peers = {"jaccl": [[None, "en2"], ["en3", None]], "ring": [["127.0.0.1:1"], ["127.0.0.1:2"]]}
+    assert Link(membership(spec, offers, 5), None).group == (backend, peers[backend])
+    offers[1].rdma_devices.clear()
+    assert Link(membership(spec, offers, 5), None).group == ("ring", peers["ring"])
+
+
+def test_a_transfer_that_is_out_of_step_is_never_computed_on(monkeypatch):
+    wire = []
+    monkeypatch.setattr("inference.runner.split.link._connect", lambda member: None)
+    monkeypatch.setattr(mx.distributed, "send", lambda packet, *_, **__: wire.append(packet))
+    monkeypatch.setattr(mx.distributed, "recv", lambda *_, **__: wire.pop(0))
+    sender, receiver = (
+        Link(Membership("pipeline", rank, ("", ""), ()), SimpleNamespace()) for rank in (0, 1)
+    )
+    for message in (b"one", b"two", b"three"):
+        sender.send_message(message)
+    assert receiver.receive_message() == b"one"
+    del wire[0]
+    with pytest.raises(LinkError, match="out of step"):
+        receiver.receive_message()
+
+
 def test_a_model_without_shard_is_refused_with_the_way_out(checkpoints):
     with group(tiny.build(checkpoints, "sliding"), 2, "tensor") as processes:
         assert "Use --split pipeline" in processes[0].reach("failed").status.error
@@ -115,6 +208,11 @@ def test_layers_follow_each_ranks_room_and_the_leader_also_holds_the_embedding()
     assert divide([10] * 8, [300, 100], 0) == [range(6), range(6, 8)]
     assert divide([10] * 8, [100, 100], 40) == [range(2), range(2, 8)]
     assert divide([10] * 3, [1, 1000, 1], 0) == [range(1), range(1, 2), range(2, 3)]
+
+
+def test_free_memory_divides_the_layers_unless_other_models_must_go():
+    assert divide_between([Room(30, 100), Room(90, 100)], [10] * 8, 0) == [range(2), range(2, 8)]
+    assert divide_between([Room(10, 100), Room(50, 100)], [10] * 8, 0) == [range(4), range(4, 8)]
 
 
 def test_no_cut_parts_layers_that_share_their_kv(checkpoints):

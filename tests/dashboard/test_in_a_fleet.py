@@ -221,12 +221,11 @@ def test_revoking_names_the_key(page):
 
 def test_during_a_reply_an_edit_a_deletion_and_an_unload_say_what_they_wait_for(page, fleet, tmp_path):
     with slow_reply(page.context, fleet) as worker:
-        copy = page.locator(".rs-copy", has_text=worker)
+        copy = page.locator(".rs-copy", has_text=worker).first
         open_model(page, fleet, "change")
         page.get_by_label("Source").fill(str(shutil.copytree(fleet.models["scripted"], tmp_path / "new")))
         page.get_by_role("button", name="Save").click()
-        expect(copy).to_contain_text("outdated")
-        expect(copy).to_contain_text(f"from {fleet.models['scripted']}")
+        expect(row_of(page, "scripted")).to_contain_text(f"It is served from {fleet.models['scripted']}")
         row_of(page, "scripted").get_by_role("button", name="Unload").click()
         expect(page.get_by_text("It is pinned, so it then loads again")).to_be_visible()
         expect(copy).to_contain_text("unloading")

@@ -220,6 +220,18 @@ def test_a_free_request_has_no_constraint(prompters):
     assert prepare(prompters("hermes"), tools=TOOLS, tool_choice="none").constraint() is None
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_later_turn_that_may_call_nothing_keeps_its_prompt_and_makes_no_call(prompters, family):
+    prompter, history = prompters(family), (user("Hi"), Message("assistant", "Hello."), user("Sum up."))
+    free, bound = (
+        prepare(prompter, *history, tools=(WEATHER,), tool_choice=each) for each in ("auto", "none")
+    )
+    assert bound.tokens == free.tokens
+    closer = "</think>" if free.parser().prompt_suffix else ""
+    assert allows(prompter, bound, closer + answer(family, "All is well."))
+    assert LAYOUTS[family].is_bare or not allows(prompter, bound, closer + call(family, "Oslo"))
+
+
 def test_each_choice_has_its_own_constraint_as_wide_as_the_logits(prompters):
     prompter = prompters("hermes")
     prompt, width = prepare(prompter, response_schema=NESTED), prompter.vocabulary_size + 77

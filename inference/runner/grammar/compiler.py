@@ -61,6 +61,12 @@ def constrains_calls(chat: Chat) -> bool:
     )
 
 
+def forbids_calls(chat: Chat) -> bool:
+    """Whether tools stay in the prompt although none may be called, so that earlier turns stay cached."""
+    is_later_turn = any(message.role == "assistant" for message in chat.messages[:-1])
+    return bool(chat.tools) and chat.tool_choice == "none" and is_later_turn
+
+
 class _TooCostly(JobError):
     def __init__(self, subject: str, need: Exhausted, param: str) -> None:
         hint = "Use smaller schemas, or simpler patterns"
@@ -77,7 +83,9 @@ class Compiler:
 
     def constraint(self, chat: Chat, framing: Framing, prompt: str, scope: str) -> Constraint | None:
         """At the start of the reply, or None if the request leaves the model free."""
-        if chat.response_schema is None and not constrains_calls(chat):
+        if chat.tool_choice == "none" and not forbids_calls(chat):
+            chat = msgspec.structs.replace(chat, tools=())
+        if chat.response_schema is None and not (constrains_calls(chat) or forbids_calls(chat)):
             return None
         without_history = msgspec.structs.replace(
             chat, messages=(), template_variables={}, thinking_budget=None
@@ -117,7 +125,8 @@ class Compiler:
         answer = _answer(chat, bool(tools), budget)
         schemas = (each for each in (answer, *tools.values()) if isinstance(each, Schema))
         notes = tuple(note for schema in schemas for note in schema.notes)
-        requirements = Requirements(tools, several_calls, answer, stage)
+        forbidden = tuple(tool.name for tool in chat.tools) if chat.tool_choice == "none" else ()
+        requirements = Requirements(tools, several_calls, answer, stage, forbidden)
         loosest = {name: schema if schema.strict else _ANY_OBJECT for name, schema in tools.items()}
         if loosest != tools:
             with contextlib.suppress(Unenforceable):  # Each fits alone, but together they may not.

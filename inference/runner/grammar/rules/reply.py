@@ -37,6 +37,7 @@ class Requirements:
     several_calls: bool
     answer: Schema | Literal["text", "none"]
     stage: Stage
+    forbidden: tuple[str, ...] = ()  # The tools that the model sees, if it may call none.
 
 
 def reply_grammar(framing: Framing, requirements: Requirements) -> str:
@@ -51,7 +52,8 @@ class _Reply:
         self._framing = framing
         self._layout = framing.layout
         self._requirements = requirements
-        self._openers = _call_openers(framing.format, requirements.tools) if requirements.tools else []
+        names = requirements.tools or requirements.forbidden
+        self._openers = _call_openers(framing.format, names) if names else []
         # A header's name must be one terminal with its start, or the lexer could not tell it from `to=self`.
         in_header = framing.format.headers or self._layout.is_bare
         self._head = "" if in_header else self._layout.call.partition(NAME)[0]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from inference.jobs import Chat, Message, Tool, ToolCall
 from inference.problems import JobError
-from inference.runner.grammar import Framing
+from inference.runner.grammar import Framing, forbids_calls
 from inference.runner.prompts.chat import history
 from inference.runner.prompts.pictures.marks import Pictures
 from inference.runner.prompts.templates import declarations
@@ -64,7 +64,8 @@ class ChatRenderer:
 
     def _render(self, chat: Chat, date: datetime.date) -> Rendered:
         variables = self.guard.data(chat.template_variables)
-        listed = [tool for tool in chat.tools if not tool.deferred] if chat.tool_choice != "none" else []
+        shows_tools = chat.tool_choice != "none" or forbids_calls(chat)
+        listed = [tool for tool in chat.tools if not tool.deferred] if shows_tools else []
         # Clients list the same tools in different orders, and the prefix cache should not notice.
         tools = [self._guarded_tool(tool) for tool in sorted(listed, key=lambda tool: tool.name)]
         messages = self._guarded(chat.messages)

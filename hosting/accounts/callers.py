@@ -43,6 +43,7 @@ class Caller:
     only_model: str | None = None
     in_batch: bool = False  # It asks through a line of a batch, and is not waiting for the reply.
     chosen_team_id: int | None = None  # For a caller with no key.
+    client: str = ""  # The program that asks, as it names itself.
     hops: int = 0  # How many Russets have passed this request on, each to an outside model.
 
     @cached_property
@@ -108,13 +109,13 @@ def unauthenticated(message: str) -> ApiError:
     return ApiError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
 
 
-def identify(secret: str) -> Caller:
+def identify(secret: str, client: str = "") -> Caller:
     """The holder of an API key or a browser token."""
     if not secret:
         raise unauthenticated("No API key was sent. Send one in the header `Authorization: Bearer KEY`.")
     if not secret.startswith(TOKEN_PREFIX):
         key = _usable_key("digest", ApiKey.digest_of(secret))
-        return Caller(key.user, key)
+        return Caller(key.user, key, client=client)
     try:
         key_id, subject, model, expires_at = _signer().unsign_object(secret.removeprefix(TOKEN_PREFIX))
     except signing.BadSignature:
@@ -122,7 +123,7 @@ def identify(secret: str) -> Caller:
     if expires_at <= time.time():
         raise unauthenticated("The token has expired. Ask your app's backend for a new one.")
     key = _usable_key("id", key_id)
-    return Caller(key.user, key, subject, model)
+    return Caller(key.user, key, subject, model, client=client)
 
 
 def identify_without_key(user: User | None, team_id: int | None = None, *, in_batch: bool = False) -> Caller:

@@ -118,7 +118,7 @@ def offer(
             raise invalid("tool_choice", message)
         # The others stay in the prompt, so that narrowing the choice costs no cache miss.
         narrowed = (msgspec.structs.replace(tool, withheld=tool.name not in allowed) for tool in tools)
-        tools = tuple(narrowed) if allowed else ()
+        tools, mode = (tuple(narrowed), mode) if allowed else (tools, "none")
     return Offer(tools, mode, required_tool)
 
 

@@ -9,7 +9,7 @@ from django.contrib.auth import get_user
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, parse_cookie
 
-from hosting.accounts.authentication import headers_of, presented_secret
+from hosting.accounts.authentication import client_of, headers_of, presented_secret
 from hosting.accounts.callers import TOKEN_PREFIX, Caller, identify, identify_without_key, unauthenticated
 from hosting.accounts.models import User
 from hosting.core.errors import ApiError
@@ -27,7 +27,7 @@ def credential_of(scope: dict[str, Any]) -> Callable[[], Caller]:
     secret = presented_secret(headers)
     if _session_key(headers) and not secret:
         return partial(member_of, headers)
-    return partial(identify, secret)
+    return partial(identify, secret, client_of(headers))
 
 
 def chosen_subprotocol(scope: dict[str, Any]) -> str | None:

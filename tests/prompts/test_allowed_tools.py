@@ -38,5 +38,5 @@ def test_a_choice_that_cannot_be_met_is_refused(allowed, mode):
         chat(allowed, mode)
 
 
-def test_allowing_none_offers_none():
-    assert chat([]).tools == ()
+def test_allowing_none_is_choosing_none():
+    assert chat([]).tool_choice == "none"

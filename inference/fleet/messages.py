@@ -12,6 +12,7 @@ from msgspec import Struct
 from inference.desired import DesiredState
 from inference.events import Event
 from inference.hub_cache import DiskContents, Snapshot
+from inference.lending import Speeds
 from inference.status import HostStatus
 
 
@@ -28,6 +29,20 @@ class HeldTickets(_Message, frozen=True):
     """Sent with each heartbeat: the gateway's tickets that the worker holds, and how many events each had."""
 
     tickets: dict[str, int]
+
+
+class HeldMarks(_Message, frozen=True):
+    """A change in what the worker's prefix caches hold. See inference/fleet/holdings.py."""
+
+    added: list[int]
+    removed: list[int]
+    checksum: int  # Of all that it then holds.
+    speeds: dict[str, Speeds]  # By model.
+    is_whole: bool = False  # It holds only those that are added.
+
+
+class AskForMarks(_Message, frozen=True):
+    """The gateway has missed a change, and wants them all."""
 
 
 class Shutdown(_Message, frozen=True):
@@ -97,8 +112,8 @@ class LinkReport(_Message, frozen=True):
     bytes_per_second: float = 0
 
 
-Report = Numbered | HeldTickets | Shutdown | AskForPeers | DiskReport | LinkReport
-Order = CancelJob | DesiredState | Grant | Introductions | Distrust | PruneDisk | ProbeLink
+Report = Numbered | HeldTickets | HeldMarks | Shutdown | AskForPeers | DiskReport | LinkReport
+Order = CancelJob | AskForMarks | DesiredState | Grant | Introductions | Distrust | PruneDisk | ProbeLink
 
 
 class Heartbeat(Struct, frozen=True):

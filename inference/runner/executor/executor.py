@@ -55,7 +55,7 @@ class Executor:
     def __init__(self, model: Model, settings: HostSettings, disk: DiskTier | None) -> None:
         self.model = model
         cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)
-        self._prefixes = PrefixCache(model.new_cache, cap, disk, wants_stops=not model.can_always_trim)
+        self.prefixes = PrefixCache(model.new_cache, cap, disk, wants_stops=not model.can_always_trim)
         self._batch = model.new_batch()
         self._drafting = Drafting(model.draft) if model.draft else None
         self._rows: dict[int, Row] = {}
@@ -66,34 +66,34 @@ class Executor:
 
     @property
     def cached_bytes(self) -> int:
-        return self._prefixes.bytes
+        return self.prefixes.bytes
 
     @property
     def awaits_disk(self) -> bool:
-        return self._prefixes.is_busy
+        return self.prefixes.is_busy
 
     def fit(self, room: int) -> None:
         """Holds the prefix cache to this many bytes."""
-        self._prefixes.fit(room)
+        self.prefixes.fit(room)
 
     def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
         """Protects the sequence's cached prefix, and has the disk searched for it."""
         if isinstance(scope, AdaptedScope):
             self._adapters[id] = scope.adapter
-        self._prefixes.claim(id, scope, key, boundaries)
+        self.prefixes.claim(id, scope, key, boundaries)
 
     def ready(self) -> list[int]:
         """The claims that can now be restored. Each is named once."""
-        return self._prefixes.ready()
+        return self.prefixes.ready()
 
     def shorten_claim(self, id: int, most: int) -> int:
         """Has `restore` take at most this many tokens from the prefix cache, and returns how many it will."""
-        return self._prefixes.shorten(id, most)
+        return self.prefixes.shorten(id, most)
 
     def restore(self, id: int, length: int, pictures: tuple[Shown, ...] = ()) -> int:
         """Gives a sequence KV with room for `length` tokens. Returns how many came from the prefix cache."""
         model = self.model
-        cache, cached = self._prefixes.find(id, capacity(length)) or (model.empty_cache(), 0)
+        cache, cached = self.prefixes.find(id, capacity(length)) or (model.empty_cache(), 0)
         own, drafts = model.split(cache)
         if self._drafting and (surplus := cached - self._drafting.add(id, drafts, cached)):
             own, cached = kv.restore(own, surplus), cached - surplus
@@ -105,7 +105,7 @@ class Executor:
 
     def stops(self, id: int) -> set[int]:
         """Where the prefix cache would like a restored sequence's KV, beside the end of its prompt."""
-        return self._prefixes.stops(id)
+        return self.prefixes.stops(id)
 
     def read(self, id: int, tokens: list[int], end: int, *, scored: bool) -> tuple[int, mx.array | None]:
         """Reads a prompt's tokens up to about `end`, in a pass of its own, and waits for that.
@@ -189,7 +189,7 @@ class Executor:
         row, marked = self._rows[id], step.fed[id].marked if step else {}
         self._batch.release([row])
         cache = marked.pop(len(key), row.cache)
-        self._prefixes.keep(
+        self.prefixes.keep(
             scope, key, cache + (self._drafting.cache_at(id, len(key)) if self._drafting else []), id
         )
 
@@ -202,7 +202,7 @@ class Executor:
 
     def drop(self, keys: dict[int, tuple[PrefixScope, Key] | None]) -> None:
         """Ends these sequences. Each that comes with a scope and a key leaves its KV to the prefix cache."""
-        self._prefixes.release(keys)
+        self.prefixes.release(keys)
         for id in keys:
             self._adapters.pop(id, None)
         rows = {id: self._rows.pop(id) for id in keys if id in self._rows}
@@ -213,13 +213,13 @@ class Executor:
             # A sequence that failed may have been fed a token that it never got.
             if (named := keys[id]) and len(named[1]) >= row.length:
                 drafts = self._drafting.cache_at(id, row.length) if self._drafting else []
-                self._prefixes.keep(named[0], named[1][: row.length], row.cache + drafts)
+                self.prefixes.keep(named[0], named[1][: row.length], row.cache + drafts)
             if self._drafting:
                 self._drafting.remove(id)
 
     def end_caches(self, holders: Collection[str]) -> None:
         """Drops these holders' cached prefixes. Their running sequences go on."""
-        self._prefixes.forget(holders)
+        self.prefixes.forget(holders)
 
     def tidy(self) -> None:
         """Does the copying that no token waits for. Call it once a step's tokens have been sent."""
@@ -230,4 +230,4 @@ class Executor:
 
     def close(self) -> None:
         """Returns once the prefix cache is in its disk tier."""
-        self._prefixes.close()
+        self.prefixes.close()

@@ -1,10 +1,10 @@
 """The work that a host can do only if the extra russet[full] is installed on its machine."""
 
-from inference.jobs import Embed, Job, Rerank
+from inference.jobs import Embed, Job, Rerank, Transcribe
 from inference.kinds import has_extra
 from inference.pictures import pictures_of
 
-CAPABILITIES = ("embeddings", "rerank", "pictures")
+CAPABILITIES = ("embeddings", "rerank", "pictures", "speech")
 
 
 def offered() -> tuple[str, ...]:
@@ -16,4 +16,6 @@ def needed_for(job: Job) -> str | None:
         return "embeddings"
     if isinstance(job.input, Rerank):
         return "rerank"
+    if isinstance(job.input, Transcribe):
+        return "speech"
     return "pictures" if pictures_of(job.input) else None

@@ -75,6 +75,20 @@ class Picture(Struct, frozen=True, omit_defaults=True):
     fault: str = ""  # Why there is no data. Such a picture never leaves the gateway.
 
 
+class Document(Struct, frozen=True, omit_defaults=True):
+    """A file in a message. Those that leave the gateway are PDFs, with their data."""
+
+    param: str  # Its place in the request, for errors.
+    name: str = ""
+    data: bytes = b""
+    file_id: str = ""  # An upload, whose data admission has yet to fetch.
+    fault: str = ""  # Why there is no data.
+    claims_pdf: bool = False  # By its media type.
+    is_fixed: bool = False  # An agent put it in a user's turn, and cannot take it back.
+    offset: int = 0  # It stands before this character of its message's content,
+    after_pictures: int = 0  # and after this many of its pictures.
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     content: str = ""
@@ -83,6 +97,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_call_id: str | None = None
     name: str | None = None
     pictures: tuple[Picture, ...] = ()
+    documents: tuple[Document, ...] = ()
 
 
 class TextGrammar(Struct, frozen=True):
@@ -152,7 +167,16 @@ class Rerank(Struct, frozen=True, omit_defaults=True, tag="rerank"):
     truncate_to: int | None = None  # Tokens of each text, without the query's.
 
 
-Input = Chat | RawPrompt | Embed | Rerank
+class Transcribe(Struct, frozen=True, omit_defaults=True, tag="transcribe"):
+    """A recording, to be turned into text."""
+
+    audio: bytes  # The file as the client sent it.
+    language: str = ""  # As the client named it. Empty: the model is to tell.
+    prompt: str = ""
+    words: bool = False  # Find each word's times too.
+
+
+Input = Chat | RawPrompt | Embed | Rerank | Transcribe
 
 
 class Sampling(Struct, frozen=True, omit_defaults=True):

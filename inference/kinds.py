@@ -17,17 +17,19 @@ from typing import Any, Literal, cast, get_args
 
 from inference.checkpoints import SourceError
 from inference.damage import missing_tokenizer, tensor_sizes
-from inference.jobs import Embed, Input, ModelSpec, Rerank
+from inference.jobs import Embed, Input, ModelSpec, Rerank, Transcribe
 from inference.problems import JobError
 from inference.traits import context_length
 
-Kind = Literal["text", "vision", "embedding", "reranker"]
+Kind = Literal["text", "vision", "embedding", "reranker", "speech"]
 KINDS = get_args(Kind)
 # What an admin may state, and the name that sentence-transformers has for it.
 POOLINGS = {"cls": "cls", "mean": "mean", "last": "lasttoken", "max": "max"}
 
-# These read each text once and give numbers for it. The others generate.
+# These read each text once and give numbers for it.
 POOLING_KINDS = ("embedding", "reranker")
+# These hold no conversation, and so have no template, tool format or KV.
+SINGLE_PURPOSE_KINDS = (*POOLING_KINDS, "speech")
 ENCODERS = ("bert", "roberta", "camembert", "xlm-roberta", "xlm_roberta", "modernbert")
 VISION_WEIGHTS = re.compile("vis|vit|image|patch|projector")
 
@@ -37,6 +39,7 @@ _USES = {
     "vision": f"a vision model. {_GENERATES}",
     "embedding": "an embedding model. It turns texts into vectors, at /v1/embeddings",
     "reranker": "a reranker. It scores documents against a query, at /v1/rerank",
+    "speech": "a speech model. It turns recordings into text, at /v1/audio/transcriptions",
 }
 
 
@@ -93,6 +96,8 @@ def _possible_kinds(config: dict[str, Any]) -> tuple[Kind, ...]:
         return ("reranker",)
     if model_type in ENCODERS or (model_type == "gemma3_text" and config.get("use_bidirectional_attention")):
         return ("embedding",)
+    if model_type == "whisper":
+        return ("speech",)
     if model_type == "qwen3":
         return ("text", "embedding", "reranker")
     return ("vision", "text") if config.get("vision_config") else ("text",)
@@ -171,8 +176,10 @@ def check_kind(model: str, kind: str, given: Input) -> None:
         fits, hint = kind == "embedding", "For vectors, name an embedding model"
     elif isinstance(given, Rerank):
         fits, hint = kind == "reranker", "To rank documents, name a reranker"
+    elif isinstance(given, Transcribe):
+        fits, hint = kind == "speech", "For a transcript, name a speech model"
     else:
-        fits, hint = kind not in POOLING_KINDS, "For a reply, name a text model"
+        fits, hint = kind not in SINGLE_PURPOSE_KINDS, "For a reply, name a text model"
     if kind in _USES and not fits:
         message = f"The model {model!r} is {_USES[kind]}. {hint}: `GET /v1/models` gives each model's kind."
         if kind == "text":  # A Qwen3 reranker whose name gives no hint is taken for one.

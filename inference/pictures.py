@@ -5,11 +5,11 @@ again with every later request, and refusing one would end the conversation for 
 placeholder, and the record says why. A gateway applies this to what it can tell, and a runner to the rest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from inference.jobs import Chat, Input, Message, Picture
+from inference.jobs import Chat, Document, Input, Message, Picture
 from inference.problems import JobError
 
 MAX_PICTURES = 100
@@ -22,6 +22,8 @@ MAX_NOTES = 8
 ASSUMED_TOKENS = 1000  # Only a runner knows what a picture takes.
 
 PLACEHOLDER = "[There is an image here, which you cannot see.]"
+
+Part = str | Picture | Document
 
 # Gives a sentence or two with the cause and a hint, or None for a picture that can be shown.
 WhyNot = Callable[[Picture], str | None]
@@ -69,31 +71,37 @@ def too_many(chat: Chat) -> WhyNot:
     return lambda picture: reason if id(picture) in dropped else None
 
 
-def parts_of(message: Message) -> Iterator[str | Picture]:
-    """Its texts and pictures in their order, without empty texts."""
+def parts_of(message: Message) -> Iterator[Part]:
+    """Its texts, pictures and files in their order, without empty texts."""
+    attached: list[Picture | Document] = list(message.pictures)
+    for earlier, document in enumerate(message.documents):
+        attached.insert(document.after_pictures + earlier, document)
     done = 0
-    for picture in message.pictures:
-        if text := message.content[done : picture.offset]:
+    for part in attached:
+        if text := message.content[done : part.offset]:
             yield text
-        yield picture
-        done = picture.offset
+        yield part
+        done = part.offset
     if text := message.content[done:]:
         yield text
 
 
-def with_parts(message: Message, parts: list[str | Picture]) -> Message:
+def with_parts(message: Message, parts: Iterable[Part]) -> Message:
     """Texts that meet are parted by a line break. A template sets a picture apart in its own way."""
     texts: list[str] = []
     pictures: list[Picture] = []
+    documents: list[Document] = []
     length, follows_text = 0, False
     for part in parts:
-        if isinstance(part, Picture):
-            pictures.append(replace(part, offset=length))
-            follows_text = False
-        else:
+        if isinstance(part, str):
             texts.append("\n" + part if follows_text else part)
-            length, follows_text = length + len(texts[-1]), True
-    return replace(message, content="".join(texts), pictures=tuple(pictures))
+            length += len(texts[-1])
+        elif isinstance(part, Picture):
+            pictures.append(replace(part, offset=length))
+        else:
+            documents.append(replace(part, offset=length, after_pictures=len(pictures)))
+        follows_text = isinstance(part, str)
+    return replace(message, content="".join(texts), pictures=tuple(pictures), documents=tuple(documents))
 
 
 def _without(message: Message, left_out: dict[int, str]) -> Message:

@@ -19,6 +19,8 @@ CONTEXT_KEYS = (
     "max_context_length",
     "model_max_length",
     "seq_length",
+    "max_target_positions",  # Whisper's decoder, as transformers names it,
+    "n_text_ctx",  # and as OpenAI does.
 )
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config")  # Of a vision model's config.
 # Such a section leaves out whatever equals transformers' default for its model type.

@@ -19,6 +19,7 @@ from hosting.dialects.responses.views import (
     StoredResponseView,
 )
 from hosting.dialects.tokenizer.views import DetokenizeView, TokenizerInfoView, TokenizeView
+from hosting.dialects.transcriptions.views import TranscriptionsView
 
 urlpatterns = [
     path("v1/chat/completions", ChatView.as_view()),
@@ -34,6 +35,7 @@ urlpatterns = [
     path("v1/embeddings", EmbeddingsView.as_view()),
     path("v1/rerank", RerankView.as_view()),
     path("v2/rerank", RerankV2View.as_view()),
+    path("v1/audio/transcriptions", TranscriptionsView.as_view()),
     path("v1/files", batches.FilesView.as_view()),
     path("v1/files/<str:file_id>", batches.FileView.as_view()),
     path("v1/files/<str:file_id>/content", batches.FileContentView.as_view()),

@@ -7,7 +7,7 @@ goes back to the disk.
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 
 from django.db import transaction
@@ -98,6 +98,13 @@ def find(file_id: str, caller: Caller, param: str | None = None) -> File:
     raise not_found(file_id, param)
 
 
+def open_whole(file_id: str, caller: Caller) -> tuple[str, int, Callable[[], bytes]]:
+    """For a message that names a file: its name, its size, and a call that reads it."""
+    file = find(file_id, caller)
+    chunks = Chunk.objects.filter(file=file).order_by("number").values_list("data", flat=True)
+    return file.name, file.size, lambda: b"".join(chunks)
+
+
 def not_found(file_id: str, param: str | None = None) -> ApiError:
     message = (
         f"No file has the id {quoted(file_id)}. "
@@ -147,7 +154,7 @@ def purge(files: QuerySet[File]) -> None:
         expired = expired.exclude(pk__in=Batch.objects.filter(UNFINISHED).values(column))
     for file in list(expired):
         chunks = Chunk.objects.filter(file=file).order_by("-number")  # A download must not skip any.
-        at_once = 16 if file.purpose == File.Purpose.BATCH else CHUNKS_AT_ONCE
+        at_once = CHUNKS_AT_ONCE if file.purpose == File.Purpose.BATCH_OUTPUT else 16
         while keys := list(chunks.values_list("pk", flat=True)[:at_once]):
             Chunk.objects.filter(pk__in=keys).delete()
         file.delete()

@@ -40,7 +40,7 @@ def create(
     results_kept_for: timedelta = files.KEPT_FOR,
 ) -> Batch:
     if file.purpose != File.Purpose.BATCH:
-        raise invalid("input_file_id", "That file holds results. Upload requests, with the purpose `batch`.")
+        raise invalid("input_file_id", f"That file is for `{file.purpose}`. Upload requests, for `batch`.")
     # Locked, so that a deletion comes either before this or after the batch is there to see.
     if not files.visible().select_for_update().filter(pk=file.pk):
         raise files.not_found(file.pk, "input_file_id")

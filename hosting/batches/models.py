@@ -11,6 +11,10 @@ class File(models.Model):
     class Purpose(models.TextChoices):
         BATCH = "batch"
         BATCH_OUTPUT = "batch_output"
+        # These three are alike here: a message may name the file.
+        USER_DATA = "user_data"
+        ASSISTANTS = "assistants"
+        VISION = "vision"
 
     id = models.CharField(primary_key=True, max_length=64)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")

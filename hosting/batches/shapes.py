@@ -1,16 +1,17 @@
 """What the routes of files and batches take and give, in OpenAI's shapes."""
 
+import mimetypes
 from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from hosting.batches.models import Batch, File
+from hosting.transport.forms import Content
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
 ]
-Content = Annotated[str, Meta(extra_json_schema={"format": "binary"})]
 
 
 class ExpiresAfter(Struct):
@@ -20,7 +21,7 @@ class ExpiresAfter(Struct):
 
 class FileForm(Struct):
     file: Content
-    purpose: Annotated[str, Meta(examples=["batch"])]
+    purpose: Annotated[str, Meta(examples=["batch", "user_data"])]
     expires_after: ExpiresAfter | None = None
 
 
@@ -39,6 +40,22 @@ class FileObject(Struct, tag="file", tag_field="object"):
     filename: str
     purpose: str
     status: Literal["processed"] = "processed"
+
+
+class AnthropicFile(Struct, tag="file"):
+    """What Anthropic's clients get in place of a FileObject."""
+
+    id: str
+    filename: str
+    mime_type: str
+    size_bytes: int
+    created_at: datetime
+    downloadable: bool = True
+
+    @classmethod
+    def of(cls, file: File) -> "AnthropicFile":
+        mime_type = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        return cls(file.pk, file.name, mime_type, file.size, file.created_at)
 
 
 class DeletedFile(Struct, tag="file", tag_field="object"):

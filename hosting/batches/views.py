@@ -19,6 +19,8 @@ from hosting.core.errors import DATABASE_AWAY, ApiError, invalid, quoted
 from hosting.records.models import storable
 from hosting.transport.bodies import validate
 from hosting.transport.connection import Connection, Handoff
+from hosting.transport.error_shapes import speaks_anthropic
+from hosting.transport.forms import Content
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
 
@@ -35,14 +37,16 @@ class FilesView(ApiView):
     }
 
     def post(self, request: Request) -> Handoff:
-        return _Uploading(self.caller, self.scope["content_type"], self.upload())
+        return _Uploading(self.caller, self.scope, self.upload())
 
     def get(self, request: Request) -> Response:
         query, own = self.query(shapes.FilesQuery), files.visible().filter(scope=self.caller.scope)
         if query.purpose:
             own = own.filter(purpose=storable(query.purpose))
         rows, ends = _page(own, query.after, query.limit, newest_first=query.order == "desc")
-        return Response(to_builtins(shapes.FileList(data=[*map(file_object, rows)], **ends)))
+        return Response(
+            to_builtins(shapes.FileList(data=[_described(self.scope, row) for row in rows], **ends))
+        )
 
 
 class FileView(ApiView):
@@ -52,16 +56,14 @@ class FileView(ApiView):
     }
 
     def get(self, request: Request, file_id: str) -> Response:
-        return Response(to_builtins(file_object(files.find(file_id, self.caller))))
+        return Response(to_builtins(_described(self.scope, files.find(file_id, self.caller))))
 
     def delete(self, request: Request, file_id: str) -> Handoff:
         return _Deleting(files.find(file_id, self.caller))
 
 
 class FileContentView(ApiView):
-    operations = {
-        "get": Operation("downloadFile", "Download a file", shapes.Content, reply_type=files.CONTENT_TYPE)
-    }
+    operations = {"get": Operation("downloadFile", "Download a file", Content, reply_type=files.CONTENT_TYPE)}
 
     def get(self, request: Request, file_id: str) -> Handoff:
         return _Downloading(files.find(file_id, self.caller))
@@ -110,12 +112,14 @@ class CancelBatchView(ApiView):
 
 
 class _Uploading(Handoff):
-    def __init__(self, caller: Caller, content_type: str, body: AsyncIterator[bytes]) -> None:
+    def __init__(self, caller: Caller, scope: dict[str, Any], body: AsyncIterator[bytes]) -> None:
         super().__init__()
-        self._upload = caller, content_type, body
+        self._scope = scope
+        purpose = File.Purpose.USER_DATA if speaks_anthropic(scope) else None  # Its files have none.
+        self._upload = caller, scope["content_type"], body, purpose
 
     async def respond(self, connection: Connection) -> None:
-        await connection.respond_json(file_object(await receive_file(*self._upload)))
+        await connection.respond_json(_described(self._scope, await receive_file(*self._upload)))
 
 
 class _Deleting(Handoff):
@@ -148,6 +152,10 @@ class _Downloading(Handoff):
                     raise
         if not sent:
             raise files.not_found(self._file.pk)
+
+
+def _described(scope: dict[str, Any], file: File) -> Any:
+    return shapes.AnthropicFile.of(file) if speaks_anthropic(scope) else file_object(file)
 
 
 def _find_batch(batch_id: str, caller: Caller) -> Batch:

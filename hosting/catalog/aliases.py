@@ -131,7 +131,7 @@ def _checked_models(targets: Mapping[str, Any]) -> dict[ServedModel, int]:
     if len(models) > 1 and "embedding" in kinds:
         raise _refusal("Two models' vectors cannot be compared, so an embedding model cannot share an alias.")
     if len(kinds) > 1:
-        raise _refusal("A reranker cannot share an alias with a model that writes replies.")
+        raise _refusal("A reranker or a speech model cannot share an alias with a model of another kind.")
     return models
 
 

@@ -5,19 +5,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from hosting.core.errors import ApiError, quoted, unsupported
-from inference.jobs import Message, Picture, Role, ToolCall
+from inference.jobs import Document, Message, Picture, Role, ToolCall
 from inference.pictures import with_parts
 
 
 class Unreadable(NamedTuple):
-    """A part that no model takes, such as a file or a sound."""
+    """A part that no model takes, such as a sound or a video."""
 
     at: str
     kind: str
 
 
-Part = str | Picture | Unreadable
+Part = str | Picture | Document | Unreadable
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Turns:
         the last user turn."""
         if message.role == "user":
             self._unreadable = None
+        if not can_be_taken_back or self._follows_result:
+            parts = (replace(part, is_fixed=True) if isinstance(part, Document) else part for part in parts)
         readable = (self._readable(part, message.role) for part in parts)
         self.add(with_parts(message, [part for part in readable if part is not None]))
         if not can_be_taken_back:
@@ -82,9 +86,14 @@ class Turns:
         self.notes["Uses and results of a provider's tools were replaced by placeholders."] = None
         return f"[Left out: {quoted(kind)}, from a tool or a service that is not available here.]"
 
-    def _readable(self, part: Part, role: Role) -> str | Picture | None:
-        if isinstance(part, Picture) and role not in ("user", "tool"):
-            part = Unreadable(part.param, "image")
+    @property
+    def _follows_result(self) -> bool:
+        """Agents send a file that a tool has read as a user's message, directly after the tool's result."""
+        return bool(self._turns) and isinstance(last := self._turns[-1], Message) and last.role == "tool"
+
+    def _readable(self, part: Part, role: Role) -> str | Picture | Document | None:
+        if isinstance(part, Picture | Document) and role not in ("user", "tool"):
+            part = Unreadable(part.param, "image" if isinstance(part, Picture) else "file")
         if not isinstance(part, Unreadable):
             return part
         if role == "system":
@@ -120,5 +129,7 @@ def is_prefill(message: Message) -> bool:
 
 
 def not_text(at: str, kind: str) -> ApiError:
-    hint = f"The models read text, and pictures from a user or a tool: remove this {quoted(kind)} part."
+    hint = (
+        f"The models read text, and a user's or a tool's pictures and files: remove this {quoted(kind)} part."
+    )
     return unsupported(at, hint)

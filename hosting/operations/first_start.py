@@ -31,7 +31,7 @@ These are shown only once. `russet password {admin}` and `russet keys create {ad
 
 Try it:
 
-  curl -N {url}/v1/{route} -H 'Authorization: Bearer {key}' -d {body}
+  curl -N {url}/v1/{route} -H 'Authorization: Bearer {key}' {body}
 """
 QUESTION = "Why is the sky blue?"
 FIRST_REQUESTS: dict[str, tuple[str, dict[str, object]]] = {
@@ -99,7 +99,7 @@ def _create_first_admin(url: str, model: ServedModel) -> str:
         password = admin.reset_password()
         _, key = ApiKey.issue(admin, "first key")
     route, fields = FIRST_REQUESTS.get(model.kind, FIRST_REQUESTS["text"])
-    body = json.dumps({"model": model.name, **fields})
-    return WELCOME.format(
-        admin=name, password=password, key=key, url=url, route=route, body=shlex.quote(body)
-    )
+    body = ["-d", json.dumps({"model": model.name, **fields})]
+    if model.kind == "speech":
+        route, body = "audio/transcriptions", ["-F", f"model={model.name}", "-F", "file=@recording.m4a"]
+    return WELCOME.format(admin=name, password=password, key=key, url=url, route=route, body=shlex.join(body))

@@ -21,6 +21,13 @@ SSE_HEADERS = {
 }
 
 
+class PlainText(msgspec.Struct):
+    """A whole reply that its client wants bare, and not as JSON."""
+
+    text: str
+    media_type: str = "text/plain"
+
+
 class Connection:
     def __init__(
         self, receive: ASGIReceiveCallable, send: ASGISendCallable, headers: Mapping[str, str]
@@ -52,9 +59,11 @@ class Connection:
     async def respond_json(
         self, body: Frame, status: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
-        await self.respond(
-            status, msgspec.json.encode(body), {"content-type": "application/json", **(headers or {})}
-        )
+        if isinstance(body, PlainText):
+            data, media_type = body.text.encode(), f"{body.media_type}; charset=utf-8"
+        else:
+            data, media_type = msgspec.json.encode(body), "application/json"
+        await self.respond(status, data, {"content-type": media_type, **(headers or {})})
 
     async def stream(self, frames: Iterable[Frame], *, trailer: bytes | None = None) -> None:
         """Send server-sent events. A trailer, even an empty one, ends the response."""

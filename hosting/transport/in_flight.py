@@ -4,7 +4,7 @@ A user may never hold more bytes than would then be left free for everybody else
 half of the total, and however much the others hold, there is room for the next user's ordinary request.
 
 A request counts as its body, or as what it makes the gateway hold if that is more: the stored conversation
-that it continues, or the vectors that it asks for.
+that it continues, the uploads that it names, or the vectors that it asks for.
 """
 
 import threading
@@ -19,9 +19,12 @@ from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.service import gateway
 from hosting.transport.bounds import MAX_BODY_BYTES
+from inference.documents import documents_of
 from inference.jobs import Embed
+from inference.pictures import pictures_of
 
 MAX_TOTAL_BYTES = 8 * MAX_BODY_BYTES
+MAX_USER_BYTES = MAX_TOTAL_BYTES // 2
 MAX_SUBJECT_BYTES = 2 * MAX_BODY_BYTES
 MAX_KEYLESS_BYTES = MAX_BODY_BYTES
 # Of each request. So a short chat or a sign-in always gets through, and connections bound the sum.
@@ -79,7 +82,7 @@ class HeldBytes:
         if self.caller is None:
             return {"": MAX_KEYLESS_BYTES}
         subject = {self.caller.scope: MAX_SUBJECT_BYTES} if self.caller.subject else {}
-        return subject | {str(self.caller.user.pk): MAX_TOTAL_BYTES // 2}
+        return subject | {str(self.caller.user.pk): MAX_USER_BYTES}
 
     def _count(self, size: int) -> None:
         self._counted += size
@@ -102,7 +105,7 @@ def admit_within(
     given = admitted.job.input
     if isinstance(given, Embed):
         hold.grow_to(min(4 * len(given.texts) * (given.dimensions or USUAL_DIMENSIONS), MAX_BODY_BYTES))
-    elif dialect.reads_stored_data(body):
+    elif dialect.reads_stored_data(body) or documents_of(given) or pictures_of(given):
         hold.grow_to(len(msgspec.json.encode(given)))
     gateway.confirm(caller, admitted)
     return admitted

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from inference.eligibility import weights_of
-from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank
+from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank, Transcribe
 from inference.pictures import ASSUMED_TOKENS, pictures_of
 from inference.status import HostStatus
 
@@ -31,7 +31,7 @@ class ModelSize(NamedTuple):
 
 
 def demand_of(job: Job) -> Demand:
-    if isinstance(job.input, Embed | Rerank):
+    if isinstance(job.input, Embed | Rerank | Transcribe):
         return Demand(flex=job.flex)  # It keeps no KV.
     delivered = max((len(each.tokens) for each in job.delivered), default=0)
     reply_tokens = max((job.max_tokens or ASSUMED_REPLY_TOKENS) - delivered, 0)

@@ -10,7 +10,7 @@ import msgspec
 from inference.capabilities import needed_for
 from inference.eligibility import eligible_hosts, weights_of
 from inference.fleet.demand import Demand, ModelSize, demand_of, room_at_most, room_now, size_of
-from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank
+from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank, Transcribe
 from inference.problems import JobError
 from inference.status import HostStatus
 
@@ -50,7 +50,7 @@ class Router:
         """The name of the best worker. Raises JobError if none will do."""
         demand = demand_of(job)
         costs = costs_for(job, demand, candidates, avoid)
-        if isinstance(job.input, Embed | Rerank):  # Nothing of it is cached.
+        if isinstance(job.input, Embed | Rerank | Transcribe):  # Nothing of it is cached.
             return min(costs, key=lambda name: (costs[name], _digest(f"{job.id}{name}".encode())))
         conversation = _conversation(job)
         holder = self._holders.pop(conversation, None)

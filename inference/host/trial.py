@@ -8,11 +8,16 @@ import secrets
 from collections.abc import Sequence
 
 from inference.events import Declined, Done, Event, Failed, Lost
-from inference.jobs import Chat, Embed, Input, Job, Message, ModelSpec, Rerank, Sampling
+from inference.jobs import Chat, Embed, Input, Job, Message, ModelSpec, Rerank, Sampling, Transcribe
+from inference.speech import buzz
 
 TEXT = "Hello"
 TOKENS = 4
-INPUTS: dict[str, Input] = {"embedding": Embed((TEXT,)), "reranker": Rerank(TEXT, (TEXT,))}
+INPUTS: dict[str, Input] = {
+    "embedding": Embed((TEXT,)),
+    "reranker": Rerank(TEXT, (TEXT,)),
+    "speech": Transcribe(buzz()),
+}
 
 
 class Trial:

@@ -333,7 +333,7 @@ class ServedModel(models.Model):
     @property
     def generates(self) -> bool:
         """Whether it can be asked for a reply, as far as is known."""
-        return self.kind not in kinds.POOLING_KINDS
+        return self.kind not in kinds.SINGLE_PURPOSE_KINDS
 
     @property
     def fallback_causes(self) -> list[str]:

@@ -5,16 +5,18 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hosting.dialects import fields
+from hosting.dialects.documents import FilePart
 from hosting.dialects.pictures import ImageUrl
 from hosting.dialects.steering import ReplyFields
 from hosting.transport import bounds
 
 
 class ContentPart(Struct):
-    type: Annotated[str, Meta(description="`text`, `refusal`, `thinking` or `image_url`.")] = "text"
+    type: Annotated[str, Meta(description="`text`, `refusal`, `thinking`, `image_url` or `file`.")] = "text"
     text: str | None = None
     refusal: str | None = None
     image_url: str | ImageUrl | None = None
+    file: FilePart | None = None
     thinking: "str | list[ContentPart] | None" = None
     reasoning: str | None = None
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hosting.dialects import fields
+from hosting.dialects.documents import FileData, FileId
 from hosting.dialects.pictures import ImageUrl
 from hosting.dialects.steering import ReplyFields, ResponseFormat
 from hosting.transport import bounds
@@ -17,7 +18,10 @@ class ItemPart(Struct, omit_defaults=True):
     text: str | None = None
     refusal: str | None = None
     image_url: str | ImageUrl | None = None
-    file_id: Annotated[str, Meta(description="Not supported: send `image_url`.")] | None = None
+    file_id: FileId | None = None
+    file_data: FileData | None = None
+    file_url: Annotated[str, Meta(description="Only a `data:` URL. No other is fetched.")] | None = None
+    filename: str | None = None
     detail: Annotated[str, Meta(description="`low` shrinks the picture and skips tiling.")] | None = None
     encrypted_content: str | None = None
 

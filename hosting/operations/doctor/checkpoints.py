@@ -32,5 +32,5 @@ def check_checkpoints(models: Sequence[ModelSpec]) -> Iterator[Finding]:
         yield from [Finding("FAIL", subject, fault) for fault in faults] or [
             Finding("ok", subject, model.source)
         ]
-        sound += [] if faults or kind in kinds.POOLING_KINDS else [model]
+        sound += [] if faults or kind in kinds.SINGLE_PURPOSE_KINDS else [model]
     yield from check_tool_formats(sound)

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
+from inference.documents import documents_of
 from inference.events import Accepted, Declined, Done, Event, Failed, Logprob, PromptScores
 from inference.jobs import Chat, Job
 from inference.kinds import check_kind
@@ -89,7 +90,7 @@ class Intake:
                     self._inbox.hold(order)
                     pool = (
                         large_jobs
-                        if size > LARGE_JOB_BYTES or pictures_of(order.input)
+                        if size > LARGE_JOB_BYTES or pictures_of(order.input) or documents_of(order.input)
                         else schemas
                         if _has_schema(order)
                         else small_jobs

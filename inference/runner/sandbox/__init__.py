@@ -1,4 +1,4 @@
-"""Runs the work whose cost a client can make explode, templates and schemas, where it can be stopped.
+"""Runs the work whose cost a client can make explode (templates, schemas, files) where it can be stopped.
 
 A thread cannot be killed, and its memory cannot be told from the model's. So a call goes to a child process,
 which the calling thread watches, and kills once it has used too much time or memory or its job is cancelled.

@@ -48,11 +48,16 @@ def for_job(is_wanted: Callable[[], object]) -> Iterator[None]:
 
 
 class CpuBudget:
-    """Processor time, which any number of calls share."""
+    """Processor time, which any number of calls share.
 
-    def __init__(self, seconds: float) -> None:
+    Work that may rightly take longer than the job's clock allows has its `own_clock`, of so many seconds.
+    """
+
+    def __init__(self, seconds: float, *, own_clock: float | None = None) -> None:
         self._seconds = self._left = seconds
-        self._job = _job.get(_Job())
+        job = _job.get(_Job())
+        self._job = _Job(job.is_wanted) if own_clock else job
+        self._own_clock = own_clock
 
     def run(self, function: Callable[..., ResultT], *arguments: Any) -> ResultT:
         """As `function(*arguments)`, or raises Exhausted. All that goes in or comes out must pickle."""
@@ -72,14 +77,14 @@ class CpuBudget:
 
     def _watch(self, child: Child, cpu_before: float) -> None:
         """Returns once the answer is coming."""
-        job, spent = self._job, 0.0
+        job, spent, clock = self._job, 0.0, self._own_clock or MAX_JOB_SECONDS
         while True:
             if not job.is_wanted():
                 raise Exhausted("longer than its client stayed", would_recur=False)
             if spent > self._left:
                 raise Exhausted(f"over {self._seconds:g} s")
-            if job.seconds > MAX_JOB_SECONDS:
-                raise Exhausted(f"over {MAX_JOB_SECONDS:g} s", would_recur=False)
+            if job.seconds > clock:
+                raise Exhausted(f"over {clock:g} s", would_recur=False)
             began = time.monotonic()
             answered = child.connection.poll(WATCH_SECONDS)
             job.seconds += min(time.monotonic() - began, LONGEST_GAP_SECONDS)

@@ -1,0 +1,1 @@
+"""OpenAI's transcriptions: speech to text."""

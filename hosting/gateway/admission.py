@@ -22,6 +22,7 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.core.sql import Table
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
+from hosting.gateway.documents import gather_documents, without_documents
 from hosting.gateway.fallback import Route
 from hosting.gateway.limits import check_limits
 from hosting.gateway.lookup import Found, find_fallbacks
@@ -78,7 +79,7 @@ def prepare(
 ) -> Admitted:
     request = dialect.read(body, caller)
     found = find_model(request.model, caller, request.input, _is_flex(request, caller))
-    model = found.model
+    model, request = found.model, gather_documents(request, caller)
     first = _route(dialect.id_prefix + secrets.token_hex(12), request, model, caller, hosts)
     job, turn = (first.job, None) if caller.in_batch else place_in_conversation(first.job)
     routes = [first._replace(job=job), *_fallback_routes(job, request, model, caller, hosts)]
@@ -159,6 +160,7 @@ def _route(job_id: str, request: ValidRequest, model: ServedModel, caller: Calle
     """Raises ApiError if this model cannot take the request."""
     try:
         check_kind(request.model, model.kind, request.input)
+        request = without_documents(request) if model.upstream else request
         request = screen_pictures(request, model.kind, list if model.upstream else hosts)
         job = _job(job_id, request, model, caller)
         if model.upstream:

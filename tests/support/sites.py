@@ -8,11 +8,14 @@ from tests.support.deployment import Deployment
 from tests.support.pooling import MARCO, MINILM
 from tests.support.services import RedisServer
 
+WHISPER = "openai/whisper-tiny"
+
 
 class Sites:
     """Each serves every conformance family by its name, "firehose" and "smollm", which load on demand.
 
-    Except under Daphne, it also serves "minilm" to embed, "marco" to rerank and "eyes" for pictures.
+    Except under Daphne, it also serves "minilm" to embed, "marco" to rerank, "eyes" for pictures and
+    "whisper" for speech.
     """
 
     def __init__(self, checkpoints, tmp_path_factory):
@@ -41,4 +44,5 @@ class Sites:
         models |= {"firehose": checkpoints.firehose(), "smollm": checkpoints.smollm()}
         if mode != "daphne":
             models |= {"minilm": MINILM, "marco": MARCO, "eyes": vision.build(checkpoints, "qwen3_5")}
+            models["whisper"] = WHISPER
         return models

@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("catalog", "0010_split"),
+        ("catalog", "0011_outside_models"),
     ]
 
     operations = [

@@ -100,7 +100,8 @@ def use_teams(site):
     """Leaves a team with a spent share, and so an alert, a refusal and entries in the audit log."""
     (site.folder / "teams.toml").write_text(TEAMS, encoding="utf-8")
     site.run("apply", site.folder / "teams.toml")
-    site.sql("UPDATE accounts_user SET oidc_issuer = 'https://id.example', oidc_subject = 's' WHERE id = 2")
+    linked = "oidc_issuer = 'https://id.example', oidc_subject = 's', oidc_confirmed_at = date_joined"
+    site.sql(f"UPDATE accounts_user SET {linked} WHERE id = 2")
     options = {
         "service": ["--service", "--team", "pickers"],
         "share": ["picker", "--team", "pickers"],

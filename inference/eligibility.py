@@ -95,7 +95,7 @@ def split_hint(model: ModelSpec, workers: Sequence[str] = ()) -> str:
 
 def weights_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> int:
     """In bytes, or 0 until some host has begun to load it."""
-    return max((copy.weights_bytes for host in hosts if (copy := host.copy_of(model))), default=0)
+    return max((copy.all_weights_bytes for host in hosts if (copy := host.copy_of(model))), default=0)
 
 
 def _unlinked(model: ModelSpec, hosts: Sequence[HostStatus]) -> list[str]:

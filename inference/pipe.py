@@ -45,6 +45,19 @@ class Launch(Struct, frozen=True, tag="launch"):
     member: Membership | None = None
 
 
+class Join(Struct, frozen=True, tag="join"):
+    """Seats a further registration of the runner's base. It gets jobs only once its seat is ready."""
+
+    seat: int  # Never used twice.
+    model: ModelSpec
+
+
+class Leave(Struct, frozen=True, tag="leave"):
+    """Frees a seat, which has no jobs."""
+
+    seat: int
+
+
 class Cancel(Struct, frozen=True, tag="cancel"):
     ticket: str
 
@@ -69,7 +82,12 @@ class Stop(Struct, frozen=True, tag="stop"):
     """Tells a runner that is ready to write its prefix cache to disk, and exit."""
 
 
-Order = Launch | Job | Cancel | Allowance | EndCaches | Stop
+Order = Launch | Join | Leave | Job | Cancel | Allowance | EndCaches | Stop
+
+
+class SeatReport(Struct, frozen=True):
+    status: ModelStatus  # Its weights are its adapter's alone.
+    is_unshareable: bool = False  # It has failed here, but may work in a runner of its own.
 
 
 class RunnerHeartbeat(Struct, frozen=True):
@@ -80,6 +98,7 @@ class RunnerHeartbeat(Struct, frozen=True):
     wanted_bytes: int  # The allowance that it needs to go on, or 0 when it has enough.
     step_seconds: float  # How long the current decode step or prefill chunk has taken; 0 when idle.
     link_seconds: float = 0  # How long a rank has had nothing to do but wait for another.
+    seats: dict[int, SeatReport] = {}
 
 
 class Report(Struct, frozen=True, array_like=True):

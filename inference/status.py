@@ -43,6 +43,15 @@ class ModelStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     on_trial: bool = False  # It is a new version, which gets no requests yet.
     answered: bool = False  # It has passed that trial.
     share: str = ""  # Of a split model: the part that this host holds, such as "layers 1 to 24".
+    base: str = ""  # Registrations with the same one share a runner. Empty if this one cannot.
+    # The model whose status counts the base, the KV and the prefix cache that this one shares with it.
+    shared_with: str = ""
+    shared_bytes: int = 0  # The weights of that base, which are then not in `weights_bytes`.
+
+    @property
+    def all_weights_bytes(self) -> int:
+        """What it would take on a host of its own."""
+        return self.weights_bytes + self.shared_bytes
 
 
 class Files(Struct, frozen=True, omit_defaults=True):

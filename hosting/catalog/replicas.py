@@ -1,7 +1,7 @@
 """Chooses the hosts that keep a model loaded. No I/O.
 
 - A copy stays where it is for as long as its host can serve it, since moving one costs a load and its caches.
-- A new copy goes where the model is loaded already, or else where the most memory is left.
+- A new copy goes where the model is loaded already, or else its base, or else where the most memory is left.
 - A host that failed to load the model is chosen last. It is still chosen, so that it tries again.
 """
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hosting.catalog.models import ServedModel
 from hosting.catalog.plan import Plan
+from inference.bases import base_of, holds_base
 from inference.eligibility import eligible_hosts, obstacles_for
 from inference.problems import JobError
 from inference.status import Files, HostStatus
@@ -39,6 +40,7 @@ def place_copies(model: ServedModel, hosts: Sequence[HostStatus], catalog: Seque
             host.name in reasons,
             host.name not in plan.copies,
             not is_loaded,
+            not holds_base(host, spec),
             visitors - room,
         )
     copies = sorted(ranks, key=lambda name: (ranks[name], name))[: model.replicas]
@@ -62,8 +64,11 @@ def _missing_from_group(model: ServedModel, hosts: Sequence[HostStatus]) -> str:
 
 
 def _kept_on(host: HostStatus, catalog: Sequence[ServedModel], besides: ServedModel) -> dict[str, int]:
-    """The weights of the other models that stay loaded there. One of unknown size still counts."""
-    kept = {}
+    """The weights of the other models that stay loaded there. One of unknown size still counts.
+
+    A base counts once, and not at all if it is that of the model which is being placed.
+    """
+    kept, bases = {}, {base_of(besides.served.spec)}
     for other in catalog:
         if other is not besides and other.is_kept_on(host.name):
             spec = other.served.spec
@@ -72,6 +77,10 @@ def _kept_on(host: HostStatus, catalog: Sequence[ServedModel], besides: ServedMo
             if is_invited and not files.missing and not (copy and copy.error):
                 whole = other.plan.weights_bytes or files.weights_bytes
                 share = spec.group and ((copy and copy.weights_bytes) or whole // len(spec.group))
+                base = copy.base if copy and copy.state == "ready" else base_of(spec)
+                if base and base in bases:
+                    whole = copy.weights_bytes if copy and copy.shared_with else 0
+                bases.add(base)
                 kept[other.name] = share or whole or 1
     return kept
 

@@ -35,7 +35,7 @@ def advance_change(model: ServedModel, hosts: Sequence[HostStatus]) -> Plan:
     further = []
     if answered:
         waiting = [host for host in able if host.name not in trials and _is_due(model, host, answered[0])]
-        further = [host for host in waiting if answered[0].weights_bytes <= _free_bytes(host)]
+        further = [host for host in waiting if _fits_beside(answered[0], host)]
         if not further and len(answered) + len(errors) >= len(trials):
             if len(waiting) <= 1:
                 return _switched(model, answered[0])
@@ -80,6 +80,12 @@ def _is_due(model: ServedModel, host: HostStatus, proven: ModelStatus) -> bool:
 def _holds(model: ServedModel, host: HostStatus) -> bool:
     copy = host.copy_of(model.served.spec)
     return model.is_kept_on(host.name) or bool(copy and not (copy.error or copy.spare))
+
+
+def _fits_beside(proven: ModelStatus, host: HostStatus) -> bool:
+    """Where the base is loaded already, the new version needs room only for its adapter."""
+    has_base = proven.shared_with and any(each.base == proven.base for each in host.models)
+    return (proven.weights_bytes if has_base else proven.all_weights_bytes) <= _free_bytes(host)
 
 
 def _free_bytes(host: HostStatus) -> int:

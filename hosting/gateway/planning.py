@@ -121,7 +121,7 @@ def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collectio
     spec = model.served.spec
     plan = model.plan.of_version(spec.version)
     if ready := [copy for host in hosts if (copy := host.copy_of(spec)) and copy.state == "ready"]:
-        sizes = [copy.weights_bytes for copy in ready]
+        sizes = [copy.all_weights_bytes for copy in ready]
         if len(ready) >= len(spec.group):
             plan = replace(plan, has_loaded=True, weights_bytes=sum(sizes) if spec.group else min(sizes))
     if not (spec.folders and fleet_settings.redis_url):

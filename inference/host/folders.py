@@ -9,7 +9,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,12 +27,17 @@ class Folders:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._found: dict[ModelSpec, Files] = {}
+        self._stamps: dict[ModelSpec, Hashable] = {}
         self._asked_at: dict[ModelSpec, float] = {}
         self._unanswered: set[ModelSpec] = set()
 
     def files_of(self, spec: ModelSpec) -> Files | None:
         """Safe to call from any thread."""
         return self._found.get(spec)
+
+    def stamp_of(self, spec: ModelSpec) -> Hashable:
+        """Changes whenever a file of its base does, however slightly. A hub's files never do."""
+        return self._stamps.get(spec, ())
 
     def is_missing(self, spec: ModelSpec) -> bool:
         """Safe to call from any thread."""
@@ -48,7 +53,7 @@ class Folders:
         """Looks again for those of the specs that are due, and forgets all others."""
         now, loop, wanted = time.monotonic(), asyncio.get_running_loop(), set(specs)
         for spec in self._asked_at.keys() - wanted - self._unanswered:
-            del self._asked_at[spec], self._found[spec]
+            del self._asked_at[spec], self._found[spec], self._stamps[spec]
         for spec in wanted - self._unanswered:
             pause = LOOK_SECONDS if spec.folders else HUB_LOOK_SECONDS
             if spec not in self._asked_at or now - self._asked_at[spec] >= pause:
@@ -58,14 +63,16 @@ class Folders:
                 threading.Thread(target=self._look, args=(spec, loop), daemon=True).start()
 
     def _look(self, spec: ModelSpec, loop: asyncio.AbstractEventLoop) -> None:
-        files = Files()
+        files, stamp = Files(), _changes([])
         with contextlib.suppress(OSError, ValueError):  # A runner would name the file that is at fault.
             files = _files_of(spec)
+            stamp = _changes(Path(each) for each in spec.folders if each in (spec.source, spec.draft))
         with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
-            loop.call_soon_threadsafe(self._note, spec, files)
+            loop.call_soon_threadsafe(self._note, spec, files, stamp)
 
-    def _note(self, spec: ModelSpec, files: Files) -> None:
+    def _note(self, spec: ModelSpec, files: Files, stamp: Hashable) -> None:
         self._unanswered.remove(spec)
+        self._stamps[spec] = stamp
         if self._found.get(spec) != files:
             self._found[spec] = files
             self._on_change()
@@ -80,15 +87,19 @@ def _files_of(spec: ModelSpec) -> Files:
     folder, adapter = local[spec.source], local.get(spec.adapter or "")
     if not folder or (spec.adapter and not adapter):
         return Files(commits=commits)
-    paths = [path for each in (folder, adapter) if each for path in checkpoints.shaping_files(each)]
-    stats = {path: path.stat() for path in paths}
-    weights = sum(stat.st_size for path, stat in stats.items() if path.suffix == ".safetensors")
-    changes = tuple((path, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items())
+    changes = _changes(filter(None, (folder, adapter)))
+    weights = sum(size for path, size, _ in changes if path.suffix == ".safetensors")
     revision = _revision(spec.source, folder, adapter, changes) if weights and spec.folders else ""
     return Files(revision=revision, weights_bytes=weights, commits=commits)
 
 
+def _changes(folders: Iterable[Path]) -> tuple[tuple[Path, int, int], ...]:
+    """The size of each file that shapes a reply, and when it last changed."""
+    stats = {path: path.stat() for folder in folders for path in checkpoints.shaping_files(folder)}
+    return tuple((path, stat.st_size, stat.st_ctime_ns) for path, stat in stats.items())
+
+
 @lru_cache(maxsize=1024)
-def _revision(source: str, folder: Path, adapter: Path | None, _changes: object) -> str:
+def _revision(source: str, folder: Path, adapter: Path | None, _state: object) -> str:
     """The files are read again only when one of them has changed."""
     return checkpoints.revision(source, folder, adapter)

@@ -11,7 +11,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -30,6 +30,8 @@ from inference.host.job_limits import JobOwner, why_full
 from inference.host.model import HostedModel
 from inference.host.ranks import Follower, Leader
 from inference.host.residency import plan_residency
+from inference.host.residents import Resident, residents_of
+from inference.host.runner import Runner
 from inference.host.usage import RunnerUsage, ceiling
 from inference.host.watchdog import TICK_SECONDS
 from inference.jobs import Job, ModelSpec
@@ -55,6 +57,7 @@ class Host:
         self._instance = secrets.token_hex(6)
         self._registered: tuple[ModelSpec, ...] = ()  # Of the desired state.
         self._models: dict[str, HostedModel] = {}  # By version.
+        self._shared: dict[Hashable, Runner] = {}  # The runners that more models may join, by their base.
         self._held_back: set[str] = set()  # These must fall idle, to make room for another model.
         self._folders = Folders(self._wake)
         self._capabilities = offered()  # Once, since finding out reads the disk.
@@ -125,7 +128,7 @@ class Host:
         """Unload each model as it falls idle, and tell a successor on this machine what is still held."""
 
         def held() -> int:
-            runners = (each for model in self._models.values() for each in (model.runner, model.leaving))
+            runners = {each for model in self._models.values() for each in (model.runner, model.leaving)}
             usages = (runner.usage() for runner in runners if runner)
             return sum(usage.weights + usage.kv + usage.cache for usage in usages)
 
@@ -138,7 +141,7 @@ class Host:
 
     def room_for(self, model: HostedModel) -> Room:
         """Other versions of the model do not count, since they give way."""
-        others = [u for x in self._models.values() if x.name != model.name and (u := x.usage(()))]
+        others = [each.usage for each in self._residents() if {x.name for x in each.models} != {model.name}]
         pinned = sum(usage.weights for usage in others if usage.pinned)
         return Room(self._budget - sum(usage.weights for usage in others), self._budget - pinned)
 
@@ -212,7 +215,7 @@ class Host:
 
     def _model(self, spec: ModelSpec) -> HostedModel:
         if spec.version not in self._models:
-            parts = spec, self._settings, self._folders, self._deliver, self._wake
+            parts = spec, self._settings, self._folders, self._shared, self._deliver, self._wake
             if not spec.group:
                 self._models[spec.version] = HostedModel(*parts)
             elif spec.group[0] == self.name and self.gather:
@@ -237,9 +240,9 @@ class Host:
         if time.monotonic() >= self._next_disk_check:
             self._next_disk_check = math.inf
             asyncio.get_running_loop().run_in_executor(None, self._check_disk)
-        for model in list(self._models.values()):
-            if model.runner and (fault := model.runner.fault()):
-                model.handle_crash(fault)
+        for runner in {model.runner for model in self._models.values() if model.runner}:
+            if fault := runner.fault():
+                runner.crash(fault)
         self._wake()
 
     def _check_disk(self) -> None:
@@ -268,29 +271,29 @@ class Host:
                 del self._models[version]
         self._share_memory()
 
+    def _residents(self) -> list[Resident]:
+        return residents_of(self._models.values(), self._other_versions)
+
     def _share_memory(self) -> None:
-        usages = [
-            usage for model in self._models.values() if (usage := model.usage(self._other_versions(model)))
-        ]
-        plan = plan_residency(self._budget, usages)
-        before, self._held_back = self._held_back, {usage.name for usage in plan.hold_back}
+        residents = {each.usage.name: each for each in self._residents()}
+        plan = plan_residency(self._budget, [each.usage for each in residents.values()])
+        held_back = {model.spec.version for each in plan.hold_back for model in residents[each.name].models}
+        before, self._held_back = self._held_back, held_back
         if before - self._held_back:
             self._wake()
-        for usage in plan.evict:
-            self._models[usage.name].stop("another model needs its memory", "evicted")
+        for model in (model for usage in plan.evict for model in residents[usage.name].models):
+            model.stop("another model needs its memory", "evicted")
         if plan.evict:
             self._wake()
         else:
-            self._send_allowances(usages, plan.promised)
+            self._send_allowances(list(residents.values()), plan.promised)
 
-    def _send_allowances(self, usages: Sequence[RunnerUsage], promised: Sequence[RunnerUsage]) -> None:
+    def _send_allowances(self, residents: Sequence[Resident], promised: Sequence[RunnerUsage]) -> None:
         leaving = sum(model.leaving.usage().reserved for model in self._models.values() if model.leaving)
         leaving += self._handover.held_by_predecessors
-        changes = plan_allowances(self._budget, usages, promised, leaving)
-        for usage in usages:
-            model = self._models[usage.name]
-            if runner := model.runner:
-                # Another version of the same model gives way, even if it is pinned.
-                rivals = [each for each in usages if self._models[each.name].name != model.name]
-                size = changes.get(usage.name, usage.allowance)
-                runner.allow(Allowance(size, ceiling(self._budget, usage, rivals)))
+        changes = plan_allowances(self._budget, [each.usage for each in residents], promised, leaving)
+        for runner, models, usage, _ in residents:
+            # Another version of the same model gives way, even if it is pinned.
+            rivals = [each.usage for each in residents if each.pinned - {model.name for model in models}]
+            size = changes.get(usage.name, usage.allowance)
+            runner.allow(Allowance(size, ceiling(self._budget, usage, rivals)))

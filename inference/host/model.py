@@ -1,6 +1,7 @@
 """One version of a model on a host. It outlives its runners, and holds the jobs that none can take yet.
 
-- It has at most one runner, and starts the next only when the last one's process is gone.
+- It has a seat in at most one runner: in one that holds its base already, or else in one that it starts. A
+  runner stops when its last seat is given up, and that model starts the next only when the process is gone.
 - A runner that the desired state no longer wants is never stopped under its jobs. It goes once it has none.
 - A job that waits as the suspect of a crash holds up nobody.
 - Two versions of a model run side by side if they fit. If not, the old one gives way once the new one has
@@ -11,18 +12,20 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from inference.backend import Deliver
+from inference.bases import base_of
 from inference.desired import DesiredModel, Residency
 from inference.eligibility import MISSING_FOLDER
 from inference.events import Declined, Event, LossCause
 from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner
 from inference.host.runner import Runner
+from inference.host.seat import Seat
 from inference.host.trial import Trial
 from inference.host.usage import RunnerUsage
 from inference.jobs import Job, ModelSpec, encode_job
@@ -56,16 +59,21 @@ class HostedModel:
         spec: ModelSpec,
         settings: HostSettings,
         folders: Folders,
+        shared: dict[Hashable, Runner],
         deliver: Deliver,
         on_change: Callable[[], None],
     ) -> None:
+        """`shared` has the host's runners that other models may join, by their base."""
         self.spec = spec
         self.name = spec.name
         self.runner: Runner | None = None
+        self._seat = Seat(spec, self._sift, self.handle_crash)  # In that runner, or in the last one.
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
         self.held: dict[str, tuple[Job, bytes]] = {}
         self._settings = settings
         self._folders = folders
+        self._shared = shared
+        self._may_share = not spec.group
         self._listener = deliver
         self._on_change = on_change
         self._desired: DesiredModel | None = None  # None: not registered, as far as this host has heard.
@@ -76,7 +84,7 @@ class HostedModel:
         self._trial: Trial | None = None
         self._relaunch = False  # A runner has crashed, and the next is not ready yet.
         self._failure: FailedLoad | None = None
-        self._crashed: Runner | None = None  # The runner before this one, if it died.
+        self._crashed: Seat | None = None  # Its seat in the runner before this one, if that died.
         self._crash_times: list[float] = []
         self._place_in_line: float | None = None  # Kept for the next runner, when one is evicted with jobs.
 
@@ -85,7 +93,7 @@ class HostedModel:
         """One for each job. Safe to read from any thread."""
         runner = self.runner
         held = [JobOwner(job.owner, job.flex) for job, _ in list(self.held.values())]
-        return held + list(runner.owners.values() if runner else ())
+        return held + list(self._seat.owners.values() if runner else ())
 
     @property
     def recent_crashes(self) -> list[float]:
@@ -132,14 +140,17 @@ class HostedModel:
         """Whether it is on trial, and will answer as soon as a new runner of the old version could."""
         if not (self._trial and self.runner):
             return False
-        state, files = self.runner.heartbeat.status.state, self._folders.files_of(self.spec) or Files()
+        state, files = (
+            self._seat.status(self.runner.heartbeat).state,
+            self._folders.files_of(self.spec) or Files(),
+        )
         return state in ("waiting", "loading", "ready") or (state == "starting" and files.weights_bytes > 0)
 
     def status(self) -> ModelStatus | None:
         """Safe to call from any thread."""
         runner, failure, trial = self.runner, self._failure, self._trial
         if runner:
-            status = runner.heartbeat.status
+            status = runner.status_of(self._seat)
         elif failure or self.held or self._relaunch:
             status = ModelStatus(name=self.name, state="failed" if failure else "starting")
         else:
@@ -147,6 +158,7 @@ class HostedModel:
         return replace(
             status,
             version=self.spec.version,
+            base=base_of(self.spec) if runner and self._may_share else "",
             error=status.error or (failure.error if failure else ""),
             waiting=status.waiting + len(self.held),
             unloading=bool(runner) and self._is_unloading,
@@ -161,14 +173,14 @@ class HostedModel:
         if not self.runner:
             return None
         flex = {owner.flex for owner in self.owners} == {True}
-        is_in_the_way = any(each.runner and each.runner.heartbeat.wanted_bytes for each in others)
+        rivals = (each.runner for each in others if each.runner and each.runner is not self.runner)
+        is_in_the_way = any(each.heartbeat.wanted_bytes for each in rivals)
         pinned = self._residency == "pinned" and not is_in_the_way
-        return self.runner.usage(pinned=pinned, expected=self.is_wanted, flex=flex)
+        return self.runner.usage(pinned=pinned, expected=self.is_wanted and not self._seat.ready, flex=flex)
 
     @property
     def has_loaded(self) -> bool:
-        runner = self.runner
-        return runner is not None and runner.ready
+        return self.runner is not None and self._seat.ready
 
     @property
     def backing_off(self) -> FailedLoad | None:
@@ -193,7 +205,7 @@ class HostedModel:
         self.held[job.ticket] = job, frame(encode_job(job))
 
     def cancel(self, ticket: str) -> None:
-        if not self.held.pop(ticket, None) and self.runner:
+        if not self.held.pop(ticket, None) and self.runner and ticket in self._seat.owners:
             self.runner.cancel(ticket)
 
     def advance(
@@ -219,38 +231,56 @@ class HostedModel:
         """Unload now. The jobs that the runner has are lost, to be replayed."""
         if self.runner:
             logger.info("Unloaded %s: %s", self.name, why)
-            self._place_in_line = self.runner.waiting_since if self.runner.jobs else None
-            runner = self._retire(saving=self.runner.ready and self._settings.disk_cache_gb > 0)
-            self._deliver(runner.lose_jobs(f"{self.name} was unloaded: {why}.", cause))
+            self._place_in_line = self.runner.waiting_since if self._seat.owners else None
+            lost = self.runner.losses(self._seat, f"{self.name} was unloaded: {why}.", cause)
+            self._retire(saving=self.runner.ready and self._settings.disk_cache_gb > 0)
+            self._deliver(lost)
 
     def handle_crash(self, fault: str) -> None:
         """The runner died, or must be killed. A second death in a row before it is ready fails the load."""
         assert self.runner
-        reason = f"The runner of {self.name} {fault}."
-        if self.runner.heartbeat.status.state == "failed":
-            self._fail(self.runner.heartbeat.status.error)
+        seat, reason = self._seat, f"The runner of {self.name} {fault}."
+        lost = self.runner.losses(seat, reason, "crashed")
+        if self._ends_failed_load(self.runner):
             return
-        if self._crashed and not (self._crashed.ready or self.runner.ready):
+        if self._crashed and not (self._crashed.ready or seat.ready):
             self._fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
         is_listed = not (self._outdated or self._is_unloading)
-        relaunch = is_listed and (self.runner.ever_used or not self._crashed)
-        runner = self._retire()
-        logger.warning("%s Jobs lost: %d.", reason, len(runner.jobs))
+        relaunch = is_listed and (seat.ever_used or not self._crashed)
+        self._retire()
+        logger.warning("%s Jobs lost: %d.", reason, len(lost))
         self._relaunch |= relaunch
-        self._crashed = runner
+        self._crashed = seat
         self._crash_times = [*self.recent_crashes, time.monotonic()]
-        self._deliver(runner.lose_jobs(reason, "crashed"))
+        self._deliver(lost)
+
+    def _ends_failed_load(self, runner: Runner) -> bool:
+        """If the runner has given up on this model, it fails or else is left to start another."""
+        status, report = self._seat.status(runner.heartbeat), self._seat.report(runner.heartbeat)
+        if status.state != "failed":
+            return False
+        # A runner reads the template and the limit of the registration that it was launched with.
+        theirs = replace(self.spec, name=runner.spec.name, adapter=None, edition=runner.spec.edition)
+        if report.is_unshareable:
+            logger.info("%s gets a runner of its own. %s", self.name, status.error)
+            self._may_share = False
+        elif report.status.state == "failed" or runner.spec in (self.spec, theirs):
+            self._fail(status.error)
+            return True
+        self._retire()
+        self._on_change()
+        return True
 
     def _fail(self, error: str) -> None:
         """The load has failed: tell those who wait for it, and pause before the next try."""
-        runner = self._retire()
+        self._retire()
         pause = min(2 * self._failure.pause, LONGEST_RETRY_SECONDS) if self._failure else FIRST_RETRY_SECONDS
         self._failure = FailedLoad(self.name, error, pause, time.monotonic() + pause)
         self._note_load_ended()
         logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
-        self._decline(self._failure.message, *runner.jobs)
+        self._decline(self._failure.message, *self._seat.owners)
 
     def _decline(self, message: str, *tickets: str, temporary: bool = False) -> None:
         """Ends these jobs, and all that are held."""
@@ -259,9 +289,10 @@ class HostedModel:
         self._deliver([Declined(ticket, problem, temporary) for ticket in (*tickets, *held)])
 
     def _deliver(self, events: Sequence[Event]) -> None:
-        if self._trial and not self._trial.passed:
-            events = self._trial.sift(events)
-        self._listener(events)
+        self._listener(self._sift(events))
+
+    def _sift(self, events: Sequence[Event]) -> Sequence[Event]:
+        return self._trial.sift(events) if self._trial and not self._trial.passed else events
 
     def _note_load_ended(self) -> None:
         self._relaunch = False
@@ -291,25 +322,35 @@ class HostedModel:
         return self._folders.is_present(self.spec) and (bool(self.held) or not draining)
 
     def _launch(self, launch: Launch) -> None:
-        self.runner = Runner(launch, self._deliver, self._on_change, self.handle_crash)
+        """Or takes a seat in the runner that holds its base, unless those files have changed since."""
+        base = base_of(self.spec), self._folders.stamp_of(self.spec)
+        runner = self._shared.get(base) if self._may_share else None
+        if not runner:
+            spec = replace(self.spec, adapter=None) if self._may_share else self.spec
+            runner = Runner(replace(launch, model=spec), self._listener, self._on_change)
+            runner.waiting_since = self._place_in_line or runner.waiting_since
+            if self._may_share:
+                self._shared[base] = runner
+        self._seat = Seat(self.spec, self._sift, self.handle_crash)
+        runner.add(self._seat)
+        self.runner, self._place_in_line = runner, None
         self._launched_in, self._outdated = self._generation, False
-        if self._place_in_line is not None:
-            self.runner.waiting_since, self._place_in_line = self._place_in_line, None
+        if self._seat.ready:
+            self._on_change()  # No heartbeat will say so.
 
     def _review(self, runner: Runner, *, is_stray: bool) -> None:
         """A stray is a version that a late job has brought, although the desired state lists another."""
-        if runner.heartbeat.status.state == "failed":
-            self._fail(runner.heartbeat.status.error)
+        if self._ends_failed_load(runner):
             return
         if self._trial and self._trial.error:
             self._fail(self._trial.error)
             return
-        if runner.ready:
+        if self._seat.ready:
             self._failure = None
             self._note_load_ended()
             if self._trial and self._trial.is_due:
                 self.hold(self._trial.begin(self.spec, runner.heartbeat.status.kind))
-        if not runner.jobs and (why := self._reason_to_unload(runner, is_stray)):
+        if not self._seat.owners and (why := self._reason_to_unload(runner, is_stray)):
             self.stop(why)
 
     def _reason_to_unload(self, runner: Runner, is_stray: bool) -> str | None:
@@ -322,24 +363,29 @@ class HostedModel:
         limit = self._settings.idle_unload_seconds
         if is_stray or self._residency == "spare":
             limit = min(limit or SPARE_SECONDS, SPARE_SECONDS)
-        settled = runner.heartbeat.status.state in ("waiting", "ready")
-        if limit and settled and not self.is_wanted and time.monotonic() - runner.used_at >= limit:
+        settled = self._seat.status(runner.heartbeat).state in ("waiting", "ready")
+        if limit and settled and not self.is_wanted and time.monotonic() - self._seat.used_at >= limit:
             return f"idle for {limit:g} s"
         return None
 
     def _feed(self, runner: Runner) -> None:
+        seat = self._seat
         # After a death the runner loads undisturbed, so that a poison prompt cannot pass for a failed load.
-        if not runner.process.listening or (self._crashed and not runner.ready):
+        if not runner.process.listening or ((self._crashed or seat.has_joined) and not seat.ready):
             return
         # Of the suspects, short prompts go first, since the others wait while one is read.
         for job, _ in sorted(self.held.values(), key=lambda held: len(held[1]) if held[0].crashes else 0):
             if runner.suspects.may_enter(job):
-                runner.submit(*self.held.pop(job.ticket))
+                runner.submit(seat, *self.held.pop(job.ticket))
 
-    def _retire(self, *, saving: bool = False) -> Runner:
+    def _retire(self, *, saving: bool = False) -> None:
+        """Gives up its seat, and stops the runner if that was the last."""
         assert self.runner
-        self.leaving, self.runner = self.runner, None
-        self._crashed = None
-        self.leaving.process.stop(saving=saving)
-        self.leaving.process.lifetime.add_done_callback(lambda _: self._on_change())
-        return self.leaving
+        runner, self.runner, self._crashed = self.runner, None, None
+        runner.remove(self._seat)
+        if not runner.seats:
+            for base in [base for base, each in self._shared.items() if each is runner]:
+                del self._shared[base]
+            self.leaving = runner
+            runner.process.stop(saving=saving)
+            runner.process.lifetime.add_done_callback(lambda _: self._on_change())

@@ -101,8 +101,12 @@ class Rank(HostedModel):
 
     def _break_off(self, ending: Ending) -> None:
         logger.warning("The group of %s has ended: %s", self.name, ending.reason)
-        runner = self._retire()
-        self._deliver(runner.lose_jobs(f"The group of {self.name} has ended: {ending.reason}.", "dropped"))
+        assert self.runner
+        lost = self.runner.losses(
+            self._seat, f"The group of {self.name} has ended: {ending.reason}.", "dropped"
+        )
+        self._retire()
+        self._deliver(lost)
 
     def _tell(self, ending: Ending) -> None:
         """The first cause is the one that the other ranks hear."""

@@ -1,4 +1,4 @@
-"""The host's view of one runner, from its launch to its death: its jobs, its heartbeat and its allowance.
+"""The host's view of one runner, from its launch to its death: its seats, jobs, heartbeat and allowance.
 
 The host follows each job's stage from the events that pass through here, so that a crash is blamed only on
 jobs that were being worked on. Events of a job that is no longer listed are dropped, which is how a
@@ -7,8 +7,9 @@ cancellation takes effect before the runner has heard of it.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -16,11 +17,12 @@ from inference.backend import Deliver
 from inference.events import LAST_EVENTS, Accepted, Event, LossCause, Lost, Outputs, Started, Step
 from inference.host.job_limits import JobOwner
 from inference.host.process import RunnerProcess
+from inference.host.seat import Seat, share_of
 from inference.host.suspects import TRIAL_TOKENS, Suspects
 from inference.host.usage import RunnerUsage
 from inference.host.watchdog import Watchdog, activity_of
 from inference.jobs import Job
-from inference.pipe import Allowance, Cancel, EndCaches, Launch, Report, RunnerHeartbeat, frame
+from inference.pipe import Allowance, Cancel, EndCaches, Join, Launch, Leave, Report, RunnerHeartbeat, frame
 from inference.status import ModelStatus
 
 logger = logging.getLogger(__name__)
@@ -39,12 +41,11 @@ class Stage(Enum):
 
 
 class Runner:
-    def __init__(
-        self, launch: Launch, deliver: Deliver, on_change: Callable[[], None], on_death: Callable[[str], None]
-    ) -> None:
+    def __init__(self, launch: Launch, deliver: Deliver, on_change: Callable[[], None]) -> None:
         self.spec = launch.model
         self.jobs: dict[str, Stage] = {}
-        self.owners: dict[str, JobOwner] = {}  # Of the same jobs.
+        self.seats: tuple[Seat, ...] = ()  # Replaced whole, so that any thread may read it.
+        self._seat_of: dict[str, Seat] = {}  # For the same jobs.
         self.ever_used = False
         self.heartbeat = RunnerHeartbeat(ModelStatus(name=self.spec.name, state="starting"), 0, 0, 0)
         self.ready = False
@@ -60,15 +61,46 @@ class Runner:
         self._watchdog = Watchdog(
             launch.settings.stall_seconds, launch.member.patience if launch.member else None
         )
-        self.process = RunnerProcess(self._receive, on_death)
+        self.process = RunnerProcess(self._receive, self.crash)
         self.process.send(frame(launch))
 
-    def submit(self, job: Job, encoded: bytes) -> None:
+    @property
+    def owners(self) -> dict[str, JobOwner]:
+        return {ticket: owner for seat in self.seats for ticket, owner in seat.owners.items()}
+
+    def add(self, seat: Seat) -> None:
+        seat.has_joined = seat.spec != self.spec
+        seat.ready = self.ready and not seat.has_joined
+        self.seats += (seat,)
+        if seat.has_joined:
+            self.process.send(frame(Join(seat.number, seat.spec)))
+
+    def remove(self, seat: Seat) -> None:
+        """The seat keeps its list of jobs, which are lost. After the last seat, stop the process."""
+        self.seats = tuple(each for each in self.seats if each is not seat)
+        for ticket in seat.owners:
+            self._unlist(ticket)
+        if self.seats:
+            for order in (*map(Cancel, seat.owners), *([Leave(seat.number)] if seat.has_joined else [])):
+                self.process.send(frame(order))
+
+    def status_of(self, seat: Seat) -> ModelStatus:
+        """Safe to call from any thread."""
+        running = sum(self.jobs.get(ticket) is Stage.RUNNING for ticket in list(seat.owners))
+        return share_of(seat, self.seats, self.heartbeat, running)
+
+    def crash(self, fault: str) -> None:
+        """It died, or must be killed."""
+        for seat in self.seats:
+            seat.on_death(fault)
+
+    def submit(self, seat: Seat, job: Job, encoded: bytes) -> None:
         if self.ever_used and not self.jobs:
             self.waiting_since = time.monotonic()
         self.jobs[job.ticket] = Stage.PREPARING
-        self.owners[job.ticket] = JobOwner(job.owner, job.flex)
-        self.ever_used = True
+        self._seat_of[job.ticket] = seat
+        seat.owners[job.ticket] = JobOwner(job.owner, job.flex)
+        self.ever_used = seat.ever_used = True
         self.suspects.add(job)
         self.process.send(encoded)
 
@@ -77,16 +109,21 @@ class Runner:
             self._forget(ticket)
             self.process.send(frame(Cancel(ticket)))
 
-    def lose_jobs(self, reason: str, cause: LossCause) -> list[Event]:
-        """A queued job is not blamed for a crash, unless nothing else explains it."""
-        jobs, self.jobs, self.owners = self.jobs, {}, {}
+    def losses(self, seat: Seat, reason: str, cause: LossCause) -> list[Event]:
+        """The ends of a seat's jobs. After a crash, ask before any seat is removed."""
         if cause != "crashed":
-            return [Lost(ticket, cause, reason) for ticket in jobs]
-        running = [ticket for ticket, stage in jobs.items() if stage is not Stage.QUEUED]
+            return [Lost(ticket, cause, reason) for ticket in seat.owners]
+        blamed = self._blamed
+        return [Lost(ticket, "crashed" if ticket in blamed else "dropped", reason) for ticket in seat.owners]
+
+    @cached_property
+    def _blamed(self) -> set[str]:
+        """A queued job is not blamed for a crash, unless nothing else explains it."""
+        running = [ticket for ticket, stage in self.jobs.items() if stage is not Stage.QUEUED]
         if self.ready and not running:
-            running = list(jobs)  # One of them was about to start, and would otherwise be replayed for ever.
-        blamed = self.suspects.blame(running)
-        return [Lost(ticket, "crashed" if ticket in blamed else "dropped", reason) for ticket in jobs]
+            # One of them was about to start, and would otherwise be replayed for ever.
+            running = list(self.jobs)
+        return self.suspects.blame(running)
 
     def allow(self, allowance: Allowance) -> None:
         if allowance != self._allowance:
@@ -110,7 +147,7 @@ class Runner:
         return self._watchdog.tick(self.heartbeat, self._reads, activity_of(self.process.pid), preparing)
 
     def usage(self, *, pinned: bool = False, expected: bool = False, flex: bool = False) -> RunnerUsage:
-        """`expected` says that somebody waits for it to be ready, and `flex` that all its work is flex."""
+        """`expected` says that somebody waits for a seat in it, and `flex` that all its work is flex."""
         status = self.heartbeat.status
         return RunnerUsage(
             name=self.spec.version,
@@ -122,7 +159,7 @@ class Runner:
             applied=self.heartbeat.allowance,
             ready=self.ready,
             pinned=pinned,
-            busy=bool(self.jobs) or (expected and not self.ready),
+            busy=bool(self.jobs) or expected,
             running=status.running > 0,
             in_time_slice=self._in_time_slice(),
             flex=flex,
@@ -153,8 +190,11 @@ class Runner:
                         self._on_change()
             if report.heartbeat:
                 self._take_heartbeat(report.heartbeat)
-        if events:
-            self._deliver(events)
+        sifted: Sequence[Event] = events
+        for seat in self.seats:
+            sifted = seat.sift(sifted)
+        if sifted:
+            self._deliver(sifted)
 
     def _note(self, event: Event) -> None:
         if isinstance(event, Accepted):
@@ -166,15 +206,20 @@ class Runner:
             if event.ticket in self.suspects.on_trial and self.suspects.count(event.ticket, TRIAL_TOKENS):
                 self._on_change()
         elif isinstance(event, LAST_EVENTS):
-            was_suspect = event.ticket in self.suspects
+            was_suspect, seat = event.ticket in self.suspects, self._seat_of[event.ticket]
             self._forget(event.ticket)
-            if was_suspect or not self.jobs:
+            if was_suspect or not seat.owners:
                 self._on_change()
 
     def _forget(self, ticket: str) -> None:
+        seat = self._unlist(ticket)
+        self.note_use(flex=seat.owners.pop(ticket).flex)
+        seat.used_at = self.used_at
+
+    def _unlist(self, ticket: str) -> Seat:
         del self.jobs[ticket]
         self.suspects.remove(ticket)
-        self.note_use(flex=self.owners.pop(ticket).flex)
+        return self._seat_of.pop(ticket)
 
     def _take_heartbeat(self, heartbeat: RunnerHeartbeat) -> None:
         before, self.heartbeat = self.heartbeat, heartbeat
@@ -188,5 +233,10 @@ class Runner:
             logger.info(
                 "Loaded %s: %.0f MiB in %.1f s, pid %s", self.spec.name, mib, seconds, self.process.pid
             )
+        for seat in self.seats:
+            if not seat.ready and seat.status(heartbeat).state == "ready":
+                seat.ready, seat.used_at = True, now
+                if seat.has_joined:
+                    logger.info("Loaded %s into the runner with pid %s", seat.spec.name, self.process.pid)
         if replace(heartbeat, step_seconds=before.step_seconds, link_seconds=before.link_seconds) != before:
             self._on_change()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class RunnerUsage:
     """Sizes are in bytes."""
 
-    name: str  # The version of its model, which no other runner of the host has.
+    name: str  # The version of one of its models, which no other runner of the host has.
     weights: int = 0  # Held, or set aside for a load that has been allowed.
     kv: int = 0
     cache: int = 0

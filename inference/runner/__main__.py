@@ -14,17 +14,17 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from inference.checkpoints import SourceError
 from inference.kinds import POOLING_KINDS
 from inference.machine import why_unsupported
 from inference.pipe import DEVICE_ERROR_STATUS, Launch
-from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage
+from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage, one_line
 from inference.runner.models.cpu import BlasThreads, load_openblas, prefer_throughput
 from inference.runner.models.device import is_device_error, is_link_error
 from inference.runner.process.channel import Channel
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
 from inference.runner.process.room import wait_for_room
+from inference.runner.process.seats import Seats
 from inference.runner.process.vitals import Vitals
 
 if TYPE_CHECKING:
@@ -139,11 +139,6 @@ def announce(model: "Model", vitals: Vitals) -> None:
     vitals.update(state="ready", weights_bytes=model.weights_bytes)
 
 
-def one_line(error: BaseException) -> str:
-    text = " ".join(str(error).split())[:500]
-    return text if isinstance(error, SourceError | LoadError) else f"{type(error).__name__}: {text}"
-
-
 def main() -> None:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.SIG_IGN)  # The host drains first, then closes the socket.
@@ -159,9 +154,10 @@ def main() -> None:
     inbox = Inbox()
     intake = Intake(inbox, channel.send)
     vitals = Vitals(launch.model.name, inbox, channel.send)
+    seats = Seats(intake, inbox, vitals)
     threading.excepthook = lambda crash: die(crash.exc_value)
     threading.Thread(target=vitals.beat, name="heartbeat", daemon=True).start()
-    threading.Thread(target=intake.listen, args=[channel], name="orders", daemon=True).start()
+    threading.Thread(target=intake.listen, args=[channel, seats.obey], name="orders", daemon=True).start()
     try:
         engine, blas = start(launch, channel, inbox, intake, vitals)
     except BaseException as error:

@@ -19,6 +19,7 @@ from inference.runner.decoding.request import Request
 from inference.runner.decoding.sequence import Sequence
 from inference.runner.decoding.verifier import Token
 from inference.runner.executor.executor import Executor
+from inference.runner.process.adapter_loader import AdapterLoader
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
@@ -42,6 +43,7 @@ class Engine:
         self._send = send
         slots = settings.batch_size if model.can_batch else 1
         self._scheduler = Scheduler(slots, model.weights_bytes, model.footprint)
+        self._adapters = AdapterLoader(model, inbox, vitals)
         self._prefill = Prefill(self._executor)
         self._speculator = speculator_for(self._executor) if settings.speculate else None
         self._batch = self.batch_class(self._executor, self._prefill, self._speculator, self._deliver)
@@ -91,8 +93,10 @@ class Engine:
         if len(self._inbox.ended_caches) > self._caches_ended:
             self._end_caches()
         self._allowed, allowance = updates.allowance.bytes, self._usable(updates.allowance)
-        ceiling_fell = allowance.ceiling < self._scheduler.allowance.ceiling
-        self._scheduler.allow(allowance)
+        scheduler, weights = self._scheduler, self._adapters.review(updates.adapters, allowance.ceiling)
+        ceiling_fell = allowance.ceiling - weights < scheduler.allowance.ceiling - scheduler.weights_bytes
+        scheduler.weights_bytes = weights
+        scheduler.allow(allowance)
         for request in updates.requests:
             self._enqueue(request)
         for ticket in list(self._jobs) if ceiling_fell else [each.ticket for each in updates.requests]:
@@ -136,6 +140,8 @@ class Engine:
                 self._resume(sequence)
         for id in executor.ready():
             self._prefill.add(self._claiming.pop(id))
+        if self._adapters.next and scheduler.spare_bytes >= 0:
+            self._adapters.load()
         self.is_idle &= not executor.awaits_disk  # The host must hear when that memory is free.
         running = len({sequence.request for sequence in scheduler.running})
         self._vitals.load = Load(

@@ -10,6 +10,11 @@ from tests.host.client import hosting, spec
 from tests.support.waiting import eventually_async
 
 
+def twin(checkpoints):
+    """The firehose in another folder, so that the two share no runner."""
+    return checkpoints.variant("twin", checkpoints.firehose())
+
+
 async def test_a_changed_model_is_replaced_once_its_jobs_are_done(checkpoints):
     old = spec(checkpoints.firehose())
     new = replace(old, context_limit=2000)
@@ -32,7 +37,7 @@ async def test_a_pinned_model_loads_by_itself_and_outlasts_a_warm_one_which_load
         client.desire(pinned, residency="pinned")
         await client.reaches("ready", "pinned")
         runner = await client.runner()
-        warm = DesiredModel(spec(checkpoints.firehose()), "warm")
+        warm = DesiredModel(spec(twin(checkpoints)), "warm")
         desired = DesiredState((DesiredModel(pinned, "pinned"), warm))
         client.host.set_desired(desired)
         await client.reaches("ready")
@@ -45,7 +50,7 @@ async def test_a_pinned_model_loads_by_itself_and_outlasts_a_warm_one_which_load
 async def test_models_that_do_not_fit_together_take_turns(checkpoints, monkeypatch):
     monkeypatch.setattr("inference.host.runner.TIME_SLICE_SECONDS", 0.5)
     folder = checkpoints.firehose()
-    first, second = spec(folder, "first"), spec(folder, "second")
+    first, second = spec(folder, "first"), spec(twin(checkpoints), "second")
     budget = 1.9 * (folder / "model.safetensors").stat().st_size
     async with hosting(memory_gb=budget / 2**30) as client:
         stream = [client.submit(first)]
@@ -70,8 +75,8 @@ async def test_where_two_versions_do_not_fit_the_old_gives_way_only_to_one_that_
     monkeypatch.setattr("inference.host.runner.TIME_SLICE_PER_LOAD_SECOND", 0)
     old = spec(folder := checkpoints.firehose())
     incomplete = spec(folder.parent)
-    mute = replace(old, chat_template="{{ raise_exception('No.') }}")
-    good = replace(old, context_limit=2000)
+    mute = spec(twin(checkpoints), chat_template="{{ raise_exception('No.') }}")
+    good = spec(twin(checkpoints))
 
     async def tried(new):
         client.host.set_desired(DesiredState((DesiredModel(old, "pinned"), DesiredModel(new, "trial"))))

@@ -44,7 +44,8 @@ class ModelCopy(Struct):
     revision: str | None
     error: str | None
     share: Annotated[str | None, Meta(description="Of a split model: the part that this worker holds.")]
-    weights_bytes: int
+    weights_bytes: Annotated[int, Meta(description="Without its base, if `shared_with` names a model.")]
+    shared_with: Annotated[str | None, Meta(description="The model whose copy counts the base of both.")]
 
 
 class UpdateFields(Struct, forbid_unknown_fields=True):
@@ -159,6 +160,7 @@ def _described(model: ServedModel, hosts: list[HostStatus]) -> Any:
                 x.error or None,
                 x.share or None,
                 x.weights_bytes,
+                x.shared_with or None,
             )
             for host in sorted(hosts, key=lambda host: host.name)
             for x in host.models

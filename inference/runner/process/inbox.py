@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from inference.jobs import Job
 from inference.pipe import Allowance
+from inference.runner.models.checkpoint import Checkpoint
 
 Request = Any  # A checked job, in the form that this runner's engine takes. It has a `ticket`.
 
@@ -17,6 +18,7 @@ class Updates(NamedTuple):
     requests: list[Request]
     cancelled: list[str]
     allowance: Allowance
+    adapters: dict[int, Checkpoint]  # All that are wanted, by seat.
 
 
 class Inbox:
@@ -31,6 +33,7 @@ class Inbox:
         self._accepted: dict[str, Request] = {}
         self._cancelled: list[str] = []
         self._allowance: Allowance | None = None
+        self._adapters: dict[int, Checkpoint] = {}
         self._expected: tuple[str, float] = ("", 0)  # The latest job that is not flex, and until when.
 
     def __len__(self) -> int:
@@ -86,6 +89,12 @@ class Inbox:
         with self._changed:
             self._announce()
 
+    def set_adapter(self, seat: int, checkpoint: Checkpoint | None) -> None:
+        with self._changed:
+            others = {each: wanted for each, wanted in self._adapters.items() if each != seat}
+            self._adapters = others | {seat: checkpoint} if checkpoint else others
+            self._announce()
+
     def stop(self) -> None:
         with self._changed:
             self.is_stopped = True
@@ -103,7 +112,7 @@ class Inbox:
         with self._changed:
             while self._allowance is None or not self.has_news:
                 self._changed.wait()
-            updates = Updates(list(self._accepted.values()), self._cancelled, self._allowance)
+            updates = Updates(list(self._accepted.values()), self._cancelled, self._allowance, self._adapters)
             self._accepted, self._cancelled, self.has_news = {}, [], False
             return updates
 

@@ -5,17 +5,19 @@ the tokenizer, so a bad request is refused while the model is still loading or i
 """
 
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from inference.documents import documents_of
 from inference.events import Accepted, Declined, Done, Event, Failed, Logprob, PromptScores
-from inference.jobs import Chat, Job
+from inference.jobs import Chat, Job, ModelSpec
 from inference.kinds import check_kind
 from inference.pictures import pictures_of
-from inference.pipe import Allowance, Cancel, EndCaches, Report, Stop
+from inference.pipe import Allowance, Cancel, EndCaches, Join, Leave, Report, Stop
 from inference.problems import DeclinedError, JobError, Problem
 from inference.runner import sandbox
 from inference.runner.decoding.request import Request
@@ -66,17 +68,38 @@ class Intake:
         self._inbox = inbox
         self._send = send
         self._opened: Future[tuple[Checkpoint, Callable[[Job], Checked]]] = Future()
-        self._prompter: Prompter | None = None
+        self._seats: dict[str, tuple[Checkpoint, Callable[[Job], Checked]]] = {}  # By version.
+        # By template and tool format. Each holds a tokenizer, so registrations share them where they can.
+        self._prompters: WeakValueDictionary[tuple[str | None, str | None], Prompter] = WeakValueDictionary()
+        self._making_prompter = threading.Lock()
         sandbox.start()  # Its imports overlap the runner's own.
 
     def open(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
-        self._prompter = prompter
+        self._prompters[checkpoint.spec.chat_template, checkpoint.spec.tool_format] = prompter
         self.open_with(checkpoint, partial(self._prepare_prompt, checkpoint, prompter))
 
     def open_with(self, checkpoint: Checkpoint, prepare: Callable[[Job], Checked]) -> None:
         self._opened.set_result((checkpoint, prepare))
 
-    def listen(self, channel: Channel) -> None:
+    def base(self) -> Checkpoint:
+        """Waits until the registration that the runner was launched with is open."""
+        return self._opened.result()[0]
+
+    def prompter_for(self, checkpoint: Checkpoint) -> "Prompter":
+        from inference.runner.prompts import Prompter
+
+        key = checkpoint.spec.chat_template, checkpoint.spec.tool_format
+        with self._making_prompter:
+            prompter = self._prompters.get(key) or Prompter(checkpoint.folder, checkpoint.spec)
+            return self._prompters.setdefault(key, prompter)
+
+    def open_seat(self, checkpoint: Checkpoint, prompter: "Prompter") -> None:
+        self._seats[checkpoint.spec.version] = checkpoint, partial(self._prepare_prompt, checkpoint, prompter)
+
+    def close_seat(self, spec: ModelSpec) -> None:
+        self._seats.pop(spec.version, None)
+
+    def listen(self, channel: Channel, on_seat: Callable[[Join | Leave], None]) -> None:
         # Apart, so that no number of huge prompts or costly schemas holds up an ordinary request.
         small_jobs, large_jobs, schemas = (
             FairThreadPool(4, self.check),
@@ -98,6 +121,8 @@ class Intake:
                     pool.submit(order.owner, order.ticket, order.cache_scope)
                 case Cancel():
                     self._inbox.cancel(order.ticket)
+                case Join() | Leave():
+                    on_seat(order)
                 case Allowance():
                     self._inbox.allow(order)
                 case EndCaches():
@@ -107,14 +132,19 @@ class Intake:
 
     def end_caches(self, holders: frozenset[str]) -> None:
         self._inbox.end_caches(holders)
-        if self._prompter:
-            self._prompter.forget()
+        for reference in self._prompters.valuerefs():  # A list, since another thread may be adding one.
+            if prompter := reference():
+                prompter.forget()
 
     def check(self, ticket: str) -> None:
         """Answers a job that the inbox holds, and passes it on if there is something to generate."""
-        checkpoint, prepare = self._opened.result()
+        first = self._opened.result()
         job = self._inbox.unchecked(ticket)
         if job is None:
+            return
+        checkpoint, prepare = self._seats.get(job.model.version, first)
+        if job.model.adapter != checkpoint.spec.adapter:  # Its seat is gone, and the base must not answer.
+            self._end(ticket, Declined(ticket, Problem("unavailable", f"{job.model.name} is not loaded.")))
             return
         if job.revision not in (None, checkpoint.revision):
             reason = f"The reply began on revision {job.revision}, and this host has {checkpoint.revision}."

@@ -1,0 +1,89 @@
+"""Keeps the model's adapters equal to those that the runner's seats need, between two steps.
+
+They load one at a time, in the order in which they came. The next one counts as weights from the moment that
+it is chosen. So the prefix cache and new requests make way for it, and the host is asked for what is lacking.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from inference.runner.adapters.pool import Site
+from inference.runner.cache.footprint import amount
+from inference.runner.executor.model import Model
+from inference.runner.models.checkpoint import Checkpoint, LoadError
+from inference.runner.models.device import is_device_error
+from inference.runner.models.lora.config import UnshareableError
+from inference.runner.models.lora.deltas import Delta
+from inference.runner.process.inbox import Inbox
+from inference.runner.process.seats import fail_seat
+from inference.runner.process.vitals import Vitals
+from inference.runner.vision.network import VlmNetwork
+
+
+class Candidate(NamedTuple):
+    seat: int
+    adapter: str
+    deltas: dict[Site, Delta]
+
+
+class AdapterLoader:
+    def __init__(self, model: Model, inbox: Inbox, vitals: Vitals) -> None:
+        self.next: Candidate | None = None
+        self._model = model
+        self._inbox = inbox
+        self._vitals = vitals
+        self._reviewed: tuple[Mapping[int, Checkpoint], int] | None = None
+        self._weights_bytes = model.weights_bytes
+
+    def review(self, wanted: Mapping[int, Checkpoint], ceiling: int) -> int:
+        """Drops the adapters that no seat needs, and chooses the next. Returns the weights' bytes with it."""
+        pool = self._model.adapters
+        is_plain = not wanted and self._weights_bytes == self._model.weights_bytes
+        if is_plain or self._reviewed == (wanted, ceiling):
+            return self._weights_bytes
+        self.next, self._reviewed = None, (wanted, ceiling)
+        for adapter in pool.sizes.keys() - {each.shared_adapter for each in wanted.values()}:
+            pool.remove(adapter)
+        self._weights_bytes = self._model.weights_bytes + pool.bytes
+        self._vitals.update(weights_bytes=self._weights_bytes)
+        for seat, checkpoint in wanted.items():
+            if size := pool.sizes.get(checkpoint.shared_adapter):
+                self._vitals.update_seat(seat, state="ready", weights_bytes=size)
+            elif not self.next:
+                with self._failing_alone(seat):
+                    self._choose(seat, checkpoint, ceiling)
+        return self._weights_bytes
+
+    def load(self) -> None:
+        """Call once there is room for the next. The review that follows says that its seat is ready."""
+        assert self.next
+        (seat, adapter, deltas), self.next = self.next, None
+        with self._failing_alone(seat):
+            self._model.add_adapter(adapter, deltas)
+        self._reviewed = None
+        self._inbox.wake()
+
+    def _choose(self, seat: int, checkpoint: Checkpoint, ceiling: int) -> None:
+        assert checkpoint.adapter
+        if isinstance(self._model.network, VlmNetwork):
+            raise UnshareableError("Its base is one that mlx-lm does not load.")
+        deltas = self._model.adapters.read(checkpoint.adapter)
+        growth = self._model.adapters.growth(checkpoint.shared_adapter, deltas)
+        if self._weights_bytes + growth >= ceiling:
+            raise LoadError(
+                f"The adapter needs {amount(growth)}, and its base and the other weights leave "
+                f"{amount(max(ceiling - self._weights_bytes, 0))}. Unload some, or raise RUSSET_MEMORY_GB."
+            )
+        self.next = Candidate(seat, checkpoint.shared_adapter, deltas)
+        self._weights_bytes += growth
+
+    @contextmanager
+    def _failing_alone(self, seat: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if is_device_error(error):
+                raise
+            self._inbox.set_adapter(seat, None)
+            fail_seat(self._vitals, seat, error)

@@ -8,7 +8,18 @@ import secrets
 from collections.abc import Sequence
 
 from inference.events import Declined, Done, Event, Failed, Lost
-from inference.jobs import Chat, Embed, Input, Job, Message, ModelSpec, Rerank, Sampling, Transcribe
+from inference.jobs import (
+    Chat,
+    Embed,
+    Input,
+    Job,
+    Message,
+    ModelSpec,
+    RawPrompt,
+    Rerank,
+    Sampling,
+    Transcribe,
+)
 from inference.speech import buzz
 
 TEXT = "Hello"
@@ -24,6 +35,7 @@ class Trial:
     def __init__(self) -> None:
         self.passed = False
         self.error = ""
+        self._input: Input = Chat((Message("user", TEXT),))
         self._ticket: str | None = None  # Of the job that is under way.
 
     @property
@@ -36,7 +48,7 @@ class Trial:
             owner="trial",
             cache_scope="trial",
             model=spec,
-            input=INPUTS.get(kind) or Chat((Message("user", TEXT),)),
+            input=INPUTS.get(kind, self._input),
             sampling=Sampling(seed=0, temperature=0),
             date=datetime.datetime.now(datetime.UTC).date(),
             max_tokens=TOKENS,
@@ -52,6 +64,9 @@ class Trial:
             match event:
                 case Done():
                     self.passed = True
+                case Failed(problem=problem) if problem.overflow and isinstance(self._input, Chat):
+                    # The template works, but a small context limit leaves room only for a bare prompt.
+                    self._input, self._ticket = RawPrompt(TEXT), None
                 case Failed(problem=problem) | Declined(problem=problem):
                     self.error = f"It loaded, but did not answer a short request. {problem.message}"
                 case Lost(cause="crashed"):

@@ -68,6 +68,15 @@ async def test_models_that_do_not_fit_together_take_turns(checkpoints, monkeypat
         assert [await client.ending(ticket) for ticket in stream] == [Done(ticket) for ticket in stream]
 
 
+async def test_a_version_whose_context_is_too_small_for_a_chat_is_tried_with_a_bare_prompt(checkpoints):
+    async with hosting() as client:
+        client.desire(model := spec(checkpoints.firehose(), context_limit=8), residency="trial")
+        copy = await eventually_async(
+            lambda: (each := client.host.status().copy_of(model)) and (each.answered or each.error) and each
+        )
+        assert (copy.answered, copy.error) == (True, "")
+
+
 async def test_where_two_versions_do_not_fit_the_old_gives_way_only_to_one_that_answers(
     checkpoints, monkeypatch
 ):

@@ -2,6 +2,7 @@
 
 An attempt that goes well yields Accepted, Started, a Step for each token, and Done. A job that embeds or
 reranks has Outputs in place of steps. At any point, an attempt may instead end with Failed, Declined or Lost.
+Waiting may come at any point.
 Nothing follows an ending, and a cancelled attempt just falls silent.
 """
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 from inference.problems import Problem
 
 FinishReason = Literal["stop", "length", "tool_calls"]
+WaitCause = Literal["download", "loading", "slot", "memory", "paused"]
 LossCause = Literal["crashed", "evicted", "dropped"]
 
 
@@ -99,6 +101,13 @@ class Started(_Tagged, frozen=True):
     cached_tokens: int
 
 
+class Waiting(_Tagged, frozen=True):
+    """What holds the job up from now on, for its record. None, Started or a step ends the wait."""
+
+    ticket: str
+    cause: WaitCause | None
+
+
 class Step(_Tagged, frozen=True):
     """One token and all that follows from it. The last one, often EOS, also holds the parser's flush."""
 
@@ -169,5 +178,18 @@ class Lost(_Tagged, frozen=True):
     reason: str
 
 
-Event = Accepted | Echo | Started | PromptScores | Step | Outputs | Usage | Done | Failed | Declined | Lost
+Event = (
+    Accepted
+    | Echo
+    | Waiting
+    | Started
+    | PromptScores
+    | Step
+    | Outputs
+    | Usage
+    | Done
+    | Failed
+    | Declined
+    | Lost
+)
 LAST_EVENTS = (Done, Failed, Declined, Lost)

@@ -134,5 +134,6 @@ def _count(batch: Batch, completed: int, failed: int, charged: list[Generation])
 def _waive(generation: Generation) -> None:
     record = generation.record
     record.prompt_tokens = record.cached_tokens = record.completion_tokens = 0
+    record.cost = 0
     if record.status == Status.COMPLETED:
         record.status, record.finish_reason = Status.CANCELLED, ""

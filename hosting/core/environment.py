@@ -83,6 +83,14 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
         float,
         Meta(gt=0, le=36_500, description="Days for which request records are kept. Usage totals stay."),
     ] = 90
+    currency: Annotated[
+        str,
+        Meta(
+            min_length=1,
+            max_length=10,
+            description="Names the unit of prices and budgets. It converts nothing.",
+        ),
+    ] = "USD"
     excerpt_days: Annotated[
         float,
         Meta(ge=0, le=36_500, description="Days for which a parser failure keeps raw output. 0 stores none."),

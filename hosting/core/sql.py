@@ -53,7 +53,7 @@ class Table(Generic[RowT]):
         changes = ", ".join(f'"{name}" = %s' for name in names)
         self._write(f"UPDATE {self._name} SET {changes} WHERE id = %s", rows, [*names, "id"])
 
-    def increase(self, amounts: Mapping[str, int], **where: Any) -> bool:
+    def increase(self, amounts: Mapping[str, float], **where: Any) -> bool:
         """Adds to the columns of one row that has these values, and says whether there was one."""
         sums = ", ".join(f'"{name}" = "{name}" + %s' for name in amounts)
         tests = (f'"{name}" IS NULL' if value is None else f'"{name}" = %s' for name, value in where.items())

@@ -13,16 +13,21 @@ class DashboardConfig(AppConfig):
 
     def ready(self) -> None:
         from hosting.dashboard.access import throttle
+        from hosting.dashboard.capacity import sampling
         from hosting.dashboard.overview import tallies
+        from hosting.gateway.service import gateway
         from hosting.records.signals import expiry_due, requests_closed, requests_refused
 
+        sampler = sampling.Sampler()
         requests_closed.connect(transaction.atomic(tallies.add_requests), weak=False)
         requests_refused.connect(transaction.atomic(tallies.add_refusals), weak=False)
+        requests_closed.connect(sampler.add_requests, weak=False)
+        gateway.chores.append(sampler.run)
+        expiry_due.connect(sampling.expire)
         expiry_due.connect(tallies.expire)
         expiry_due.connect(throttle.expire)
         if sso_settings.issuer:
             from hosting.dashboard.access.sso import rechecks
-            from hosting.gateway.service import gateway
 
             gateway.chores.append(rechecks.run)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 class Series(NamedTuple):
     label: str
     colour: Literal["main", "soft", "muted", "alarm"]  # The stylesheet defines each, light and dark.
-    data: list[int]
+    data: Sequence[float]
 
 
 def bar_chart(labels: Sequence[str], series: Sequence[Series]) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from django.http import HttpRequest
 from django.utils import dateformat, timezone
 from django.utils.html import format_html
 
+from hosting.core import money
+
 register = template.Library()
 
 NOTHING = "–"
@@ -52,6 +54,9 @@ def compact(value: int) -> str:
     rounded = float(f"{value:.3g}")
     size, suffix = next(unit for unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if rounded >= unit[0])
     return f"{rounded / size:g}{suffix}"
+
+
+register.filter("money", money.in_words)
 
 
 @register.filter

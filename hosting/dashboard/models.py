@@ -44,6 +44,44 @@ class Tally(models.Model):
         return f"{self.start} {self.model} {self.measure} {self.label}"
 
 
+class Load(models.Model):
+    """What a worker, a model or the whole fleet did in a minute or an hour.
+
+    Gateways look at the hosts every second, and add what they see. So each column of a sample is a sum, to be
+    divided by `samples`, and the result is the same however many gateways there are.
+    """
+
+    class Kind(models.TextChoices):
+        FLEET = "fleet"
+        WORKER = "worker"
+        MODEL = "model"
+
+    pk = models.CompositePrimaryKey("grain", "kind", "name", "start")
+    grain = models.CharField(max_length=6, choices=Tally.Grain)
+    kind = models.CharField(max_length=6, choices=Kind)
+    name = models.CharField(max_length=NAME_LENGTH, blank=True)
+    start = models.DateTimeField()
+
+    samples = models.FloatField()
+    busy = models.FloatField()  # It was running a request. For the fleet, the share of its workers that were.
+    flex_only = models.FloatField()  # It was running only work that would have given way.
+    weights_bytes = models.FloatField()
+    kv_bytes = models.FloatField()
+    cache_bytes = models.FloatField()
+    budget_bytes = models.FloatField()
+    peak_bytes = models.FloatField()  # The most that weights and KV took at once. It is no sum.
+
+    # These come from the records of requests, but for flex ones, which wait by design.
+    requests = models.FloatField()
+    loading_ms = models.FloatField()
+    slot_ms = models.FloatField()
+    memory_ms = models.FloatField()
+    longest_wait_ms = models.FloatField()  # No sum either.
+
+    def __str__(self) -> str:
+        return f"{self.start} {self.kind} {self.name}"
+
+
 class SignInAttempt(models.Model):
     """A password that was wrong, or is being checked."""
 

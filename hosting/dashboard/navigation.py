@@ -14,6 +14,7 @@ ADMIN_SECTIONS = {
         ("Requests", "list_alt", "admin:records_request_changelist"),
         ("Refusals", "block", "admin:records_refusal_changelist"),
         ("Parser failures", "data_alert", "admin:records_parserfailure_changelist"),
+        ("Capacity", "speed", "admin:capacity"),
         ("Usage", "bar_chart", "usage"),
     ],
     "Manage": [

@@ -15,6 +15,7 @@ from hosting.core.environment import sso_settings
 from hosting.dashboard import aliases, workers
 from hosting.dashboard.access.roles import is_admin
 from hosting.dashboard.access.signin import SignIn
+from hosting.dashboard.capacity.views import capacity
 from hosting.dashboard.overview import buttons
 from hosting.dashboard.overview import views as overview
 from hosting.workers.maintenance import ACTIONS
@@ -52,6 +53,7 @@ class Site(UnfoldAdminSite):
         own: list[URLPattern] = [
             path("", self.admin_view(overview.overview), name="index"),
             path("hosts/", self.admin_view(overview.hosts), name="hosts"),
+            path("capacity/", self.admin_view(capacity), name="capacity"),
             path("fleet/", self.admin_view(workers.workers), name="workers"),
             path("fleet/token/", self.admin_view(workers.renew_token), name="worker_token"),
             path("disks/", self.admin_view(workers.show_disks), name="disks"),

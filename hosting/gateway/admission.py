@@ -30,6 +30,7 @@ from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.gateway.reservations import Reservation
 from hosting.gateway.turns import place_in_conversation
+from hosting.records.budgets import Amount
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
 from inference.jobs import Embed, Input, Job, RawPrompt
 from inference.kinds import check_kind
@@ -102,7 +103,7 @@ def prepare(
         template_date=job.date,
     )
     limited = any(holder.has_limits for holder in caller.limit_holders)
-    is_budgeted = not job.count_only and any(h.token_budget is not None for h in caller.limit_holders)
+    is_budgeted = not job.count_only and any(holder.has_budget for holder in caller.limit_holders)
     created = int(record.created_at.timestamp())
     reply = Reply(job.id, request.model, created, [Choice() for _ in range(request.choices)])
     reply.service_tier = "flex" if job.flex else "default" if request.service_tier else None
@@ -126,13 +127,11 @@ def save_records(caller: Caller, *prepared: Admitted) -> None:
     for admitted in prepared if len(prepared) > 1 else ():
         del admitted.routes[1:]  # Their replies are merged into one, which can name only one model.
     reservations = [admitted.reservation for admitted in prepared if admitted.reservation]
-    likely_tokens = sum(each.likely_tokens for each in reservations)
+    likely = Amount(*map(sum, zip(*(each.likely for each in reservations), strict=True)))
     with transaction.atomic():
-        headers, free = (
-            check_limits(caller, len(prepared), likely_tokens) if prepared[0].limited else ({}, None)
-        )
+        headers, free = check_limits(caller, len(prepared), likely) if prepared[0].limited else ({}, Amount())
         for reservation in reservations:
-            reservation.open((free or 0) // len(reservations))
+            reservation.open(Amount(*(each / len(reservations) for each in free)))
         for admitted in prepared:
             admitted.headers.update(headers)
             admitted.writer.store_at_admission()
@@ -203,7 +202,7 @@ def _reservation(
 ) -> Reservation:
     """Models have different default limits, and the longest reply of any must fit."""
     longest = max((route.job for route in routes), key=lambda job: job.max_tokens or math.inf)
-    return Reservation(caller, longest, record, _context_of(routes[0].job, hosts))
+    return Reservation(caller, longest, record, _context_of(routes[0].job, hosts), routes[0].prices)
 
 
 def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller) -> Job:

@@ -11,6 +11,7 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+from hosting.catalog.prices import Prices
 from hosting.core.errors import ApiError
 from inference.jobs import Job
 from inference.upstream.service import Service
@@ -35,6 +36,7 @@ class Route(NamedTuple):
     fallbacks: Sequence[str] = ()
     fallback_on: Set[str] = frozenset()
     fallback_wait: float = 0
+    prices: Prices = Prices()
 
     @property
     def name(self) -> str:

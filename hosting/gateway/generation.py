@@ -31,6 +31,9 @@ from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted
 from hosting.gateway.fallback import Fallbacks
 from hosting.gateway.reservations import Reservation
+from hosting.gateway.stopwatch import Stopwatch
+from hosting.records.budgets import Amount
+from hosting.records.closing import Used
 from hosting.records.models import REVISION_LENGTH, Request, storable
 from inference.backend import Backend
 from inference.events import (
@@ -79,6 +82,7 @@ class Generation:
         self._name_asked_for = admitted.reply.model
         self._on_end = on_end
         self._began = time.monotonic()
+        self._stopwatch = Stopwatch(self._elapsed_ms, flex=admitted.job.flex)
         self._ticket: str | None = None  # Of the attempt that is under way.
         self._cut: Step | None = None  # Held back, while a host with more memory is tried.
         self._outgrown_host = ""
@@ -97,10 +101,12 @@ class Generation:
         return self.record.status == Status.CANCELLED
 
     @property
-    def used_tokens(self) -> tuple[int, int]:
-        """Of its prompt and of its reply. A prompt that never left the queue cost nothing."""
+    def used(self) -> Used:
+        """A prompt that never left the queue cost nothing."""
         written = self.reply.completion_tokens
-        return self.reply.prompt_tokens if written or self.record.queue_ms is not None else 0, written
+        prompt = self.reply.prompt_tokens if written or self.record.queue_ms is not None else 0
+        tokens = prompt, written, self.reply.cached_tokens
+        return Used(*tokens, self.fallbacks.route.prices.cost(*tokens))
 
     def start(self) -> None:
         """On the present model: the one that was asked for, or later a fallback."""
@@ -142,35 +148,20 @@ class Generation:
             return
         if self._reserving:
             self._unreserved.append(event)
-        elif self._reservation and (wanted := self._tokens_to_reserve(self._reservation, event)):
+        elif self._reservation and (wanted := self._reservation.wanted(event, self.reply)):
             self._unreserved = [event]
             self._reserving = asyncio.create_task(self._reserve(self._reservation, wanted))
         else:
             self._take(event)
 
-    def _tokens_to_reserve(self, reservation: Reservation, event: Event) -> int:
-        """0 if the record's reservation covers the event."""
-        prompt, written = self.reply.prompt_tokens, self.reply.completion_tokens
-        if isinstance(event, Accepted):
-            prompt = event.prompt_tokens
-            needed = prompt + reservation.reply_tokens
-        else:
-            # An outside model's count is only an estimate, which may pass the token limit.
-            most = reservation.size_for(prompt, written)
-            needed = min(prompt + written + 1, most) if isinstance(event, Step) else 0
-        return (
-            max(needed, reservation.size_for(prompt, written)) if needed > self.record.reserved_tokens else 0
-        )
-
-    async def _reserve(self, reservation: Reservation, wanted: int) -> None:
+    async def _reserve(self, reservation: Reservation, wanted: Amount) -> None:
         try:
             try:
-                while not (
-                    self.ended or await request_threads.run(reservation.extend, wanted, *self.used_tokens)
-                ):
+                while not (self.ended or await request_threads.run(reservation.extend, wanted, self.used)):
                     if not self.fallbacks.route.service:
                         self._withdraw()
-                        self.record.attempts[-1]["ended"] = "Other requests held the rest of a token budget."
+                        self.record.attempts[-1]["ended"] = "Other requests held the rest of a budget."
+                        self._stopwatch.interrupt("budget")
                     await asyncio.sleep(RESERVE_AGAIN_SECONDS)
             except DATABASE_AWAY:
                 self._reservation = None  # Running replies finish without the database.
@@ -183,6 +174,7 @@ class Generation:
             self.fail(as_api_error(error))
 
     def _take(self, event: Event) -> None:
+        self._stopwatch.note(event)
         match event:
             case Step():
                 take = self._move if event.finish and event.finish.outgrown_bytes else self._add
@@ -227,7 +219,7 @@ class Generation:
                 self._crashes += event.cause == "crashed"
                 self._failed_attempts += event.cause != "evicted"
                 self._may_succeed_later = True
-                self._replay(event.reason)
+                self._replay(event.reason, "memory" if event.cause == "evicted" else "failover")
 
     def _add(self, step: Step) -> None:
         if self.record.first_token_ms is None:
@@ -261,8 +253,9 @@ class Generation:
         small = (host.name for host in self._backend.hosts() if host.memory_budget <= self._outgrown_bytes)
         return {*self._declined, *small, self._outgrown_host}
 
-    def _replay(self, reason: str) -> None:
+    def _replay(self, reason: str, phase: str = "failover") -> None:
         self._withdraw()
+        self._stopwatch.interrupt(phase)
         self.record.attempts[-1]["ended"] = reason
         if self._crashes >= MAX_CRASHES:
             message = f"The model's runner died {MAX_CRASHES} times on this request. {reason}"
@@ -302,6 +295,9 @@ class Generation:
         record.fallback_from = "" if is_first else fallbacks.first.name
         record.fallback_reason = "" if is_first else fallbacks.reason
         record.notes = [*route.notes, *map(storable, fallbacks.notes)]
+        self._stopwatch.interrupt("failover", starts_afresh=True)
+        if self._reservation:
+            self._reservation.prices = route.prices
         reply.model = self._name_asked_for if is_first else route.name
         reply.accepted, reply.usage, reply.echo, reply.cached_tokens = None, None, None, 0
         try:
@@ -392,6 +388,7 @@ class Generation:
         self.error = error
         self.record.status = status
         self.record.duration_ms = self._elapsed_ms()
+        self.record.phases_ms = self._stopwatch.stop(self.record.duration_ms)
         self._withdraw()
         self._stop_waiting()
         if self._timer:

@@ -1,4 +1,4 @@
-"""Checks requests a minute, concurrent requests and token budgets. These hold:
+"""Checks requests a minute, concurrent requests and budgets. These hold:
 
 - Limits are counted under a lock on the user's row, and then on the team's if it has limits. So they hold
   across threads and gateways.
@@ -11,6 +11,7 @@
 
 import math
 from datetime import timedelta
+from itertools import product
 from typing import NamedTuple
 
 from django.db import connection
@@ -22,7 +23,7 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.core.sql import fetch
 from hosting.records import consumption
-from hosting.records.budgets import Budget, budgets_of
+from hosting.records.budgets import TOKENS, UNITS, Amount, Budget, Unit, budgets_of
 
 MINUTE = timedelta(minutes=1)
 # Of its app's open requests, so that one visitor cannot shut out the others.
@@ -46,10 +47,10 @@ def most_at_once(caller: Caller) -> int:
 
 class Headroom(NamedTuple):
     headers: dict[str, str]  # The `x-ratelimit-*` ones.
-    tokens: int | None  # The least that any budget has left, beside running requests.
+    free: Amount  # The least that any budget has left, beside running requests.
 
 
-def check_limits(caller: Caller, wanted: int, likely_tokens: int) -> Headroom:
+def check_limits(caller: Caller, wanted: int, likely: Amount) -> Headroom:
     """Raises a 429 unless that many requests may start. Call it in the transaction that adds the records."""
     _lock(caller)
     headers: dict[str, str] = {}
@@ -59,23 +60,30 @@ def check_limits(caller: Caller, wanted: int, likely_tokens: int) -> Headroom:
     # These come first, since waiting will not help.
     for check in checks:
         check.block()
-    free = [check.budget(likely_tokens) for check in checks if check.holder.token_budget is not None]
+    free = [
+        min(
+            (check.budget(unit, amount) for check in checks if unit.limits(check.holder, amount)),
+            default=math.inf,
+        )
+        for unit, amount in zip(UNITS, likely, strict=True)
+    ]
     for check in checks:
         check.rate(wanted)
         check.concurrency(wanted)
-    return Headroom(headers, min(free, default=None))
+    return Headroom(headers, Amount(*free))
 
 
-def may_reserve_more(caller: Caller, request_id: str) -> bool:
+def may_reserve_more(caller: Caller, request_id: str, wanted: Amount) -> bool:
     """False while other requests may need the rest of a budget. Raises a 429 once they have used it."""
     _lock(caller)
     has_room = True
-    for holder in caller.limit_holders:
-        if (limit := holder.token_budget) is not None:
-            others, (budget,) = consumption.running_tokens(holder, besides=request_id), budgets_of([holder])
-            if budget.spent + others.used >= limit:
+    for holder, (unit, amount) in product(caller.limit_holders, zip(UNITS, wanted, strict=True)):
+        if unit.limits(holder, amount):
+            others = consumption.running_against(holder, unit, besides=request_id)
+            (budget,) = budgets_of([holder], unit)
+            if others.used >= budget.left:
                 raise _Check(holder, {}, caller.in_batch).spent(budget)
-            has_room &= budget.spent + others.reserved < limit
+            has_room &= others.reserved < budget.left
     return has_room
 
 
@@ -109,30 +117,35 @@ class _Check:
     def block(self) -> None:
         if unit := self.holder.zero_limit:
             message = f"{self.whose} is blocked: its limit of {unit} is 0. Ask {self.raiser} to raise it."
-            code = "insufficient_quota" if self.holder.token_budget == 0 else "rate_limit_exceeded"
+            code = (
+                "insufficient_quota"
+                if 0 in (self.holder.token_budget, self.holder.cost_budget)
+                else "rate_limit_exceeded"
+            )
             raise ApiError(429, code, message, headers={"x-should-retry": "false"}, retry_after=60)
 
-    def budget(self, likely_tokens: int) -> int:
+    def budget(self, unit: Unit, likely: float) -> float:
         """Returns what is left of it, beside running requests."""
-        limit = self.holder.token_budget or 0
         # In this order, a request that closes in between is counted twice, and never missed.
-        running, (budget,) = consumption.running_tokens(self.holder), budgets_of([self.holder])
-        left, reserved = limit - budget.spent, running.reserved
-        self._report("tokens", limit, left - reserved, (budget.renews_at - self.now).total_seconds())
+        running, (budget,) = consumption.running_against(self.holder, unit), budgets_of([self.holder], unit)
+        left, reserved = budget.left, running.reserved
+        if unit is TOKENS:
+            reset = (budget.renews_at - self.now).total_seconds()
+            self._report("tokens", int(budget.limit or 0), int(left - reserved), reset)
         if budget.is_spent:
             raise self.spent(budget)
         # Lines may wait for hours with what they hold, so they leave room for their owner's other requests.
-        if reserved >= left or (self.with_batches and reserved and 2 * (reserved + likely_tokens) > left):
+        if reserved >= left or (self.with_batches and reserved and 2 * (reserved + likely) > left):
             raise self._refusal(
-                f"{self.whose} has {left} tokens left of its budget, and its running requests may "
+                f"{self.whose} has {unit.in_words(left)} left of its budget, and its running requests may "
                 "need them. Try again when one ends, or give them a lower `max_tokens`."
             )
         return left - reserved
 
     def spent(self, budget: Budget) -> ApiError:
         message = (
-            f"{self.whose} has spent its budget of {budget.limit} tokens a {self.holder.budget_period}. "
-            f"It renews on {budget.renews_on}, or {self.raiser} can raise it."
+            f"{self.whose} has spent its budget of {budget.unit.in_words(budget.limit or 0)} "
+            f"a {self.holder.budget_period}. It renews on {budget.renews_on}, or {self.raiser} can raise it."
         )
         headers, reset = self.headers | {"x-should-retry": "false"}, budget.renews_at - self.now
         return ApiError(

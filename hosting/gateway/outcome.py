@@ -31,9 +31,8 @@ class _Call(NamedTuple):
 
 def complete_record(generation: Generation) -> None:
     record, reply, error = generation.record, generation.reply, generation.error
-    record.prompt_tokens, record.completion_tokens = generation.used_tokens
+    record.prompt_tokens, record.completion_tokens, record.cached_tokens, record.cost = generation.used
     record.notes += reply.truncation_notes
-    record.cached_tokens = reply.cached_tokens
     record.accepted_draft_tokens = reply.accepted_draft_tokens
     if record.status == models.Request.Status.COMPLETED and (finish := reply.choices[0].finish):
         record.finish_reason = finish.reason

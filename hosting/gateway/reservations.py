@@ -1,7 +1,8 @@
-"""What a running request holds of its caller's token budgets, so that one request at most passes a budget.
+"""What a running request holds of its caller's budgets, so that one request at most passes a budget.
 
-- A request never uses more tokens than its record reserves.
-- It is admitted, and may reserve more, only while the spent tokens and all other requests' reservations stay
+- A request never uses more tokens, or more money, than its record reserves. A prompt is reserved at its full
+  price, since nobody knows beforehand how much of it is cached.
+- It is admitted, and may reserve more, only while what is spent and all other requests' reservations stay
   under every budget. So whichever request reserved last is the only one that can pass a budget.
 - Most replies are far shorter than they may be. So a request starts with a small reservation, and asks for
   more when that runs out. Near the end of a budget it takes all that it may need at once, so that others are
@@ -12,9 +13,14 @@
 from django.db import transaction
 
 from hosting.accounts.callers import Caller
+from hosting.catalog.prices import Prices
 from hosting.gateway.limits import may_reserve_more
+from hosting.gateway.reply import Reply
+from hosting.records.budgets import Amount
+from hosting.records.closing import Used
 from hosting.records.models import Request
 from inference.estimates import likely_prompt_tokens
+from inference.events import Accepted, Event, Step
 from inference.jobs import Embed, Job, Rerank
 
 FIRST_REPLY_TOKENS = 1024  # For each choice.
@@ -27,40 +33,65 @@ TEMPLATE_TOKENS = 256
 
 
 class Reservation:
-    def __init__(self, caller: Caller, job: Job, record: Request, context: int | None) -> None:
+    def __init__(
+        self, caller: Caller, job: Job, record: Request, context: int | None, prices: Prices
+    ) -> None:
+        self.prices = prices  # Of the model that has the request. A fallback's may be higher.
         self._caller = caller
         self._record = record
         self._likely_prompt = likely_prompt_tokens(job.input, context)
         longest = 0 if isinstance(job.input, Embed | Rerank) else job.max_tokens
         self._longest_reply = None if longest is None else job.choices * longest
-        self.reply_tokens = self._at_most(job.choices * FIRST_REPLY_TOKENS)  # Reserved at first.
+        self._reply_tokens = self._at_most(job.choices * FIRST_REPLY_TOKENS)  # Reserved at first.
 
     @property
-    def likely_tokens(self) -> int:
-        return self._likely_prompt + self.reply_tokens
+    def likely(self) -> Amount:
+        return self._amount(self._likely_prompt, self._reply_tokens)
 
-    def open(self, free: int) -> None:
+    def open(self, free: Amount) -> None:
         """At admission. `free` is the least that any of the budgets has left."""
-        if free - self._likely_prompt < NEAR_THE_END * self.reply_tokens:
-            self.reply_tokens = self._at_most(max(free, self.reply_tokens))
-            self._record.reserved_tokens = self.likely_tokens
+        prompt = self._likely_prompt
+        room = free.tokens - prompt  # For the reply.
+        if token_cost := self.prices.most(0, 1):
+            room = min(room, (free.cost - self.prices.most(prompt, 0)) / token_cost)
+        if room < NEAR_THE_END * self._reply_tokens:
+            self._reply_tokens = self._at_most(int(max(room + prompt, self._reply_tokens)))
         else:
-            self._record.reserved_tokens = self.likely_tokens + self._likely_prompt // 4 + TEMPLATE_TOKENS
+            prompt += prompt // 4 + TEMPLATE_TOKENS
+        self._hold(self._amount(prompt, self._reply_tokens))
 
-    def size_for(self, prompt_tokens: int, completion_tokens: int) -> int:
-        return prompt_tokens + self._at_most(max(GROWTH * completion_tokens, self.reply_tokens))
+    def wanted(self, event: Event, reply: Reply) -> Amount | None:
+        """What to reserve before this event is taken, unless the record's reservation covers it."""
+        if not isinstance(event, Accepted | Step):
+            return None
+        written = reply.completion_tokens
+        size = self._at_most(max(GROWTH * written, self._reply_tokens))
+        if isinstance(event, Accepted):
+            prompt, needed = event.prompt_tokens, self._reply_tokens
+        else:  # An outside model's count is only an estimate, which may pass the token limit.
+            prompt, needed = reply.prompt_tokens, min(written + 1, size)
+        tokens, cost = self._amount(prompt, needed)
+        if tokens <= self._record.reserved_tokens and cost <= self._record.reserved_cost:
+            return None
+        return self._amount(prompt, size)
 
     @transaction.atomic
-    def extend(self, wanted: int, prompt_tokens: int, completion_tokens: int) -> bool:
-        """On a database thread, with the tokens used so far. Raises ApiError if a budget is spent."""
-        is_granted = may_reserve_more(self._caller, self._record.pk)
-        self._record.reserved_tokens = wanted if is_granted else prompt_tokens + completion_tokens
+    def extend(self, wanted: Amount, used: Used) -> bool:
+        """On a database thread. Raises ApiError if a budget is spent."""
+        is_granted = may_reserve_more(self._caller, self._record.pk, wanted)
+        self._hold(wanted if is_granted else Amount(used.prompt_tokens + used.completion_tokens, used.cost))
         Request.objects.filter(pk=self._record.pk, status=Request.Status.RUNNING).update(
             reserved_tokens=self._record.reserved_tokens,
-            prompt_tokens=prompt_tokens,
-            completion_tokens=completion_tokens,
+            reserved_cost=self._record.reserved_cost,
+            **used._asdict(),
         )
         return is_granted
+
+    def _amount(self, prompt_tokens: int, reply_tokens: int) -> Amount:
+        return Amount(prompt_tokens + reply_tokens, self.prices.most(prompt_tokens, reply_tokens))
+
+    def _hold(self, amount: Amount) -> None:
+        self._record.reserved_tokens, self._record.reserved_cost = int(amount.tokens), amount.cost
 
     def _at_most(self, reply_tokens: int) -> int:
         return reply_tokens if self._longest_reply is None else min(reply_tokens, self._longest_reply)

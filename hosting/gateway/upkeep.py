@@ -42,7 +42,7 @@ class Upkeep:
         self._judge_after = 0.0
         self._plan_after = 0.0
         self._outline: object = None
-        self._noted: dict[str, tuple[int, int]] = {}
+        self._noted: dict[str, closing.Used] = {}
         self.workers: list[Worker] = []  # As last read, for metrics, which must do without the database.
 
     async def run(self) -> None:
@@ -81,9 +81,11 @@ class Upkeep:
         self._backend.set_placement(placement_of(catalog, ended_caches))
 
     async def note_progress(self) -> None:
-        used = {job_id: generation.used_tokens for job_id, generation in self._generations.items()}
+        used = {job_id: generation.used for job_id, generation in self._generations.items()}
         if changed := {
-            job_id: tokens for job_id, tokens in used.items() if tokens != self._noted.get(job_id, (0, 0))
+            job_id: tokens
+            for job_id, tokens in used.items()
+            if tokens != self._noted.get(job_id, closing.Used())
         }:
             await record_thread.run(closing.save_progress, changed)
         self._noted = used

@@ -1,6 +1,6 @@
 """Writes ended requests to the database, with their parser failures and usage, exactly once."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -34,16 +34,28 @@ OUTCOME_FIELDS = [
     "queue_ms",
     "first_token_ms",
     "duration_ms",
+    "phases_ms",
+    "cost",
 ]
 
 _RECORDS, _USAGE = Table(Request), Table(Usage)
 _UNCLOSED = """
-    SELECT id, status, prompt_tokens, completion_tokens, user_id, key_id, team_id FROM records_request
-    WHERE id IN ({ids}) AND duration_ms IS NULL ORDER BY id {lock}
+    SELECT id, status, prompt_tokens, completion_tokens, cached_tokens, cost, user_id, key_id, team_id
+    FROM records_request WHERE id IN ({ids}) AND duration_ms IS NULL ORDER BY id {lock}
 """
 _PROGRESS = """
-    UPDATE records_request SET prompt_tokens = %s, completion_tokens = %s WHERE id = %s AND status = 'running'
+    UPDATE records_request SET prompt_tokens = %s, completion_tokens = %s, cached_tokens = %s, cost = %s
+    WHERE id = %s AND status = 'running'
 """
+
+
+class Used(NamedTuple):
+    """What a request is charged for. Records and usage have columns of these names."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float = 0
 
 
 class _UsageRow(NamedTuple):
@@ -59,6 +71,8 @@ class _Stored(NamedTuple):
     status: str
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int
+    cost: float
     user_id: int | None
     key_id: int | None
     team_id: int | None
@@ -97,10 +111,10 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
     announce(requests_closed, Request, requests=newly_closed, failures=failures)
 
 
-def save_progress(tokens: Mapping[str, tuple[int, int]]) -> None:
-    """Notes running requests' prompt and completion tokens, to be charged if their gateway is killed."""
+def save_progress(used: Mapping[str, Used]) -> None:
+    """Notes what running requests have used, to be charged if their gateway is killed."""
     with transaction.atomic(), connection.cursor() as cursor:
-        cursor.executemany(_PROGRESS, [(*tokens[pk], pk) for pk in sorted(tokens)])
+        cursor.executemany(_PROGRESS, [(*used[pk], pk) for pk in sorted(used)])
 
 
 def _origin_of(record: Request) -> str:
@@ -110,7 +124,7 @@ def _origin_of(record: Request) -> str:
 
 
 def _add_usage(records: list[Request], stored: dict[str, _Stored]) -> None:
-    totals: defaultdict[_UsageRow, Counter[str]] = defaultdict(Counter)
+    totals: defaultdict[_UsageRow, dict[str, float]] = defaultdict(lambda: defaultdict(int))
     for record in records:
         if record.in_batch and record.status != Status.COMPLETED and not record.prompt_tokens:
             continue  # A line may be tried many times, and counts only when it is charged.
@@ -119,7 +133,7 @@ def _add_usage(records: list[Request], stored: dict[str, _Stored]) -> None:
         row = _UsageRow(day, before.user_id, before.key_id, before.team_id, record.model, _origin_of(record))
         is_new = before.status == Status.RUNNING
         totals[row]["requests"] += int(is_new or record.in_batch)
-        for name in ("prompt_tokens", "completion_tokens"):
+        for name in Used._fields:
             charged = 0 if is_new else getattr(before, name)
             totals[row][name] += max(0, getattr(record, name) - charged)
     # In one order on every gateway, so that their row locks cannot deadlock.

@@ -10,25 +10,26 @@ from django.db import connection
 
 from hosting.accounts.models import Limited
 from hosting.core.sql import fetch
+from hosting.records.budgets import Unit
 from hosting.records.models import BATCH_TRANSPORT
 
 _RUNNING = "status = 'running'"
 
 
-class Tokens(NamedTuple):
-    reserved: int
-    used: int  # As last noted.
+class Running(NamedTuple):
+    reserved: float
+    used: float  # As last noted.
 
 
 def running(holder: Limited, *, with_batches: bool) -> int:
     return int(fetch(f"SELECT COUNT(*) {_rows(holder, _RUNNING, with_batches)}")[0][0])
 
 
-def running_tokens(holder: Limited, besides: str = "") -> Tokens:
+def running_against(holder: Limited, unit: Unit, besides: str = "") -> Running:
     """Of all its running requests and lines, but for the one with that id."""
     rows = _rows(holder, f"{_RUNNING} AND id != %s", with_batches=True)
-    (sums,) = fetch(f"SELECT SUM(reserved_tokens), SUM(prompt_tokens + completion_tokens) {rows}", [besides])
-    return Tokens(*(int(each or 0) for each in sums))
+    (sums,) = fetch(f"SELECT SUM({unit.reserved_column}), SUM({unit.amount_sql}) {rows}", [besides])
+    return Running(*(float(each or 0) for each in sums))
 
 
 class Recent:

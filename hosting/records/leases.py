@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from hosting.records.closing import Outcome, close_records
+from hosting.records.closing import Outcome, Used, close_records
 from hosting.records.models import GatewayLease, Request
 
 LEASE = timedelta(seconds=10)
@@ -48,7 +48,7 @@ def interrupt_orphans(gateway_id: str, own_open_ids: Container[str]) -> None:
         record.error_code = "interrupted"
         record.error_message = "Its gateway went away before the reply was recorded."
         if record.in_batch:  # The line runs again, and is charged then.
-            record.prompt_tokens = record.completion_tokens = 0
+            record.prompt_tokens, record.completion_tokens, record.cached_tokens, record.cost = Used()
     with transaction.atomic():
         close_records([Outcome(record) for record in orphans])
         GatewayLease.objects.exclude(pk__in=live.values("pk")).delete()

@@ -14,12 +14,28 @@ RUNNING = models.Q(status="running")
 # Indexes by team hold only these rows, so they cost an installation without teams nothing.
 IN_TEAM = models.Q(team__isnull=False)
 IN_CONVERSATION = models.Q(conversation__isnull=False)
+HAS_ERROR = models.Q(error_code__gt="")
+HAS_SUBJECT = models.Q(subject__gt="")
 TOKEN_COUNT = models.Q(status="completed", api="count_tokens", finish_reason="")
 COUNTED = "counted"
 BATCH_TRANSPORT = "batch"
 MESSAGE_LENGTH = 500
 SUBJECT_LENGTH = 200
 REVISION_LENGTH = 64
+# Where a request's time can go, in the usual order. hosting/gateway/stopwatch.py tells them apart.
+PHASES = {
+    "preparing": "Preparing the prompt",
+    "download": "Downloading the model",
+    "loading": "Loading the model",
+    "slot": "Waiting for a slot",
+    "memory": "Waiting for memory",
+    "flex": "Giving way to other work",
+    "budget": "Waiting for its budget",
+    "reading": "Reading the prompt",
+    "paused": "Paused",
+    "failover": "Failing over",
+    "writing": "Writing",
+}
 
 
 def storable(text: str) -> str:
@@ -69,6 +85,8 @@ class Request(models.Model):
     completion_tokens = models.PositiveIntegerField(default=0)
     accepted_draft_tokens = models.PositiveIntegerField(default=0, db_default=0)  # Among those.
     reserved_tokens = models.PositiveBigIntegerField(default=0)  # Held against budgets while it runs.
+    reserved_cost = models.FloatField(default=0, db_default=0)
+    cost = models.FloatField(default=0, db_default=0)  # At its model's prices when it was admitted.
 
     # By these a conversation's next turn finds the date that its template was given. See gateway/turns.py.
     turn = models.BigIntegerField(null=True, blank=True, editable=False)
@@ -78,6 +96,8 @@ class Request(models.Model):
     queue_ms = models.FloatField("queue time", null=True, blank=True)
     first_token_ms = models.FloatField("time to first token", null=True, blank=True)
     duration_ms = models.FloatField("duration", null=True, blank=True)
+    # The milliseconds that it spent in each of the PHASES. Null until its own gateway has closed it.
+    phases_ms = models.JSONField(null=True, blank=True)
 
     user_id: int | None
     key_id: int | None
@@ -101,6 +121,9 @@ class Request(models.Model):
             models.Index(
                 fields=["conversation", "created_at"], name="request_conversation", condition=IN_CONVERSATION
             ),
+            # So that a search reads only the records that have a message or a subject.
+            models.Index(fields=["created_at"], name="request_error_created", condition=HAS_ERROR),
+            models.Index(fields=["subject"], name="request_subject", condition=HAS_SUBJECT),
             models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
             models.Index(
                 fields=["turn", "created_at"], name="request_turn", condition=models.Q(turn__isnull=False)
@@ -118,6 +141,11 @@ class Request(models.Model):
     def outcome(self) -> str:
         """The status, but for a count of tokens, which completes no reply."""
         return COUNTED if (self.status, self.api) == ("completed", "count_tokens") else str(self.status)
+
+    @property
+    def longest_phase(self) -> str:
+        phases: dict[str, float] = self.phases_ms or {}
+        return max(phases, key=phases.__getitem__, default="")
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -213,6 +241,8 @@ class Usage(models.Model):
     requests = models.PositiveBigIntegerField(default=0)
     prompt_tokens = models.PositiveBigIntegerField(default=0)
     completion_tokens = models.PositiveBigIntegerField(default=0)
+    cached_tokens = models.PositiveBigIntegerField(default=0, db_default=0)  # Among the prompt's.
+    cost = models.FloatField(default=0, db_default=0)
 
     class Meta:
         verbose_name_plural = "usage"

@@ -6,8 +6,10 @@ from datetime import date
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import Case, QuerySet, Sum, Value, When
+from django.db.models import Case, F, QuerySet, Sum, Value, When
 
+from hosting.core import money
+from hosting.core.environment import gateway_settings
 from hosting.core.errors import quoted
 from hosting.records.budgets import today
 from hosting.records.models import Usage
@@ -24,7 +26,14 @@ GROUPS = {
     "key": {"key_id": "key", "key_prefix": "key__prefix", "key_name": "spender"},
     "model": {"model": "model"},
 }
-COUNTS = ("requests", "prompt_tokens", "completion_tokens")
+SUMS = {
+    "requests": F("requests"),
+    "prompt_tokens": F("prompt_tokens"),
+    "completion_tokens": F("completion_tokens"),
+    "total_tokens": F("prompt_tokens") + F("completion_tokens"),
+    "cached_tokens": F("cached_tokens"),
+    "cost": F("cost"),
+}
 
 
 def parse_month(text: str) -> date:
@@ -46,7 +55,7 @@ def parse_groups(text: str) -> list[str]:
 
 
 def columns_of(groups: Sequence[str]) -> list[str]:
-    return [*(column for group in groups for column in GROUPS[group]), *COUNTS, "total_tokens"]
+    return [*(column for group in groups for column in GROUPS[group]), *SUMS, "currency"]
 
 
 def monthly_usage(usage: QuerySet[Usage], month: date, groups: Sequence[str]) -> list[dict[str, Any]]:
@@ -56,7 +65,8 @@ def monthly_usage(usage: QuerySet[Usage], month: date, groups: Sequence[str]) ->
     rows = (
         days.annotate(spender=_SPENDER)
         .values_list(*sources)
-        .annotate(*(Sum(count) for count in COUNTS))
+        .annotate(**{f"sum_{name}": Sum(amount) for name, amount in SUMS.items()})
         .order_by(*sources)
     )
-    return [dict(zip(columns_of(groups), (*row, row[-2] + row[-1]), strict=True)) for row in rows]
+    values = ((*row, money.rounded(cost), gateway_settings.currency) for *row, cost in rows)
+    return [dict(zip(columns_of(groups), row, strict=True)) for row in values]

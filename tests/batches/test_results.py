@@ -76,7 +76,7 @@ def test_deleting_a_user_deletes_their_batches_and_files(batch):
 
 def test_a_killed_gateways_reply_is_charged_what_it_had_noted_and_no_token_twice(db):
     reply, _ = (Request.objects.create(id=each, transport=each, gateway="dead") for each in ("sse", "batch"))
-    closing.save_progress({"sse": (30, 100), "batch": (7, 7)})
+    closing.save_progress({"sse": closing.Used(30, 100), "batch": closing.Used(7, 7)})
     leases.interrupt_orphans("alive", ())
     assert list(Usage.objects.values_list("requests", "prompt_tokens", "completion_tokens")) == [(1, 30, 100)]
     reply.status, reply.duration_ms, reply.prompt_tokens, reply.completion_tokens = "completed", 1, 30, 150

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browser import sign_in, watched
-from tests.dashboard.pages import FAILURES, REQUESTS
+from tests.dashboard.pages import FAILURES, KEYS, REQUESTS
 from tests.support.asking import prose
 from tests.support.waiting import eventually
 
@@ -43,6 +43,19 @@ def test_the_message_that_a_client_saw_finds_its_refusal_or_its_record(page, sit
         page.locator(f'a[href*="{response.headers["x-request-id"][-24:]}"]').click()
         expect(page.locator(".rs-note")).to_contain_text(message)
         expect(page.locator(".rs-facts")).to_contain_text("JST")
+
+
+def test_a_pasted_key_reaches_no_address(page, site):
+    secret = site.run("keys", "create", "paster", "--name", "pasted").stdout.strip()
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    for address in (REQUESTS, KEYS):
+        page.goto(site.url + address)
+        page.locator("[name=q]").fill(f"Authorization: Bearer {secret}")
+        page.keyboard.press("Enter")
+        page.wait_for_url(re.compile(secret[:12]))
+    expect(page.locator("#result_list tbody tr")).to_have_text([re.compile("pasted")])
+    assert secret[12:] not in str(asked)
 
 
 def test_the_filters_shown_are_those_applied_and_exported(page, site):

@@ -9,6 +9,7 @@ from django.db import models
 
 from hosting.core.editing import field_of
 from hosting.core.errors import quoted
+from hosting.core.money import money_field, rounded
 from hosting.core.rows import is_changed, saved_value
 
 LIMIT_FIELDS = (
@@ -16,6 +17,7 @@ LIMIT_FIELDS = (
     "requests_per_minute",
     "concurrent_requests",
     "token_budget",
+    "cost_budget",
     "budget_period",
 )
 LONGEST_MONTH = 31
@@ -33,6 +35,7 @@ class Limited(models.Model):
     token_budget = models.PositiveBigIntegerField(
         null=True, blank=True, help_text="Prompt and completion tokens in each budget period."
     )
+    cost_budget = money_field("What its requests may cost in each budget period, at the models' prices.")
     budget_period = models.CharField(max_length=5, choices=Period, default=Period.MONTH)
 
     # Fields of this edit that are not judged against other rows, since it restores what once stood.
@@ -63,7 +66,11 @@ class Limited(models.Model):
 
     @property
     def has_limits(self) -> bool:
-        return (self.requests_per_minute, self.concurrent_requests, self.token_budget) != (None, None, None)
+        return self.has_budget or (self.requests_per_minute, self.concurrent_requests) != (None, None)
+
+    @property
+    def has_budget(self) -> bool:
+        return (self.token_budget, self.cost_budget) != (None, None)
 
     @property
     def is_restricted(self) -> bool:
@@ -76,6 +83,7 @@ class Limited(models.Model):
         """A limit of 0 blocks every request, and waiting does not help. This names it, if there is one."""
         limits = {
             "tokens": self.token_budget,
+            "cost": self.cost_budget,
             "requests a minute": self.requests_per_minute,
             "concurrent requests": self.concurrent_requests,
         }
@@ -97,6 +105,7 @@ class Limited(models.Model):
             "requests_per_minute": team.requests_per_minute,
             "concurrent_requests": team.concurrent_requests,
             "token_budget": team.token_budget and team.token_budget * days,
+            "cost_budget": team.cost_budget and rounded(team.cost_budget * days),
         }
         errors = {
             field: f"The limits of the team {team} allow at most {most}. Give that or less, or none."

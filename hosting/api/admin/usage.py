@@ -39,6 +39,9 @@ class UsageRow(Struct, kw_only=True):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    cached_tokens: Annotated[int, Meta(description="Among the prompt tokens.")]
+    cost: Annotated[float, Meta(description="At the prices in force when each request was admitted.")]
+    currency: str
 
 
 class UsageView(AdminView):

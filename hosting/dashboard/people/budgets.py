@@ -8,7 +8,10 @@ from django.utils import dateformat
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited
-from hosting.records.budgets import Budget, budgets_of
+from hosting.core import money
+from hosting.dashboard import formats
+from hosting.records.budgets import MONEY, UNITS, Budget, budgets_of
+from hosting.records.budgets import TOKENS as IN_TOKENS
 from hosting.records.models import Usage
 
 TOKENS = Sum(F("prompt_tokens") + F("completion_tokens"), default=0)
@@ -19,38 +22,43 @@ class ShownBudget:
 
     def __init__(self, holder: Limited) -> None:
         self._holder = holder
-        self.limit = holder.token_budget
         self.period = "today" if holder.budget_period == Limited.Period.DAY else "this month"
 
     @cached_property
-    def _budget(self) -> Budget:
-        return budgets_of([self._holder])[0]
+    def budgets(self) -> list[Budget]:
+        """Those that it has: in tokens, in money, or both."""
+        units = (unit for unit in UNITS if getattr(self._holder, unit.field) is not None)
+        return [budgets_of([self._holder], unit)[0] for unit in units]
 
     @property
-    def spent(self) -> int:
-        return self._budget.spent
+    def spent_tokens(self) -> int:
+        return int(budgets_of([self._holder], IN_TOKENS)[0].spent)
 
     @property
     def renewal(self) -> str:
-        return f"{dateformat.format(self._budget.renews_on, 'j M Y')}, 00:00 {self._budget.renews_at.tzinfo}"
+        budget = self.budgets[0]
+        return f"{dateformat.format(budget.renews_on, 'j M Y')}, 00:00 {budget.renews_at.tzinfo}"
 
     def spenders(self) -> list[dict[str, Any]]:
-        """This period's tokens by key, or by where they came from if they have none."""
-        usage = Usage.objects.filter(**self._holder.charged, day__gte=self._budget.first_day)
-        rows = list(usage.values_list("key", "origin").annotate(tokens=TOKENS).order_by("-tokens"))
+        """What each key has spent of the first budget. Usage without a key is named after its origin."""
+        budget = self.budgets[0]
+        total, shown = (Sum("cost"), money.in_words) if budget.unit is MONEY else (TOKENS, formats.compact)
+        usage = Usage.objects.filter(**self._holder.charged, day__gte=budget.first_day)
+        rows = list(usage.values_list("key", "origin").annotate(spent=total).order_by("-spent"))
         keys = ApiKey.objects.in_bulk([key for key, _, _ in rows if key])
         return [
-            {"key": keys.get(key) or Usage.Origin(origin).label, "tokens": tokens}
-            for key, origin, tokens in rows
-            if tokens
+            {"key": keys.get(key) or Usage.Origin(origin).label, "spent": spent, "shown": shown(spent)}
+            for key, origin, spent in rows
+            if spent
         ]
 
     def obstacle(self) -> str:
-        """Why every request is refused, if it is."""
+        """Why its requests are refused, if they are."""
         if unit := self._holder.zero_limit:
             return f"Requests are blocked: an admin has set the limit of {unit} to 0."
-        if self.limit is not None and self._budget.is_spent:
-            return f"Requests are blocked: the budget is spent. It renews on {self.renewal}."
+        if spent := [budget for budget in self.budgets if budget.is_spent]:
+            which = "Requests to models with a price" if spent[0].unit is MONEY else "Requests"
+            return f"{which} are blocked: the budget is spent. It renews on {self.renewal}."
         return ""
 
 

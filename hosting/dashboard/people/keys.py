@@ -61,7 +61,6 @@ class ApiKeyAdmin(LimitedAdmin):
     buttons = ("revoke",)
     change_form_template = "dashboard/people/key.html"
     list_display = ["key", "name", "user", "state", "team", "tokens", "limits", "expires"]
-    search_fields = ["prefix", "name", "user__username", "team__name"]
     fieldsets = [
         (None, {"fields": ["user", "team", "name", "expires_at", "flex", "local_only"]}),
         (

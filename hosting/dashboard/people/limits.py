@@ -4,14 +4,18 @@ from typing import Any
 
 from django import forms
 from django.contrib.admin import display
+from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.html import strip_tags
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from hosting.accounts.models import ApiKey, Limited
 from hosting.catalog.models import ServedModel
+from hosting.core import money
 from hosting.dashboard.formats import compact
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.pages import Admin
+from hosting.dashboard.people.search import search
 
 EVERY_MODEL = "*"  # No model can have this name.
 
@@ -48,6 +52,18 @@ class LimitsForm(EditForm):
 class LimitedAdmin(Admin):
     """Its queryset must be annotated with `recent_tokens`."""
 
+    search_fields = ["pk"]  # This shows the box. search.py says what is searched.
+    search_help_text = "A name, a state, a key or a request's id"
+
+    def state(self, holder: Any, /) -> str:
+        """As a badge."""
+        raise NotImplementedError
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        return search(queryset, search_term, lambda row: strip_tags(self.state(row))), False
+
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         # Writing only what has changed never undoes a revocation or a deactivation made meanwhile.
         obj.save(update_fields=form.changed_data if change else None)
@@ -72,6 +88,8 @@ def describe_limits(holder: Limited) -> str:
         parts.append(f"{holder.concurrent_requests:,} at once")
     if holder.token_budget is not None:
         parts.append(f"{compact(holder.token_budget)} tokens a {holder.budget_period}")
+    if holder.cost_budget is not None:
+        parts.append(f"{money.in_words(holder.cost_budget)} a {holder.budget_period}")
     if holder.allowed_models is not None:
         parts.append(holder.allowed_models_in_words)
     return " · ".join(parts)

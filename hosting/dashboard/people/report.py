@@ -14,7 +14,7 @@ from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.pages import page
 from hosting.dashboard.records.export import csv_file
 from hosting.records.models import Usage
-from hosting.records.reports import COUNTS, GROUPS, columns_of, monthly_usage, parse_groups, parse_month
+from hosting.records.reports import GROUPS, SUMS, columns_of, monthly_usage, parse_groups, parse_month
 
 SHOWN_ROWS = 500
 GROUPINGS = {"": "By team, user, key and model"} | {group: f"By {group}" for group in GROUPS}
@@ -51,8 +51,8 @@ def report(request: HttpRequest) -> HttpResponse:
         "Usage",
         month=month,
         groups=groups,
-        rows=sorted(rows, key=lambda row: -row["total_tokens"])[:SHOWN_ROWS],
+        rows=sorted(rows, key=lambda row: (-row["cost"], -row["total_tokens"]))[:SHOWN_ROWS],
         left_out=max(0, len(rows) - SHOWN_ROWS),
-        totals=[sum(row[column] for row in rows) for column in (*COUNTS, "total_tokens")],
+        totals={column: sum(row[column] for row in rows) for column in SUMS},
         **context,
     )

@@ -43,7 +43,6 @@ class TeamAdmin(LimitedAdmin):
     inlines = [MembershipInline]
     change_form_template = "dashboard/people/team_form.html"
     list_display = ["name", "state", "people", "tokens", "limits"]
-    search_fields = ["name"]
     fieldsets = [
         (None, {"fields": ["name", "shared_cache", "local_only"]}),
         (

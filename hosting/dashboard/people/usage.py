@@ -46,8 +46,8 @@ class UserUsage:
         self.budget = ShownBudget(user)
         self.recent: QuerySet[Usage] = Usage.objects.filter(user=user, day__gte=first_day())
 
-    def totals(self) -> dict[str, int]:
-        return self.recent.aggregate(count=Sum("requests", default=0), tokens=TOKENS)
+    def totals(self) -> dict[str, float]:
+        return self.recent.aggregate(count=Sum("requests", default=0), tokens=TOKENS, spent=Sum("cost"))
 
     def models(self) -> list[Any]:
         return list(

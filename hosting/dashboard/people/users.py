@@ -38,7 +38,6 @@ class UserAdmin(LimitedAdmin):
     buttons = ("password_link", "erase")
     change_form_template = "dashboard/people/user.html"
     list_display = ["username", "role", "state", "member_of", "tokens", "limits", "last_sign_in"]
-    search_fields = ["username"]
     fieldsets = [
         (None, {"fields": ["username", "is_superuser", "is_active", "needs_team", "local_only"]}),
         (

@@ -12,6 +12,8 @@ from django.db.models import QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
 from django.utils import timezone
 
+from hosting.core import money
+
 BATCH_SIZE = 2000
 # A spreadsheet that expects another separator starts cells after these characters, quoted or not.
 FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[=+\-@＝＋－＠])|^(?=\s)""")
@@ -57,7 +59,7 @@ def _cell(value: object, zone: tzinfo) -> object:
         case dict():
             return _cell(json.dumps(value, ensure_ascii=False), zone)
         case float():
-            return round(value, 1)
+            return f"{value:.{money.DECIMALS}f}".rstrip("0").removesuffix(".")  # Never with an exponent.
         case datetime():
             return value.astimezone(zone).isoformat(timespec="milliseconds")
     return value

@@ -15,7 +15,7 @@ from hosting.dashboard.records.base import RecordAdmin
 from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, relation
 from hosting.dashboard.records.refusals import refusals_like
 from hosting.dashboard.records.timeline import milestones, phases
-from hosting.records.models import COUNTED, TOKEN_COUNT, Request
+from hosting.records.models import COUNTED, PHASES, TOKEN_COUNT, Request
 from inference.events import FinishReason
 
 HAS_FAILURE = {"yes": Q(parser_failure_count__gt=0), "no": Q(parser_failure_count=0)}
@@ -39,6 +39,7 @@ class RequestAdmin(RecordAdmin):
         "completion",
         "first_token",
         "duration",
+        "mostly",
     ]
     search_fields = ["id"]  # This shows the box. search.py says what is searched.
     search_help_text = "Paste an error, id or key, or type a name"
@@ -80,6 +81,8 @@ class RequestAdmin(RecordAdmin):
         "team__name",
         "alias",
         "revision",
+        "cost",
+        *(f"phases_ms__{phase}" for phase in PHASES),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:
@@ -121,3 +124,6 @@ class RequestAdmin(RecordAdmin):
 
     def duration(self, record: Request) -> str:
         return formats.duration(record.duration_ms)
+
+    def mostly(self, record: Request) -> str:
+        return PHASES.get(record.longest_phase, formats.NOTHING)

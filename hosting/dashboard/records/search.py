@@ -19,12 +19,10 @@ from hosting.accounts.models import ApiKey, Team, User
 from hosting.catalog.models import ServedModel
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pasted import Pasted
-from hosting.records.models import Refusal, Request
+from hosting.records.models import HAS_ERROR, HAS_SUBJECT, Refusal, Request
 from inference.events import FinishReason
 
 MOST_MATCHES = 500  # Of ids or subjects that hold a piece of text.
-HAS_ERROR = Q(error_code__gt="")
-HAS_SUBJECT = Q(subject__gt="")
 NOTHING = Q(pk__in=())
 # A record has no HTTP status, since a stream has sent its 200 before it fails.
 ERROR_CODES = {

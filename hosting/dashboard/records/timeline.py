@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from hosting.records.models import COUNTED, Request
+from hosting.records.models import COUNTED, PHASES, Request
+
+# The stylesheet defines each colour.
+COLOURS = {
+    "download": "strong",
+    "loading": "busy",
+    "slot": "warn",
+    "memory": "alarm",
+    "reading": "soft",
+    "paused": "subtle",
+    "failover": "good",
+    "writing": "main",
+}
 
 
 class Phase(NamedTuple):
@@ -17,9 +29,17 @@ class Milestone(NamedTuple):
 
 
 def phases(record: Request) -> list[Phase]:
-    """The phases that it reached. One that it never left lasts to its end."""
+    """Where its time went. A phase that took under a millisecond is left out."""
     if record.duration_ms is None or record.outcome == COUNTED:
         return []
+    if (lengths := record.phases_ms) is None:
+        return _coarse_phases(record, record.duration_ms)
+    reached = (name for name in PHASES if lengths.get(name, 0) >= 1)
+    return [Phase(PHASES[name], COLOURS.get(name, "muted"), lengths[name]) for name in reached]
+
+
+def _coarse_phases(record: Request, duration_ms: float) -> list[Phase]:
+    """For a record that an older release stored. A phase that it never left lasts to its end."""
     found: list[Phase] = []
     start = 0.0
     for title, colour, end in (
@@ -27,7 +47,7 @@ def phases(record: Request) -> list[Phase]:
         ("Reading the prompt", "soft", record.first_token_ms),
         ("Generating", "main", None),
     ):
-        found.append(Phase(title, colour, max(0, (record.duration_ms if end is None else end) - start)))
+        found.append(Phase(title, colour, max(0, (duration_ms if end is None else end) - start)))
         if end is None:
             break
         start = end

@@ -38,6 +38,7 @@ class Scheduler:
         self.kv_bytes = 0
         self.wanted_bytes = 0
         self.serves_flex = False  # Any prompt that is being read is a flex one.
+        self.has_reviewed = False  # Whether the latest plan has looked at who waits.
         self._paused: dict[Sequence, None] = {}
         self._standard, self._flex = FairQueue[Sequence](), FairQueue[Sequence]()
         self._slots = slots
@@ -55,6 +56,11 @@ class Scheduler:
     def flex_bytes(self) -> int:
         """The part of `kv_bytes` that another request could have at once."""
         return sum(self._footprint.bytes(each.length) for each in (*self.running, *self._paused) if each.flex)
+
+    @property
+    def lacks_memory(self) -> bool:
+        """Whether memory keeps those in the queue waiting, and not the number of slots."""
+        return self._needed > 0 and len(self.running) < self._slots
 
     @property
     def runs_only_flex(self) -> bool:
@@ -106,14 +112,14 @@ class Scheduler:
     def plan(self) -> Plan:
         """Call before each step."""
         self._steps += 1
-        plan = Plan([], [], [])
+        plan, self.has_reviewed = Plan([], [], []), False
         is_due = self._is_stale or (self._steps % REVIEW_STEPS == 0 and bool(self._standard or self._flex))
         blocks, self._blocks = self._blocks, [each.length // KV_BLOCK for each in self.running]
         if not is_due and blocks == self._blocks:
             return plan
         cost = self._cost(self.running, self._paused)
         if is_due or cost > self._room:
-            plan = self._review()
+            plan, self.has_reviewed = self._review(), True
             cost = self._cost(self.running, self._paused)
         self.kv_bytes = cost
         # Asking a block early gives the host time to make room before anything has to stop.

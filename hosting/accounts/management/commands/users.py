@@ -6,6 +6,7 @@ from django.core.management import CommandError, CommandParser
 
 from hosting.accounts.editing import RESTRICTIONS, USER_FIELDS, new_user
 from hosting.accounts.models import Limited, User
+from hosting.core import money
 from hosting.core.commands import RussetCommand, add_actions
 from hosting.core.editing import edit
 
@@ -53,12 +54,26 @@ class Command(RussetCommand):
                 user.requests_per_minute,
                 user.concurrent_requests,
                 None if user.token_budget is None else f"{user.token_budget} a {user.budget_period}",
+                None
+                if user.cost_budget is None
+                else f"{money.in_words(user.cost_budget)} a {user.budget_period}",
                 None if user.allowed_models is None else ", ".join(user.allowed_models) or "no model",
                 "yes" * user.local_only,
             )
             for user in users
         ]
-        heading = ("USER", "ROLE", "STATE", "TEAMS", "A MINUTE", "AT ONCE", "TOKENS", "MODELS", "LOCAL ONLY")
+        heading = (
+            "USER",
+            "ROLE",
+            "STATE",
+            "TEAMS",
+            "A MINUTE",
+            "AT ONCE",
+            "TOKENS",
+            "COST",
+            "MODELS",
+            "LOCAL ONLY",
+        )
         self.write_table([heading, *rows])
 
 
@@ -71,6 +86,9 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local-only", action=argparse.BooleanOptionalAction, help="use no outside model")
     for flag in ("--requests-per-minute", "--concurrent-requests", "--token-budget"):
         parser.add_argument(flag, metavar="N", type=_limit, help="`none` lifts it, and 0 blocks the user")
+    parser.add_argument(
+        "--cost-budget", metavar="AMOUNT", type=money.money_argument, help="in money; `none` lifts it"
+    )
     parser.add_argument("--budget-period", choices=Limited.Period.values, type=str.lower)
     parser.add_argument("--allowed-models", metavar="NAME,NAME", type=_names, help="`all` lifts it")
 

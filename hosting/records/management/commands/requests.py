@@ -7,6 +7,7 @@ from django.db.models import Q
 from django.forms import model_to_dict
 from django.utils import timezone
 
+from hosting.core import money
 from hosting.core.commands import RussetCommand, positive_number
 from hosting.records.models import Refusal, Request
 from hosting.records.times import EXAMPLES, parse_range
@@ -59,16 +60,28 @@ class Command(RussetCommand):
             for record in records.prefetch_related("parser_failures")[:last].iterator(chunk_size=500):
                 self.stdout.write(json.dumps(_as_json(record)))
         else:
-            heading = ("TIME", "ID", "USER", "MODEL", "STATUS", "REASON", "TOKENS", "PARSER FAILURES")
+            heading = (
+                "TIME",
+                "ID",
+                "USER",
+                "MODEL",
+                "STATUS",
+                "REASON",
+                "TOKENS",
+                "PARSER FAILURES",
+                "SECONDS",
+                "MOSTLY",
+            )
             self.write_table([heading, *map(_as_row, records[:last].iterator(chunk_size=500))])
 
 
 def _as_json(record: Request) -> dict[str, Any]:
-    return model_to_dict(record, exclude=["reserved_tokens", "parser_failure_count"]) | {
+    return model_to_dict(record, exclude=["reserved_tokens", "reserved_cost", "parser_failure_count"]) | {
         "created_at": record.created_at.isoformat(),
         "user": record.user and record.user.username,
         "key": record.key and record.key.prefix,
         "team": record.team and record.team.name,
+        "cost": money.rounded(record.cost),
         "finish_reason": record.finish_reason or None,
         "parser_failures": [
             model_to_dict(failure, fields=["kind", "format", "choice", "position"])
@@ -102,4 +115,6 @@ def _as_row(record: Request) -> tuple[object, ...]:
         record.finish_reason or record.error_code,
         f"{record.prompt_tokens}+{record.completion_tokens}",
         record.parser_failure_count,
+        record.duration_ms and f"{record.duration_ms / 1000:.1f}",
+        record.longest_phase,
     )

@@ -85,6 +85,10 @@ def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:
 
 def _register_from_flag(name: str | None, source: str) -> ServedModel:
     model = register(name, source)
-    model.flag_source = source
-    model.save(update_fields=["flag_source"])
+    with transaction.atomic():
+        model.flag_source = source
+        model.save(update_fields=["flag_source"])
+        # A starting gateway has nothing loaded, and its first answers must come from the flag's model.
+        if not fleet_settings.redis_url:
+            model.switch_now()
     return model

@@ -419,6 +419,11 @@ class ServedModel(models.Model):
         if (change := self.plan.change) and change.failed:
             self._store_change(Change(change.old))
 
+    def switch_now(self) -> None:
+        """Serves its latest edit without a trial. Call it within a transaction that has locked edits."""
+        self.refresh_from_db(fields=["stored_plan"])
+        self._store_change(None)
+
     def may_be_on(self, host: str) -> bool:
         return not self.workers or host in self.workers
 

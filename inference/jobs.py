@@ -193,6 +193,7 @@ class Sampling(Struct, frozen=True, omit_defaults=True):
     logit_bias: dict[int, float] = {}
     min_tokens: int = 0  # Until then, neither EOS nor a stop string ends the reply.
     ignore_eos: bool = False  # EOS is never drawn.
+    is_seeded: bool = False  # The client chose the seed, so an outside model is told it too.
 
 
 class Progress(Struct, frozen=True):

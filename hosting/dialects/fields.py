@@ -61,6 +61,7 @@ class SamplingFields(Struct, kw_only=True):
     def sampling(self) -> Sampling:
         return Sampling(
             seed=secrets.randbits(64) if self.seed is None else self.seed % 2**64,
+            is_seeded=self.seed is not None,
             temperature=self.temperature,
             top_p=self.top_p,
             top_k=0 if self.top_k == -1 else self.top_k,

@@ -10,6 +10,7 @@
 """
 
 import asyncio
+import codecs
 import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -41,17 +42,6 @@ MAX_ERROR_BYTES, MAX_EVENT_BYTES, MAX_BODY_BYTES = 2**16, 16 * 2**20, 256 * 2**2
 _CHUNK = msgspec.json.Decoder(Chunk)
 
 
-def client_options(silence_seconds: float) -> dict[str, object]:
-    return {
-        "follow_redirects": False,
-        "timeout": httpx2.Timeout(silence_seconds, connect=min(CONNECT_SECONDS, silence_seconds)),
-        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=32),
-        "headers": {"user-agent": f"russet/{VERSION}"},
-        # All users share the client, so it remembers nothing between requests.
-        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-    }
-
-
 def authorization(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
@@ -81,7 +71,16 @@ class Upstreams:
 
     @cached_property
     def _client(self) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(**client_options(self._silence_seconds))  # type: ignore[arg-type]
+        return httpx2.AsyncClient(
+            follow_redirects=False,
+            timeout=httpx2.Timeout(
+                self._silence_seconds, connect=min(CONNECT_SECONDS, self._silence_seconds)
+            ),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
+            headers={"user-agent": f"russet/{VERSION}"},
+            # All users share the client, so it remembers nothing between requests.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        )
 
     async def _attempt(self, job: Job, service: Service) -> None:
         reader = Reader(job)
@@ -114,6 +113,7 @@ class Upstreams:
                     take(await _body(response, MAX_BODY_BYTES))
                     reader.said_done = True
                     return
+                response.encoding = "utf-8-sig"  # Events are always UTF-8, and may open with its mark.
                 progress = (0, False)
                 # Reading on after [DONE], to the end of the body, lets the connection be used again.
                 async for event in httpx2.EventSource(response, MAX_EVENT_BYTES):
@@ -158,7 +158,7 @@ async def _body(response: httpx2.Response, most: int) -> bytes:
         body += piece
         if len(body) > most:
             break
-    return bytes(body)
+    return bytes(body).removeprefix(codecs.BOM_UTF8)
 
 
 def _as_job_error(model: str, error: Exception) -> JobError:

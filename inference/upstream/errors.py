@@ -45,7 +45,7 @@ class Complaint:
         error = error[0] if isinstance(error, list) and error else error
         error = error.get("error") or error if isinstance(error, dict) else error
         fields = error if isinstance(error, dict) else {"message": error}
-        said = str(fields.get("message") or fields.get("detail") or "")
+        said = _words(fields.get("message") or fields.get("detail"))
         said = " ".join(without_key(said[: 10 * MAX_COMPLAINT_LENGTH], key).split())
         self.message = said[:MAX_COMPLAINT_LENGTH]
         self._code = fields.get("code")
@@ -91,6 +91,15 @@ class Complaint:
             return JobError.context_overflow(int(prompt[1]), int(limit[1]))
         message = f"This model's maximum context length is exceeded. Shorten the messages or tools.{said}"
         return JobError("context_length_exceeded", message, "messages")
+
+
+def _words(said: Any, depth: int = 3) -> str:
+    """Pydantic lists faults, each with the input that it refused. Records must not hold that text."""
+    if isinstance(said, list) and depth:
+        return " ".join(_words(each, depth - 1) for each in said[:10])
+    if isinstance(said, dict) and depth:
+        return " ".join(filter(None, (_words(said.get(x), depth - 1) for x in ("detail", "loc", "msg"))))
+    return said if isinstance(said, str) else ""
 
 
 def _seconds(retry_after: str) -> float | None:

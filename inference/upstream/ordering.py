@@ -53,6 +53,8 @@ class Ordering:
         function, call = delta.function or Function(), self._calls.get(delta.index)
         arguments = function.arguments or ""
         piece = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+        if not (function.name or piece or delta.id):
+            return ""
         # Some services give every call the same index, or none.
         if call is None or (function.name and call.name and self._is_another(call, delta)):
             call = self._calls[delta.index] = _Call(delta.id or "")

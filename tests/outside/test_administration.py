@@ -112,10 +112,11 @@ def test_a_mark_outlasts_a_new_key_and_binds_the_playground():
     russet("keys", "revoke", russet("keys", "create", "ada", "--local-only"))
     ada, form = User.named("ada"), NewKeyForm({})
     assert form.is_valid()
-    assert identify(form.issue(ada)[1]).is_local_only
+    assert identify(form.issue(ada, maker=ada)[1]).is_local_only
     assert not identify(ApiKey.issue(ada)[1]).is_local_only
     place = Membership.objects.create(user=ada, team=Team.objects.create(name="legal", local_only=True))
     assert identify_without_key(ada).is_local_only
+    assert identify(form.issue(Team.objects.create(name="open").service_user(), maker=ada)[1]).is_local_only
     place.delete()
     assert User.named("ada").needs_team
 

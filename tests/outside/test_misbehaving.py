@@ -1,6 +1,7 @@
 """Whatever a service does, the client gets a true ending and there is one true record."""
 
 import itertools
+import json
 import time
 from email.utils import formatdate
 
@@ -114,6 +115,19 @@ def test_missing_usage_is_estimated(front, ending):
     assert record["prompt_tokens"] > 0
     assert record["completion_tokens"] == response.json()["usage"]["completion_tokens"] == 3
     assert "estimates" in record["notes"][0]
+
+
+def test_a_stream_with_a_byte_order_mark_comments_and_crlf(front):
+    first = b"\xef\xbb\xbfdata:" + json.dumps(delta(content="Oh! ", tool_calls=[{}])).encode() + b"\r\n\r\n"
+    reply = front.chat(front.outside([first, b": waiting\n\n", *HELLO])).json()
+    assert reply["choices"][0]["message"]["content"] == "Oh! Hello there"
+
+
+def test_a_refusal_that_quotes_the_prompt_is_recorded_without_it(front):
+    fault = {"loc": ["body", "messages", 0], "msg": "Not allowed", "input": "my private words"}
+    record = front.record_of(front.chat(front.outside(Whole(422, {"detail": [fault]}))))
+    assert "Not allowed" in record["error_message"]
+    assert "private" not in str(record)
 
 
 def test_a_service_that_does_not_stream(front):

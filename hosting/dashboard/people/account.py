@@ -14,6 +14,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
+from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.access.stale_forms import button_view
@@ -41,11 +42,13 @@ class NewKeyForm(forms.Form):
             widget = forms.Select({"aria-label": "Team"})
             self.fields["team"] = forms.ModelChoiceField(teams, empty_label="Choose a team", widget=widget)
 
-    def issue(self, user: User) -> tuple[ApiKey, str]:
-        """The key is local only if any other of theirs was, so that making a key lifts no admin's mark."""
+    def issue(self, user: User, maker: User) -> tuple[ApiKey, str]:
+        """Making a key lifts no admin's mark: it is local only if its maker is, or a key of either was."""
         days = self.cleaned_data["days"]
         expires_at = timezone.now() + timedelta(days=days) if days else None
-        team, local_only = self.cleaned_data.get("team"), user.keys.filter(local_only=True).exists()
+        local_only = ApiKey.objects.filter(user__in=[user, maker], local_only=True).exists()
+        local_only |= maker != user and not maker.is_admin and Caller(maker).is_local_only
+        team = self.cleaned_data.get("team")
         return ApiKey.issue(user, self.cleaned_data["name"], expires_at, team=team, local_only=local_only)
 
 
@@ -56,7 +59,7 @@ def account(request: HttpRequest) -> HttpResponse:
     form = NewKeyForm(request.POST if request.method == "POST" else None, Team.objects.filter(members=user))
     if form.is_valid():
         try:
-            key, secret = form.issue(user)
+            key, secret = form.issue(user, maker=user)
         except ValidationError as error:
             messages.error(request, error.messages[0])
         else:

@@ -33,7 +33,7 @@ def team(request: HttpRequest, team_id: int) -> HttpResponse:
     if form.is_valid():
         if not may_issue:
             raise PermissionDenied
-        key, secret = form.issue(team.service_user())
+        key, secret = form.issue(team.service_user(), maker=signed_in_user(request))
         return show_new_key(request, key, secret, back=reverse("team", args=[team.pk]))
     places = team.memberships.select_related("user").order_by("-is_manager", "user__username")
     return page(

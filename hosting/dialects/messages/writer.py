@@ -81,7 +81,8 @@ class MessagesWriter(BlockWriter[MessageBlock]):
 
     def _stop_reason(self) -> StopReason:
         if self.finish is None or self.finish.reason == "length":
-            at_limit = self.reply.completion_tokens >= self._max_tokens
+            # An outside model may have a lower limit of its own, and its count may be an estimate.
+            at_limit = self.reply.usage or self.reply.completion_tokens >= self._max_tokens
             return "max_tokens" if at_limit else "model_context_window_exceeded"
         if self._ends_within_a_call():
             # The SDKs close half a call's JSON themselves, and only this reason keeps them from running it.

@@ -47,7 +47,8 @@ def _examine(worker: str | None) -> Iterator[Finding]:
     findings, models = ([], None) if worker else check_database()
     yield from findings
     remembered, alerts = (None, []) if models is None else (list(Worker.objects.all()), list(open_alerts()))
-    yield check_mlx(required=bool(worker) or not fleet_settings.redis_url)
+    needs_hosts = not (models and all(model.upstream for model in models))
+    yield check_mlx(required=needs_hosts and (bool(worker) or not fleet_settings.redis_url))
     if not worker:
         yield from check_backlog()
         yield from check_sso()
@@ -58,7 +59,8 @@ def _examine(worker: str | None) -> Iterator[Finding]:
         yield from check_outside([model for model in models if model.upstream])
         models = [model for model in models if not model.upstream]
     if worker or fleet_settings.redis_url:
-        yield from check_fleet(fleet_settings, models or [], worker, remembered)
+        for finding in check_fleet(fleet_settings, models or [], worker, remembered):
+            yield finding if needs_hosts or finding.subject != "workers" else finding._replace(level="warn")
     else:
         yield from check_checkpoints([model.spec for model in models or ()])
         yield from (drained_finding(each.name) for each in remembered or () if each.drained_at)

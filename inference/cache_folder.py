@@ -5,16 +5,24 @@ modification time is when its conversation was last used, and the oldest go firs
 at any time.
 
 Each scope and model has a subfolder, whose name begins with that of the cache's holder. So a host can delete
-a cache that has ended, though it has no key to any file.
+a cache that has ended, though it has no key to any file. The name goes on with a tag for the model, by which
+a worker keeps a peer to the files that it may have.
+
+After its sealed content a file lists its marks (inference/chains.py). So a worker can say what its disk holds
+from the moment that it starts.
 """
 
 import contextlib
 import fcntl
+import hashlib
 import logging
+import math
 import os
 import shutil
+import struct
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from inference.settings import HostSettings
@@ -32,6 +40,22 @@ DRAFT = ".draft"
 # Under the lock, a draft can only be a dead runner's. Safetensors are an earlier release's, in plain text.
 LEFTOVERS = (DRAFT, ".safetensors")
 OURS = "[0-9a-f]" * 32  # The folder may be a link to another disk, with other things on it.
+MARKS_FOOTER, MARKS_SIGN = struct.Struct("!H8s"), b"russetmk"  # The number of marks before it, and the sign.
+MAX_FILE_MARKS = 64
+
+
+def model_tag(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()[:4]
+
+
+def is_folder_of(name: str, source: str) -> bool:
+    return fnmatchcase(name, OURS) and name[HOLDER_LENGTH:].startswith(model_tag(source))
+
+
+def marks_trailer(marks: Sequence[int]) -> bytes:
+    """Of many, an even selection that has the last."""
+    kept = marks[:: -math.ceil(len(marks) / MAX_FILE_MARKS) or 1]
+    return struct.pack(f"!{len(kept)}Q", *kept) + MARKS_FOOTER.pack(len(kept), MARKS_SIGN) if kept else b""
 
 
 class CacheFolder:
@@ -136,3 +160,45 @@ class CacheFolder:
                 self._bytes -= size
                 self._files -= 1
                 path.parent.rmdir()  # Only if that was its last file.
+
+
+class DiskMarks:
+    """Follows which marks the files have. It lists only folders that have changed, and reads new files."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._stamps: dict[Path, int] = {}
+        self._marks: dict[Path, dict[str, tuple[int, ...]]] = {}  # By folder and file.
+
+    def changes(self) -> tuple[list[int], list[int]]:
+        """Those that have come and those that have gone, once for each file."""
+        stamps, added, removed = {}, list[int](), list[int]()
+        with contextlib.suppress(OSError):
+            for folder in self._root.glob(OURS):
+                with contextlib.suppress(FileNotFoundError):
+                    stamps[folder] = folder.stat().st_mtime_ns
+        for folder in {folder for folder, _ in stamps.items() ^ self._stamps.items()}:
+            known, names = self._marks.setdefault(folder, {}), set()
+            with contextlib.suppress(OSError):
+                names = {path.name for path in folder.glob("*.kv")}
+            for name in known.keys() - names:
+                removed += known.pop(name)
+            for name in names - known.keys():
+                known[name] = _marks_in(folder / name)
+                added += known[name]
+            if not known:
+                del self._marks[folder]
+        # A folder may change again within one tick of the disk's clock, so a fresh stamp proves nothing.
+        fresh = time.time_ns() - 10**9
+        self._stamps = {folder: stamp if stamp < fresh else 0 for folder, stamp in stamps.items()}
+        return added, removed
+
+
+def _marks_in(path: Path) -> tuple[int, ...]:
+    with contextlib.suppress(OSError, struct.error), path.open("rb") as file:
+        file.seek(-MARKS_FOOTER.size, os.SEEK_END)
+        count, sign = MARKS_FOOTER.unpack(file.read())
+        if sign == MARKS_SIGN:
+            file.seek(-MARKS_FOOTER.size - 8 * count, os.SEEK_END)
+            return struct.unpack(f"!{count}Q", file.read(8 * count))
+    return ()

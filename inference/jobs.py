@@ -213,6 +213,16 @@ class PrefixScope(Struct, frozen=True, array_like=True):
         return f"PrefixScope({self.holder!r})"
 
 
+class Chain(Struct, frozen=True, array_like=True):
+    """The marks of a prompt's prefixes, shortest first. See inference/chains.py."""
+
+    marks: tuple[int, ...]
+    sizes: tuple[int, ...]  # The bytes that each covers.
+    opening: int  # Those of the system prompt and the tools.
+    affinity: int  # The same for every turn of a conversation.
+    is_hinted: bool = False  # The client has said which requests belong together.
+
+
 class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     id: str
     owner: str  # Waiting work is shared fairly between owners.
@@ -226,6 +236,8 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     choices: int = 1
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
     prefix_scope: PrefixScope | None = None  # None: the same as `cache_scope`, and in memory only.
+    chain: Chain | None = None
+    lender: str = ""  # A worker that holds more of the prompt than the one to which this is sent.
     count_only: bool = False  # Report the prompt's length and generate nothing.
     echo: bool = False  # Report the prompt's tokens too and, with `top_logprobs`, their log probabilities.
     prediction: str = ""  # Text that the reply is likely to resemble. It changes only the speed.
@@ -245,6 +257,10 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     def ticket(self) -> str:
         """Names this attempt. Events carry it, which fences off those of an earlier attempt."""
         return f"{self.id}#{self.attempt}"
+
+    @property
+    def marks(self) -> tuple[int, ...]:
+        return self.chain.marks if self.chain else ()
 
     @property
     def scores_prompt(self) -> bool:

@@ -1,8 +1,8 @@
 """What runners and workers say to each other about cached prefixes, apart from any job.
 
-A runner reaches its own worker through a private socket. On one connection, which lasts as long as it does, it
-reports what its memory holds, and is asked to write prefixes to disk. Each further connection is relayed to a
-peer, from whose disk the runner borrows:
+A runner reaches its own worker through a private socket. On one connection, which lasts as long as the
+runner, it reports what its memory holds, and is asked to write prefixes to disk. Each further connection is
+relayed to a peer, from whose disk the runner borrows:
 
     borrower                       lender
     Wanted                  ──►    has its runner write that prefix, if it is only in memory

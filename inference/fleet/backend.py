@@ -23,6 +23,7 @@ import msgspec
 from msgspec.structs import replace
 
 from inference.backend import Deliver
+from inference.chains import with_chain
 from inference.desired import Placement
 from inference.events import LAST_EVENTS, Event, Failed, Lost
 from inference.fleet.connections import FULL, NoRoomError, is_full
@@ -32,10 +33,12 @@ from inference.fleet.gate import Gate
 from inference.fleet.introductions import introduce
 from inference.fleet.link import Link
 from inference.fleet.messages import (
+    AskForMarks,
     AskForPeers,
     CancelJob,
     Distrust,
     Heartbeat,
+    HeldMarks,
     HeldTickets,
     Numbered,
     Shutdown,
@@ -43,7 +46,7 @@ from inference.fleet.messages import (
 )
 from inference.fleet.peers import Attempt, Peer
 from inference.fleet.registry import Member
-from inference.fleet.routing import Candidate, Router
+from inference.fleet.routing import Candidate, Route, route
 from inference.fleet.tasks import TaskPublisher
 from inference.fleet.tokens import Invitation, worker_key
 from inference.jobs import Job, encode_job
@@ -73,7 +76,6 @@ class Fleet:
         self._gate: Gate = Gate(self._link.sealer, partial(worker_key, secret_key))
         self._read_invitations = read_invitations
         self._overdue_seconds = settings.silence_seconds / 2
-        self._router = Router()
         self._drains = Drains(settings.drain_seconds)
         self._publisher = TaskPublisher(settings)
         self._publishing = ThreadPoolExecutor(1, "publisher")
@@ -100,8 +102,9 @@ class Fleet:
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
         if trouble := self.trouble():
             raise JobError("unavailable", trouble)
-        encoded = encode_job(job)
-        name = self._choose(job, avoid)
+        job = job if job.chain else with_chain(job)[0]
+        name, lender = self._choose(job, avoid)
+        encoded = encode_job(replace(job, lender=lender))
         peer = self._present[name]
         publication = self._publishing.submit(self._publish, peer.member.address, job.ticket, encoded)
         self._attempts[job.ticket] = Attempt(peer, job, publication, demand_of(job))
@@ -138,13 +141,13 @@ class Fleet:
         self._publishing.submit(self._publisher.close)
         self._publishing.shutdown(wait=False)
 
-    def _choose(self, job: Job, avoid: Collection[str]) -> str:
+    def _choose(self, job: Job, avoid: Collection[str]) -> Route:
         try:
-            return self._router.choose(job, self._candidates(), avoid)
+            return route(job, self._candidates(), avoid)
         except JobError:
             if (origin := self._drains.origin(job)) is None:
                 raise
-            return self._router.choose(job, self._candidates(although_drained=origin), avoid)
+            return route(job, self._candidates(although_drained=origin), avoid)
 
     def _candidates(self, although_drained: str | None = None) -> list[Candidate]:
         overdue_before = time.monotonic() - self._overdue_seconds
@@ -181,6 +184,8 @@ class Fleet:
                 events += self._lose_all(peer, "has shut down")
             elif isinstance(report, AskForPeers):
                 self._introduce(peer, report)
+            elif isinstance(report, HeldMarks) and peer.holdings.update(report):
+                self._link.send(sender, AskForMarks())
         peer.heard_at = now
         if events:
             self._deliver(events)

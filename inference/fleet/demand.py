@@ -7,14 +7,11 @@ cannot hold the job, the gateway tries the next.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
+from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import weights_of
-from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank, Transcribe
-from inference.pictures import ASSUMED_TOKENS, pictures_of
+from inference.jobs import Job, ModelSpec
 from inference.status import HostStatus
 
-TEXT_BYTES_PER_TOKEN = 4
 ASSUMED_TOKEN_BYTES = 100_000  # Of KV, until some worker has loaded the model and measured it.
 ASSUMED_REPLY_TOKENS = 256
 
@@ -31,11 +28,12 @@ class ModelSize(NamedTuple):
 
 
 def demand_of(job: Job) -> Demand:
-    if isinstance(job.input, Embed | Rerank | Transcribe):
+    if not job.chain:
         return Demand(flex=job.flex)  # It keeps no KV.
     delivered = max((len(each.tokens) for each in job.delivered), default=0)
     reply_tokens = max((job.max_tokens or ASSUMED_REPLY_TOKENS) - delivered, 0)
-    return Demand(_prompt_tokens(job.input) + delivered, reply_tokens, job.flex)
+    prompt = job.chain.sizes[-1] // TEXT_BYTES_PER_TOKEN
+    return Demand(prompt + delivered, reply_tokens, job.flex)
 
 
 def size_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> ModelSize:
@@ -57,13 +55,3 @@ def room_now(host: HostStatus, model: ModelSpec, size: ModelSize, *, flex: bool)
     others = sum(each.weights_bytes for each in resident if each is not copy)
     kv = sum(each.kv_bytes - (0 if flex else each.flex_bytes) for each in resident)
     return room_at_most(host, model, size) - others - kv
-
-
-def _prompt_tokens(given: Chat | RawPrompt) -> int:
-    if isinstance(given, Chat):
-        texts = [(each.content, each.reasoning, each.tool_calls) for each in given.messages]
-        in_pictures = ASSUMED_TOKENS * len(pictures_of(given))
-        return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN + in_pictures
-    if isinstance(given.prompt, str):
-        return len(msgspec.json.encode((given.prompt, given.suffix, given.files))) // TEXT_BYTES_PER_TOKEN
-    return len(given.prompt)

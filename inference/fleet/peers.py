@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from inference.desired import DesiredState
 from inference.fleet.demand import Demand
+from inference.fleet.holdings import KnownHoldings, count_down
 from inference.fleet.messages import Heartbeat
 from inference.fleet.registry import Member
 from inference.fleet.routing import Candidate
@@ -23,6 +24,7 @@ class Peer:
     open_jobs: Counter[str] = field(default_factory=Counter)  # This gateway's, by model.
     open_flex_jobs: int = 0
     sent_tokens: int = 0  # Of the prompts sent since its heartbeat, but for flex ones.
+    holdings: KnownHoldings = field(default_factory=KnownHoldings)
     desired: DesiredState | None = None  # The latest that it was sent.
     desired_sent_at: float = 0.0
     # Its queue is first in, first out. These say how far it has come, and when.
@@ -44,7 +46,17 @@ class Peer:
         jobs = max(0, status.jobs - self.heartbeat.held.get(gateway, 0)) + self.open_jobs.total()
         flex_jobs = min(max(status.flex_jobs, self.open_flex_jobs), jobs)
         overdue = self.heard_at < overdue_before
-        return Candidate(status, jobs, self.open_jobs, overdue, self.silent, flex_jobs, self.sent_tokens)
+        return Candidate(
+            status,
+            jobs,
+            self.open_jobs,
+            overdue,
+            self.silent,
+            flex_jobs,
+            self.sent_tokens,
+            self.holdings,
+            self.holdings.speeds,
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +73,7 @@ class Attempt:
         self.peer.open_jobs[self.job.model.name] += 1
         self.peer.open_flex_jobs += self.demand.flex
         self.peer.sent_tokens += 0 if self.demand.flex else self.demand.tokens
+        self.peer.holdings.sent.update(self.job.marks)
         self.peer.tasks_sent += 1
         self.place = self.peer.tasks_sent
 
@@ -78,3 +91,4 @@ class Attempt:
         self.publication.cancel()
         self.peer.open_jobs -= Counter([self.job.model.name])
         self.peer.open_flex_jobs -= self.demand.flex
+        count_down(self.peer.holdings.sent, self.job.marks)

@@ -24,9 +24,11 @@ from inference.environment import read_settings
 from inference.events import LAST_EVENTS, Declined, Event
 from inference.fleet.channels import Channels
 from inference.fleet.gate import UNREADABLE
+from inference.fleet.holdings import Holdings
 from inference.fleet.link import Link
 from inference.fleet.links import LinkEnd
 from inference.fleet.messages import (
+    AskForMarks,
     AskForPeers,
     CancelJob,
     DiskReport,
@@ -66,6 +68,7 @@ class RefusedError(Exception):
 class _Held:
     gateway: str
     model: ModelSpec
+    marks: tuple[int, ...]
     events: int = 0
 
 
@@ -74,6 +77,7 @@ class Relay:
         self.link = Link("workers", token.name, settings, self._receive, lambda gateway: token.key)
         self.channels = Channels(self._ask_gateway)
         self.link_end = LinkEnd(read_settings(WorkerSettings))
+        self.holdings = Holdings(self.link.send)
         self.accepted_by: str | None = None  # The gateway that has last said so.
         self._desired = DesiredState()
         self._errands: set[asyncio.Task[None]] = set()
@@ -95,17 +99,20 @@ class Relay:
         if job.ticket in self._held or not self._claim(job.ticket):
             return
         self._heard_at[gateway] = time.monotonic()
-        self._held[job.ticket] = _Held(gateway, job.model)
+        self._held[job.ticket] = _Held(gateway, job.model, job.marks)
+        self.holdings.add(job.marks)
         try:
             self._host.submit(job)
         except JobError as error:
             temporary = error.problem.code == "overloaded" or self._host.stopping
             self.forward([Declined(job.ticket, error.problem, temporary)])
 
+    def specs(self) -> list[ModelSpec]:
+        return [each.model for each in self._held.values()] + [each.spec for each in self._desired.models]
+
     def model_of(self, hub_id: str) -> str | None:
         """A model for which this worker needs that repository."""
-        specs = [each.model for each in self._held.values()] + [each.spec for each in self._desired.models]
-        return next((spec.name for spec in specs if hub_id in hub_ids(spec)), None)
+        return next((spec.name for spec in self.specs() if hub_id in hub_ids(spec)), None)
 
     def forward(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -113,7 +120,7 @@ class Relay:
                 self.link.send(held.gateway, Numbered(held.events, event))
                 held.events += 1
                 if isinstance(event, LAST_EVENTS):
-                    del self._held[event.ticket]
+                    self.holdings.remove(self._held.pop(event.ticket).marks)
 
     async def beat(self) -> None:
         """Raises NameTakenError if another live worker has this one's name, or RefusedError."""
@@ -183,7 +190,8 @@ class Relay:
 
     def _cancel(self, ticket: str) -> None:
         self._claim(ticket)
-        if self._held.pop(ticket, None):
+        if held := self._held.pop(ticket, None):
+            self.holdings.remove(held.marks)
             self._host.cancel(ticket)
 
     def _receive(self, sender: str, entry: bytes) -> None:
@@ -195,6 +203,9 @@ class Relay:
                 case DesiredState():
                     self._desired, self.accepted_by = order, sender
                     self._host.set_desired(order)
+                    self.holdings.meet(sender)
+                case AskForMarks():
+                    self.holdings.tell_all(sender)
                 case PruneDisk() | ProbeLink():
                     self._errands.add(task := asyncio.create_task(self._answer(sender, order)))
                     task.add_done_callback(self._errands.discard)
@@ -247,6 +258,7 @@ class Relay:
         for ticket in tickets:
             self._cancel(ticket)
         del self._heard_at[gateway]
+        self.holdings.forget(gateway)
         self.link.forget(gateway)
 
 

@@ -1,16 +1,19 @@
-"""Chooses the worker for a job. No I/O: it sees only what the heartbeats said and what was sent since."""
+"""Chooses the worker for a job, and the peer from which that should fetch the job's prefix.
+
+It does no I/O and remembers nothing. It sees what the workers have said, and what was sent to them since. So
+all gateways choose alike, and one that has just started chooses as well as the others.
+"""
 
 import hashlib
-from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from inference.capabilities import needed_for
+from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import eligible_hosts, weights_of
 from inference.fleet.demand import Demand, ModelSize, demand_of, room_at_most, room_now, size_of
-from inference.jobs import Chat, Embed, Job, ModelSpec, RawPrompt, Rerank, Transcribe
+from inference.jobs import Chain, Chat, Job, ModelSpec
+from inference.lending import Speeds
 from inference.problems import JobError
 from inference.status import HostStatus
 
@@ -28,8 +31,7 @@ TOO_SMALL = 10_000
 
 PREFIX_WORTH = 4  # In jobs: a conversation stays with its prefix unless that worker is busier by more.
 PREFIX_TOKENS_PER_JOB = 1000  # A long one is worth more, since reading it again takes minutes.
-REMEMBERED_CONVERSATIONS = 20_000
-OPENING_LENGTH = 1024  # Of a raw prompt, which has no messages to tell its opening by.
+LEAST_SHARED_TOKENS = 256  # Fewer are not fetched, and do not draw a new conversation.
 
 
 class Candidate(NamedTuple):
@@ -40,33 +42,42 @@ class Candidate(NamedTuple):
     silent: bool = False
     flex_jobs: int = 0  # Among `jobs`.
     sent_tokens: int = 0  # Of the prompts sent since its heartbeat, which that does not count.
+    marks: Container[int] = ()  # That it holds.
+    speeds: Mapping[str, Speeds] = {}  # By model.
 
 
-class Router:
-    def __init__(self) -> None:
-        self._holders: OrderedDict[bytes, str] = OrderedDict()
+class Route(NamedTuple):
+    worker: str
+    lender: str = ""  # A peer that holds more of the prompt. The worker fetches it if that is the sooner.
 
-    def choose(self, job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> str:
-        """The name of the best worker. Raises JobError if none will do."""
-        demand = demand_of(job)
-        costs = costs_for(job, demand, candidates, avoid)
-        if isinstance(job.input, Embed | Rerank | Transcribe):  # Nothing of it is cached.
-            return min(costs, key=lambda name: (costs[name], _digest(f"{job.id}{name}".encode())))
-        conversation = _conversation(job)
-        holder = self._holders.pop(conversation, None)
-        # With nothing cached anywhere, the least busy is best. Hashing makes gateways agree without talking.
-        least = min(costs.values())
-        has_prefix = holder is not None or _has_history(job)
-        acceptable = least + (PREFIX_WORTH + least // 4 if has_prefix else 0)
-        names = [name for name, cost in costs.items() if cost <= acceptable]
-        if holder in costs and costs[holder] <= acceptable + demand.tokens // PREFIX_TOKENS_PER_JOB:
-            name = holder
-        else:
-            name = max(names, key=lambda name: _digest(conversation + name.encode()))
-        self._holders[conversation] = name
-        if len(self._holders) > REMEMBERED_CONVERSATIONS:
-            self._holders.popitem(last=False)
-        return name
+
+def route(job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> Route:
+    """Raises JobError if no worker will do."""
+    costs: dict[str, float] = {**costs_for(job, demand_of(job), candidates, avoid)}
+    by_name, chain = {each.status.name: each for each in candidates}, job.chain
+
+    def affinity(name: str) -> bytes:
+        """Hashing settles a tie alike on every gateway, and for every turn."""
+        return hashlib.blake2b(f"{chain.affinity if chain else job.id} {name}".encode()).digest()
+
+    if not chain:
+        return Route(min(costs, key=lambda name: (costs[name], affinity(name))))
+    held = {name: _tokens_held(chain, each) for name, each in by_name.items() if _is_answering(each)}
+    most, stickiness = max(held.get(name, 0) for name in costs), PREFIX_WORTH + min(costs.values()) // 4
+    slight = 0 if _has_history(job) else LEAST_SHARED_TOKENS
+    holders = [name for name in costs if most - held.get(name, 0) <= slight]
+    token_bytes = size_of(job.model, [each.status for each in candidates]).token_bytes
+    for name in costs.keys() - holders:
+        share = _fetching_share(job, by_name[name], token_bytes)
+        costs[name] += stickiness + share * (most - held.get(name, 0)) / PREFIX_TOKENS_PER_JOB
+    if chain.is_hinted:  # It chooses among the holders, and gives them no lead over the others.
+        hinted, best = min(holders, key=affinity), min(costs[name] for name in holders)
+        if costs[hinted] <= best + stickiness:
+            costs[hinted] = best
+    worker = min(costs, key=lambda name: (costs[name], name not in holders, affinity(name)))
+    lender = max(held, key=held.__getitem__, default=worker)
+    is_worth_asking = held.get(lender, 0) >= held.get(worker, 0) + LEAST_SHARED_TOKENS
+    return Route(worker, lender if is_worth_asking and lender != worker else "")
 
 
 def costs_for(
@@ -154,21 +165,21 @@ def _loading_cost(candidate: Candidate, model: ModelSpec, weights: int) -> int:
     return FITS if weights <= status.memory_budget - status.memory_used + caches else MUST_EVICT
 
 
-def _conversation(job: Job) -> bytes:
-    """The same for every turn of one conversation: a digest of it up to the first user message."""
-    opening: object = None
-    if isinstance(job.input, Chat):
-        messages = job.input.messages
-        first = next((index for index, message in enumerate(messages) if message.role == "user"), 0)
-        opening = messages[: first + 1]
-    elif isinstance(job.input, RawPrompt):
-        opening = job.input.prompt[:OPENING_LENGTH]
-    return _digest(msgspec.json.encode((job.cache_scope, job.model.name, opening)))
+def _is_answering(candidate: Candidate) -> bool:
+    """One that is drained or stopping takes no job, but still lends."""
+    return not (candidate.overdue or candidate.silent)
+
+
+def _tokens_held(chain: Chain, candidate: Candidate) -> float:
+    pairs = zip(reversed(chain.marks), reversed(chain.sizes), strict=True)
+    return next((size for mark, size in pairs if mark in candidate.marks), 0) / TEXT_BYTES_PER_TOKEN
+
+
+def _fetching_share(job: Job, candidate: Candidate, token_bytes: int) -> float:
+    """The time that it would take to get a prefix that it lacks, as a share of the time to read it."""
+    speeds = candidate.speeds.get(job.model.name, Speeds())
+    return min(token_bytes * speeds.tokens_read / max(speeds.bytes_fetched, 1), 1)
 
 
 def _has_history(job: Job) -> bool:
     return isinstance(job.input, Chat) and any(each.role == "assistant" for each in job.input.messages)
-
-
-def _digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=12).digest()

@@ -15,6 +15,7 @@ import uvloop
 from inference.environment import SettingError, read_settings
 from inference.fleet import connections, launchd
 from inference.fleet.groups import Groups
+from inference.fleet.prefixes import PrefixExchange
 from inference.fleet.registry import NameTakenError
 from inference.fleet.relay import RefusedError, Relay
 from inference.fleet.tasks import TaskConsumer
@@ -66,6 +67,10 @@ class Worker:
             await cleanup.enter_async_context(listening)
             weights = WeightsExchange(self._name, channels, self._relay.model_of)
             await cleanup.enter_async_context(weights.serving_runners())
+            prefixes = PrefixExchange(
+                read_settings(HostSettings), channels, self._relay.holdings, self._relay.specs
+            )
+            await cleanup.enter_async_context(prefixes.serving_runners())
             groups = Groups(self._host, channels, self._relay.link_end, self._settings.silence_seconds)
             await cleanup.enter_async_context(groups.serving())
             link.start()

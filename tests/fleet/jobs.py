@@ -2,14 +2,19 @@
 
 import datetime
 
+from inference.chains import with_chain
 from inference.desired import DesiredModel, DesiredState
-from inference.jobs import Chat, Job, Message, ModelSpec, Sampling
+from inference.jobs import Chat, Job, Message, ModelSpec, PrefixScope, Sampling
 
 MODEL = ModelSpec("m", "/no/such/folder")
 DESIRED = DesiredState((DesiredModel(MODEL),))
 
 
-def job(id="1", *turns, scope="ann", model=MODEL):
+def chained(job, hint=None):
+    return job if job.chain else with_chain(job, hint)[0]
+
+
+def job(id="1", *turns, scope="ann", model=MODEL, system="Be brief.", tools=()):
     """The turns alternate between the user and the assistant."""
     roles = ("user", "assistant")
     messages = tuple(Message(roles[index % 2], text) for index, text in enumerate(turns or [id]))
@@ -17,8 +22,9 @@ def job(id="1", *turns, scope="ann", model=MODEL):
         id=id,
         owner=scope,
         cache_scope=scope,
+        prefix_scope=PrefixScope(scope, scope.encode()),
         model=model,
-        input=Chat((Message("system", "Be brief."), *messages)),
+        input=Chat((Message("system", system), *messages), tools),
         sampling=Sampling(seed=0),
         date=datetime.date(2025, 1, 1),
     )

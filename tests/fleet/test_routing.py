@@ -3,13 +3,15 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from inference.fleet.routing import Candidate, Router, host_to_load_on
-from inference.jobs import Embed, RawPrompt
+from inference.fleet.routing import Candidate, Route, host_to_load_on, route
+from inference.jobs import Embed, RawPrompt, Tool
+from inference.lending import Speeds
 from inference.problems import JobError
 from inference.status import HostStatus, ModelStatus
-from tests.fleet.jobs import MODEL, job
+from tests.fleet.jobs import MODEL, chained, job
 
 GIB = 2**30
+RULES = "Mind the rules. " * 500
 
 
 def worker(name, state=None, jobs=0, overdue=False, silent=False, sent=(), **status):
@@ -18,9 +20,18 @@ def worker(name, state=None, jobs=0, overdue=False, silent=False, sent=(), **sta
     return Candidate(HostStatus(name=name, **status), jobs, sent, overdue, silent)
 
 
+def choose(job, workers, **options):
+    return route(chained(job), workers, **options).worker
+
+
+def holding(candidate, *jobs, **speeds):
+    marks = {mark for each in jobs for mark in chained(each).marks}
+    return candidate._replace(marks=marks, speeds={"m": Speeds(**speeds)})
+
+
 def choices(*workers):
     """Every worker that some new conversation is sent to."""
-    return {Router().choose(job(str(number)), workers) for number in range(30)}
+    return {choose(job(str(number)), workers) for number in range(30)}
 
 
 @pytest.mark.parametrize(
@@ -58,16 +69,16 @@ def test_a_model_spreads_to_where_it_fits_without_evicting_another():
 )
 def test_says_why_no_worker_will_do(flaw, reason):
     with pytest.raises(JobError, match=reason) as raised:
-        Router().choose(job(), [worker("mini", **flaw), worker("studio", "ready")], avoid=["studio"])
+        choose(job(), [worker("mini", **flaw), worker("studio", "ready")], avoid=["studio"])
     assert raised.value.problem.code == "unavailable"
     assert "studio has declined" in str(raised.value)
 
 
 def test_work_that_needs_the_extra_goes_only_to_a_worker_that_has_it():
     embedding, plain = replace(job(), input=Embed(("a",))), worker("plain", "ready")
-    assert Router().choose(embedding, [plain, worker("full", capabilities=("embeddings",))]) == "full"
+    assert choose(embedding, [plain, worker("full", capabilities=("embeddings",))]) == "full"
     with pytest.raises(JobError, match=r"plain needs the extra russet\[full\] for embeddings"):
-        Router().choose(embedding, [plain])
+        choose(embedding, [plain])
 
 
 def test_a_model_is_loaded_where_its_first_job_would_go():
@@ -77,35 +88,75 @@ def test_a_model_is_loaded_where_its_first_job_would_go():
 
 def test_full_workers_are_overloaded_rather_than_unavailable():
     with pytest.raises(JobError, match="full, at 7 requests") as raised:
-        Router().choose(job(), [worker("a", jobs=3, max_jobs=3), worker("b", jobs=4, max_jobs=4)])
+        choose(job(), [worker("a", jobs=3, max_jobs=3), worker("b", jobs=4, max_jobs=4)])
     assert raised.value.problem.code == "overloaded"
 
 
 def test_new_conversations_spread_over_equal_workers():
     workers = [worker(name, "ready") for name in "abc"]
-    counts = Counter(Router().choose(job(str(number)), workers) for number in range(300))
+    counts = Counter(choose(job(str(number)), workers) for number in range(300))
     assert all(70 < counts[name] < 130 for name in "abc")
 
 
+@pytest.mark.parametrize(("busier_by", "stays"), [(0, True), (4, True), (5, False)])
 @pytest.mark.parametrize("opening", ["apples", "pears", "plums", "figs"])
-def test_another_gateway_finds_the_worker_that_holds_a_conversation(opening):
-    holder = Router().choose(job("1", opening), [worker(name, "ready") for name in "abcd"])
-    busier = [worker(name, "ready", jobs=3 * (name == holder)) for name in "abcd"]
-    assert Router().choose(job("2", opening, "Yes?", "Go on."), busier) == holder
+def test_a_conversation_stays_where_it_is_held_unless_that_is_much_busier(opening, busier_by, stays):
+    holder = holding(worker("a", "ready", jobs=busier_by), job("1", opening))
+    chosen = choose(job("2", opening, "Yes?", "Go on."), [holder, *(worker(name, "ready") for name in "bcd")])
+    assert (chosen == "a") == stays
 
 
-def test_a_conversation_leaves_a_much_busier_worker_and_stays_where_it_went():
-    router, idle = Router(), [worker(name, "ready") for name in "ab"]
-    first = router.choose(job("1", "apples"), idle)
-    lopsided = [worker(name, "ready", jobs=10 * (name == first)) for name in "ab"]
-    second = router.choose(job("2", "apples", "Yes?", "More."), lopsided)
-    assert second != first
-    assert router.choose(job("3", "apples", "Yes?", "More.", "Fine.", "Again."), idle) == second
+@pytest.mark.parametrize("opening", ["apples", "pears", "plums", "figs"])
+def test_a_conversation_that_has_moved_stays_where_it_went(opening):
+    turns = [opening, *(f"Turn {number}." for number in range(300))]
+    left, went = (
+        holding(worker(name, "ready"), job("1", *turns[:count])) for name, count in [("a", 297), ("b", 299)]
+    )
+    assert choose(job("2", *turns), [left, went]) == "b"
+
+
+@pytest.mark.parametrize("change", [{}, {"system": RULES + "Folder: /b"}, {"tools": (Tool("grep"),)}])
+def test_a_subagent_goes_where_its_parents_system_prompt_is(change):
+    parent = job("1", "Mend it.", system=RULES + "Folder: /a")
+    workers = [holding(worker("a", "ready", jobs=1), parent), worker("b", "ready"), worker("c", "ready")]
+    subagents = (job(str(number), **{"system": RULES + "Folder: /a"} | change) for number in range(10))
+    assert {choose(each, workers) for each in subagents} == {"a"}
+
+
+def test_a_short_system_prompt_draws_no_new_conversation():
+    assert choices(holding(worker("a", "ready"), job()), worker("b", "ready")) == {"a", "b"}
 
 
 def test_users_with_the_same_opening_are_placed_independently():
-    router, workers = Router(), [worker(name, "ready") for name in "ab"]
-    assert {router.choose(job("1", "hi", scope=str(user)), workers) for user in range(30)} == {"a", "b"}
+    workers = [holding(worker("a", "ready"), job("1", RULES)), worker("b", "ready")]
+    assert {choose(job("1", RULES, scope=str(user)), workers) for user in range(30)} == {"a", "b"}
+
+
+def test_requests_with_one_cache_key_go_together_but_follow_what_is_held():
+    def chosen(workers, system="Be brief."):
+        return {route(chained(job(str(n), system=system), "key"), workers).worker for n in range(20)}
+
+    (hinted,) = chosen([worker(name, "ready") for name in "abc"])
+    assert chosen([worker(name, "ready", jobs=3 * (name == hinted)) for name in "abc"]) == {hinted}
+    assert hinted not in chosen([worker(name, "ready", jobs=9 * (name == hinted)) for name in "abc"])
+    assert chosen([worker(hinted, "ready"), holding(worker("z", "ready"), job(system=RULES))], RULES) == {"z"}
+
+
+@pytest.mark.parametrize(
+    ("state", "lender"),
+    [
+        ({"drained": True}, "a"),
+        ({"draining": True}, "a"),
+        ({"jobs": 99}, "a"),
+        ({}, "a"),
+        ({"silent": True}, ""),
+    ],
+)
+def test_the_worker_that_a_conversation_leaves_lends_it_if_it_still_answers(state, lender):
+    left = holding(worker("a", "ready" if state else None, **state), job("1", RULES))
+    assert route(chained(job("2", RULES, "Yes?", "More.")), [left, worker("b", "ready")]) == Route(
+        "b", lender
+    )
 
 
 def mac(name, gib, jobs=0, flex_jobs=0, sent_tokens=0, **model):
@@ -117,7 +168,7 @@ def mac(name, gib, jobs=0, flex_jobs=0, sent_tokens=0, **model):
 
 def choices_for(tokens, *workers, **fields):
     jobs = (replace(job(), input=RawPrompt((number,) * tokens), **fields) for number in range(12))
-    return {Router().choose(each, workers) for each in jobs}
+    return {choose(each, workers) for each in jobs}
 
 
 @pytest.mark.parametrize(
@@ -143,14 +194,14 @@ def test_a_short_prompt_goes_to_a_small_idle_worker():
 
 def test_a_long_chat_goes_to_the_larger_worker_before_any_has_loaded_the_model():
     workers = [worker("mini", memory_budget=4 * GIB), worker("studio", jobs=3, memory_budget=64 * GIB)]
-    assert Router().choose(job("1", "word " * 60_000), workers) == "studio"
+    assert choose(job("1", "word " * 60_000), workers) == "studio"
 
 
-def test_a_long_conversation_bears_more_load_to_stay_with_its_prefix():
-    router, opening = Router(), "word " * 60_000
-    first = router.choose(job("1", opening), [mac(name, 64) for name in "ab"])
-    lopsided = [mac(name, 64, jobs=30 * (name == first)) for name in "ab"]
-    assert router.choose(job("2", opening, "Yes?", "More."), lopsided) == first
+@pytest.mark.parametrize(("link", "chosen"), [(1e6, "a"), (110e6, "a"), (1.1e9, "b")])
+def test_a_long_conversation_bears_more_load_the_slower_it_would_move(link, chosen):
+    opening = "word " * 60_000
+    workers = [holding(mac("a", 64, jobs=30), job("1", opening)), holding(mac("b", 64), bytes_fetched=link)]
+    assert choose(job("2", opening, "Yes?", "More."), workers) == chosen
 
 
 def test_flex_jobs_are_a_load_only_to_each_other():

@@ -163,8 +163,10 @@ def test_another_scope_misses_even_with_the_files_in_its_own_folder(start, files
 
 
 def test_a_copy_of_the_weights_hits_and_weights_edited_in_place_miss(start, rig, tmp_path):
-    ask_and_stop(start(rig.checkpoint.folder))
-    folder = shutil.copytree(rig.checkpoint.folder, tmp_path / "model", copy_function=shutil.copy)
+    folder = shutil.copytree(rig.checkpoint.folder, tmp_path / "model")
+    ask_and_stop(start(folder))
+    folder.rename(tmp_path / "original")
+    shutil.copytree(rig.checkpoint.folder, folder, copy_function=shutil.copy)  # As another Mac would have it.
     assert ask(start(folder)).cached_tokens == 299
     weights = folder / "model.safetensors"
     before = weights.stat()

@@ -10,6 +10,8 @@ then.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from inference.lending import Speeds
+
 
 class Limits(NamedTuple):
     seconds: float
@@ -30,6 +32,7 @@ GPU = Device(Limits(1.0, 512, 2048, 0.2), Limits(0.35, 256, 1024, 0.5), Limits(0
 DISTINCT = 1.4  # Sizes closer than this ratio differ in time mostly by noise.
 PROBE_EVERY = 8
 CHEAP_CONTEXT = 1024  # Attention over so many tokens costs at most what the rest of a pass does.
+TYPICAL_CHEAP_CONTEXT = 8192  # And over so many, it typically costs that.
 
 
 @dataclass(slots=True)
@@ -74,11 +77,17 @@ class Rate:
 
     seconds: float = 1 / 64  # For a token.
     context: int = 0  # At which that was measured.
+    is_measured: bool = False
 
     def token_seconds(self, context: int) -> float:
         return self.seconds * max((context + CHEAP_CONTEXT) / (self.context + CHEAP_CONTEXT), 1)
 
+    def likely_seconds(self, context: int) -> float:
+        """For a token. It is a fair guess, whereas `token_seconds` errs on the slow side."""
+        seconds = self.seconds if self.is_measured else 1 / Speeds().tokens_read
+        return seconds * (context + TYPICAL_CHEAP_CONTEXT) / (self.context + TYPICAL_CHEAP_CONTEXT)
+
     def record(self, tokens: int, context: int, seconds: float, *, is_large: bool) -> None:
         """A small chunk's time is mostly overhead, so it counts only if it is faster than was expected."""
         if is_large or seconds / tokens < self.token_seconds(context):
-            self.seconds, self.context = seconds / tokens, context
+            self.seconds, self.context, self.is_measured = seconds / tokens, context, True

@@ -84,7 +84,7 @@ class Prefill:
         self._unread: dict[str, None] = {}  # Owners who have had no turn since they came, in that order.
         self._may_jump = False  # Whether they go first in this step.
         self._tokens_read = 0
-        self._rate = Rate()
+        self.rate = Rate()
         self._device = CPU if on_cpu() else GPU
         self._limits = self._device.sole
         self._budget = 0.0  # In chunks.
@@ -135,7 +135,7 @@ class Prefill:
         last = len(prompt.tokens) - 1
         wanted = self._executor.stops(sequence.id).union(prompt.stops)
         prompt.stops, prompt.leader = [*sorted(each for each in wanted if each < last), last], None
-        prompt.pace = Pace(self._rate.token_seconds(cached))
+        prompt.pace = Pace(self.rate.token_seconds(cached))
 
     def read(self, prompt: PromptState) -> PromptScores | None:
         """Reads a chunk apart or adds one to `chunks`, or leaves the prompt for the next step."""
@@ -178,7 +178,7 @@ class Prefill:
         chunk = max(chunks, key=lambda chunk: chunk.count)
         if chunk.is_full and chunk.prompt.pace and len(chunks) == 1:
             chunk.prompt.pace.record(chunk.count, seconds)
-        self._rate.record(sum(each.count for each in chunks), chunk.start, seconds, is_large=chunk.is_full)
+        self.rate.record(sum(each.count for each in chunks), chunk.start, seconds, is_large=chunk.is_full)
 
     def _choose_leader(self, prompt: PromptState) -> tuple[PromptState, int] | None:
         """One owner's prompts need no leader, since they are read one after another anyway."""

@@ -29,6 +29,7 @@ class Sequence:
         self.generated = list(request.choices[choice])
         self.length = len(request.prompt.tokens) + len(self.generated)
         self.max_length = len(request.prompt.tokens) + request.max_tokens
+        self.kept_length = self.length  # Near which its KV was last offered to the prefix cache.
         self.limiting_bytes = 0  # The runner's ceiling, if that is what has set `max_length`.
         self._width = min(width, request.prompter.vocabulary_size)
         self.has_ended = False

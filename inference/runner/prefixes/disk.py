@@ -3,12 +3,19 @@
 One thread writes and a few read, so the MLX thread only hands over arrays that are already evaluated.
 Whatever goes wrong on those threads is a miss, and never fails a request. Every file is sealed under its
 scope's key, which only the job brought, and nothing is written for a cache that has ended.
+
+A search may take in a peer's files too, and a peer may have a prefix written so that it can fetch it. A rank
+of a split model does neither, since all ranks would need their own parts at once.
 """
 
+import contextlib
+import io
+import itertools
 import logging
+import math
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,12 +24,14 @@ from typing import Any, NamedTuple, Self
 import mlx.core as mx
 import numpy as np
 
-from inference.cache_folder import CacheFolder
+from inference.cache_folder import CacheFolder, marks_trailer
 from inference.jobs import PrefixScope
+from inference.lending import Wanted
 from inference.runner.cache import kv
 from inference.runner.models.checkpoint import Checkpoint
 from inference.runner.prefixes import pieces
-from inference.runner.prefixes.disk_index import MIN_GAIN, Loaded, Search, entries_for
+from inference.runner.prefixes.borrowing import Lender, LinkSpeeds, PeerFiles
+from inference.runner.prefixes.disk_index import MIN_GAIN, Files, Loaded, OwnFiles, Search, entries_for
 from inference.runner.prefixes.fingerprint import fingerprint
 from inference.runner.prefixes.pieces import Rows
 from inference.runner.prefixes.sealing import Note, Sealer
@@ -33,6 +42,8 @@ logger = logging.getLogger(__name__)
 
 MIN_TOKENS = 256  # A shorter conversation is read again in a moment, and is not worth a file.
 READERS = 4
+BORROWERS = 16  # Apart from the readers, so that a slow peer holds up no other prompt.
+WANTED = "wanted"  # The name under which a prompt is sealed for a peer.
 
 
 class Part(NamedTuple):
@@ -42,6 +53,7 @@ class Part(NamedTuple):
     end: int
     arrays: dict[str, mx.array]
     layers: list[dict[str, Any]]
+    marks: Sequence[int] = ()
 
 
 @dataclass(slots=True)
@@ -53,13 +65,27 @@ class Write:
 
 class DiskTier:
     def __init__(
-        self, folder: CacheFolder, identity: str, ended: Collection[str], *, needs_snapshots: bool
+        self,
+        folder: CacheFolder,
+        identity: str,
+        source: str,
+        blank: kv.Cache,
+        ended: Collection[str],
+        *,
+        is_whole: bool,
     ) -> None:
         """`identity` covers everything but the tokens that shapes the KV."""
+        self.blank = blank
+        self.link_speeds = LinkSpeeds()
+        self._source = source
+        self._is_whole = is_whole
+        rows = pieces.rows_of(blank).values()
+        self._token_bytes = sum(math.prod(each.shape[:-2]) * each.shape[-1] * each.itemsize for each in rows)
+        self._borrowers = ThreadPoolExecutor(BORROWERS, "cache-borrower")
         self._folder = folder
         self._identity = identity
         self._ended = ended
-        self._needs_snapshots = needs_snapshots
+        self._needs_snapshots = not kv.can_always_trim(blank)
         self._writer = ThreadPoolExecutor(1, "cache-writer")
         self._readers = ThreadPoolExecutor(READERS, "cache-reader")
         self._writes: deque[Write] = deque()
@@ -88,7 +114,7 @@ class DiskTier:
         ]
         fingerprints = [fingerprint(each, folder.root.with_name("digests")) for each in checkpoints]
         identity = repr([fingerprints, version("mlx-lm"), layout, share])
-        return cls(folder, identity, ended, needs_snapshots=not kv.can_always_trim(blank))
+        return cls(folder, identity, checkpoints[0].spec.source, blank, ended, is_whole=not share)
 
     @property
     def unwritten_bytes(self) -> int:
@@ -102,7 +128,10 @@ class DiskTier:
             return
         pieces.evaluate([node.rows for node in path if node.rows])
         mx.eval([node.rows for node in path])  # Another thread cannot wait for them.
-        parts = [Part(node.start, node.end, node.rows or {}, []) for node in path]
+        parts = [
+            Part(node.start, node.end, node.rows or {}, [], sorted(node.marks, key=node.marks.__getitem__))
+            for node in path
+        ]
         try:
             parts += [_snapshot_part(node) for node in snapshots]
         except TypeError as error:
@@ -119,13 +148,31 @@ class DiskTier:
             self._writes[-1].bytes += size
 
     def search(
-        self, scope: PrefixScope, key: Key, rows: int, usable: int, *, needs_room: bool
+        self, scope: PrefixScope, key: Key, rows: int, usable: int, lender: Lender | None, *, needs_room: bool
     ) -> Future[list[Loaded]] | None:
         """Looks for more than memory has. With `needs_room`, it ends only once evictions are written."""
         if len(key) < MIN_TOKENS or len(key) - usable < MIN_GAIN or not scope.key:
             return None
         writes = [write.done for write in self._writes if needs_room or write.scope == scope]
-        return self._readers.submit(self._search, scope, key, rows, usable, writes[-1:])
+        lender = lender if self._is_whole else None
+        threads = self._borrowers if lender else self._readers
+        return threads.submit(self._search, scope, key, rows, usable, lender, writes[-1:])
+
+    def open_wanted(self, wanted: Wanted, scopes: Iterable[PrefixScope]) -> tuple[PrefixScope, Key] | None:
+        """The prompt that a peer asks for, if it is in one of these scopes."""
+        for scope in scopes if self._is_whole else ():
+            if (
+                wanted.folder.startswith(scope.holder)
+                and (sealer := self._sealer(scope)).folder_name == wanted.folder
+            ):
+                with contextlib.suppress(ValueError, OverflowError):
+                    return scope, np.array(
+                        sealer.read_note(WANTED, io.BytesIO(wanted.tokens)).tokens, np.int64
+                    )
+        return None
+
+    def after_writes(self, then: Callable[[], None]) -> None:
+        self._writer.submit(then)
 
     def discard_ended(self) -> None:
         """The host deletes these files too, but may do so just before one is finished here."""
@@ -134,11 +181,15 @@ class DiskTier:
     def close(self) -> None:
         self._writer.shutdown()
         self._folder.discard(frozenset(self._ended))
-        self._readers.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._readers, self._borrowers):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _sealer(self, scope: PrefixScope) -> Sealer:
+        return Sealer(scope, self._identity, self._source)
 
     def _write(self, scope: PrefixScope, key: Key, parts: list[Part], used_at: float) -> None:
         try:
-            sealer = Sealer(scope, self._identity)
+            sealer = self._sealer(scope)
             folder = self._folder.root / sealer.folder_name
             entries = entries_for(sealer, key, [(part.start, part.end) for part in parts])
             for entry, part in sorted(zip(entries, parts, strict=True)):
@@ -148,21 +199,41 @@ class DiskTier:
                 path, when = folder / entry.name, used_at - entry.start * 1e-6
                 if not self._folder.refresh(path, when):
                     note = Note(key[part.start : part.end].tolist(), part.layers)
-                    if not self._folder.write(path, *sealer.seal(entry.name, note, part.arrays), when):
+                    (size, chunks), marks = (
+                        sealer.seal(entry.name, note, part.arrays),
+                        marks_trailer(part.marks),
+                    )
+                    if not self._folder.write(
+                        path, size + len(marks), itertools.chain(chunks, [marks]), when
+                    ):
                         return
         except Exception as error:
             self._complain(error)
 
     def _search(
-        self, scope: PrefixScope, key: Key, rows: int, usable: int, writes: list[Future[None]]
+        self,
+        scope: PrefixScope,
+        key: Key,
+        rows: int,
+        usable: int,
+        lender: Lender | None,
+        writes: list[Future[None]],
     ) -> list[Loaded]:
         wait(writes)
         try:
-            sealer = Sealer(scope, self._identity)
-            folder, now = self._folder.root / sealer.folder_name, time.time()
-            found = Search(folder, sealer, key, rows, usable, needs_snapshot=self._needs_snapshots).run()
+            sealer = self._sealer(scope)
+            own, now = OwnFiles(self._folder.root / sealer.folder_name), time.time()
+            files: dict[str, Files] = {}
+            with contextlib.ExitStack() as stack:
+                if lender:
+                    peer = PeerFiles(lender, len(key) - usable, self._token_bytes, self.link_speeds)
+                    if stack.enter_context(contextlib.closing(peer)).is_worth_trying:
+                        tokens = b"".join(sealer.seal(WANTED, Note(key.tolist()), {}).chunks)
+                        files |= dict.fromkeys(peer.names(Wanted(sealer.folder_name, tokens)), peer)
+                files |= dict.fromkeys(own.names(), own)
+                found = Search(files, sealer, key, rows, usable, needs_snapshot=self._needs_snapshots).run()
             for each in found:
-                self._folder.refresh(folder / each.entry.name, now - each.entry.start * 1e-6)
+                self._folder.refresh(own.folder / each.entry.name, now - each.entry.start * 1e-6)
         except Exception as error:
             self._complain(error)
             return []

@@ -10,9 +10,9 @@ every machine that has the scope's key and the same model.
 import contextlib
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from inference.runner.prefixes.tree import Key, common_length
 
 logger = logging.getLogger(__name__)
 
-NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9a-f]{32})-([0-9a-f]{32})\.kv")
+NAME = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9a-f]{32})-([0-9a-f]{32})\.kv")
 MIN_GAIN = 64  # Fewer tokens are read as quickly from the prompt as from a file.
 
 
@@ -45,6 +45,32 @@ class Loaded(NamedTuple):
     reach: int  # Where it stops matching the key.
     note: Note
     arrays: dict[str, Raw]
+    files: "Files"  # Where it came from.
+
+
+class Files(Protocol):
+    def open(self, name: str, *, whole: bool) -> contextlib.AbstractContextManager[BinaryIO]:
+        """If not `whole`, only the note will be read. It sees any error in reading, and raises it again."""
+
+
+class OwnFiles(NamedTuple):
+    folder: Path
+
+    def names(self) -> list[str]:
+        return [path.name for path in self.folder.glob("*")]
+
+    @contextlib.contextmanager
+    def open(self, name: str, *, whole: bool) -> Iterator[BinaryIO]:
+        path = self.folder / name
+        try:
+            with path.open("rb") as file:
+                yield file
+        except (OSError, ValueError) as error:
+            if not isinstance(error, FileNotFoundError):
+                logger.warning("Discarding %s from the disk cache: %s", path, error)
+                with contextlib.suppress(OSError):
+                    path.unlink()
+            raise
 
 
 class BadFileError(Exception):
@@ -60,11 +86,20 @@ class Search:
     """Finds the files that take a key furthest. Memory has `rows` of its rows, of which `usable` serve."""
 
     def __init__(
-        self, folder: Path, sealer: Sealer, key: Key, rows: int, usable: int, *, needs_snapshot: bool
+        self,
+        files: dict[str, Files],
+        sealer: Sealer,
+        key: Key,
+        rows: int,
+        usable: int,
+        *,
+        needs_snapshot: bool,
     ) -> None:
-        self._folder, self._key, self._rows, self._usable = folder, key, rows, usable
+        """`files` says where each name is."""
+        self._files, self._key, self._rows, self._usable = files, key, rows, usable
+        self._reaches: dict[Entry, int] = {}
         self._sealer, self._needs_snapshot = sealer, needs_snapshot
-        names = (NAME.fullmatch(path.name) for path in folder.glob("*"))
+        names = map(NAME.fullmatch, files)
         entries = [Entry(int(name[1]), int(name[2]), name[3], name[4]) for name in names if name]
         positions = (each for entry in entries for each in (entry.start + 1, entry.end))
         self._digests = _digests(sealer, key, positions)
@@ -82,7 +117,7 @@ class Search:
                     read[entry] = read.get(entry) or self._read(entry, whole=True)
             except BadFileError:
                 continue  # It is off the list, and others may yet give a shorter prefix.
-            return [Loaded(entry, reach, *read[entry]) for entry, reach in plan]
+            return [Loaded(entry, reach, *read[entry], self._files[entry.name]) for entry, reach in plan]
 
     def _plan(self) -> list[tuple[Entry, int]]:
         plan: list[tuple[Entry, int]] = []
@@ -105,22 +140,19 @@ class Search:
     def _reach(self, entry: Entry) -> int:
         if self._digests.get(entry.end) == entry.last:
             return entry.end
-        tokens = np.array(self._read(entry, whole=False)[0].tokens, np.int64)
-        return entry.start + common_length(tokens, self._key[entry.start : entry.end])
+        if entry not in self._reaches:
+            tokens = np.array(self._read(entry, whole=False)[0].tokens, np.int64)
+            self._reaches[entry] = entry.start + common_length(tokens, self._key[entry.start : entry.end])
+        return self._reaches[entry]
 
     def _read(self, entry: Entry, *, whole: bool) -> tuple[Note, dict[str, Raw]]:
-        path = self._folder / entry.name
         try:
-            with path.open("rb") as file:
+            with self._files[entry.name].open(entry.name, whole=whole) as file:
                 if whole:
                     return self._sealer.read(entry.name, file)
                 return self._sealer.read_note(entry.name, file), {}
         except (OSError, ValueError) as error:
             self._entries.remove(entry)
-            if not isinstance(error, FileNotFoundError):
-                logger.warning("Discarding %s from the disk cache: %s", path, error)
-                with contextlib.suppress(OSError):
-                    path.unlink()
             raise BadFileError from error
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import mlx.core as mx
+from mlx_lm.models.cache import ArraysCache
 
 from inference.runner.cache import kv
 
@@ -91,6 +92,27 @@ def evaluate(parts: Sequence[Rows]) -> None:
             mx.eval(due)
             due, size = [], 0
     kv.submit(due)
+
+
+def rows_fit(rows: Rows, count: int, blank: kv.Cache) -> bool:
+    """Whether these are `count` rows of the model whose empty cache is `blank`."""
+    wanted = {
+        name: (each.dtype, (*each.shape[:-2], count, each.shape[-1])) for name, each in rows_of(blank).items()
+    }
+    return wanted == {name: (each.dtype, each.shape) for name, each in rows.items()}
+
+
+def snapshot_fits(snapshot: kv.Cache, length: int, blank: kv.Cache) -> bool:
+    """The same for a snapshot after `length` tokens. Any size will do along the axis where tokens go."""
+    for layer, empty in zip(kv.layers(snapshot), kv.layers(blank), strict=True):
+        if isinstance(empty, kv.ATTENTION) and layer.offset != length:
+            return False
+        if isinstance(empty, (*kv.ATTENTION, ArraysCache)) and not _has_rows(empty):
+            for array, like in zip(*(kv.arrays_in(kv.arrays(each)) for each in (layer, empty)), strict=True):
+                sizes = zip(array.shape, like.shape, strict=True)
+                if array.dtype != like.dtype or any(wanted not in (0, size) for size, wanted in sizes):
+                    return False
+    return True
 
 
 def size_of(arrays: Iterable[mx.array]) -> int:

@@ -25,6 +25,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from inference.cache_folder import model_tag
 from inference.jobs import PrefixScope
 
 FORMAT = 2
@@ -57,10 +58,10 @@ class Sealed(NamedTuple):
 class Sealer:
     """For one scope and one model. `identity` covers everything but the tokens that shapes the KV."""
 
-    def __init__(self, scope: PrefixScope, identity: str) -> None:
+    def __init__(self, scope: PrefixScope, identity: str, source: str = "") -> None:
         keys = HKDF(SHA256(), 96, None, f"russet.kv {FORMAT} {identity}".encode()).derive(scope.key)
         self._cipher, self._naming_key = AESGCM(keys[:32]), keys[32:64]
-        self.folder_name = (scope.holder + keys[64:].hex())[:32]
+        self.folder_name = (scope.holder + model_tag(source) + keys[64:].hex())[:32]
 
     def new_digest(self) -> hashlib.blake2b:
         """For naming prefixes. It is keyed, so that a name cannot confirm a guess at the tokens."""

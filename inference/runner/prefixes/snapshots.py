@@ -3,7 +3,8 @@
 Such a model goes on only from a snapshot. Those at a prompt's boundaries and at its end serve a conversation
 that grows. The extra ones serve a prompt that branches off anywhere else:
 
-- One at every interval bounds what an edit in mid-history costs beyond what it has to.
+- One at every interval, of a prompt or of a reply, bounds what an edit in mid-history costs beyond
+  what it has to.
 - One lies nine tenths through the opening, which is the system prompt and the tools. Agents end that with
   what differs between their sessions, such as the working folder.
 - One lies where this prompt branches from those before it, since the next is likely to branch there too. In
@@ -35,6 +36,11 @@ def extra_stops(key: Key, boundaries: Sequence[int], cached: int, shared: int) -
         stops.add(shared)
     wanted = {_outside_pictures(key, each) for each in stops if cached < each < len(key)}
     return {each for each in wanted if each >= MIN_GAIN}.difference(boundaries)
+
+
+def is_due(written: int) -> bool:
+    """Whether a reply has written enough since its last. It errs early, as a step may add a whole draft."""
+    return written >= INTERVAL - INTERVAL // 32
 
 
 def rank(position: int, boundaries: Sequence[int]) -> float:

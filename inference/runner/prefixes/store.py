@@ -3,8 +3,11 @@
 A sequence, known here by its id, passes through four calls. `claim`, when it is admitted, protects its prefix
 from the shedding that makes room for it, and has the disk searched. `ready` names it once that is done.
 `find` gives it a copy of the prefix, and `release` ends the claim. No look-up crosses a scope.
+
+In a fleet, `describe` gives a claim its prompt's marks and perhaps a peer, whose disk is then searched too.
 """
 
+import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
@@ -12,13 +15,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from inference.jobs import PrefixScope
+from inference.jobs import Chain, PrefixScope
+from inference.lending import Speeds, Wanted
 from inference.runner.cache import kv
 from inference.runner.prefixes import pieces, snapshots
+from inference.runner.prefixes.borrowing import Lender, PeerFiles
 from inference.runner.prefixes.disk import DiskTier, layers_in, rows_in
 from inference.runner.prefixes.disk_index import Loaded
 from inference.runner.prefixes.eviction import Awaited, Eviction
 from inference.runner.prefixes.tree import Key, Match, Node, Tree
+
+logger = logging.getLogger(__name__)
 
 # Each node costs some memory that its arrays do not show, and Metal allows a process about 500,000 buffers.
 MAX_NODES = 2048
@@ -31,11 +38,13 @@ class Claim:
     scope: PrefixScope
     key: Key
     boundaries: Sequence[int]
-    made_at: float
+    give_up_at: float  # On the search.
     search: Future[list[Loaded]] | None = None
     has_copy: bool = False
     most: int | None = None  # How many of its tokens `find` may give.
     extra_stops: set[int] = field(default_factory=set)
+    marks: dict[int, int] = field(default_factory=dict)  # Each with its position.
+    lender: Lender | None = None
 
 
 class PrefixCache:
@@ -70,6 +79,11 @@ class PrefixCache:
         """Whether a claim or some memory waits for the disk."""
         return bool(self._new) or bool(self._disk and self._disk.unwritten_bytes)
 
+    @property
+    def link_speed(self) -> float:
+        """In bytes a second, of the latest transfer from a peer."""
+        return self._disk.link_speeds.latest if self._disk else Speeds().bytes_fetched
+
     def fit(self, room: int) -> None:
         """Sheds entries, now and later, to stay within `room` bytes."""
         self._room = max(room, 0)
@@ -77,8 +91,18 @@ class PrefixCache:
         self._shed()
 
     def claim(self, holder: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
-        claim = Claim(scope, key, boundaries, time.monotonic())
+        claim = Claim(scope, key, boundaries, time.monotonic() + DISK_PATIENCE_SECONDS)
         self._claims[holder] = self._new[holder] = claim
+
+    def describe(self, holder: int, chain: Chain, lender: Lender | None) -> None:
+        """A chain knows only bytes, so a mark's position is estimated, between two that are known."""
+        claim = self._claims[holder]
+        opening, end = snapshots.opening(claim.boundaries), max(claim.boundaries, default=len(claim.key))
+        known = [(0, 0), *([(chain.opening, opening)] if opening else []), (chain.sizes[-1], end)]
+        positions = np.ceil(np.interp(chain.sizes, *zip(*known, strict=True))).astype(int).clip(1)
+        claim.marks, claim.lender = dict(zip(chain.marks, positions.tolist(), strict=True)), lender
+        if lender:  # A transfer has its own, closer limits.
+            claim.give_up_at += len(claim.key) * lender.token_seconds
 
     def ready(self) -> list[int]:
         """Those that have no more to wait for from the disk. Each is named once."""
@@ -88,7 +112,7 @@ class PrefixCache:
         for holder, claim in list(self._new.items()):
             if claim.search and claim.search.done():
                 self._take_in(claim, claim.search.result())
-            elif claim.search and time.monotonic() < claim.made_at + DISK_PATIENCE_SECONDS:
+            elif claim.search and time.monotonic() < claim.give_up_at:
                 continue
             claim.search = None
             del self._new[holder]
@@ -112,6 +136,7 @@ class PrefixCache:
         if not hit.length:
             return None
         self._tree.touch(source.path() if source else hit.path)
+        self._tree.add_marks(hit.path, hit.length, claim.marks)
         self._eviction.note_turn(hit, claim.boundaries)
         snapshot = source and source.snapshot
         cache = kv.restore(snapshot, source.end - hit.length) if source and snapshot else self._new_cache()
@@ -125,6 +150,10 @@ class PrefixCache:
         claim = self._claims[holder]
         return {*claim.boundaries, *claim.extra_stops} if self._wants_stops else set()
 
+    def add_stop(self, holder: int, length: int) -> None:
+        """The sequence is about to offer its KV in mid-reply, which only a prompt that branches would use."""
+        self._claims[holder].extra_stops.add(length)
+
     def release(self, holders: Iterable[int]) -> None:
         for holder in holders:
             self._claims.pop(holder, None)
@@ -136,6 +165,8 @@ class PrefixCache:
             return
         path = self._tree.insert(scope, key, pieces.rows_of(cache))
         claim = None if holder is None else self._claims[holder]
+        if claim:
+            self._tree.add_marks(path, len(key), claim.marks)
         if self._needs_snapshots:
             is_new = not (path[-1].end == len(key) and path[-1].snapshot)
             path = self._attach(path, len(key), pieces.snapshot_of(cache)) if is_new else path
@@ -150,6 +181,24 @@ class PrefixCache:
         self._max_nodes = min(MAX_NODES, MAX_ARRAYS // max(arrays, 1))
         self._shed()
         pieces.evaluate([node.rows for node in path if node.rows])
+
+    def take_changed_marks(self) -> tuple[list[int], list[int]]:
+        """Those that memory has gained and lost since the last call."""
+        tree = self._tree
+        changed, tree.changed_marks = tree.changed_marks, set()
+        return list(changed & tree.marks), list(changed - tree.marks)
+
+    def lend(self, wanted: Wanted, then: Callable[[], None]) -> None:
+        """Writes to disk what memory has of a peer's prompt. `then` is called after that, on any thread."""
+        if not self._disk:
+            then()
+            return
+        if prompt := self._disk.open_wanted(wanted, self._tree.nodes_by_scope):
+            hit, source = self._best(*prompt)
+            if hit.length:
+                self._tree.touch(hit.path)
+                self._disk.save(hit.path, [source] if source in hit.path and source else [])
+        self._disk.after_writes(then)
 
     def forget(self, holders: Collection[str]) -> None:
         """Drops all that these holders' caches have in either tier."""
@@ -195,7 +244,9 @@ class PrefixCache:
                 return other.search  # Another choice of the same request.
         rows = self._tree.match(claim.scope, claim.key).with_rows().length
         usable = self._best(claim.scope, claim.key)[0].length
-        return self._disk.search(claim.scope, claim.key, rows, usable, needs_room=self.bytes > self._room)
+        return self._disk.search(
+            claim.scope, claim.key, rows, usable, claim.lender, needs_room=self.bytes > self._room
+        )
 
     def _take_in(self, claim: Claim, found: list[Loaded]) -> None:
         # The list is emptied, since other choices share it, and so that each file's copy is freed.
@@ -205,11 +256,27 @@ class PrefixCache:
             path, length = self._tree.match(claim.scope, key).with_rows()
             if length < start:
                 continue
-            if loaded.entry.is_snapshot:
+            if isinstance(loaded.files, PeerFiles) and not self._fits(loaded):
+                logger.warning("A peer sent KV that is not this model's, so the prompt is read instead.")
+                found.clear()
+            elif loaded.entry.is_snapshot:
                 self._attach(path, length, pieces.revive(self._new_cache(), layers_in(loaded)))
             else:
                 path = self._tree.insert(claim.scope, key, rows_in(loaded), start)
                 pieces.evaluate([node.rows for node in path if node.rows and node.end > start])
+
+    def _fits(self, loaded: Loaded) -> bool:
+        """A peer that has served this scope has its key, and could seal arrays that would end the runner."""
+        assert self._disk
+        entry, blank = loaded.entry, self._disk.blank
+        try:
+            if entry.is_snapshot:
+                return pieces.snapshot_fits(
+                    pieces.revive(self._new_cache(), layers_in(loaded)), entry.end, blank
+                )
+            return pieces.rows_fit(rows_in(loaded), entry.end - entry.start, blank)
+        except (ValueError, TypeError, LookupError, AttributeError):
+            return False
 
     def _shed(self) -> None:
         tree = self._tree

@@ -7,10 +7,13 @@ eviction loses.
 A node may give up its rows while a running sequence has a copy of them. It keeps its snapshot, and gets its
 rows back when the sequence ends. If a node has no rows, neither has any node below it.
 
+A node also has the marks (inference/chains.py) that fall within it, so they go when its tokens do.
+
 A node is always listed as used later than those below it, so the least recently used is a leaf.
 """
 
 import time
+from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -46,6 +49,7 @@ class Node:
     rows: Rows | None = None
     snapshot: kv.Cache | None = None
     children: dict[int, "Node"] = field(default_factory=dict)  # By their first tokens.
+    marks: dict[int, int] = field(default_factory=dict)  # Each with its position.
     bytes: int = 0
     used_at: float = 0  # By time.time(), which goes on while a Mac sleeps. 0: its conversation has moved on.
 
@@ -83,6 +87,8 @@ class Tree:
     def __init__(self) -> None:
         self.bytes = 0
         self.nodes_by_scope: Counter[PrefixScope] = Counter()
+        self.marks: set[int] = set()
+        self.changed_marks: set[int] = set()  # Those that have come or gone, until the caller empties it.
         self._roots: dict[PrefixScope, Node] = {}
         self._nodes: OrderedDict[Node, None] = OrderedDict()
 
@@ -124,6 +130,8 @@ class Tree:
         head = self._add(node.parent, node.tokens[:count].copy())
         node.parent, node.start, node.tokens = head, position, node.tokens[count:].copy()
         head.children[int(node.tokens[0])] = node
+        head.marks = {mark: at for mark, at in node.marks.items() if at <= position}
+        node.marks = {mark: at for mark, at in node.marks.items() if at > position}
         halves: list[Rows | None] = [None, None]
         if rows is not None:
             copies = [pieces.cut(rows, 0, count), pieces.cut(rows, count, count + len(node.tokens))]
@@ -137,6 +145,14 @@ class Tree:
         size = node.tokens.nbytes + pieces.size_of((rows or {}).values()) + kv.size(snapshot or [])
         self.bytes += size - node.bytes
         node.rows, node.snapshot, node.bytes = rows, snapshot, size
+
+    def add_marks(self, path: list[Node], length: int, marks: dict[int, int]) -> None:
+        """Those of a prompt that lie within the first `length` tokens of its path."""
+        for mark in marks.keys() - self.marks:
+            if (position := marks[mark]) <= length:
+                path[bisect_left(path, position, key=lambda node: node.end)].marks[mark] = position
+                self.marks.add(mark)
+                self.changed_marks.add(mark)
 
     def touch(self, path: list[Node]) -> None:
         now = time.time()
@@ -167,6 +183,8 @@ class Tree:
         del self._nodes[node]
         self.nodes_by_scope[node.scope] -= 1
         self.bytes -= node.bytes
+        self.marks.difference_update(node.marks)
+        self.changed_marks.update(node.marks)
         node.rows = node.snapshot = None  # Parents and children refer to each other, and are collected late.
 
     def _merge_down(self, node: Node) -> bool:
@@ -178,6 +196,7 @@ class Tree:
         child.parent, child.start = node.parent, node.start
         child.tokens = np.concatenate([node.tokens, child.tokens])
         node.parent.children[int(node.tokens[0])] = child
+        child.marks, node.marks = node.marks | child.marks, {}
         self.fill(child, pieces.join([node.rows or {}, child.rows or {}], len(child.tokens)), child.snapshot)
         self._forget(node)
         return True

@@ -7,6 +7,7 @@ import msgspec
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from hosting.accounts.callers import Caller
 from hosting.api.model_capabilities import (
     Architecture,
     Capabilities,
@@ -57,18 +58,7 @@ class ModelListView(ApiView):
     operations = {"get": Operation("listModels", "List the models that you may use", ModelList)}
 
     def get(self, request: Request) -> Response:
-        names: dict[str, list[str]] = {}
-        catalog = list(ServedModel.objects.all())
-        outside = {model.name for model in catalog if model.upstream}
-        for alias, targets in all_aliases().items():
-            sides = reachable(targets, outside, self.caller)
-            if sides and not alias.endswith("*") and may_use_alias(self.caller, alias, targets):
-                names.setdefault(next(iter(sides)), []).append(alias)  # Under the model with most weight.
-        models = []
-        for model in catalog:
-            own = [model.name] if may_use_model(self.caller, model) else []
-            if listed := own + names.get(model.name, []):
-                models += _described(model.served, *listed)
+        models = [each for model, names in usable_models(self.caller) for each in _described(model, *names)]
         ends = (models[0].id, models[-1].id) if models else (None, None)
         return Response(msgspec.to_builtins(ModelList(models, *ends)))
 
@@ -79,6 +69,23 @@ class ModelView(ApiView):
     def get(self, request: Request, model: str) -> Response:
         (described,) = _described(find_model(model, self.caller).model, model)
         return Response(msgspec.to_builtins(described))
+
+
+def usable_models(caller: Caller) -> list[tuple[ServedModel, list[str]]]:
+    """Each as it is served, with the names under which the caller may use it."""
+    names: dict[str, list[str]] = {}
+    catalog = list(ServedModel.objects.all())
+    outside = {model.name for model in catalog if model.upstream}
+    for alias, targets in all_aliases().items():
+        sides = reachable(targets, outside, caller)
+        if sides and not alias.endswith("*") and may_use_alias(caller, alias, targets):
+            names.setdefault(next(iter(sides)), []).append(alias)  # Under the model with most weight.
+    models = []
+    for model in catalog:
+        own = [model.name] if may_use_model(caller, model) else []
+        if listed := own + names.get(model.name, []):
+            models.append((model.served, listed))
+    return models
 
 
 def _described(model: ServedModel, *names: str) -> list[Model]:

@@ -15,7 +15,7 @@ class NotFoundView(ApiView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> NoReturn:
         message = (
             f"There is no route {request.method} {quoted(request.path)}. "
-            "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not. "
+            "OpenAI's clients need a base URL that ends in /v1, and others one that does not. "
             "/docs/ lists the routes."
         )
         raise ApiError(404, "unknown_url", message)

@@ -10,7 +10,8 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
 from hosting.gateway.dialect import Json
 from hosting.transport.anthropic_errors import AnthropicErrorBody
-from hosting.transport.error_shapes import OpenAIErrorBody
+from hosting.transport.connection import JSON_LINES
+from hosting.transport.error_shapes import OllamaErrorBody, OpenAIErrorBody
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
 
@@ -19,6 +20,7 @@ _SECURITY = {
     "bearer": {"type": "http", "scheme": "bearer", "description": "An API key, or a browser token."},
     "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key", "description": "The same."},
 }
+_ERROR_SHAPES = {"/v1/messages": AnthropicErrorBody, "/api/": OllamaErrorBody}
 _ERRORS = {
     "400": "The request is not valid, or does not fit the model's context.",
     "401": "The key or token is missing, wrong, expired or revoked.",
@@ -37,14 +39,15 @@ _EXAMPLE_FIELDS = {
     "max_tokens": 200,
     "query": "Why is the sky blue?",
     "documents": ["Air scatters blue light most.", "The ferry leaves at nine."],
+    "input_prefix": "def add(a, b):\n",
+    "input_suffix": "\n\nprint(add(1, 2))",
     "subject": "user-42",
 }
 
 
-def _example(shape: Any) -> Json:
-    fields = getattr(msgspec.inspect.type_info(shape), "fields", ())
-    # A response needs no `input` when it continues another.
-    needed = [field.encode_name for field in fields if field.required or field.encode_name == "input"]
+def _example(operation: Operation) -> Json:
+    fields = getattr(msgspec.inspect.type_info(operation.body), "fields", ())
+    needed = [each.encode_name for each in fields if each.required or each.name in operation.usual_fields]
     return {name: _EXAMPLE_FIELDS[name] for name in needed if name in _EXAMPLE_FIELDS}
 
 
@@ -58,7 +61,7 @@ class ShapesSchema(AutoSchema):
         if described and "requestBody" in described:
             described["requestBody"]["required"] = True
             body = described["requestBody"]["content"].get("application/json")
-            if body and (example := _example(self._operation.body)):
+            if body and (example := _example(self._operation)):
                 body["example"] = example
         return described
 
@@ -87,11 +90,19 @@ class ShapesSchema(AutoSchema):
         return {operation.body_type: self._schema(operation.body)} if operation.body else None
 
     def get_response_serializers(self) -> Any:
-        error = self._schema(AnthropicErrorBody if self.path.startswith("/v1/messages") else OpenAIErrorBody)
+        own = (shape for prefix, shape in _ERROR_SHAPES.items() if self.path.startswith(prefix))
+        error = self._schema(next(own, OpenAIErrorBody))
         reply = OpenApiResponse(self._schema(self._operation.reply), "The reply.")
         responses: dict[Any, OpenApiResponse] = {(200, self._operation.reply_type): reply}
         if frame := self._operation.frame:
-            responses[200, "text/event-stream"] = OpenApiResponse(self._events(frame))
+            media_type = self._operation.frame_type
+            lines = {"description": "Unless `stream` is false: one of these on each line."}
+            frames = (
+                lines | {"anyOf": [self._schema(frame), error]}
+                if media_type == JSON_LINES
+                else self._events(frame)
+            )
+            responses[200, media_type] = OpenApiResponse(frames)
         return responses | {status: OpenApiResponse(error, text) for status, text in _ERRORS.items()}
 
     def _events(self, frame: Any) -> Json:

@@ -94,7 +94,7 @@ _router: Any = ProtocolTypeRouter(
                 ApiConsumer(urls.__name__),
             ),
             (r"^batches/upload$", page_upload),
-            (r"^(?:tokenize|detokenize|tokenizer_info)/?$", ApiConsumer(urls.__name__)),
+            (r"^(?:api/|(?:api|infill|tokenize|detokenize|tokenizer_info)/?$)", ApiConsumer(urls.__name__)),
             (r"^healthz/?$", healthz),
             (r"^readyz/?$", readyz),
             (r"", pages),

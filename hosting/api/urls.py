@@ -1,5 +1,6 @@
 from django.urls import path, re_path
 
+from hosting.api import ollama_models
 from hosting.api.admin import urls as admin
 from hosting.api.model_list import ModelListView, ModelView
 from hosting.api.not_found import NotFoundView
@@ -8,7 +9,9 @@ from hosting.batches import views as batches
 from hosting.dialects.chat.views import ChatView
 from hosting.dialects.completions.views import CompletionsView
 from hosting.dialects.embeddings.views import EmbeddingsView
+from hosting.dialects.infill.views import InfillView
 from hosting.dialects.messages.views import CountTokensView, MessagesView
+from hosting.dialects.ollama import views as ollama
 from hosting.dialects.rerank.views import RerankV2View, RerankView
 from hosting.dialects.responses.views import (
     CancelView,
@@ -49,5 +52,15 @@ urlpatterns = [
     path("tokenize", TokenizeView.as_view()),
     path("detokenize", DetokenizeView.as_view()),
     path("tokenizer_info", TokenizerInfoView.as_view()),
+    path("infill", InfillView.as_view()),
+    path("api/chat", ollama.OllamaChatView.as_view()),
+    path("api/generate", ollama.OllamaGenerateView.as_view()),
+    path("api/embed", ollama.OllamaEmbedView.as_view()),
+    path("api/embeddings", ollama.OllamaEmbeddingView.as_view()),
+    path("api/version", ollama_models.OllamaVersionView.as_view()),
+    path("api/tags", ollama_models.OllamaTagsView.as_view()),
+    path("api/ps", ollama_models.OllamaLoadedView.as_view()),
+    path("api/show", ollama_models.OllamaShowView.as_view()),
+    re_path(r"^api/(?:pull|push|create|copy|delete|blobs/.*)$", ollama.OllamaChangeView.as_view()),
     re_path(r"", NotFoundView.as_view()),
 ]

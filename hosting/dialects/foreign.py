@@ -66,7 +66,7 @@ REFUSED = {
     **_each("system instructions", "Send the text as a system message."),
     **_each("best_of", "Ask for `n` choices with `logprobs`, and pick the best.", 1),
     **_each("n n_cmpl", "Send a request for each reply.", 1),
-    **_each("echo suffix prompt_logprobs", "Use `/v1/completions`.", False),
+    **_each("echo suffix prompt_logprobs n_probs", "Use `/v1/completions`.", False),
     **_each("tools continue_final_message", _ONLY_IN_CHAT, False),
     **_each("tool_choice", _ONLY_IN_CHAT, "auto"),
     **_each("parallel_tool_calls", _ONLY_IN_CHAT, True),
@@ -95,6 +95,7 @@ NOTED: dict[str, tuple[object, ...]] = {
     "reasoning_format": ("auto", "deepseek", "parsed"),
     "skip_special_tokens": (True,),
     "options": (),
+    "samplers": (),
 }
 _NOTED_PATHS = [(name, name.split(".")) for name in NOTED]
 _NOTHING: tuple[object, ...] = (None, "", "none", [], {})
@@ -117,6 +118,11 @@ def read_request(body: Json, shape: type[RequestT]) -> RequestT:
 def refuse_field(body: Json, name: str, refusal: Refusal) -> None:
     if body.get(name) not in _NOTHING + refusal.neutral:
         raise unsupported(name, refusal.hint)
+
+
+def without_unset_seed(body: Json) -> Json:
+    """For Ollama and llama.cpp, a seed of -1 asks for a random one."""
+    return body | {"seed": None} if body.get("seed") == -1 else body
 
 
 def unheeded_note(body: Json) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from hosting.gateway.dialect import Json
 
 Frame = msgspec.Struct | Json
 
+JSON_LINES = "application/x-ndjson"
 SSE_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -36,6 +37,7 @@ class Connection:
         self._send = send
         self._headers = {name.lower(): value for name, value in headers.items()}
         self.started = False
+        self.in_lines = False  # Whether a stream is lines of JSON, in place of server-sent events.
 
     @contextmanager
     def on_disconnect(self, callback: Callable[[], object]) -> Iterator[None]:
@@ -66,10 +68,10 @@ class Connection:
         await self.respond(status, data, {"content-type": media_type, **(headers or {})})
 
     async def stream(self, frames: Iterable[Frame], *, trailer: bytes | None = None) -> None:
-        """Send server-sent events. A trailer, even an empty one, ends the response."""
+        """Send frames. A trailer, even an empty one, ends the response."""
         if not self.started:
-            await self._start(200, SSE_HEADERS)
-        body = b"".join(map(_as_event, frames)) + (trailer or b"")
+            await self._start(200, SSE_HEADERS | ({"content-type": JSON_LINES} if self.in_lines else {}))
+        body = b"".join(map(_as_line if self.in_lines else _as_event, frames)) + (trailer or b"")
         await self._send({"type": "http.response.body", "body": body, "more_body": trailer is None})
 
     async def send_piece(self, piece: bytes, headers: Mapping[str, str], *, is_last: bool) -> None:
@@ -84,6 +86,10 @@ class Connection:
         await self._send(
             {"type": "http.response.start", "status": status, "headers": encoded, "trailers": False}
         )
+
+
+def _as_line(frame: Frame) -> bytes:
+    return msgspec.json.encode(frame) + b"\n"
 
 
 def _as_event(frame: Frame) -> bytes:

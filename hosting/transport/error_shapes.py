@@ -22,11 +22,17 @@ class OpenAIErrorBody(Struct):
     error: OpenAIError
 
 
+class OllamaErrorBody(Struct):
+    error: str
+
+
 def openai_error(error: ApiError) -> OpenAIErrorBody:
     return OpenAIErrorBody(OpenAIError(**error.as_openai()))
 
 
 def error_body(scope: Mapping[str, Any], error: ApiError) -> Json:
+    if scope["path"].startswith("/api/"):
+        return {"error": error.message}
     body: Json = to_builtins(anthropic_error(error) if speaks_anthropic(scope) else openai_error(error))
     return body
 

@@ -13,7 +13,9 @@ class Operation:
     reply: Any
     body: Any = None
     query: Any = None
-    frame: Any = None  # Of each server-sent event, if it can stream.
+    frame: Any = None  # Of each event or line, if it can stream.
+    frame_type: str = "text/event-stream"
     ends_with_done: bool = False  # Its last event is `[DONE]`, which may follow an error's body.
+    usual_fields: tuple[str, ...] = ("input",)  # Of the body: optional, but an example needs them.
     body_type: str = "application/json"
     reply_type: str = "application/json"

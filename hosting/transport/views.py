@@ -130,6 +130,7 @@ class Replying(Handoff):
 
     async def respond(self, connection: Connection) -> None:
         generation, writer = gateway.generate(self.admitted), self.admitted.writer
+        connection.in_lines = writer.in_lines
         try:
             with connection.on_disconnect(generation.cancel):
                 if not self.admitted.stream:

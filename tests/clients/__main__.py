@@ -14,7 +14,11 @@ from tests.support.pooling import MARCO, MINILM
 
 # Each client's option, set-up and APIs.
 CLIENTS = {
-    "langchain": ("python", partial(setups.framework, "langchain"), ["chat", "responses", "messages"]),
+    "langchain": (
+        "python",
+        partial(setups.framework, "langchain"),
+        ["chat", "responses", "messages", "ollama"],
+    ),
     "agents": ("python", partial(setups.framework, "agents"), ["chat", "responses", "stored", "websocket"]),
     "codex": ("codex", setups.codex, ["responses", "websocket"]),
     "opencode": ("opencode", setups.opencode, ["chat", "responses", "messages"]),

@@ -14,12 +14,18 @@ def bash(command: str, description: str) -> str:
 
 def langchain(api):
     from langchain.agents import create_agent
-    from langchain_anthropic import ChatAnthropic
-    from langchain_openai import ChatOpenAI
 
-    if api == "messages":
+    if api == "ollama":
+        from langchain_ollama import ChatOllama
+
+        model = ChatOllama(model=MODEL, validate_model_on_init=True)
+    elif api == "messages":
+        from langchain_anthropic import ChatAnthropic
+
         model = ChatAnthropic(model=MODEL, base_url=os.environ["ANTHROPIC_BASE_URL"], streaming=True)
     else:
+        from langchain_openai import ChatOpenAI
+
         model = ChatOpenAI(model=MODEL, use_responses_api=api == "responses", streaming=True)
     return create_agent(model, [bash]).invoke({"messages": [("user", QUESTION)]})["messages"][-1].text
 

@@ -43,6 +43,8 @@ def framework(name, python, api, site, home):
         "OPENAI_API_KEY": site.key,
         "ANTHROPIC_BASE_URL": site.url,
         "ANTHROPIC_API_KEY": site.key,
+        "OLLAMA_HOST": site.url,
+        "OLLAMA_API_KEY": site.key,
         "LANGSMITH_TRACING": "false",
         "OPENAI_AGENTS_DISABLE_TRACING": "1",
     }

@@ -65,6 +65,20 @@ def test_replies_and_events_fit_it(site, description, path):
     assert stream.text.endswith("data: [DONE]\n\n") == ({"const": "[DONE]"} in others)
 
 
+@pytest.mark.parametrize("route", ["chat", "generate", "show", "tags", "ps", "version"])
+def test_ollamas_replies_and_lines_fit_it(site, description, route):
+    ((method, operation),) = description["paths"][f"/api/{route}"].items()
+    body = {"model": "hermes", "messages": MESSAGES, "prompt": cue("plain")}
+    body |= {"tools": [{"function": FUNCTION}]} if route == "chat" else {}
+    for status, fields in (("200", {}), ("200", {"stream": False}), ("404", {"model": "absent"}))[
+        : 3 if method == "post" else 1
+    ]:
+        response = site.http.request(method, f"{site.url}/api/{route}", json=body | fields)
+        schema = operation["responses"][status]["content"][response.headers["content-type"]]["schema"]
+        for line in response.text.splitlines():
+            jsonschema.validate(json.loads(line), schema | {"components": description["components"]})
+
+
 def test_the_page_loads_nothing_from_elsewhere(site):
     with httpx.Client(base_url=site.url, timeout=60, **LOOPBACK) as browser:
         page = browser.get("/docs/").text

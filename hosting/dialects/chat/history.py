@@ -41,7 +41,9 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
             thoughts.append(part)
         else:
             parts.append(_part(part, f"{at}.content[{i}]"))
-    parts += [pictures.from_base64(data, f"{at}.images[{i}]") for i, data in enumerate(message.images or ())]
+    parts[:0] = [
+        pictures.from_base64(data, f"{at}.images[{i}]") for i, data in enumerate(message.images or ())
+    ]
     if message.audio:
         parts.append(Unreadable(f"{at}.audio", "audio"))
     bare = Message(

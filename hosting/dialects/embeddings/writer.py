@@ -19,19 +19,20 @@ class EmbeddingWriter(WholeWriter):
     def __init__(self, reply: Reply, as_base64: bool) -> None:
         super().__init__(reply)
         self._as_base64 = as_base64
-        self._data: list[Embedding] = []
+        self.vectors: list[Any] = []  # Each is encoded already.
 
     async def settle(self, error: ApiError | None, *, cancelled: bool) -> None:
         """Writes a few vectors at a time, since millions of numbers at once would stall every stream."""
         for index in range(0 if error or cancelled else len(self.reply.outputs)):
             if index and index % VECTORS_AT_ONCE == 0:
                 await asyncio.sleep(0)
-            self._data.append(Embedding(index, self._written(self.reply.outputs[index])))
+            self.vectors.append(self._written(self.reply.outputs[index]))
 
-    def whole(self) -> EmbeddingList:
+    def whole(self) -> msgspec.Struct:
         reply = self.reply
         usage = EmbeddingUsage(reply.prompt_tokens, reply.prompt_tokens)
-        return EmbeddingList(self._data, reply.model, usage, reply.service_tier or msgspec.UNSET)
+        data = [Embedding(index, vector) for index, vector in enumerate(self.vectors)]
+        return EmbeddingList(data, reply.model, usage, reply.service_tier or msgspec.UNSET)
 
     def _written(self, output: Output) -> Any:
         if self._as_base64:

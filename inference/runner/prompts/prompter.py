@@ -133,7 +133,10 @@ class Prompter:
         if not tokens and not job.count_only:
             raise JobError("invalid_request", "The prompt is empty. Give some text to continue.", "prompt")
         _check_room(job, len(tokens), limit)
-        parser = partial(Parser, None, stop=job.stop)
+        ends = [
+            end for end in raw.GAP_ENDS if prompt.suffix is not None and end in self._vocabulary.added_ids
+        ]
+        parser = partial(Parser, None, stop=(*job.stop, *ends))
         if prompt.response_schema is None or job.count_only:
             return Prompt(tokens, parser)
         # Nothing is parsed out of a raw reply, so it must be bare JSON, with no reasoning or frame.

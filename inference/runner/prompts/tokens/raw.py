@@ -7,6 +7,8 @@ from inference.runner.prompts.tokens.guard import Guard
 from inference.runner.prompts.tokens.vocabulary import Vocabulary
 
 _REPOSITORY, _FILE = "<|repo_name|>", "<|file_sep|>"
+# A model that has filled its gap may go on to another file with one of these, and never write EOS.
+GAP_ENDS = (_REPOSITORY, _FILE, "<|fim_pad|>", "<|file_separator|>", "<file_sep>")
 
 
 def checked_ids(raw: RawPrompt, vocabulary: Vocabulary) -> list[int]:

@@ -1,0 +1,1 @@
+"""llama.cpp's `/infill`, which editors use to complete code."""

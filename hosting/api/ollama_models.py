@@ -110,7 +110,7 @@ class OllamaLoadedView(ApiView):
         for model, names in usable_models(self.caller):
             copies = filter(None, (host.copy_of(model.spec) for host in hosts))
             if copy := next((copy for copy in copies if copy.state == "ready"), None):
-                sizes = {"size": copy.weights_bytes, "size_vram": copy.weights_bytes}
+                sizes: Json = {"size": copy.weights_bytes, "size_vram": copy.weights_bytes}
                 loaded += [
                     OllamaLoadedModel(**asdict(each) | sizes, context_length=copy.context_length or 0)
                     for each in _listed(model, *names)

@@ -34,6 +34,17 @@ def test_pressing_twice_makes_one_key_and_shows_it(page, server, how):
     ]
 
 
+def test_a_new_keys_setup_follows_the_chosen_model(page):
+    go(page, "Keys and usage")
+    page.get_by_label("Name").fill("for an agent")
+    page.get_by_role("button", name="Create key").click()
+    choice = page.get_by_label("Model")
+    model = choice.locator("option").last.inner_text()
+    choice.select_option(label=model)
+    page.locator("summary:visible", has_text="Claude Code").click()
+    expect(page.locator("#setups pre:visible")).to_contain_text(f"claude --model {model}")
+
+
 def test_a_double_click_shows_an_invitation_that_works_in_a_signed_in_browser(strangers_page, server):
     page = strangers_page
     sign_in(page, server.url, "admin", server.password)

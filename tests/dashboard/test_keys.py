@@ -1,4 +1,8 @@
+import html
+import json
 import re
+import shlex
+import tomllib
 from datetime import timedelta
 
 import pytest
@@ -19,6 +23,45 @@ def test_a_members_new_key_works_and_is_shown_once(as_member, member):
     assert secret not in as_member.get("/account/").text + str(dict(as_member.session)) + str(
         as_member.cookies
     )
+
+
+def setups_on(response):
+    return list(map(html.unescape, re.findall(r'id="setup-\d[^>]*>([^<]*)', response.text)))
+
+
+def test_a_new_key_comes_with_each_clients_setup(as_member, member, settings):
+    settings.PUBLIC_URL = "https://llm.example.com"
+    for name, context in {"short": 8000, "long": 131_072, "forbidden": 10**6}.items():
+        ServedModel.objects.create(name=name, source="/far", reported={"context_length": context})
+    ServedModel.objects.create(name="vectors", source="/far", kind="embedding")
+    User.objects.filter(pk=member.pk).update(allowed_models=["short", "long", "vectors"])
+    response = as_member.post("/account/", {"name": "laptop"})
+    assert re.findall("<option>([^<]*)", response.text) == ["long", "short"]
+    claude, codex, key, opencode, *_ = setups = setups_on(response)
+    variables = dict(word.split("=") for word in shlex.split(claude) if "=" in word)
+    assert len(variables) == 9
+    assert (variables["ANTHROPIC_BASE_URL"], variables["ANTHROPIC_AUTH_TOKEN"]) == (
+        settings.PUBLIC_URL,
+        secret_on(response),
+    )
+    assert (variables["ANTHROPIC_DEFAULT_OPUS_MODEL"], variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == (
+        "long",
+        "131072",
+    )
+    config = tomllib.loads(codex)
+    assert (config["model"], config["model_context_window"]) == ("long", 131_072)
+    assert config["model_providers"]["russet"]["base_url"] == "https://llm.example.com/v1"
+    assert key == f"export {config['model_providers']['russet']['env_key']}={secret_on(response)}"
+    assert json.loads(opencode)["provider"]["russet"]["models"]["long"]["limit"]["context"] == 131_072
+    assert "CLAUDE_CODE_MAX_OUTPUT_TOKENS=2000\n" in setups[len(setups) // 2]
+
+
+def test_a_setup_invents_no_context(as_member):
+    ServedModel.objects.create(name="far", source="/far")
+    response = as_member.post("/account/", {"name": "laptop"})
+    assert "context is not known" in words(response)
+    assert setups_on(response)
+    assert "context" not in "".join(setups_on(response)).lower()
 
 
 def test_a_member_cannot_make_a_key_for_another(as_member, member, outsider):

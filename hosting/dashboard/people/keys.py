@@ -20,20 +20,21 @@ from hosting.dashboard import formats
 from hosting.dashboard.pages import page, public_url
 from hosting.dashboard.people.budgets import key_state
 from hosting.dashboard.people.limits import LimitedAdmin, LimitsForm
+from hosting.dashboard.people.setups import setups_for
 from hosting.dashboard.people.usage import recent_tokens
-from hosting.gateway.lookup import text_models
 
 
 def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> HttpResponse:
     """In answer to the POST itself: a redirect would have to store the secret somewhere."""
-    model = next(iter(text_models(Caller(key.user, key))), None)
+    setups = setups_for(Caller(key.user, key), public_url(request, "/").removesuffix("/"), secret)
     return page(
         request,
         "people/new_key",
         "New API key",
         key=key,
         secret=secret,
-        model=model,
+        model=setups[0].model if setups else None,
+        setups=setups,
         api_url=public_url(request, "/v1"),
         back=back,
     )

@@ -33,6 +33,12 @@ for (const button of document.querySelectorAll("[data-copy]")) {
   copyWith(button, document.getElementById(button.dataset.copy));
 }
 
+// Shows one child of an element: the one in the same place as the chosen option.
+for (const select of document.querySelectorAll("[data-shows]")) {
+  const children = [...document.getElementById(select.dataset.shows).children];
+  select.addEventListener("change", () => children.forEach((child, place) => (child.hidden = place !== select.selectedIndex)));
+}
+
 // Reloading would otherwise repeat the POST, and make a second key or link.
 const shownOnce = document.querySelector("[data-shown-once]");
 if (shownOnce) history.replaceState(null, "", shownOnce.dataset.shownOnce);

@@ -58,6 +58,7 @@ class Admitted:
     limited: bool  # The caller's next request is judged by this one's record.
     keeps_excerpts: bool = False  # Whether a parser failure may be recorded with the reply's text.
     reservation: Reservation | None = None  # If its tokens count against a budget.
+    upload_bytes: int = 0
 
     @property
     def job(self) -> Job:
@@ -119,6 +120,7 @@ def prepare(
         limited,
         _keeps_excerpts(body),
         _reservation(caller, routes, record, hosts()) if is_budgeted else None,
+        request.upload_bytes,
     )
 
 

@@ -85,6 +85,7 @@ class ValidRequest:
     echo: bool = False
     service_tier: str | None = None  # As the client named it.
     notes: tuple[str, ...] = ()  # For the record.
+    upload_bytes: int = 0  # Of its files, some of which admission may have fetched from the database.
 
 
 class Dialect(ABC):

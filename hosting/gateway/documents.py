@@ -59,7 +59,8 @@ def gather_documents(request: ValidRequest, caller: Caller) -> ValidRequest:
             msgspec.structs.replace(document, name=document.name or name, data=fetch(), file_id="")
         )
 
-    return _replace_each(request, read)
+    gathered = _replace_each(request, read)
+    return replace(gathered, upload_bytes=total) if total else gathered
 
 
 def without_documents(request: ValidRequest) -> ValidRequest:

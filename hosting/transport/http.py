@@ -114,7 +114,7 @@ async def _take_body(
 
 
 def _size(view: type[ApiView], body: bytes) -> int:
-    if len(body) < LARGE_BYTES and view.reads_stored_data(body):
+    if len(body) < LARGE_BYTES and (b'"file_id"' in body or view.reads_stored_data(body)):
         return LARGE_BYTES
     return len(body)
 

@@ -19,9 +19,7 @@ from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.service import gateway
 from hosting.transport.bounds import MAX_BODY_BYTES
-from inference.documents import documents_of
 from inference.jobs import Embed
-from inference.pictures import pictures_of
 
 MAX_TOTAL_BYTES = 8 * MAX_BODY_BYTES
 MAX_USER_BYTES = MAX_TOTAL_BYTES // 2
@@ -105,7 +103,9 @@ def admit_within(
     given = admitted.job.input
     if isinstance(given, Embed):
         hold.grow_to(min(4 * len(given.texts) * (given.dimensions or USUAL_DIMENSIONS), MAX_BODY_BYTES))
-    elif dialect.reads_stored_data(body) or documents_of(given) or pictures_of(given):
+    elif dialect.reads_stored_data(body):
         hold.grow_to(len(msgspec.json.encode(given)))
+    elif admitted.upload_bytes:
+        hold.grow_to(admitted.upload_bytes)
     gateway.confirm(caller, admitted)
     return admitted

@@ -14,7 +14,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from inference.kinds import POOLING_KINDS
+from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.machine import why_unsupported
 from inference.pipe import DEVICE_ERROR_STATUS, Launch
 from inference.runner.models.checkpoint import Checkpoint, LoadError, naming_damage, one_line
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from inference.runner.engine import Engine
     from inference.runner.executor.model import Model
     from inference.runner.pooling.engine import PoolingEngine
+    from inference.runner.speech.engine import SpeechEngine
     from inference.runner.split.follower import Follower
     from inference.runner.vision.encoder import Encoder
 
@@ -44,7 +45,7 @@ IMPORTING_THRESHOLD = 100_000  # New objects between two looks for garbage. The 
 
 def start(
     launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
-) -> tuple["Engine | PoolingEngine | Follower", BlasThreads | None]:
+) -> tuple["Engine | PoolingEngine | SpeechEngine | Follower", BlasThreads | None]:
     if reason := why_unsupported():
         raise LoadError(reason)
     openblas = load_openblas()
@@ -58,9 +59,13 @@ def start(
     checkpoint = outline if launch.member else Checkpoint.fetch(launch.model, vitals.download_bar())
     vitals.update(kind=checkpoint.kind, source=launch.model.source, revision=checkpoint.revision)
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
-    if checkpoint.kind in POOLING_KINDS:
+    if checkpoint.kind in SINGLE_PURPOSE_KINDS:
         if launch.member:
             raise LoadError("Only a model that writes text can be split. Give this one --replicas instead.")
+        if checkpoint.kind == "speech":
+            from inference.runner.speech.start import start_speech
+
+            return start_speech(checkpoint, launch, channel.send, inbox, intake, vitals), blas
         from inference.runner.pooling.start import start_pooling
 
         return start_pooling(checkpoint, launch, channel.send, inbox, intake, vitals), blas

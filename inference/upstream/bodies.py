@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from inference.jobs import Chat, Embed, Job, JsonSchema, Message, Picture, RawPrompt, Rerank, Tool
+from inference.jobs import Chat, Embed, Job, JsonSchema, Message, Picture, RawPrompt, Rerank, Tool, Transcribe
 from inference.pictures import parts_of
 from inference.problems import JobError
 
@@ -30,7 +30,13 @@ _SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp", b"BM": "bmp
 
 
 def check_supported(job: Job) -> None:
-    """Raises JobError for what takes the model's own tokenizer."""
+    """Raises JobError for what takes the model's own tokenizer, and for speech."""
+    if isinstance(job.input, Transcribe):
+        message = (
+            f"The model {job.model.name!r} is served by an outside service, and Russet sends no recording "
+            "to one. Name a local speech model."
+        )
+        raise JobError("invalid_request", message, "model")
     prompt = job.input.prompt if isinstance(job.input, RawPrompt) else None
     if job.max_tokens == 0 or (
         job.echo and (job.count_only or job.scores_prompt or isinstance(prompt, tuple))

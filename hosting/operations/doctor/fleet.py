@@ -153,7 +153,7 @@ def _check_worker(status: HostStatus) -> Iterator[Finding]:
     if status.drained:
         yield drained_finding(status.name)
     if not status.capabilities:
-        text = "Pictures, embeddings and reranking need the extra russet[full]. Run `make install` there."
+        text = "Pictures, speech, embeddings and reranking need russet[full]. Run `make install` there."
         yield Finding("warn", subject, text)
     for model in status.models:
         if model.state == "failed":

@@ -34,7 +34,7 @@ def start_speech(
     weights = plan_weights(checkpoint, launch.memory_budget)
     # Every window needs the same, so that is held with the weights, and no job ever waits for memory.
     workspace = WINDOWS_AT_ONCE * window_bytes(sizes, weights)
-    wait_for_room(weights.bytes + workspace, launch.memory_budget, inbox, vitals)
+    wait_for_room(weights.bytes + workspace, launch, inbox, vitals)
     vitals.update(state="loading")
     wire_memory(launch.settings.wired_share, launch.memory_budget)
     with naming_damage(checkpoint.folder):

@@ -8,7 +8,7 @@ block keeps its pieces, since its closing frames and the whole reply repeat them
 import re
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -94,12 +94,6 @@ def is_json_object(arguments: str) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
-
-
-def json_object(arguments: str) -> Any:
-    """For a frame that holds arguments as an object, or None if they are not one. Numbers keep their digits,
-    and line breaks go, since they would end the frame."""
-    return msgspec.Raw(msgspec.json.format(arguments, indent=-1)) if is_json_object(arguments) else None
 
 
 def is_unfinished(arguments: str) -> bool:

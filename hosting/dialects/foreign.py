@@ -93,7 +93,7 @@ NOTED: dict[str, tuple[object, ...]] = {
     "reasoning.exclude": (False,),
     "reasoning.experimental": (),
     "reasoning_format": ("auto", "deepseek", "parsed"),
-    "skip_special_tokens": (True,),
+    **dict.fromkeys(("skip_special_tokens", "include_reasoning"), (True,)),
     "options": (),
     "samplers": (),
 }

@@ -2,6 +2,7 @@
 
 from hosting.dialects.replies import TokenLogprob, TopLogprob
 from inference.events import CallArguments, CallStart, Content, Logprob, Reasoning, Step
+from inference.upstream.reader import NO_TOKEN
 
 
 class ContentLogprobs:
@@ -17,6 +18,8 @@ class ContentLogprobs:
     def add(self, step: Step) -> list[TokenLogprob]:
         if step.logprob is None:
             return []
+        if step.token == NO_TOKEN:
+            return self._pass_on(step)
         is_eos = step.finish and step.finish.reason != "length" and step.finish.stop_string is None
         self._waiting.append((step.raw, None if is_eos else step.logprob))
         found: list[Logprob] = []
@@ -27,6 +30,14 @@ class ContentLogprobs:
         if step.parts and isinstance(step.parts[-1], CallStart | CallArguments):
             del self._waiting[:-1]
         return list(map(_entry, found))
+
+    def _pass_on(self, step: Step) -> list[TokenLogprob]:
+        """An outside model lists only its content's tokens. They go out with the next piece of it."""
+        self._waiting.append(("", step.logprob))
+        if not any(isinstance(part, Content) for part in step.parts):
+            return []
+        waiting, self._waiting = self._waiting, []
+        return [_entry(logprob) for _, logprob in waiting if logprob]
 
     def _take(self, released: str) -> list[Logprob]:
         """Drops all up to the end of that text, and gives the tokens that wrote it."""

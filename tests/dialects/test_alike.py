@@ -11,6 +11,7 @@ from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.dialects.logprobs import ContentLogprobs
 from inference.events import CallArguments, CallStart, Content, Finish, Logprob, Reasoning, Step
 from inference.jobs import Message, TextGrammar, ToolCall
+from inference.upstream.reader import NO_TOKEN
 from tests.dialects.support import WEATHER, as_sent, cue, written
 from tests.dialects.test_request_types import USER, chat, messages, responses
 from tests.support.checkpoints import CASES
@@ -179,6 +180,27 @@ def test_a_search_that_the_client_runs_loads_tools_without_changing_the_list():
         assert (result.tool_call_id, "Finds a customer." in result.content) == ("a", True)
 
 
+def test_a_stored_search_is_continued_by_its_output(site, client, checkpoints):
+    case = {
+        "id": "search",
+        "output": '<tool_call>\n{"name": "tool_search", "arguments": {"city": "Oslo"}}\n</tool_call>',
+    }
+    site.run("models", "add", "searcher", str(checkpoints.scripted("searcher", "hermes", [case])))
+    try:
+        with client.responses.stream(model="searcher", input="script:search", tools=[SEARCH]) as stream:
+            first = stream.get_final_response()
+        (call,) = client.responses.retrieve(first.id).output
+        assert (call.type, call.status, call.arguments) == ("tool_search_call", "completed", {"city": "Oslo"})
+        found = {"type": "tool_search_output", "execution": "client", "call_id": call.call_id, "tools": [CRM]}
+        second = client.responses.create(
+            model="searcher", input=[found], tools=[SEARCH], previous_response_id=first.id
+        )
+        listed = client.responses.input_items.list(second.id, order="asc")
+        assert [item.type for item in listed] == ["message", "tool_search_call", "tool_search_output"]
+    finally:
+        site.run("models", "remove", "searcher")
+
+
 def test_a_tool_that_nothing_could_load_is_not_deferred():
     assert not responses(USER, tools=[CRM, SEARCH | {"execution": "server"}]).input.tools[0].deferred
 
@@ -255,6 +277,15 @@ def test_logprobs_are_those_of_the_content_alone(client, family):
         parts = [part for item in response.output if item.type == "message" for part in item.content]
         listed = [entry.token for part in parts for entry in part.logprobs]
         assert streamed == listed == [entry.token for entry in choice.logprobs.content]
+
+
+def test_an_outside_models_logprobs_are_passed_on_whole():
+    halves = [
+        Step("t", 0, i, NO_TOKEN, "\ufffd", parts, Logprob(bytes([byte]), 0.0))
+        for i, (byte, parts) in enumerate([(0xC3, ()), (0xA9, (Content("é"),))])
+    ]
+    picker = ContentLogprobs()
+    assert [entry.bytes for step in halves for entry in picker.add(step)] == [[0xC3], [0xA9]]
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

@@ -41,9 +41,7 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
             thoughts.append(part)
         else:
             parts.append(_part(part, f"{at}.content[{i}]"))
-    parts[:0] = [
-        pictures.from_base64(data, f"{at}.images[{i}]") for i, data in enumerate(message.images or ())
-    ]
+    parts[:0] = [_image(image, f"{at}.images[{i}]") for i, image in enumerate(message.images or ())]
     if message.audio:
         parts.append(Unreadable(f"{at}.audio", "audio"))
     bare = Message(
@@ -58,17 +56,19 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
 
 def _reasoning(message: ChatMessage, thoughts: list[ContentPart]) -> str:
     """Clients send it in several of these forms at once, so only the first counts."""
-    lists = (thoughts, message.thinking_blocks or [], message.reasoning_details or [])
-    forms = (message.reasoning_content, message.reasoning, message.thinking, *map(_thought, lists))
+    others = (message.thinking, thoughts, message.thinking_blocks, message.reasoning_details)
+    forms = (message.reasoning_content, message.reasoning, *map(_thought, others))
     return next(filter(None, forms), "")
 
 
-def _thought(given: str | list[ContentPart]) -> str:
-    if isinstance(given, str):
-        return given
-    return "\n".join(
-        filter(None, (_thought(part.thinking or part.reasoning or part.text or "") for part in given))
-    )
+def _thought(given: str | ContentPart | list[ContentPart] | None) -> str:
+    if isinstance(given, ContentPart):
+        return _thought(given.thinking or given.reasoning or given.text)
+    return "\n".join(filter(None, map(_thought, given))) if isinstance(given, list) else given or ""
+
+
+def _image(image: str | ContentPart, at: str) -> Part:
+    return pictures.from_base64(image, at) if isinstance(image, str) else _part(image, at)
 
 
 def _part(part: ContentPart, at: str) -> Part:

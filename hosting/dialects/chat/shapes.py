@@ -45,14 +45,17 @@ class ChatMessage(Struct):
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    thinking: str | None = None
+    thinking: str | list[ContentPart] | ContentPart | None = None
     thinking_blocks: list[ContentPart] | None = None
     reasoning_details: list[ContentPart] | None = None
     tool_calls: list[ChatToolCall] | None = None
     tool_call_id: str | None = None
     function_call: CalledFunction | None = None
     audio: dict[str, Any] | None = None
-    images: Annotated[list[str], Meta(description="Pictures in base64, as Ollama takes them.")] | None = None
+    images: (
+        Annotated[list[str | ContentPart], Meta(description="Pictures in base64, as Ollama takes them.")]
+        | None
+    ) = None
     tool_name: str | None = None
 
 

@@ -116,7 +116,7 @@ class ChatWriter(ChunkWriter[ChunkChoice]):
             tool_calls=[call for call, _ in calls] or UNSET,
         )
         logprobs = None
-        if choice.steps[0].logprob:
+        if any(step.logprob for step in choice.steps):
             picker = ContentLogprobs()
             logprobs = ChatLogprobs(
                 [each for step in choice.steps for each in picker.add(step)], refusal=None

@@ -6,12 +6,13 @@ One that was cut or garbled goes out as text instead: nothing is lost, and no cl
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import Any
 
 from django.utils import timezone
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Raw, Struct, json
 
 from hosting.core.errors import ApiError
-from hosting.dialects.blocks import Block, BlockWriter, Opener, json_object
+from hosting.dialects.blocks import Block, BlockWriter, Opener, is_json_object
 from hosting.dialects.embeddings.writer import EmbeddingWriter
 from hosting.dialects.logprobs import ContentLogprobs
 from hosting.dialects.ollama.replies import (
@@ -72,8 +73,10 @@ class _Call(Block):
         return []
 
     def close(self, *, cut: bool) -> list[Struct]:
-        if cut or (arguments := json_object(self.text)) is None:
+        if cut or not is_json_object(self.text):
             return [OllamaMessage(content=f"{self._call.name} {self.text}")]
+        # Numbers keep their digits, and line breaks go, since one would end the frame.
+        arguments: Any = Raw(json.format(self.text, indent=-1))
         function = OllamaFunction(next(self._numbers), self._call.name, arguments)
         return [OllamaMessage(tool_calls=[OllamaCall(self._call.id, function)])]
 

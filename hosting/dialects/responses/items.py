@@ -6,11 +6,12 @@ or garbled ends as `incomplete`, without the events that would have it run.
 """
 
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, DecodeError, Struct, UnsetType, json
 
-from hosting.dialects.blocks import Block, is_json_object, json_object
+from hosting.dialects.blocks import Block, is_json_object
 from hosting.dialects.custom_tools import FreeText
 from hosting.dialects.replies import TokenLogprob
 from hosting.dialects.responses import encrypted_content
@@ -169,12 +170,16 @@ class SearchCall(_Call):
     """It has no deltas, since its arguments are an object and not text."""
 
     type = "tool_search_call"
+    _arguments: Json | None = None
 
     def whole(self) -> OutputSearchCall:
-        arguments = json_object(self.text or "{}")
-        return OutputSearchCall(
-            self.id, self.status, self.names["call_id"], self.text if arguments is None else arguments
-        )
+        arguments = self._arguments if self._arguments is not None else self.text or {}
+        return OutputSearchCall(self.id, self.status, self.names["call_id"], arguments)
+
+    def close(self, *, cut: bool) -> list[Struct]:
+        with suppress(DecodeError, RecursionError):
+            self._arguments = json.decode(self.text, type=dict[str, Any])
+        return super().close(cut=cut or self._arguments is None)
 
     def add(self, piece: str) -> list[Struct]:
         return []

@@ -20,9 +20,11 @@ from hosting.catalog.editing import new_sources
 from hosting.catalog.models import SOURCE_FIELDS, Alias, ServedModel
 from hosting.catalog.models.outside import FALLBACK_CAUSES
 from hosting.catalog.placement import request_load
+from hosting.catalog.prices import PRICE_FIELDS
 from hosting.catalog.problems import ModelProblem, problems_of
 from hosting.catalog.registration import default_name
 from hosting.core.editing import field_of
+from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.dashboard.forms import EditForm
 from hosting.dashboard.overview.periods import PERIODS
@@ -199,6 +201,13 @@ class ServedModelAdmin(Admin):
             {
                 "fields": ["temperature", "top_p", "top_k", "min_p", "max_tokens"],
                 "description": "For requests that do not say. When empty, the checkpoint decides.",
+            },
+        ),
+        (
+            "Prices",
+            {
+                "fields": PRICE_FIELDS,
+                "description": f"In {gateway_settings.currency}. A change applies to requests from then on.",
             },
         ),
         (

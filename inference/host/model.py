@@ -28,6 +28,7 @@ from inference.host.runner import Runner
 from inference.host.seat import Seat
 from inference.host.trial import Trial
 from inference.host.usage import RunnerUsage
+from inference.host.waits import Waits
 from inference.jobs import Job, ModelSpec, encode_job
 from inference.pipe import Launch, frame
 from inference.problems import Problem
@@ -70,6 +71,7 @@ class HostedModel:
         self._seat = Seat(spec, self._sift, self.handle_crash)  # In that runner, or in the last one.
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
         self.held: dict[str, tuple[Job, bytes]] = {}
+        self._waits = Waits()
         self._settings = settings
         self._folders = folders
         self._shared = shared
@@ -226,6 +228,9 @@ class HostedModel:
                 self._launch(Launch(self.spec, self._settings, budget))
         if self.runner and not held_back:
             self._feed(self.runner)
+        state = self._seat.status(self.runner.heartbeat).state if self.runner else "starting"
+        fed = self._seat.owners if self.runner else {}
+        self._listener(self._waits.changes(self.held, fed, state, held_back=held_back))
 
     def stop(self, why: str, cause: LossCause = "dropped") -> None:
         """Unload now. The jobs that the runner has are lost, to be replayed."""
@@ -292,6 +297,7 @@ class HostedModel:
         self._listener(self._sift(events))
 
     def _sift(self, events: Sequence[Event]) -> Sequence[Event]:
+        self._waits.note(events)
         return self._trial.sift(events) if self._trial and not self._trial.passed else events
 
     def _note_load_ended(self) -> None:

@@ -25,6 +25,7 @@ from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
 from inference.runner.process.vitals import Load, Vitals
 from inference.runner.scheduling.scheduler import Scheduler
+from inference.runner.scheduling.waits import Waits
 from inference.settings import HostSettings
 
 DISK_POLL_SECONDS = 0.002
@@ -44,6 +45,7 @@ class Engine:
         slots = settings.batch_size if model.can_batch else 1
         self._scheduler = Scheduler(slots, model.weights_bytes, model.footprint)
         self._adapters = AdapterLoader(model, inbox, vitals)
+        self._waits = Waits(self._scheduler)
         self._prefill = Prefill(self._executor)
         self._speculator = speculator_for(self._executor) if settings.speculate else None
         self._batch = self.batch_class(self._executor, self._prefill, self._speculator, self._deliver)
@@ -143,6 +145,7 @@ class Engine:
         if self._adapters.next and scheduler.spare_bytes >= 0:
             self._adapters.load()
         self.is_idle &= not executor.awaits_disk  # The host must hear when that memory is free.
+        self._events += self._waits.changes(self._jobs)
         running = len({sequence.request for sequence in scheduler.running})
         self._vitals.load = Load(
             running,

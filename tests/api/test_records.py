@@ -113,3 +113,17 @@ def test_a_failure_in_a_long_reply_keeps_16_kb_around_its_place(site, checkpoint
     assert abs(excerpt["position"] - excerpt["start"] - excerpt["output"].index("unheard_of")) < 40
     assert json.loads(excerpt["delivered"])["tool_calls"][0]["name"] == "unheard_of"
     assert json.loads(excerpt["schemas"]) == {"ping": {"type": "object"}}
+
+
+@both_backends
+def test_the_record_says_that_a_request_waited_for_its_model(site, checkpoints):
+    site.run("models", "add", "cold", str(checkpoints.firehose()), "--context-limit", "999")
+    try:
+        cold, warm = (
+            site.record(site.client().chat.completions.create(**prose(5, model="cold")).id) for _ in range(2)
+        )
+    finally:
+        site.run("models", "remove", "cold")
+    assert max(cold["phases_ms"], key=cold["phases_ms"].get) == "loading"
+    assert sum(cold["phases_ms"].values()) == pytest.approx(cold["duration_ms"], abs=1)
+    assert warm["phases_ms"].keys() == {"preparing", "slot", "reading", "writing"}

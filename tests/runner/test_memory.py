@@ -5,7 +5,7 @@ import gc
 import mlx.core as mx
 import pytest
 
-from inference.events import Accepted, Declined, Started
+from inference.events import Accepted, Declined, Started, Waiting
 from inference.runner.cache import kv
 from inference.runner.cache.footprint import KV_BLOCK
 from inference.runner.decoding.pace import Pace
@@ -105,7 +105,8 @@ def test_work_waits_for_an_allowance_and_says_what_it_needs(rig):
     rig.allow(0)
     reply = rig.submit(raw(5), max_tokens=3)
     rig.settle()
-    assert [type(event) for event in reply.events] == [Accepted]
+    assert [type(event) for event in reply.events] == [Accepted, Waiting]
+    assert reply.events[-1].cause == "memory"
     rig.allow(rig.heartbeats[-1].wanted_bytes - rig.model.weights_bytes)
     assert rig.finish(reply)[0].steps
     assert rig.heartbeats[-1].wanted_bytes == 0

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from inference.events import Done, Started
+from inference.events import Done, Started, Waiting
 from inference.runner.cache.footprint import KV_BLOCK
 from inference.runner.decoding.batch import Batch
 from inference.runner.scheduling.preemption import TURN_TOKENS
@@ -88,6 +88,14 @@ def test_more_users_than_slots_take_long_turns(rig, tokens_read):
     assert TURN_TOKENS <= steps_until(rig, lambda: replies[1].steps) < TURN_TOKENS + 10
     rig.finish(*replies)
     assert tokens_read == [4, 4]
+
+
+def test_a_paused_reply_says_so_and_one_that_waits_for_a_slot_says_nothing(rig):
+    rig = narrow(rig, 2)
+    replies = ask(rig, "ann", 3, max_tokens=20)
+    moving(rig, replies[:2])
+    rig.finish(*ask(rig, "bob", max_tokens=3), *replies)
+    assert [[event.cause for event in reply.of(Waiting)] for reply in replies] == [[], ["paused"], []]
 
 
 @pytest.mark.parametrize("flex", [False, True])

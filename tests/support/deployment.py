@@ -263,7 +263,9 @@ class Deployment:
         query = "SELECT * FROM records_request WHERE id = ? AND status != 'running'"
         (row,) = eventually(lambda: self.sql(query, request_id))
         return row | {
-            name: json.loads(row[name]) for name in ("attempts", "notes") if isinstance(row[name], str)
+            name: json.loads(row[name])
+            for name in ("attempts", "notes", "phases_ms")
+            if isinstance(row[name], str)
         }
 
 

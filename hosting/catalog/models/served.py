@@ -28,8 +28,10 @@ from hosting.catalog.models.outside import (
 )
 from hosting.catalog.models.workers import check_split, placement_errors
 from hosting.catalog.plan import Change, Plan
+from hosting.catalog.prices import Prices
 from hosting.core.editing import defaults_of, values_of
 from hosting.core.environment import fleet_settings
+from hosting.core.money import money_field
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
 from inference.jobs import NO_DRAFT, PLAIN_FORMAT, ModelSpec, Split
@@ -181,6 +183,12 @@ class ServedModel(models.Model):
     top_k = models.PositiveIntegerField(null=True, blank=True)
     min_p = models.FloatField(null=True, blank=True, validators=[MinValueValidator(0), MaxValueValidator(1)])
     max_tokens = models.PositiveIntegerField(null=True, blank=True, validators=[MinValueValidator(1)])
+
+    prompt_price = money_field("Of a million prompt tokens. Leave empty if they are free.")
+    cached_price = money_field(
+        "Of a million prompt tokens that were cached. Leave empty for the prompt price."
+    )
+    completion_price = money_field("Of a million written tokens, reasoning included.")
 
     # What `serve --model` last gave, which tells a changed flag from an edit that the flag must not undo.
     flag_source = models.CharField(max_length=1000, blank=True, db_default="", default="", editable=False)
@@ -370,6 +378,11 @@ class ServedModel(models.Model):
             split=cast(Split, self.split) or None,
             group=tuple(self.workers) if self.split else (),
         )
+
+    @property
+    def prices(self) -> Prices:
+        cached = self.prompt_price if self.cached_price is None else self.cached_price
+        return Prices(self.prompt_price or 0, cached or 0, self.completion_price or 0)
 
     @property
     def commit(self) -> str:

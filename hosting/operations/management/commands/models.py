@@ -8,11 +8,13 @@ from django.core.management import CommandError, CommandParser
 
 from hosting.catalog.commits import is_on_hub
 from hosting.catalog.models import ServedModel, tool_formats
+from hosting.catalog.prices import PRICE_FIELDS
 from hosting.catalog.problems import problems_of
 from hosting.catalog.registration import register
 from hosting.core.commands import RussetCommand, add_actions, positive_number
 from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
+from hosting.core.money import money_argument
 from hosting.workers import disks, steering
 from hosting.workers.models import Worker
 from hosting.workers.roster import seen_within
@@ -97,6 +99,14 @@ class Command(RussetCommand):
         add.add_argument("--fallbacks", metavar="A,B", type=_names, help="models to try in its place")
         add.add_argument("--fallback-on", metavar="WHEN", type=_names, help="any of unavailable,context,busy")
         add.add_argument("--fallback-wait", metavar="SECONDS", type=float, help="until it counts as busy")
+        for field in PRICE_FIELDS:
+            add.add_argument(
+                f"--{field.replace('_', '-')}",
+                metavar="AMOUNT",
+                type=money_argument,
+                default=argparse.SUPPRESS,
+                help="of a million such tokens; `none` removes it",
+            )
         add.add_argument("--no-download", action="store_true", help="leave that to its first request")
         actions.add_parser("list", help="list the registered models")
         prune = actions.add_parser(
@@ -127,6 +137,7 @@ class Command(RussetCommand):
 
     def _add(self, name: str, options: dict[str, Any]) -> None:
         fields = {field: options[field] for field in OPTIONAL_FIELDS if options[field] is not None}
+        fields |= {field: options[field] for field in PRICE_FIELDS if field in options}
         if bits := options["kv_bits"]:
             fields["kv_bits"] = KV_BITS[bits]
         model = register(name, options["source"], download=not options["no_download"], **fields)

@@ -176,6 +176,7 @@ def _route(job_id: str, request: ValidRequest, model: ServedModel, caller: Calle
         model.fallbacks,
         frozenset(model.fallback_causes),
         model.fallback_wait,
+        model.prices,
     )
 
 

@@ -57,6 +57,8 @@ class Capabilities(Struct):
     vision: bool
     embeddings: bool
     rerank: bool
+    audio_transcription: bool
+    pdf_input: Support
     image_input: Support
     structured_outputs: Support
     thinking: ThinkingSupport
@@ -67,7 +69,6 @@ class Capabilities(Struct):
     citations: Support = _NO
     code_execution: Support = _NO
     context_management: Support = _NO
-    pdf_input: Support = _NO
 
 
 class Architecture(Struct):
@@ -86,6 +87,8 @@ def capabilities_of(model: ServedModel, *, reasons: bool) -> Capabilities:
         vision=sees,
         embeddings=model.kind == "embedding",
         rerank=model.kind == "reranker",
+        audio_transcription=model.kind == "speech",
+        pdf_input=Support(model.generates and not model.upstream),
         image_input=Support(sees),
         structured_outputs=replies,
         thinking=ThinkingSupport(reasons, ThinkingTypes(thinks, thinks, replies, replies)),
@@ -94,6 +97,8 @@ def capabilities_of(model: ServedModel, *, reasons: bool) -> Capabilities:
 
 
 def architecture_of(can: Capabilities) -> Architecture:
+    if can.audio_transcription:
+        return Architecture(["audio"], ["text"])
     output = "embeddings" if can.embeddings else "rerank" if can.rerank else "text"
     return Architecture(["text", "image"] if can.vision else ["text"], [output])
 

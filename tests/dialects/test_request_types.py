@@ -49,11 +49,11 @@ TEXTS = {
     *("text", "input_text", "output_text", "refusal", "search_result", "encrypted_content"),
     *("document:text", "document:content"),
 }
-PICTURES = {"image_url", "input_image", "image:base64", "image:url", "image:file"}
-UNREADABLE = {
+PICTURES = {  # And files, of which the gateway and the runner make text and pictures.
+    *("image_url", "input_image", "image:base64", "image:url", "image:file"),
     *("file", "input_file", "document:base64", "document:url", "document:file"),
-    *("input_audio", "input_video_reference", "browser_state", "container_upload"),
 }
+UNREADABLE = {"input_audio", "input_video_reference", "browser_state", "container_upload"}
 READ_ITEMS = {
     *("message", "agent_message", "reasoning", "current_time_reminder"),
     *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
@@ -154,7 +154,7 @@ def outcome(ask, name, *history, **fields):
     except ApiError as error:
         is_named = error.code == "unsupported_parameter" and name.partition(":")[0] in error.message
         return "refused" if is_named else error.message
-    if any(message.pictures for message in request.input.messages):
+    if any(message.pictures or message.documents for message in request.input.messages):
         return "shown"
     if request.notes:
         return "replaced"

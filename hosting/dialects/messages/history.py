@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from hosting.core.errors import invalid
-from hosting.dialects import pictures
+from hosting.dialects import documents, pictures
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
 from hosting.dialects.messages.tools import LOADING_BLOCKS, Toolbox
 from hosting.dialects.turns import Part, Turns, Unreadable, call_of
@@ -101,6 +101,8 @@ def _parts(block: ContentBlock, at: str) -> list[Part]:
     match block.type, block.source:
         case "text", _:
             return [required(block.text, f"{at}.text")]
+        case "image", {"type": "file"}:
+            return [documents.from_source(block.source, None, at)]
         case "image", source:
             return [pictures.from_source(source, at)]
         case "search_result", source:
@@ -111,6 +113,8 @@ def _parts(block: ContentBlock, at: str) -> list[Part]:
         case "document", {"type": "content", **source}:
             inner = validate({**source, "type": "content"}, ContentBlock, at=f"{at}.source")
             return [*filter(None, (block.title, block.context)), *_nested(inner, f"{at}.source")]
+        case "document", source:
+            return [*filter(None, [block.context]), documents.from_source(source, block.title, at)]
     return [Unreadable(at, block.type)]
 
 

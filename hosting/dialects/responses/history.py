@@ -3,7 +3,7 @@
 import re
 
 from hosting.core.errors import invalid, quoted, unsupported
-from hosting.dialects import pictures
+from hosting.dialects import documents, pictures
 from hosting.dialects.responses import encrypted_content
 from hosting.dialects.responses.shapes import READ_KINDS, Item, ItemPart, ResponsesTool, ToolUpdate
 from hosting.dialects.responses.tools import SEARCH, Toolbox, flat_name
@@ -100,8 +100,10 @@ def _parts(content: str | list[ItemPart], at: str) -> list[Part]:
 
 
 def _part(part: ItemPart, at: str) -> Part:
-    if part.type == "input_image" and (part.image_url or part.file_id):
+    if part.type == "input_image" and part.image_url:
         return pictures.from_url(part.image_url, part.detail, at)
+    if part.type == "input_file" or (part.type == "input_image" and part.file_id):
+        return documents.from_fields(part.file_data or part.file_url, part.file_id, part.filename, at)
     # Codex leaves it to the server to encrypt what one agent tells another, so here it is still plain text.
     if part.encrypted_content and not _OPENAIS_CIPHERTEXT.fullmatch(part.encrypted_content):
         return part.encrypted_content

@@ -27,6 +27,7 @@ from inference.runner.prompts.chat.renderer import ChatRenderer, Rendered
 from inference.runner.prompts.chat.response_schema import cut_before_schema, shows_schema, with_schema
 from inference.runner.prompts.formats import choice
 from inference.runner.prompts.formats.proof import write_known_call
+from inference.runner.prompts.pdfs import Pdfs
 from inference.runner.prompts.pictures.marks import Pictures, Shown
 from inference.runner.prompts.templates.efforts import Efforts
 from inference.runner.prompts.templates.features import probe
@@ -63,6 +64,7 @@ class Prompter:
         template = Template(tokenizer, spec.chat_template, stated.get("chat_template_type", python_template))
         self._template = template
         self.pictures = Pictures(folder, spec, template)
+        self._pdfs = Pdfs(sees=self.pictures.processor is not None)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, template.source)
         self._encoder = TextEncoder(tokenizer, template.source)
         self._guard = Guard(vocabulary.control_ids)
@@ -102,15 +104,17 @@ class Prompter:
             return self._prepare_raw(job, job.input, context_length)
         assert isinstance(job.input, Chat)
         try:
-            return self._prepare_chat(job, job.input, context_length)
+            prepare = partial(self._prepare_chat, job, context_length)
+            return self._pdfs.prepare(job, job.input, context_length, prepare)
         except RecursionError:
             message = "The request's tools, arguments or template variables nest too deeply. Flatten them."
             raise JobError("invalid_request", message, "messages") from None
 
     def forget(self) -> None:
-        """Drops what it remembers of everybody's prompts and schemas, which is quickly made again."""
+        """Drops what it remembers of everybody's prompts, schemas and PDFs, which is quickly made again."""
         self._encoder.forget()
         self._compiler.forget()
+        self._pdfs.forget()
 
     def echo(self, ticket: str, tokens: list[int], context_length: int) -> Echo:
         pieces, text = tuple(map(self._vocabulary.piece, tokens)), self._encoder.decode(tokens)
@@ -146,7 +150,7 @@ class Prompter:
         assert constraint
         return Prompt(tokens, parser, constraint=constraint.copy)
 
-    def _prepare_chat(self, job: Job, chat: Chat, limit: int) -> Prompt:
+    def _prepare_chat(self, job: Job, limit: int, chat: Chat, pdf_notes: tuple[str, ...]) -> Prompt:
         if self.tool_warning and chat.tools and chat.tool_choice != "none":
             raise JobError("invalid_request", f"{self.tool_warning} Only an admin can do so.", "tools")
         if not job.count_only:
@@ -181,7 +185,7 @@ class Prompter:
             constraint=constraint.copy if constraint else lambda: None,
             boundaries=boundaries,
             thinking=None if budget is None else (budget, self._closings(format, bool(tools))),
-            notes=(*notes, *left_out, *(constraint.notes if constraint else ())),
+            notes=(*notes, *pdf_notes, *left_out, *(constraint.notes if constraint else ())),
             pictures=tuple(shown),
         )
 

@@ -44,8 +44,8 @@ def from_fields(
 
 def from_source(source: str | dict[str, Any] | None, name: str | None, at: str) -> Document:
     match source:
-        case {"type": "base64", "data": str(data)} | {"type": "url", "url": str(data)}:
-            return from_fields(data, None, name, at, str(source.get("media_type")))
+        case {"type": "base64", "data": str(data), **rest} | {"type": "url", "url": str(data), **rest}:
+            return from_fields(data, None, name, at, str(rest.get("media_type")))
         case {"type": "file", "file_id": str(file_id)}:
             return from_fields(None, file_id, name, at)
     return from_fields(None, None, name, at)

@@ -40,7 +40,8 @@ def gather_documents(request: ValidRequest, caller: Caller) -> ValidRequest:
             raise BadDocument(document.fault)
         if (count := count + 1) > MAX_DOCUMENTS:
             raise BadDocument(f"A request may hold {MAX_DOCUMENTS} files. Send fewer.")
-        name, size, fetch = document.name, len(document.data), lambda: document.data
+        fetch: Callable[[], bytes] | None = None
+        name, size = document.name, len(document.data)
         if document.file_id:
             try:
                 name, size, fetch = Uploads.open(document.file_id, caller)

@@ -1,7 +1,7 @@
 """Translates the messages of a chat request."""
 
 from hosting.core.errors import invalid
-from hosting.dialects import pictures
+from hosting.dialects import documents, pictures
 from hosting.dialects.chat.shapes import ChatMessage, ChatToolCall, ContentPart
 from hosting.dialects.turns import Part, Turns, Unreadable, call_of
 from hosting.transport.bodies import required
@@ -74,6 +74,9 @@ def _image(image: str | ContentPart, at: str) -> Part:
 def _part(part: ContentPart, at: str) -> Part:
     if part.type == "image_url":
         return pictures.from_url(part.image_url, None, at)
+    if part.type == "file":
+        file = part.file or documents.FilePart()
+        return documents.from_fields(file.file_data, file.file_id, file.filename, at)
     if part.type not in _TEXT_PARTS:
         return Unreadable(at, part.type)
     if part.text is None and part.refusal is None:

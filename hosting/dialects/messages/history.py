@@ -113,8 +113,8 @@ def _parts(block: ContentBlock, at: str) -> list[Part]:
         case "document", {"type": "content", **source}:
             inner = validate({**source, "type": "content"}, ContentBlock, at=f"{at}.source")
             return [*filter(None, (block.title, block.context)), *_nested(inner, f"{at}.source")]
-        case "document", source:
-            return [*filter(None, [block.context]), documents.from_source(source, block.title, at)]
+        case "document", _:
+            return [*filter(None, [block.context]), documents.from_source(block.source, block.title, at)]
     return [Unreadable(at, block.type)]
 
 

@@ -146,6 +146,9 @@ class SpeechModel:
                 break
             written.append(token)
             yield
+        else:
+            if written[-2] < self._tokens.first_time <= written[-1]:
+                written.append(written[-1])  # It was stopped between phrases, so more may have been said.
         text = self._tokens.text(written).encode()
         return Search(written, temperature, total / (len(written) + 1), len(text) / len(zlib.compress(text)))
 

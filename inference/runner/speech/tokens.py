@@ -81,7 +81,8 @@ class SpeechTokens:
         logits[self._never] = -np.inf
         times = [token for token in written if token >= first]
         if not written:
-            logits[:first] = -np.inf
+            # Left to itself, the model sometimes skips a window's first words.
+            logits[:first] = logits[first + TOKENS_PER_SECOND + 1 :] = -np.inf
         elif written[-1] < first:
             logits[first : times[-1] + 1] = -np.inf  # A segment takes some time.
         elif len(times) % 2:

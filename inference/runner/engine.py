@@ -8,8 +8,10 @@ KV.
 
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from inference.events import Done, Event, Started
+from inference.lending import Holding, Speeds, Written
 from inference.pipe import Allowance, Report
 from inference.problems import JobError
 from inference.runner.decoding.batch import Batch
@@ -19,11 +21,14 @@ from inference.runner.decoding.request import Request
 from inference.runner.decoding.sequence import Sequence
 from inference.runner.decoding.verifier import Token
 from inference.runner.executor.executor import Executor
+from inference.runner.prefixes import snapshots
+from inference.runner.prefixes.borrowing import Lender
 from inference.runner.process.adapter_loader import AdapterLoader
 from inference.runner.process.channel import Send
 from inference.runner.process.inbox import Inbox, Updates
 from inference.runner.process.intake import failure
 from inference.runner.process.vitals import Load, Vitals
+from inference.runner.process.worker_line import WorkerLine
 from inference.runner.scheduling.scheduler import Scheduler
 from inference.runner.scheduling.waits import Waits
 from inference.settings import HostSettings
@@ -54,6 +59,9 @@ class Engine:
         # With how far each had read its prompt, unless it was decoding.
         self._paused: dict[Sequence, PromptState | None] = {}
         self._ended: list[Sequence] = []  # In this step. They leave after it.
+        self._due_snapshots: set[Sequence] = set()  # After this step.
+        self._worker = WorkerLine.open(inbox.wake)
+        self._model_names: frozenset[str] = frozenset()  # Of the jobs that it has had.
         self._events: list[Event] = []
         self._caches_ended = 0
         self._allowed = 0  # The bytes of the host's latest allowance.
@@ -75,6 +83,7 @@ class Engine:
         if self._prefill.chunks or (self._batch and not (reads and self._should_give_way)):
             self._step()
         self._flush()
+        self._report_marks()
         self._vitals.step_began = None
         if not (self._batch or self._prefill) and self._executor.awaits_disk:
             time.sleep(DISK_POLL_SECONDS)
@@ -92,6 +101,10 @@ class Engine:
     def _apply(self, updates: Updates) -> None:
         for ticket in updates.cancelled:
             self._release(self._jobs.pop(ticket, []))
+        # After the cancellations, since a reply that has moved to that peer leaves its KV with them.
+        while self._worker and self._worker.wanted:
+            wanted = self._worker.wanted.popleft()
+            self._executor.prefixes.lend(wanted, partial(self._worker.send, Written(wanted.number)))
         if len(self._inbox.ended_caches) > self._caches_ended:
             self._end_caches()
         self._allowed, allowance = updates.allowance.bytes, self._usable(updates.allowance)
@@ -128,9 +141,7 @@ class Engine:
         # Before the prefix cache makes room for them, which must not cost them their own prefixes.
         for sequence in started:
             if sequence not in self._paused:
-                self._claiming[sequence.id] = sequence
-                key, boundaries = sequence.key()[: sequence.reusable], sequence.request.prompt.boundaries
-                executor.claim(sequence.id, sequence.prefix_scope, key, boundaries)
+                self._claim(sequence)
         executor.fit(scheduler.spare_bytes)
         if evicted or paused:
             self._batch.drain()  # Not every cache can take back a token that ran ahead.
@@ -155,6 +166,22 @@ class Engine:
             scheduler.flex_bytes,
         )
         self._vitals.report_memory(self._allowed, scheduler.wanted_bytes)
+
+    def _claim(self, sequence: Sequence) -> None:
+        self._claiming[sequence.id], job = sequence, sequence.request.job
+        key, boundaries = sequence.key()[: sequence.reusable], sequence.request.prompt.boundaries
+        self._executor.claim(sequence.id, sequence.prefix_scope, key, boundaries)
+        if self._worker and job.chain:
+            self._model_names |= {job.model.name}
+            seconds = self._prefill.rate.likely_seconds(len(key) // 2)
+            lender = Lender(job.model.name, job.lender, seconds) if job.lender else None
+            self._executor.prefixes.describe(sequence.id, job.chain, lender)
+
+    def _report_marks(self) -> None:
+        if self._worker and any(changes := self._executor.prefixes.take_changed_marks()):
+            rate = self._prefill.rate
+            speeds = Speeds(1 / rate.likely_seconds(rate.context), self._executor.prefixes.link_speed)
+            self._worker.send(Holding(self._model_names, speeds, *changes))
 
     def _resume(self, sequence: Sequence) -> None:
         if prompt := self._paused.pop(sequence):
@@ -212,7 +239,19 @@ class Engine:
             if not (is_one_job and tickets <= self._jobs.keys()):
                 raise  # Others' KV may be half written. The host replays them all.
             self._abort(tickets.pop(), error)
+        if self._due_snapshots:
+            self._take_snapshots()
         self._release_ended()
+
+    def _take_snapshots(self) -> None:
+        """Within a long reply, so that an edit of it need not go back to its start."""
+        self._batch.drain()
+        due, self._due_snapshots = self._due_snapshots, set()
+        for sequence in due:
+            if not sequence.has_ended and sequence in self._batch:
+                sequence.kept_length, key = sequence.length, sequence.key()[:-1]
+                self._executor.prefixes.add_stop(sequence.id, len(key))
+                self._executor.keep(sequence.id, sequence.prefix_scope, key)
 
     def _deliver(self, tokens: Iterable[Token]) -> None:
         for sequence, token, scores, drafted in tokens:
@@ -230,6 +269,8 @@ class Engine:
             if step.finish:
                 self._ended.append(sequence)
                 self._finish(sequence)
+            elif not self._model.can_always_trim and snapshots.is_due(sequence.length - sequence.kept_length):
+                self._due_snapshots.add(sequence)
         self._flush()
 
     def _finish(self, sequence: Sequence) -> None:

@@ -69,6 +69,15 @@ def test_an_edit_anywhere_in_a_grown_history_costs_one_interval_more_at_most(fol
         assert position - INTERVAL <= checked(rig, edited(tokens, position)).cached_tokens <= position
 
 
+@pytest.mark.parametrize("speculate", [False, True])
+def test_an_edit_within_a_long_reply_does_not_go_back_to_its_start(folder, short_intervals, speculate):
+    rig = Rig(folder, speculate=speculate)
+    reply = checked(rig, raw(20), max_tokens=400)
+    tokens = (*raw(20).prompt, *reply.tokens)
+    for position in (410, 290, 170):
+        assert position - INTERVAL - 16 <= checked(rig, edited(tokens, position)).cached_tokens <= position
+
+
 def test_short_turns_keep_about_one_snapshot_for_each_interval(checkpoints, short_intervals):
     rig, tokens = Rig(tiny.build(checkpoints, "hybrid", linear_num_value_heads=16)), raw(20).prompt
     for turn in range(30):

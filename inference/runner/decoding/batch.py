@@ -59,6 +59,9 @@ class Batch:
     def __bool__(self) -> bool:
         return bool(self._sequences or self._in_flight())
 
+    def __contains__(self, sequence: Sequence) -> bool:
+        return sequence in self._sequences
+
     @property
     def is_decoding(self) -> bool:
         return bool(self._sequences)

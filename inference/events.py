@@ -73,6 +73,7 @@ class Accepted(_Tagged, frozen=True):
     tool_format: str
     prompt_suffix: str = ""  # The reasoning marker that the prompt leaves open, if any.
     notes: tuple[str, ...] = ()  # For the record: what the model could not read, or do as asked.
+    boundaries: tuple[int, ...] = ()  # Ascending lengths of the prefixes that later prompts may share.
 
 
 class Echo(_Tagged, frozen=True):

@@ -15,6 +15,7 @@ ADMIN_SECTIONS = {
         ("Refusals", "block", "admin:records_refusal_changelist"),
         ("Parser failures", "data_alert", "admin:records_parserfailure_changelist"),
         ("Capacity", "speed", "admin:capacity"),
+        ("Cache misses", "cached", "admin:misses"),
         ("Usage", "bar_chart", "usage"),
     ],
     "Manage": [

@@ -18,6 +18,7 @@ from hosting.dashboard.access.signin import SignIn
 from hosting.dashboard.capacity.views import capacity
 from hosting.dashboard.overview import buttons
 from hosting.dashboard.overview import views as overview
+from hosting.dashboard.records.misses import misses
 from hosting.workers.maintenance import ACTIONS
 
 
@@ -54,6 +55,7 @@ class Site(UnfoldAdminSite):
             path("", self.admin_view(overview.overview), name="index"),
             path("hosts/", self.admin_view(overview.hosts), name="hosts"),
             path("capacity/", self.admin_view(capacity), name="capacity"),
+            path("cache-misses/", self.admin_view(misses), name="misses"),
             path("fleet/", self.admin_view(workers.workers), name="workers"),
             path("fleet/token/", self.admin_view(workers.renew_token), name="worker_token"),
             path("disks/", self.admin_view(workers.show_disks), name="disks"),

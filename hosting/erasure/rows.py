@@ -14,7 +14,14 @@ from hosting.erasure.person import ERASED, IDENTIFYING_FIELDS, Person
 from hosting.records.models import Excerpt, Refusal, Request
 
 PERSONAL_FIELDS = {*IDENTIFYING_FIELDS, "first_name", "last_name", "name", "user"}
-WITHOUT_TEXT: dict[str, Any] = {"subject": "", "error_message": "", "notes": [], "turn": None}
+WITHOUT_TEXT: dict[str, Any] = {
+    "subject": "",
+    "error_message": "",
+    "notes": [],
+    "turn": None,
+    "outline": None,
+    "client": "",
+}
 
 
 def remove(person: Person) -> None:

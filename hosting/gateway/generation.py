@@ -30,6 +30,7 @@ from hosting.core.environment import gateway_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted
 from hosting.gateway.fallback import Fallbacks
+from hosting.gateway.reading import Reading
 from hosting.gateway.reservations import Reservation
 from hosting.gateway.stopwatch import Stopwatch
 from hosting.records.budgets import Amount
@@ -77,6 +78,7 @@ class Generation:
         self.error: ApiError | None = None
         self.recorded = asyncio.Event()
         self.fallbacks = Fallbacks(admitted.routes)
+        self.reading = Reading()
         self._backend = backend
         self._upstreams = upstreams
         self._name_asked_for = admitted.reply.model
@@ -110,6 +112,7 @@ class Generation:
 
     def start(self) -> None:
         """On the present model: the one that was asked for, or later a fallback."""
+        self.reading = Reading()
         self._crashes = 0
         self._failed_attempts = 0
         self._earlier_attempts = len(self.record.attempts)  # Those on other models.
@@ -193,9 +196,11 @@ class Generation:
             case PromptScores():
                 scores = self.reply.prompt_scores  # A replay may begin with some that are here already.
                 scores += event.logprobs[len(scores) - event.position :]
-            case Started() if self.record.queue_ms is None:
-                self.record.queue_ms = self.reply.queue_ms = self._elapsed_ms()
-                self.reply.cached_tokens = min(event.cached_tokens, self.reply.prompt_tokens)
+            case Started():
+                if self.record.queue_ms is None:
+                    self.record.queue_ms = self.reply.queue_ms = self._elapsed_ms()
+                self.reading.start(self.record.worker, self.reply.prompt_tokens, event.cached_tokens)
+                self.reply.cached_tokens = self.reading.cached_tokens
             case _:
                 self._end_attempt(event)
 

@@ -29,6 +29,10 @@ OUTCOME_FIELDS = [
     "parser_failure_count",
     "prompt_tokens",
     "cached_tokens",
+    "cache_miss",
+    "missed_tokens",
+    "missed_ms",
+    "outline",
     "completion_tokens",
     "accepted_draft_tokens",
     "queue_ms",
@@ -43,6 +47,7 @@ _UNCLOSED = """
     SELECT id, status, prompt_tokens, completion_tokens, cached_tokens, cost, user_id, key_id, team_id
     FROM records_request WHERE id IN ({ids}) AND duration_ms IS NULL ORDER BY id {lock}
 """
+_DROP_OUTLINE = "UPDATE records_request SET outline = NULL WHERE id = %s"
 _PROGRESS = """
     UPDATE records_request SET prompt_tokens = %s, completion_tokens = %s, cached_tokens = %s, cost = %s
     WHERE id = %s AND status = 'running'
@@ -83,6 +88,7 @@ class Outcome:
     record: Request
     failures: list[ParserFailure] = field(default_factory=list)
     excerpts: list[Excerpt] = field(default_factory=list)
+    outdates: str = ""  # The id of an earlier turn, whose outline is no longer needed.
 
 
 @transaction.atomic
@@ -101,7 +107,11 @@ def close_records(outcomes: Sequence[Outcome]) -> None:
     for outcome in outcomes:
         if outcome.record.user_id and stored[outcome.record.pk].user_id is None:  # They may have been erased.
             outcome.record.error_message, outcome.record.notes, outcome.excerpts = "", [], []
+            outcome.record.outline = None
     _RECORDS.update(records, OUTCOME_FIELDS)
+    if outdated := sorted({outcome.outdates for outcome in outcomes if outcome.outdates}):
+        with connection.cursor() as cursor:
+            cursor.executemany(_DROP_OUTLINE, [(pk,) for pk in outdated])
     if failures := [failure for outcome in outcomes for failure in outcome.failures]:
         ParserFailure.objects.bulk_create(failures)
         Excerpt.objects.bulk_create(excerpt for outcome in outcomes for excerpt in outcome.excerpts)

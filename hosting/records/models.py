@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from hosting.accounts.authentication import CLIENT_LENGTH
 from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, Team
 from hosting.catalog.models import NAME_LENGTH
 
@@ -16,6 +17,7 @@ IN_TEAM = models.Q(team__isnull=False)
 IN_CONVERSATION = models.Q(conversation__isnull=False)
 HAS_ERROR = models.Q(error_code__gt="")
 HAS_SUBJECT = models.Q(subject__gt="")
+MISSED = models.Q(missed_tokens__gt=0)
 TOKEN_COUNT = models.Q(status="completed", api="count_tokens", finish_reason="")
 COUNTED = "counted"
 BATCH_TRANSPORT = "batch"
@@ -43,6 +45,18 @@ def storable(text: str) -> str:
     return text.replace("\0", "␀").encode(errors="replace").decode()
 
 
+class Miss(models.TextChoices):
+    """Why a prompt was not all cached. A record goes on to say at which message its history changed."""
+
+    NEW = "new", "No earlier turn was found"
+    SYSTEM = "system prompt changed", "Or a variable of the template, such as the reasoning effort"
+    TOOLS = "tools changed", "One was added, removed or rewritten"
+    HISTORY = "history changed", "The client edited a message, or the template dropped its reasoning"
+    EVICTED = "evicted", "Its worker no longer had it"
+    ELSEWHERE = "on another worker", "That worker was gone, or fetching would have been no sooner"
+    MODEL = "model changed", "Another model, or another version of it"
+
+
 class Request(models.Model):
     class Status(models.TextChoices):
         RUNNING = "running"
@@ -68,6 +82,7 @@ class Request(models.Model):
     revision = models.CharField(max_length=REVISION_LENGTH, blank=True, default="", db_default="")
     api = models.CharField("API", max_length=20)
     transport = models.CharField(max_length=20)
+    client = models.CharField(max_length=CLIENT_LENGTH, blank=True, default="", db_default="")
     gateway = models.CharField(max_length=100)
     worker = models.CharField(max_length=100, blank=True)
 
@@ -91,6 +106,12 @@ class Request(models.Model):
     # By these a conversation's next turn finds the date that its template was given. See gateway/turns.py.
     turn = models.BigIntegerField(null=True, blank=True, editable=False)
     template_date = models.DateField(null=True, blank=True, editable=False)
+
+    # Why the prompt was not all cached, and what reading that part cost. See gateway/misses.py.
+    cache_miss = models.CharField(max_length=40, blank=True, default="", db_default="")
+    missed_tokens = models.PositiveIntegerField(default=0, db_default=0)
+    missed_ms = models.FloatField(default=0, db_default=0)
+    outline = models.BinaryField(max_length=20_000, null=True)
 
     # All three count from admission.
     queue_ms = models.FloatField("queue time", null=True, blank=True)
@@ -127,6 +148,11 @@ class Request(models.Model):
             models.Index(fields=["status", "created_at", *FILTER_COLUMNS], name="request_status_created"),
             models.Index(
                 fields=["turn", "created_at"], name="request_turn", condition=models.Q(turn__isnull=False)
+            ),
+            models.Index(
+                fields=["user", "created_at"],
+                name="request_outline",
+                condition=models.Q(outline__isnull=False),
             ),
         ]
 

@@ -15,7 +15,7 @@ from hosting.dashboard.records.base import RecordAdmin
 from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, relation
 from hosting.dashboard.records.refusals import refusals_like
 from hosting.dashboard.records.timeline import milestones, phases
-from hosting.records.models import COUNTED, PHASES, TOKEN_COUNT, Request
+from hosting.records.models import COUNTED, PHASES, TOKEN_COUNT, Miss, Request
 from inference.events import FinishReason
 
 HAS_FAILURE = {"yes": Q(parser_failure_count__gt=0), "no": Q(parser_failure_count=0)}
@@ -53,6 +53,10 @@ class RequestAdmin(RecordAdmin):
         dropdown("status", lambda: as_options([*Request.Status.values, COUNTED]), _by_status),
         dropdown("finish_reason", lambda: as_options(get_args(FinishReason))),
         dropdown("error_code", lambda: as_options(labels(Measure.ERROR))),
+        dropdown(
+            "cache_miss", lambda: as_options(Miss.values), lambda cause: Q(cache_miss__startswith=cause)
+        ),
+        dropdown("client", tuple),
         dropdown("parser_failure", lambda: as_options(HAS_FAILURE), HAS_FAILURE.__getitem__),
     ]
     export_columns = [
@@ -83,6 +87,10 @@ class RequestAdmin(RecordAdmin):
         "revision",
         "cost",
         *(f"phases_ms__{phase}" for phase in PHASES),
+        "client",
+        "cache_miss",
+        "missed_tokens",
+        "missed_ms",
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:

@@ -29,7 +29,8 @@ def describe(model: type[Model]) -> Table:
 def read_rows(model: type[Model]) -> Iterator[RowValues]:
     fields = fields_of(model).values()
     columns = map(_selected, fields)
-    at_once = BINARY_ROWS_AT_ONCE if any(isinstance(f, BinaryField) for f in fields) else ROWS_AT_ONCE
+    is_large = any(isinstance(field, BinaryField) and not field.max_length for field in fields)
+    at_once = BINARY_ROWS_AT_ONCE if is_large else ROWS_AT_ONCE
     for row in QuerySet(model).order_by().values_list(*columns).iterator(at_once):
         # JSON has no number for infinity.
         yield [repr(x) if isinstance(x, float) and not math.isfinite(x) else x for x in row]

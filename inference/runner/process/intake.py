@@ -175,6 +175,7 @@ class Intake:
             prompter.tool_format,
             prompt.parser().prompt_suffix,
             prompt.notes,
+            prompt.boundaries,
         )
         events: list[Event] = [accepted]
         if job.echo:

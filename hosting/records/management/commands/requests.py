@@ -71,6 +71,7 @@ class Command(RussetCommand):
                 "PARSER FAILURES",
                 "SECONDS",
                 "MOSTLY",
+                "CACHE MISS",
             )
             self.write_table([heading, *map(_as_row, records[:last].iterator(chunk_size=500))])
 
@@ -83,6 +84,7 @@ def _as_json(record: Request) -> dict[str, Any]:
         "team": record.team and record.team.name,
         "cost": money.rounded(record.cost),
         "finish_reason": record.finish_reason or None,
+        "cache_miss": record.cache_miss or None,
         "parser_failures": [
             model_to_dict(failure, fields=["kind", "format", "choice", "position"])
             for failure in sorted(record.parser_failures.all(), key=lambda failure: failure.pk)
@@ -117,4 +119,5 @@ def _as_row(record: Request) -> tuple[object, ...]:
         record.parser_failure_count,
         record.duration_ms and f"{record.duration_ms / 1000:.1f}",
         record.longest_phase,
+        record.cache_miss,
     )

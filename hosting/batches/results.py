@@ -25,7 +25,7 @@ from hosting.core.errors import ApiError
 from hosting.core.sql import Table
 from hosting.dialects.replies import reasoning_tokens
 from hosting.gateway.generation import Generation, Status
-from hosting.gateway.outcome import outcome_of
+from hosting.gateway.outcome import outcomes_of
 from hosting.gateway.refusals import new_request_id
 from hosting.records.closing import close_records
 from hosting.records.models import storable
@@ -100,7 +100,7 @@ def save(batch: Batch, attempts: Sequence[Attempt]) -> bool:
     for generation in set(generations) - set(charged):
         _waive(generation)
     if generations:
-        close_records([outcome_of(generation) for generation in generations])
+        close_records(outcomes_of(generations))
     return is_held
 
 

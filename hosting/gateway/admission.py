@@ -29,9 +29,10 @@ from hosting.gateway.lookup import Found, find_fallbacks
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.gateway.reservations import Reservation
-from hosting.gateway.turns import place_in_conversation
+from hosting.gateway.turns import Place, place_in_conversation
 from hosting.records.budgets import Amount
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
+from inference.chains import Digests, with_chain
 from inference.jobs import Embed, Input, Job, RawPrompt
 from inference.kinds import check_kind
 from inference.problems import JobError
@@ -58,6 +59,9 @@ class Admitted:
     limited: bool  # The caller's next request is judged by this one's record.
     keeps_excerpts: bool = False  # Whether a parser failure may be recorded with the reply's text.
     reservation: Reservation | None = None  # If its tokens count against a budget.
+    # By these a cache miss is explained.
+    digests: Digests | None = None
+    previous_turn: int | None = None
     upload_bytes: int = 0
 
     @property
@@ -83,8 +87,9 @@ def prepare(
     found = find_model(request.model, caller, request.input, _is_flex(request, caller))
     model, request = found.model, gather_documents(request, caller)
     first = _route(dialect.id_prefix + secrets.token_hex(12), request, model, caller, hosts)
-    job, turn = (first.job, None) if caller.in_batch else place_in_conversation(first.job)
+    job, turn, previous_turn = Place(first.job) if caller.in_batch else place_in_conversation(first.job)
     routes = [first._replace(job=job), *_fallback_routes(job, request, model, caller, hosts)]
+    digests = _add_chains(routes, body.get("prompt_cache_key"))
     transport = "websocket" if websocket else "sse" if request.stream else "json"
     record = Request(
         id=job.id,
@@ -98,6 +103,7 @@ def prepare(
         revision=first.revision,
         api=dialect.name,
         transport=BATCH_TRANSPORT if caller.in_batch else transport,
+        client=caller.client,
         gateway=gateway_id,
         notes=list(first.notes),
         turn=turn,
@@ -120,6 +126,8 @@ def prepare(
         limited,
         _keeps_excerpts(body),
         _reservation(caller, routes, record, hosts()) if is_budgeted else None,
+        digests,
+        previous_turn,
         request.upload_bytes,
     )
 
@@ -190,6 +198,16 @@ def _fallback_routes(
         with suppress(ApiError):  # It is of another kind, or cannot read the request's pictures.
             route = _route(job.id, replace(request, model=model.name), model, caller, hosts)
             yield route._replace(job=msgspec.structs.replace(route.job, date=job.date))
+
+
+def _add_chains(routes: list[Route], hint: object) -> Digests | None:
+    """To the jobs of those that run here."""
+    digests = None
+    for index, route in enumerate(routes):
+        if not route.service:
+            job, own = with_chain(route.job, hint)
+            routes[index], digests = route._replace(job=job), digests or own
+    return digests
 
 
 def _holds_token_ids(job: Job) -> bool:

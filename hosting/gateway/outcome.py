@@ -2,13 +2,14 @@
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Json
 from hosting.gateway.generation import Generation
+from hosting.gateway.misses import explain_misses
 from hosting.gateway.reply import Choice, fold
 from hosting.records import models
 from hosting.records.closing import Outcome
@@ -41,7 +42,14 @@ def complete_record(generation: Generation) -> None:
         record.error_code, record.error_message = error.code, storable(message)[:MESSAGE_LENGTH]
 
 
-def outcome_of(generation: Generation) -> Outcome:
+def outcomes_of(generations: Sequence[Generation]) -> list[Outcome]:
+    """This may query."""
+    outcomes = [_outcome_of(generation) for generation in generations]
+    explain_misses(generations, outcomes)
+    return outcomes
+
+
+def _outcome_of(generation: Generation) -> Outcome:
     outcome = Outcome(generation.record)
     if accepted := generation.reply.accepted:
         for index, choice in enumerate(generation.reply.choices):

@@ -17,7 +17,7 @@ from hosting.core.database import RETRY_SECONDS, record_thread
 from hosting.core.database_faults import note_fault
 from hosting.core.errors import DATABASE_AWAY
 from hosting.gateway.generation import Generation
-from hosting.gateway.outcome import complete_record, outcome_of
+from hosting.gateway.outcome import complete_record, outcomes_of
 from hosting.records.closing import close_records
 from hosting.records.leases import renew_lease
 from hosting.records.models import Request
@@ -68,7 +68,7 @@ class Recorder:
 
     async def _save(self, batch: list[Generation]) -> None:
         try:
-            await record_thread.run(lambda: close_records([outcome_of(generation) for generation in batch]))
+            await record_thread.run(lambda: close_records(outcomes_of(batch)))
         except DATABASE_AWAY as error:
             note_fault(error)
             await asyncio.sleep(RETRY_SECONDS)

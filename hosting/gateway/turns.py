@@ -11,6 +11,7 @@ A prompt with made-up examples of replies has no earlier turn, and gets today's 
 import hashlib
 import itertools
 from datetime import timedelta
+from typing import NamedTuple
 
 import msgspec
 from django.db import connection
@@ -29,20 +30,27 @@ _DATE_OF_TURN = """
 """
 
 
-def place_in_conversation(job: Job) -> tuple[Job, int | None]:
-    """The job with its conversation's date, and the digest of its turn. Only a later turn costs a query."""
+class Place(NamedTuple):
+    job: Job  # With its conversation's date.
+    turn: int | None = None
+    previous_turn: int | None = None
+
+
+def place_in_conversation(job: Job) -> Place:
+    """Only a later turn costs a query."""
     if not isinstance(chat := job.input, Chat) or job.count_only:
-        return job, None
+        return Place(job)
     history = chat.messages[:-1] if chat.continue_last_message else chat.messages
     question = next((message.content for message in history if message.role == "user"), "")
     runs = itertools.groupby(history, lambda message: message.role)
     replies = [list(run)[-1] for role, run in runs if role == "assistant"]
+    previous = _digest(job, question, replies[:-1]) if replies else None
     if replies:
         since = connection.ops.adapt_datetimefield_value(timezone.now() - LONGEST_PAUSE)
-        for (date,) in fetch(_DATE_OF_TURN, [_digest(job, question, replies[:-1]), since]):
+        for (date,) in fetch(_DATE_OF_TURN, [previous, since]):
             if job.date - OLDEST_DATE <= date < job.date:
                 job = msgspec.structs.replace(job, date=date)
-    return job, _digest(job, question, replies)
+    return Place(job, _digest(job, question, replies), previous)
 
 
 def _digest(job: Job, question: str, replies: list[Message]) -> int:

@@ -23,7 +23,6 @@ import msgspec
 from msgspec.structs import replace
 
 from inference.backend import Deliver
-from inference.chains import with_chain
 from inference.desired import Placement
 from inference.events import LAST_EVENTS, Event, Failed, Lost
 from inference.fleet.connections import FULL, NoRoomError, is_full
@@ -102,7 +101,6 @@ class Fleet:
     def submit(self, job: Job, avoid: Collection[str] = ()) -> str:
         if trouble := self.trouble():
             raise JobError("unavailable", trouble)
-        job = job if job.chain else with_chain(job)[0]
         name, lender = self._choose(job, avoid)
         encoded = encode_job(replace(job, lender=lender))
         peer = self._present[name]

@@ -93,7 +93,7 @@ async def test_after_an_outage_the_lease_is_renewed_before_a_record_is_closed(mo
     monkeypatch.setattr(recorder, "close_records", database.close)
     monkeypatch.setattr(recorder, "renew_lease", database.renew)
     monkeypatch.setattr(recorder, "complete_record", Mock())
-    monkeypatch.setattr(recorder, "outcome_of", Mock())
+    monkeypatch.setattr(recorder, "outcomes_of", Mock())
     monkeypatch.setattr(recorder, "RETRY_SECONDS", 0)
     generation = Mock(record=Request(id="a", gateway="here", duration_ms=1), recorded=asyncio.Event())
     saver = recorder.Recorder()

@@ -56,9 +56,9 @@ def gather_documents(request: ValidRequest, caller: Caller) -> ValidRequest:
                 f"A request's files may have {MAX_TOTAL_BYTES // 2**20} MiB in all. Send fewer."
             )
         total += size
-        return _by_content(
-            msgspec.structs.replace(document, name=document.name or name, data=fetch(), file_id="")
-        )
+        if fetch:
+            document = msgspec.structs.replace(document, name=document.name or name, data=fetch(), file_id="")
+        return _by_content(document)
 
     gathered = _replace_each(request, read)
     return replace(gathered, upload_bytes=total) if total else gathered

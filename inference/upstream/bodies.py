@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from inference.jobs import Chat, Embed, Job, JsonSchema, Message, Picture, RawPrompt, Rerank, Tool, Transcribe
-from inference.pictures import parts_of
+from inference.pictures import Part, parts_of
 from inference.problems import JobError
 
 Json = dict[str, Any]
@@ -199,16 +199,15 @@ def _messages(messages: Sequence[Message]) -> Iterator[Json]:
             ]
         yield written
         if returned and not any(each.role == "tool" for each in messages[at + 1 : at + 2]):
-            yield {
-                "role": "user",
-                "content": list(map(_part, ("The tools returned these images.", *returned))),
-            }
+            heading = _part("The tools returned these images.")
+            yield {"role": "user", "content": [heading, *map(_part, returned)]}
             returned = []
 
 
-def _part(part: str | Picture) -> Json:
+def _part(part: Part) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    assert isinstance(part, Picture)  # Admission lets no PDF through to an outside model.
     kind = next((kind for start, kind in _SIGNATURES.items() if part.data.startswith(start)), "png")
     url = f"data:image/{kind};base64,{b64encode(part.data).decode()}"
     return {

@@ -24,8 +24,9 @@ CODECS = ("aac", "ac3", "adpcm_", "alac", "amr", "flac", "gsm", "mp2", "mp3", "o
 MAX_CHANNELS = 8
 SAMPLE_RATES = range(4000, 192_001)
 MIN_SECONDS = 0.1
-# A file that was cut off or joined has a few packets that cannot be decoded. This many are about a second.
-MAX_BAD_PACKETS = 50
+# A file that was cut off or joined has a few packets that cannot be decoded. These are skipped: about a
+# second's worth, and one in so many besides.
+MAX_BAD_PACKETS, PACKETS_PER_BAD_ONE = 50, 200
 
 Samples = NDArray[np.float32]
 
@@ -116,11 +117,11 @@ def _packets(container: InputContainer) -> Iterator["av.Packet[av.AudioStream]"]
 
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     bad = 0
-    for packet in _packets(container):
+    for number, packet in enumerate(_packets(container)):
         with suppress(av.FFmpegError):
             yield from packet.decode()
             continue
-        if (bad := bad + 1) > MAX_BAD_PACKETS:
+        if (bad := bad + 1) > MAX_BAD_PACKETS + number // PACKETS_PER_BAD_ONE:
             raise BadAudio(_UNREADABLE)
 
 

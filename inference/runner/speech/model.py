@@ -12,8 +12,9 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import mlx.core as mx
-import mlx.nn as nn
 import numpy as np
+from mlx.nn.layers.quantized import quantize
+from mlx.nn.layers.transformer import MultiHeadAttention
 from mlx.utils import tree_flatten
 from mlx_audio.stt.models.whisper import Model, ModelConfig
 from mlx_audio.stt.models.whisper.audio import HOP_LENGTH, log_mel_spectrogram
@@ -65,7 +66,8 @@ class SpeechModel:
     def __init__(self, checkpoint: Checkpoint, tokens: SpeechTokens, plan: WeightsPlan, budget: int) -> None:
         self._tokens = tokens
         self._network = network = materialise(_open(checkpoint, plan), plan, budget)
-        self.weights_bytes = sum(array.nbytes for _, array in tree_flatten(network.parameters()))  # type: ignore[str-unpack]
+        arrays: Any = tree_flatten(network.parameters())
+        self.weights_bytes = sum(array.nbytes for _, array in arrays)
 
     def hear(self, request: SpeechRequest, samples: Samples) -> Generator[None, None, Heard]:
         tokens, samples = self._tokens, samples[:WINDOW_SAMPLES]
@@ -116,7 +118,7 @@ class SpeechModel:
         # The decoder's own call cannot start from the sound's KV alone, and gives logits for every token.
         x = decoder.token_embedding(mx.array([tokens]))
         x = x + decoder.positional_embedding[offset : offset + len(tokens)]
-        mask = nn.MultiHeadAttention.create_additive_causal_mask(len(tokens), x.dtype) if not offset else None
+        mask = MultiHeadAttention.create_additive_causal_mask(len(tokens), x.dtype) if not offset else None
         after = []
         for block, before in zip(decoder.blocks, cache or [None] * len(decoder.blocks), strict=True):
             x, kv, _ = block(x, features, mask=mask, kv_cache=before)
@@ -193,7 +195,7 @@ def _open(checkpoint: Checkpoint, plan: WeightsPlan) -> Any:
     files = [whole] if whole.exists() else sorted(folder.glob("model*.safetensors"))
     weights = network.sanitize({name: array for file in files for name, array in mx.load(file).items()})  # type: ignore[union-attr]
     if bits := json.loads((folder / "config.json").read_bytes()).get("quantization"):
-        nn.quantize(
+        quantize(
             network,
             bits["group_size"],
             bits["bits"],

@@ -192,6 +192,11 @@ class Follower(Rank):
     def is_wanted(self) -> bool:
         return False  # Only the leader starts it.
 
+    def status(self) -> ModelStatus | None:
+        """The leader speaks for the model and its requests, which must not be counted twice."""
+        status = super().status()
+        return status and replace(status, kind="", running=0)
+
     def start(self, member: Membership) -> asyncio.Future[Ending]:
         self._failure, self._leaders = None, Pulse()
         return super().start(member)

@@ -30,12 +30,12 @@ from tests.support.services import RedisServer, free_port
 from tests.support.waiting import eventually
 
 MIB = 2**20
-# mlx-lm can split Qwen2 both ways.
-QWEN2 = standin.DENSE | {"model_type": "qwen2", "head_dim": None, "vocab_size": 8192}
+# mlx-lm can split this architecture both ways. Its layers are dense here, since experts are slow on a CPU.
+DENSE = standin.THIN_EXPERTS | {"mlp_only_layers": list(range(36)), "vocab_size": 8192}
 LAYOUTS = {
-    "wide": QWEN2 | standin.sizes(16, 768, 2048, 12, 2),  # Bound by memory's speed, as a Mac is.
-    "narrow": QWEN2 | standin.sizes(36, 128, 256, 4, 2),  # Bound by the number of operations.
-    "empty": QWEN2 | standin.sizes(2, 32, 32, 2, 2),  # Shows what a rank takes without weights.
+    "wide": DENSE | standin.sizes(16, 768, 2048, 24, 2),  # Bound by memory's speed, as a Mac is.
+    "narrow": DENSE | standin.sizes(36, 128, 256, 4, 2),  # Bound by the number of operations.
+    "empty": DENSE | standin.sizes(2, 64, 64, 2, 2),  # Shows what a rank takes without weights.
 }
 
 

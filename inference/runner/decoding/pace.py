@@ -25,6 +25,10 @@ class Device(NamedTuple):
     shared: Limits  # Beside running replies, which should not pause for as long as a second.
     flex: Limits  # For work that must give way soon.
 
+    def in_stages(self, stages: int) -> "Device":
+        """A pipeline's chunk takes its time at every stage, and the last one overlaps with nothing."""
+        return Device(*(each._replace(seconds=each.seconds / stages) for each in self))
+
 
 CPU = Device(Limits(1.0, 32, 2048, 0.2), Limits(0.35, 32, 256, 0.5), Limits(0.1, 32, 128, 0.5))
 # Small chunks leave most of a GPU idle.

@@ -85,7 +85,7 @@ class Prefill:
         self._may_jump = False  # Whether they go first in this step.
         self._tokens_read = 0
         self.rate = Rate()
-        self._device = CPU if on_cpu() else GPU
+        self._device = (CPU if on_cpu() else GPU).in_stages(executor.stages)
         self._limits = self._device.sole
         self._budget = 0.0  # In chunks.
 

@@ -52,6 +52,8 @@ class Step:
 
 
 class Executor:
+    stages = 1  # How many machines a pass goes through, one after another.
+
     def __init__(self, model: Model, settings: HostSettings, disk: DiskTier | None) -> None:
         self.model = model
         cap = None if settings.prefix_cache_gb is None else int(min(settings.prefix_cache_gb, 1e9) * 2**30)

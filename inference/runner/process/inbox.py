@@ -107,6 +107,10 @@ class Inbox:
                 self._changed.wait()
             return self._allowance
 
+    def wait_for_news(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.has_news, seconds)
+
     def take(self) -> Updates:
         """Waits until there is news."""
         with self._changed:

@@ -32,10 +32,8 @@ class SplitBatch(Batch):
     def step(self, chunks: list[Chunk]) -> None:
         stages = self._executor.stages
         busy = {sequence for flight in self._flights for sequence in flight.parts}
-        free, size = (
-            [each for each in self._sequences if each not in busy],
-            math.ceil(len(self._sequences) / stages),
-        )
+        free = [each for each in self._sequences if each not in busy]
+        size = math.ceil(len(self._sequences) / stages)
         if latest := self._start(free[:size], chunks):
             self._flights.append(latest)
             self._keep(chunks, latest.step)
@@ -89,7 +87,7 @@ class SplitEngine(Engine):
                 self._room = room
                 self._inbox.allow(self._inbox.next_allowance(None))
         if rests:
-            time.sleep(REST_SECONDS)
+            self._inbox.wait_for_news(REST_SECONDS)
         else:
             super().turn()
 

@@ -22,8 +22,7 @@ from inference.runner.process.vitals import Load, Vitals
 from inference.runner.split.link import LinkError
 from inference.runner.split.passes import RankExecutor
 
-# MLX spins on a core while it waits for a peer. So an idle group sleeps, and meets this often.
-REST_SECONDS = 0.02
+REST_SECONDS = 0.05  # An idle group meets this often, so that the leader hears of the others' memory.
 
 
 class Follower:
@@ -99,10 +98,8 @@ class Follower:
     def share_memory(self, running: int, used: int, wanted: int, rests: bool) -> None:
         if self._inbox.has_news:
             self._allowance = self._inbox.take().allowance
-        (allowed, ceiling), weights = (
-            msgspec.structs.astuple(self._allowance),
-            self._executor.model.weights_bytes,
-        )
+        allowed, ceiling = self._allowance.bytes, self._allowance.ceiling
+        weights = self._executor.model.weights_bytes
         rooms = (int((each - weights) / self._ratio) for each in (allowed, ceiling))
         self._link.least(*rooms, not self._inbox.is_stopped)
         used, wanted = (math.ceil(each * self._ratio) for each in (used, wanted))
@@ -111,7 +108,8 @@ class Follower:
         self._vitals.report_memory(
             allowed, min(weights + wanted, ceiling) if weights + wanted > allowed else 0
         )
-        time.sleep(REST_SECONDS if rests else 0)
+        if rests and self._link.spins:
+            time.sleep(REST_SECONDS)
 
     def finish(self) -> None:
         self._executor.close()

@@ -7,13 +7,17 @@ step would compute on the wrong bytes and say nothing.
 Transfers have streams of their own, so a rank can send one step while it waits for another. Nothing may be
 queued on a GPU until its input has arrived, since Metal aborts work that waits for seconds.
 
-MLX waits for a peer for ever. So a rank reports how long it has had nothing to do but wait, and if all do so
+MLX spins a core while it waits for a peer. So on a ring, a rank sleeps until MLX's socket has something to
+read, and only then asks MLX for it.
+
+MLX also waits for ever. So a rank reports how long it has had nothing to do but wait, and if all do so
 at once, their hosts know that the link is dead.
 """
 
 import json
 import math
 import os
+import select
 import signal
 import struct
 import tempfile
@@ -26,6 +30,7 @@ from typing import NamedTuple, cast
 
 import mlx.core as mx
 import numpy as np
+import psutil
 
 from inference.pipe import Membership
 from inference.runner.process.vitals import Vitals
@@ -57,6 +62,8 @@ class Link:
     def __init__(self, member: Membership, vitals: Vitals) -> None:
         self._vitals = vitals
         self.group = _connect(member)
+        self._incoming = _watch_socket_at(member.addresses[member.rank]) if not member.rdma_devices else None
+        self.spins = self._incoming is None
         self.rank, self.size = member.rank, len(member.addresses)
         self.is_last = self.rank == self.size - 1
         # A tensor split's sums use the same sockets, so there every transfer must end before the next begins.
@@ -95,6 +102,8 @@ class Link:
             number, packet, own_work = self._awaited.popleft()
             mx.eval(own_work)
             with self.waiting():
+                if self._incoming:
+                    self._incoming.poll()
                 mx.eval(packet)
             if STAMP.unpack_from(memoryview(packet)) != (number, packet.size - STAMP.size):  # type: ignore[arg-type]
                 raise LinkError(f"Rank {self.rank} is out of step with the one before it.")
@@ -153,6 +162,16 @@ class Link:
 
 def _array(data: bytes) -> mx.array:
     return mx.array(np.frombuffer(data, np.uint8))
+
+
+def _watch_socket_at(address: str) -> "select.poll | None":
+    """The socket that MLX has accepted there, on which the rank before this one sends."""
+    for each in psutil.Process().net_connections("tcp4"):
+        if each.raddr and f"{each.laddr.ip}:{each.laddr.port}" == address:
+            watch = select.poll()
+            watch.register(each.fd, select.POLLIN)
+            return watch
+    return None
 
 
 def _connect(member: Membership) -> mx.distributed.Group:

@@ -1,5 +1,6 @@
 """Divides a model's weights between the ranks of a group, and reads one rank's share."""
 
+import gc
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -49,7 +50,8 @@ def take_share(checkpoint: SplitCheckpoint, member: Membership, link: Link) -> t
 
 
 def load_share(share: Share, member: Membership, link: Link, kv_bits: int | None, budget: int) -> Model:
-    limit_buffer_pool(budget)
+    gc.collect()  # The graphs that found the share would keep each weight alive beside its rewritten form.
+    mx.set_cache_limit(0)  # And so would MLX's pool of buffers.
     for weight in share.weights:
         mx.eval(weight)  # One at a time, since a part of a matrix is cut from the whole of it.
     share_bytes = share.bytes
@@ -65,6 +67,7 @@ def load_share(share: Share, member: Membership, link: Link, kv_bits: int | None
     if isinstance(stage := share.network, Stage):
         model.width = stage.logits(made_up(mx.array([0]), stage.returns)).shape[-1]
     model.weights_bytes = share_bytes
+    limit_buffer_pool(budget)
     return model
 
 

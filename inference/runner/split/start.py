@@ -73,7 +73,7 @@ def _open_disk_tier(
         return None
     own = _beside_others(link, partial(fingerprint, checkpoint, folder.root.with_name("digests")))
     identity = repr([share, link.gather(own.encode())])
-    return DiskTier.open(launch.settings, [], model.blank, inbox.ended_caches, identity)
+    return DiskTier.open(launch.settings, [checkpoint], model.blank, inbox.ended_caches, identity)
 
 
 def _beside_others(link: Link, work: Callable[[], T]) -> T:

@@ -152,7 +152,7 @@ def test_a_rank_downloads_only_its_own_shards_and_starts_again_without_the_hub(
 async def test_a_group_whose_ranks_all_wait_for_each_other_is_ended(checkpoints):
     """No process has died or frozen, as when a cable is pulled."""
     spec = ModelSpec("big", str(tiny.build(checkpoints, "attention")), split="pipeline", group=("a", "b"))
-    leader = Leader(None, spec, host_settings(), Folders(print), print, lambda: None)
+    leader = Leader(None, spec, host_settings(), Folders(print), {}, print, lambda: None)
     addresses = tuple(f"127.0.0.1:{free_port()}" for _ in range(2))
     ended = leader.start(Membership("pipeline", 0, addresses, (Room(PLENTY, PLENTY),) * 2))
     runner = leader.runner

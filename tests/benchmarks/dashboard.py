@@ -26,7 +26,6 @@ EARLIER = {
     "postgresql": "TIME - interval '{days} days'",
 }
 LIST = "/admin/records/request/"
-SCAN = "list, a search that matches nothing"  # It reads every record, so the limit of a second is not for it.
 PAGES = {
     "overview, 24 hours": "/admin/",
     "overview, 7 days": "/admin/?period=7d",
@@ -45,7 +44,16 @@ PAGES = {
     "list, no match: model and worker": f"{LIST}?model=qwen3-coder-30b&worker=mini-1",
     "list, no match: user, model and worker": f"{LIST}?user=1&model=qwen3-coder-30b&worker=mini-1",
     "list, no match: status and error": f"{LIST}?status=completed&error_code=overloaded",
-    SCAN: f"{LIST}?q=no-such-text",
+    "list, five minutes": f"{LIST}?from=40+days+ago&to=57595+minutes+ago",
+    "search, no match": f"{LIST}?q=no-such-text",
+    "search, part of an id": f"{LIST}?q=abcdef",
+    "search, a pasted error": f"{LIST}?q=Error+code:+400+-+{{'error':+{{'message':+'Unknown.'}}}}",
+    "search, a busy user": f"{LIST}?q=ci-agent",
+    "search, a user and a status": f"{LIST}?q=member-20+failed",
+    "search, an HTTP status": f"{LIST}?q=503",
+    "search, a user or a model": f"{LIST}?q=code",
+    "capacity, 7 days": "/admin/capacity/",
+    "capacity, 90 days": "/admin/capacity/?period=90d",
     "refusals": "/admin/records/refusal/",
     "parser failures": "/admin/records/parserfailure/",
 }
@@ -77,6 +85,7 @@ def fill(records):
         # The generated day spans two dates, so its copies meet.
         copy_back(Tally, "start", on_conflict=tallies.UPSERT.partition("{rows}")[2])
     tallies.expire()
+    traffic.fill_load(DAYS)
     if connection.vendor == "postgresql":
         connection.cursor().execute("VACUUM ANALYZE")  # As autovacuum would have by now.
 
@@ -111,7 +120,7 @@ def measure():
         timings["tallying one request"] = seconds(lambda: tallies.add_requests(latest))
     for name, taken in timings.items():
         print(f"{name:42}{1000 * taken:8.1f} ms")
-    return all(taken < 1 for name, taken in timings.items() if name != SCAN)
+    return max(timings.values()) < 1
 
 
 def main():

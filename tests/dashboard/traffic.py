@@ -1,6 +1,7 @@
 """Generated records of a small team's traffic, for the benchmark and the README's picture."""
 
 import random
+from collections import defaultdict
 from datetime import timedelta
 from itertools import islice
 
@@ -8,8 +9,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from hosting.accounts.models import ApiKey, User
+from hosting.catalog.models import ServedModel
+from hosting.dashboard.capacity import sampling
 from hosting.dashboard.overview import tallies
 from hosting.records.models import ParserFailure, Request
+from inference.status import HostStatus, ModelStatus
 
 # Each model's share of requests, its workers, tokens a second, and its rate of parser failures.
 MODELS = {
@@ -36,6 +40,31 @@ def fill(count, days):
             ParserFailure.objects.bulk_create(failures)
             tallies.add_requests(batch)
     tallies.expire()
+
+
+def fill_load(days):
+    """The history of the same workers, from a few samples an hour."""
+    ServedModel.objects.bulk_create(ServedModel(name=name, source=f"some/{name}") for name in MODELS)
+    dice, sampler = random.Random(0), sampling.Sampler()
+    for back in range(days * 24 * 4):
+        moment = timezone.now() - timedelta(minutes=15 * back)
+        copies = defaultdict(list)
+        for name, (share, workers, *_) in MODELS.items():
+            for worker in workers:
+                running = int(dice.random() < _busyness(moment) * share / 70)
+                sizes = {"weights_bytes": share << 28, "kv_bytes": running << 32, "cache_bytes": 1 << 32}
+                copies[worker].append(ModelStatus(name=name, state="ready", running=running, **sizes))
+                phases = {
+                    "slot": running * dice.expovariate(1 / 3000),
+                    "loading": 9000 * (dice.random() < 0.01),
+                }
+                sampler.add_requests(
+                    [Request(created_at=moment, model=name, worker=worker, phases_ms=phases)]
+                )
+        hosts = [HostStatus(name=name, memory_budget=48 << 30, models=tuple(x)) for name, x in copies.items()]
+        sampler.add_sample(hosts, moment)
+    sampler.save()
+    sampling.expire()
 
 
 def _pick(dice, weights):
@@ -75,6 +104,7 @@ def _request(dice, keys, moment):
     )
     if request.status == "failed":
         request.error_code, request.duration_ms = _pick(dice, ERRORS), dice.uniform(5, 60)
+        request.error_message = f"It failed with {request.error_code}."
         return request
     if request.status == "completed":
         request.finish_reason = _pick(dice, {"tool_calls": 54, "stop": 43, "length": 3})

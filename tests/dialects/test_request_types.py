@@ -312,8 +312,7 @@ def test_a_choice_of_tool_is_heeded_or_else_refused_by_name(ask, sdk, tool):
             assert ask(USER, tools=[tool], tool_choice=choice).input.tool_choice == name
         elif name == "allowed_tools":
             allowed = {"mode": "auto", "tools": []}
-            assert not ask(
-                USER, tools=[tool], tool_choice=choice | allowed | {"allowed_tools": allowed}
-            ).input.tools
+            nothing = choice | allowed | {"allowed_tools": allowed}
+            assert ask(USER, tools=[tool], tool_choice=nothing).input.tool_choice == "none"
         else:
             assert outcome(ask, name, USER, tools=[tool], tool_choice=choice) == "refused"

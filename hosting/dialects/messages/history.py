@@ -110,8 +110,8 @@ def _parts(block: ContentBlock, at: str) -> list[Part]:
             return [*filter(None, (block.title, origin)), *_nested(block, at)]
         case "document", {"type": "text", "data": str(text)}:
             return [*filter(None, (block.title, block.context)), text]
-        case "document", {"type": "content", **source}:
-            inner = validate({**source, "type": "content"}, ContentBlock, at=f"{at}.source")
+        case "document", {"type": "content", "content": content}:
+            inner = validate({"type": "content", "content": content}, ContentBlock, at=f"{at}.source")
             return [*filter(None, (block.title, block.context)), *_nested(inner, f"{at}.source")]
         case "document", _:
             return [*filter(None, [block.context]), documents.from_source(block.source, block.title, at)]

@@ -81,7 +81,6 @@ class Generation:
         self.reading = Reading()
         self._backend = backend
         self._upstreams = upstreams
-        self._name_asked_for = admitted.reply.model
         self._on_end = on_end
         self._began = time.monotonic()
         self._stopwatch = Stopwatch(self._elapsed_ms, flex=admitted.job.flex)
@@ -294,7 +293,8 @@ class Generation:
             return
         self._stop_waiting()
         if record.attempts and not record.attempts[-1]["ended"]:
-            record.attempts[-1]["ended"] = storable(error.message) if error else "It was busy for too long."
+            # A service's words may quote the prompt, so they go only in the notes, which an erasure clears.
+            record.attempts[-1]["ended"] = f"It failed ({error.code})." if error else "It was busy too long."
         route, is_first = fallbacks.route, fallbacks.route is fallbacks.first
         record.model, record.revision, record.worker, record.queue_ms = route.name, route.revision, "", None
         record.fallback_from = "" if is_first else fallbacks.first.name
@@ -303,7 +303,7 @@ class Generation:
         self._stopwatch.interrupt("failover", starts_afresh=True)
         if self._reservation:
             self._reservation.prices = route.prices
-        reply.model = self._name_asked_for if is_first else route.name
+        reply.fallback = "" if is_first else route.name
         reply.accepted, reply.usage, reply.echo, reply.cached_tokens = None, None, None, 0
         try:
             self.start()

@@ -43,7 +43,7 @@ class Choice:
 @dataclass
 class Reply:
     id: str
-    model: str  # As the client named it, unless a fallback answers.
+    asked_for: str  # The model, as the client named it.
     created: int
     choices: list[Choice]
     accepted: Accepted | None = None
@@ -55,7 +55,12 @@ class Reply:
     # As on the record, for a dialect whose replies tell how long they took.
     queue_ms: float = 0
     first_token_ms: float = 0
+    fallback: str = ""  # The model that answers in its place, if any.
     usage: Usage | None = None  # From an outside model, whose steps are not tokens.
+
+    @property
+    def model(self) -> str:
+        return self.fallback or self.asked_for
 
     @property
     def prompt_tokens(self) -> int:

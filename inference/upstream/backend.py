@@ -146,7 +146,8 @@ class Upstreams:
                     return
                 complaint = Complaint(await _body(response, MAX_ERROR_BYTES), key)
             status = response.status_code
-            if status not in BAD_REQUEST or (note := bodies.adapt(body, complaint.text)) is None:
+            note = bodies.adapt(body, complaint.text, is_overflow=complaint.is_overflow)
+            if status not in BAD_REQUEST or note is None:
                 raise complaint.as_error(job.model.name, status, response.headers.get("retry-after", ""))
             reader.notes += [note] if note else []
 

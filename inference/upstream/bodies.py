@@ -62,11 +62,13 @@ def request_of(job: Job) -> tuple[str, Json]:
     return route, _stated({"model": job.model.source} | fields)
 
 
-def adapt(body: Json, complaint: str) -> str | None:
+def adapt(body: Json, complaint: str, *, is_overflow: bool) -> str | None:
     """Changes the body to meet a refusal, and returns a note for the record. None if no change would help."""
     limit = next((name for name in ("max_tokens", "max_completion_tokens") if name in body), "")
     if body.get(limit, 0) > MODEST_MAX_TOKENS and _TOO_MANY_TOKENS.search(complaint):
         return f"The outside service allows fewer than {body.pop(limit)} tokens, so its own limit applied."
+    if is_overflow:  # Its advice may name a field, such as `truncate`, that the service does not refuse.
+        return None
     if limit == "max_tokens" and "max_completion_tokens" in complaint:
         body["max_completion_tokens"] = body.pop(limit)
         return ""
@@ -92,6 +94,7 @@ def _generating(job: Job) -> Json:
         "max_tokens": job.max_tokens,
         "stop": job.stop or None,
         "n": job.choices if job.choices > 1 else None,
+        "seed": sampling.seed % 2**63 if sampling.is_seeded else None,
         **{name: getattr(sampling, name) for name in plain},
         **{name: getattr(sampling, name) or None for name in off_by_default},
     }

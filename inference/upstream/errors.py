@@ -54,11 +54,15 @@ class Complaint:
         )
 
     @property
+    def is_overflow(self) -> bool:
+        return bool(_OVERFLOW.search(self.text))
+
+    @property
     def status(self) -> int:
         """For an error within a stream, whose own status was 200."""
         if isinstance(self._code, int) and 400 <= self._code < 600:
             return self._code
-        if _OVERFLOW.search(self.text):
+        if self.is_overflow:
             return 400
         return next((status for word, status in _STATUS_OF_WORD.items() if word in self.text), 500)
 
@@ -79,7 +83,7 @@ class Complaint:
             )
         if status in _PASSING:
             return failure("unavailable", model, f"is unavailable ({status}).{said}", _seconds(retry_after))
-        if status < 500 and _OVERFLOW.search(self.text):
+        if status < 500 and self.is_overflow:
             return self._overflow(said)
         if status in BAD_REQUEST:
             return failure("invalid_request", model, f"refused the request.{said}")

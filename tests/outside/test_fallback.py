@@ -40,6 +40,8 @@ def test_with_every_mac_down(front, macs_down, backed_up):
     )
     front.http.post(f"/batches/{batch}/cancel")
     assert len(front.service.bodies(spare)) == 1
+    ollama = {"model": "firehose:latest", "prompt": "Hi", "stream": False}
+    assert front.http.post(f"{front.url}/api/generate", json=ollama).json()["model"] == spare
 
 
 def test_a_prompt_that_is_too_long(front, checkpoints):
@@ -115,7 +117,9 @@ def test_nothing_gets_around_local_only(front, macs_down, backed_up, marked):
         for name in (spare, f"{spare}-alias", f"{spare}-anything"):
             assert front.chat(name, secret).status_code == 404
         assert front.chat("firehose", secret).status_code == 503
-    assert spare not in front.http.get("/models", headers=bearer(key)).text
+    for listing in ("/models", f"{front.url}/api/tags"):
+        assert spare in front.http.get(listing).text
+        assert spare not in front.http.get(listing, headers=bearer(key)).text
     asked = {"model": spare, "messages": [{"role": "user", "content": "Hi"}]}
     assert front.http.post("/messages/count_tokens", json=asked, headers=bearer(key)).status_code == 404
     assert front.run_batch(spare, key=key) == (0, 1)

@@ -8,7 +8,19 @@ from email.utils import formatdate
 import pytest
 
 from tests.outside.conftest import PROVIDER_KEY, SECRET_KEY
-from tests.outside.service import CUT, DONE, HANG, HELLO, MockService, Whole, call, delta, refusal, usage
+from tests.outside.service import (
+    CUT,
+    DONE,
+    HANG,
+    HELLO,
+    PIXEL,
+    MockService,
+    Whole,
+    call,
+    delta,
+    refusal,
+    usage,
+)
 from tests.support.asking import content, sse_events
 from tests.support.services import free_port
 from tests.support.waiting import eventually
@@ -39,6 +51,8 @@ def test_only_what_was_asked_for_is_sent_and_the_services_counts_are_kept(front)
     assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == 5
     assert [record[f"{x}_tokens"] for x in ("prompt", "cached", "completion")] == [11, 4, 7]
     assert (record["status"], record["notes"]) == ("completed", [])
+    front.chat(model, seed=5)
+    assert front.service.bodies(model)[-1]["seed"] == 5
 
 
 @pytest.mark.parametrize(
@@ -180,6 +194,30 @@ def test_fields_that_a_strict_service_refuses_are_mended(front):
     assert front.record_of(response)["notes"] == [
         "The outside service refused chat_template_kwargs, which was left out."
     ]
+
+
+def test_a_limit_that_is_too_generous_is_dropped_and_not_taken_for_an_overflow(front):
+    too_many = refusal(400, "'max_tokens' is too large: 32000. The maximum context length is 8192 tokens.")
+    model = front.outside(lambda body: too_many if "max_tokens" in body else HELLO)
+    assert front.chat(model, max_tokens=32000).status_code == 200
+
+
+def test_a_tools_picture_follows_the_results_as_the_users(front):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}
+    messages = [
+        {"role": "user", "content": "Look."},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "see", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": [image]}]},
+    ]
+    front.http.post(
+        "/messages", json={"model": (model := front.outside(HELLO)), "max_tokens": 9, "messages": messages}
+    )
+    _, called, result, shown = front.service.bodies(model)[0]["messages"]
+    assert called["tool_calls"][0]["id"] == result["tool_call_id"] == "c1"
+    assert (shown["role"], shown["content"][1]["image_url"]["url"]) == (
+        "user",
+        f"data:image/png;base64,{PIXEL}",
+    )
 
 
 def test_a_client_that_leaves_ends_the_request(front):

@@ -5,14 +5,12 @@ import sys
 
 import pytest
 
+from tests.outside.service import PIXEL
 from tests.support.asking import CASE_BY_ID, case_request, prose
 from tests.support.deployment import Gateway
 from tests.support.waiting import eventually
 
-PICTURE = (
-    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk"
-    "+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-)
+PICTURE = f"data:image/png;base64,{PIXEL}"
 SEEING = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]}]
 WEATHER = {"name": "weather", "input_schema": {"type": "object"}}
 

@@ -91,6 +91,8 @@ class RequestAdmin(RecordAdmin):
         "cache_miss",
         "missed_tokens",
         "missed_ms",
+        "fallback_from",
+        "fallback_reason",
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Request]:

@@ -42,7 +42,7 @@ class OllamaDialect(Dialect):
             model=registered(request.model),
             input=given or RawPrompt(()),
             sampling=request.sampling(),
-            writer=partial(OllamaWriter, wrap=partial(self.wrap, request.model)),
+            writer=partial(OllamaWriter, model=request.model, wrap=self.wrap),
             stream=request.stream is not False and given is not None,
             service_tier=request.service_tier,
             max_tokens=request.token_limit(-1 if most is not None and most < 1 else most, "num_predict"),

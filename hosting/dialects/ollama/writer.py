@@ -31,8 +31,8 @@ from hosting.gateway.reply import Reply
 from hosting.transport.error_shapes import OllamaErrorBody
 from inference.events import CallStart, Content, Step
 
-# Gives a message the shape of one route's replies, under the name that the client used for the model.
-Wrap = Callable[[OllamaMessage], OllamaReply]
+# Gives a message the shape of one route's replies, under a model's name.
+Wrap = Callable[[str, OllamaMessage], OllamaReply]
 
 
 def as_chat(model: str, message: OllamaMessage) -> OllamaReply:
@@ -84,9 +84,9 @@ class _Call(Block):
 class OllamaWriter(BlockWriter[Block]):
     in_lines = True
 
-    def __init__(self, reply: Reply, wrap: Wrap) -> None:
+    def __init__(self, reply: Reply, model: str, wrap: Wrap) -> None:
         super().__init__(reply)
-        self._wrap = wrap
+        self._wrap = lambda message: wrap(reply.fallback or model, message)  # As the client spelled it.
         self._stopwatch = Stopwatch(reply)
         self._numbers = count()
         self._picker = ContentLogprobs()
@@ -159,4 +159,6 @@ class OllamaEmbedWriter(EmbeddingWriter):
             return OllamaEmbedding(self.vectors[0])
         stages = self._stopwatch.stages()
         total, waiting = _nanoseconds(sum(stages)), _nanoseconds(stages.waiting)
-        return OllamaEmbeddings(self._model, self.vectors, total, waiting, self.reply.prompt_tokens)
+        return OllamaEmbeddings(
+            self.reply.fallback or self._model, self.vectors, total, waiting, self.reply.prompt_tokens
+        )

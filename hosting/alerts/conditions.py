@@ -42,7 +42,7 @@ def workers_down(live: Sequence[HostStatus] | None, *, can_judge: bool) -> Itera
     for worker in roster(live):
         if worker.is_missed and not worker.drained_at:
             name = worker.name
-            detail = (
+            detail = (  # The dashboard's `in_viewers_zone` finds the time by these words.
                 f"It was last seen at {timezone.localtime(worker.last_seen_at):%Y-%m-%d %H:%M:%S %Z}. "
                 f"If it is gone for good, run `russet workers forget {name}`."
             )

@@ -25,6 +25,8 @@ _VERBS = {
     AbstractLogEntry.Action.UPDATE: "update",
     AbstractLogEntry.Action.DELETE: "delete",
 }
+# These are edited on the pages of other rows, in whose history they belong.
+OWNERS = {"membership": ("team", "user"), "alias": ("model",)}
 _SEARCHED = ("actor", "via", "address", "action", "kind", "target", "note", "changed")
 MOST_SEARCHED_WORDS = 20
 
@@ -32,6 +34,15 @@ MOST_SEARCHED_WORDS = 20
 def kind_of(model: type[models.Model]) -> str:
     name = str(model._meta.model_name)
     return _KINDS.get(name, name)
+
+
+def history_of(kind: str, target_id: int) -> Q:
+    """The entries of one row, and of its memberships or aliases."""
+    found = Q(kind=kind, target_id=target_id)
+    for part, owners in OWNERS.items():
+        if kind in owners:
+            found |= Q((f"owners__{kind}", target_id), kind=part)
+    return found
 
 
 class Entries(models.QuerySet["Entry"]):
@@ -54,6 +65,7 @@ class Entries(models.QuerySet["Entry"]):
             kind=kind,
             target=_storable(name),
             target_id=getattr(target, "pk", None),
+            owners={owner: getattr(target, f"{owner}_id", None) for owner in OWNERS.get(kind, ())} or None,
             changes={
                 field: {"old": _storable(old), "new": _storable(new)}
                 for field, (old, new) in (changes or {}).items()
@@ -111,6 +123,7 @@ class Entry(models.Model):
     target_id = models.BigIntegerField(null=True)
     changes = models.JSONField(default=dict)
     note = models.TextField(blank=True)
+    owners = models.JSONField(null=True)  # The ids of a membership's team and user, or of an alias's model.
 
     objects: ClassVar[Entries] = Entries.as_manager()  # type: ignore[assignment]
 

@@ -8,12 +8,14 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from hosting.accounts.callers import Caller
+from hosting.accounts.models import Limited
 from hosting.catalog.models import MAX_WEIGHT, Alias, FormerTarget, ServedModel
 from hosting.core.editing import Values, check_names, typed
 from hosting.core.errors import quoted
@@ -55,6 +57,21 @@ def may_use_alias(caller: Caller, alias: str, models: Iterable[str]) -> bool:
         return is_allowed and caller.only_model in (None, model, alias)
 
     return any(map(may_use, models)) or any(map(may_use, former_targets(alias)))
+
+
+def allow_some_model(holders: Iterable[Limited], *, local_only: bool = False) -> bool:
+    """Whether any model or alias passes all of their lists at once. Without a limit there is no query."""
+    lists = [set(each.allowed_models) for each in holders if each.allowed_models is not None]
+    if not (lists or local_only):
+        return True
+    models = ServedModel.local() if local_only else ServedModel.objects.all()
+    aliases = Alias.objects.filter(model__in=models).values("name")
+    ways = chain(
+        models.values_list("name"),
+        Alias.objects.filter(name__in=aliases).values_list("name", "model__name"),
+        FormerTarget.objects.filter(alias__in=aliases).values_list("alias", "model"),
+    )
+    return any(not any(allowed.isdisjoint(names) for allowed in lists) for names in ways)
 
 
 def side_of(conversation: bytes, targets: Targets) -> str:

@@ -12,7 +12,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
 from msgspec.structs import replace
-from unfold.admin import TabularInline
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextInputWidget
 
 from hosting.catalog.commits import asked_ahead
@@ -26,7 +25,7 @@ from hosting.catalog.registration import default_name
 from hosting.core.editing import field_of
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
-from hosting.dashboard.forms import EditForm
+from hosting.dashboard.forms import EditForm, Rows
 from hosting.dashboard.overview.periods import PERIODS
 from hosting.dashboard.overview.summary import tokens_of
 from hosting.dashboard.pages import Admin, page
@@ -40,6 +39,8 @@ from inference.status import HostStatus, ModelStatus
 from inference.upstream.service import Service, ServiceError
 
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
+# These mean nothing to a model that writes no replies.
+REPLY_FIELDS = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "tool_format", "kv_bits", "draft")
 
 
 class GroupMember(NamedTuple):
@@ -179,11 +180,9 @@ class ServedModelForm(EditForm):
         return fields
 
 
-class AliasInline(TabularInline):
+class AliasInline(Rows):
     model = Alias
     fields = ["name"]
-    extra = 0
-    hide_title = True
 
 
 class ServedModelAdmin(Admin):
@@ -228,6 +227,18 @@ class ServedModelAdmin(Admin):
             },
         ),
     ]
+
+    def get_fieldsets(self, request: HttpRequest, obj: ServedModel | None = None) -> Any:
+        """A field that does not apply stays while it has a value, so that it can be emptied."""
+        unused = {
+            name for name in REPLY_FIELDS if obj and not obj.generates and getattr(obj, name) in (None, "")
+        }
+        fieldsets: Any = super().get_fieldsets(request, obj)
+        return [
+            (title, options | {"fields": fields})
+            for title, options in fieldsets
+            if (fields := [name for name in options["fields"] if name not in unused])
+        ]
 
     def get_readonly_fields(self, request: HttpRequest, obj: ServedModel | None = None) -> list[str]:
         return ["name"] if obj and obj.has_answered else []

@@ -1,5 +1,6 @@
 """How figures, times and states are written. Each is a template filter too."""
 
+import re
 from datetime import datetime
 
 from django import template
@@ -85,6 +86,19 @@ def moment(value: datetime | None) -> str:
     return dateformat.format(
         local, "j M, H:i:s T" if local.year == timezone.localdate().year else "j M Y, H:i T"
     )
+
+
+@register.filter
+def in_viewers_zone(text: str) -> str:
+    """An alert is written once for all who get it, with its times in the service's zone."""
+
+    def rewritten(found: re.Match[str]) -> str:
+        time = datetime.fromisoformat(found[1]).replace(tzinfo=timezone.get_default_timezone())
+        # An hour comes twice when the clocks go back, and the zone's abbreviation tells which is meant.
+        meant = [each for fold in (0, 1) if (each := time.replace(fold=fold)).tzname() == found[2]]
+        return moment(meant[0]) if meant else found[0]
+
+    return re.sub(r"(?<=last seen at )(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) ([\w+-]+)", rewritten, text)
 
 
 @register.simple_tag

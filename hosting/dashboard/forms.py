@@ -1,4 +1,4 @@
-"""The base of the forms that edit an object."""
+"""The bases of the forms that edit an object and its rows. They allow for changes made meanwhile."""
 
 import re
 from functools import cached_property
@@ -6,6 +6,9 @@ from typing import Any
 
 from django import forms
 from django.core.serializers.json import DjangoJSONEncoder
+from django.http import QueryDict
+from unfold.admin import TabularInline
+from unfold.forms import PaginationInlineFormSet
 
 
 class EditForm(forms.ModelForm[Any]):
@@ -36,7 +39,7 @@ class EditForm(forms.ModelForm[Any]):
         shown = self.cleaned_data.get("shown")
         if not (self.instance.pk and isinstance(shown, dict)):
             return []
-        return [name for name in self.initial["shown"] if name in shown and self._is_as(name, shown[name])]
+        return [name for name in self.initial["shown"] if name not in shown or self._is_as(name, shown[name])]
 
     def _is_as(self, name: str, shown: Any) -> bool:
         field = self.fields[name]
@@ -46,3 +49,49 @@ class EditForm(forms.ModelForm[Any]):
             return not field.has_changed(field.to_python(shown), self[name].data)
         except forms.ValidationError:
             return False
+
+
+class RowForm(forms.ModelForm[Any]):
+    """A saved row is written only if its user changed it. Django compares each field with a hidden twin."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:
+            for name, field in self.fields.items():
+                field.show_hidden_initial = not self.is_bound or self.add_initial_prefix(name) in self.data
+
+
+class RowsFormSet(PaginationInlineFormSet):
+    """Leaves out the rows that were deleted meanwhile. Django would refuse their ids, and show no error."""
+
+    gone = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.is_bound:
+            return
+        saved, total = self.initial_form_count(), self.total_form_count()
+        ids = {str(row.pk) for row in self.get_queryset()}
+        kept = [n for n in range(total) if n >= saved or self.data.get(f"{self.prefix}-{n}-id") in ids]
+        self.gone = total - len(kept)
+        if self.gone:
+            self.data = self._renumbered({str(old): new for new, old in enumerate(kept)})
+            self.data[f"{self.prefix}-TOTAL_FORMS"] = str(len(kept))
+            self.data[f"{self.prefix}-INITIAL_FORMS"] = str(saved - self.gone)
+            del self.management_form
+
+    def _renumbered(self, numbers: dict[str, int]) -> QueryDict:
+        data = QueryDict(mutable=True)
+        for name, values in self.data.lists():
+            if not (row := re.fullmatch(rf"((?:initial-)?{self.prefix})-(\d+)-(.+)", name)):
+                data.setlist(name, values)
+            elif row[2] in numbers:
+                data.setlist(f"{row[1]}-{numbers[row[2]]}-{row[3]}", values)
+        return data
+
+
+class Rows(TabularInline):
+    form = RowForm
+    formset = RowsFormSet
+    extra = 0
+    hide_title = True

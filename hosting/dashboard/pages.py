@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from django.conf import settings
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -59,6 +59,14 @@ class Admin(ModelAdmin):
         if original := context["original"]:
             context |= self.about(original)
         return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        super().save_formset(request, form, formset, change)
+        if gone := getattr(formset, "gone", 0):
+            rows = formset.model._meta.verbose_name_plural
+            messages.warning(
+                request, f"Since the form was opened, it has lost {gone} of its {rows}. Saving restored none."
+            )
 
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         about = f"{kind_of(self.model)} {unquote(object_id)}"

@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 
 from hosting.accounts.callers import Caller
-from hosting.catalog.models import Alias
+from hosting.catalog.models import Alias, ServedModel
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.pages import page
 from hosting.gateway.lookup import text_models
@@ -19,4 +19,7 @@ def playground(request: HttpRequest) -> HttpResponse:
     alias = Alias.objects.filter(name=asked).order_by("-weight").first()
     chosen = alias.model.name if alias and asked not in models else asked
     unknown = "" if chosen in models else asked
-    return page(request, "playground", "Playground", models=models, chosen=chosen, unknown=unknown)
+    seeing = {model.name for model in ServedModel.objects.all() if model.served.kind == "vision"}
+    return page(
+        request, "playground", "Playground", models=models, seeing=seeing, chosen=chosen, unknown=unknown
+    )

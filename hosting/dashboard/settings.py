@@ -56,6 +56,7 @@ UNFOLD = {
         lambda request: static("dashboard/frame.css"),
     ],
     "SCRIPTS": [
+        lambda request: static("dashboard/focus.js"),
         lambda request: static("dashboard/once.js"),
         lambda request: static("dashboard/search.js"),
         lambda request: static("dashboard/zone.js"),

@@ -1,4 +1,4 @@
-"""What keeps a person from using a page: axe-core's serious findings, and whatever is cut off."""
+"""What keeps a person from using a page: axe-core's serious findings, and what is cut off or unnamed."""
 
 import subprocess
 
@@ -32,6 +32,18 @@ FIND_CUT = """() => [document.documentElement, ...document.querySelectorAll("#ma
   .filter((box) => !box.matches(".material-symbols-outlined"))
   .map((box) => `cut off ${box.cloneNode().outerHTML.slice(0, 200)}`)"""
 
+# A screen reader lists buttons out of their rows. A turn of the playground may hold several blocks of code.
+FIND_NAMESAKES = """() => [...document.querySelectorAll("#main :is(button, a.rs-button)")]
+  .filter((button) => button.checkVisibility() && !button.closest(".rs-code-block, .rs-composer"))
+  .map((button) => (button.ariaLabel ?? button.textContent).trim())
+  .filter((name, index, names) => names.indexOf(name) < index)
+  .map((name) => `several buttons are called ${name}`)"""
+FIND_BARE_FIGURES = """() => [...document.querySelectorAll(".rs-table:not(.rs-roomy) td:not(:first-child)")]
+  .filter((cell) => cell.closest("table").tHead?.checkVisibility() === false)
+  .filter((cell) => /^[0-9–]/.test(cell.innerText))
+  .filter((cell) => getComputedStyle(cell, "::before").content === "none")
+  .map((cell) => `no heading for ${cell.innerText}`)"""
+
 
 def install_axe(folder):
     """Returns its script."""
@@ -49,5 +61,7 @@ def findings(page, axe, exclude=(), views=VIEWS):
         page.set_viewport_size(size)
         page.evaluate(SET_THEME, theme)
         violations = page.evaluate(RUN_AXE, [list(exclude), options])
-        for finding in violations + ([] if options else page.evaluate(FIND_CUT)):
+        for search in () if options else (FIND_CUT, FIND_NAMESAKES, FIND_BARE_FIGURES):
+            violations += page.evaluate(search)
+        for finding in violations:
             yield f"{theme}, {size['width']} px: {finding}"

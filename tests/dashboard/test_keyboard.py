@@ -1,9 +1,19 @@
 """The pages without a mouse."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browser import PHONE, sign_in
-from tests.dashboard.pages import MODELS, REQUESTS
+from tests.dashboard.pages import KEYS, MODELS, REQUESTS, USERS
+
+# Whether the bar with Save lies over the focused control, and whether the focus has reached that bar.
+COVER = """() => {
+  const control = document.activeElement;
+  const { bottom } = control.getBoundingClientRect();
+  const bar = document.querySelector("#submit-row");
+  const isCovered = !bar.contains(control) && bottom > bar.getBoundingClientRect().top;
+  return { covered: isCovered && control.outerHTML, isLast: bar.contains(control) };
+}"""
 
 
 def tab_to(page, target):
@@ -59,6 +69,7 @@ def test_a_switch_shows_the_focus_and_aliases_are_removed(page, server):
     tab_to(page, page.get_by_label("Pinned"))
     press(page, page.get_by_label("Remove spare"), "Space")
     press(page, page.get_by_role("link", name="Add another Alias"))
+    expect(page.locator("#id_aliases-1-name")).to_be_focused()
     page.get_by_role("button", name="Remove this row").press("Enter")
     expect(page.get_by_role("button", name="Remove this row")).to_have_count(0)
     press(page, page.get_by_role("button", name="Save"))
@@ -76,3 +87,37 @@ def test_a_filter_waits_for_enter_and_keeps_the_focus(page, server):
     page.wait_for_url(f"**/?status={third}")
     expect(status).to_be_focused()
     assert opened == [page.url]
+
+
+@pytest.mark.parametrize("section", [USERS, KEYS, MODELS])
+def test_a_form_starts_at_its_first_field_and_save_covers_none(page, server, section):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(f"{server.url}{section}add/")
+    expect(page.locator("#content-main :is(input, select):visible").first).to_be_focused()
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    while not (focus := page.evaluate(COVER))["isLast"]:
+        assert not focus["covered"]
+        page.keyboard.press("Tab")
+
+
+def test_sign_in_starts_at_the_name_and_after_a_mistake_at_the_password(strangers_page, server):
+    page = strangers_page
+    page.goto(server.url)
+    expect(page.get_by_label("Username")).to_be_focused()
+    for key in ("x", "Tab", "y", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_text("Wrong username or password")).to_be_visible()
+    expect(page.get_by_label("Password")).to_be_focused()
+
+
+def test_the_focus_stays_with_a_worker_that_is_drained_and_resumed(page):
+    page.on("dialog", lambda dialog: dialog.accept())
+    name = page.locator(".rs-host h2").inner_text()
+    drain, resume = (page.get_by_role("button", name=f"{verb} {name}") for verb in ("Drain", "Resume"))
+    drain.press("Enter")
+    expect(resume).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(drain).to_be_focused()
+    expect(drain).to_be_in_viewport()
+    drain.evaluate("button => button.remove()")  # As when a live part is refreshed.
+    expect(page.locator(".rs-host")).to_be_focused()

@@ -10,6 +10,8 @@ from django.utils import timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hosting.alerts import ledger
+from hosting.alerts.conditions import workers_down
 from hosting.dashboard import formats
 from hosting.dashboard.models import Tally
 from hosting.dashboard.overview import histogram, tallies
@@ -17,6 +19,7 @@ from hosting.dashboard.overview.periods import PERIODS
 from hosting.dashboard.overview.summary import Summary
 from hosting.records.models import Request
 from hosting.records.signals import expiry_due
+from hosting.workers.models import Worker
 from inference.capabilities import CAPABILITIES
 from inference.status import HostStatus, ModelStatus
 from inference.version import PROTOCOL_VERSION, VERSION
@@ -129,3 +132,14 @@ def test_hosts_show_their_models_queues_and_memory(as_admin, hosts):
 def test_a_worker_of_another_protocol_version_is_shown_as_such(as_admin, hosts):
     hosts.append(HostStatus(name="newer", protocol=PROTOCOL_VERSION + 1))
     assert f"newer incompatible It speaks protocol {PROTOCOL_VERSION + 1}" in words(as_admin.get("/admin/"))
+
+
+def test_a_workers_alert_has_its_times_in_the_viewers_zone(as_admin, settings):
+    settings.TIME_ZONE = "Europe/Berlin"
+    seen = datetime(2020, 10, 25, 1, 30, tzinfo=UTC)  # The second 02:30 of that night in Berlin.
+    Worker.objects.create(name="left", last_seen_at=seen)
+    ledger.confirm(workers_down([], can_judge=True))
+    as_admin.cookies["russet_zone"] = "Asia/Tokyo"
+    alerts = words(as_admin.get("/admin/alerts/"))
+    assert "last seen at 25 Oct 2020, 10:30 JST" in alerts
+    assert alerts.count("JST") == 2

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import SCRIPT, say
+from tests.dashboard.browser import MARKDOWN, SCRIPT, say
 
 FERRY = "The ferry leaves at nine."
 
@@ -47,7 +47,7 @@ def test_markdown_is_drawn_and_can_neither_run_nor_fetch(page, sent):
     assert links == ["https://example.com/manual", *(f"http://pictures.invalid/{x}.png" for x in "ab")]
     assert page.evaluate("window.ran") is None
 
-    reply.get_by_role("button", name="Copy").click()
+    reply.get_by_role("button", name="Copy", exact=True).click()
     page.get_by_label("Message").press("ControlOrMeta+v")
     assert page.get_by_label("Message").input_value().rstrip("\n") == 'if a < b:\n    print("<b>")'
 
@@ -146,3 +146,62 @@ def test_a_pasted_picture_is_sent_as_a_part(page, sent):
     assert contents(sent[0]) == [parts]
     expect(page.locator(".rs-user img")).to_have_js_property("naturalWidth", 40)
     expect(page.locator("#composer img")).to_have_count(0)
+
+
+def test_a_chosen_picture_is_attached_without_a_script_error(page, sent, tmp_path):
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "red.png")
+    page.locator("#composer [type=file]").set_input_files(tmp_path / "red.png")
+    expect(page.locator("#composer img")).to_have_js_property("naturalWidth", 40)
+
+
+def test_an_edit_waits_until_the_tools_are_json(page, sent):
+    ended(say(page, "One script:short"))
+    tools = page.get_by_label("Tools")
+    tools.fill("[{")
+    page.get_by_role("button", name="Edit turn 1").click()
+    page.keyboard.type(" again")
+    page.keyboard.press("Enter")
+    expect(tools).to_be_focused()
+    expect(page.locator(".rs-said")).to_have_text("One script:short")
+    tools.fill("")
+    page.get_by_role("button", name="Ask again").click()
+    expect(page.locator(".rs-said")).to_contain_text("again")
+    ended(page.locator(".rs-assistant"))
+    assert [contents(messages) for messages in sent] == [["One script:short"], ["One script:short again"]]
+
+
+@pytest.mark.parametrize("how", ["enter", "send"])
+def test_a_tools_result_may_be_empty(page, sent, how):
+    page.get_by_role("button", name="Use an example").click()
+    page.get_by_label("Max tokens").fill("200")
+    result = ended(say(page, "script:call")).get_by_label("Tool result")
+    (result if how == "enter" else page.get_by_role("button", name="Send")).press("Enter")
+    ended(page.locator(".rs-assistant").nth(1))
+    assert (sent[1][-1]["role"], sent[1][-1]["content"]) == ("tool", "")
+
+
+def test_a_reply_is_copied_and_shown_as_it_was_written(page, sent):
+    reply = ended(say(page, "script:markdown"))
+    reply.get_by_role("button", name="Copy turn 2").click()
+    page.get_by_label("Message").press("ControlOrMeta+v")
+    expect(page.get_by_label("Message")).to_have_value(MARKDOWN)
+    reply.get_by_role("button", name="Raw").click()
+    assert reply.locator(".rs-raw").inner_text() == MARKDOWN
+    expect(reply.get_by_role("heading")).to_have_count(0)
+    reply.get_by_role("button", name="Raw").click()
+    expect(reply.get_by_role("heading")).to_have_text("Plan")
+
+
+def test_a_reload_keeps_the_model_and_the_settings_and_vision_is_marked(page, server):
+    server.run("models", "add", "viewer", str(server.models["scripted"]))
+    try:
+        server.sql("UPDATE catalog_servedmodel SET kind = 'vision' WHERE name = 'viewer'")
+        page.goto(f"{server.url}/playground/")
+        page.get_by_label("System prompt").fill("Be brief.")
+        page.get_by_label("Model").select_option(label="viewer (vision)")
+        page.reload()
+        expect(page.get_by_label("Model")).to_have_value("viewer")
+        expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+        expect(page.get_by_label("Message")).to_be_focused()
+    finally:
+        server.run("models", "remove", "viewer")

@@ -60,6 +60,12 @@ class Limited(models.Model):
         raise NotImplementedError
 
     @property
+    def in_a_sentence(self) -> str:
+        """What it is to a request that it limits. It names no person, who may be erased."""
+        roles = {"user": "the user", "apikey": "the key", "membership": "the user's share of the team"}
+        return roles.get(str(self._meta.model_name)) or f"the team {self}"
+
+    @property
     def charged_sql(self) -> str:
         """`charged` as a condition."""
         return " AND ".join(f"{column} = {value:d}" for column, value in self.charged.items())

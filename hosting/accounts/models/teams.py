@@ -18,6 +18,7 @@ from hosting.accounts.models.local_only import MayBeLocalOnly
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.users import User
 from hosting.core.editing import values_of
+from hosting.core.environment import sso_settings
 from hosting.core.rows import lock_edits, saved_value
 from hosting.core.sso_settings import TEAM_NAME, TEAM_NAME_LENGTH
 
@@ -107,6 +108,14 @@ class Team(Limited, MayBeLocalOnly, Named, CacheHolder):
         if former := FormerName.objects.filter(folded_name=name.casefold()).first():
             return former.team
         return cls.objects.create(name=name) if create else None
+
+    @property
+    def sign_on_groups(self) -> list[str]:
+        """The provider's groups that decide which of the people who use it are members."""
+        mapped = sso_settings.groups_by_team if sso_settings.issuer else {}
+        return [
+            group for name in mapped if Team.for_sign_on(name, create=False) == self for group in mapped[name]
+        ]
 
     @property
     def is_restricted(self) -> bool:

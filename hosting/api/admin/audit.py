@@ -14,7 +14,7 @@ from hosting.audit.origins import Channel
 from hosting.core.editing import errors_under, values_of
 from hosting.transport.operations import Operation
 
-SHOWN = [field.name for field in Entry._meta.concrete_fields if field.name not in ("id", "changes")]
+SHOWN = [field.name for field in Entry._meta.concrete_fields if field.name not in ("id", "changes", "owners")]
 
 
 class Change(Struct):

@@ -36,6 +36,12 @@ class SignInForm(AuthenticationForm):
     wait_seconds = 0
     account: User | None = None
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.data.get("username"):  # The password is typed next, and must not show beside the name.
+            self.fields["username"].widget.attrs["autofocus"] = False
+            self.fields["password"].widget.attrs["autofocus"] = True
+
     def clean_username(self) -> str:
         """In the account's own spelling, so that another letter case works, and earns no extra guesses."""
         self.account = User.named(self.cleaned_data["username"])

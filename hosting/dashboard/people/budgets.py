@@ -8,6 +8,7 @@ from django.utils import dateformat
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Limited
+from hosting.catalog.aliases import allow_some_model
 from hosting.core import money
 from hosting.dashboard import formats
 from hosting.records.budgets import MONEY, UNITS, Budget, budgets_of
@@ -56,6 +57,8 @@ class ShownBudget:
         """Why its requests are refused, if they are."""
         if unit := self._holder.zero_limit:
             return f"Requests are blocked: an admin has set the limit of {unit} to 0."
+        if not allow_some_model([self._holder]):
+            return "Requests are blocked: no registered model is allowed."
         if spent := [budget for budget in self.budgets if budget.is_spent]:
             which = "Requests to models with a price" if spent[0].unit is MONEY else "Requests"
             return f"{which} are blocked: the budget is spent. It renews on {self.renewal}."
@@ -64,7 +67,18 @@ class ShownBudget:
 
 def key_state(key: ApiKey) -> str:
     """As `ApiKey.state`, but "blocked" if any of the limits that apply to it refuse every request."""
-    is_blocked = key.state == "active" and any(
-        ShownBudget(h).obstacle() for h in Caller(key.user, key).limit_holders
-    )
-    return "blocked" if is_blocked else key.state
+    return "blocked" if key.state == "active" and key_obstacle(key) else key.state
+
+
+def key_obstacle(key: ApiKey) -> str:
+    """Why every request of a working key is refused, if it is, and by whose limits."""
+    caller = Caller(key.user, key)
+    for holder in caller.limit_holders:
+        if obstacle := ShownBudget(holder).obstacle():
+            return f"{obstacle} See the limits of {holder.in_a_sentence}."
+    if allow_some_model(caller.limit_holders, local_only=caller.is_local_only):
+        return ""
+    listing = (holder for holder in caller.limit_holders if holder.allowed_models is not None)
+    limits = [f"{holder.in_a_sentence} allows {holder.allowed_models_in_words}" for holder in listing]
+    limits += ["it is local only"] if caller.is_local_only else []
+    return f"Requests are blocked: it can use no model, since {' and '.join(limits)}."

@@ -18,7 +18,7 @@ from hosting.accounts.dates import parse_expiry
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, User
 from hosting.dashboard import formats
 from hosting.dashboard.pages import page, public_url
-from hosting.dashboard.people.budgets import key_state
+from hosting.dashboard.people.budgets import key_obstacle, key_state
 from hosting.dashboard.people.limits import LimitedAdmin, LimitsForm
 from hosting.dashboard.people.setups import setups_for
 from hosting.dashboard.people.usage import recent_tokens
@@ -96,7 +96,10 @@ class ApiKeyAdmin(LimitedAdmin):
         return show_new_key(request, obj, obj.secret, back=reverse("admin:accounts_apikey_changelist"))
 
     def about(self, original: ApiKey) -> dict[str, Any]:
-        return {"state": key_state(original)}
+        return {
+            "state": key_state(original),
+            "obstacle": original.state == "active" and key_obstacle(original),
+        }
 
     def revoke(self, request: HttpRequest, key: ApiKey) -> HttpResponse:
         key.revoke()

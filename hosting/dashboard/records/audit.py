@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
-from hosting.audit.models import Entry
+from hosting.audit.models import Entry, history_of
 from hosting.audit.origins import Channel
 from hosting.dashboard import formats
 from hosting.dashboard.pages import page
@@ -25,7 +25,7 @@ def _column_filter(column: str) -> type[admin.SimpleListFilter]:
 
 def _about(chosen: str) -> Q:
     kind, _, target_id = chosen.partition(" ")
-    return Q(kind=kind, target_id=int(target_id)) if target_id else Q(kind=kind)
+    return history_of(kind, int(target_id)) if target_id else Q(kind=kind)
 
 
 class EntryAdmin(RecordAdmin):
@@ -40,7 +40,7 @@ class EntryAdmin(RecordAdmin):
         dropdown("about", lambda: as_options(Entry.objects.values_in("kind")), _about),
         dropdown("channel", lambda: [(channel.value, str(channel.label)) for channel in Channel]),
     ]
-    export_columns = [field.name for field in Entry._meta.concrete_fields]
+    export_columns = [field.name for field in Entry._meta.concrete_fields if field.name != "owners"]
 
     def get_search_results(
         self, request: HttpRequest, queryset: Any, search_term: str

@@ -1,5 +1,4 @@
 // The row of filters above a list of records. The address is the truth: it is what the server has applied.
-const FOCUSED = "russet_focused_filter";
 const form = document.querySelector("form.rs-filters");
 const exportLink = document.querySelector("[data-export]");
 
@@ -27,12 +26,6 @@ form.addEventListener("keydown", (event) => {
 form.addEventListener("change", ({ target }) => {
   if (target.matches("select") && !isKeyPress) form.requestSubmit();
 });
-
-// The next page starts with the focus where this one had it.
-form.addEventListener("submit", () => sessionStorage.setItem(FOCUSED, [...form.elements].indexOf(document.activeElement)));
-const focused = form.elements[sessionStorage.getItem(FOCUSED)];
-sessionStorage.removeItem(FOCUSED);
-addEventListener("load", () => focused?.focus()); // Unfold hides the page until its scripts have run.
 
 // After Back, a browser shows the fields as they were left, which is as the next page applied them.
 addEventListener("pageshow", ({ persisted }) => {

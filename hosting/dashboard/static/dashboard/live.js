@@ -1,5 +1,6 @@
 // Keeps a part of a page current: <section id="…" data-live="ADDRESS">, where the address gives that element alone.
 // (A whole page would use up the messages that are meant for the next one.)
+import { labelCells } from "./tables.js";
 
 const EVERY_MS = 2000;
 const PATIENCE_MS = 8000;
@@ -12,6 +13,7 @@ export async function keepCurrent(part) {
     await new Promise(requestAnimationFrame); // Which does not come while the tab is hidden.
     const { fresh, trouble } = await fetchPart(part);
     if (fresh) {
+      labelCells(fresh);
       patch(part, fresh);
       notice.remove();
       heardAt = new Date();
@@ -50,7 +52,10 @@ function patch(node, fresh) {
     node.data = fresh.data;
     return;
   }
-  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  for (const name of node.getAttributeNames()) {
+    // focus.js gives a `tabindex` to the part whose focused button has gone.
+    if (!fresh.hasAttribute(name) && name !== "tabindex") node.removeAttribute(name);
+  }
   for (const { name, value } of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
 
   let next = node.firstChild;

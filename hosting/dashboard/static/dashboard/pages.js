@@ -2,17 +2,11 @@
 import { drawChart } from "./charts.js";
 import { copyWith } from "./copy.js";
 import { keepCurrent } from "./live.js";
+import { labelCells } from "./tables.js";
 
 document.querySelectorAll(".rs-chart").forEach(drawChart);
 document.querySelectorAll("[data-live]").forEach(keepCurrent);
-
-for (const { tHead, tBodies } of document.querySelectorAll(".rs-table:not(.rs-roomy)")) {
-  for (const cell of tBodies[0].querySelectorAll("td:not(:first-child)")) {
-    const { length } = cell.parentElement.cells; // From the right, since a row of totals begins with a wide cell.
-    const heading = [...(tHead?.rows[0].cells ?? [])].at(cell.cellIndex - length)?.textContent;
-    if (heading && cell.textContent.trim() && !cell.querySelector(".rs-button")) cell.dataset.label = heading;
-  }
-}
+labelCells(document);
 
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;

@@ -15,6 +15,7 @@ form.addEventListener("submit", async (event) => {
   } catch (error) {
     Object.assign(notice, { hidden: false, textContent: error.message });
     Object.assign(button, { disabled: false, textContent: label });
+    button.focus();
   }
 });
 

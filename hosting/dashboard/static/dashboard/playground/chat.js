@@ -14,6 +14,7 @@ let stopper;
 let isDrawDue = false;
 
 const actions = {
+  mayAsk: () => settings.reportValidity(),
   onEdit: replyTo,
   onResults: replyTo,
   onRetry: (reply) => replyTo(turns[turns.indexOf(reply) - 1]),
@@ -28,22 +29,30 @@ const actions = {
 function add(turn) {
   turns.push(turn);
   transcript.append(turn.element);
+  numberTurns();
   return turn;
 }
 
 function remove(start, count = Infinity) {
   if (count === Infinity) stopper?.abort();
   for (const { element } of turns.splice(start, count)) element.remove();
+  numberTurns();
+}
+
+/** So that a screen reader can tell one turn's buttons from another's. */
+function numberTurns() {
+  for (const [index, { element }] of turns.entries()) {
+    for (const button of element.querySelectorAll("[data-name]")) button.ariaLabel = `${button.dataset.name} turn ${index + 1}`;
+  }
 }
 
 async function send() {
   const content = await draft.read();
   if (stopper || !settings.reportValidity()) return;
   const last = turns.at(-1);
-  if (last?.unanswered) {
-    last.unanswered.required = true;
-    last.unanswered.reportValidity();
-  } else if (content) {
+  // An empty result beside other text is more often forgotten than meant.
+  if (last?.hasCalls && (content || last.hasResults) && last.askForResult()) return;
+  if (content) {
     if (last?.isEmpty) turns.at(-2).isLeftOut = true;
     draft.write();
     replyTo(add(new Question(content, actions)));

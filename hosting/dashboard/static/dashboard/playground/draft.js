@@ -17,10 +17,13 @@ export class Draft {
 
     const chooser = Object.assign(form.querySelector("[type=file]"), { accept: PICTURE_TYPES.join() });
     form.elements.attach.addEventListener("click", () => chooser.click());
-    chooser.addEventListener("change", () => {
+    const onChange = (event) => {
+      if (event.target !== chooser) return;
+      event.stopPropagation(); // Unfold listens to every file input, and expects its own widget around it.
       this.#attach(chooser.files);
       chooser.value = "";
-    });
+    };
+    form.addEventListener("change", onChange, { capture: true });
     form.addEventListener("paste", (event) => {
       const { files, types } = event.clipboardData;
       // Office programs copy a picture of the text along with it.

@@ -11,6 +11,8 @@ const EXAMPLE_TOOLS = [
   },
 ];
 
+const KEPT = ["system", "temperature", "max_tokens", "tools"];
+
 export const settings = document.getElementById("settings");
 const fields = settings.elements;
 
@@ -40,9 +42,21 @@ function checkTools() {
   }
 }
 
+/** For a reload: the model goes into the address, and the rest into this entry of the browser's history. */
+function keep() {
+  const address = new URL(location);
+  address.searchParams.set("model", fields.model.value);
+  history.replaceState(Object.fromEntries(KEPT.map((name) => [name, fields[name].value])), "", address);
+}
+
+for (const name of KEPT) fields[name].value = history.state?.[name] ?? "";
+checkTools();
+
+settings.addEventListener("change", keep);
 settings.addEventListener("submit", (event) => event.preventDefault());
 fields.tools.addEventListener("input", checkTools);
 fields.example.addEventListener("click", () => {
   fields.tools.value = JSON.stringify(EXAMPLE_TOOLS, null, 1);
   checkTools();
+  keep();
 });

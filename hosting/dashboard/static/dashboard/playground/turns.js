@@ -1,6 +1,7 @@
 // The two kinds of turn. Each is an element on the page, and gives the `messages` that stand for it in the history.
 // A turn `isLeftOut` when what the user wrote in it got no reply and they moved on: if it was refused, it would
 // otherwise fail every later request too.
+import { copyWith } from "../copy.js";
 import { Draft } from "./draft.js";
 import { fromTemplate, onEnter } from "./elements.js";
 import { Markdown } from "./markdown.js";
@@ -26,10 +27,10 @@ class Turn {
 export class Question extends Turn {
   #content;
 
-  constructor(content, { onEdit, onRemove }) {
+  constructor(content, { mayAsk, onEdit, onRemove }) {
     super("user-turn");
     this.#show(content);
-    this.part("[name=edit]").addEventListener("click", () => this.#edit(onEdit));
+    this.part("[name=edit]").addEventListener("click", () => this.#edit(mayAsk, onEdit));
     this.part("[name=remove]").addEventListener("click", () => onRemove(this));
   }
 
@@ -48,7 +49,7 @@ export class Question extends Turn {
     this.part(".rs-said").textContent = content.text;
   }
 
-  #edit(onEdit) {
+  #edit(mayAsk, onEdit) {
     const form = this.element.appendChild(fromTemplate("editor"));
     const draft = new Draft(form);
     const close = () => {
@@ -62,7 +63,7 @@ export class Question extends Turn {
     form.addEventListener("submit", async (event) => {
       event.preventDefault();
       const content = await draft.read();
-      if (!content) return;
+      if (!content || !mayAsk()) return; // Or the old reply would stand under the new question.
       close();
       this.#show(content);
       onEdit(this);
@@ -123,6 +124,7 @@ export class Reply extends Turn {
     this.part("footer span").append(facts.join(" · "));
     if (this.#id && records) Object.assign(this.part("footer a"), { hidden: false, href: `${records}${this.#id}/change/` });
     this.part("footer").hidden = false;
+    this.#offerRawText();
     // A call that was cut short stays on the page, but cannot be answered.
     if (this.#finishReason !== "tool_calls") this.#calls = [];
     for (const { result } of this.#calls) result.hidden = false;
@@ -136,9 +138,27 @@ export class Reply extends Turn {
     return this.#calls.length > 0;
   }
 
-  /** The box of the first call that has no result yet. */
+  get hasResults() {
+    return this.#calls.some(({ result }) => result.value);
+  }
+
+  /** The box of the first call that has no result yet, and whose result is not meant to be empty. */
   get unanswered() {
-    return this.#calls.find(({ result }) => !result.value)?.result;
+    return this.#unansweredCalls[0]?.result;
+  }
+
+  /** Says whether it has asked. It asks only once for each call, since a tool may well return nothing. */
+  askForResult() {
+    const call = this.#unansweredCalls.find(({ wasAsked }) => !wasAsked);
+    if (!call) return false;
+    call.wasAsked = true;
+    call.result.placeholder = "This call has no result. Type one, or press Enter to send it empty";
+    call.result.focus();
+    return true;
+  }
+
+  get #unansweredCalls() {
+    return this.#calls.filter(({ result, mayBeEmpty }) => !result.value && !mayBeEmpty);
   }
 
   get messages() {
@@ -161,7 +181,27 @@ export class Reply extends Turn {
   #newCall(id) {
     const element = this.part(".rs-calls").appendChild(fromTemplate("tool-call"));
     const [name, text, result] = element.querySelectorAll("code, pre, textarea");
-    onEnter(result, () => (this.unanswered ? this.unanswered.focus() : this.#onResults(this)));
-    return { id, name, text, result };
+    const call = { id, name, text, result, mayBeEmpty: false, wasAsked: false };
+    onEnter(result, () => {
+      call.mayBeEmpty = true;
+      if (this.unanswered) this.unanswered.focus();
+      else this.#onResults(this);
+    });
+    return call;
+  }
+
+  /** The content as it came, before Markdown, and then any calls. */
+  #offerRawText() {
+    const calls = this.#calls.map(({ name, text }) => `${name.textContent}(${text.textContent})`);
+    const text = [this.#content, ...calls].filter(Boolean).join("\n");
+    const [copy, toggle, raw] = ["[name=copy]", "[name=raw]", ".rs-raw"].map((selector) => this.part(selector));
+    copy.hidden = toggle.hidden = !text;
+    copyWith(copy, this.element, text);
+    toggle.addEventListener("click", () => {
+      const showsRaw = raw.hidden;
+      raw.textContent = showsRaw ? text : "";
+      raw.hidden = !showsRaw;
+      toggle.ariaPressed = this.part(".rs-content").hidden = showsRaw;
+    });
   }
 }

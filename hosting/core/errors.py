@@ -37,6 +37,7 @@ class ApiError(Exception):
         headers: Mapping[str, str] | None = None,
         retry_after: float | None = None,
         overflow: Overflow | None = None,
+        cause: str = "",
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -44,6 +45,7 @@ class ApiError(Exception):
         self.message = message
         self.param = param
         self.overflow = overflow
+        self.cause = cause  # For the admin's list of refusals. No client sees it.
         self.headers = dict(headers or {})
         self.retry_after = retry_after  # None: nobody knows.
         if status in (429, 503) or retry_after is not None:

@@ -1,11 +1,11 @@
 """Finds the model that a client names."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple, cast
 
 from django.utils.crypto import salted_hmac
 
-from hosting.accounts.callers import Caller
+from hosting.accounts.callers import MAX_HOPS, Caller
 from hosting.catalog.aliases import Targets, may_use_alias, side_of
 from hosting.catalog.models import NAME_LENGTH, ServedModel
 from hosting.core.errors import ApiError, quoted
@@ -51,9 +51,11 @@ def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool
         model, (alias, weight) = cast(ServedModel, _MODELS.take(list(row))), row[-3:-1]
         models[model.name] = model
         aliases.setdefault(alias, {})[model.name] = weight
+    cause = "No model or alias has this name."
     if name in models:
         if may_use_model(caller, models[name]):
             return Found(models[name].served, drained)
+        cause = _why_barred(caller, [models[name]])
     elif aliases:
         alias = name if name in aliases else max(aliases, key=len)
         outside = {model.name for model in models.values() if model.upstream}
@@ -67,11 +69,12 @@ def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool
                 raise ApiError(403, "permission_denied", message, "model")
             side, conversation = _choose(alias, targets, caller, given)
             return Found(models[side].served, drained, alias, conversation)
+        cause = _why_barred(caller, [models[each] for each in aliases[alias]], alias)
     message = (
         f"The model {quoted(name)} does not exist, or you may not use it. "
         "`GET /v1/models` lists those that you may, and an admin can add more."
     )
-    raise ApiError(404, "model_not_found", message, "model")
+    raise ApiError(404, "model_not_found", message, "model", cause=cause)
 
 
 def text_models(caller: Caller) -> list[str]:
@@ -99,6 +102,29 @@ def find_fallbacks(first: ServedModel, caller: Caller, *, flex: bool) -> list[Se
         listing = [x for x in models if not (flex and x.upstream) and may_use_model(caller, x)]
         found += listing
     return found
+
+
+def _why_barred(caller: Caller, models: Sequence[ServedModel], alias: str = "") -> str:
+    """Whose limits keep the caller from each of these models."""
+    sentences = []
+    for model in models:
+        names = {model.name, alias} - {""}
+        lacking = [x.in_a_sentence for x in caller.limit_holders if not any(map(x.allows_model, names))]
+        if lacking:
+            sentences.append(f"{model} is not among the allowed models of {', nor of '.join(lacking)}.")
+        if caller.only_model not in (None, *names):
+            sentences.append(f"The browser token is only for {caller.only_model}.")
+        if model.upstream and caller.is_local_only:
+            sentences.append(f"{model} is an outside model, and {_why_local(caller)}.")
+    return " ".join(dict.fromkeys(sentences))
+
+
+def _why_local(caller: Caller) -> str:
+    if marked := [x.in_a_sentence for x in (caller.user, caller.key, caller.team) if x and x.local_only]:
+        return f"{marked[0]} is local only"
+    if caller.hops >= MAX_HOPS:
+        return f"the request has come through {caller.hops} other Russets"
+    return "another of the user's teams is local only"
 
 
 def _without(targets: Targets, outside: Set[str]) -> Targets:

@@ -77,6 +77,7 @@ class Refusals:
             status=error.status,
             code=error.code,
             message=_kept("message", error.message),
+            cause=_kept("cause", error.cause),
         )
         error.headers["x-request-id"] = refusal.id
         digest = ""

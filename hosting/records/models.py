@@ -196,6 +196,8 @@ class Refusal(models.Model):
     status = models.PositiveSmallIntegerField()
     code = models.CharField(max_length=40)
     message = models.CharField(max_length=MESSAGE_LENGTH)
+    # What the message keeps from the caller, such as whose list of models lacks the one that they asked for.
+    cause = models.CharField(max_length=500, blank=True, db_default="", default="")
 
     user_id: int | None
 

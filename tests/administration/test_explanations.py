@@ -6,9 +6,12 @@ from importlib import import_module
 import pytest
 from django.apps import apps
 
+from hosting.accounts.callers import identify
 from hosting.accounts.models import Membership, Team, User
 from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
+from hosting.core.errors import ApiError
+from hosting.gateway.lookup import find_model
 from tests.dashboard.pages import KEYS, MODELS, USERS, signed_in, words
 
 TEAMS = "/admin/accounts/team/"
@@ -110,3 +113,18 @@ def test_a_key_that_can_use_no_model_is_blocked_and_says_why(cast):
     assert not admin.get(f"{KEYS}?q=blocked").context["cl"].result_list
     ServedModel.objects.get(name="small").delete()
     assert "no registered model is allowed" in words(admin.get(f"{USERS}{cast.member.pk}/change/"))
+
+
+@pytest.mark.parametrize("name", ["large", "big"])
+@pytest.mark.parametrize(
+    "whose", ["the user", "the key", "the user's share of the team", "the team research"]
+)
+def test_a_refusals_cause_names_the_list_and_its_message_does_not(cast, whose, name):
+    ServedModel.objects.get(name="large").aliases.create(name="big")
+    caller = identify(cast.secrets["member"])
+    (holder,) = (each for each in caller.limit_holders if each.in_a_sentence == whose)
+    holder.allowed_models = ["small"]
+    with pytest.raises(ApiError) as refused:
+        find_model(name, caller)
+    assert refused.value.cause == f"large is not among the allowed models of {whose}."
+    assert "allowed" not in str(refused.value.as_openai())

@@ -53,6 +53,13 @@ def test_a_revoked_key_tells_whose_it_was(site):
     assert refusal(site, site.http.get("models", headers=bearer(key)).headers)["username"] == "former"
 
 
+def test_only_the_record_says_whose_list_lacks_the_model(site):
+    key = site.new_key(key_allowed_models="[]")
+    response = site.http.post("chat/completions", json=prose(), headers=bearer(key))
+    assert refusal(site, response.headers)["cause"].endswith("not among the allowed models of the key.")
+    assert "allowed models" not in response.text
+
+
 def test_no_secret_is_kept_and_no_log_line_is_forged(site):
     foreign = site.http.get("models", headers=bearer("hunter2-is-a-password"))
     misplaced = site.http.post("chat/completions", json=prose(model=f"a\0\nFORGED {site.key}"))

@@ -47,6 +47,7 @@ class RefusalAdmin(RecordAdmin):
         "status",
         "code",
         "message",
+        "cause",
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Refusal]:
@@ -66,7 +67,8 @@ class RefusalAdmin(RecordAdmin):
 
     @admin.display(description="Message")
     def told(self, refusal: Refusal) -> str:
-        return Truncator(refusal.message).chars(90)
+        message = Truncator(refusal.message).chars(90)
+        return format_html('{}<div class="rs-subtle">{}</div>', message, refusal.cause)
 
 
 def refusals_like(request: HttpRequest, requests: ChangeList) -> dict[str, Any]:

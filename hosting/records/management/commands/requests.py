@@ -106,7 +106,8 @@ def _first_cells(row: Request | Refusal) -> tuple[object, ...]:
 
 def _refusal_as_row(refusal: Refusal) -> tuple[object, ...]:
     sent = (refusal.key_prefix, refusal.address, refusal.route, refusal.model)
-    return (*_first_cells(refusal), *sent, refusal.status, refusal.code, refusal.message)
+    said = f"{refusal.message} {refusal.cause}".strip()
+    return (*_first_cells(refusal), *sent, refusal.status, refusal.code, said)
 
 
 def _as_row(record: Request) -> tuple[object, ...]:

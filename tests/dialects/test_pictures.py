@@ -125,9 +125,9 @@ def test_a_bad_picture_is_refused_in_the_last_turn_and_replaced_in_an_earlier_on
     assert said in str(record_of(site, post(site, path, model, [turn(url), ANSWER, AGAIN]))["notes"])
 
 
-def test_a_file_in_an_earlier_turn_is_replaced():
-    request = screened([{"role": "user", "content": [{"type": "file"}]}, ANSWER, AGAIN])
-    assert "'file'" in request.input.messages[0].content
+def test_a_sound_in_an_earlier_turn_is_replaced():
+    request = screened([{"role": "user", "content": [{"type": "input_audio"}]}, ANSWER, AGAIN])
+    assert "'input_audio'" in request.input.messages[0].content
     assert request.notes
 
 

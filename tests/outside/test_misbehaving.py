@@ -245,6 +245,18 @@ def test_vectors_are_put_in_order_and_must_all_be_there(front):
         assert front.http.post("/embeddings", json=asked | change).status_code == 502
 
 
+def test_pdfs_and_recordings_stay_at_home_and_a_history_with_a_pdf_goes_on(front):
+    model = front.outside(HELLO)
+    turn = {"role": "user", "content": [{"type": "file", "file": {"file_data": "JVBERi0xLjQK"}}]}
+    recording = front.http.post("/audio/transcriptions", files={"file": b"RIFF"}, data={"model": model})
+    for refusal in (front.chat(model, messages=[turn]), recording):
+        assert (refusal.status_code, "outside service" in refusal.text) == (400, True)
+    assert not front.service.bodies(model)
+    later = [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Go on."}]
+    assert front.chat(model, messages=[turn, *later]).status_code == 200
+    assert "which you cannot read" in front.service.bodies(model)[0]["messages"][0]["content"]
+
+
 def test_counting_asks_nobody_and_tokenizing_is_refused(front):
     model = front.outside(HELLO)
     asked = {"model": model, "messages": [{"role": "user", "content": "word " * 100}]}

@@ -7,6 +7,9 @@ cannot hold the job, the gateway tries the next.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
+from inference.bases import holds_base
 from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import weights_of
 from inference.jobs import Job, ModelSpec
@@ -45,7 +48,7 @@ def size_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> ModelSize:
 def room_at_most(host: HostStatus, model: ModelSpec, size: ModelSize) -> int:
     """For KV, if the host did nothing else."""
     copy = host.copy_of(model)
-    return host.memory_budget - ((copy and copy.weights_bytes) or size.weights_bytes)
+    return host.memory_budget - ((copy and copy.all_weights_bytes) or size.weights_bytes)
 
 
 def room_now(host: HostStatus, model: ModelSpec, size: ModelSize, *, flex: bool) -> int:
@@ -53,5 +56,18 @@ def room_now(host: HostStatus, model: ModelSpec, size: ModelSize, *, flex: bool)
     resident = [each for each in host.models if each.state in ("loading", "ready")]
     copy = host.copy_of(model)
     others = sum(each.weights_bytes for each in resident if each is not copy)
+    # A base that is there already is among the others' weights, and must not count twice.
+    shared = copy.shared_bytes if copy else size.weights_bytes * holds_base(host, model)
     kv = sum(each.kv_bytes - (0 if flex else each.flex_bytes) for each in resident)
     return room_at_most(host, model, size) - others - kv
+    return room_at_most(host, model, size) - others + shared - kv
+
+
+def _prompt_tokens(given: Chat | RawPrompt) -> int:
+    if isinstance(given, Chat):
+        texts = [(each.content, each.reasoning, each.tool_calls) for each in given.messages]
+        in_pictures = ASSUMED_TOKENS * len(pictures_of(given))
+        return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN + in_pictures
+    if isinstance(given.prompt, str):
+        return len(msgspec.json.encode((given.prompt, given.suffix, given.files))) // TEXT_BYTES_PER_TOKEN
+    return len(given.prompt)

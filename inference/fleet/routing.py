@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Collection, Container, Mapping, Sequence
 from typing import NamedTuple
 
+from inference.bases import holds_base
 from inference.capabilities import needed_for
 from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import eligible_hosts, weights_of
@@ -159,7 +160,7 @@ def _loading_cost(candidate: Candidate, model: ModelSpec, weights: int) -> int:
         return MUST_EVICT
     if copy and copy.state == "ready" and not copy.spare:
         return READY
-    if copy or model.name in candidate.sent_models:
+    if copy or model.name in candidate.sent_models or holds_base(status, model):
         return LOADING
     caches = sum(each.cache_bytes for each in status.models)
     return FITS if weights <= status.memory_budget - status.memory_used + caches else MUST_EVICT

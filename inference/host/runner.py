@@ -234,9 +234,7 @@ class Runner:
                 "Loaded %s: %.0f MiB in %.1f s, pid %s", self.spec.name, mib, seconds, self.process.pid
             )
         for seat in self.seats:
-            if not seat.ready and seat.status(heartbeat).state == "ready":
-                seat.ready, seat.used_at = True, now
-                if seat.has_joined:
-                    logger.info("Loaded %s into the runner with pid %s", seat.spec.name, self.process.pid)
+            if seat.note(heartbeat) and seat.has_joined:
+                logger.info("Loaded %s into the runner with pid %s", seat.spec.name, self.process.pid)
         if replace(heartbeat, step_seconds=before.step_seconds, link_seconds=before.link_seconds) != before:
             self._on_change()

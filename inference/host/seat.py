@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from inference.events import Event
 from inference.host.job_limits import JobOwner
+from inference.host.watchdog import LOAD_SECONDS
 from inference.jobs import ModelSpec
 from inference.pipe import RunnerHeartbeat, SeatReport
 from inference.status import ModelStatus
@@ -37,12 +38,29 @@ class Seat:
         self.has_joined = False  # It is not the registration that the runner was launched with.
         self.ready = False
         self.ever_used = False
-        self.used_at = time.monotonic()
+        self.used_at = self._moved_at = time.monotonic()
+        self._progress: object = None
+
+    def note(self, heartbeat: RunnerHeartbeat) -> bool:
+        """Returns whether it has just become ready."""
+        if self.ready:
+            return False
+        progress = heartbeat.status.state, heartbeat.seats.get(self.number)
+        if progress != self._progress or heartbeat.status.state != "ready":
+            self._progress, self._moved_at = progress, time.monotonic()
+        if self.status(heartbeat).state == "ready":
+            self.ready, self.used_at = True, time.monotonic()
+        return self.ready
 
     def report(self, heartbeat: RunnerHeartbeat) -> SeatReport:
-        return heartbeat.seats.get(self.number) or SeatReport(
-            ModelStatus(name=self.spec.name, state="starting")
-        )
+        """A seat whose files never come fails alone, since the watchdog sees a runner that is well."""
+        starting = SeatReport(ModelStatus(name=self.spec.name, state="starting"))
+        report = heartbeat.seats.get(self.number, starting)
+        is_fetching = self.has_joined and report.status.state in ("starting", "downloading")
+        if is_fetching and time.monotonic() - self._moved_at > LOAD_SECONDS:
+            error = f"It stalled: {report.status.state} for {LOAD_SECONDS:g} s."
+            return SeatReport(replace(report.status, state="failed", error=error))
+        return report
 
     def status(self, heartbeat: RunnerHeartbeat) -> ModelStatus:
         """Its memory and its counts of jobs are still the whole runner's."""

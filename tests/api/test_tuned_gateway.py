@@ -21,7 +21,8 @@ def tuned(checkpoints, tmp_path_factory):
 
 def test_an_error_after_a_keep_alive_is_an_event_that_the_sdk_raises(tuned, checkpoints):
     # A model that is not loaded takes seconds to learn that the prompt is too long.
-    tuned.run("models", "add", "cold", str(checkpoints.firehose()), "--context-limit", "8")
+    cold = checkpoints.variant("cold", checkpoints.firehose())
+    tuned.run("models", "add", "cold", str(cold), "--context-limit", "8")
     stream = tuned.client().chat.completions.create(**prose(model="cold", stream=True))
     assert next(stream).choices[0].delta.role == "assistant"
     with pytest.raises(openai.APIError, match="maximum context length is 8 tokens"):

@@ -13,6 +13,7 @@ from hosting.core.environment import fleet_settings
 from hosting.gateway.planning import replan
 from hosting.workers import steering
 from hosting.workers.models import Worker
+from inference.bases import base_of
 from inference.status import Files, HostStatus, ModelStatus
 
 GIB = 2**30
@@ -60,6 +61,7 @@ class Macs:
                 copy = replace(copy, state="failed", error="It is damaged.")
             else:
                 copy = replace(copy, state="ready", weights_bytes=WEIGHTS, answered=each.residency == "trial")
+                copy = replace(copy, base=base_of(spec))
             if each.residency == "trial" and not copy.error and host.memory_budget < 2 * WEIGHTS:
                 copies.pop()  # The old version gives way.
             copies.append(copy)
@@ -108,6 +110,18 @@ def test_models_that_are_placed_together_spread_out():
     edit("a", replicas=1), edit("b", replicas=1)
     macs.settle()
     assert macs.serving("a") | macs.serving("b") == {"one", "two"}
+
+
+def test_replicas_with_one_base_stay_together_and_count_it_once():
+    macs = Macs(one=16, two=16)
+    edit("a", replicas=1)
+    macs.settle()
+    edit("b", source="/a", context_limit=2000, replicas=1)
+    macs.settle()
+    assert (macs.serving("b"), problems("b")) == (macs.serving("a"), {})
+    edit("a", replicas=2), edit("b", replicas=2)
+    macs.settle()
+    assert macs.serving("a") == macs.serving("b") == {"one", "two"}
 
 
 def test_too_few_replicas_are_explained_for_each_worker():

@@ -7,6 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from inference.events import Accepted, Declined, Done, Lost, Step
+from inference.host.seat import Seat
+from inference.pipe import RunnerHeartbeat
+from inference.status import ModelStatus
 from tests.host.client import hosting, spec
 from tests.support import adapters, tiny
 from tests.support.waiting import eventually_async
@@ -100,3 +103,12 @@ async def test_models_that_share_give_way_together(tmp_path, checkpoints, monkey
         assert [each.name for each in client.host.status().models] == ["other"]
         await tokens_of(client, *sharing)
         assert client.host.status().memory_used <= budget
+
+
+def test_a_seat_whose_files_never_come_fails_alone(monkeypatch):
+    seat = Seat(spec("/base", adapter="/asleep"), list, print)
+    seat.has_joined = True
+    heartbeat = RunnerHeartbeat(ModelStatus(name="base", state="ready"), 0, 0, 0)
+    assert (seat.note(heartbeat), seat.status(heartbeat).state) == (False, "starting")
+    monkeypatch.setattr("inference.host.seat.LOAD_SECONDS", -1)
+    assert seat.status(heartbeat).error.startswith("It stalled: starting")

@@ -153,7 +153,7 @@ class Pool:
             self._retap()
             if not rehearse():
                 raise UnshareableError("The model cannot tell its tokens' adapters apart.")
-            for site in (each for each in sites if not each.was_called and each.target.use != "output"):
+            for site in (each for each in sites if not each.was_called):
                 raise UnshareableError(f"The model does not call {site.target.module} in every pass.")
         except Exception:
             self.remove(adapter)

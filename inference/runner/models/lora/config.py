@@ -37,7 +37,7 @@ class LoraParameters(Struct):
 
 
 class MlxConfig(Struct):
-    fine_tune_type: Literal["lora", "dora", "full"] = "lora"
+    fine_tune_type: Literal["lora", "dora", "full"] | None = None
     lora_parameters: LoraParameters | None = None
 
 
@@ -76,7 +76,7 @@ def read_config(folder: Path) -> MlxConfig | PeftConfig:
 
 
 def check_shareable(config: MlxConfig | PeftConfig) -> None:
-    if config.use_dora if isinstance(config, PeftConfig) else config.fine_tune_type != "lora":
+    if config.use_dora if isinstance(config, PeftConfig) else config.fine_tune_type in ("dora", "full"):
         raise UnshareableError("It rescales or replaces the base's weights.")
 
 

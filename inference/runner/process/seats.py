@@ -9,6 +9,7 @@ import logging
 import threading
 from functools import partial
 
+from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.pipe import Join, Leave
 from inference.runner.models.checkpoint import naming_damage, one_line
 from inference.runner.models.lora.config import UnshareableError, check_shareable, read_config
@@ -41,7 +42,7 @@ class Seats:
     def _open(self, order: Join) -> None:
         update, base = partial(self._vitals.update_seat, order.seat), self._intake.base()
         try:
-            if base.kind not in ("text", "vision"):
+            if base.kind in SINGLE_PURPOSE_KINDS:
                 raise UnshareableError("Its kind of model shares no runner.")
             checkpoint = base.for_registration(order.model, self._vitals.download_bar(order.seat))
             if checkpoint.adapter:

@@ -43,7 +43,8 @@ class Bank:
 
     def for_product(self, x: mx.array, count: mx.array, rows: mx.array) -> mx.array:
         """With a single row, all the tokens go through one matrix product."""
-        x = x.reshape(rows.size, -1, x.shape[-1]).astype(self.a.dtype)
+        # With a -1 in the shape, MLX would not see that a step's reshape does nothing.
+        x = x.reshape(rows.size, x.size // rows.size // x.shape[-1], x.shape[-1]).astype(self.a.dtype)
         return mx.gather_mm(mx.gather_mm(x, self.a, count, rows), self.b, count, rows)
 
     def for_lookup(self, tokens: mx.array, count: mx.array, rows: mx.array) -> mx.array:

@@ -6,11 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from inference.events import Declined, PromptScores
+from inference.jobs import Chat
 from inference.pipe import Join, Leave
 from inference.runner.process.seats import Seats
 from tests.runner.rigs import PLENTY, Rig, assert_same_output, raw
 from tests.runner.test_fusion import EXPERTS
-from tests.support import adapters, tiny
+from tests.support import adapters, drafters, tiny, vision
 from tests.support.waiting import eventually
 
 _numbers = itertools.count()
@@ -62,6 +63,22 @@ def test_each_reply_is_its_adapters_alone_also_when_speculated(checkpoints, tmp_
                 assert reply.events[0].revision == own.events[0].revision
     assert max(map(len, passes)) == (3 if kind == "hybrid" else 1)
     assert any(step.drafted for reply in replies for step in reply.steps) == (kind == "hybrid")
+
+
+def test_a_trained_drafter_serves_adapters_too(checkpoints, tmp_path):
+    base, draft = drafters.eagle(checkpoints)
+    folder = adapters.lora(base, tmp_path, keys=["model.embed_tokens", "lm_head", "mlp.up_proj"])
+    with SharedRig(base, {"draft": str(draft)}, speculate=True) as rig:
+        replies = rig.finish(rig.ask(rig.join(folder), raw(20)), rig.ask(rig.spec, raw(20)))
+    for reply, adapter in zip(replies, (folder, None), strict=True):
+        assert_same_output(reply, alone(base, adapter, raw(20)))
+
+
+def test_a_picture_is_read_with_its_adapter(checkpoints, tmp_path):
+    base, chat = vision.build(checkpoints, "qwen3_5"), Chat((vision.message("Look:", vision.noise(1)),))
+    with SharedRig(base) as rig:
+        (reply,) = rig.finish(rig.ask(rig.join(folder := adapters.lora(base, tmp_path)), chat))
+    assert_same_output(reply, alone(base, folder, chat))
 
 
 def test_a_prompt_that_is_read_apart_is_scored_by_its_adapter(rig, tmp_path):

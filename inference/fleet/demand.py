@@ -7,8 +7,6 @@ cannot hold the job, the gateway tries the next.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from inference.bases import holds_base
 from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import weights_of
@@ -59,15 +57,4 @@ def room_now(host: HostStatus, model: ModelSpec, size: ModelSize, *, flex: bool)
     # A base that is there already is among the others' weights, and must not count twice.
     shared = copy.shared_bytes if copy else size.weights_bytes * holds_base(host, model)
     kv = sum(each.kv_bytes - (0 if flex else each.flex_bytes) for each in resident)
-    return room_at_most(host, model, size) - others - kv
     return room_at_most(host, model, size) - others + shared - kv
-
-
-def _prompt_tokens(given: Chat | RawPrompt) -> int:
-    if isinstance(given, Chat):
-        texts = [(each.content, each.reasoning, each.tool_calls) for each in given.messages]
-        in_pictures = ASSUMED_TOKENS * len(pictures_of(given))
-        return len(msgspec.json.encode((texts, given.tools))) // TEXT_BYTES_PER_TOKEN + in_pictures
-    if isinstance(given.prompt, str):
-        return len(msgspec.json.encode((given.prompt, given.suffix, given.files))) // TEXT_BYTES_PER_TOKEN
-    return len(given.prompt)

@@ -81,8 +81,10 @@ class Runner:
         for ticket in seat.owners:
             self._unlist(ticket)
         if self.seats:
-            for order in (*map(Cancel, seat.owners), *([Leave(seat.number)] if seat.has_joined else [])):
-                self.process.send(frame(order))
+            for ticket in seat.owners:
+                self.process.send(frame(Cancel(ticket)))
+            if seat.has_joined:
+                self.process.send(frame(Leave(seat.number)))
 
     def status_of(self, seat: Seat) -> ModelStatus:
         """Safe to call from any thread."""

@@ -17,7 +17,7 @@ import mlx.core as mx
 
 from inference.runner.adapters.bank import Bank, banks_for
 from inference.runner.fusion.products import Product, Products
-from inference.runner.fusion.selection import Selection
+from inference.runner.fusion.selection import Adapters, Selection
 from inference.runner.fusion.taps import intercept
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.lora.config import UnshareableError
@@ -168,7 +168,7 @@ class Pool:
 
     def _retap(self) -> None:
         self._taps.close()
-        modules, places = dict(self._network.named_modules()), {}
+        modules, places = dict(self._network.named_modules()), dict[Adapters, int]()
         for site in (each for each in self._sites.values() if each.banks):
             site.tap(self._taps, modules.get(site.target.module.rpartition(".")[0]))
             for bank in site.banks:

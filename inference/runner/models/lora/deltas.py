@@ -67,7 +67,8 @@ def dimensions(module: Any, use: Use) -> tuple[int, int, int]:
     """Its experts, inputs and outputs."""
     *experts, rows, columns = module.weight.shape
     columns = columns * 32 // module.bits if "scales" in module else columns
-    return (*(experts or [1]), *((rows, columns) if use == "lookup" else (columns, rows)))  # type: ignore[return-value]
+    inputs, outputs = (rows, columns) if use == "lookup" else (columns, rows)
+    return experts[0] if experts else 1, inputs, outputs
 
 
 def _by_module(tensors: dict[str, mx.array], pattern: re.Pattern[str]) -> dict[str, dict[str, mx.array]]:

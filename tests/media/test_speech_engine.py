@@ -46,6 +46,12 @@ async def test_a_phrase_on_a_windows_edge_is_heard_once_and_another_attempt_carr
     assert decode_window(window.values).language == "english"
 
 
+async def test_a_second_name_for_the_same_weights_transcribes_too(client):
+    for name in ("model", "whisper-1"):
+        ticket = submit(client, recording(silence(1)), model=spec(WHISPER, name)).ticket
+        assert await client.ending(ticket) == Done(ticket)
+
+
 async def test_a_clip_waits_for_no_meeting_and_flex_work_waits_for_all(client):
     meeting = submit(client, recording(spoken(MEETING), silence(40))).ticket
     await client.sees(meeting, Started)

@@ -137,11 +137,12 @@ def save_records(caller: Caller, *prepared: Admitted) -> None:
     for admitted in prepared if len(prepared) > 1 else ():
         del admitted.routes[1:]  # Their replies are merged into one, which can name only one model.
     reservations = [admitted.reservation for admitted in prepared if admitted.reservation]
+    ids = [admitted.record.pk for admitted in prepared]
     likely = Amount(*map(sum, zip(*(each.likely for each in reservations), strict=True)))
     with transaction.atomic():
         headers, free = check_limits(caller, len(prepared), likely) if prepared[0].limited else ({}, Amount())
         for reservation in reservations:
-            reservation.open(Amount(*(each / len(reservations) for each in free)))
+            reservation.open(Amount(*(each / len(reservations) for each in free)), ids)
         for admitted in prepared:
             admitted.headers.update(headers)
             admitted.writer.store_at_admission()

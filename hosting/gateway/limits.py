@@ -10,6 +10,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from datetime import timedelta
 from itertools import product
 from typing import NamedTuple
@@ -73,17 +74,21 @@ def check_limits(caller: Caller, wanted: int, likely: Amount) -> Headroom:
     return Headroom(headers, Amount(*free))
 
 
-def may_reserve_more(caller: Caller, request_id: str, wanted: Amount) -> bool:
-    """False while other requests may need the rest of a budget. Raises a 429 once they have used it."""
+def may_reserve_more(caller: Caller, own_ids: Sequence[str], wanted: Amount) -> bool:
+    """False while other requests may need the rest of a budget. Raises a 429 once they have used it.
+
+    `own_ids` are the records of one request, of which a list of prompts has several.
+    """
     _lock(caller)
     has_room = True
     for holder, (unit, amount) in product(caller.limit_holders, zip(UNITS, wanted, strict=True)):
         if unit.limits(holder, amount):
-            others = consumption.running_against(holder, unit, besides=request_id)
+            others = consumption.running_against(holder, unit, besides=own_ids)
             (budget,) = budgets_of([holder], unit)
-            if others.used >= budget.left:
+            left = budget.left + (consumption.charged_for(own_ids, unit) if len(own_ids) > 1 else 0)
+            if others.used >= left:
                 raise _Check(holder, {}, caller.in_batch).spent(budget)
-            has_room &= others.reserved < budget.left
+            has_room &= others.reserved < left
     return has_room
 
 

@@ -8,7 +8,10 @@
   more when that runs out. Near the end of a budget it takes all that it may need at once, so that others are
   refused at the start and not midway.
 - A request that must wait for more gives back what it has not used, so two never wait for each other.
+- A list of prompts is one request. Each prompt has a reservation, and none counts against another.
 """
+
+from collections.abc import Sequence
 
 from django.db import transaction
 
@@ -39,6 +42,7 @@ class Reservation:
         self.prices = prices  # Of the model that has the request. A fallback's may be higher.
         self._caller = caller
         self._record = record
+        self._own_ids: Sequence[str] = ()
         self._likely_prompt = likely_prompt_tokens(job.input, context)
         longest = 0 if isinstance(job.input, Embed | Rerank) else job.max_tokens
         self._longest_reply = None if longest is None else job.choices * longest
@@ -48,8 +52,9 @@ class Reservation:
     def likely(self) -> Amount:
         return self._amount(self._likely_prompt, self._reply_tokens)
 
-    def open(self, free: Amount) -> None:
-        """At admission. `free` is the least that any of the budgets has left."""
+    def open(self, free: Amount, own_ids: Sequence[str]) -> None:
+        """At admission, with the least that any budget has left, and all the records of its request."""
+        self._own_ids = own_ids
         prompt = self._likely_prompt
         room = free.tokens - prompt  # For the reply.
         if token_cost := self.prices.most(0, 1):
@@ -78,7 +83,7 @@ class Reservation:
     @transaction.atomic
     def extend(self, wanted: Amount, used: Used) -> bool:
         """On a database thread. Raises ApiError if a budget is spent."""
-        is_granted = may_reserve_more(self._caller, self._record.pk, wanted)
+        is_granted = may_reserve_more(self._caller, self._own_ids, wanted)
         self._hold(wanted if is_granted else Amount(used.prompt_tokens + used.completion_tokens, used.cost))
         Request.objects.filter(pk=self._record.pk, status=Request.Status.RUNNING).update(
             reserved_tokens=self._record.reserved_tokens,

@@ -3,6 +3,7 @@
 A line of a batch counts only `with_batches`.
 """
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -25,11 +26,17 @@ def running(holder: Limited, *, with_batches: bool) -> int:
     return int(fetch(f"SELECT COUNT(*) {_rows(holder, _RUNNING, with_batches)}")[0][0])
 
 
-def running_against(holder: Limited, unit: Unit, besides: str = "") -> Running:
-    """Of all its running requests and lines, but for the one with that id."""
-    rows = _rows(holder, f"{_RUNNING} AND id != %s", with_batches=True)
-    (sums,) = fetch(f"SELECT SUM({unit.reserved_column}), SUM({unit.amount_sql}) {rows}", [besides])
+def running_against(holder: Limited, unit: Unit, besides: Sequence[str] = ("",)) -> Running:
+    """Of all its running requests and lines, but for those with these ids."""
+    rows = _rows(holder, f"{_RUNNING} AND NOT {_is_among(besides)}", with_batches=True)
+    (sums,) = fetch(f"SELECT SUM({unit.reserved_column}), SUM({unit.amount_sql}) {rows}", besides)
     return Running(*(float(each or 0) for each in sums))
+
+
+def charged_for(ids: Sequence[str], unit: Unit) -> float:
+    """What those of the requests that have ended have added to the usage totals."""
+    query = f"SELECT SUM({unit.amount_sql}) FROM records_request WHERE {_is_among(ids)} AND NOT {_RUNNING}"
+    return float(fetch(query, ids)[0][0] or 0)
 
 
 class Recent:
@@ -49,6 +56,10 @@ class Recent:
             return None
         made_at: datetime = rows[0][0]
         return made_at.replace(tzinfo=made_at.tzinfo or UTC)  # SQLite keeps UTC, and does not say so.
+
+
+def _is_among(ids: Sequence[str]) -> str:
+    return f"id IN ({', '.join(['%s'] * len(ids))})"
 
 
 def _rows(holder: Limited, condition: str, with_batches: bool) -> str:

@@ -144,6 +144,13 @@ def test_a_list_needs_a_free_slot_for_each_prompt(site):
 def test_a_list_is_not_refused_for_its_own_holds_on_the_budget(site):
     key = site.new_key(user_token_budget=1)
     assert len(ask_many(site, key, 2).json()["choices"]) == 2
+    assert ask_many(site, key, 2).json()["error"]["code"] == "insufficient_quota"
+
+
+def test_a_long_prompt_outlasts_those_of_its_list_that_have_spent_the_budget(site):
+    body = REQUEST | {"model": "firehose", "prompt": ["a"] * 6, "max_tokens": 1100, "ignore_eos": True}
+    reply = site.http.post("completions", json=body, headers=bearer(site.new_key(user_token_budget=1)))
+    assert reply.json()["usage"]["completion_tokens"] == 6600
 
 
 @pytest.mark.parametrize("prompt", ["a", ["a", "b"]])

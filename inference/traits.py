@@ -42,6 +42,7 @@ class Traits(Struct, frozen=True):
     context_length: int | None = None
     reasons: bool | None = None
     fills_gaps: bool | None = None
+    refuses_tools: bool = False  # Its tool format has failed its proof, which only a runner can tell.
 
 
 def read_traits(folder: Path, spec: ModelSpec) -> Traits:

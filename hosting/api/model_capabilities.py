@@ -5,12 +5,14 @@ from msgspec import Struct
 from hosting.catalog.models import ServedModel
 from hosting.gateway.pictures import none_reads_pictures
 from hosting.gateway.service import gateway
+from inference.traits import Traits
 
 _SAMPLING = (
     *("max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "logprobs"),
     *("top_logprobs", "presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
-_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "structured_outputs")
+_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
+_SCHEMAS = ("response_format", "structured_outputs")
 _REASONING = ("reasoning", "reasoning_effort", "thinking_budget")
 
 
@@ -76,13 +78,14 @@ class Architecture(Struct):
     output_modalities: list[str]
 
 
-def capabilities_of(model: ServedModel, *, reasons: bool) -> Capabilities:
-    """Every model that replies can be given tools and schemas. Any effort is taken for the nearest known."""
+def capabilities_of(model: ServedModel, traits: Traits) -> Capabilities:
+    """Every model that replies can be given schemas. Any effort is taken for the nearest known."""
+    reasons = bool(traits.reasons)
     replies, thinks = Support(model.generates), Support(reasons)
     sees = model.kind == "vision" and (bool(model.upstream) or not none_reads_pictures(gateway.hosts()))
     return Capabilities(
         completion_chat=model.generates,
-        function_calling=model.generates,
+        function_calling=model.generates and not traits.refuses_tools,
         reasoning=reasons,
         vision=sees,
         embeddings=model.kind == "embedding",
@@ -104,4 +107,5 @@ def architecture_of(can: Capabilities) -> Architecture:
 
 
 def parameters_of(can: Capabilities) -> list[str]:
-    return [*_SAMPLING, *_TOOLS, *(_REASONING if can.reasoning else ())] if can.completion_chat else []
+    tools, reasoning = _TOOLS if can.function_calling else (), _REASONING if can.reasoning else ()
+    return [*_SAMPLING, *tools, *_SCHEMAS, *reasoning] if can.completion_chat else []

@@ -90,7 +90,7 @@ def usable_models(caller: Caller) -> list[tuple[ServedModel, list[str]]]:
 
 def _described(model: ServedModel, *names: str) -> list[Model]:
     traits = model.traits
-    context, capabilities = traits.context_length, capabilities_of(model, reasons=bool(traits.reasons))
+    context, capabilities = traits.context_length, capabilities_of(model, traits)
     return [
         Model(
             id=name,

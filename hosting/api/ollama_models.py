@@ -149,7 +149,7 @@ class OllamaShowView(ApiView):
 
 def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
     traits, config, spec = model.traits, _config(model), model.spec
-    can = capabilities_of(model, reasons=bool(traits.reasons))
+    can = capabilities_of(model, traits)
     flags = {
         "completion": can.completion_chat,
         "tools": can.function_calling,

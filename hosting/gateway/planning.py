@@ -114,7 +114,8 @@ def _note_traits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     if copy := max(copies, key=lambda copy: copy.state == "ready", default=None):
         model.kind = copy.kind if copy.on_trial else model.kind or copy.kind
         if copy.context_length:
-            model.reported = msgspec.to_builtins(Traits(copy.context_length, copy.reasons, copy.fills_gaps))
+            traits = Traits(copy.context_length, copy.reasons, copy.fills_gaps, bool(copy.tool_warning))
+            model.reported = msgspec.to_builtins(traits)
 
 
 def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collection[str]) -> Plan:

@@ -2,7 +2,7 @@ import openai
 import pytest
 from anthropic.types import ModelInfo
 
-from hosting.api.model_capabilities import capabilities_of
+from hosting.api.model_capabilities import capabilities_of, parameters_of
 from hosting.catalog.models import ServedModel
 from hosting.gateway.planning import replan
 from hosting.gateway.service import gateway
@@ -55,7 +55,7 @@ def test_context_and_capabilities_are_listed_under_the_names_that_clients_read(s
 def test_a_vision_model_is_listed_as_seeing_unless_no_host_can_read_pictures(monkeypatch, offers, sees):
     hosts = [HostStatus(name="mac", capabilities=each) for each in offers]
     monkeypatch.setattr(gateway, "hosts", lambda: hosts)
-    can = capabilities_of(ServedModel(name="eye", kind="vision"), reasons=False)
+    can = capabilities_of(ServedModel(name="eye", kind="vision"), Traits())
     assert (can.vision, can.image_input.supported) == (sees, sees)
 
 
@@ -72,3 +72,15 @@ def test_a_gateway_without_the_files_remembers_what_a_host_reported():
         assert model.traits == Traits(99, True)
     model.context_limit = 50
     assert model.traits.context_length == 50
+
+
+@pytest.mark.django_db
+def test_tools_are_not_listed_while_the_format_fails_its_proof():
+    model = ServedModel.objects.create(name="far", source="/on/a/worker")
+    for warning in ("No tool format can read a call.", ""):
+        status = ModelStatus(name="far", state="ready", kind="text", context_length=99, tool_warning=warning)
+        replan([HostStatus(name="mac", models=(status,))])
+        model.refresh_from_db()
+        can = capabilities_of(model, model.traits)
+        assert can.function_calling == ("tools" in parameters_of(can)) == (not warning)
+        assert "response_format" in parameters_of(can)

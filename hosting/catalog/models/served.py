@@ -357,7 +357,8 @@ class ServedModel(models.Model):
         context = local.context_length or reported.context_length
         reasons = local.reasons if reported.reasons is None else reported.reasons
         fills_gaps = local.fills_gaps if reported.fills_gaps is None else reported.fills_gaps
-        return Traits(min(filter(None, (context, self.context_limit)), default=None), reasons, fills_gaps)
+        context = min(filter(None, (context, self.context_limit)), default=None)
+        return Traits(context, reasons, fills_gaps, reported.refuses_tools)
 
     @property
     def spec(self) -> ModelSpec:

@@ -4,7 +4,9 @@ from inference.jobs import Embed, Job, Rerank, Transcribe
 from inference.kinds import has_extra
 from inference.pictures import pictures_of
 
-CAPABILITIES = ("embeddings", "rerank", "pictures", "speech")
+# What a model of each kind needs even to load.
+BY_KIND = {"embedding": "embeddings", "reranker": "rerank", "vision": "pictures", "speech": "speech"}
+CAPABILITIES = tuple(BY_KIND.values())
 
 
 def offered() -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from inference.capabilities import BY_KIND
 from inference.jobs import ModelSpec
 from inference.problems import JobError
 from inference.status import HostStatus
@@ -80,7 +81,7 @@ def obstacles_for(
     model: ModelSpec, hosts: Sequence[HostStatus], capability: str | None = None, *, revision: str | None
 ) -> dict[str, Obstacle]:
     """By the name of each host that cannot serve it."""
-    weights = weights_of(model, hosts)
+    weights, capability = weights_of(model, hosts), capability or needed_to_load(model, hosts)
     found = ((host.name, _obstacle(host, model, capability, revision, weights)) for host in hosts)
     obstacles = {name: obstacle for name, obstacle in found if obstacle}
     return dict.fromkeys(_unlinked(model, hosts), NO_LINK) | obstacles if model.group else obstacles
@@ -96,6 +97,12 @@ def split_hint(model: ModelSpec, workers: Sequence[str] = ()) -> str:
 def weights_of(model: ModelSpec, hosts: Sequence[HostStatus]) -> int:
     """In bytes, or 0 until some host has begun to load it."""
     return max((copy.all_weights_bytes for host in hosts if (copy := host.copy_of(model))), default=0)
+
+
+def needed_to_load(model: ModelSpec, hosts: Sequence[HostStatus]) -> str | None:
+    """The capability that its kind needs, once any host has seen its files."""
+    kinds = (files.kind for host in hosts if (files := host.files.get(model.version)) and files.kind)
+    return BY_KIND.get(next(kinds, ""))
 
 
 def _unlinked(model: ModelSpec, hosts: Sequence[HostStatus]) -> list[str]:

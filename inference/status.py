@@ -60,6 +60,7 @@ class Files(Struct, frozen=True, omit_defaults=True):
     missing: bool = False  # A folder that it needs is not there.
     revision: str = ""  # Empty if the files are not all there, or cannot be read.
     weights_bytes: int = 0  # On disk, which is roughly what they take in memory.
+    kind: str = ""  # One of `kinds.Kind`, if an admin has stated it or the files say it.
     commits: dict[str, str] = {}  # For each hub source that names no commit: the one that is downloaded.
 
 

@@ -8,8 +8,9 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from hosting.catalog.models import ServedModel
+from inference.capabilities import BY_KIND
 from inference.desired import DesiredModel, DesiredState, Placement, Residency
-from inference.eligibility import eligible_hosts
+from inference.eligibility import eligible_hosts, needed_to_load
 from inference.fleet.routing import host_to_load_on
 from inference.status import HostStatus
 
@@ -48,6 +49,9 @@ def request_unload(model: ServedModel) -> None:
 
 
 def _residency(model: ServedModel, host: HostStatus) -> Residency:
+    needed = BY_KIND.get(model.kind) or needed_to_load(model.spec, [host])
+    if needed and needed not in host.capabilities:
+        return "on_demand"  # And no job is sent there.
     if model.is_kept_on(host.name):
         return "pinned"
     if model.replicas:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from inference import checkpoints
 from inference.jobs import ModelSpec
+from inference.kinds import kind_of
 from inference.status import Files
 
 LOOK_SECONDS = 1
@@ -86,11 +87,11 @@ def _files_of(spec: ModelSpec) -> Files:
     commits = {source: found.name for source in unnamed if (found := local[source])}
     folder, adapter = local[spec.source], local.get(spec.adapter or "")
     if not folder or (spec.adapter and not adapter):
-        return Files(commits=commits)
+        return Files(kind=spec.kind or "", commits=commits)
     changes = _changes(filter(None, (folder, adapter)))
     weights = sum(size for path, size, _ in changes if path.suffix == ".safetensors")
     revision = _revision(spec.source, folder, adapter, changes) if weights and spec.folders else ""
-    return Files(revision=revision, weights_bytes=weights, commits=commits)
+    return Files(revision=revision, weights_bytes=weights, kind=_kind(spec, folder, changes), commits=commits)
 
 
 def _changes(folders: Iterable[Path]) -> tuple[tuple[Path, int, int], ...]:
@@ -103,3 +104,11 @@ def _changes(folders: Iterable[Path]) -> tuple[tuple[Path, int, int], ...]:
 def _revision(source: str, folder: Path, adapter: Path | None, _state: object) -> str:
     """The files are read again only when one of them has changed."""
     return checkpoints.revision(source, folder, adapter)
+
+
+@lru_cache(maxsize=1024)
+def _kind(spec: ModelSpec, folder: Path, _state: object) -> str:
+    try:
+        return kind_of(folder, spec)
+    except Exception:  # However the files are damaged, a runner will say so.
+        return ""

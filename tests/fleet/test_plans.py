@@ -26,6 +26,7 @@ class Macs:
     def __init__(self, **budgets):
         self.hosts = {}
         self.disks = {}  # The revision of every folder on a Mac.
+        self.kind = "text"  # Of every model.
         self.broken = set()  # Sources that fail to load, and Macs that load nothing.
         for name, gib in budgets.items():
             self.join(name, gib)
@@ -47,7 +48,7 @@ class Macs:
         return {x.name for x in self.hosts.values() if (copy := x.copy_of(spec)) and copy.state == "ready"}
 
     def _obey(self, host, desired):
-        files = Files(revision=self.disks.get(host.name, "one"), weights_bytes=WEIGHTS)
+        files = Files(revision=self.disks.get(host.name, "one"), weights_bytes=WEIGHTS, kind=self.kind)
         copies = []
         for each in desired:
             spec, copy = each.spec, host.copy_of(each.spec)
@@ -103,6 +104,18 @@ def test_replicas_go_where_there_is_most_room_and_come_back_when_a_mac_goes():
     edit(replicas=1)
     macs.settle()
     assert macs.serving() == {"pro"}
+
+
+@pytest.mark.parametrize("keeping", [{"replicas": 1}, {"pinned": True}])
+def test_a_vision_model_is_kept_only_where_the_extra_is(keeping):
+    macs = Macs(full=16, plain=64)
+    macs.hosts["full"] = replace(macs.hosts["full"], capabilities=("pictures",))
+    macs.kind = "vision"
+    edit()
+    macs.step()
+    edit(**keeping)
+    macs.settle()
+    assert macs.serving() == {"full"}
 
 
 def test_models_that_are_placed_together_spread_out():

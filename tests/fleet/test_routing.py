@@ -7,7 +7,7 @@ from inference.fleet.routing import Candidate, Route, host_to_load_on, route
 from inference.jobs import Embed, RawPrompt, Tool
 from inference.lending import Speeds
 from inference.problems import JobError
-from inference.status import HostStatus, ModelStatus
+from inference.status import Files, HostStatus, ModelStatus
 from tests.fleet.jobs import MODEL, chained, job
 
 GIB = 2**30
@@ -79,6 +79,15 @@ def test_work_that_needs_the_extra_goes_only_to_a_worker_that_has_it():
     assert choose(embedding, [plain, worker("full", capabilities=("embeddings",))]) == "full"
     with pytest.raises(JobError, match=r"plain needs the extra russet\[full\] for embeddings"):
         choose(embedding, [plain])
+
+
+def test_a_vision_model_gets_even_its_text_only_where_the_extra_is():
+    seen = {MODEL.version: Files(kind="vision")}
+    plain, full = worker("plain"), worker("full", jobs=400, capabilities=("pictures",), files=seen)
+    assert choices(plain, full) == {"full"}
+    with pytest.raises(JobError, match=r"plain needs the extra russet\[full\] for pictures"):
+        choose(job(), [worker("plain", files=seen)])
+    assert choices(worker("plain", files={MODEL.version: Files(kind="text")})) == {"plain"}
 
 
 def test_a_model_is_loaded_where_its_first_job_would_go():

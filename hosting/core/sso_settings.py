@@ -59,8 +59,8 @@ class SsoSettings(Struct, frozen=True, kw_only=True):
         Meta(
             ge=0,
             le=36_500,
-            description="A person's keys stop this many days after the provider last vouched for them, which "
-            "matters if it gives no refresh tokens. 0: never.",
+            description="A person's keys stop this many days after the provider last vouched for them, if "
+            "it gave them no refresh token. 0: never.",
         ),
     ] = 30
     oidc_passwords: Annotated[

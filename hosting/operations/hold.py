@@ -14,13 +14,11 @@ from typing import Any
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable
 from django.db import transaction
 
-from hosting.accounts.models import RefreshToken
 from hosting.api import routing
 from hosting.api.health import healthz
 from hosting.audit.models import Entry
 from hosting.core.database import record_thread
 from hosting.core.errors import ApiError
-from hosting.dashboard.access.sso.grants import unseal
 from hosting.gateway.service import gateway
 from hosting.operations.models import Hold
 from hosting.transport.connection import Connection
@@ -43,10 +41,6 @@ def release() -> bool:
     """Whether there was a hold."""
     if was_held := bool(Hold.objects.all().delete()[0]):
         Entry.objects.record("release", "backup")
-        # Under another secret key these would lapse their users, whose keys the admin has just released.
-        for token in RefreshToken.objects.all():
-            if unseal(token.sealed) is None:
-                token.delete()
     return was_held
 
 

@@ -3,6 +3,8 @@
 from django.conf import settings
 from django.db import models
 
+from hosting.core.environment import sso_settings
+
 
 class RefreshToken(models.Model):
     user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
@@ -11,3 +13,8 @@ class RefreshToken(models.Model):
 
     def __str__(self) -> str:
         return f"The refresh token of {self.user}"
+
+    @classmethod
+    def usable(cls) -> "models.QuerySet[RefreshToken]":
+        """Another issuer's tokens must never be shown to this one."""
+        return cls.objects.filter(user__oidc_issuer=sso_settings.issuer)

@@ -140,10 +140,16 @@ class User(AbstractUser, Limited, MayBeLocalOnly, Named, CacheHolder):
 
     @property
     def has_lapsed(self) -> bool:
-        """Whether the provider has refused them, or has not vouched for them for too long."""
+        """Whether the provider has refused them, or they are overdue and it cannot be asked about them."""
         if self.oidc_confirmed_at is None:  # A refusal stands even if single sign-on is switched off.
             return bool(self.oidc_subject)
-        days = (timezone.now() - self.oidc_confirmed_at).days
+        # Somebody who has a token is overdue only in an outage, so others' requests never run this query.
+        return self.is_overdue and not RefreshToken.usable().filter(user=self).exists()
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the provider has not vouched for them for too long."""
+        days = (timezone.now() - self.oidc_confirmed_at).days if self.oidc_confirmed_at else 0
         return self.is_linked and 0 < sso_settings.oidc_key_days <= days
 
     @transaction.atomic

@@ -29,7 +29,7 @@ def check_rechecks() -> Iterator[Finding]:
     if not sso_settings.issuer:
         return
     linked = User.objects.filter(is_active=True, oidc_confirmed_at__isnull=False)
-    askable = RefreshToken.objects.filter(user__oidc_issuer=sso_settings.issuer).values("user")
+    askable = RefreshToken.usable().values("user")
     if count := sum(not user.has_lapsed for user in linked.exclude(pk__in=askable)):
         text = (
             f"The provider cannot be asked about {count} of the users, who have no refresh token. Allow the "

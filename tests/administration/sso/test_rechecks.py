@@ -1,5 +1,7 @@
 """The provider is asked again about everybody, and only its refusal ends their access."""
 
+from datetime import timedelta
+
 import pytest
 from django.utils import timezone
 
@@ -13,6 +15,11 @@ from hosting.dashboard.access.sso.rechecks import ask_about_next
 from hosting.operations.doctor.sso import check_rechecks
 from hosting.operations.models import Hold
 from tests.administration.sso.conftest import METADATA, TOKEN, an_hour_passes, configure, user_of, why_refused
+
+
+def a_year_passes():
+    User.objects.filter(oidc_subject="s1").update(oidc_confirmed_at=timezone.now() - timedelta(days=365))
+    an_hour_passes()
 
 
 @pytest.fixture
@@ -70,7 +77,7 @@ def test_a_refusal_ends_keys_sessions_and_work_until_the_next_sign_in(
 )
 def test_an_outage_locks_nobody_out_and_the_asking_goes_on(tab, secret, provider, caplog, path, answer):
     provider.guards[path] = lambda _: answer
-    an_hour_passes()
+    a_year_passes()
     assert identify(secret).user == user_of(tab)
     assert "Cannot ask" in caplog.text
     provider.guards.clear()
@@ -80,13 +87,21 @@ def test_an_outage_locks_nobody_out_and_the_asking_goes_on(tab, secret, provider
 
 
 @pytest.mark.parametrize("has_old_key", [True, False])
-def test_keys_work_once_a_restore_is_released_whatever_the_secret_key(secret, settings, russet, has_old_key):
+def test_a_restore_does_not_bring_a_leaver_back(secret, settings, russet, provider, has_old_key):
     Hold.objects.create(backup_taken_at=timezone.now())
     settings.SECRET_KEY += "" if has_old_key else "a new machine's"
+    provider.remove_person("s1")
     russet("restore", "--release")
     an_hour_passes()
+    assert "lapsed" in why_refused(secret)
+
+
+def test_answers_that_cannot_be_used_keep_nobody_in_for_good(secret, provider):
+    provider.set_person("s1", _claim_names={"groups": "too many"})
+    an_hour_passes()
     assert identify(secret)
-    assert RefreshToken.objects.exists() == has_old_key
+    a_year_passes()
+    assert "lapsed" in why_refused(secret)
 
 
 def test_roles_and_teams_follow_without_a_sign_in(tab, provider, russet, cast):
@@ -131,12 +146,13 @@ def test_a_token_in_use_is_left_alone_and_a_late_refusal_undoes_no_sign_in(
     assert identify(secret)
 
 
-def test_another_issuer_is_never_shown_the_token(tab, provider):
+def test_another_issuer_is_never_shown_the_token(secret, provider):
     seen = []
     provider.guards[TOKEN] = seen.append
     User.objects.filter(oidc_subject="s1").update(oidc_issuer="https://other.example")
-    an_hour_passes()
+    a_year_passes()
     assert not seen
+    assert "lapsed" in why_refused(secret)
 
 
 def test_a_refusal_stands_when_single_sign_on_is_switched_off(secret, provider):

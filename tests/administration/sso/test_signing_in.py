@@ -9,7 +9,7 @@ from django.db.models import F
 from django.test import Client
 
 from hosting.accounts.callers import identify
-from hosting.accounts.models import ApiKey, Membership, User
+from hosting.accounts.models import ApiKey, Membership, RefreshToken, User
 from hosting.audit.models import Entry
 from hosting.core.sso_settings import SsoSettings
 from hosting.operations.doctor.sso import check_sso
@@ -138,6 +138,7 @@ def test_a_deactivated_user_stays_out(sign_on, russet):
 def test_a_leavers_keys_lapse_but_service_keys_and_others_do_not(sign_on, cast):
     secret = ApiKey.issue(user_of(sign_on("s1")))[1]
     service = ApiKey.issue(cast.research.service_user())[1]
+    RefreshToken.objects.all().delete()  # As with a provider that gives none.
     User.objects.update(oidc_confirmed_at=F("oidc_confirmed_at") - timedelta(days=29, hours=23))
     assert identify(secret)
     User.objects.update(oidc_confirmed_at=F("oidc_confirmed_at") - timedelta(hours=1))

@@ -38,7 +38,7 @@ class Command(RussetCommand):
         self._show([user])
 
     def _show(self, users: list[User]) -> None:
-        askable = set(RefreshToken.objects.values_list("user", flat=True))
+        askable = set(RefreshToken.usable().values_list("user", flat=True))
         rows = [
             (
                 u,

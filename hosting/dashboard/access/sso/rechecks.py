@@ -4,7 +4,8 @@ Every gateway runs this, and these hold:
 
 - One gateway at a time uses a refresh token, and saves its successor before anything else. A provider that
   rotates tokens takes a second use for theft, and revokes them all.
-- Only a refusal ends somebody's access. An outage, or a mistake in Russet's settings, changes nothing.
+- Only a refusal ends somebody's access. An outage, or a mistake in Russet's settings, changes nothing,
+  however long it lasts. Answers that cannot be used end it once the person is overdue.
 - An answer counts only while its token is still the stored one, so it never undoes a newer sign-in.
 """
 
@@ -68,9 +69,7 @@ def ask_about_next() -> bool:
 def _due() -> QuerySet[RefreshToken]:
     """A little early, so that the wait for the next look does not make the period longer."""
     period = timedelta(seconds=sso_settings.oidc_recheck_seconds) * (1 - 1 / LOOKS_IN_A_PERIOD)
-    # Another issuer's tokens must never be shown to this one.
-    ours = RefreshToken.objects.filter(user__is_active=True, user__oidc_issuer=sso_settings.issuer)
-    return ours.filter(asked_at__lte=timezone.now() - period)
+    return RefreshToken.usable().filter(user__is_active=True, asked_at__lte=timezone.now() - period)
 
 
 def _unchanged(stored: RefreshToken) -> QuerySet[RefreshToken]:
@@ -87,7 +86,13 @@ def _ask(provider: Provider, stored: RefreshToken) -> None:
         _lapse(stored, f"The provider refused: {refusal}")
         return
     if _replace(stored, Grant(tokens["refresh_token"], grant.id_claims)):
-        _follow(stored, provider.read(tokens, grant))
+        answer = provider.read(tokens, grant)
+        try:
+            _follow(stored, answer)
+        except ProviderError as error:
+            if stored.user.is_overdue:
+                _lapse(stored, f"The provider's answers have long been of no use. {error}")
+            raise
 
 
 def _replace(stored: RefreshToken, grant: Grant) -> bool:

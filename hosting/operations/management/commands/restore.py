@@ -20,7 +20,8 @@ Look through `russet keys list`, `russet users list` and `russet workers list`, 
 
   russet restore --release
 
-A backup has no secret key. Unless this installation has the old one, invite each worker again."""
+A backup has no secret key. Unless this installation has the old one, invite each worker again. Keys of
+people who use single sign-on then stop until they next sign in."""
 
 
 class Command(RussetCommand):

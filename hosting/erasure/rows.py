@@ -19,6 +19,7 @@ WITHOUT_TEXT: dict[str, Any] = {
     "error_message": "",
     "notes": [],
     "turn": None,
+    "conversation": None,
     "outline": None,
     "client": "",
 }

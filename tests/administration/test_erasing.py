@@ -54,6 +54,8 @@ def live_a_life(site, admin):
     client = site.client(key["secret"])
     tools = [{"type": "function", "function": {"name": TEXT, "parameters": {"type": "object"}}}]
     client.chat.completions.create(**prose(None, model="slip", tools=tools, user=TEXT))
+    site.run("aliases", "set", "hose", "firehose")
+    client.chat.completions.create(**prose(2, model="hose"))
     client.responses.create(model="firehose", input=TEXT, instructions=f"{TEXT} " * 99, max_output_tokens=2)
     lines = batches.line(TEXT, prose(2)).encode()
     batches.ended(client, batches.start(client, lines, metadata={"about": TEXT}))
@@ -110,6 +112,9 @@ def test_no_byte_of_them_is_left_and_totals_stay(database, checkpoints, tmp_path
             dumps = (name + (redis.client.dump(name) or b"") for name in redis.client.scan_iter())
             (tmp_path / "redis").write_bytes(b"".join(dumps))
         assert traces_in(*folders) == set()
+        assert site.sql("SELECT conversation FROM records_request WHERE alias = 'hose'") == [
+            {"conversation": None}
+        ]
         spent = record["prompt_tokens"] + record["completion_tokens"]
         assert site.sql(TOTALS) == [{"requests": before["requests"] + 1, "tokens": before["tokens"] + spent}]
         assert site.client().responses.retrieve(kept.id).output_text == kept.output_text

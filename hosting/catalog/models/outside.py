@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from hosting.core.editing import defaults_of
 from hosting.core.errors import quoted
 from hosting.core.rows import is_changed
-from inference.kinds import POOLING_KINDS
+from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.upstream.service import ServiceError, checked_url, checked_variable
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _fallbacks_error(model: "ServedModel") -> str | None:
         if name not in kinds:
             return f"There is no model {quoted(name)}. Give a registered model's name, not an alias."
         both = {kinds[name], model.kind}
-        if len(both) > 1 and "" not in both and both & {*POOLING_KINDS}:
+        if len(both) > 1 and "" not in both and both & {*SINGLE_PURPOSE_KINDS}:
             return (
                 f"{name} is of the kind {kinds[name]}, and cannot stand in for one of the kind {model.kind}."
             )

@@ -17,7 +17,7 @@ from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 from mlx_lm.utils import load_model
 
 from inference.jobs import NO_DRAFT, ModelSpec
-from inference.kinds import POOLING_KINDS
+from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.runner.cache import kv
 from inference.runner.cache.footprint import amount
 from inference.runner.executor.drafts.assistant import Assistant
@@ -194,7 +194,7 @@ def _check_layers(watched: list[int], depth: int) -> None:
 
 
 def _load_model(draft: Checkpoint, model: Checkpoint) -> Any:
-    if draft.kind in POOLING_KINDS:
+    if draft.kind in SINGLE_PURPOSE_KINDS:
         raise Mismatch(f"it is a model of the kind {draft.kind}, which writes no text")
     ours, theirs = _vocabulary(draft), _vocabulary(model)
     if ours != theirs:

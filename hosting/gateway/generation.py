@@ -15,6 +15,7 @@ the event loop, so nothing here needs a lock. These hold:
   takes more than one try, the attempt is withdrawn meanwhile.
 - Until its first token, and until a stream has named its model, a request may move to a fallback. All that
   was learned of the model before is then forgotten.
+- A dearer fallback is asked only once its cost is reserved, since a service charges for what it is sent.
 - An outside model's reply cannot be replayed, so its attempt is never withdrawn to be carried on later.
 - Every ending goes through `_end`, and the first one wins.
 """
@@ -119,7 +120,10 @@ class Generation:
         self._may_succeed_later = False  # Some host was only full, or was lost.
         if (seconds := self.fallbacks.busy_seconds) is not None:
             self._busy_timer = asyncio.get_running_loop().call_later(seconds, self._leave_if_busy)
-        self._dispatch(self._next_attempt(), give_up_at=0)
+        try:
+            self._dispatch(self._next_attempt(), give_up_at=0)
+        except Exception as error:  # A timer has nobody else to catch it.
+            self.fail(as_api_error(error))
 
     def cancel(self) -> None:
         self._end(Status.CANCELLED)
@@ -301,14 +305,27 @@ class Generation:
         record.fallback_reason = "" if is_first else fallbacks.reason
         record.notes = [*route.notes, *map(storable, fallbacks.notes)]
         self._stopwatch.interrupt("failover", starts_afresh=True)
-        if self._reservation:
-            self._reservation.prices = route.prices
         reply.fallback = "" if is_first else route.name
         reply.accepted, reply.usage, reply.echo, reply.cached_tokens = None, None, None, 0
-        try:
+        if self._reservation and (wanted := self._reservation.reprice(route.prices)):
+            self._reserving = asyncio.create_task(self._start_if_affordable(self._reservation, wanted))
+        else:
             self.start()
-        except Exception as exception:  # A timer has nobody else to catch it.
-            self.fail(as_api_error(exception))
+
+    async def _start_if_affordable(self, reservation: Reservation, wanted: Amount) -> None:
+        refusal = None
+        try:
+            if not await request_threads.run(reservation.extend, wanted, self.used):
+                refusal = ApiError(429, "rate_limit_exceeded", "Running requests hold the rest of a budget.")
+        except Exception as error:
+            refusal = as_api_error(error)
+        self._reserving = None
+        if self.ended:
+            return
+        if refusal:
+            self._fall_back(refusal)
+        else:
+            self.start()
 
     def _stop_waiting(self) -> None:
         for timer in (self._retry, self._busy_timer):

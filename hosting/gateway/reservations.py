@@ -19,7 +19,7 @@ from hosting.accounts.callers import Caller
 from hosting.catalog.prices import Prices
 from hosting.gateway.limits import may_reserve_more
 from hosting.gateway.reply import Reply
-from hosting.records.budgets import Amount
+from hosting.records.budgets import MONEY, Amount
 from hosting.records.closing import Used
 from hosting.records.models import Request
 from inference.estimates import likely_prompt_tokens
@@ -39,7 +39,8 @@ class Reservation:
     def __init__(
         self, caller: Caller, job: Job, record: Request, context: int | None, prices: Prices
     ) -> None:
-        self.prices = prices  # Of the model that has the request. A fallback's may be higher.
+        self.prices = prices  # Of the model that has the request.
+        self._has_cost_budget = any(MONEY.limits(holder, 1) for holder in caller.limit_holders)
         self._caller = caller
         self._record = record
         self._own_ids: Sequence[str] = ()
@@ -64,6 +65,12 @@ class Reservation:
         else:
             prompt += prompt // 4 + TEMPLATE_TOKENS
         self._hold(self._amount(prompt, self._reply_tokens))
+
+    def reprice(self, prices: Prices) -> Amount | None:
+        """For a fallback. Returns what to reserve before it is asked, unless the reservation covers that."""
+        self.prices = prices
+        is_dearer = self._has_cost_budget and self.likely.cost > self._record.reserved_cost
+        return self.likely if is_dearer else None
 
     def wanted(self, event: Event, reply: Reply) -> Amount | None:
         """What to reserve before this event is taken, unless the record's reservation covers it."""

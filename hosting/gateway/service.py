@@ -143,10 +143,7 @@ class Gateway:
         generation = Generation(admitted, self._backend, self._upstreams, self._retire)
         self._generations[admitted.job.id] = generation
         self._open.update(_holders(admitted))
-        try:
-            generation.start()
-        except Exception as error:
-            generation.fail(as_api_error(error))
+        generation.start()
         return generation
 
     def note_recorded(self, generations: Sequence[Generation]) -> None:

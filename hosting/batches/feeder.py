@@ -105,7 +105,7 @@ class Feeder:
             admitted = []
         self.pace.is_outside = any(each.is_outside for each in admitted)
         attempt.generations = [gateway.generate(each) for each in admitted]
-        attempt.likely_bytes = sum(endpoints.likely_bytes(each.job) for each in admitted)
+        attempt.likely_bytes = sum(endpoints.likely_bytes(each.job) + each.upload_bytes for each in admitted)
         self._open[line.number] = attempt
         self._unended += 1
         if admitted:

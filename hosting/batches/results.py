@@ -44,7 +44,7 @@ class Attempt:
     succeeded: bool = False
     error: ApiError | None = None
     is_last: bool = False  # Its batch is ending, so the line will not run again even without a result.
-    likely_bytes: int = 0  # Of its result, until it has one.
+    likely_bytes: int = 0  # Of its result and the uploads that it names, until it has a result.
 
     @property
     def reason(self) -> str:

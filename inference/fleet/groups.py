@@ -190,7 +190,7 @@ def membership(spec: ModelSpec, offers: list[Offer], silence_seconds: float) -> 
 async def _listen(rank: Rank, channel: Channel) -> None:
     peer = channel.grant.peer
     try:
-        while isinstance(news := await _receive(channel, Pulse | Ending), Pulse):  # type: ignore[arg-type,var-annotated]
+        while isinstance(news := await _receive(channel, Pulse | Ending), Pulse):  # type: ignore[arg-type]
             rank.hear(peer, news)
         where = f"On {peer}: " if news.cause == "failed" else f"on {peer}, "
         rank.end(Ending(news.cause, where + news.reason))

@@ -84,7 +84,7 @@ def killed_workers(site):
 
 def frozen_worker(site):
     send = site.named[site.members[-1]].popen.send_signal
-    stream = site.ask("big", "Sleep.", tokens=3000).begun()
+    stream = site.ask("big", "Sleep.", tokens=900).begun()
     leader, began = site.ranks()[0], time.monotonic()
     send(signal.SIGSTOP)
     eventually(lambda: is_gone(leader))

@@ -1,10 +1,10 @@
 """The number of this release, and of the protocol that its gateways and workers speak."""
 
-VERSION = "0.2.0"  # The package's metadata is built from this line.
+VERSION = "0.3.0"  # The package's metadata is built from this line.
 
 # A gateway and a worker work together only if they have the same number. A release that changes what they say
 # to each other in any way (a job, an event, a status or a message) raises it.
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 UNKNOWN_PROTOCOL = 0
 
 

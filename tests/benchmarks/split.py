@@ -54,7 +54,7 @@ def russet(checkpoint, split, ranks):
     with (
         tempfile.TemporaryDirectory() as folder,
         RedisServer() as redis,
-        Deployment(folder, {}, redis_url=redis.url, disk_cache_gb=0) as site,
+        Deployment(folder, {"model": checkpoint}, redis_url=redis.url, disk_cache_gb=0) as site,
     ):
         workers = [site.start_worker(name) for name in names]
         site.start_gateway()

@@ -33,7 +33,9 @@ class GroupSite(Deployment):
     """The model "big" is split over `members`, and "whole" is the same files on one worker."""
 
     def __init__(self, folder, redis, checkpoint, members, **settings):
-        super().__init__(folder, {}, redis_url=redis.url, silence_seconds=SILENCE, **settings)
+        super().__init__(
+            folder, {"whole": checkpoint}, redis_url=redis.url, silence_seconds=SILENCE, **settings
+        )
         self.redis, self.checkpoint, self.members = redis, checkpoint, members
         self.weights = (checkpoint / "model.safetensors").stat().st_size
         self.named = {}

@@ -201,7 +201,7 @@ def _act(action: str, model: ServedModel, options: dict[str, Any]) -> str:
 
 def _too_large(model: ServedModel, workers: Sequence[HostStatus]) -> str:
     """Only a warning, since a larger worker may yet join."""
-    budgets = {each.name: each.memory_budget for each in workers if each.memory_budget}
+    budgets = {x.name: x.memory_budget for x in workers if x.memory_budget and model.may_be_on(x.name)}
     folder = checkpoints.find_local(model.spec.source) if budgets and not model.split else None
     weights = sum(path.stat().st_size for path in folder.glob(WEIGHTS) if path.exists()) if folder else 0
     if not weights or weights <= max(budgets.values()):

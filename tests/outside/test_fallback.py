@@ -54,6 +54,14 @@ def test_a_prompt_that_is_too_long(front, checkpoints):
     front.admin("DELETE", "models/small")
 
 
+def test_a_model_that_cannot_load(front, checkpoints):
+    spare, folder = front.outside(HELLO), checkpoints.variant("damaged-later", checkpoints.firehose())
+    front.admin("POST", "models", name="damaged", source=str(folder), fallbacks=[spare])
+    for path in folder.glob("*.safetensors"):
+        path.write_bytes(b"not weights")
+    assert told(front, front.chat("damaged")) == (spare, "damaged", "unavailable")
+
+
 def test_a_busy_model_is_left_and_waited_for_again_if_its_fallback_fails(front, backed_up):
     with front.http.stream("POST", "/chat/completions", json=endless(n=1, ignore_eos=True)) as hog:
         events = sse_events(hog)

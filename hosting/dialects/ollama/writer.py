@@ -86,7 +86,7 @@ class OllamaWriter(BlockWriter[Block]):
 
     def __init__(self, reply: Reply, model: str, wrap: Wrap) -> None:
         super().__init__(reply)
-        self._wrap = lambda message: wrap(reply.fallback or model, message)  # As the client spelled it.
+        self._wrap: Callable[[OllamaMessage], OllamaReply] = lambda said: wrap(reply.fallback or model, said)
         self._stopwatch = Stopwatch(reply)
         self._numbers = count()
         self._picker = ContentLogprobs()

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 DATABASE_AWAY = (OperationalError, InterfaceError)
 
-_STATUS_OF_PROBLEM = {
+STATUS_OF_PROBLEM = {
     "invalid_request": 400,
     "context_length_exceeded": 400,
     "overloaded": 503,
@@ -53,7 +53,7 @@ class ApiError(Exception):
 
     @classmethod
     def from_problem(cls, problem: Problem) -> Self:
-        status = _STATUS_OF_PROBLEM[problem.code]
+        status = STATUS_OF_PROBLEM[problem.code]
         return cls(
             status,
             problem.code,

@@ -131,6 +131,6 @@ def test_the_page_the_list_and_the_export_say_where_the_time_went(as_admin, reco
     request = record(phases_ms={"writing": 80, "slot": 0.2, "loading": 2400, "download": 7000})
     page = words(as_admin.get(f"{REQUESTS}{request.id}/change/"))
     assert "Timeline Downloading the model, 7.0 s Loading the model, 2.4 s Writing, 80 ms" in page
-    assert "1.0 s Downloading the model" in words(as_admin.get(REQUESTS))
+    assert "1.0 s download" in words(as_admin.get(REQUESTS))
     cells = dict(zip(*exported(as_admin), strict=True))
     assert (cells["phases_ms_download"], cells["phases_ms_paused"]) == ("7000", "")

@@ -53,7 +53,7 @@ class LimitedAdmin(Admin):
     """Its queryset must be annotated with `recent_tokens`."""
 
     search_fields = ["pk"]  # This shows the box. search.py says what is searched.
-    search_help_text = "A name, a state, a key or a request's id"
+    search_help_text = "Name, state, key or request id"
 
     def state(self, holder: Any, /) -> str:
         """As a badge."""

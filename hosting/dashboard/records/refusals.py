@@ -27,7 +27,7 @@ SHOWN_WITH_REQUESTS = 5
 class RefusalAdmin(RecordAdmin):
     list_display = ["time", "caller", "outcome", "route", "told"]
     search_fields = ["id"]  # This shows the box. search.py says what is searched.
-    search_help_text = "Paste an error, id or key, or type a name"
+    search_help_text = "Error, id, key, status or name"
     list_filter = [
         *TIME_FILTERS,
         UserFilter,

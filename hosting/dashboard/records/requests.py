@@ -42,7 +42,7 @@ class RequestAdmin(RecordAdmin):
         "mostly",
     ]
     search_fields = ["id"]  # This shows the box. search.py says what is searched.
-    search_help_text = "Paste an error, id or key, or type a name"
+    search_help_text = "Error, id, key, status or name"
     list_filter = [
         *TIME_FILTERS,
         UserFilter,
@@ -136,4 +136,4 @@ class RequestAdmin(RecordAdmin):
         return formats.duration(record.duration_ms)
 
     def mostly(self, record: Request) -> str:
-        return PHASES.get(record.longest_phase, formats.NOTHING)
+        return record.longest_phase or formats.NOTHING

@@ -17,6 +17,7 @@ from django.db.models.lookups import GreaterThan
 
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.catalog.models import ServedModel
+from hosting.core.errors import STATUS_OF_PROBLEM
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pasted import Pasted
 from hosting.records.models import HAS_ERROR, HAS_SUBJECT, Refusal, Request
@@ -25,12 +26,7 @@ from inference.events import FinishReason
 MOST_MATCHES = 500  # Of ids or subjects that hold a piece of text.
 NOTHING = Q(pk__in=())
 # A record has no HTTP status, since a stream has sent its 200 before it fails.
-ERROR_CODES = {
-    400: ["invalid_request", "context_length_exceeded"],
-    429: ["insufficient_quota", "rate_limit_exceeded"],
-    500: ["internal", "runner_crashed"],
-    503: ["overloaded", "unavailable", "interrupted"],
-}
+STATUS_OF_CODE = STATUS_OF_PROBLEM | {"insufficient_quota": 429, "runner_crashed": 500, "interrupted": 503}
 
 
 class Searched(NamedTuple):
@@ -75,7 +71,7 @@ def _has_message(table: Searched, pasted: Pasted) -> Q:
 
 def _requests_by_text(text: str) -> Q | None:
     models = {*labels(Measure.STATUS, "model"), *ServedModel.objects.values_list("name", flat=True)}
-    codes = _holding(_as_code(text), labels(Measure.ERROR)) + ERROR_CODES.get(_as_status(text), [])
+    codes = _holding(_as_code(text), labels(Measure.ERROR)) + _codes_of(_as_status(text))
     records = Request.objects.order_by()
     subjects = records.filter(HAS_SUBJECT, subject__icontains=text).values_list("subject", flat=True)
     is_part_of_id = re.fullmatch(r"([a-z]*[-_])?[0-9a-f]{4,}|[a-z]+[-_][0-9a-f]*", text.lower())
@@ -133,6 +129,10 @@ def _as_code(text: str) -> str:
     return re.sub(r"[ -]", "_", text.lower()).replace("canceled", "cancelled")
 
 
+def _codes_of(status: int) -> list[str]:
+    return [code for code, each in STATUS_OF_CODE.items() if each == status]
+
+
 def _as_status(text: str) -> int:
     return int(text) if re.fullmatch(r"[45][0-9][0-9]", text) else 0
 
@@ -142,7 +142,7 @@ _TABLES: dict[type, Searched] = {
         HAS_ERROR,
         "error_message",
         lambda prefix: Q(key__in=list(ApiKey.objects.filter(prefix__startswith=prefix))),
-        lambda status: HAS_ERROR & Q(error_code__in=ERROR_CODES.get(status, [])),
+        lambda status: HAS_ERROR & Q(error_code__in=_codes_of(status)),
         _requests_by_text,
     ),
     Refusal: Searched(

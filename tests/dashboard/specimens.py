@@ -31,7 +31,7 @@ def fill():
     """Returns the values of the routes' parameters."""
     from hosting.accounts.models import ApiKey, Membership, Team, User
     from hosting.accounts.passwords import link_tokens
-    from hosting.catalog.models import ServedModel
+    from hosting.catalog.models import FormerTarget, ServedModel
     from hosting.records.closing import Outcome, close_records
     from hosting.records.models import Excerpt, ParserFailure, Refusal, Request
 
@@ -50,6 +50,8 @@ def fill():
     ServedModel.objects.create(name=LONG_MODEL, source=f"/Volumes/models/{LONG_MODEL}").aliases.create(
         name="gpt-4o"
     )
+    ServedModel.objects.get(name="scripted").aliases.create(name="claude-sonnet-4-5-*")
+    FormerTarget.objects.create(alias="claude-sonnet-4-5-*", model=LONG_MODEL)
 
     error = {"error_code": "context_length_exceeded", "error_message": "The prompt does not fit. " * 5}
     figures = {"prompt_tokens": 131_072, "completion_tokens": 16_384, "first_token_ms": 95_000}

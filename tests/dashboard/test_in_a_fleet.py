@@ -154,7 +154,7 @@ def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe):
         seen.add(identity)
         page.goto(response.url)
         if name == "docs":
-            expect(page.get_by_text("Continue a chat")).to_be_visible()
+            expect(page.get_by_text("Continue a chat").first).to_be_visible()
         # The sidebar is the same on each, and the next test audits it.
         # A phone hides only it and tables' headings, so only a page with a table needs the wide dark view.
         views = VIEWS if "<thead" in response.text() else VIEWS[:2]
@@ -180,7 +180,7 @@ def test_so_can_the_pages_that_no_address_leads_to(page, browser, fleet, axe):
     go(page, "Keys and usage")
     page.get_by_label("Name").fill("audited")
     page.get_by_role("button", name="Create key").click()
-    expect(page.locator("pre")).to_contain_text(f"curl {fleet.public_url}/v1/")
+    expect(page.locator("pre").first).to_contain_text(f"curl {fleet.public_url}/v1/")
     found += findings(page, axe)
 
     with new_profile(browser, ignore_https_errors=True) as profile, watched(profile) as strangers:
@@ -240,7 +240,7 @@ def test_refreshing_keeps_the_selection_and_the_focus(page, fleet):
     go(page, "Models")
     button = row_of(page, LONG_MODEL).get_by_role("button", name="Load")
     button.focus()
-    page.get_by_text("Also called").evaluate("element => getSelection().selectAllChildren(element)")
+    page.get_by_text("Also called gpt").evaluate("element => getSelection().selectAllChildren(element)")
     fleet.sql("UPDATE catalog_servedmodel SET pinned = true WHERE name = ?", LONG_MODEL)
     expect(row_of(page, LONG_MODEL)).to_contain_text("pinned")
     expect(button).to_be_focused()

@@ -31,10 +31,11 @@ from tests.support.waiting import eventually
 
 MIB = 2**20
 # mlx-lm can split this architecture both ways. Its layers are dense here, since experts are slow on a CPU.
-DENSE = standin.THIN_EXPERTS | {"mlp_only_layers": list(range(36)), "vocab_size": 8192}
+DENSE = standin.THIN_EXPERTS | {"mlp_only_layers": list(range(48)), "vocab_size": 8192}
 LAYOUTS = {
     "wide": DENSE | standin.sizes(16, 768, 2048, 24, 2),  # Bound by memory's speed, as a Mac is.
     "narrow": DENSE | standin.sizes(36, 128, 256, 4, 2),  # Bound by the number of operations.
+    "deep": DENSE | standin.sizes(48, 768, 2048, 24, 2),  # For memory: the weights outweigh the program.
     "empty": DENSE | standin.sizes(2, 64, 64, 2, 2),  # Shows what a rank takes without weights.
 }
 
@@ -48,13 +49,19 @@ def build(layout, folder, bits):
 
 
 @contextmanager
-def russet(checkpoint, split, ranks):
+def russet(checkpoint, split, ranks, memory_gb):
     """Yields the server, and functions that give the ranks' processes and their bytes of weights."""
     names = [f"rank-{rank}" for rank in range(ranks if split else 1)]
     with (
         tempfile.TemporaryDirectory() as folder,
         RedisServer() as redis,
-        Deployment(folder, {"model": checkpoint}, redis_url=redis.url, disk_cache_gb=0) as site,
+        Deployment(
+            folder,
+            {"model": checkpoint},
+            redis_url=redis.url,
+            disk_cache_gb=0,
+            memory_gb=memory_gb if split else None,
+        ) as site,
     ):
         workers = [site.start_worker(name) for name in names]
         site.start_gateway()
@@ -70,7 +77,7 @@ def russet(checkpoint, split, ranks):
 
 
 @contextmanager
-def peer(checkpoint, split, ranks):
+def peer(checkpoint, split, ranks, _memory_gb):
     start = ["-c", TUNED.format("mlx_lm.server")] if sys.platform == "linux" else ["-m", "mlx_lm", "server"]
     command = [sys.executable, *start, "--model", str(checkpoint), "--log-level", "ERROR"]
     command += ["--pipeline"] * (split == "pipeline")
@@ -144,6 +151,7 @@ def main():
     parser.add_argument("--layout", choices=LAYOUTS, default="wide")
     parser.add_argument("--servers", nargs="+", choices=servers, default=servers)
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--memory-gb", type=float, help="each rank's budget, whose spare part caches fill")
     parser.add_argument("--tokens", type=int, default=32, help="of each reply")
     parser.add_argument("--prompt", type=int, default=2000, help="tokens of the long one, up to 4000")
     parser.add_argument("--repeats", type=int, default=3)
@@ -153,7 +161,7 @@ def main():
         folder = build(options.layout, Path(scratch), 4 if sys.platform == "darwin" else 32)
         work = standin.words_of(LAYOUTS[options.layout]), options.tokens, options.prompt
         starts = {
-            name: partial(servers[name][0], folder, servers[name][1], options.ranks)
+            name: partial(servers[name][0], folder, servers[name][1], options.ranks, options.memory_gb)
             for name in options.servers
         }
         run({name: partial(turn, start, *work) for name, start in starts.items()}, options.repeats)

@@ -16,7 +16,7 @@ from inference.fleet.channels import Channels
 from inference.fleet.holdings import Holdings, KnownHoldings
 from inference.fleet.messages import Grant, Introductions
 from inference.hub_cache import PEERS_SOCKET
-from inference.jobs import ModelSpec, RawPrompt
+from inference.jobs import Chat, Message, ModelSpec, RawPrompt
 from inference.lending import LENGTH
 from inference.runner.decoding.pace import Rate
 from inference.runner.prefixes.sealing import Sealer
@@ -70,7 +70,11 @@ class Mac:
     def ask(self, tokens, lender="", **fields):
         self._be_the_worker()
         job = self.rig.job(
-            RawPrompt(tokens), sampling=self.rig.endless, max_tokens=4, top_logprobs=0, **fields
+            RawPrompt(tokens) if isinstance(tokens, tuple) else tokens,
+            sampling=self.rig.endless,
+            max_tokens=4,
+            top_logprobs=0,
+            **fields,
         )
         reply = self.rig.submit(replace(chained(job), lender=lender))
         while not (reply.ended and self.rig.is_stuck):
@@ -146,6 +150,18 @@ def test_a_reply_from_moved_kv_equals_one_that_was_read_cold(macs, checkpoints, 
     second = borrower.ask((*PROMPT, *first.tokens, 5, 6, 7), "a")
     assert second.cached_tokens >= len(PROMPT) + 2
     assert_as_cold(second, borrower, kv_bits=bits)
+
+
+def test_the_snapshots_that_later_prompts_go_back_to_move_too(macs, checkpoints):
+    lender, borrower = macs(tiny.build(checkpoints, "hybrid"))
+    system, question = Message("system", "Mind the rules. " * 30), Message("user", "Why? " * 40)
+    lender.ask(Chat((system, question)))
+    borrower.ask(Chat((system, question, Message("assistant", "So."), Message("user", "And?"))), "a")
+    another = borrower.ask(Chat((system, Message("user", "Another matter."))))
+    assert another.cached_tokens > len(system.content)
+    elsewhere = Message("system", system.content[:-9] + "Folder: b")
+    assert borrower.ask(Chat((elsewhere, question))).cached_tokens > 0.85 * len(system.content)
+    assert_as_cold(another, borrower)
 
 
 def test_only_what_the_borrower_lacks_moves(pair, monkeypatch):

@@ -14,7 +14,7 @@ import logging
 import math
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 import msgspec
@@ -38,6 +38,7 @@ class Lender(NamedTuple):
     model: str
     name: str
     token_seconds: float  # What this runner would take to read a token of that prompt.
+    boundaries: Sequence[int] = ()  # Of that prompt. Its later turns may go back to their snapshots.
 
 
 class LinkSpeeds:

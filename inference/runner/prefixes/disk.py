@@ -231,7 +231,9 @@ class DiskTier:
                         tokens = b"".join(sealer.seal(WANTED, Note(key.tolist()), {}).chunks)
                         files |= dict.fromkeys(peer.names(Wanted(sealer.folder_name, tokens)), peer)
                 files |= dict.fromkeys(own.names(), own)
-                found = Search(files, sealer, key, rows, usable, needs_snapshot=self._needs_snapshots).run()
+                found = Search(files, sealer, key, rows, usable, needs_snapshot=self._needs_snapshots).run(
+                    lender.boundaries if lender else ()
+                )
             for each in found:
                 self._folder.refresh(own.folder / each.entry.name, now - each.entry.start * 1e-6)
         except Exception as error:

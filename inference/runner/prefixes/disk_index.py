@@ -10,13 +10,14 @@ every machine that has the scope's key and the same model.
 import contextlib
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
 from inference.runner.prefixes.sealing import Note, Raw, Sealer
+from inference.runner.prefixes.snapshots import opening
 from inference.runner.prefixes.tree import Key, common_length
 
 logger = logging.getLogger(__name__)
@@ -107,12 +108,20 @@ class Search:
             entry for entry in entries if self._digests.get(min(entry.start + 1, entry.end)) == entry.first
         ]
 
-    def run(self) -> list[Loaded]:
-        """Rows in their order, and then the snapshot if one is needed."""
+    def run(self, boundaries: Sequence[int] = ()) -> list[Loaded]:
+        """Rows in their order, and then the snapshot if one is needed.
+
+        Given the prompt's `boundaries`, the snapshots at those and within its opening follow, since later
+        prompts go back to them, and a peer will not be asked again.
+        """
+        earlier = [each for each in self._entries if each.is_snapshot]
+        earlier = [each for each in earlier if each.end in boundaries or each.end <= opening(boundaries)]
         read: dict[Entry, tuple[Note, dict[str, Raw]]] = {}
         while True:
             try:
                 plan = self._plan()
+                end = plan[-1][1] if plan else 0
+                plan += [(each, each.end) for each in earlier if each.end < end and each in self._entries]
                 for entry, _ in plan:
                     read[entry] = read.get(entry) or self._read(entry, whole=True)
             except BadFileError:

@@ -11,6 +11,7 @@ has set that sequence's memory aside. That does not cover the extra snapshots al
 """
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -37,9 +38,9 @@ class Eviction:
         self._extra: dict[Node, float] = {}  # With their ranks. The lowest goes first.
 
     def worth_saving(self, path: list[Node], *, with_extras: bool) -> list[Node]:
-        """The nodes whose snapshots should go to disk."""
+        """The nodes whose snapshots should go to disk. Extra ones in a system prompt always do."""
         kept = [node for node in path if node.snapshot and node not in self._spare]
-        return [node for node in kept if with_extras or node not in self._extra]
+        return [node for node in kept if with_extras or self._extra.get(node, math.inf) == math.inf]
 
     def note_extra(self, node: Node, boundaries: Sequence[int]) -> None:
         self._extra[node] = snapshots.rank(node.end, boundaries)

@@ -99,9 +99,12 @@ class PrefixCache:
         claim = self._claims[holder]
         opening, end = snapshots.opening(claim.boundaries), max(claim.boundaries, default=len(claim.key))
         known = [(0, 0), *([(chain.opening, opening)] if opening else []), (chain.sizes[-1], end)]
-        positions = np.ceil(np.interp(chain.sizes, *zip(*known, strict=True))).astype(int).clip(1)
-        claim.marks, claim.lender = dict(zip(chain.marks, positions.tolist(), strict=True)), lender
-        if lender:  # A transfer has its own, closer limits.
+        sizes, lengths = np.array(known).T
+        positions = np.ceil(np.interp(chain.sizes, sizes, lengths)).astype(int).clip(1)
+        claim.marks = dict(zip(chain.marks, positions.tolist(), strict=True))
+        if lender:
+            claim.lender = lender._replace(boundaries=claim.boundaries)
+            # A transfer has its own, closer limits.
             claim.give_up_at += len(claim.key) * lender.token_seconds
 
     def ready(self) -> list[int]:
@@ -197,7 +200,8 @@ class PrefixCache:
             hit, source = self._best(*prompt)
             if hit.length:
                 self._tree.touch(hit.path)
-                self._disk.save(hit.path, [source] if source in hit.path and source else [])
+                wanted_too = {source, *self._eviction.worth_saving(hit.path, with_extras=False)}
+                self._disk.save(hit.path, [node for node in hit.path if node in wanted_too])
         self._disk.after_writes(then)
 
     def forget(self, holders: Collection[str]) -> None:

@@ -10,6 +10,7 @@ the most similar among the user's latest conversations.
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -66,7 +67,8 @@ def explain_misses(generations: Sequence[Generation], outcomes: Sequence[Outcome
             cause = Miss.EVICTED if reading.first_worker == record.worker else Miss.ELSEWHERE
         record.cache_miss, record.missed_tokens = cause, tokens + reading.repeated_tokens
         read = generation.reply.prompt_tokens - reading.first_cached_tokens + reading.repeated_tokens
-        record.missed_ms = round(record.phases_ms.get("reading", 0) * record.missed_tokens / max(read, 1), 1)
+        reading_ms = (record.phases_ms or {}).get("reading", 0)
+        record.missed_ms = round(reading_ms * record.missed_tokens / max(read, 1), 1)
 
 
 def _first_miss(generation: Generation, outcome: Outcome, unsaved: Sequence[Outcome]) -> tuple[str, int]:
@@ -88,12 +90,9 @@ def _first_miss(generation: Generation, outcome: Outcome, unsaved: Sequence[Outc
     if not before:
         return as_new
     missed = min(before.outline.boundaries[-1], boundaries[-1]) - cached
-    # Where a tokenizer cuts a text may differ by a token once more follows it.
-    return (
-        (_cause(before.outline, outline, chat.messages, len(digests.system), cached), missed)
-        if missed > 1
-        else ("", 0)
-    )
+    if missed <= 1:  # Where a tokenizer cuts a text may differ by a token once more follows it.
+        return "", 0
+    return _cause(before.outline, outline, chat.messages, len(digests.system), cached), missed
 
 
 def _cause(before: Outline, now: Outline, messages: Sequence[Message], first: int, cached: int) -> str:
@@ -136,17 +135,22 @@ def _outline(generation: Generation, chat: Chat, digests: Digests, boundaries: t
 def _turn_before(
     record: Request, turn: int | None, outline: Outline, unsaved: Sequence[Outcome]
 ) -> _Turn | None:
-    if turn is not None and (linked := next(_latest("turn", turn, 1, unsaved), None)):
-        return linked
+    """`turn` is None for a prompt that has no reply in it."""
+    linked = [] if turn is None else list(islice(_latest("turn", turn, 1, unsaved), 1))
+    if linked and outline.history.startswith(linked[0].outline.history):
+        return linked[0]
     own = set(messages := outline.messages)
 
     def likeness(other: _Turn) -> tuple[int, int]:
         """Nothing, unless the two begin alike or most of the other's messages are still there."""
         theirs = other.outline.messages
         alike, shared = _common_length(messages, theirs), len(own.intersection(theirs))
+        if turn is None and shared == alike < min(len(messages), len(theirs)):
+            return 0, 0  # Agents open every conversation with the same messages.
         return (shared, alike) if alike or 2 * shared > len(set(theirs)) else (0, 0)
 
-    likest = max(_latest("user_id", record.user_id, RECENT_OUTLINES, unsaved), key=likeness, default=None)
+    recent = _latest("user_id", record.user_id, RECENT_OUTLINES, unsaved)
+    likest = max([*linked, *recent], key=likeness, default=None)
     return likest if likest and any(likeness(likest)) else None
 
 

@@ -49,6 +49,11 @@ def test_a_conversation_misses_only_when_it_is_new_and_keeps_two_outlines(site, 
     assert ask(history(3), key=site.new_key())["cache_miss"] == "new"
 
 
+def test_another_conversation_that_opens_with_the_same_messages_is_new(ask):
+    for question in ("A long question. " * 9, "Another. " * 9):
+        assert ask([*history(0), {"role": "user", "content": question}])["cache_miss"] in ("", "new")
+
+
 def edited(place):
     return [each | {"content": "Pruned."} if at == place else each for at, each in enumerate(history(3))]
 

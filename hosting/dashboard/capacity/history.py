@@ -57,7 +57,7 @@ class History:
         """An outside service has waits but no samples, and is left out."""
         rows = self._rows.filter(kind=kind).values_list("name").order_by("name")
         hour = Max(F("busy") / F("samples"), filter=Q(samples__gte=HALF_AN_HOUR, grain=Grain.HOUR))
-        totals = rows.annotate(*map(Sum, SUMS), *map(Max, PEAKS)).annotate(hour=hour)
+        totals = rows.annotate(*(Sum(x) for x in SUMS), *(Max(x) for x in PEAKS)).annotate(hour=hour)
         columns = (*SUMS, *PEAKS, "busiest_hour")
         found = (Figures(name, **dict(zip(columns, amounts, strict=True))) for name, *amounts in totals)
         return [each for each in found if each.amounts["samples"]]

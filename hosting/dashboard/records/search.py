@@ -75,7 +75,9 @@ def _requests_by_text(text: str) -> Q | None:
     records = Request.objects.order_by()
     subjects = records.filter(HAS_SUBJECT, subject__icontains=text).values_list("subject", flat=True)
     is_part_of_id = re.fullmatch(r"([a-z]*[-_])?[0-9a-f]{4,}|[a-z]+[-_][0-9a-f]*", text.lower())
-    ids = records.filter(pk__contains=text.lower()).values_list("pk", flat=True) if is_part_of_id else []
+    ids = records.filter(Q(pk__contains=text.lower()) if is_part_of_id else NOTHING).values_list(
+        "pk", flat=True
+    )
     values = {
         "user": _users(text),
         "key": ApiKey.objects.filter(_is_key(text)).values_list("pk", flat=True),
@@ -87,8 +89,8 @@ def _requests_by_text(text: str) -> Q | None:
         "error_code": codes,
     }
     found = [Q((f"{column}__in", list(some))) for column, some in values.items() if some]
-    for column, some in (("subject", subjects.distinct()), ("id", ids)):
-        if len(matches := list(some[:MOST_MATCHES])) == MOST_MATCHES:
+    for column, holding in (("subject", subjects.distinct()), ("id", ids)):
+        if len(matches := list(holding[:MOST_MATCHES])) == MOST_MATCHES:
             found.append(Q((f"{column}__icontains", text)))  # So many match that a page is soon full.
         elif matches:
             found.append(Q((f"{column}__in", matches)) & (HAS_SUBJECT if column == "subject" else Q()))

@@ -54,11 +54,11 @@ class Command(RussetCommand):
                 user.requests_per_minute,
                 user.concurrent_requests,
                 None if user.token_budget is None else f"{user.token_budget} a {user.budget_period}",
+                None if user.allowed_models is None else ", ".join(user.allowed_models) or "no model",
+                "yes" * user.local_only,
                 None
                 if user.cost_budget is None
                 else f"{money.in_words(user.cost_budget)} a {user.budget_period}",
-                None if user.allowed_models is None else ", ".join(user.allowed_models) or "no model",
-                "yes" * user.local_only,
             )
             for user in users
         ]
@@ -70,9 +70,9 @@ class Command(RussetCommand):
             "A MINUTE",
             "AT ONCE",
             "TOKENS",
-            "COST",
             "MODELS",
             "LOCAL ONLY",
+            "COST",
         )
         self.write_table([heading, *rows])
 

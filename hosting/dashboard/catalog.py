@@ -228,7 +228,7 @@ class ServedModelAdmin(Admin):
         ),
     ]
 
-    def get_fieldsets(self, request: HttpRequest, obj: ServedModel | None = None) -> Any:
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         """A field that does not apply stays while it has a value, so that it can be emptied."""
         unused = {
             name for name in REPLY_FIELDS if obj and not obj.generates and getattr(obj, name) in (None, "")

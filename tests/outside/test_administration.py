@@ -13,7 +13,7 @@ from hosting.dashboard.people.account import NewKeyForm
 from hosting.gateway.planning import replan
 from hosting.operations.doctor.outside import check_outside
 from inference.upstream.service import Service, ServiceError, checked_url
-from tests.outside.service import MockService
+from tests.outside.service import HELLO, MockService
 
 pytestmark = pytest.mark.django_db
 
@@ -132,3 +132,9 @@ def test_doctor_asks_the_service(monkeypatch):
         )
         service.shutdown()
     assert [each.level for each in found] == ["ok", "warn", "FAIL", "FAIL"]
+
+
+def test_a_speech_model_cannot_stand_in_for_one_that_replies(front):
+    speech, text = front.outside(HELLO, kind="speech"), front.outside(HELLO, kind="text")
+    refused = front.admin("PATCH", f"models/{text}", 400, fallbacks=[speech])
+    assert "cannot stand in" in refused["error"]["message"]

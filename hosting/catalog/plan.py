@@ -30,6 +30,7 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     # The rest is known of this version, and is forgotten when another is served.
     version: str = ""
     has_loaded: bool = False
+    cannot_be_served: bool = False  # Hosts are at work, but each lacks it or has failed to load it.
     weights_bytes: int = 0
     # For a model from a folder, in a fleet: the files that are served, and those that each worker last had.
     revision: str = ""

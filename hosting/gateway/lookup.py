@@ -54,7 +54,7 @@ def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool
     cause = "No model or alias has this name."
     if name in models:
         if may_use_model(caller, models[name]):
-            return Found(models[name].served, drained)
+            return Found(models[name].for_requests, drained)
         cause = _why_barred(caller, [models[name]])
     elif aliases:
         alias = name if name in aliases else max(aliases, key=len)
@@ -68,7 +68,7 @@ def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool
                 )
                 raise ApiError(403, "permission_denied", message, "model")
             side, conversation = _choose(alias, targets, caller, given)
-            return Found(models[side].served, drained, alias, conversation)
+            return Found(models[side].for_requests, drained, alias, conversation)
         cause = _why_barred(caller, [models[each] for each in aliases[alias]], alias)
     message = (
         f"The model {quoted(name)} does not exist, or you may not use it. "
@@ -98,7 +98,7 @@ def find_fallbacks(first: ServedModel, caller: Caller, *, flex: bool) -> list[Se
     while names := sorted({name for model in listing for name in model.fallbacks} - seen):
         seen.update(names)
         rows = fetch(_BY_NAMES.format(", ".join(["%s"] * len(names))), names)
-        models = (cast(ServedModel, _MODELS.take(list(row))).served for row in rows)
+        models = (cast(ServedModel, _MODELS.take(list(row))).for_requests for row in rows)
         listing = [x for x in models if not (flex and x.upstream) and may_use_model(caller, x)]
         found += listing
     return found

@@ -25,7 +25,9 @@ from hosting.core.rows import lock_edits
 from hosting.workers.models import Worker
 from hosting.workers.roster import seen_within, storable_status
 from inference.checkpoints import COMMIT, named_commit
+from inference.eligibility import eligible_hosts
 from inference.kinds import KINDS
+from inference.problems import JobError
 from inference.status import Files, HostStatus
 from inference.traits import Traits
 
@@ -120,7 +122,7 @@ def _note_traits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
 
 def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collection[str]) -> Plan:
     spec = model.served.spec
-    plan = model.plan.of_version(spec.version)
+    plan = replace(model.plan.of_version(spec.version), cannot_be_served=_cannot_be_served(model, hosts))
     if ready := [copy for host in hosts if (copy := host.copy_of(spec)) and copy.state == "ready"]:
         sizes = [copy.all_weights_bytes for copy in ready]
         if len(ready) >= len(spec.group):
@@ -138,6 +140,15 @@ def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collectio
         candidates = Counter(loaded or sorted(revisions.values()))
         plan = replace(plan, revision=max(candidates, key=candidates.__getitem__, default=""))
     return replace(plan, revisions=revisions)
+
+
+def _cannot_be_served(model: ServedModel, hosts: Sequence[HostStatus]) -> bool:
+    spec = model.served.spec
+    try:
+        able = eligible_hosts(spec, hosts, revision=model.served_revision)
+    except JobError:
+        return any(host.takes_work for host in hosts)
+    return all((copy := host.copy_of(spec)) and copy.error and copy.state != "ready" for host in able)
 
 
 def _record_outcome(model: ServedModel, before: Plan) -> None:

@@ -404,13 +404,28 @@ class ServedModel(models.Model):
 
     @property
     def served(self) -> "ServedModel":
-        """The model as requests find it, which is as it was before an edit that has yet to prove itself."""
+        """The model as it was before an edit that has yet to prove itself."""
         if not (change := self.plan.change):
             return self
         old = copy.copy(self)
         vars(old).update(change.old)
         old.plan = replace(self.plan, change=None)
         return old
+
+    @property
+    def for_requests(self) -> "ServedModel":
+        """As it is served, unless no host can do that. Requests then wait for the edit's version to load.
+
+        The old version is still kept, so that it serves again if it comes back and the new one fails.
+        """
+        plan = self.plan
+        if not plan.change:
+            return self
+        if plan.change.error or not plan.cannot_be_served:
+            return self.served
+        new = copy.copy(self)
+        new.plan = Plan()
+        return new
 
     @property
     def served_revision(self) -> str | None:
@@ -425,6 +440,8 @@ class ServedModel(models.Model):
             return ""
         if change.error:
             return f"The new version cannot be served, so the old one stays. {change.error}"
+        if self.plan.cannot_be_served:
+            return "The old version cannot be served, so requests go to the new one as it loads."
         return "The old version serves until the new one has loaded and answered."
 
     def retry_change(self) -> None:

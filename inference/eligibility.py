@@ -123,7 +123,7 @@ def _obstacle(
     if host.protocol != PROTOCOL_VERSION:
         return Obstacle(describe_mismatch(host.protocol, host.version), MISMATCH_HINT)
     if host.only_models and model.name not in host.only_models:
-        return Obstacle("serves other models", "Start a worker that serves it.")
+        return Obstacle("serves other models", "An admin can change that with `russet workers set`.")
     files = host.files.get(model.version)
     if files.missing if files else model.name in host.missing_models:
         return MISSING_FOLDER

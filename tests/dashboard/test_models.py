@@ -140,7 +140,7 @@ def test_its_page_shows_what_speculation_gained(as_admin, record):
     ("host", "reason"),
     [
         ({"missing_models": ("small",)}, "mini lacks the model's folder. An admin must restore"),
-        ({"only_models": ("other",)}, "Start a worker that serves it"),
+        ({"only_models": ("other",)}, "russet workers set"),
     ],
 )
 def test_loading_says_why_a_host_cannot(as_admin, hosts, host, reason):

@@ -11,6 +11,7 @@ from hosting.catalog.placement import placement_of
 from hosting.catalog.problems import problems_of
 from hosting.core.environment import fleet_settings
 from hosting.gateway.planning import replan
+from hosting.operations.configuration.applying import apply
 from hosting.workers import steering
 from hosting.workers.models import Worker
 from inference.bases import base_of
@@ -28,6 +29,7 @@ class Macs:
         self.disks = {}  # The revision of every folder on a Mac.
         self.kind = "text"  # Of every model.
         self.broken = set()  # Sources that fail to load, and Macs that load nothing.
+        self.gone = set()  # Folders that no Mac has.
         for name, gib in budgets.items():
             self.join(name, gib)
 
@@ -52,6 +54,8 @@ class Macs:
         copies = []
         for each in desired:
             spec, copy = each.spec, host.copy_of(each.spec)
+            if spec.source in self.gone:
+                continue
             if each.residency == "spare" or not (copy or each.residency in ("pinned", "trial")):
                 continue
             if copy is None:
@@ -70,7 +74,7 @@ class Macs:
             host,
             models=tuple(copies),
             memory_used=sum(copy.weights_bytes for copy in copies),
-            files={each.spec.version: files for each in desired},
+            files={x.spec.version: replace(files, missing=x.spec.source in self.gone) for x in desired},
         )
 
 
@@ -202,6 +206,44 @@ def test_a_change_that_fails_touches_one_mac_and_can_be_tried_again_or_reverted(
     assert Entry.objects.filter(action="switch_failed").count() == 2
     steering.revert(model)
     assert (model.source, model.context_limit, problems()) == ("/m", None, {})
+
+
+@pytest.mark.parametrize("fate", ["gone", "broken"])
+def test_requests_go_to_an_edit_at_once_only_while_the_old_version_cannot_be_served(fate):
+    def asked_of():
+        return ServedModel.objects.get().for_requests.source
+
+    macs = Macs(a=64, b=64)
+    edit(pinned=True)
+    macs.settle()
+    getattr(macs, fate).add("/m")
+    macs.settle()
+    macs.broken.add("/typo")
+    edit(source="/typo")
+    assert asked_of() == "/typo"
+    macs.settle()
+    assert asked_of() == "/m"
+    edit(source="/new")
+    assert asked_of() == "/new"
+    assert ServedModel.objects.get().for_requests.served_revision is None
+
+    edit(source="/typo")
+    getattr(macs, fate).remove("/m")
+    macs.settle()
+    assert macs.serving() == {"a", "b"}
+    edit(source="/new")
+    assert asked_of() == "/m"
+
+
+def test_a_model_is_not_placed_only_on_workers_that_are_invited_for_others():
+    Macs(laptop=16, studio=64)
+    Worker.objects.filter(name="laptop").update(allowed_models=["small"])
+    edit(workers=["laptop", "studio"])
+    with pytest.raises(ValidationError, match="`russet workers set laptop --models small,m`"):
+        edit(workers=["laptop"])
+    both = {"models": {"m": {"workers": ["laptop"]}}, "workers": {"laptop": {"allowed_models": ["m"]}}}
+    apply({"aliases": {}, "teams": {}, "users": {}} | both, prune=False, dry_run=False)
+    assert ServedModel.objects.get().workers == ["laptop"]
 
 
 def test_a_version_that_never_loaded_is_replaced_at_once():

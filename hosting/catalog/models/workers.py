@@ -68,6 +68,14 @@ def _workers_error(model: "ServedModel") -> str | None:
     if unknown and "workers" not in model.unchecked:
         hint = f"The workers are {', '.join([*rows][:20])}." if rows else "Invite it first."
         return f"There is no worker {quoted(min(unknown))}. {hint}"
+    barred = [name for name in model.workers if name in rows and not rows[name].invitation.allows(model.name)]
+    if barred and (model.split or barred == model.workers) and "invitations" not in model.unchecked:
+        allowed = ",".join([*rows[barred[0]].allowed_models, model.name])
+        return (
+            f"{barred[0]} is invited only for other models. Name another worker, or first "
+            f"{'' if model.pk else 'add the model without workers and '}"
+            f"run `russet workers set {barred[0]} --models {allowed}`."
+        )
     budgets = [rows[name].status.memory_budget if name in rows else 0 for name in model.workers]
     weights = 0 if is_changed(model, "source") or model.plan.change else model.plan.weights_bytes
     if model.split:

@@ -140,6 +140,8 @@ class _Run:
             with self._entry("models", name):
                 model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
                 model.unchecked = _unchecked("models", entry)
+                if self._document["workers"]:  # What they may serve is set later, since it names models.
+                    model.unchecked = [*model.unchecked, "invitations"]
                 values = self._whole("models", {k: v for k, v in entry.items() if k != "unchecked"})
                 edit_model(model, {k: v for k, v in values.items() if k != "fallbacks"}, remove=False)
                 if "fallbacks" in values:

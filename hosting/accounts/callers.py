@@ -71,17 +71,17 @@ class Caller:
             return f"{self.user.pk}.{self.key.pk}/{self.subject}"
         return f"{self.user.pk}/{self.subject}"
 
-    def prefix_scope(self, source: str) -> PrefixScope:
+    def prefix_scope(self, model: str) -> PrefixScope:
         """As `scope`, but a team's members may share theirs. An app's own users never do."""
         if self.key and self.user.service_of_id:
-            return self.key.prefix_scope(source, self.subject)
+            return self.key.prefix_scope(model, self.subject)
         if (place := self.membership) and place.team.shared_cache and not self.subject:
             is_known = bool(place.team.cache_secret)
-            shared = place.team.prefix_scope(source)
+            shared = place.team.prefix_scope(model)
             # A secret that was not read with the membership may be newer than their leaving.
             if is_known or Membership.objects.filter(pk=place.pk).exists():
                 return shared
-        return self.user.prefix_scope(source, self.subject)
+        return self.user.prefix_scope(model, self.subject)
 
     @cached_property
     def is_local_only(self) -> bool:

@@ -235,7 +235,7 @@ def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller)
         id=job_id,
         owner=str(caller.user.pk),
         cache_scope=caller.scope,
-        prefix_scope=caller.prefix_scope(model.source),
+        prefix_scope=caller.prefix_scope(model.name),
         model=model.spec,
         input=request.input,
         sampling=msgspec.structs.replace(request.sampling, **{name: getattr(model, name) for name in unsaid}),

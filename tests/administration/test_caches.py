@@ -25,8 +25,8 @@ def key_of(name):
     return ApiKey.issue(User.objects.get(username=name))[1]
 
 
-def scope(secret, source="model"):
-    return identify(secret).prefix_scope(source)
+def scope(secret, model="model"):
+    return identify(secret).prefix_scope(model)
 
 
 def test_members_share_only_while_their_team_says_so(team):
@@ -112,15 +112,16 @@ def test_a_backup_holds_no_secret(transactional_db):
 
 
 def test_colleagues_read_once_and_a_deleted_persons_files_go(tmp_path, checkpoints):
-    def cached_tokens(name):
-        reply = site.client(keys[name]).completions.create(model="m", prompt="word " * 80, max_tokens=1)
+    def cached_tokens(name, model="m"):
+        reply = site.client(keys[name]).completions.create(model=model, prompt="word " * 80, max_tokens=1)
         return reply.usage.prompt_tokens_details.cached_tokens
 
     def folders():
         return {path.parent for path in tmp_path.glob("home/kv-cache/*/*.kv")}
 
     # With so little memory, everything goes to disk at once.
-    with Deployment(tmp_path, {"m": tiny.build(checkpoints, "attention")}, prefix_cache_gb=1e-6) as site:
+    models = dict.fromkeys(("m", "twin"), tiny.build(checkpoints, "attention"))
+    with Deployment(tmp_path, models, prefix_cache_gb=1e-6) as site:
         site.start()
         keys = {name: site.new_key(name) for name in ("ann", "bob")}
         assert [cached_tokens(name) > 0 for name in ("ann", "bob", "ann")] == [False, False, True]
@@ -131,3 +132,6 @@ def test_colleagues_read_once_and_a_deleted_persons_files_go(tmp_path, checkpoin
         site.run("manage", "shell", "-c", "User.objects.get(username='ann').delete()")
         eventually(lambda: len(folders()) == 1)
         assert [cached_tokens("bob") > 0 for _ in range(2)] == [False, True]
+        # A worker that is invited for one model must not be handed the key to another's files.
+        assert cached_tokens("bob", "twin") == 0
+        eventually(lambda: len(folders()) == 3)

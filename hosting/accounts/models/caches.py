@@ -46,13 +46,16 @@ class CacheHolder(models.Model):
     class Meta:
         abstract = True
 
-    def prefix_scope(self, source: str, subject: str = "") -> PrefixScope:
-        """Each model has a key of its own, so a worker can open only what it serves. A first use queries."""
+    def prefix_scope(self, model: str, subject: str = "") -> PrefixScope:
+        """Each model has a key of its own, so a worker can open only what it serves. A first use queries.
+
+        It goes by the model's name, as invitations do. Two models with one source may have other workers.
+        """
         if not self.cache_secret:
             fresh = secrets.token_hex(32)
             self._own_row().filter(cache_secret="").update(cache_secret=fresh)
             self.cache_secret = self._saved_secret() or fresh  # Another request may have been first.
-        key = salted_hmac("russet.cache-key", repr([self.cache_secret, source, subject]), algorithm="sha256")
+        key = salted_hmac("russet.cache-key", repr([self.cache_secret, model, subject]), algorithm="sha256")
         return PrefixScope(_name_of(self.cache_secret), key.digest())
 
     @transaction.atomic

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from inference.capabilities import BY_KIND
 from inference.jobs import ModelSpec
 from inference.problems import JobError
-from inference.status import HostStatus
+from inference.status import Files, HostStatus
 from inference.version import MISMATCH_HINT, PROTOCOL_VERSION, describe_mismatch
 
 MAX_NAMED_HOSTS = 8
@@ -123,9 +123,9 @@ def _obstacle(
     if host.protocol != PROTOCOL_VERSION:
         return Obstacle(describe_mismatch(host.protocol, host.version), MISMATCH_HINT)
     if host.only_models and model.name not in host.only_models:
-        return Obstacle("serves other models", "An admin can change that with `russet workers set`.")
-    files = host.files.get(model.version)
-    if files.missing if files else model.name in host.missing_models:
+        return Obstacle("serves other models", "`russet workers set` changes what a worker may serve.")
+    # The list of names may be about another version. One that it has yet to look for is worth a try.
+    if host.files.get(model.version, Files()).missing if host.files else model.name in host.missing_models:
         return MISSING_FOLDER
     if revision and host.revision_of(model) not in ("", revision):
         hint = f"An admin must make the folders alike, or run `russet models update {model.name}`."

@@ -63,7 +63,7 @@ def route(job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()
 
     if not chain:
         return Route(min(costs, key=lambda name: (costs[name], affinity(name))))
-    held = {name: _tokens_held(chain, each) for name, each in by_name.items() if _is_answering(each)}
+    held = {name: _tokens_held(chain, each) for name, each in by_name.items() if _may_lend(each, job)}
     most, stickiness = max(held.get(name, 0) for name in costs), PREFIX_WORTH + min(costs.values()) // 4
     slight = 0 if _has_history(job) else LEAST_SHARED_TOKENS
     holders = [name for name in costs if most - held.get(name, 0) <= slight]
@@ -166,9 +166,11 @@ def _loading_cost(candidate: Candidate, model: ModelSpec, weights: int) -> int:
     return FITS if weights <= status.memory_budget - status.memory_used + caches else MUST_EVICT
 
 
-def _is_answering(candidate: Candidate) -> bool:
-    """One that is drained or stopping takes no job, but still lends."""
-    return not (candidate.overdue or candidate.silent)
+def _may_lend(candidate: Candidate, job: Job) -> bool:
+    """A lender is shown the prompt, so it must be allowed the model. A drained one still lends."""
+    status, model = candidate.status, job.model.name
+    is_allowed = status.name in (job.workers or [status.name]) and model in (status.only_models or [model])
+    return is_allowed and not (candidate.overdue or candidate.silent)
 
 
 def _tokens_held(chain: Chain, candidate: Candidate) -> float:

@@ -159,6 +159,7 @@ def test_requests_with_one_cache_key_go_together_but_follow_what_is_held():
         ({"jobs": 99}, "a"),
         ({}, "a"),
         ({"silent": True}, ""),
+        ({"only_models": ("other",)}, ""),
     ],
 )
 def test_the_worker_that_a_conversation_leaves_lends_it_if_it_still_answers(state, lender):
@@ -166,6 +167,17 @@ def test_the_worker_that_a_conversation_leaves_lends_it_if_it_still_answers(stat
     assert route(chained(job("2", RULES, "Yes?", "More.")), [left, worker("b", "ready")]) == Route(
         "b", lender
     )
+
+
+def test_a_worker_from_which_a_model_was_taken_is_not_shown_its_prompts_as_a_lender():
+    laptop = holding(worker("laptop", "ready"), job("1", RULES))
+    later = replace(chained(job("2", RULES, "Yes?", "More.")), workers=("b",))
+    assert route(later, [laptop, worker("b", "ready")]) == Route("b", "")
+
+
+def test_a_worker_that_lacks_an_earlier_versions_folder_is_tried_with_the_corrected_one():
+    files = {replace(MODEL, source="/typo").version: Files(missing=True)}
+    assert choose(job(), [worker("a", missing_models=("m",), files=files)]) == "a"
 
 
 def mac(name, gib, jobs=0, flex_jobs=0, sent_tokens=0, **model):

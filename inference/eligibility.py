@@ -122,7 +122,7 @@ def _obstacle(
 ) -> Obstacle | None:
     if host.protocol != PROTOCOL_VERSION:
         return Obstacle(describe_mismatch(host.protocol, host.version), MISMATCH_HINT)
-    if host.only_models and model.name not in host.only_models:
+    if not host.is_invited_for(model.name):
         return Obstacle("serves other models", "`russet workers set` changes what a worker may serve.")
     # The list of names may be about another version. One that it has yet to look for is worth a try.
     if host.files.get(model.version, Files()).missing if host.files else model.name in host.missing_models:

@@ -89,6 +89,9 @@ class HostStatus(Struct, frozen=True, kw_only=True):
     link_address: str = ""  # The one that it was given for the links of split models, if any.
     rdma_workers: tuple[str, ...] = ()  # To which it has an RDMA device, in lower case.
 
+    def is_invited_for(self, model: str) -> bool:
+        return not self.only_models or model in self.only_models
+
     def copy_of(self, spec: ModelSpec) -> ModelStatus | None:
         versions = (spec.version, "")
         return next((x for x in self.models if x.name == spec.name and x.version in versions), None)

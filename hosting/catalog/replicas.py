@@ -73,8 +73,7 @@ def _kept_on(host: HostStatus, catalog: Sequence[ServedModel], besides: ServedMo
         if other is not besides and other.is_kept_on(host.name):
             spec = other.served.spec
             copy, files = host.copy_of(spec), host.files.get(spec.version, Files())
-            is_invited = not host.only_models or other.name in host.only_models
-            if is_invited and not files.missing and not (copy and copy.error):
+            if host.is_invited_for(other.name) and not files.missing and not (copy and copy.error):
                 whole = other.plan.weights_bytes or files.weights_bytes
                 share = spec.group and ((copy and copy.weights_bytes) or whole // len(spec.group))
                 base = copy.base if copy and copy.state == "ready" else base_of(spec)

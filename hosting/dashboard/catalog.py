@@ -283,8 +283,8 @@ class ServedModelAdmin(Admin):
         if obj.plan.change:
             messages.info(request, obj.change_note)
         elif {*SOURCE_FIELDS} & {*form.changed_data} and not obj.upstream:
-            with suppress(JobError):  # A folder that is missing is the old source's, so it does not count.
-                request_load(obj, [replace(host, missing_models=()) for host in gateway.hosts()])
+            with suppress(JobError):
+                request_load(obj, gateway.hosts())
         transaction.on_commit(gateway.refresh_placement)
 
     def load(self, request: HttpRequest, model: ServedModel) -> HttpResponse:

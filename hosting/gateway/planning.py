@@ -72,9 +72,7 @@ def _plan_all(
     for model in sorted(catalog, key=lambda model: -model.plan.weights_bytes):
         plan, facts = model.plan, _facts(model)
         # What a worker says counts only for the models that it may serve.
-        heard = [
-            x for x in hosts if model.may_be_on(x.name) and model.name in (x.only_models or [model.name])
-        ]
+        heard = [host for host in hosts if model.may_be_on(host.name) and host.is_invited_for(model.name)]
         _pin_commits(model, heard)
         _note_traits(model, heard)
         model.plan = advance_change(model, hosts)

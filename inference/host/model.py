@@ -226,6 +226,8 @@ class HostedModel:
                 self._decline(f"The host {MISSING_FOLDER.reason}. {MISSING_FOLDER.hint}")
             elif self._may_launch(draining):
                 self._launch(Launch(self.spec, self._settings, budget))
+                # A job may bring a version before its desired state, and earlier unloads are not for it.
+                self._launched_in = max(each._generation for each in (self, *others))
         if self.runner and not held_back:
             self._feed(self.runner)
         state = self._seat.status(self.runner.heartbeat).state if self.runner else "starting"

@@ -6,7 +6,7 @@ from hosting.accounts.models import User
 from hosting.catalog.models import ServedModel
 from hosting.catalog.registration import register
 from hosting.workers.models import Worker
-from inference.status import HostStatus, ModelStatus
+from inference.status import Files, HostStatus, ModelStatus
 from tests.dashboard.pages import MODELS, words
 
 NO_ALIASES = {"aliases-TOTAL_FORMS": 0, "aliases-INITIAL_FORMS": 0}
@@ -98,7 +98,8 @@ def test_a_model_that_has_its_own_name_as_an_alias_or_has_lost_its_folder_can_be
 def test_a_corrected_source_loads_and_corrects_the_name_in_limits_too(as_admin, member, hosts):
     model = ServedModel.objects.create(name="owner/smal", source="owner/smal")
     User.objects.filter(pk=member.pk).update(allowed_models=["owner/smal"])
-    hosts.append(HostStatus(name="mini", instance="a", missing_models=("owner/smal",)))
+    files = {model.spec.version: Files(missing=True)}
+    hosts.append(HostStatus(name="mini", instance="a", missing_models=("owner/smal",), files=files))
     edit(as_admin, model, source="owner/small")
     generation = model.generation
     edit(as_admin, model, top_k=5)

@@ -2,6 +2,7 @@
 
 import pytest
 import pytest_asyncio
+from msgspec.structs import replace
 
 from inference.events import Done, Step
 from inference.host.suspects import TRIAL_TOKENS
@@ -110,3 +111,11 @@ async def test_unloading_waits_for_running_jobs(client, model):
     client.desire(model, generation=10**7, unload_older=True)
     assert await client.ending(ticket) == Done(ticket)
     await eventually_async(lambda: not client.runners())
+
+
+async def test_an_earlier_unload_spares_a_version_that_a_job_brings_before_its_desired_state(client, model):
+    unloaded, edited = {"generation": 10**8, "unload_older": True}, replace(model, context_limit=2000)
+    client.desire(model, **unloaded)
+    await client.ending(client.submit(edited))
+    client.desire(edited, **unloaded)
+    assert not client.host.status().copy_of(edited).unloading

@@ -3,6 +3,7 @@
 import pytest
 
 from inference.desired import DesiredModel, DesiredState
+from inference.events import Waiting
 from inference.fleet.link import Link
 from inference.fleet.messages import CancelJob, Numbered, decode_reports
 from inference.fleet.relay import Relay
@@ -36,7 +37,8 @@ class Pair:
         return self.events()
 
     def events(self):
-        return [report.event for report in self.reports if isinstance(report, Numbered)]
+        events = (report.event for report in self.reports if isinstance(report, Numbered))
+        return [event for event in events if not isinstance(event, Waiting)]
 
 
 @pytest.fixture

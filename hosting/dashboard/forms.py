@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.core.serializers.json import DjangoJSONEncoder
@@ -82,7 +82,7 @@ class RowsFormSet(PaginationInlineFormSet):
 
     def _renumbered(self, numbers: dict[str, int]) -> QueryDict:
         data = QueryDict(mutable=True)
-        for name, values in self.data.lists():
+        for name, values in cast(QueryDict, self.data).lists():
             if not (row := re.fullmatch(rf"((?:initial-)?{self.prefix})-(\d+)-(.+)", name)):
                 data.setlist(name, values)
             elif row[2] in numbers:

@@ -160,10 +160,10 @@ def test_a_budget_is_told_at_80_and_at_100_percent(hook, cast, admit, kind, peri
     assert [title.split()[0] for title in later(hook)] == ["Cleared:"] * 2
 
 
-def test_budgets_take_five_queries(cast, django_assert_num_queries):
+def test_budgets_take_a_query_for_each_kind_and_not_for_each_holder(cast, django_assert_num_queries):
     for holder in (*cast.keys.values(), cast.member, cast.research, *Membership.objects.all()):
         type(holder).objects.filter(pk=holder.pk).update(token_budget=9)
-    with django_assert_num_queries(5):
+    with django_assert_num_queries(9):  # Four kinds of holder in two units, and one for all the sums.
         list(budgets())
 
 

@@ -249,8 +249,8 @@ def test_pdfs_and_recordings_stay_at_home_and_a_history_with_a_pdf_goes_on(front
     model = front.outside(HELLO)
     turn = {"role": "user", "content": [{"type": "file", "file": {"file_data": "JVBERi0xLjQK"}}]}
     recording = front.http.post("/audio/transcriptions", files={"file": b"RIFF"}, data={"model": model})
-    for refusal in (front.chat(model, messages=[turn]), recording):
-        assert (refusal.status_code, "outside service" in refusal.text) == (400, True)
+    for answer in (front.chat(model, messages=[turn]), recording):
+        assert (answer.status_code, "outside service" in answer.text) == (400, True)
     assert not front.service.bodies(model)
     later = [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Go on."}]
     assert front.chat(model, messages=[turn, *later]).status_code == 200

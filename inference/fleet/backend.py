@@ -55,7 +55,7 @@ from inference.status import HostStatus
 
 logger = logging.getLogger(__name__)
 
-GREETING_BEATS = 3  # How long a gateway that starts waits for the workers to notice it.
+GREETING_BEATS = 3  # How long a gateway that starts waits for the workers to notice it, and to answer.
 
 
 class Fleet:
@@ -90,10 +90,12 @@ class Fleet:
         self._link.start()
         await self._look_up_invitations()
         await self._beat()
-        deadline = time.monotonic() + GREETING_BEATS * self._link.beat_seconds
-        while self._gate.is_waiting and time.monotonic() < deadline:  # Or its first clients would get a 503.
-            await asyncio.sleep(self._link.beat_seconds / 5)
-            await self._beat()
+        await self._beat_while(lambda: self._gate.is_waiting)  # Or its first clients would get a 503.
+        # Or their prompts would be read again, on a worker that does not hold them.
+        for address in self._peers:
+            self._link.send(address, AskForMarks())
+        asked = list(self._peers.values())
+        await self._beat_while(lambda: not all(peer.holdings.has_heard for peer in asked))
         self._chores = [
             asyncio.create_task(self._repeat(chore)) for chore in (self._beat, self._look_up_invitations)
         ]
@@ -237,6 +239,12 @@ class Fleet:
         attempt = self._attempts.get(ticket)
         if attempt and not attempt.events:  # Otherwise it arrived, and only Redis's answer was lost.
             self._deliver([self._lose(ticket, "Redis did not take the job.")])
+
+    async def _beat_while(self, is_waiting: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + GREETING_BEATS * self._link.beat_seconds
+        while is_waiting() and time.monotonic() < deadline:
+            await asyncio.sleep(self._link.beat_seconds / 5)
+            await self._beat()
 
     async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -49,11 +49,11 @@ class Holdings:
     def meet(self, gateway: str) -> None:
         if gateway not in self._gateways:
             self._gateways.add(gateway)
-            self.tell_all(gateway)
+            if self._has_held:
+                self.tell_all(gateway)
 
     def tell_all(self, gateway: str) -> None:
-        if self._has_held:
-            self._send(gateway, HeldMarks(list(self._counts), [], self._checksum, self.speeds, is_whole=True))
+        self._send(gateway, HeldMarks(list(self._counts), [], self._checksum, self.speeds, is_whole=True))
 
     def forget(self, gateway: str) -> None:
         self._gateways.discard(gateway)
@@ -78,6 +78,7 @@ class KnownHoldings:
     def __init__(self) -> None:
         self.speeds: dict[str, Speeds] = {}
         self.sent: Counter[int] = Counter()  # Of its open attempts, which the worker may not have heard of.
+        self.has_heard = False
         self._marks: set[int] = set()
         self._checksum = 0
         self._may_ask_at = 0.0
@@ -92,7 +93,7 @@ class KnownHoldings:
         changed = (set(news.added) - self._marks) | (self._marks & set(news.removed))
         self._marks ^= changed
         self._checksum ^= _checksum(changed)
-        self.speeds = news.speeds
+        self.speeds, self.has_heard = news.speeds, True
         if self._checksum == news.checksum or time.monotonic() < self._may_ask_at:
             return False
         self._may_ask_at = time.monotonic() + ASK_AGAIN_SECONDS

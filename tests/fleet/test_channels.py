@@ -17,7 +17,8 @@ from inference.host import Host
 from inference.hub_cache import WantedFile, blobs
 from inference.jobs import ModelSpec
 from inference.settings import WorkerSettings
-from tests.fleet.puppet import token_of
+from tests.fleet.jobs import chained, job
+from tests.fleet.puppet import new_fleet, token_of
 from tests.support.deployment import host_settings
 from tests.support.waiting import eventually_async
 
@@ -25,15 +26,16 @@ DESIRED = DesiredState(tuple(DesiredModel(ModelSpec(name, f"team/{name}")) for n
 PAYLOAD = b"A private conversation. " * (FRAME_BYTES // 10)
 
 
+async def beat(relay):
+    with contextlib.suppress(RefusedError):
+        while True:
+            await relay.beat()
+            await asyncio.sleep(relay.link.beat_seconds)
+
+
 @pytest.fixture
 async def workers(fleet, fleet_settings, invitations):
     """The channels of three workers, of which "mini" may serve only the model "open"."""
-
-    async def beat(relay):
-        with contextlib.suppress(RefusedError):
-            while True:
-                await relay.beat()
-                await asyncio.sleep(relay.link.beat_seconds)
 
     async def send_payload(channel):
         await channel.send(PAYLOAD)
@@ -149,3 +151,19 @@ async def test_a_grant_reaches_only_the_weights_of_its_model(workers, monkeypatc
     assert await ask("team/open", digest) == b"ights"
     assert await ask("team/secret", digest) == b""
     assert await ask("team/open", f"../../models--team--secret/blobs/{digest}") == b""
+
+
+async def test_a_gateway_knows_who_holds_a_prompt_before_it_takes_a_request(fleet_settings):
+    settings = msgspec.structs.replace(fleet_settings, silence_seconds=5)
+    relays = [Relay(token_of(name), settings, Host(name, host_settings())) for name in ("first", "second")]
+    prompts = [chained(job(str(number), f"Rule {number}. " * 500)) for number in range(8)]
+    relays[1].holdings.add([mark for each in prompts for mark in each.marks])
+    async with contextlib.AsyncExitStack() as stack:
+        for relay in relays:
+            await relay.beat()
+            relay.link.start()
+            stack.push_async_callback(relay.link.close)
+            stack.callback(asyncio.create_task(beat(relay)).cancel)
+        await (gateway := new_fleet(settings)).start(list)
+        stack.push_async_callback(gateway.close)
+        assert {gateway._choose(each, ()).worker for each in prompts} == {"second"}

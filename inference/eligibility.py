@@ -66,7 +66,7 @@ def eligible_hosts(
     if eligible and not model.group:
         return eligible
     obstacles |= dict.fromkeys(sorted({*workers} - {host.name for host in hosts}), NOT_CONNECTED)
-    named = list(obstacles.items())[:MAX_NAMED_HOSTS]
+    named = sorted(obstacles.items())[:MAX_NAMED_HOSTS]
     reasons = "; ".join(f"{name} {obstacle.reason}" for name, obstacle in named)
     hints = dict.fromkeys(obstacle.hint for _, obstacle in named if obstacle.hint)
     opening = (

@@ -145,6 +145,7 @@ def is_connected(gateway, client):
 
 def test_a_worker_speaks_another_protocol_version(cluster):
     redis = cluster.redis.client
+    cluster.invite("future")
     heartbeat = {"address": "future:1", "protocol": 99, "beat": 1, "body": "{}"}
     password = cluster.run("password", "admin").stdout.split()[-1]
     with httpx.Client(base_url=cluster.url, follow_redirects=True, **LOOPBACK) as admin:
@@ -159,6 +160,7 @@ def test_a_worker_speaks_another_protocol_version(cluster):
             records = [cluster.record(cluster.stream(body).whole().id) for body in bodies]
         finally:
             redis.delete("russet:workers:future")
+            cluster.run("workers", "forget", "future", check=False)
     assert {each["worker"] for record in records for each in record["attempts"]} <= {"left", "right"}
 
 

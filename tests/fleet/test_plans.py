@@ -12,6 +12,7 @@ from hosting.catalog.problems import problems_of
 from hosting.core.environment import fleet_settings
 from hosting.gateway.planning import replan
 from hosting.operations.configuration.applying import apply
+from hosting.records.models import Request
 from hosting.workers import steering
 from hosting.workers.models import Worker
 from inference.bases import base_of
@@ -244,6 +245,12 @@ def test_a_model_is_not_placed_only_on_workers_that_are_invited_for_others():
     both = {"models": {"m": {"workers": ["laptop"]}}, "workers": {"laptop": {"allowed_models": ["m"]}}}
     apply({"aliases": {}, "teams": {}, "users": {}} | both, prune=False, dry_run=False)
     assert ServedModel.objects.get().workers == ["laptop"]
+
+
+def test_a_version_is_kept_from_its_first_request_on():
+    edit()
+    Request.objects.create(id="first", model="m")
+    assert edit(source="/typo").served.source == "/m"
 
 
 def test_a_version_that_never_loaded_is_replaced_at_once():

@@ -240,7 +240,7 @@ class ServedModel(models.Model):
                 return
             # A version that has never worked is not worth keeping, and nor is one that the edit returns to.
             served = before.served
-            has_worked = before.plan.change or before.plan.has_loaded or before.has_answered
+            has_worked = before.plan.change or before.plan.has_loaded or before.is_busy or before.has_answered
             keeps_old = has_worked and after.name == before.name and after.spec != served.spec
             self._store_change(Change(served.version_values) if keeps_old else None)
 
@@ -332,6 +332,12 @@ class ServedModel(models.Model):
         except checkpoints.SourceError as error:
             if is_new:
                 raise ValidationError({"source": str(error)}) from None
+
+    @property
+    def is_busy(self) -> bool:
+        """Its plan and its usage both learn of its first reply a moment after the client does."""
+        requests = apps.get_model("records", "Request").objects
+        return bool(requests.filter(status="running", model=self.name).exists())
 
     @property
     def has_answered(self) -> bool:

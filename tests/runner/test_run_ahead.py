@@ -18,10 +18,9 @@ SCHEMA = {"type": "array", "items": {"type": "boolean"}, "minItems": 20}
 )
 def test_a_row_that_needs_its_last_token_does_not_stop_it(rig, monkeypatch, prompt, sampling):
     options = {"max_tokens": 24, "top_logprobs": 0}
-    replies = [
-        rig.submit(prompt, sampling=rig.endless | sampling, **options),
-        rig.submit(raw(5, start=1), sampling=rig.endless, **options),
-    ]
+    replies = [rig.submit(prompt, sampling=rig.endless | sampling, **options)]
+    rig.until(lambda: replies[0].steps)  # The plain reply must end last, however long this prompt takes.
+    replies.append(rig.submit(raw(5, start=1), sampling=rig.endless, **options))
     rig.until(lambda: all(len(reply.steps) > 3 for reply in replies))
     network, delivered = type(rig.model.network), []
     forward = network.__call__

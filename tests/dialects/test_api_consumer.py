@@ -51,7 +51,7 @@ async def test_a_failure_outside_the_view_has_the_usual_headers(monkeypatch, set
 )
 async def test_stored_conversations_are_read_off_the_admission_thread(monkeypatch, method, path, body):
     threads = []
-    monkeypatch.setattr(authentication, "identify", lambda _: Caller(User(pk=1)))
+    monkeypatch.setattr(authentication, "identify", lambda *_: Caller(User(pk=1)))
     monkeypatch.setattr(store, "find", lambda *_: threads.append(threading.current_thread().name))
     status, _ = await answer(method, path, body)
     assert status in (400, 404)
@@ -83,7 +83,7 @@ urlpatterns = [route("v1/upload", UploadView.as_view())]
 
 
 async def test_a_route_may_stream_a_body_within_a_bound_of_its_own(monkeypatch):
-    monkeypatch.setattr(authentication, "identify", lambda _: Caller(User(pk=1)))
+    monkeypatch.setattr(authentication, "identify", lambda *_: Caller(User(pk=1)))
     status, headers = await answer("POST", "/v1/upload", bytes(40 * 2**20), urls=__name__)
     assert (status, int(headers[b"size"])) == (200, 40 * 2**20)
     status, _ = await answer("POST", "/v1/upload", bytes(40 * 2**20 + 1), urls=__name__)

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from hosting.dialects.chat.reader import _response_schema
-from hosting.dialects.chat.shapes import NamedSchema, ResponseFormat
+from hosting.dialects.steering import ResponseFormat
 from inference.jobs import Message
 from tests.prompts.support import FAMILIES, WEATHER, calling, prepare, render, result, text_of, user
 
@@ -52,5 +51,6 @@ def test_a_schema_that_says_nothing_or_cannot_apply_is_left_out(prompters):
 
 
 def test_a_formats_description_is_shown_with_its_schema(prompters):
-    schema = _response_schema(ResponseFormat("json_schema", NamedSchema("A reading.", SCHEMA)))
+    named = {"description": "A reading.", "schema": SCHEMA}
+    schema = ResponseFormat(type="json_schema", json_schema=named).read("response_format").schema
     assert "A reading." in render(prompters("hermes"), response_schema=schema)

@@ -67,7 +67,7 @@ class CacheHolder(models.Model):
         self.cache_secret = ""
 
     def _own_row(self) -> "models.QuerySet[Any]":
-        return type(self)._base_manager.filter(pk=self.pk)
+        return type(self)._default_manager.filter(pk=self.pk)
 
     def _saved_secret(self) -> str | None:
         return self._own_row().values_list("cache_secret", flat=True).first()

@@ -73,6 +73,7 @@ class Picture(Struct, frozen=True, omit_defaults=True):
     low_detail: bool = False
     offset: int = 0  # It stands before this character of its message's content.
     fault: str = ""  # Why there is no data. Such a picture never leaves the gateway.
+    is_fixed: bool = False  # An agent put it in a user's turn, and cannot take it back.
 
 
 class Document(Struct, frozen=True, omit_defaults=True):

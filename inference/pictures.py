@@ -36,7 +36,9 @@ def pictures_of(given: Input) -> list[Picture]:
 
 
 def in_last_user_turn(chat: Chat) -> tuple[Picture, ...]:
-    return next((each.pictures for each in reversed(chat.messages) if each.role == "user"), ())
+    """Those that the client can still take back."""
+    turn = next((each.pictures for each in reversed(chat.messages) if each.role == "user"), ())
+    return tuple(each for each in turn if not each.is_fixed)
 
 
 def text_only(model: str) -> str:

@@ -57,7 +57,8 @@ class Turns:
         if message.role == "user":
             self._unreadable = None
         if not can_be_taken_back or self._follows_result:
-            parts = (replace(part, is_fixed=True) if isinstance(part, Document) else part for part in parts)
+            fixed = (Document,) if can_be_taken_back else (Document, Picture)
+            parts = (replace(part, is_fixed=True) if isinstance(part, fixed) else part for part in parts)
         readable = (self._readable(part, message.role) for part in parts)
         self.add(with_parts(message, [part for part in readable if part is not None]))
         if not can_be_taken_back:

@@ -96,7 +96,7 @@ def _by_content(document: Document) -> Sequence[Part]:
     if _PICTURE.match(data):
         if len(data) > pictures.MAX_BYTES:
             raise BadDocument(f"A picture may have {pictures.MAX_BYTES // 2**20} MiB. Scale it down.")
-        return [Picture(document.param, data)]
+        return [Picture(document.param, data, is_fixed=document.is_fixed)]
     # A web page that was saved under a PDF's name is not what its sender takes it for.
     if document.claims_pdf or document.name.lower().endswith(".pdf") or _is_pdf(data):
         return [document]

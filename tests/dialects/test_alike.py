@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 from hosting.core.errors import ApiError
 from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.dialects.logprobs import ContentLogprobs
+from hosting.gateway.documents import gather_documents
+from inference import pictures
 from inference.events import CallArguments, CallStart, Content, Finish, Logprob, Reasoning, Step
 from inference.jobs import Message, TextGrammar, ToolCall
+from inference.problems import JobError
 from inference.upstream.reader import NO_TOKEN
 from tests.dialects.support import WEATHER, as_sent, cue, written
 from tests.dialects.test_request_types import USER, chat, messages, responses
@@ -22,6 +25,7 @@ PATCH = {"type": "custom", "custom": {"name": "patch", "format": {"type": "gramm
 SEARCH = {"type": "tool_search", "execution": "client", "description": "Finds.", "parameters": WEATHER}
 FIND = {"type": "function", "name": "find", "description": "Finds a customer.", "defer_loading": True}
 CRM = {"type": "namespace", "name": "crm", "tools": [FIND]}
+PNG_URL = "data:image/png;base64,iVBORw0KGgo="
 
 every_chat = pytest.mark.parametrize("ask", [chat, responses, messages])
 
@@ -132,6 +136,42 @@ def test_an_agents_message_is_read_unless_openai_has_encrypted_it():
 
     assert said("Count.") == (Message("user", "Message from the agent /root:\nTask:\nCount."),)
     assert "cannot read" in said("gAAAAABo-x_1==")[0].content
+
+
+@pytest.mark.parametrize("field", ["image_url", "file_data"])
+def test_a_picture_from_another_agent_is_not_refused(field):
+    part = {"type": "input_image" if field == "image_url" else "input_file", field: PNG_URL}
+
+    def sifted(item):
+        request = gather_documents(responses(item | {"content": [part]}), None)
+        return pictures.sift(request.input, lambda _: "The model reads text only.")
+
+    asked, notes = sifted({"type": "agent_message"})
+    assert (asked.messages, len(notes)) == ((Message("user", pictures.PLACEHOLDER),), 1)
+    with pytest.raises(JobError, match="reads text only"):
+        sifted({"role": "user"})
+
+
+@pytest.mark.parametrize("kind", ["compaction", "compaction_summary", "context_compaction"])
+def test_a_conversation_that_another_server_compacted_goes_on(kind):
+    item = {"type": kind, "encrypted_content": "gAAAAABo"}
+    request = responses(item, USER)
+    assert "encrypted summary" in request.input.messages[0].content
+    assert "encrypted summary" in request.notes[0]
+    with pytest.raises(ApiError, match=kind):
+        responses(USER, item)
+
+
+def test_a_compaction_that_failed_says_nothing():
+    blocks = [{"type": "compaction", "content": None}, {"type": "text", "text": "Yes."}]
+    turn = messages(USER, {"role": "assistant", "content": blocks}, USER).input.messages[1]
+    assert turn == Message("assistant", "Yes.")
+
+
+def test_another_servers_reasoning_is_read_as_far_as_it_is_text():
+    parts = [{"type": "reasoning", "text": "Hm."}, {"type": "redacted"}, {"type": "reasoning_text"}]
+    turn = responses(USER, {"type": "reasoning", "content": parts}, USER).input.messages[1]
+    assert turn == Message("assistant", reasoning="Hm.")
 
 
 def test_an_unknown_item_is_refused_only_while_it_can_be_taken_back():

@@ -244,8 +244,7 @@ def test_every_item_of_responses():
             found.setdefault(outcome(responses, name, USER, item, USER), set()).add(name)
     assert found == {
         "read": READ_ITEMS,
-        "replaced": REPLACED_ITEMS,
-        "refused": {"compaction", "compaction_trigger"},
+        "replaced": REPLACED_ITEMS | {"compaction", "compaction_trigger"},
     }
 
 

@@ -64,8 +64,8 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
             turns.add_call(call_of(block.id, required(block.name, f"{at}.name"), arguments))
         elif block.type in _READ_BLOCKS:
             turns.add_answer(*_parts(block, at))
-        elif block.type == "compaction" and isinstance(block.content, str):
-            turns.add_answer(block.content)
+        elif block.type == "compaction" and isinstance(block.content, str | None):  # Null, if it failed.
+            turns.add_answer(block.content or "")
         elif block.type != "redacted_thinking":  # Only Anthropic can read that.
             turns.add_answer(turns.hosted(block.type))
 

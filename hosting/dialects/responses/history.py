@@ -7,13 +7,17 @@ from hosting.dialects import documents, pictures
 from hosting.dialects.responses import encrypted_content
 from hosting.dialects.responses.shapes import READ_KINDS, Item, ItemPart, ResponsesTool, ToolUpdate
 from hosting.dialects.responses.tools import SEARCH, Toolbox, flat_name
-from hosting.dialects.turns import Part, Turns, Unreadable, call_of, not_text
+from hosting.dialects.turns import Part, Turns, Unreadable, call_of
 from hosting.transport.bodies import required
 from inference.jobs import Message
 
 _TEXT_PARTS = {"input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text"}
 _HOSTED = re.compile(r"mcp_.*|.*_call(_output)?|program(_output)?")
 _OPENAIS_CIPHERTEXT = re.compile(r"gAAAA[\w=-]*")
+_LOST_SUMMARY = (
+    "[Another server replaced the conversation up to here by an encrypted summary, which you cannot read. "
+    "Tell the user if you need something from it.]"
+)
 
 
 def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str, *, is_last: bool = False) -> None:
@@ -28,17 +32,20 @@ def add_item(turns: Turns, toolbox: Toolbox, item: Item, at: str, *, is_last: bo
             )
         case "reasoning":
             turns.add_reasoning(
-                _text(item.content or "", f"{at}.content")
+                _thought(item.content)
                 or encrypted_content.unpack(item.encrypted_content or "")
-                or _text(item.summary or "", f"{at}.summary")
+                or _thought(item.summary)
             )
         case kind if kind in READ_KINDS:
             _add_tool_item(turns, toolbox, item, at)
         case kind if _HOSTED.fullmatch(kind):
             turns.add_answer(turns.hosted(kind))
-        # A compaction stands for the whole conversation before it, so an answer without it would be wrong.
-        case kind if "compaction" in kind or (is_last and kind != "reasoning_deadline"):
+        case kind if is_last and kind != "reasoning_deadline":
             raise unsupported(at, f"Remove this {quoted(kind)} item, or send what it holds as a message.")
+        # It comes again with every later request, so a refusal would end the conversation for good.
+        case "compaction" | "compaction_summary" | "context_compaction":
+            turns.notes["Another server's encrypted summary was replaced by a placeholder."] = None
+            turns.add_parts(Message("user"), [_LOST_SUMMARY])
         case _:
             turns.notes["Items of types that no model reads were left out."] = None
 
@@ -107,16 +114,13 @@ def _part(part: ItemPart, at: str) -> Part:
     # Codex leaves it to the server to encrypt what one agent tells another, so here it is still plain text.
     if part.encrypted_content and not _OPENAIS_CIPHERTEXT.fullmatch(part.encrypted_content):
         return part.encrypted_content
-    return _part_text(part, at) if part.type in _TEXT_PARTS else Unreadable(at, part.type)
+    if part.type not in _TEXT_PARTS:
+        return Unreadable(at, part.type)
+    return required(part.refusal or part.text, f"{at}.text")
 
 
-def _text(content: str | list[ItemPart], at: str) -> str:
+def _thought(content: str | list[ItemPart] | None) -> str:
+    """Other servers' reasoning has parts of their own types, which a client can only send back."""
     if isinstance(content, str):
         return content
-    return "\n".join(filter(None, (_part_text(part, f"{at}[{i}]") for i, part in enumerate(content))))
-
-
-def _part_text(part: ItemPart, at: str) -> str:
-    if part.type not in _TEXT_PARTS:
-        raise not_text(at, part.type)
-    return required(part.refusal or part.text, f"{at}.text")
+    return "\n".join(part.text for part in content or () if part.text)

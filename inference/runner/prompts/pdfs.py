@@ -142,7 +142,7 @@ def _parts(document: Document, pages: list[Page]) -> Iterator[Part]:
         if page.text:
             yield page.text
         if page.picture:
-            yield Picture(document.param, page.picture)
+            yield Picture(document.param, page.picture, is_fixed=document.is_fixed)
     yield f"[End of the {label}]"
 
 

@@ -6,14 +6,23 @@ relayed to a peer, from whose disk the runner borrows:
 
     borrower                       lender
     Wanted                  ──►    has its runner write that prefix, if it is only in memory
-                            ◄──    the names of the scope's files
+                            ◄──    an Offer for each of the scope's files
     Read, any number        ──►
                             ◄──    that file, sealed as it is on disk
 
 Each of these follows its length. No worker needs a scope's key for any of it.
+
+Both Macs may have that key, so sealing hides nothing from either. These keep each to the tokens that it has:
+
+- A file's name holds a digest of all the tokens up to its end, and a lender never tells a name. So to ask for
+  a file is to prove that one has its tokens.
+- A borrower sends no token. It sends hints (inference/runner/prefixes/hints.py), and the names of files that
+  the lender has shown it knows.
 """
 
+import hashlib
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -23,6 +32,7 @@ from msgspec import Struct
 from inference.hub_cache import PEERS_SOCKET
 
 LENGTH = struct.Struct("!Q")
+FILE_NAME = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9a-f]{32})-([0-9a-f]{32})\.kv")
 
 
 class Speeds(Struct, frozen=True):
@@ -50,7 +60,7 @@ class Borrow(Struct, frozen=True, tag=True):
 
 class Wanted(Struct, frozen=True):
     folder: str  # Of one scope and model, in the disk tier.
-    tokens: bytes  # The prompt, sealed under the scope's key. A runner that holds none of it has no such key.
+    hints: list[bytes]  # By which a runner finds the prompt in its memory.
     number: int = 0  # Given by the lender's worker.
 
 
@@ -58,9 +68,19 @@ class Written(Struct, frozen=True, tag=True):
     number: int  # Of the Wanted that it answers.
 
 
+class Offer(Struct, frozen=True, array_like=True):
+    start: int
+    end: int
+    tag: bytes  # See `tag_of`.
+
+
 class Read(Struct, frozen=True):
     name: str
-    limit: int | None = None  # In bytes.
+
+
+def tag_of(name: str, lender: str) -> bytes:
+    """It differs by lender, or one could pass on another's offer, and so learn the name from the borrower."""
+    return hashlib.blake2b(f"{name} {lender}".encode(), digest_size=16).digest()
 
 
 def socket_path() -> str | None:

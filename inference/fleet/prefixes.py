@@ -2,7 +2,8 @@
 
 inference/lending.py has the exchange. These hold:
 
-- A peer is given only files of the model for which a gateway has introduced it.
+- A peer is given only files of the model for which a gateway has introduced it, and only those that
+  it can name.
 - The worker passes on sealed bytes, and opens none. The runner that borrows checks them, and decides how
   long they are worth waiting for.
 - Files are lent even while their model is not loaded, so a Mac that has just restarted can still give them.
@@ -12,7 +13,6 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import re
 from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
 from typing import TypeVar
@@ -25,7 +25,7 @@ from inference.cache_folder import CacheFolder, DiskMarks, is_folder_of
 from inference.fleet.channels import FRAME_BYTES, Channel, ChannelError, Channels
 from inference.fleet.holdings import Holdings
 from inference.jobs import ModelSpec
-from inference.lending import LENGTH, Borrow, Holding, Read, Wanted, Written, frame
+from inference.lending import FILE_NAME, LENGTH, Borrow, Holding, Offer, Read, Wanted, Written, frame, tag_of
 from inference.settings import HostSettings
 
 logger = logging.getLogger(__name__)
@@ -33,8 +33,7 @@ logger = logging.getLogger(__name__)
 SERVICE = "prefixes"
 LOOK_SECONDS = 1  # Between two looks at the disk.
 WRITING_SECONDS = 20  # After which a peer is told of the files that there are so far.
-MAX_REQUEST_BYTES = 32 * 2**20  # Millions of tokens.
-FILE_NAME = re.compile(r"[0-9a-f-]{1,100}\.kv")
+MAX_REQUEST_BYTES = 2**20  # Millions of tokens.
 
 RequestT = TypeVar("RequestT")
 
@@ -44,12 +43,14 @@ _decode_from_runner = msgspec.msgpack.Decoder(Holding | Written | Borrow).decode
 class PrefixExchange:
     def __init__(
         self,
+        name: str,
         settings: HostSettings,
         channels: Channels,
         holdings: Holdings,
         specs: Callable[[], Collection[ModelSpec]],
     ) -> None:
         """`specs` gives the models that this worker serves."""
+        self._name = name
         self._root = CacheFolder(settings).root
         self._channels = channels
         self._holdings = holdings
@@ -144,11 +145,13 @@ class PrefixExchange:
         for runner in [runner for runner, models in self._runners.items() if model in models]:
             await self._have_written(runner, wanted)
         folder = self._root / wanted.folder
-        await channel.send(
-            frame(await asyncio.to_thread(lambda: [each.name for each in folder.glob("*.kv")]))
-        )
+        await channel.send(frame(await asyncio.to_thread(self._offers, folder)))
         while FILE_NAME.fullmatch((read := await _receive(channel, Read)).name):
-            await _send_file(channel, folder / read.name, read.limit)
+            await _send_file(channel, folder / read.name)
+
+    def _offers(self, folder: Path) -> list[Offer]:
+        names = (FILE_NAME.fullmatch(path.name) for path in folder.glob("*.kv"))
+        return [Offer(int(name[1]), int(name[2]), tag_of(name[0], self._name)) for name in names if name]
 
     async def _have_written(self, runner: asyncio.StreamWriter, wanted: Wanted) -> None:
         number, written = next(self._numbers), asyncio.Event()
@@ -173,7 +176,7 @@ async def _receive(channel: Channel, kind: type[RequestT]) -> RequestT:
         raise ChannelError("its request cannot be read") from None
 
 
-async def _send_file(channel: Channel, path: Path, limit: int | None) -> None:
+async def _send_file(channel: Channel, path: Path) -> None:
     """One that has gone meanwhile is sent as empty."""
     try:
         file = await asyncio.to_thread(path.open, "rb")
@@ -181,7 +184,7 @@ async def _send_file(channel: Channel, path: Path, limit: int | None) -> None:
         await channel.send(LENGTH.pack(0))
         return
     with file:
-        left = file.seek(0, 2) if limit is None else max(min(file.seek(0, 2), limit), 0)
+        left = file.seek(0, 2)
         file.seek(0)
         await channel.send(LENGTH.pack(left))
         while data := await asyncio.to_thread(file.read, min(left, FRAME_BYTES)):

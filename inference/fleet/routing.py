@@ -167,7 +167,10 @@ def _loading_cost(candidate: Candidate, model: ModelSpec, weights: int) -> int:
 
 
 def _may_lend(candidate: Candidate, job: Job) -> bool:
-    """A lender is shown the prompt, so it must be allowed the model. A drained one still lends."""
+    """A lender supplies KV and sees digests of the prompt, so it must be allowed the model.
+
+    A drained one still lends.
+    """
     status = candidate.status
     is_allowed = status.is_invited_for(job.model.name) and (not job.workers or status.name in job.workers)
     return is_allowed and not (candidate.overdue or candidate.silent)

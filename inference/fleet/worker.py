@@ -68,7 +68,7 @@ class Worker:
             weights = WeightsExchange(self._name, channels, self._relay.model_of)
             await cleanup.enter_async_context(weights.serving_runners())
             prefixes = PrefixExchange(
-                read_settings(HostSettings), channels, self._relay.holdings, self._relay.specs
+                self._name, read_settings(HostSettings), channels, self._relay.holdings, self._relay.specs
             )
             await cleanup.enter_async_context(prefixes.serving_runners())
             groups = Groups(self._host, channels, self._relay.link_end, self._settings.silence_seconds)

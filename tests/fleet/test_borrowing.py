@@ -6,18 +6,19 @@ import secrets
 import tempfile
 import threading
 import time
+from types import SimpleNamespace
 
 import mlx.core as mx
 import pytest
 from msgspec.structs import replace
 
 from inference.fleet import prefixes
-from inference.fleet.channels import Channels
+from inference.fleet.channels import Channel, Channels
 from inference.fleet.holdings import Holdings, KnownHoldings
 from inference.fleet.messages import Grant, Introductions
 from inference.hub_cache import PEERS_SOCKET
 from inference.jobs import Chat, Message, ModelSpec, RawPrompt
-from inference.lending import LENGTH
+from inference.lending import LENGTH, frame, tag_of
 from inference.runner.decoding.pace import Rate
 from inference.runner.prefixes.sealing import Sealer
 from inference.settings import HostSettings, WorkerSettings
@@ -46,7 +47,7 @@ class Mac:
         holdings = Holdings(lambda _, news: self.known.update(news))
         holdings.meet("gateway")
         settings = HostSettings(home=str(self.home))
-        exchange = prefixes.PrefixExchange(settings, self.channels, holdings, lambda: self.specs)
+        exchange = prefixes.PrefixExchange(self.name, settings, self.channels, holdings, lambda: self.specs)
         listening = self.channels.listening(WorkerSettings(peer_host="127.0.0.1"), "")
         for context in (listening, exchange.serving_runners()):
             await self.macs.serving.enter_async_context(context)
@@ -168,7 +169,7 @@ def test_only_what_the_borrower_lacks_moves(pair, monkeypatch):
     (_, borrower), send, sent = pair, prefixes._send_file, []
     monkeypatch.setattr(prefixes, "_send_file", lambda *each: sent.append(each[1].name) or send(*each))
     borrower.ask(PROMPT[:260])
-    assert borrower.ask((*PROMPT[:500], 9, 9), "a").cached_tokens == 500
+    assert borrower.ask((*PROMPT[:500], 9, 9), "a").cached_tokens == 448
     assert {name.split("-")[0] for name in sent} == {"256", "384"}
 
 
@@ -202,6 +203,58 @@ def test_nothing_is_lent_of_another_user_or_of_a_model_that_the_peer_was_not_int
     assert borrower.ask(PROMPT, "a").cached_tokens == 0
 
 
+@pytest.fixture
+def exchanged(monkeypatch):
+    """All that a lender receives and sends, as the two Macs see it."""
+    receive, send, seen = prefixes._receive, Channel.send, SimpleNamespace(requests=[], bytes=bytearray())
+
+    async def receiving(channel, kind):
+        seen.requests.append(request := await receive(channel, kind))
+        return request
+
+    async def sending(channel, data):
+        seen.bytes += data
+        await send(channel, data)
+
+    monkeypatch.setattr(prefixes, "_receive", receiving)
+    monkeypatch.setattr(Channel, "send", sending)
+    return seen
+
+
+@pytest.mark.parametrize(("kind", "moved"), [("attention", 448), ("hybrid", 399)])
+def test_a_borrower_gets_no_file_and_no_name_beyond_its_own_prompt(macs, checkpoints, exchanged, kind, moved):
+    lender, borrower = macs(tiny.build(checkpoints, kind))
+    for prompt in (PROMPT[:400], PROMPT, PROMPT[::-1]):
+        lender.ask(prompt)
+    for leaf in [node for node in lender.rig.engine._executor.prefixes._tree if not node.children]:
+        lender.rig.engine._executor.prefixes._save(leaf, set())
+    assert moved <= borrower.ask((*PROMPT[:500], 9, 9), "a").cached_tokens <= 500
+    asked = {each.name for each in exchanged.requests[1:]}
+    assert max(int(name.split("-")[1]) for name in asked) <= 500
+    others = [path for path in lender.home.glob("kv-cache/*/*.kv") if int(path.name.split("-")[1]) > 500]
+    assert len(others) >= 4
+    for path in others:
+        assert path.stem.split("-")[-1].encode() not in exchanged.bytes
+        assert path.read_bytes()[:28] not in exchanged.bytes
+
+
+def test_a_lender_is_sent_only_hints_far_apart_and_names_that_it_has(pair, exchanged):
+    lender, borrower = pair
+    assert borrower.ask((*PROMPT, *PROMPT[::-1]), "a").cached_tokens == len(PROMPT)
+    wanted, *reads = exchanged.requests
+    names = {path.name for path in lender.home.glob("kv-cache/*/*.kv")}
+    assert {each.name for each in reads} <= names
+    assert len(wanted.hints) == 2 * len(PROMPT) // 64
+    assert len(frame(wanted)) < 300
+    assert not any(hint.hex() in name for hint in wanted.hints for name in names)
+
+
+def test_a_lender_learns_no_name_by_passing_on_the_offers_of_another(pair, monkeypatch, exchanged):
+    monkeypatch.setattr(prefixes, "tag_of", lambda name, _: tag_of(name, "c"))
+    assert pair[1].ask(PROMPT, "a").cached_tokens == 0
+    assert len(exchanged.requests) == 1
+
+
 async def hang_up(channel, data):
     raise prefixes.ChannelError
 
@@ -233,12 +286,12 @@ def test_a_peer_that_fails_midway_costs_the_rest_of_the_prefix(pair, monkeypatch
     (_, borrower), send = pair, prefixes._send_file
     borrower.macs.reads_a_token_in(0.001)
 
-    async def send_badly(channel, path, limit):
+    async def send_badly(channel, path):
         if path.name.startswith("256-"):
             monkeypatch.setattr("inference.runner.prefixes.borrowing.GRACE_SECONDS", GRACE)
             await fault(channel, path.read_bytes())
         else:
-            await send(channel, path, limit)
+            await send(channel, path)
 
     monkeypatch.setattr(prefixes, "_send_file", send_badly)
     began = time.monotonic()
@@ -254,7 +307,7 @@ def test_a_link_that_was_slower_than_reading_is_used_only_once_reading_is_slower
     speeds.record("a", 20_000)  # A token has 256 bytes, and is read in a hundredth of a second.
     assert borrower.ask(PROMPT[:300], "a").cached_tokens == 0
     borrower.macs.reads_a_token_in(0.02)
-    assert borrower.ask(PROMPT, "a").cached_tokens == len(PROMPT) - 1
+    assert borrower.ask((*PROMPT, 9), "a").cached_tokens == len(PROMPT)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,11 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from inference import lending
-from inference.lending import LENGTH, Borrow, Read, Speeds, Wanted, frame
+from inference.lending import LENGTH, Borrow, Offer, Read, Speeds, Wanted, frame, tag_of
+from inference.runner.prefixes.disk_index import entries_for
+from inference.runner.prefixes.hints import hints_for
+from inference.runner.prefixes.sealing import Sealer
+from inference.runner.prefixes.tree import Key
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +33,7 @@ GRACE_SECONDS = 2  # The head start of a transfer, and the longest silence withi
 WRITING_SHARE, LONGEST_WRITING_SECONDS = 1 / 8, 15
 REMEMBERED_SECONDS = 600
 MEASURABLE_BYTES = 2**22  # The time for fewer is mostly that of the round trips.
-NOTE_BYTES = 2**17  # A file's note lies within so many.
-MAX_LISTING_BYTES = 2**22
+MAX_LISTING_BYTES = 2**20  # Enough for a full disk tier.
 CHUNK_BYTES = 2**20
 
 
@@ -74,22 +77,18 @@ class PeerFiles:
     def is_worth_trying(self) -> bool:
         return self._speeds.to(self._lender.name) * self._byte_seconds > 1
 
-    def names(self, wanted: Wanted) -> list[str]:
-        patience = GRACE_SECONDS + min(WRITING_SHARE * self._reading_seconds, LONGEST_WRITING_SECONDS)
-        try:
-            self._socket.settimeout(patience)
-            self._socket.connect(lending.socket_path() or "")
-            self._socket.sendall(frame(Borrow(self._lender.model, self._lender.name)) + frame(wanted))
-            self._socket.recv(1, socket.MSG_PEEK)
-            return msgspec.msgpack.decode(self._answer(MAX_LISTING_BYTES).read(), type=list[str])
-        except (OSError, msgspec.DecodeError, UnicodeError):
-            return []
+    def names(self, sealer: Sealer, key: Key) -> list[str]:
+        """Of the peer's files that lie wholly within this prompt."""
+        offers = self._offers(Wanted(sealer.folder_name, hints_for(sealer, key)))
+        spans = list({(each.start, each.end) for each in offers if 0 <= each.start <= each.end <= len(key)})
+        tags, names = {each.tag for each in offers}, (each.name for each in entries_for(sealer, key, spans))
+        return [name for name in names if tag_of(name, self._lender.name) in tags]
 
     @contextlib.contextmanager
-    def open(self, name: str, *, whole: bool) -> Iterator[BinaryIO]:
+    def open(self, name: str) -> Iterator[BinaryIO]:
         try:
-            self._socket.sendall(frame(Read(name, None if whole else NOTE_BYTES)))
-            yield self._answer(math.inf if whole else NOTE_BYTES)
+            self._socket.sendall(frame(Read(name)))
+            yield self._answer(math.inf)
         except (OSError, ValueError) as error:
             if self._socket.fileno() >= 0:
                 logger.warning("Gave up fetching KV from %s: %s", self._lender.name, error)
@@ -100,6 +99,17 @@ class PeerFiles:
         self._socket.close()
         if self._received >= MEASURABLE_BYTES or self._has_fallen_behind:
             self._speeds.record(self._lender.name, max(self._received, 1) / self._waited)
+
+    def _offers(self, wanted: Wanted) -> list[Offer]:
+        patience = GRACE_SECONDS + min(WRITING_SHARE * self._reading_seconds, LONGEST_WRITING_SECONDS)
+        try:
+            self._socket.settimeout(patience)
+            self._socket.connect(lending.socket_path() or "")
+            self._socket.sendall(frame(Borrow(self._lender.model, self._lender.name)) + frame(wanted))
+            self._socket.recv(1, socket.MSG_PEEK)
+            return msgspec.msgpack.decode(self._answer(MAX_LISTING_BYTES).read(), type=list[Offer])
+        except (OSError, msgspec.DecodeError, UnicodeError):
+            return []
 
     def _answer(self, limit: float) -> BinaryIO:
         (size,) = LENGTH.unpack(self._receive(LENGTH.size).read())

@@ -9,7 +9,6 @@ of a split model does neither, since all ranks would need their own parts at onc
 """
 
 import contextlib
-import io
 import itertools
 import logging
 import math
@@ -33,6 +32,7 @@ from inference.runner.prefixes import pieces
 from inference.runner.prefixes.borrowing import Lender, LinkSpeeds, PeerFiles
 from inference.runner.prefixes.disk_index import MIN_GAIN, Files, Loaded, OwnFiles, Search, entries_for
 from inference.runner.prefixes.fingerprint import fingerprint
+from inference.runner.prefixes.hints import likely_prefixes
 from inference.runner.prefixes.pieces import Rows
 from inference.runner.prefixes.sealing import Note, Sealer
 from inference.runner.prefixes.tree import Key, Node
@@ -43,7 +43,6 @@ logger = logging.getLogger(__name__)
 MIN_TOKENS = 256  # A shorter conversation is read again in a moment, and is not worth a file.
 READERS = 4
 BORROWERS = 16  # Apart from the readers, so that a slow peer holds up no other prompt.
-WANTED = "wanted"  # The name under which a prompt is sealed for a peer.
 
 
 class Part(NamedTuple):
@@ -158,18 +157,15 @@ class DiskTier:
         threads = self._borrowers if lender else self._readers
         return threads.submit(self._search, scope, key, rows, usable, lender, writes[-1:])
 
-    def open_wanted(self, wanted: Wanted, scopes: Iterable[PrefixScope]) -> tuple[PrefixScope, Key] | None:
-        """The prompt that a peer asks for, if it is in one of these scopes."""
-        for scope in scopes if self._is_whole else ():
+    def wanted_prefixes(self, wanted: Wanted, roots: Iterable[Node]) -> list[tuple[PrefixScope, Key]]:
+        """What a peer's prompt may begin with, if its scope has one of these trees."""
+        for root in roots if self._is_whole else ():
             if (
-                wanted.folder.startswith(scope.holder)
-                and (sealer := self._sealer(scope)).folder_name == wanted.folder
+                wanted.folder.startswith(root.scope.holder)
+                and (sealer := self._sealer(root.scope)).folder_name == wanted.folder
             ):
-                with contextlib.suppress(ValueError, OverflowError):
-                    return scope, np.array(
-                        sealer.read_note(WANTED, io.BytesIO(wanted.tokens)).tokens, np.int64
-                    )
-        return None
+                return [(root.scope, key) for key in likely_prefixes(sealer, root, wanted.hints)]
+        return []
 
     def after_writes(self, then: Callable[[], None]) -> None:
         self._writer.submit(then)
@@ -228,8 +224,7 @@ class DiskTier:
                 if lender:
                     peer = PeerFiles(lender, len(key) - usable, self._token_bytes, self.link_speeds)
                     if stack.enter_context(contextlib.closing(peer)).is_worth_trying:
-                        tokens = b"".join(sealer.seal(WANTED, Note(key.tolist()), {}).chunks)
-                        files |= dict.fromkeys(peer.names(Wanted(sealer.folder_name, tokens)), peer)
+                        files |= dict.fromkeys(peer.names(sealer, key), peer)
                 files |= dict.fromkeys(own.names(), own)
                 found = Search(files, sealer, key, rows, usable, needs_snapshot=self._needs_snapshots).run(
                     lender.boundaries if lender else ()

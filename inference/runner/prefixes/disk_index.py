@@ -9,20 +9,19 @@ every machine that has the scope's key and the same model.
 
 import contextlib
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
+from inference.lending import FILE_NAME
 from inference.runner.prefixes.sealing import Note, Raw, Sealer
 from inference.runner.prefixes.snapshots import opening
 from inference.runner.prefixes.tree import Key, common_length
 
 logger = logging.getLogger(__name__)
 
-NAME = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9a-f]{32})-([0-9a-f]{32})\.kv")
 MIN_GAIN = 64  # Fewer tokens are read as quickly from the prompt as from a file.
 
 
@@ -50,8 +49,8 @@ class Loaded(NamedTuple):
 
 
 class Files(Protocol):
-    def open(self, name: str, *, whole: bool) -> contextlib.AbstractContextManager[BinaryIO]:
-        """If not `whole`, only the note will be read. It sees any error in reading, and raises it again."""
+    def open(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        """It sees any error in reading, and raises it again."""
 
 
 class OwnFiles(NamedTuple):
@@ -61,7 +60,7 @@ class OwnFiles(NamedTuple):
         return [path.name for path in self.folder.glob("*")]
 
     @contextlib.contextmanager
-    def open(self, name: str, *, whole: bool) -> Iterator[BinaryIO]:
+    def open(self, name: str) -> Iterator[BinaryIO]:
         path = self.folder / name
         try:
             with path.open("rb") as file:
@@ -100,7 +99,7 @@ class Search:
         self._files, self._key, self._rows, self._usable = files, key, rows, usable
         self._reaches: dict[Entry, int] = {}
         self._sealer, self._needs_snapshot = sealer, needs_snapshot
-        names = map(NAME.fullmatch, files)
+        names = map(FILE_NAME.fullmatch, files)
         entries = [Entry(int(name[1]), int(name[2]), name[3], name[4]) for name in names if name]
         positions = (each for entry in entries for each in (entry.start + 1, entry.end))
         self._digests = _digests(sealer, key, positions)
@@ -156,7 +155,7 @@ class Search:
 
     def _read(self, entry: Entry, *, whole: bool) -> tuple[Note, dict[str, Raw]]:
         try:
-            with self._files[entry.name].open(entry.name, whole=whole) as file:
+            with self._files[entry.name].open(entry.name) as file:
                 if whole:
                     return self._sealer.read(entry.name, file)
                 return self._sealer.read_note(entry.name, file), {}

@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 MAX_NODES = 2048
 MAX_ARRAYS = 200_000
 DISK_PATIENCE_SECONDS = 60
+LAST_CUTS = 2  # The end of a prompt's messages, and of the prompt.
 
 
 @dataclass(slots=True)
@@ -170,6 +171,10 @@ class PrefixCache:
         claim = None if holder is None else self._claims[holder]
         if claim:
             self._tree.add_marks(path, len(key), claim.marks)
+        if claim and claim.marks and not self._needs_snapshots:
+            # A peer gets only whole files, and a reply often comes back in other tokens.
+            ends = (*claim.boundaries, len(claim.key) + 1)
+            self._tree.add_cuts(path, (end for end in ends if 0 < end <= len(key) + 1))
         if self._needs_snapshots:
             is_new = not (path[-1].end == len(key) and path[-1].snapshot)
             path = self._attach(path, len(key), pieces.snapshot_of(cache)) if is_new else path
@@ -196,12 +201,13 @@ class PrefixCache:
         if not self._disk:
             then()
             return
-        if prompt := self._disk.open_wanted(wanted, self._tree.nodes_by_scope):
-            hit, source = self._best(*prompt)
-            if hit.length:
-                self._tree.touch(hit.path)
-                wanted_too = {source, *self._eviction.worth_saving(hit.path, with_extras=False)}
-                self._disk.save(hit.path, [node for node in hit.path if node in wanted_too])
+        for scope, key in self._disk.wanted_prefixes(wanted, self._tree.roots):
+            (path, length), source = self._best(scope, key)
+            if length:
+                path = self._end_at(path, length)
+                self._tree.touch(path)
+                wanted_too = {source, *self._eviction.worth_saving(path, with_extras=False)}
+                self._disk.save(path, [node for node in path if node in wanted_too])
         self._disk.after_writes(then)
 
     def forget(self, holders: Collection[str]) -> None:
@@ -215,6 +221,9 @@ class PrefixCache:
         """Returns once all is on disk. The latest goes first, in case the host cannot wait for the rest."""
         if self._disk:
             leaves = [node for node in self._tree if not node.children][::-1]
+            for leaf in leaves:  # A peer will be able to fetch up to its last prompt's end, whatever follows.
+                for position in sorted(cut for cut in leaf.cuts if cut < leaf.end)[-LAST_CUTS:]:
+                    self._tree.split(leaf, position).used_at = leaf.used_at
             for with_extras in (False, True) if self._needs_snapshots else (False,):
                 for leaf in leaves:
                     self._save(leaf, set(), with_extras=with_extras)
@@ -233,9 +242,11 @@ class PrefixCache:
         source = next(usable, None)
         return Match(source.path(), source.end) if source else Match([], 0), source
 
+    def _end_at(self, path: list[Node], position: int) -> list[Node]:
+        return [*path[:-1], self._tree.split(path[-1], position)] if position < path[-1].end else path
+
     def _attach(self, path: list[Node], position: int, snapshot: kv.Cache) -> list[Node]:
-        if position < path[-1].end:
-            path = [*path[:-1], self._tree.split(path[-1], position)]
+        path = self._end_at(path, position)
         self._tree.fill(path[-1], path[-1].rows, snapshot)
         self._tree.touch(path)
         return path

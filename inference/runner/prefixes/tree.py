@@ -15,7 +15,7 @@ A node is always listed as used later than those below it, so the least recently
 import time
 from bisect import bisect_left
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class Node:
     snapshot: kv.Cache | None = None
     children: dict[int, "Node"] = field(default_factory=dict)  # By their first tokens.
     marks: dict[int, int] = field(default_factory=dict)  # Each with its position.
+    cuts: set[int] = field(default_factory=set)  # Where later prompts are likely to leave these tokens.
     bytes: int = 0
     used_at: float = 0  # By time.time(), which goes on while a Mac sleeps. 0: its conversation has moved on.
 
@@ -99,6 +100,10 @@ class Tree:
         """The least recently used first."""
         return iter(self._nodes)
 
+    @property
+    def roots(self) -> list[Node]:
+        return list(self._roots.values())
+
     def match(self, scope: PrefixScope, key: Key) -> Match:
         path, length, node = [], 0, self._roots.get(scope)
         while node and length == node.end < len(key) and (node := node.children.get(int(key[length]))):
@@ -132,6 +137,8 @@ class Tree:
         head.children[int(node.tokens[0])] = node
         head.marks = {mark: at for mark, at in node.marks.items() if at <= position}
         node.marks = {mark: at for mark, at in node.marks.items() if at > position}
+        head.cuts = {at for at in node.cuts if at <= position}
+        node.cuts -= head.cuts
         halves: list[Rows | None] = [None, None]
         if rows is not None:
             copies = [pieces.cut(rows, 0, count), pieces.cut(rows, count, count + len(node.tokens))]
@@ -153,6 +160,11 @@ class Tree:
                 path[bisect_left(path, position, key=lambda node: node.end)].marks[mark] = position
                 self.marks.add(mark)
                 self.changed_marks.add(mark)
+
+    def add_cuts(self, path: list[Node], positions: Iterable[int]) -> None:
+        """One past the path's end waits in its last node, which the tokens that follow will join."""
+        for position in positions:
+            path[bisect_left(path, min(position, path[-1].end), key=lambda node: node.end)].cuts.add(position)
 
     def touch(self, path: list[Node]) -> None:
         now = time.time()
@@ -197,6 +209,7 @@ class Tree:
         child.tokens = np.concatenate([node.tokens, child.tokens])
         node.parent.children[int(node.tokens[0])] = child
         child.marks, node.marks = node.marks | child.marks, {}
+        child.cuts |= node.cuts
         self.fill(child, pieces.join([node.rows or {}, child.rows or {}], len(child.tokens)), child.snapshot)
         self._forget(node)
         return True

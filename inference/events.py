@@ -15,6 +15,7 @@ from inference.problems import Problem
 FinishReason = Literal["stop", "length", "tool_calls"]
 WaitCause = Literal["download", "loading", "slot", "memory", "paused"]
 LossCause = Literal["crashed", "evicted", "dropped"]
+NO_TOKEN = -1  # The `token` of a step from an outside model, whose service gives no token ids.
 
 
 class _Tagged(Struct, frozen=True, array_like=True, tag=True, gc=False):

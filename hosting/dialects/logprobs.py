@@ -1,8 +1,7 @@
 """The log probabilities of a reply's content, as every chat dialect writes them."""
 
 from hosting.dialects.replies import TokenLogprob, TopLogprob
-from inference.events import CallArguments, CallStart, Content, Logprob, Reasoning, Step
-from inference.upstream.reader import NO_TOKEN
+from inference.events import NO_TOKEN, CallArguments, CallStart, Content, Logprob, Reasoning, Step
 
 
 class ContentLogprobs:

@@ -17,6 +17,7 @@ import msgspec
 
 from inference.estimates import BYTES_PER_TOKEN, likely_prompt_tokens
 from inference.events import (
+    NO_TOKEN,
     Accepted,
     Content,
     Done,
@@ -39,7 +40,6 @@ from inference.upstream import shapes
 from inference.upstream.errors import failure, unreadable
 from inference.upstream.ordering import Ordering
 
-NO_TOKEN = -1
 LEAST_LOGPROB = -9999.0
 # A service that ignores the token limit is cut off at these. Chunks and tokens do not match exactly.
 MAX_CHUNKS, SPARE_CHUNKS, MAX_REPLY_BYTES = 500_000, 64, 32 * 2**20

@@ -11,10 +11,9 @@ from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.dialects.logprobs import ContentLogprobs
 from hosting.gateway.documents import gather_documents
 from inference import pictures
-from inference.events import CallArguments, CallStart, Content, Finish, Logprob, Reasoning, Step
+from inference.events import NO_TOKEN, CallArguments, CallStart, Content, Finish, Logprob, Reasoning, Step
 from inference.jobs import Message, TextGrammar, ToolCall
 from inference.problems import JobError
-from inference.upstream.reader import NO_TOKEN
 from tests.dialects.support import WEATHER, as_sent, cue, written
 from tests.dialects.test_request_types import USER, chat, messages, responses
 from tests.support.checkpoints import CASES

@@ -7,8 +7,6 @@ the event loop, so nothing here needs a lock. These hold:
   fences off a worker that was given up for lost.
 - The backend delivers an attempt's events in order and without gaps, or else ends it with Lost.
 - The next attempt carries all that was delivered, so the client sees one unbroken reply.
-- A host that declines is not asked again, unless it said that its reason was temporary. The client hears that
-  reason only if no other host takes the job.
 - A reply that outgrows its host's memory moves to a host with more. Its last step is held back meanwhile, and
   ends the reply only if no such host takes it.
 - An event that would pass the request's reservation waits, with all after it, until more is reserved. If that
@@ -33,7 +31,9 @@ from hosting.gateway.admission import Admitted
 from hosting.gateway.fallback import Fallbacks
 from hosting.gateway.reading import Reading
 from hosting.gateway.reservations import Reservation
+from hosting.gateway.setbacks import Setbacks
 from hosting.gateway.stopwatch import Stopwatch
+from hosting.gateway.unread import UnreadSteps
 from hosting.records.budgets import Amount
 from hosting.records.closing import Used
 from hosting.records.models import REVISION_LENGTH, Request, storable
@@ -56,7 +56,6 @@ from inference.jobs import MAX_CRASHES, Job
 from inference.problems import JobError, Problem
 from inference.upstream.backend import Upstreams
 
-MAX_FAILED_ATTEMPTS = 32
 RETRY_SECONDS = 0.25
 RESERVE_AGAIN_SECONDS = 1
 OUT_OF_MEMORY = "The reply was cut short, since no worker had the memory for more of it."
@@ -93,10 +92,7 @@ class Generation:
         self._reservation = admitted.reservation
         self._reserving: asyncio.Task[None] | None = None
         self._unreserved: list[Event] = []
-        self._unread: list[Step] = []
-        self._news = asyncio.Event()
-        self._is_eager = True
-        self._timer: asyncio.TimerHandle | None = None
+        self._unread = UnreadSteps()
 
     @property
     def cancelled(self) -> bool:
@@ -113,11 +109,7 @@ class Generation:
     def start(self) -> None:
         """On the present model: the one that was asked for, or later a fallback."""
         self.reading = Reading()
-        self._crashes = 0
-        self._failed_attempts = 0
-        self._earlier_attempts = len(self.record.attempts)  # Those on other models.
-        self._declined: dict[str, Declined] = {}  # By host.
-        self._may_succeed_later = False  # Some host was only full, or was lost.
+        self._setbacks = Setbacks(self.record)
         if (seconds := self.fallbacks.busy_seconds) is not None:
             self._busy_timer = asyncio.get_running_loop().call_later(seconds, self._leave_if_busy)
         try:
@@ -136,18 +128,7 @@ class Generation:
 
         Reading `eagerly` also returns as soon as there is a step.
         """
-        if not (self.ended or (eagerly and self._unread)):
-            self._is_eager = eagerly
-            self._news.clear()
-            if self._timer is None:  # An earlier read's will do, which saves a timer for each token.
-                self._timer = asyncio.get_running_loop().call_later(patience, self._time_out)
-            await self._news.wait()
-        steps, self._unread = self._unread, []
-        return steps
-
-    def _time_out(self) -> None:
-        self._timer = None
-        self._news.set()
+        return await self._unread.read(patience, eagerly=eagerly)
 
     def handle(self, event: Event) -> None:
         if event.ticket != self._ticket:
@@ -219,14 +200,10 @@ class Generation:
             case Failed():
                 self._fall_back(self._error(event.problem))
             case Declined():
-                self._declined[self.record.worker] = event
-                self._may_succeed_later |= event.temporary
-                self._failed_attempts += 1
+                self._setbacks.note_decline(event)
                 self._replay(event.problem.message)
             case Lost():
-                self._crashes += event.cause == "crashed"
-                self._failed_attempts += event.cause != "evicted"
-                self._may_succeed_later = True
+                self._setbacks.note_loss(event)
                 self._replay(event.reason, "memory" if event.cause == "evicted" else "failover")
 
     def _add(self, step: Step) -> None:
@@ -235,9 +212,7 @@ class Generation:
         if self._cut and self._cut.choice == step.choice:
             self._cut = None
         self.reply.choices[step.choice].steps.append(step)
-        self._unread.append(step)
-        if self._is_eager:
-            self._news.set()
+        self._unread.add(step)
 
     def _move(self, step: Step) -> None:
         self._cut, self._outgrown_host = step, self.record.worker
@@ -248,8 +223,7 @@ class Generation:
 
     def _add_cut(self, step: Step) -> None:
         self._add(step)
-        if OUT_OF_MEMORY not in self.record.notes:
-            self.record.notes.append(OUT_OF_MEMORY)
+        self._note([OUT_OF_MEMORY])
 
     @property
     def _outgrown_bytes(self) -> int:
@@ -257,23 +231,23 @@ class Generation:
 
     def _hosts_to_avoid(self) -> set[str]:
         if not self._cut:
-            return set(self._declined)
+            return set(self._setbacks.declined)
         small = (host.name for host in self._backend.hosts() if host.memory_budget <= self._outgrown_bytes)
-        return {*self._declined, *small, self._outgrown_host}
+        return {*self._setbacks.declined, *small, self._outgrown_host}
 
     def _replay(self, reason: str, phase: str = "failover") -> None:
         self._withdraw()
         self._stopwatch.interrupt(phase)
         self.record.attempts[-1]["ended"] = reason
-        if self._crashes >= MAX_CRASHES:
+        if self._setbacks.crashes >= MAX_CRASHES:
             message = f"The model's runner died {MAX_CRASHES} times on this request. {reason}"
             self.fail(ApiError(500, "runner_crashed", message, headers={"x-should-retry": "false"}))
-        elif self._failed_attempts >= MAX_FAILED_ATTEMPTS:
+        elif self._setbacks.are_too_many:
             self._fall_back(ApiError(503, "unavailable", f"No worker could finish this request. {reason}"))
         else:
             # A request that no host has accepted has nothing to lose, and its client can retry.
             may_come_back = self.reply.accepted and not (
-                self._unable() or self.fallbacks.cover("unavailable")
+                self._setbacks.unable or self.fallbacks.cover("unavailable")
             )
             is_worth_waiting = self.reply.has_begun or may_come_back
             patience = gateway_settings.failover_seconds if is_worth_waiting else 0
@@ -332,10 +306,6 @@ class Generation:
             if timer:
                 timer.cancel()
 
-    def _unable(self) -> dict[str, Declined]:
-        """The hosts that have declined for good."""
-        return {host: declined for host, declined in self._declined.items() if not declined.temporary}
-
     def _next_attempt(self) -> Job:
         begun = self.reply.accepted if self.reply.has_begun else None
         if not begun:
@@ -348,7 +318,7 @@ class Generation:
             scored=len(self.reply.prompt_scores),
             answered=tuple(self.reply.outputs),
             revision=begun.revision if begun else job.revision,
-            crashes=self._crashes,
+            crashes=self._setbacks.crashes,
             outgrown_bytes=self._outgrown_bytes,
         )
 
@@ -368,30 +338,18 @@ class Generation:
                 else:
                     self._dispatch(self._next_attempt(), give_up_at)
             elif time.monotonic() < give_up_at:
-                self._declined = self._unable()  # The others may have recovered by the next try.
+                self._setbacks.forget_temporary()  # The others may have recovered by the next try.
                 self._retry = asyncio.get_running_loop().call_later(
                     RETRY_SECONDS, self._dispatch, job, give_up_at
                 )
             else:
-                self._fall_back(self._no_worker(refusal))
+                problem = self._setbacks.problem_to_tell(refusal.problem, has_begun=self.reply.has_begun)
+                self._fall_back(self._error(problem))
             return
         self._ticket = job.ticket
         self.record.worker = worker
         attempt = {"worker": worker, "at_ms": self._elapsed_ms(), "from_token": self.reply.completion_tokens}
         self.record.attempts.append(attempt | {"ended": None})
-
-    def _no_worker(self, refusal: JobError) -> ApiError:
-        problem, unable = refusal.problem, self._unable()
-        # While a worker may yet serve the request, its client should retry rather than shorten it.
-        should_retry = self._may_succeed_later or self.reply.has_begun or problem.code == "overloaded"
-        if unable and not should_retry:
-            return self._error(max((each.problem for each in unable.values()), key=_longest_prompt))
-        if attempts := self.record.attempts[self._earlier_attempts :]:
-            # Whichever was asked last, the reason to tell is that of a worker that may yet serve it.
-            told = ([each for each in attempts if each["worker"] not in unable] or attempts)[-1]
-            message = f"{problem.message} On {told['worker']}: {told['ended']}"
-            problem = msgspec.structs.replace(problem, message=message)
-        return self._error(problem)
 
     def _error(self, problem: Problem) -> ApiError:
         error = ApiError.from_problem(problem)
@@ -413,14 +371,8 @@ class Generation:
         self.record.phases_ms = self._stopwatch.stop(self.record.duration_ms)
         self._withdraw()
         self._stop_waiting()
-        if self._timer:
-            self._timer.cancel()
-        self._news.set()
+        self._unread.close()
         self._on_end(self)
 
     def _elapsed_ms(self) -> float:
         return round(1000 * (time.monotonic() - self._began), 1)
-
-
-def _longest_prompt(problem: Problem) -> int:
-    return problem.overflow.limit if problem.overflow else -1

@@ -13,7 +13,6 @@
 import logging
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -22,6 +21,7 @@ from inference.bases import base_of
 from inference.desired import DesiredModel, Residency
 from inference.eligibility import MISSING_FOLDER
 from inference.events import Declined, Event, LossCause
+from inference.host.backoff import FailedLoad
 from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner
 from inference.host.runner import Runner
@@ -33,25 +33,11 @@ from inference.jobs import Job, ModelSpec, encode_job
 from inference.pipe import Launch, frame
 from inference.problems import Problem
 from inference.settings import HostSettings
-from inference.status import CRASH_MEMORY_SECONDS, Files, ModelStatus
+from inference.status import CRASH_MEMORY_SECONDS, Files, ModelState, ModelStatus
 
 logger = logging.getLogger(__name__)
 
-FIRST_RETRY_SECONDS = 5
-LONGEST_RETRY_SECONDS = 300
 SPARE_SECONDS = 20  # How long a copy that the desired state has no use for may be idle.
-
-
-@dataclass(frozen=True)
-class FailedLoad:
-    name: str
-    error: str
-    pause: float
-    retry_at: float
-
-    @property
-    def message(self) -> str:
-        return f"The model {self.name!r} failed to load. {self.error}"
 
 
 class HostedModel:
@@ -138,14 +124,20 @@ class HostedModel:
         return desired is not None and desired.unload_older and self._launched_in < desired.generation
 
     @property
+    def _is_dismissed(self) -> bool:
+        """Whether the desired state wants its runner gone, so that one that dies is not replaced."""
+        return self._outdated or self._is_unloading
+
+    @property
+    def _state(self) -> ModelState:
+        return self._seat.status(self.runner.heartbeat).state if self.runner else "starting"
+
+    @property
     def _is_displacing(self) -> bool:
         """Whether it is on trial, and will answer as soon as a new runner of the old version could."""
         if not (self._trial and self.runner):
             return False
-        state, files = (
-            self._seat.status(self.runner.heartbeat).state,
-            self._folders.files_of(self.spec) or Files(),
-        )
+        state, files = self._state, self._folders.files_of(self.spec) or Files()
         return state in ("waiting", "loading", "ready") or (state == "starting" and files.weights_bytes > 0)
 
     def status(self) -> ModelStatus | None:
@@ -187,14 +179,14 @@ class HostedModel:
     @property
     def backing_off(self) -> FailedLoad | None:
         failure = self._failure
-        return failure if failure and time.monotonic() < failure.retry_at else None
+        return failure if failure and failure.is_pausing else None
 
     def set_desired(self, desired: DesiredModel | None) -> None:
         generation, self._desired = self._generation, desired
         # A job can bring a new spec before any desired state does, so this is judged only when one comes.
         self._outdated = desired is None
         self._was_listed |= desired is not None
-        if self._outdated or self._is_unloading:
+        if self._is_dismissed:
             self._relaunch = False
         if self._outdated or self._generation > generation:
             self._failure = None
@@ -230,9 +222,8 @@ class HostedModel:
                 self._launched_in = max(each._generation for each in (self, *others))
         if self.runner and not held_back:
             self._feed(self.runner)
-        state = self._seat.status(self.runner.heartbeat).state if self.runner else "starting"
         fed = self._seat.owners if self.runner else {}
-        self._listener(self._waits.changes(self.held, fed, state, held_back=held_back))
+        self._listener(self._waits.changes(self.held, fed, self._state, held_back=held_back))
 
     def stop(self, why: str, cause: LossCause = "dropped") -> None:
         """Unload now. The jobs that the runner has are lost, to be replayed."""
@@ -254,8 +245,7 @@ class HostedModel:
             self._fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
-        is_listed = not (self._outdated or self._is_unloading)
-        relaunch = is_listed and (seat.ever_used or not self._crashed)
+        relaunch = not self._is_dismissed and (seat.ever_used or not self._crashed)
         self._retire()
         logger.warning("%s Jobs lost: %d.", reason, len(lost))
         self._relaunch |= relaunch
@@ -283,8 +273,8 @@ class HostedModel:
     def _fail(self, error: str) -> None:
         """The load has failed: tell those who wait for it, and pause before the next try."""
         self._retire()
-        pause = min(2 * self._failure.pause, LONGEST_RETRY_SECONDS) if self._failure else FIRST_RETRY_SECONDS
-        self._failure = FailedLoad(self.name, error, pause, time.monotonic() + pause)
+        self._failure = FailedLoad.after(self._failure, self.name, error)
+        pause = self._failure.pause
         self._note_load_ended()
         logger.error("Failed to load %s, and will not try again for %d s: %s", self.name, pause, error)
         self._decline(self._failure.message, *self._seat.owners)
@@ -358,10 +348,10 @@ class HostedModel:
             self._note_load_ended()
             if self._trial and self._trial.is_due:
                 self.hold(self._trial.begin(self.spec, runner.heartbeat.status.kind))
-        if not self._seat.owners and (why := self._reason_to_unload(runner, is_stray)):
+        if not self._seat.owners and (why := self._reason_to_unload(is_stray)):
             self.stop(why)
 
-    def _reason_to_unload(self, runner: Runner, is_stray: bool) -> str | None:
+    def _reason_to_unload(self, is_stray: bool) -> str | None:
         if self._is_awaited:
             return None
         if self._is_unloading:
@@ -371,7 +361,7 @@ class HostedModel:
         limit = self._settings.idle_unload_seconds
         if is_stray or self._residency == "spare":
             limit = min(limit or SPARE_SECONDS, SPARE_SECONDS)
-        settled = self._seat.status(runner.heartbeat).state in ("waiting", "ready")
+        settled = self._state in ("waiting", "ready")
         if limit and settled and not self.is_wanted and time.monotonic() - self._seat.used_at >= limit:
             return f"idle for {limit:g} s"
         return None

@@ -21,7 +21,6 @@ from msgspec.structs import replace
 from inference.events import LossCause
 from inference.host.job_limits import JobOwner
 from inference.host.model import HostedModel
-from inference.host.runner import Runner
 from inference.host.usage import RunnerUsage
 from inference.pipe import Launch, Membership
 from inference.status import ModelStatus
@@ -173,7 +172,7 @@ class Leader(Rank):
         elif ending.cause == "crashed":
             self.handle_crash(f"lost its group ({ending.reason})")
         else:
-            self._relaunch |= not (self._outdated or self._is_unloading)
+            self._relaunch |= not self._is_dismissed
             super()._break_off(ending)
 
 
@@ -217,5 +216,5 @@ class Follower(Rank):
         self._is_held_back, self._relaunch = held_back, False
         super().advance(budget, others, draining=draining, held_back=held_back)
 
-    def _reason_to_unload(self, runner: Runner, is_stray: bool) -> str | None:
+    def _reason_to_unload(self, is_stray: bool) -> str | None:
         return "its registration changed or was removed" if self._outdated and not self.owners else None

@@ -4,8 +4,7 @@ import pytest
 import uvloop
 
 from inference.events import Accepted, Declined, Done, Lost
-from inference.host import model as hosted
-from inference.host import process, watchdog
+from inference.host import backoff, process, watchdog
 from inference.host.suspects import TRIAL_TOKENS, Suspects
 from inference.problems import JobError
 from tests.host.client import hosting, job, spec
@@ -98,7 +97,7 @@ async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(c
 
 
 async def test_a_pinned_model_that_fails_is_retried_ever_more_slowly(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(hosted, "FIRST_RETRY_SECONDS", 1)
+    monkeypatch.setattr(backoff, "FIRST_RETRY_SECONDS", 1)
     async with hosting() as client:
         client.desire(spec(tmp_path), residency="pinned")
         await eventually_async(lambda: "will not try again for 2 s" in caplog.text)

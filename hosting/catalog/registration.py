@@ -10,6 +10,8 @@ from django.db import transaction
 from hosting.catalog.commits import asked_ahead, commit_of, is_on_hub
 from hosting.catalog.editing import edit_model, new_sources
 from hosting.catalog.models import ServedModel
+from hosting.catalog.models.changes import retry_change, switch_now
+from hosting.catalog.models.sources import detect_kind
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import lock_edits
 from inference import checkpoints
@@ -41,9 +43,9 @@ def register(name: str | None, source: str, *, download: bool = True, **fields: 
             lock_edits()
             model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
             edit_model(model, fields)
-            model.detect_kind()  # The files may have been replaced, although no field has changed.
+            detect_kind(model)  # The files may have been replaced, although no field has changed.
             model.save(update_fields=["kind"])
-            model.retry_change()
+            retry_change(model)
     return model
 
 
@@ -90,5 +92,5 @@ def _register_from_flag(name: str | None, source: str) -> ServedModel:
         model.save(update_fields=["flag_source"])
         # A starting gateway has nothing loaded, and its first answers must come from the flag's model.
         if not fleet_settings.redis_url:
-            model.switch_now()
+            switch_now(model)
     return model

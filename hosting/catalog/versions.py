@@ -4,6 +4,8 @@ from django.db import transaction
 
 from hosting.catalog.commits import is_on_hub
 from hosting.catalog.models import SOURCE_FIELDS, ServedModel
+from hosting.catalog.models.changes import retry_change
+from hosting.catalog.models.sources import commits_in_use, detect_kind
 from hosting.core.rows import lock_edits
 from inference import checkpoints
 
@@ -19,16 +21,13 @@ def move_to_newest(model: ServedModel, *, trust_remote_code: bool = False) -> No
         commit = model.commit
         for field in SOURCE_FIELDS:
             setattr(model, field, followed.get(getattr(model, field), getattr(model, field)))
-        sources = {getattr(model, field) for field in SOURCE_FIELDS}
-        model.commits = {
-            source: each for source, each in (model.commits | newest).items() if source in sources
-        }
+        model.commits = commits_in_use(model, model.commits | newest)
         model.edition += bool(model.spec.folders)
         # Trust was given to the code of another commit. A folder's code is the admin's own.
         model.trust_remote_code = trust_remote_code or (model.trust_remote_code and model.commit == commit)
-        model.detect_kind()
+        detect_kind(model)
         model.save()
-        model.retry_change()
+        retry_change(model)
 
 
 @transaction.atomic

@@ -5,7 +5,7 @@ from django.contrib.admin import site
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
-from hosting.dashboard.catalog import ServedModelAdmin
+from hosting.dashboard.catalog.admin import ServedModelAdmin
 from hosting.dashboard.people.keys import ApiKeyAdmin
 from hosting.dashboard.people.teams import TeamAdmin
 from hosting.dashboard.people.users import UserAdmin

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from hosting.audit.models import Entry
 from hosting.catalog.commits import is_on_hub
 from hosting.catalog.models import ServedModel
+from hosting.catalog.models.changes import version_values
 from hosting.catalog.plan import Change, Plan
 from hosting.catalog.replicas import place_copies
 from hosting.catalog.rollout import advance_change
@@ -102,7 +103,7 @@ def _pin_commits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
         return
     is_loaded = any((copy := host.copy_of(spec)) and copy.state == "ready" for host in hosts)
     if is_loaded and not model.plan.change:
-        model.plan = replace(model.plan, change=Change(model.version_values))
+        model.plan = replace(model.plan, change=Change(version_values(model)))
     elif change := model.plan.change:  # The hosts that were trying it must begin again.
         model.plan = replace(model.plan, change=replace(change, hosts=()))
     model.commits = model.commits | dict(pair for pair, _ in reversed(found.most_common()))

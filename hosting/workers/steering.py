@@ -9,6 +9,7 @@ from django.db import transaction
 
 from hosting.audit.models import Entry
 from hosting.catalog.models import ServedModel
+from hosting.catalog.models.changes import retry_change
 from hosting.catalog.placement import request_load, request_unload
 from hosting.catalog.versions import move_to_newest, return_to_served
 from hosting.core.errors import ApiError
@@ -28,7 +29,7 @@ def load(model: ServedModel, hosts: Sequence[HostStatus]) -> str:
         request_load(model, hosts)
     except JobError as error:
         raise ApiError(409, "cannot_load", str(error), headers=NO_RETRY) from None
-    model.retry_change()
+    retry_change(model)
     Entry.objects.record("load", "model", model)
     return f"Loading {model}."
 

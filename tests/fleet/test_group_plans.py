@@ -26,8 +26,11 @@ GIB = 2**30
 
 @pytest.fixture
 def model(db, monkeypatch):
-    for module in ("hosting.catalog.models.served", "hosting.catalog.models.workers"):
-        monkeypatch.setattr(f"{module}.fleet_settings", replace(fleet_settings, redis_url="redis://unused"))
+    for module in ("served", "sources", "workers"):
+        monkeypatch.setattr(
+            f"hosting.catalog.models.{module}.fleet_settings",
+            replace(fleet_settings, redis_url="redis://unused"),
+        )
     Worker.objects.bulk_create(Worker(name=name) for name in ("air", "pro", "studio"))
     edit_model(
         model := ServedModel(name="big", source="/big"), {"workers": ["Studio", "pro"], "split": "Pipeline"}
@@ -96,7 +99,7 @@ def test_the_old_group_serves_until_one_with_other_workers_has_answered(model):
 
 def test_the_dashboard_shows_each_share_and_who_is_missing(model, admin_client, monkeypatch):
     hosts = [host("studio", model, "layers 1 to 24", link_address="192.168.9.1")]
-    monkeypatch.setattr("hosting.dashboard.catalog.gateway.hosts", lambda: hosts)
+    monkeypatch.setattr("hosting.dashboard.catalog.copies.gateway.hosts", lambda: hosts)
     (problem,) = problems_of(*replan(hosts))
     assert problem.title == "The group of the model big is incomplete"
     page = words(admin_client.get(MODELS))

@@ -81,7 +81,11 @@ class Macs:
 
 @pytest.fixture(autouse=True)
 def in_a_fleet(db, monkeypatch):
-    for module in ("hosting.catalog.models.served", "hosting.gateway.planning"):
+    for module in (
+        "hosting.catalog.models.served",
+        "hosting.catalog.models.sources",
+        "hosting.gateway.planning",
+    ):
         monkeypatch.setattr(f"{module}.fleet_settings", replace(fleet_settings, redis_url="redis://unused"))
 
 

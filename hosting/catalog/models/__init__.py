@@ -2,7 +2,8 @@
 
 from hosting.catalog.models.aliases import MAX_WEIGHT, Alias, FormerTarget
 from hosting.catalog.models.names import NAME_LENGTH
-from hosting.catalog.models.served import SOURCE_FIELDS, ServedModel, tool_formats
+from hosting.catalog.models.served import ServedModel, tool_formats
+from hosting.catalog.models.sources import SOURCE_FIELDS
 
 __all__ = [
     "MAX_WEIGHT",

@@ -1,18 +1,13 @@
-"""The rules for an outside model's fields, and for any model's fallbacks."""
+"""The rules for an outside model's fields."""
 
 from typing import TYPE_CHECKING
 
 from hosting.core.editing import defaults_of
-from hosting.core.errors import quoted
-from hosting.core.rows import is_changed
-from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.upstream.service import ServiceError, checked_url, checked_variable
 
 if TYPE_CHECKING:
     from hosting.catalog.models.served import ServedModel
 
-FALLBACK_CAUSES = ("unavailable", "context", "busy")
-MAX_FALLBACKS = 8
 # These say how Russet loads a model, so they mean nothing for one that it does not load.
 LOCAL_FIELDS = (
     *("pooling", "adapter", "draft", "chat_template", "tool_format", "kv_bits", "trust_remote_code"),
@@ -46,35 +41,3 @@ def outside_errors(model: "ServedModel") -> dict[str, str]:
         if getattr(model, field) != default:
             errors[field] = "Russet does not load an outside model, so this cannot apply. Leave it out."
     return errors
-
-
-def fallback_errors(model: "ServedModel") -> dict[str, str]:
-    """By field. It also drops repeats, and gives each name its registered letter case."""
-    errors = {}
-    model.fallback_on = [*dict.fromkeys(cause.strip().lower() for cause in model.fallback_on or ())]
-    if unknown := [cause for cause in model.fallback_on if cause not in FALLBACK_CAUSES]:
-        errors["fallback_on"] = f"{quoted(unknown[0])} is not a cause. Use {', '.join(FALLBACK_CAUSES)}."
-    model.fallbacks = model.fallbacks or []
-    if model.fallbacks and is_changed(model, "fallbacks") and (error := _fallbacks_error(model)):
-        errors["fallbacks"] = error
-    return errors
-
-
-def _fallbacks_error(model: "ServedModel") -> str | None:
-    kinds = dict(type(model).objects.exclude(pk=model.pk).values_list("name", "kind"))
-    spellings = {name.casefold(): name for name in kinds}
-    typed = (name.strip() for name in model.fallbacks)
-    model.fallbacks = [*dict.fromkeys(x if x in kinds else spellings.get(x.casefold(), x) for x in typed)]
-    if len(model.fallbacks) > MAX_FALLBACKS:
-        return f"A model may have {MAX_FALLBACKS} fallbacks. Name fewer."
-    for name in model.fallbacks:
-        if name == model.name:
-            return "A model cannot be its own fallback. Name another."
-        if name not in kinds:
-            return f"There is no model {quoted(name)}. Give a registered model's name, not an alias."
-        both = {kinds[name], model.kind}
-        if len(both) > 1 and "" not in both and both & {*SINGLE_PURPOSE_KINDS}:
-            return (
-                f"{name} is of the kind {kinds[name]}, and cannot stand in for one of the kind {model.kind}."
-            )
-    return None

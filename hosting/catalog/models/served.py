@@ -1,10 +1,11 @@
 """A registered model: where its files are, how to load it, and the defaults for its requests.
 
-The rules are here, so that whatever calls `full_clean` and `save` shares them: pages, commands and programs.
+Its rules are in the modules beside this one. `full_clean` and `save` apply them, so that pages, commands and
+programs all share them.
 """
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, cast, get_args
 
@@ -16,37 +17,25 @@ from django.db import models, transaction
 from msgspec.structs import replace
 
 from hosting.accounts.models import rename_allowed_model
-from hosting.catalog.commits import commit_of, is_on_hub
 from hosting.catalog.models.aliases import Alias, FormerTarget
+from hosting.catalog.models.changes import begin_change
+from hosting.catalog.models.fallbacks import FALLBACK_CAUSES, FALLBACK_WAIT, fallback_errors, replace_fallback
 from hosting.catalog.models.names import NAME_LENGTH, validate_name
-from hosting.catalog.models.outside import (
-    FALLBACK_CAUSES,
-    LOCAL_FIELDS,
-    fallback_errors,
-    leaves_host,
-    outside_errors,
-)
+from hosting.catalog.models.outside import LOCAL_FIELDS, leaves_host, outside_errors
+from hosting.catalog.models.sources import detect_kind, leaves_repository, resolve_sources
 from hosting.catalog.models.workers import check_split, placement_errors
-from hosting.catalog.plan import Change, Plan
+from hosting.catalog.plan import Plan
 from hosting.catalog.prices import Prices
-from hosting.core.editing import defaults_of, values_of
+from hosting.core.editing import defaults_of
 from hosting.core.environment import fleet_settings
 from hosting.core.money import money_field
 from hosting.core.rows import is_changed, lock_edits, saved_value
 from inference import checkpoints, kinds
-from inference.jobs import NO_DRAFT, PLAIN_FORMAT, ModelSpec, Split
+from inference.jobs import PLAIN_FORMAT, ModelSpec, Split
 from inference.traits import Traits, read_traits
 from toolcalls import FORMATS
 
 MAX_REPLICAS = 1000
-FALLBACK_WAIT = 5.0
-SOURCE_FIELDS = ("source", "adapter", "draft")
-# All that a model's `spec` is made from, and what is known of those files. An edit of these is a new version.
-VERSION_FIELDS = (
-    *SOURCE_FIELDS,
-    *("commits", "edition", "stated_kind", "pooling", "chat_template", "tool_format", "context_limit"),
-    *("kv_bits", "trust_remote_code", "kind", "reported", "split"),
-)
 KIND_CHOICES = [(kind, kind) for kind in kinds.KINDS]
 
 
@@ -54,16 +43,8 @@ def tool_formats() -> list[tuple[str, str]]:
     return [(name, name) for name in (*sorted(FORMATS), PLAIN_FORMAT)]
 
 
-def _repository(source: str) -> str:
-    return checkpoints.normalise_source(source).partition("@")[0]
-
-
-def checked_source(source: str, fetch: Callable[[str], object] = checkpoints.fetch) -> str:
-    source = checkpoints.normalise_source(source)
-    # In a fleet the folder need only exist on some worker.
-    if checkpoints.is_folder(source) and not fleet_settings.redis_url:
-        fetch(source)
-    return source
+def _optional_text(label: str | None = None, **options: Any) -> "models.CharField[str, str]":
+    return models.CharField(label, blank=True, db_default="", default="", **options)
 
 
 class ServedModel(models.Model):
@@ -75,32 +56,23 @@ class ServedModel(models.Model):
         help_text="A Hugging Face id, with @REVISION if you like, or a folder on the machine that runs it.",
     )
     # Commands, files and the admin API call it `kind`.
-    stated_kind = models.CharField(
+    stated_kind = _optional_text(
         "kind",
         max_length=20,
-        blank=True,
-        db_default="",
-        default="",
         choices=KIND_CHOICES,
         help_text="Leave empty if the files say it. Choose text to serve a vision model without pictures.",
     )
-    pooling = models.CharField(
+    pooling = _optional_text(
         max_length=20,
-        blank=True,
-        db_default="",
-        default="",
         choices=[(name, name) for name in kinds.POOLINGS],
         help_text="How an embedding model makes one vector of its tokens. Leave empty if the files say it.",
     )
     adapter = models.CharField(
         "LoRA adapter", max_length=1000, blank=True, help_text="A Hugging Face id or a folder."
     )
-    draft = models.CharField(
+    draft = _optional_text(
         "draft model",
         max_length=1000,
-        blank=True,
-        db_default="",
-        default="",
         help_text="Guesses tokens ahead: a small model with the same vocabulary, or a trained drafter, as a "
         "Hugging Face id or a folder. Leave empty for any head that the checkpoint carries, or type off.",
     )
@@ -128,11 +100,8 @@ class ServedModel(models.Model):
     workers = models.JSONField(
         default=list, blank=True, help_text="Where it may run. Choose none for anywhere."
     )
-    split = models.CharField(
+    split = _optional_text(
         max_length=20,
-        blank=True,
-        db_default="",
-        default="",
         choices=[(name, name) for name in get_args(Split)],
         help_text="The chosen workers serve it together, over links that are not encrypted. "
         "Leave empty if each can hold all of it.",
@@ -145,20 +114,14 @@ class ServedModel(models.Model):
         help_text="How many copies stay loaded, in place of pinning. With 0 it loads on demand.",
     )
 
-    upstream = models.CharField(
+    upstream = _optional_text(
         max_length=1000,
-        blank=True,
-        db_default="",
-        default="",
         help_text="For an outside model: the address of an OpenAI-compatible service, ending in /v1. "
         "The source is then the model's name there, and requests to it leave Russet.",
     )
-    key_env = models.CharField(
+    key_env = _optional_text(
         "key variable",
         max_length=200,
-        blank=True,
-        db_default="",
-        default="",
         help_text="The name of the gateway's environment variable that holds that service's key.",
     )
     fallbacks = models.JSONField(
@@ -191,11 +154,9 @@ class ServedModel(models.Model):
     completion_price = money_field("Of a million written tokens, reasoning included.")
 
     # What `serve --model` last gave, which tells a changed flag from an edit that the flag must not undo.
-    flag_source = models.CharField(max_length=1000, blank=True, db_default="", default="", editable=False)
+    flag_source = _optional_text(max_length=1000, editable=False)
     # What it is served as. Unless stated, it is empty until this machine has seen the files, or a host has.
-    kind = models.CharField(
-        max_length=20, blank=True, db_default="", default="", choices=KIND_CHOICES, editable=False
-    )
+    kind = _optional_text(max_length=20, choices=KIND_CHOICES, editable=False)
     # The `Traits` that a host last reported, for a gateway that cannot see the files.
     reported = models.JSONField(null=True, blank=True, editable=False)
     # An admin's latest request to load or unload it, which hosting/catalog/placement.py hands down. A load
@@ -232,23 +193,15 @@ class ServedModel(models.Model):
                 return
             if after.name != before.name:
                 rename_allowed_model(before.name, after.name)
-                _replace_fallback(before.name, after.name)
+                replace_fallback(before.name, after.name)
                 FormerTarget.objects.filter(model=before.name).update(model=after.name)
-            if before.upstream or after.upstream:  # No host could try the edit out, so it holds at once.
-                self.plan = Plan()
-                self._store_change(None)
-                return
-            # A version that has never worked is not worth keeping, and nor is one that the edit returns to.
-            served = before.served
-            has_worked = before.plan.change or before.plan.has_loaded or before.is_busy or before.has_answered
-            keeps_old = has_worked and after.name == before.name and after.spec != served.spec
-            self._store_change(Change(served.version_values) if keeps_old else None)
+            begin_change(self, before, after)
 
     @transaction.atomic
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         """Another model that later takes its name must not inherit its place among fallbacks."""
         lock_edits()
-        _replace_fallback(self.name)
+        replace_fallback(self.name)
         return super().delete(*args, **kwargs)
 
     @classmethod
@@ -265,13 +218,8 @@ class ServedModel(models.Model):
             fields = defaults_of(ServedModel, LOCAL_FIELDS) | fields
         if leaves_host(self.upstream, upstream):  # One provider's key must not reach another by oversight.
             fields = {"key_env": ""} | fields
-        with suppress(checkpoints.SourceError):  # `clean` reports it.
-            if (
-                not upstream
-                and "source" in fields
-                and _repository(fields["source"]) != self.source.partition("@")[0]
-            ):
-                fields = {"stated_kind": "", "pooling": ""} | fields
+        if not upstream and "source" in fields and leaves_repository(self.source, fields["source"]):
+            fields = {"stated_kind": "", "pooling": ""} | fields
         for field, value in fields.items():
             setattr(self, field, value)
         self._trusts_new_source = bool(fields.get("trust_remote_code"))
@@ -296,48 +244,14 @@ class ServedModel(models.Model):
             raise ValidationError(errors)
 
     def _clean_local(self, errors: dict[str, str]) -> None:
-        was_outside = bool(saved_value(self, "upstream"))
-        commits = self.served.commits | self.commits  # A source keeps its commit until it is updated.
-        for field in SOURCE_FIELDS:
-            fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
-            try:
-                source = getattr(self, field)
-                is_new = was_outside or is_changed(self, field)
-                if source and is_new and (field, source) != ("draft", NO_DRAFT):
-                    setattr(self, field, source := checked_source(source, fetch))
-                    if is_on_hub(source) and source not in commits and (commit := commit_of(source)):
-                        commits[source] = commit
-            except checkpoints.SourceError as error:
-                errors[field] = str(error)
-        if errors := errors | placement_errors(self):
+        commits, source_errors = resolve_sources(self)
+        if errors := errors | source_errors | placement_errors(self):
             raise ValidationError(errors)
-        sources = values_of(self, SOURCE_FIELDS).values()
-        self.commits = {source: commit for source, commit in commits.items() if source in sources}
-        self.detect_kind()
+        self.commits = commits
+        detect_kind(self)
         check_split(self)
         if saved_value(self, "trust_remote_code") and is_changed(self, "source"):
             self.trust_remote_code = self._trusts_new_source  # It was given to other code.
-
-    def detect_kind(self) -> None:
-        """A fault in the files refuses only an edit of what they are, and never an edit of anything else."""
-        if self.upstream:
-            return
-        if is_new := any(is_changed(self, field) for field in ("source", "stated_kind", "pooling")):
-            self.kind, self.reported = self.stated_kind, None
-        try:
-            with suppress(OSError, ValueError):  # Its runner names the damaged file.
-                if self.source and (folder := checkpoints.find_local(self.spec.source)):
-                    self.kind = kinds.kind_of(folder, self.spec)
-                    kinds.check_servable(folder, self.spec, here=not fleet_settings.redis_url)
-        except checkpoints.SourceError as error:
-            if is_new:
-                raise ValidationError({"source": str(error)}) from None
-
-    @property
-    def is_busy(self) -> bool:
-        """Its plan and its usage both learn of its first reply a moment after the client does."""
-        requests = apps.get_model("records", "Request").objects
-        return bool(requests.filter(status="running", model=self.name).exists())
 
     @property
     def has_answered(self) -> bool:
@@ -405,10 +319,6 @@ class ServedModel(models.Model):
         self.stored_plan = msgspec.to_builtins(plan)
 
     @property
-    def version_values(self) -> dict[str, Any]:
-        return values_of(self, (*VERSION_FIELDS, "workers") if self.split else VERSION_FIELDS)
-
-    @property
     def served(self) -> "ServedModel":
         """The model as it was before an edit that has yet to prove itself."""
         if not (change := self.plan.change):
@@ -450,17 +360,6 @@ class ServedModel(models.Model):
             return "The old version cannot be served, so requests go to the new one as it loads."
         return "The old version serves until the new one has loaded and answered."
 
-    def retry_change(self) -> None:
-        """Within a transaction that has locked edits."""
-        self.refresh_from_db(fields=["stored_plan"])
-        if (change := self.plan.change) and change.failed:
-            self._store_change(Change(change.old))
-
-    def switch_now(self) -> None:
-        """Serves its latest edit without a trial. Call it within a transaction that has locked edits."""
-        self.refresh_from_db(fields=["stored_plan"])
-        self._store_change(None)
-
     def may_be_on(self, host: str) -> bool:
         return not self.workers or host in self.workers
 
@@ -473,14 +372,3 @@ class ServedModel(models.Model):
     def _at_commit(self, source: str) -> str:
         commit = self.commits.get(source)
         return f"{checkpoints.split_revision(source)[0]}@{commit}" if commit else source
-
-    def _store_change(self, change: Change | None) -> None:
-        self.plan = replace(self.plan, change=change)
-        ServedModel.objects.filter(pk=self.pk).update(stored_plan=self.stored_plan)
-
-
-def _replace_fallback(old: str, *new: str) -> None:
-    for model in ServedModel.objects.all():
-        if old in model.fallbacks:
-            model.fallbacks = [each for name in model.fallbacks for each in (new if name == old else [name])]
-            model.save(update_fields=["fallbacks"])

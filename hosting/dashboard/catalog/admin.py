@@ -1,183 +1,35 @@
-"""Registered models, with what the hosts say of each."""
+"""The pages that list and edit models, and their buttons."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from django import forms
-from django.conf import settings
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
-from msgspec.structs import replace
-from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextInputWidget
 
 from hosting.catalog.commits import asked_ahead
 from hosting.catalog.editing import new_sources
 from hosting.catalog.models import SOURCE_FIELDS, Alias, ServedModel
-from hosting.catalog.models.outside import FALLBACK_CAUSES
 from hosting.catalog.placement import request_load
 from hosting.catalog.prices import PRICE_FIELDS
-from hosting.catalog.problems import ModelProblem, problems_of
-from hosting.catalog.registration import default_name
-from hosting.core.editing import field_of
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
-from hosting.dashboard.forms import EditForm, Rows
+from hosting.dashboard.catalog.copies import placement, placements
+from hosting.dashboard.catalog.forms import ServedModelForm
+from hosting.dashboard.forms import Rows
 from hosting.dashboard.overview.periods import PERIODS
 from hosting.dashboard.overview.summary import tokens_of
 from hosting.dashboard.pages import Admin, page
 from hosting.gateway.service import gateway
 from hosting.workers import steering
-from hosting.workers.models import Worker
-from inference import checkpoints
-from inference.eligibility import NOT_CONNECTED, obstacles_for
 from inference.problems import JobError
-from inference.status import HostStatus, ModelStatus
-from inference.upstream.service import Service, ServiceError
 
 MODEL_LIST = "admin:catalog_servedmodel_changelist"
 # These mean nothing to a model that writes no replies.
 REPLY_FIELDS = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "tool_format", "kv_bits", "draft")
-
-
-class GroupMember(NamedTuple):
-    name: str
-    host: HostStatus | None
-    copy: ModelStatus | None
-    obstacle: str
-
-
-class ModelCopies(NamedTuple):
-    """Where a model is."""
-
-    model: ServedModel
-    copies: list[tuple[str, ModelStatus]]  # By host.
-    missing_on: list[str]  # Hosts without its folder.
-    members: list[GroupMember]  # If it is split.
-    other_copies: list[tuple[str, ModelStatus]]  # Those that are no share of that group.
-
-    @property
-    def is_loaded(self) -> bool:
-        return any(status.state != "failed" and not status.unloading for _, status in self.copies)
-
-    @property
-    def problems(self) -> list[ModelProblem]:
-        return list(problems_of(self.model))
-
-    @property
-    def key_problem(self) -> str:
-        """Of an outside model. Only a gateway can tell, since the key is in its environment."""
-        try:
-            Service(self.model.upstream, self.model.key_env).read_key([settings.SECRET_KEY])
-        except ServiceError as error:
-            return str(error)
-        return ""
-
-    @property
-    def open_requests(self) -> int:
-        return sum(status.running + status.waiting for _, status in self.copies)
-
-
-def placement(model: ServedModel, hosts: list[HostStatus]) -> ModelCopies:
-    versions = ("", model.spec.version, model.served.spec.version)
-    copies = [
-        # A host hears of an edit a moment after it is saved.
-        (host.name, replace(status, outdated=status.outdated or status.version not in versions))
-        for host in hosts
-        for status in host.models
-        if status.name == model.name
-    ]
-    missing_on = [host.name for host in hosts if model.name in host.missing_models]
-    members = _members(model, hosts)
-    others = [each for each in copies if each[1].version != model.served.spec.version]
-    return ModelCopies(model, copies, missing_on, members, others if members else copies)
-
-
-def _members(model: ServedModel, hosts: list[HostStatus]) -> list[GroupMember]:
-    spec = model.served.spec
-    connected = {host.name: host for host in hosts if host.name in spec.group}
-    obstacles = obstacles_for(spec, [*connected.values()], revision=model.served_revision)
-    return [
-        GroupMember(name, host, host.copy_of(spec), obstacles[name].reason if name in obstacles else "")
-        if (host := connected.get(name))
-        else GroupMember(name, None, None, NOT_CONNECTED.reason)
-        for name in spec.group
-    ]
-
-
-def placements() -> list[ModelCopies]:
-    hosts = gateway.hosts()
-    return [placement(model, hosts) for model in ServedModel.objects.prefetch_related("aliases")]
-
-
-class NamesField(forms.CharField):
-    """A list whose order matters, which boxes to tick could not give."""
-
-    def prepare_value(self, value: Any) -> Any:
-        return ", ".join(value) if isinstance(value, list) else value
-
-    def to_python(self, value: Any) -> Any:
-        return (super().to_python(self.prepare_value(value)) or "").replace(",", " ").split()
-
-
-class ServedModelForm(EditForm):
-    fallbacks = NamesField(
-        required=False,
-        widget=UnfoldAdminTextInputWidget,
-        help_text=field_of(ServedModel, "fallbacks").help_text,
-    )
-    fallback_on = forms.MultipleChoiceField(
-        required=False,
-        choices=[(cause, cause) for cause in FALLBACK_CAUSES],
-        widget=UnfoldAdminCheckboxSelectMultipleWidget,
-        help_text=field_of(ServedModel, "fallback_on").help_text,
-    )
-    workers = forms.MultipleChoiceField(
-        required=False,
-        widget=UnfoldAdminCheckboxSelectMultipleWidget,
-        help_text="In a fleet, tick some workers to keep it off the others.",
-    )
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        known = Worker.objects.filter(is_embedded=False, revoked_at=None).values_list("name", flat=True)
-        workers: Any = self.fields["workers"]
-        workers.choices = [(name, name) for name in dict.fromkeys([*known, *self.instance.workers])]
-        if "name" in self.fields:
-            self.fields["name"].required = False
-            self.fields["name"].help_text += " Leave empty for the hub id, or the folder's name."
-
-    def clean_source(self) -> str:
-        if self.data.get("upstream", "").strip():
-            return str(self.cleaned_data["source"])
-        try:
-            return checkpoints.normalise_source(self.cleaned_data["source"])
-        except checkpoints.SourceError as error:
-            raise forms.ValidationError(str(error)) from None
-
-    def clean_workers(self) -> list[str]:
-        """The boxes have no order, and that of a split model's workers is the order of its layers."""
-        ticked = self.cleaned_data["workers"]
-        return [name for name in dict.fromkeys([*self.instance.workers, *ticked]) if name in ticked]
-
-    def clean_name(self) -> str:
-        if self.instance.pk and "name" not in self.data:
-            return str(self.instance.name)
-        source = self.cleaned_data.get("source", "")
-        name: str = self.cleaned_data["name"] or default_name(source)
-        if source and not name:
-            raise forms.ValidationError("Give the model a name.")
-        return name
-
-    def clean(self) -> dict[str, Any]:
-        """A name that was taken from the source follows it, so that correcting a typo corrects both."""
-        fields, old = super().clean(), self.instance
-        if old.pk and "source" in fields and fields.get("name") == old.name == default_name(old.source):
-            fields["name"] = default_name(fields["source"]) or old.name
-        return fields
 
 
 class AliasInline(Rows):

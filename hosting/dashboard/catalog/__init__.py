@@ -1,0 +1,1 @@
+"""Registered models, with what the hosts say of each."""

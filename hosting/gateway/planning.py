@@ -93,6 +93,8 @@ def _pin_commits(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     """A source that could not be resolved when it was registered takes the commit that most hosts have."""
     spec = model.spec
     unresolved = [source for source in spec.sources if is_on_hub(source) and not named_commit(source)]
+    if spec.trust_remote_code and fleet_settings.redis_url:  # No worker may choose the code that others run.
+        unresolved = [source for source in unresolved if source != spec.source]
     found = Counter(
         (source, commit)
         for host in hosts

@@ -14,6 +14,9 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
+from inference.checkpoints import is_folder, named_commit
+from inference.hub_cache import PEERS_SOCKET
+from inference.jobs import ModelSpec
 from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.machine import why_unsupported
 from inference.pipe import DEVICE_ERROR_STATUS, Launch
@@ -43,11 +46,22 @@ CAUSE_SECONDS = 2
 IMPORTING_THRESHOLD = 100_000  # New objects between two looks for garbage. The default slows importing.
 
 
+def refuse_unpinned_code(model: ModelSpec) -> None:
+    """Outside a worker, this machine is the gateway, so the commit that it finds is the gateway's choice."""
+    is_pinned = is_folder(model.source) or named_commit(model.source)
+    if model.trust_remote_code and not is_pinned and PEERS_SOCKET in os.environ:
+        raise LoadError(
+            f"The gateway found no commit for {model.source}, and workers run remote code only from one that "
+            "it names. Add the model again as SOURCE@COMMIT, with the whole commit and --trust-remote-code."
+        )
+
+
 def start(
     launch: Launch, channel: Channel, inbox: Inbox, intake: Intake, vitals: Vitals
 ) -> tuple["Engine | PoolingEngine | SpeechEngine | Follower", BlasThreads | None]:
     if reason := why_unsupported():
         raise LoadError(reason)
+    refuse_unpinned_code(launch.model)
     openblas = load_openblas()
     if launch.member:
         from inference.runner.split.link import Link

@@ -287,6 +287,17 @@ def test_a_source_that_the_hub_did_not_resolve_takes_the_commit_that_most_worker
     assert model.served.spec.source == f"owner/private@{'2' * 40}"
 
 
+def test_a_worker_cannot_choose_the_commit_whose_code_is_trusted(monkeypatch):
+    model = edit(source="owner/private", trust_remote_code=True)
+    files = {model.spec.version: Files(commits={model.source: "2" * 40})}
+    hosts = [HostStatus(name="laptop", files=files)]
+    settings = "hosting.gateway.planning.fleet_settings"
+    monkeypatch.setattr(settings, replace(fleet_settings, redis_url="redis://unused"))
+    assert replan(hosts)[0].commit == ""
+    monkeypatch.setattr(settings, replace(fleet_settings, redis_url=""))  # The host is the gateway's own.
+    assert replan(hosts)[0].commit == "2" * 40
+
+
 def test_a_worker_cannot_move_a_commit_or_speak_of_a_model_that_is_not_its_own():
     pinned, private = edit(source=f"owner/m@{'1' * 40}"), edit("other", source="owner/private")
     files = {each.spec.version: Files(commits={each.source: "2" * 40}) for each in (pinned, private)}

@@ -68,7 +68,7 @@ def live_a_life(site, admin):
     return key["secret"]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.long)])
 def test_no_byte_of_them_is_left_and_totals_stay(database, checkpoints, tmp_path):
     """On SQLite it is embedded, and the command erases. On PostgreSQL it is a fleet, and the API does."""
     slip = checkpoints.scripted("slip", "hermes", [{"id": "prose", "output": SLIP}])

@@ -59,6 +59,7 @@ def test_a_burst_passes_a_budget_in_money_by_one_request_and_free_models_go_on(p
     assert ask(priced(None, None, None), key).status_code == 200
 
 
+@pytest.mark.long
 def test_replies_that_outgrow_their_reservations_pass_it_by_one_request(priced):
     site = priced(0, 0, 1000)
     key = site.new_key(key_cost_budget=7.2)

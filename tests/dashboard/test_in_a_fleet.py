@@ -139,7 +139,8 @@ def slow_reply(profile, fleet):
 
 
 @pytest.mark.timeout(600)
-def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe):
+@pytest.mark.parametrize("on_a_phone", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe, on_a_phone):
     found, seen = [], set()
     for name, address in fleet.routes.items():
         response = page.request.get(fleet.public_url + address)
@@ -157,7 +158,8 @@ def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe):
             expect(page.get_by_text("Continue a chat").first).to_be_visible()
         # The sidebar is the same on each, and the next test audits it.
         # A phone hides only it and tables' headings, so only a page with a table needs the wide dark view.
-        views = VIEWS if "<thead" in response.text() else VIEWS[:2]
+        light, phone, dark = VIEWS
+        views = [phone] if on_a_phone else [light, dark] if "<thead" in response.text() else [light]
         found += [f"{name}: {finding}" for finding in findings(page, axe, ["#nav-sidebar"], views)]
     assert len(seen) > 25
     assert not found, "\n".join(found)

@@ -1,6 +1,7 @@
 """A gateway and two workers on PostgreSQL and Redis, which tests break and `heal` puts together again."""
 
 import contextlib
+import itertools
 import json
 import signal
 
@@ -49,6 +50,7 @@ class Cluster(Deployment):
         )
         self.redis, self.postgres, self.cables = redis, postgres, cables
         self.named = {}
+        self._orchards = itertools.count()  # No opening comes twice, or another worker might hold more of it.
 
     def start(self):
         self.start_gateway(drain_seconds=0)  # It moves a drained worker's replies at once.
@@ -80,10 +82,9 @@ class Cluster(Deployment):
 
     def opening_on(self, name, request=lambda opening: scripts.request("prose", opening)):
         """The opening of a conversation that lives on this worker."""
-        openings = (f"Tell me about orchard {number}." for number in range(10_000))
 
         def lands_there():
-            opening = next(openings)
+            opening = f"Tell me about orchard {next(self._orchards)}."
             probe = self.stream(request(opening) | {"max_tokens": 1}).ended()
             return not probe.error and self.record(probe.id)["worker"] == name and opening
 

@@ -221,6 +221,7 @@ def test_a_cancelled_picture_holds_up_no_other(qwen):
     assert_same_output(ask(rig, message(OTHER), owner="bob"), ask(Rig(qwen), message(OTHER)))
 
 
+@pytest.mark.long
 def test_smolvlm_names_a_colour():
     """In a process of its own, which on Linux is the only way to a fast BLAS."""
     asked = message(Image.new("RGB", (64, 64), "blue"), "What color is this? One word.", low_detail=True)

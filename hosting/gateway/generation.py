@@ -281,6 +281,7 @@ class Generation:
         self._stopwatch.interrupt("failover", starts_afresh=True)
         reply.fallback = "" if is_first else route.name
         reply.accepted, reply.usage, reply.echo, reply.cached_tokens = None, None, None, 0
+        self._cut = None  # It was a step of the other model.
         if self._reservation and (wanted := self._reservation.reprice(route.prices)):
             self._reserving = asyncio.create_task(self._start_if_affordable(self._reservation, wanted))
         else:

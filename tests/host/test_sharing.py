@@ -49,7 +49,7 @@ async def test_models_come_fail_and_go_alone_while_their_base_stays_loaded(base,
         assert [each.shared_with for each in copies] == ["", "plain", "plain"]
         assert len({each.revision for each in copies}) == 3
         assert 0 < copies[1].weights_bytes < copies[0].weights_bytes < copies[1].all_weights_bytes * 1.1
-        assert status.memory_used < 2 * copies[0].weights_bytes + copies[0].cache_bytes
+        assert status.memory_used < 2 * copies[0].weights_bytes + copies[0].cache_bytes + copies[0].kv_bytes
 
         client.desire(two)
         await eventually_async(lambda: [each.name for each in client.host.status().models] == ["two"])

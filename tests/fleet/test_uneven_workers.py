@@ -39,6 +39,7 @@ def test_a_request_moves_on_from_a_worker_that_cannot_serve_it(checkpoints, tmp_
         # A reply that outgrows the small worker carries on, if a larger one stands by.
         body = {"model": "slim", "prompt": "z" * 900, "max_tokens": 200, "ignore_eos": True, "temperature": 0}
         site.run("models", "unload", "slim")  # So that only the small one has it loaded again.
+        eventually(lambda: not any(each.get("models") for each in heartbeats(own_redis).values()))
         site.run("workers", "drain", "large")
         cut = site.http.post("completions", json=body).json()
         assert cut["usage"]["completion_tokens"] < 200

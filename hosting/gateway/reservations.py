@@ -33,6 +33,7 @@ GROWTH = 4
 NEAR_THE_END = 4
 # With this and a quarter added to a prompt's estimate, few requests must reserve again once it is counted.
 TEMPLATE_TOKENS = 256
+STEPS_AT_ONCE = 64  # Are checked together, since a check costs as much as the rest of a token's way.
 
 
 class Reservation:
@@ -48,6 +49,7 @@ class Reservation:
         longest = 0 if isinstance(job.input, Embed | Rerank) else job.max_tokens
         self._longest_reply = None if longest is None else job.choices * longest
         self._reply_tokens = self._at_most(job.choices * FIRST_REPLY_TOKENS)  # Reserved at first.
+        self._covered_steps = 0  # So many more are known to need no further reservation.
 
     @property
     def likely(self) -> Amount:
@@ -68,12 +70,15 @@ class Reservation:
 
     def reprice(self, prices: Prices) -> Amount | None:
         """For a fallback. Returns what to reserve before it is asked, unless the reservation covers that."""
-        self.prices = prices
+        self.prices, self._covered_steps = prices, 0
         is_dearer = self._has_cost_budget and self.likely.cost > self._record.reserved_cost
         return self.likely if is_dearer else None
 
     def wanted(self, event: Event, reply: Reply) -> Amount | None:
         """What to reserve before this event is taken, unless the record's reservation covers it."""
+        if self._covered_steps and isinstance(event, Step) and not reply.usage:
+            self._covered_steps -= 1
+            return None
         if not isinstance(event, Accepted | Step):
             return None
         written = reply.completion_tokens
@@ -82,10 +87,10 @@ class Reservation:
             prompt, needed = event.prompt_tokens, self._reply_tokens
         else:  # An outside model's count is only an estimate, which may pass the token limit.
             prompt, needed = reply.prompt_tokens, min(written + 1, size)
-        tokens, cost = self._amount(prompt, needed)
-        if tokens <= self._record.reserved_tokens and cost <= self._record.reserved_cost:
-            return None
-        return self._amount(prompt, size)
+        self._covered_steps = (
+            STEPS_AT_ONCE if self._covers(prompt, self._at_most(written + 1 + STEPS_AT_ONCE)) else 0
+        )
+        return None if self._covers(prompt, needed) else self._amount(prompt, size)
 
     @transaction.atomic
     def extend(self, wanted: Amount, used: Used) -> bool:
@@ -102,7 +107,12 @@ class Reservation:
     def _amount(self, prompt_tokens: int, reply_tokens: int) -> Amount:
         return Amount(prompt_tokens + reply_tokens, self.prices.most(prompt_tokens, reply_tokens))
 
+    def _covers(self, prompt_tokens: int, reply_tokens: int) -> bool:
+        tokens, cost = self._amount(prompt_tokens, reply_tokens)
+        return tokens <= self._record.reserved_tokens and cost <= self._record.reserved_cost
+
     def _hold(self, amount: Amount) -> None:
+        self._covered_steps = 0
         self._record.reserved_tokens, self._record.reserved_cost = int(amount.tokens), amount.cost
 
     def _at_most(self, reply_tokens: int) -> int:

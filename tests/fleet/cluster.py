@@ -1,7 +1,6 @@
 """A gateway and two workers on PostgreSQL and Redis, which tests break and `heal` puts together again."""
 
 import contextlib
-import itertools
 import json
 import signal
 
@@ -50,7 +49,6 @@ class Cluster(Deployment):
         )
         self.redis, self.postgres, self.cables = redis, postgres, cables
         self.named = {}
-        self._orchards = itertools.count()  # No opening comes twice, or another worker might hold more of it.
 
     def start(self):
         self.start_gateway(drain_seconds=0)  # It moves a drained worker's replies at once.
@@ -80,25 +78,34 @@ class Cluster(Deployment):
     def stream(self, body, gateway=None):
         return Stream(gateway or self.gateway, self.key, body)
 
-    def opening_on(self, name, request=lambda opening: scripts.request("prose", opening)):
-        """The opening of a conversation that lives on this worker."""
+    @contextlib.contextmanager
+    def routed_to(self, name):
+        """Drains the other worker meanwhile. Routing alone would depend on what earlier tests left cached."""
+        self.sql("UPDATE workers_worker SET drained_at = now() WHERE name != ?", name)
+        try:
+            yield
+        finally:
+            self.sql("UPDATE workers_worker SET drained_at = NULL WHERE name != ?", name)
 
-        def lands_there():
-            opening = f"Tell me about orchard {next(self._orchards)}."
-            probe = self.stream(request(opening) | {"max_tokens": 1}).ended()
-            return not probe.error and self.record(probe.id)["worker"] == name and opening
+    def await_reply_from(self, name, body=scripts.SHORT):
+        with self.routed_to(name):
+            eventually(lambda: self.worker_of(body) == name)
 
-        return eventually(lands_there)
+    def worker_of(self, body):
+        """Sends the request, and gives None if it is refused."""
+        stream = self.stream(body).ended()
+        return None if stream.error else self.record(stream.id)["worker"]
 
     @contextlib.contextmanager
     def midway(self, name, *bodies, gateway=None):
         """Starts replies on the worker, and holds its runners still once all have begun."""
         runners = self.named[name].runners()
-        streams = [self.stream(body, gateway) for body in bodies]
-        for stream in streams:
-            stream.begun()
-        for runner in runners:
-            runner.suspend()
+        with self.routed_to(name):
+            streams = [self.stream(body, gateway) for body in bodies]
+            for stream in streams:
+                stream.begun()
+            for runner in runners:
+                runner.suspend()
         try:
             yield streams
         finally:

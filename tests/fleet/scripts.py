@@ -42,7 +42,10 @@ def build(checkpoints, replies=REPLIES):
 
 
 def request(script, opening="Hello.", **options):
-    """Requests with the same opening belong to one conversation, and so go to one worker."""
+    """Requests with the same opening belong to one conversation."""
     turns = [("user", opening), ("assistant", "Hello."), ("user", f"script:{script}")]
     messages = [{"role": role, "content": content} for role, content in turns]
     return {"model": MODEL, "messages": messages, "temperature": 0} | OPTIONS.get(script, {}) | options
+
+
+SHORT = request("prose", max_tokens=3)

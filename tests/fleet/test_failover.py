@@ -35,10 +35,9 @@ def assert_delicate_replies_are_whole(site, streams):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_replies_continue_when_their_worker_is(cluster, fault):
-    opening = cluster.opening_on("left")
-    cluster.stream(scripts.request("document", opening, max_tokens=1)).whole()  # Compiles the grammar.
+    cluster.await_reply_from("left", scripts.request("document", max_tokens=1))  # Compiles the grammar.
     runners = cluster.named["left"].runners()
-    with cluster.midway("left", *(scripts.request(script, opening) for script in DELICATE)) as streams:
+    with cluster.midway("left", *map(scripts.request, DELICATE)) as streams:
         FAULTS[fault](cluster)
     assert_delicate_replies_are_whole(cluster, streams)
     records = [cluster.record(stream.id) for stream in streams]
@@ -55,19 +54,15 @@ def test_replies_continue_when_their_worker_is(cluster, fault):
         # The old worker wakes up, with jobs that are no longer its own.
         cluster.heal()
         eventually(lambda: cluster.status("left").get("jobs") == 0)
-        assert cluster.opening_on("left")
+        cluster.await_reply_from("left")
         assert [cluster.record(stream.id) for stream in streams] == records
 
 
 def test_a_seeded_reply_is_the_same_after_a_failover(cluster):
-    def request(opening):
-        messages = [{"role": "user", "content": opening}]
-        sampling = {"temperature": 0.9, "seed": 7, "frequency_penalty": 0.3, "ignore_eos": True}
-        return {"model": "tiny", "messages": messages, "max_tokens": 200} | sampling
-
+    body = {"model": "tiny", "messages": [{"role": "user", "content": "Hello."}], "max_tokens": 500}
+    body |= {"temperature": 0.9, "seed": 7, "frequency_penalty": 0.3, "ignore_eos": True}
     cluster.pin("tiny")
     cluster.await_model("tiny")
-    body = request(cluster.opening_on("left", request))
     undisturbed = cluster.stream(body).whole()
     with cluster.midway("left", body) as [stream]:
         cluster.pin("tiny", False)
@@ -75,7 +70,7 @@ def test_a_seeded_reply_is_the_same_after_a_failover(cluster):
     assert stream.whole().text == undisturbed.text
     first, *_, last = cluster.record(stream.id)["attempts"]
     assert (first["worker"], last["worker"]) == ("left", "right")
-    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 200
+    assert 0 < last["from_token"] < stream.usage["completion_tokens"] == 500
 
 
 @pytest.fixture(scope="module")

@@ -10,14 +10,11 @@ import psutil
 
 from tests.fleet import scripts
 from tests.fleet.cluster import SILENCE
+from tests.fleet.scripts import SHORT
 from tests.support.deployment import LONG_AGO, LOOPBACK
 from tests.support.waiting import eventually
 
-SHORT = scripts.request("prose", max_tokens=3)
-
-
-def prose_on(cluster, name):
-    return scripts.request("prose", cluster.opening_on(name))
+LONG = scripts.request("prose")
 
 
 def refusal(cluster):
@@ -31,8 +28,9 @@ def refusal(cluster):
 
 def test_a_conversation_returns_to_the_worker_that_has_its_prefix(cluster):
     for name in ("left", "right"):
-        body = prose_on(cluster, name) | {"max_tokens": 3}
-        assert {cluster.record(cluster.stream(body).whole().id)["worker"] for _ in range(4)} == {name}
+        body = scripts.request("prose", f"Tell me about the {name} orchard.", max_tokens=3)
+        cluster.await_reply_from(name, body)
+        assert {cluster.worker_of(body) for _ in range(4)} == {name}
 
 
 def test_a_model_whose_folder_no_worker_has_is_refused_with_the_reason(cluster):
@@ -48,7 +46,7 @@ def test_a_model_whose_folder_no_worker_has_is_refused_with_the_reason(cluster):
 
 
 def test_redis_restarts_empty(cluster):
-    with cluster.midway("right", prose_on(cluster, "right")) as [stream]:
+    with cluster.midway("right", LONG) as [stream]:
         cluster.redis.stop()
     try:
         eventually(lambda: "cannot reach Redis" in refusal(cluster))
@@ -57,12 +55,12 @@ def test_redis_restarts_empty(cluster):
         cluster.redis.start()
     assert stream.whole().text == scripts.PROSE
     assert cluster.record(stream.id)["status"] == "completed"
-    assert cluster.opening_on("left")
-    assert cluster.opening_on("right")
+    cluster.await_reply_from("left")
+    cluster.await_reply_from("right")
 
 
 def test_a_task_is_delivered_twice(cluster):
-    with cluster.midway("right", prose_on(cluster, "right")) as [stream]:
+    with cluster.midway("right", LONG) as [stream]:
         task = cluster.cables["right"].latest_task
         assert stream.id.encode() in task
         queue = json.loads(task)["properties"]["delivery_info"]["routing_key"]
@@ -95,7 +93,7 @@ def test_a_gateway_is_killed(cluster):
 
 
 def test_the_database_is_briefly_away(cluster):
-    with cluster.midway("right", prose_on(cluster, "right")) as [stream]:
+    with cluster.midway("right", LONG) as [stream]:
         cluster.postgres.stop()
     try:
         assert stream.whole().text == scripts.PROSE
@@ -114,7 +112,7 @@ def test_the_database_is_briefly_away(cluster):
 def test_a_terminated_gateway_takes_nothing_new_and_finishes_its_replies(cluster):
     leaving = cluster.start_gateway(drain_seconds=120)
     eventually(lambda: leaving.answers("/readyz"))
-    with cluster.midway("right", prose_on(cluster, "right"), gateway=leaving) as [stream]:
+    with cluster.midway("right", LONG, gateway=leaving) as [stream]:
         leaving.popen.terminate()
         eventually(lambda: not leaving.answers("/readyz"))
         assert cluster.stream(SHORT, leaving).ended().error == {"code": "ConnectError"}
@@ -165,11 +163,10 @@ def test_a_worker_speaks_another_protocol_version(cluster):
 
 
 def test_a_terminated_worker_takes_nothing_new_and_finishes_its_replies(cluster):
-    body = prose_on(cluster, "right")
-    with cluster.midway("right", body) as [stream]:
+    with cluster.midway("right", LONG) as [stream]:
         cluster.named["right"].popen.terminate()
         eventually(lambda: cluster.status("right")["draining"])
-        next_turn = cluster.stream(body | {"max_tokens": 3}).whole()
+        next_turn = cluster.stream(SHORT).whole()
     assert cluster.record(next_turn.id)["worker"] == "left"
     assert stream.whole().text == scripts.PROSE
     assert [attempt["worker"] for attempt in cluster.record(stream.id)["attempts"]] == ["right"]

@@ -24,17 +24,11 @@ def further_gateway(cluster, **settings):
 
 def test_a_drain_moves_replies_and_outlasts_restarts(cluster, request):
     request.addfinalizer(lambda: cluster.sql("UPDATE workers_worker SET drained_at = NULL"))
-    opening = cluster.opening_on("left")
-
-    def worker_of_a_request():
-        stream = cluster.stream(scripts.request("prose", opening, max_tokens=1)).ended()
-        return None if stream.error else cluster.record(stream.id)["worker"]
-
-    with cluster.midway("left", scripts.request("call", opening)) as [stream]:
+    with cluster.midway("left", scripts.request("call")) as [stream]:
         # A command may take so long to start that the worker would replace its runner as frozen.
         cluster.sql("UPDATE workers_worker SET drained_at = now() WHERE name = 'left'")
         cluster.run("workers", "drain", "left", "--wait")
-        assert worker_of_a_request() == "right"
+        assert cluster.worker_of(scripts.SHORT) == "right"
     assert stream.whole().text == scripts.REPLIES["call"]
     attempts = [(each["worker"], each["ended"]) for each in cluster.record(stream.id)["attempts"]]
     assert attempts == [("left", "The worker left was drained."), ("right", None)]
@@ -44,9 +38,9 @@ def test_a_drain_moves_replies_and_outlasts_restarts(cluster, request):
     cluster.redis.start()
     cluster.heal()
     assert re.search(rf"left +drained +0 .* {VERSION}", cluster.run("workers", "list").stdout)
-    assert eventually(worker_of_a_request) == "right"
+    assert eventually(lambda: cluster.worker_of(scripts.SHORT)) == "right"
     cluster.run("workers", "resume", "left")
-    cluster.opening_on("left")
+    cluster.await_reply_from("left")
 
 
 def test_a_dead_worker_is_told_once_by_two_gateways_and_a_slow_receiver_holds_up_nothing(cluster):

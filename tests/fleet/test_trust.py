@@ -9,12 +9,10 @@ from tests.support.waiting import eventually
 
 
 def test_redis_sees_no_prompt_no_reply_and_no_model(cluster):
-    opening = cluster.opening_on(
-        "right", lambda opening: scripts.request("prose", f"Confidential. {opening}")
-    )
-    with socket.create_connection(("127.0.0.1", cluster.redis.port), timeout=30) as monitor:
+    address = ("127.0.0.1", cluster.redis.port)
+    with cluster.routed_to("right"), socket.create_connection(address, timeout=30) as monitor:
         monitor.sendall(b"MONITOR\r\n")
-        stream = cluster.stream(scripts.request("prose", f"Confidential. {opening}", max_tokens=40)).whole()
+        stream = cluster.stream(scripts.request("prose", "Confidential.", max_tokens=40)).whole()
         cluster.redis.client.echo("That is all.")
         seen = b""
         while b"That is all." not in seen:
@@ -30,9 +28,9 @@ def test_redis_sees_no_prompt_no_reply_and_no_model(cluster):
 
 
 def test_a_revoked_workers_replies_carry_on_and_only_a_new_token_brings_it_back(cluster):
-    opening, left = cluster.opening_on("left"), cluster.named["left"]
+    left = cluster.named["left"]
     try:
-        with cluster.midway("left", scripts.request("call", opening)) as [stream]:
+        with cluster.midway("left", scripts.request("call")) as [stream]:
             # A command may take so long to start that the worker would replace its runner as frozen.
             cluster.sql("UPDATE workers_worker SET revoked_at = now() WHERE name = 'left'")
             eventually(lambda: "Worker left is gone: it was revoked" in cluster.gateway.log)
@@ -46,6 +44,6 @@ def test_a_revoked_workers_replies_carry_on_and_only_a_new_token_brings_it_back(
         cluster.use_token(printed)
     assert printed == f"{cluster.tokens['left']}\n"
     cluster.heal()
-    cluster.opening_on("left")
+    cluster.await_reply_from("left")
     logged = cluster.sql("SELECT action FROM audit_entry WHERE target = 'left' ORDER BY id")
     assert [row["action"] for row in logged][-2:] == ["invite", "join"]

@@ -4,8 +4,7 @@
   service learns that the client has left.
 - Unless it is cancelled, an attempt ends with Done or Failed. It is never Lost: there are no token ids to
   replay.
-- A request is sent again only after a refusal that names a field which can be left out, so none is paid for
-  twice.
+- A request is sent again only after a refusal that a change to it can meet, so none is paid for twice.
 - The key goes to the registered address alone, since no redirect is followed.
 """
 
@@ -24,6 +23,7 @@ from inference.backend import Deliver
 from inference.jobs import Job
 from inference.problems import JobError
 from inference.upstream import bodies
+from inference.upstream.adapting import adapt
 from inference.upstream.errors import BAD_REQUEST, Complaint, failure, unreadable
 from inference.upstream.reader import Reader
 from inference.upstream.service import Service, ServiceError
@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 5
 USAGE_SECONDS = 3  # How long the counts may follow the last finish.
 CLOSING_SECONDS = 0.1
+IDLE_SECONDS = 4  # vLLM closes a connection after 5, and a request that crosses that would fail.
+MOST_ADAPTATIONS = 12
 # A service that sends keep-alives and nothing else is given this many times the silence that is allowed.
 KEEP_ALIVE_PATIENCE = 6
 MAX_ERROR_BYTES, MAX_EVENT_BYTES, MAX_BODY_BYTES = 2**16, 16 * 2**20, 256 * 2**20
@@ -76,7 +78,9 @@ class Upstreams:
             timeout=httpx2.Timeout(
                 self._silence_seconds, connect=min(CONNECT_SECONDS, self._silence_seconds)
             ),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
+            limits=httpx2.Limits(
+                max_connections=None, max_keepalive_connections=32, keepalive_expiry=IDLE_SECONDS
+            ),
             headers={"user-agent": f"russet/{VERSION}"},
             # All users share the client, so it remembers nothing between requests.
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
@@ -98,17 +102,17 @@ class Upstreams:
         """Delivers the reply as it comes, all but its ending."""
         key = service.read_key(self._own_secrets)
 
-        def take(data: bytes) -> None:
-            chunk = _CHUNK.decode(data)
-            if chunk.error or chunk.object == "error":
+        def take(data: bytes, is_error: bool = False) -> None:
+            if is_error or (chunk := _CHUNK.decode(data)).error or chunk.object == "error":
                 complaint = Complaint(data, key)
                 raise complaint.as_error(job.model.name, complaint.status)
             self._deliver(reader.read(chunk))
 
         loop, patience = asyncio.get_running_loop(), KEEP_ALIVE_PATIENCE * self._silence_seconds
+        # Many services send no headers before their first token, so reading counts from the request.
+        self._deliver(reader.begin())
         try:
             async with asyncio.timeout(patience) as limit, self._open(job, service, key, reader) as response:
-                self._deliver(reader.begin())
                 if "event-stream" not in response.headers.get("content-type", "").lower():
                     take(await _body(response, MAX_BODY_BYTES))
                     reader.said_done = True
@@ -121,7 +125,7 @@ class Upstreams:
                         reader.said_done = True
                         limit.reschedule(loop.time() + CLOSING_SECONDS)
                     elif data and event.event != "ping" and not reader.said_done:
-                        take(data.encode())
+                        take(data.encode(), event.event == "error")
                     if reader.is_overlong:
                         return
                     if progress != (progress := (reader.chunks, reader.is_finished)):
@@ -138,18 +142,20 @@ class Upstreams:
         url = f"{service.url}/{route}"
         headers = {"content-type": "application/json", "x-russet-hops": str(service.hops + 1)}
         headers |= authorization(key)
-        while True:  # Each round takes a field out of the body, so there are few.
+        for _ in range(MOST_ADAPTATIONS):
             content = msgspec.json.encode(body)
             async with self._client.stream("POST", url, content=content, headers=headers) as response:
                 if response.is_success:
                     yield response
                     return
                 complaint = Complaint(await _body(response, MAX_ERROR_BYTES), key)
-            status = response.status_code
-            note = bodies.adapt(body, complaint.text, is_overflow=complaint.is_overflow)
-            if status not in BAD_REQUEST or note is None:
-                raise complaint.as_error(job.model.name, status, response.headers.get("retry-after", ""))
+            # llama.cpp answers 500 when the model's template refuses a history.
+            if response.status_code not in (*BAD_REQUEST, 500) or (note := adapt(body, complaint)) is None:
+                break
             reader.notes += [note] if note else []
+        raise complaint.as_error(
+            job.model.name, response.status_code, response.headers.get("retry-after", "")
+        )
 
 
 async def _body(response: httpx2.Response, most: int) -> bytes:

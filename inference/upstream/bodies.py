@@ -4,28 +4,32 @@ Only what the client or the admin set is sent, since strict services refuse fiel
 Nothing says who is asking.
 """
 
-import re
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from inference.jobs import Chat, Embed, Job, JsonSchema, Message, Picture, RawPrompt, Rerank, Tool, Transcribe
+import msgspec
+
+from inference.jobs import (
+    Chat,
+    Embed,
+    Job,
+    JsonSchema,
+    Message,
+    Picture,
+    RawPrompt,
+    Rerank,
+    Tool,
+    ToolCall,
+    Transcribe,
+)
 from inference.pictures import Part, parts_of
 from inference.problems import JobError
+from inference.upstream.ordering import is_object
 
 Json = dict[str, Any]
 
-# Services disagree on these, and a reply is of use without them. One that is refused by name is left out.
-DISPENSABLE = (
-    *("stream_options", "encoding_format", "own_token_ids", "truncate_prompt_tokens", "truncate"),
-    *("chat_template_kwargs", "reasoning_effort", "thinking_budget", "prediction", "parallel_tool_calls"),
-)
-# Agents ask for far more tokens than they expect. A limit above this one may be more than a service allows.
-MODEST_MAX_TOKENS = 4096
-_TOO_MANY_TOKENS = re.compile(
-    r"max_(completion_)?tokens.*(too large|range|less than|at most|>)|in the completion"
-)
 _SIGNATURES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp", b"BM": "bmp"}
 
 
@@ -60,24 +64,6 @@ def request_of(job: Job) -> tuple[str, Json]:
         case Rerank():
             route, fields = "rerank", _ranking(given)
     return route, _stated({"model": job.model.source} | fields)
-
-
-def adapt(body: Json, complaint: str, *, is_overflow: bool) -> str | None:
-    """Changes the body to meet a refusal, and returns a note for the record. None if no change would help."""
-    limit = next((name for name in ("max_tokens", "max_completion_tokens") if name in body), "")
-    if body.get(limit, 0) > MODEST_MAX_TOKENS and _TOO_MANY_TOKENS.search(complaint):
-        return f"The outside service allows fewer than {body.pop(limit)} tokens, so its own limit applied."
-    if is_overflow:  # Its advice may name a field, such as `truncate`, that the service does not refuse.
-        return None
-    if limit == "max_tokens" and "max_completion_tokens" in complaint:
-        body["max_completion_tokens"] = body.pop(limit)
-        return ""
-    named = set(re.findall(r"\w+", complaint))
-    refused = [name for name in DISPENSABLE if name in named and body.pop(name, None) is not None]
-    if "reasoning_content" in named:
-        thoughts = [message.pop("reasoning_content", None) for message in body.get("messages", ())]
-        refused += ["reasoning_content"] if any(thoughts) else []
-    return f"The outside service refused {', '.join(refused)}, which was left out." if refused else None
 
 
 def _stated(fields: Json) -> Json:
@@ -197,7 +183,7 @@ def _messages(messages: Sequence[Message]) -> Iterator[Json]:
             unanswered = deque(call.id or f"call_{at}_{i}" for i, call in enumerate(calls))
             written["content"] = written["content"] or None
             written["tool_calls"] = [
-                {"id": id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                {"id": id, "type": "function", "function": _function(call)}
                 for id, call in zip(unanswered, calls, strict=True)
             ]
         yield written
@@ -205,6 +191,14 @@ def _messages(messages: Sequence[Message]) -> Iterator[Json]:
             heading = _part("The tools returned these images.")
             yield {"role": "user", "content": [heading, *map(_part, returned)]}
             returned = []
+
+
+def _function(call: ToolCall) -> Json:
+    """vLLM and llama.cpp refuse a whole history if one call in it was cut short."""
+    arguments = call.arguments
+    if not is_object(arguments):
+        arguments = msgspec.json.encode({"arguments": arguments}).decode()
+    return {"name": call.name, "arguments": arguments}
 
 
 def _part(part: Part) -> Json:

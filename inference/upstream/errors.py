@@ -6,7 +6,6 @@ that the client named a wrong model. Both are for an admin to mend.
 
 import re
 import time
-from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -20,11 +19,16 @@ BAD_REQUEST = (400, 413, 415, 422)
 _PASSING = (408, 502, 503, 504, 529)
 _STATUS_OF_WORD = {"rate_limit": 429, "overloaded": 503, "unavailable": 503, "invalid_request": 400}
 _OVERFLOW = re.compile(
-    r"context[_ ](length|window|size)|prompt is too long|maximum model length|input token count.*exceeds",
+    r"context[_ ](length|window|size|limit)|(prompt|input) is too long|maximum (model|prompt) length"
+    r"|input token count.*exceeds|range of input length|exceeded model token limit",
     re.IGNORECASE,
 )
-_LIMIT = re.compile(r"(?:context length is|tokens >|model length of) (\d{1,9})\b")
-_PROMPT = re.compile(r"(?:resulted in|you requested|request has|too long:) (\d{1,9})\b")
+_LIMIT = re.compile(r"(?:length is |tokens > |(?:length|limit) of |context size \()(\d{1,9})\b")
+_PROMPT = re.compile(
+    r"(?:resulted in |requested (?:about )?|request (?:has |\()|too long: |contains (?:at least )?)"
+    r"(\d{1,9}) (?:input )?tokens"
+)
+_FILTERED = re.compile(r"content_filter|content_policy_violation|requires moderation")
 
 
 def failure(code: ProblemCode, model: str, what: str, retry_after: float | None = None) -> JobError:
@@ -39,19 +43,16 @@ class Complaint:
     """What a service said in an error, without the key."""
 
     def __init__(self, body: bytes, key: str) -> None:
-        error: Any = None
-        with suppress(ValueError, RecursionError):  # A proxy's page of HTML says no more than its status.
-            error = msgspec.json.decode(body)
-        error = error[0] if isinstance(error, list) and error else error
-        error = error.get("error") or error if isinstance(error, dict) else error
-        fields = error if isinstance(error, dict) else {"message": error}
-        said = _words(fields.get("message") or fields.get("detail"))
+        fields = _fields_of(body)
+        match fields:
+            case {"metadata": {"raw": str(raw)}}:  # OpenRouter says only that its own provider failed.
+                fields |= {"message": raw} | _fields_of(raw.encode()) | {"code": fields.get("code")}
+        said = _words(fields.get("message") or fields.get("detail") or fields.get("msg"))
         said = " ".join(without_key(said[: 10 * MAX_COMPLAINT_LENGTH], key).split())
         self.message = said[:MAX_COMPLAINT_LENGTH]
         self._code = fields.get("code")
-        self.text = (
-            f"{self._code} {fields.get('type')} {fields.get('param')} {said}"  # Searched, never shown.
-        )
+        # It is searched, and never shown.
+        self.text = f"{self._code} {fields.get('type')} {fields.get('param')} {said}"
 
     @property
     def is_overflow(self) -> bool:
@@ -71,6 +72,8 @@ class Complaint:
         if 300 <= status < 400:
             what = "redirects to another address, which Russet never follows. An admin must correct it."
             return failure("upstream_error", model, what)
+        if _FILTERED.search(self.text):
+            return failure("content_filter", model, f"refused the request with its content filter.{said}")
         if status in (401, 403):
             return failure(
                 "upstream_error", model, f"refused Russet's key ({status}). An admin must check it."
@@ -95,6 +98,16 @@ class Complaint:
             return JobError.context_overflow(int(prompt[1]), int(limit[1]))
         message = f"This model's maximum context length is exceeded. Shorten the messages or tools.{said}"
         return JobError("context_length_exceeded", message, "messages")
+
+
+def _fields_of(body: bytes) -> dict[str, Any]:
+    try:
+        error = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return {}  # A proxy's page of HTML says no more than its status.
+    error = error[0] if isinstance(error, list) and error else error
+    error = error.get("error") or error if isinstance(error, dict) else error
+    return error if isinstance(error, dict) else {"message": error}
 
 
 def _words(said: Any, depth: int = 3) -> str:

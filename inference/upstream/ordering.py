@@ -18,21 +18,34 @@ from inference.upstream.shapes import CallDelta, Function
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
+def is_object(text: str) -> bool:
+    try:
+        return _OBJECT.decode(text) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
 @dataclass
 class _Call:
     id: str
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     sent: int | None = None  # How many of the pieces. None until its start has been sent.
-    judged: int = 0  # How many pieces it had when it was last found not to be whole.
+    judged: int = 0  # How many pieces it had when `was_whole` was last worked out.
+    was_whole: bool = False
     is_closed: bool = False
 
     def is_whole(self) -> bool:
         fresh, self.judged = self.pieces[self.judged :], len(self.pieces)
-        try:
-            return "}" in "".join(fresh) and _OBJECT.decode("".join(self.pieces)) is not None
-        except (msgspec.DecodeError, RecursionError):
-            return False
+        if text := "".join(fresh).strip():
+            self.was_whole = text.endswith("}") and is_object("".join(self.pieces))
+        return self.was_whole
+
+    def gives_way_to(self, delta: CallDelta, name: str, piece: str) -> bool:
+        """Some services give every call the same index or id, or none. Others repeat a name in each piece."""
+        if delta.id != self.id if delta.id and self.id else delta.index is None:
+            return True
+        return (name != self.name or bool(piece.strip())) and self.is_whole()
 
 
 class Ordering:
@@ -55,8 +68,9 @@ class Ordering:
         piece = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
         if not (function.name or piece or delta.id):
             return ""
-        # Some services give every call the same index, or none.
-        if call is None or (function.name and call.name and self._is_another(call, delta)):
+        if call and call.id and delta.id == call.id and call.is_whole() and piece == "".join(call.pieces):
+            return ""  # The last chunk of some services repeats the call.
+        if call is None or (function.name and call.name and call.gives_way_to(delta, function.name, piece)):
             call = self._calls[delta.index] = _Call(delta.id or "")
             self._runs.append(call)
         if call.is_closed and piece.strip():
@@ -85,9 +99,6 @@ class Ordering:
                 run.is_closed = True
             self._runs.popleft()
         return parts
-
-    def _is_another(self, call: _Call, delta: CallDelta) -> bool:
-        return delta.id != call.id if delta.id and call.id else delta.index is None
 
     def _unsent(self, call: _Call) -> list[Part]:
         parts: list[Part] = []

@@ -82,7 +82,7 @@ class Reader:
 
     def begin(self) -> list[Event]:
         ticket = self._job.ticket
-        return [Accepted(ticket, self._prompt_tokens, "", "", notes=tuple(self.notes)), Started(ticket, 0)]
+        return [Accepted(ticket, self._prompt_tokens, "", ""), Started(ticket, 0)]
 
     def count(self) -> list[Event]:
         """All the events of a job that only counts. The service is not asked, since it has no such route."""
@@ -133,7 +133,8 @@ class Reader:
             (i, choice.ordering.take(is_last=True, is_cut=True)) for i, choice in enumerate(self._choices)
         ]
         steps = [self._step(index, parts) for index, parts in held if parts and self._choices[index].steps]
-        usage = self._usage() if any(choice.steps for choice in self._choices) else Usage(ticket, 0, 0)
+        has_begun = any(choice.steps for choice in self._choices)
+        usage = self._usage() if has_begun else Usage(ticket, 0, 0, notes=tuple(self.notes))
         return [*steps, usage, Failed(ticket, error.problem)]
 
     def _steps(self, given: shapes.Choice) -> list[Step]:
@@ -183,13 +184,15 @@ class Reader:
         written = max(self.chunks, math.ceil(self._bytes / BYTES_PER_TOKEN))
         if self._job.max_tokens and self.chunks <= (most := self._job.choices * self._job.max_tokens):
             written = min(written, most)
-        return Usage(self._job.ticket, self._prompt_tokens, written)
+        return Usage(self._job.ticket, self._prompt_tokens, written, notes=tuple(self.notes))
 
     def _usage(self) -> Usage:
         counts, guess = self._counts, self._estimate()
         prompt = counts.prompt_tokens or (counts.total_tokens if self._is_pooled else None)
         # Some services count as they go, so the last count of a cut stream may be behind.
         written = counts.completion_tokens if self.is_finished else None
+        if prompt and written:  # Gemini and xAI charge for reasoning, but count it only in the total.
+            written = max(written, (counts.total_tokens or 0) - prompt)
         is_counted = prompt and (written or not guess.completion_tokens)
         prompt = prompt or guess.prompt_tokens
         cached = (counts.prompt_tokens_details or shapes.Details()).cached_tokens
@@ -205,8 +208,8 @@ class Reader:
     def _outputs(self, items: list[shapes.Item]) -> Outputs:
         given = self._job.input
         assert isinstance(given, Embed | Rerank)
-        values = _vector if isinstance(given, Embed) else _log_odds
-        outputs = [Output(at if x.index is None else x.index, values(x)) for at, x in enumerate(items)]
+        values = [*map(_vector, items)] if isinstance(given, Embed) else _log_odds(items)
+        outputs = [Output(at if x.index is None else x.index, values[at]) for at, x in enumerate(items)]
         if sorted(output.index for output in outputs) != list(range(len(given.texts))):
             raise unreadable(self._model, f"it has not one result for each of the {len(given.texts)} texts")
         width = (
@@ -251,10 +254,11 @@ def _vector(item: shapes.Item) -> bytes:
     return values
 
 
-def _log_odds(item: shapes.Item) -> bytes:
-    """Most services give a probability, and a few the log odds themselves."""
-    if (score := item.relevance_score) is None:
+def _log_odds(items: list[shapes.Item]) -> list[bytes]:
+    """Most services give probabilities. llama.cpp gives log odds, a few of which lie between 0 and 1 too."""
+    scores = [item.relevance_score for item in items if item.relevance_score is not None]
+    if len(scores) < len(items):
         raise ValueError("a result holds no score")
-    if 0 <= score <= 1:
-        score = math.log(max(score, 1e-30)) - math.log(max(1 - score, 1e-30))
-    return struct.pack("<f", score)
+    if all(0 <= score <= 1 for score in scores):
+        scores = [math.log(max(score, 1e-30)) - math.log(max(1 - score, 1e-30)) for score in scores]
+    return [struct.pack("<f", score) for score in scores]

@@ -46,6 +46,9 @@ def test_replies_continue_when_their_worker_is(cluster, fault):
     for first, *_, last in moved:
         assert (first["worker"], bool(first["ended"]), last["ended"]) == ("left", True, None)
         assert last["from_token"] > 0
+    for record in records:
+        assert ("failover" in record["phases_ms"]) == (len(record["attempts"]) > 1)
+        assert sum(record["phases_ms"].values()) == pytest.approx(record["duration_ms"], abs=1)
 
     if fault in ("terminated", "killed"):
         assert cluster.named["left"].popen.wait(60) == (0 if fault == "terminated" else -signal.SIGKILL)

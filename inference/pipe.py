@@ -43,6 +43,7 @@ class Launch(Struct, frozen=True, tag="launch"):
     settings: HostSettings
     memory_budget: int  # The host's whole budget: what does not fit in it never will.
     member: Membership | None = None
+    in_worker: bool = False  # Its host is not the gateway's own.
 
 
 class Join(Struct, frozen=True, tag="join"):

@@ -24,7 +24,7 @@ from msgspec import Meta, Struct
 from inference.fleet.channels import Channel, ChannelError, Channels
 from inference.fleet.links import LinkEnd
 from inference.host import Host
-from inference.host.ranks import Ending, Leader, Pulse, Rank
+from inference.host.ranks import Ending, Follower, Leader, Pulse, Rank
 from inference.jobs import ModelSpec
 from inference.pipe import Membership, Room
 
@@ -62,6 +62,11 @@ class Groups:
         self._started: dict[Rank, asyncio.Event] = {}  # Each is set once the others have been told its end.
         channels.services[SERVICE] = self._follow
         host.gather = self._gather
+
+    @property
+    def are_needed(self) -> bool:
+        """Whether a worker that is stopping must stay for a leader's replies, of which it holds no ticket."""
+        return any(isinstance(rank, Follower) and rank.is_needed for rank in self._started)
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -155,7 +160,7 @@ class Groups:
         """From the launch of this rank's runner until the others have been told why it has ended."""
         ended = rank.start(member)
         self._started[rank] = asyncio.Event()
-        tasks = [asyncio.create_task(each(rank, x)) for x in channels for each in (_listen, _pulse)]
+        tasks = [asyncio.create_task(each(rank, x)) for x in channels for each in (_listen, self._pulse)]
         try:
             ending = await ended
             ending = Ending(ending.cause, ending.reason[:2000])
@@ -167,6 +172,12 @@ class Groups:
                     await _send(channel, ending)
         finally:
             self._started.pop(rank).set()
+
+    async def _pulse(self, rank: Rank, channel: Channel) -> None:
+        with contextlib.suppress(ChannelError):  # The listener meets the same fault, once it has read all.
+            while True:
+                await _send(channel, rank.pulse(stopping=self._host.stopping))
+                await asyncio.sleep(PULSE_SECONDS)
 
 
 def membership(spec: ModelSpec, offers: list[Offer], silence_seconds: float) -> Membership:
@@ -196,13 +207,6 @@ async def _listen(rank: Rank, channel: Channel) -> None:
         rank.end(Ending(news.cause, where + news.reason))
     except ChannelError as error:
         rank.end(Ending("broken", f"{peer} stopped answering ({error})"))
-
-
-async def _pulse(rank: Rank, channel: Channel) -> None:
-    with contextlib.suppress(ChannelError):  # The listener meets the same fault, once it has read all.
-        while True:
-            await _send(channel, rank.pulse())
-            await asyncio.sleep(PULSE_SECONDS)
 
 
 async def _send(channel: Channel, message: Struct) -> None:

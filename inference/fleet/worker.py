@@ -40,7 +40,7 @@ class Worker:
     def __init__(self, token: Token) -> None:
         self._name = token.name
         self._settings = token.settings()
-        self._host = Host(token.name, read_settings(HostSettings))
+        self._host = Host(token.name, read_settings(HostSettings), in_worker=True)
         self._relay = Relay(token, self._settings, self._host)
         self._stop_by: float | None = None
         self._signalled = asyncio.Event()
@@ -80,7 +80,7 @@ class Worker:
             cleanup.callback(self._relay.hand_over)
             where = connections.location(self._settings)
             logger.info("Worker %s (Russet %s) is waiting for a gateway at %s.", self._name, VERSION, where)
-            await self._serve(consumer)
+            await self._serve(consumer, groups)
 
     async def _join(self) -> None:
         """A killed predecessor's heartbeat holds the name until it expires. A live one's never does."""
@@ -96,9 +96,9 @@ class Worker:
         if trouble := self._relay.link.trouble:
             raise WorkerError(trouble)
 
-    async def _serve(self, consumer: TaskConsumer) -> None:
+    async def _serve(self, consumer: TaskConsumer, groups: Groups) -> None:
         has_joined = False
-        while self._stop_by is None or (time.monotonic() < self._stop_by and self._is_busy):
+        while self._stop_by is None or (time.monotonic() < self._stop_by and self._is_busy(groups)):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._signalled.wait(), self._relay.link.beat_seconds)
             self._signalled.clear()
@@ -109,10 +109,8 @@ class Worker:
                 has_joined = True
                 logger.info("Worker %s has joined the fleet.", self._name)
 
-    @property
-    def _is_busy(self) -> bool:
-        """A follower of a split model holds no ticket, and its leader's replies still need it."""
-        return not self._relay.is_idle or self._host.status().jobs > 0
+    def _is_busy(self, groups: Groups) -> bool:
+        return not self._relay.is_idle or groups.are_needed
 
     def _drain(self) -> None:
         """The first signal lets running replies finish. A second hands them over at once."""

@@ -50,8 +50,9 @@ DISK_SECONDS = 5
 class Host:
     """A Backend that generates on this machine."""
 
-    def __init__(self, name: str, settings: HostSettings) -> None:
+    def __init__(self, name: str, settings: HostSettings, *, in_worker: bool = False) -> None:
         self.name = name
+        self._in_worker = in_worker
         self.gather: Callable[[Leader], None] | None = None  # Only a worker can reach others, and sets it.
         self._settings = settings
         self._instance = secrets.token_hex(6)
@@ -217,7 +218,7 @@ class Host:
         if spec.version not in self._models:
             parts = spec, self._settings, self._folders, self._shared, self._deliver, self._wake
             if not spec.group:
-                self._models[spec.version] = HostedModel(*parts)
+                self._models[spec.version] = HostedModel(*parts, in_worker=self._in_worker)
             elif spec.group[0] == self.name and self.gather:
                 self._models[spec.version] = Leader(self.gather, *parts)
             else:

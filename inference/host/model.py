@@ -49,6 +49,8 @@ class HostedModel:
         shared: dict[Hashable, Runner],
         deliver: Deliver,
         on_change: Callable[[], None],
+        *,
+        in_worker: bool,
     ) -> None:
         """`shared` has the host's runners that other models may join, by their base."""
         self.spec = spec
@@ -59,6 +61,7 @@ class HostedModel:
         self.held: dict[str, tuple[Job, bytes]] = {}
         self._waits = Waits()
         self._settings = settings
+        self._in_worker = in_worker
         self._folders = folders
         self._shared = shared
         self._may_share = not spec.group
@@ -217,7 +220,7 @@ class HostedModel:
             if self._folders.is_missing(self.spec):
                 self._decline(f"The host {MISSING_FOLDER.reason}. {MISSING_FOLDER.hint}")
             elif self._may_launch(draining):
-                self._launch(Launch(self.spec, self._settings, budget))
+                self._launch(Launch(self.spec, self._settings, budget, in_worker=self._in_worker))
                 # A job may bring a version before its desired state, and earlier unloads are not for it.
                 self._launched_in = max(each._generation for each in (self, *others))
         if self.runner and not held_back:

@@ -7,6 +7,8 @@ A worker's `Groups` carries what these say to each other. These hold:
   since MLX cannot mend a ring.
 - Each rank's share is an ordinary runner to its host's memory. A follower is as busy as its leader, and a
   host that needs its memory back holds up the leader's jobs as it would its own.
+- A follower whose worker is stopping stays until the leader has heard that, and has no jobs. The leader's
+  last word would not do, since it may have begun a reply since.
 """
 
 import asyncio
@@ -41,6 +43,7 @@ class Pulse(Struct, frozen=True, tag=True):
     flex_jobs: Count = 0  # Among those.
     held_back: bool = False
     link_seconds: float = 0
+    stopping: bool = False  # A follower's worker is. The leader repeats it, once it has heard.
 
 
 class Ending(Struct, frozen=True, tag=True):
@@ -52,7 +55,7 @@ class Ending(Struct, frozen=True, tag=True):
 
 class Rank(HostedModel):
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+        super().__init__(*arguments, in_worker=True)
         self._budget = 0
         self._is_held_back = False
         self._ending: asyncio.Future[Ending] | None = None
@@ -60,7 +63,7 @@ class Rank(HostedModel):
     def start(self, member: Membership) -> asyncio.Future[Ending]:
         """Launches this rank's runner. The result says why it has ended."""
         self._ending = asyncio.get_running_loop().create_future()
-        super()._launch(Launch(self.spec, self._settings, self._budget, member))
+        super()._launch(Launch(self.spec, self._settings, self._budget, member, in_worker=True))
         self._on_change()
         return self._ending
 
@@ -73,10 +76,10 @@ class Rank(HostedModel):
             self._break_off(ending)
         self._on_change()
 
-    def pulse(self) -> Pulse:
+    def pulse(self, *, stopping: bool = False) -> Pulse:
         owners = list(self.runner.owners.values()) if self.runner else []
         waited = self.runner.heartbeat.link_seconds if self.runner else 0
-        return Pulse(len(owners), sum(owner.flex for owner in owners), self._is_held_back, waited)
+        return Pulse(len(owners), sum(owner.flex for owner in owners), self._is_held_back, waited, stopping)
 
     def hear(self, worker: str, pulse: Pulse) -> None:
         raise NotImplementedError
@@ -147,6 +150,9 @@ class Leader(Rank):
         self._has_group, self._pulses = False, {}
         self._on_change()
 
+    def pulse(self, *, stopping: bool = False) -> Pulse:
+        return super().pulse(stopping=any(each.stopping for each in self._pulses.values()))
+
     def hear(self, worker: str, pulse: Pulse) -> None:
         before, self._pulses[worker] = self._pulses.get(worker, Pulse()), pulse
         # A rank that computes is not waiting. If all wait, a cable is out or they are out of step.
@@ -186,6 +192,11 @@ class Follower(Rank):
         """They stand for the leader's jobs. Whose those are is none of this host's business."""
         pulse = self._leaders if self.runner else Pulse()
         return [JobOwner("", index < pulse.flex_jobs) for index in range(pulse.jobs)]
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether a reply may depend on it, although its worker is stopping."""
+        return bool(self.runner and (self._leaders.jobs or not self._leaders.stopping))
 
     @property
     def is_wanted(self) -> bool:

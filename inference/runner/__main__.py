@@ -15,7 +15,6 @@ import time
 from typing import TYPE_CHECKING
 
 from inference.checkpoints import is_folder, named_commit
-from inference.hub_cache import PEERS_SOCKET
 from inference.jobs import ModelSpec
 from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.machine import why_unsupported
@@ -32,11 +31,9 @@ from inference.runner.process.vitals import Vitals
 
 if TYPE_CHECKING:
     from inference.runner.engine import Engine
-    from inference.runner.executor.model import Model
     from inference.runner.pooling.engine import PoolingEngine
     from inference.runner.speech.engine import SpeechEngine
     from inference.runner.split.follower import Follower
-    from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger("inference.runner")
 
@@ -47,9 +44,7 @@ IMPORTING_THRESHOLD = 100_000  # New objects between two looks for garbage. The 
 
 
 def refuse_unpinned_code(model: ModelSpec) -> None:
-    """Outside a worker, this machine is the gateway, so the commit that it finds is the gateway's choice."""
-    is_pinned = is_folder(model.source) or named_commit(model.source)
-    if model.trust_remote_code and not is_pinned and PEERS_SOCKET in os.environ:
+    if model.trust_remote_code and not (is_folder(model.source) or named_commit(model.source)):
         raise LoadError(
             f"The gateway found no commit for {model.source}, and workers run remote code only from one that "
             "it names. Add the model again as SOURCE@COMMIT, with the whole commit and --trust-remote-code."
@@ -61,21 +56,23 @@ def start(
 ) -> tuple["Engine | PoolingEngine | SpeechEngine | Follower", BlasThreads | None]:
     if reason := why_unsupported():
         raise LoadError(reason)
-    refuse_unpinned_code(launch.model)
+    if (
+        launch.in_worker
+    ):  # Otherwise this is the gateway, which may choose the commit.
+        refuse_unpinned_code(launch.model)
     openblas = load_openblas()
     if launch.member:
         from inference.runner.split.link import Link
 
         link = Link(launch.member, vitals)  # First, since MLX waits only briefly for the other ranks.
-        from inference.runner.split.files import fetch_outline
+        from inference.runner.split.start import start_rank
 
-        outline = fetch_outline(launch.model, launch.settings.home, vitals.download_bar())
-    checkpoint = outline if launch.member else Checkpoint.fetch(launch.model, vitals.download_bar())
+        return start_rank(link, launch, openblas, channel.send, inbox, intake, vitals)
+
+    checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
     vitals.update(kind=checkpoint.kind, source=launch.model.source, revision=checkpoint.revision)
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
     if checkpoint.kind in SINGLE_PURPOSE_KINDS:
-        if launch.member:
-            raise LoadError("Only a model that writes text can be split. Give this one --replicas instead.")
         if checkpoint.kind == "speech":
             from inference.runner.speech.start import start_speech
 
@@ -84,16 +81,7 @@ def start(
 
         return start_pooling(checkpoint, launch, channel.send, inbox, intake, vitals), blas
 
-    if launch.member:
-        from inference.runner.split.start import start_rank
-
-        if checkpoint.kind != "text":
-            raise LoadError("A split model reads no pictures. Give it --kind text, to serve it without them.")
-        if not launch.member.rank:
-            open_intake(checkpoint, intake, vitals)
-        rank, model = start_rank(outline, launch, link, channel.send, inbox, vitals)
-        announce(model, vitals)
-        return rank, blas
+    from inference.runner.process.opening import announce, open_intake
 
     encoder = open_intake(checkpoint, intake, vitals)
 
@@ -129,33 +117,8 @@ def start(
     del draft  # One that failed to load must not keep its weights.
     disk = DiskTier.open(launch.settings, checkpoints, model.blank, inbox.ended_caches)
     engine = Engine(Executor(model, launch.settings, disk), launch.settings, inbox, vitals, channel.send)
-    announce(model, vitals)
+    announce(model.weights_bytes, vitals)
     return engine, blas
-
-
-def open_intake(checkpoint: Checkpoint, intake: Intake, vitals: Vitals) -> "Encoder | None":
-    """From here on jobs are checked, long before the weights are loaded. Returns any encoder of pictures."""
-    from inference.runner.prompts import Prompter
-    from inference.runner.vision.encoder import Encoder
-
-    with naming_damage(checkpoint.folder):
-        prompter = Prompter(checkpoint.folder, checkpoint.spec)
-    encoder = Encoder.open(checkpoint, prompter.pictures)
-    intake.open(checkpoint, prompter)
-    vitals.update(
-        tool_format=prompter.tool_format,
-        tool_warning=prompter.tool_warning,
-        context_length=checkpoint.context_length,
-        reasons=prompter.reasons,
-        fills_gaps=prompter.fills_gaps,
-    )
-    return encoder
-
-
-def announce(model: "Model", vitals: Vitals) -> None:
-    gc.collect()  # What the trials left must not be frozen.
-    gc.freeze()  # A full collection would otherwise walk all of transformers between two tokens.
-    vitals.update(state="ready", weights_bytes=model.weights_bytes)
 
 
 def main() -> None:

@@ -99,8 +99,8 @@ class Client:
 
 
 @asynccontextmanager
-async def hosting(**settings):
-    client = Client(Host("mac", host_settings(**settings)))
+async def hosting(*, in_worker=False, **settings):
+    client = Client(Host("mac", host_settings(**settings), in_worker=in_worker))
     await client.host.start(client.events.extend)
     try:
         yield client

@@ -6,7 +6,6 @@ import uvloop
 from inference.events import Accepted, Declined, Done, Lost
 from inference.host import backoff, process, watchdog
 from inference.host.suspects import TRIAL_TOKENS, Suspects
-from inference.hub_cache import PEERS_SOCKET
 from inference.problems import JobError
 from tests.host.client import hosting, job, spec
 from tests.support.waiting import eventually_async
@@ -98,12 +97,9 @@ async def test_a_failed_load_is_reported_and_not_retried_until_it_is_asked_for(c
 
 
 @pytest.mark.parametrize(("revision", "is_refused"), [("", True), ("@main", True), ("@" + "1" * 40, False)])
-async def test_a_worker_runs_remote_code_only_from_a_named_commit(
-    tmp_path, monkeypatch, revision, is_refused
-):
-    monkeypatch.setenv(PEERS_SOCKET, str(tmp_path / "peers"))
+async def test_a_worker_runs_remote_code_only_from_a_named_commit(monkeypatch, revision, is_refused):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    async with hosting() as client:
+    async with hosting(in_worker=True) as client:
         ending = await client.ending(client.submit(spec(f"owner/private{revision}", trust_remote_code=True)))
         assert ("SOURCE@COMMIT" if is_refused else "Cannot download") in ending.problem.message
 

@@ -4,8 +4,10 @@ import contextlib
 import ctypes
 import importlib.util
 import os
+import platform
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,6 +17,7 @@ import psutil
 THREADED_FROM_BYTES = 32 * 2**20
 TUNE_SECONDS = 0.5
 NEARLY_FREE = 0.3  # A core still counts as free if others use this share of it.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # Options of glibc's malloc.
 
 
 class Clocks(NamedTuple):
@@ -57,6 +60,29 @@ def prefer_throughput() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # A sandbox may forbid it.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Later threads inherit it.
+
+
+def prefer_latency() -> None:
+    """Undoes `prefer_throughput` for the threads that start from now on."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@contextlib.contextmanager
+def returning_memory() -> Iterator[None]:
+    """Meanwhile, a large array's memory goes back to the system as soon as it is freed.
+
+    glibc would keep those of up to 32 MiB on its heap, where the holes between weights are never used again.
+    That suits a pass, which asks for the same sizes over and over, so it is put back afterwards.
+    """
+    set_option = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else lambda *_: None
+    set_option(M_MMAP_THRESHOLD, 2**17)
+    try:
+        yield
+    finally:
+        set_option(M_MMAP_THRESHOLD, 2**25)
+        set_option(M_TRIM_THRESHOLD, 2**26)
 
 
 def free_cores(before: Clocks, after: Clocks) -> int:

@@ -33,6 +33,7 @@ import numpy as np
 import psutil
 
 from inference.pipe import Membership
+from inference.runner.models.cpu import prefer_latency
 from inference.runner.process.vitals import Vitals
 
 STAMP = struct.Struct("<QQ")
@@ -61,6 +62,9 @@ class Arrival(NamedTuple):
 class Link:
     def __init__(self, member: Membership, vitals: Vitals) -> None:
         self._vitals = vitals
+        self.member = member
+        if member.split == "tensor":
+            prefer_latency()  # Each sum passes through four of MLX's threads, and one of them spins.
         self.group = _connect(member)
         self._incoming = _watch_socket_at(member.addresses[member.rank]) if not member.rdma_devices else None
         self.spins = self._incoming is None

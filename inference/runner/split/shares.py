@@ -11,6 +11,7 @@ from inference.pipe import Membership, Room
 from inference.runner.cache import kv
 from inference.runner.executor.model import Model
 from inference.runner.models.checkpoint import LoadError
+from inference.runner.models.cpu import returning_memory
 from inference.runner.models.weights import limit_buffer_pool, plan_weights, widen
 from inference.runner.split.files import SplitCheckpoint, inputs_of, open_lazily, shards_behind
 from inference.runner.split.link import Link
@@ -21,9 +22,7 @@ FULLEST = 0.9
 
 class Share(NamedTuple):
     network: Any  # Nothing of it has been read yet.
-    others: list[
-        mx.array
-    ]  # Its weights outside that network, such as the leader's embedding and output matrix.
+    others: list[mx.array]  # Its weights outside that network, such as the leader's embedding.
     name: str  # Ranks whose shares have the same name hold the same KV.
 
     @property
@@ -35,13 +34,16 @@ class Share(NamedTuple):
         return kv.array_bytes(self.weights)
 
 
-def take_share(checkpoint: SplitCheckpoint, member: Membership, link: Link) -> tuple[Share, set[str]]:
+def take_share(checkpoint: SplitCheckpoint, link: Link) -> tuple[Share, set[str]]:
     """Also names the shards that hold it."""
-    network, tensors = open_lazily(checkpoint)
-    if plan_weights(checkpoint, sum(room.most for room in member.rooms)).widened:
-        widen(network)
+    member, (network, tensors) = link.member, open_lazily(checkpoint)
     try:
-        share = _tensor(network, link) if member.split == "tensor" else _pipeline(network, member)
+        if member.split == "tensor":
+            _shard(network, link)  # First, since a part does not keep the layout of a widened matrix.
+        if plan_weights(checkpoint, sum(room.most for room in member.rooms)).widened:
+            widen(network)
+        whole = Share(network, [], f"part {link.rank + 1} of {link.size}")
+        share = whole if member.split == "tensor" else _pipeline(network, member)
     except LoadError:
         raise
     except Exception as error:
@@ -49,12 +51,16 @@ def take_share(checkpoint: SplitCheckpoint, member: Membership, link: Link) -> t
     return share, shards_behind(share.weights, tensors)
 
 
-def load_share(share: Share, member: Membership, link: Link, kv_bits: int | None, budget: int) -> Model:
+@returning_memory()
+def load_share(share: Share, link: Link, kv_bits: int | None) -> Model:
     gc.collect()  # The graphs that found the share would keep each weight alive beside its rewritten form.
     mx.set_cache_limit(0)  # And so would MLX's pool of buffers.
-    for weight in share.weights:
-        mx.eval(weight)  # One at a time, since a part of a matrix is cut from the whole of it.
-    share_bytes = share.bytes
+    # A weight is briefly in memory beside the matrix that it is cut or copied from. So they are read one at
+    # a time, and the largest while there is the most room.
+    for weight in sorted(share.weights, key=lambda each: -each.nbytes):
+        mx.eval(weight)
+    member, share_bytes = link.member, share.bytes
+    link.all_agree(True)  # A tensor split's trials must not wait on the GPU for a rank with a slower disk.
     try:
         if isinstance(share.network, Stage):
             _check_stage(share.network, is_leader=not member.rank)
@@ -67,7 +73,7 @@ def load_share(share: Share, member: Membership, link: Link, kv_bits: int | None
     if isinstance(stage := share.network, Stage):
         model.width = stage.logits(made_up(mx.array([0]), stage.returns)).shape[-1]
     model.weights_bytes = share_bytes
-    limit_buffer_pool(budget)
+    limit_buffer_pool(share_bytes)
     return model
 
 
@@ -122,11 +128,10 @@ def _pipeline(network: Any, member: Membership) -> Share:
     )
 
 
-def _tensor(network: Any, link: Link) -> Share:
+def _shard(network: Any, link: Link) -> None:
     if not hasattr(network, "shard"):
         raise LoadError("mlx-lm cannot split this architecture's tensors. Use --split pipeline.")
     network.shard(link.group)
-    return Share(network, [], f"part {link.rank + 1} of {link.size}")
 
 
 def _check_stage(stage: Stage, *, is_leader: bool) -> None:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from inference.addresses import is_loopback
 from inference.capabilities import BY_KIND
 from inference.jobs import ModelSpec
 from inference.problems import JobError
@@ -108,13 +109,9 @@ def needed_to_load(model: ModelSpec, hosts: Sequence[HostStatus]) -> str | None:
 def _unlinked(model: ModelSpec, hosts: Sequence[HostStatus]) -> list[str]:
     """The workers of its group that would listen on loopback, although others are on another machine."""
     members = [host for host in hosts if host.name in model.group and host.peer_address]
-    if len({_is_loopback(host.peer_address) or host.peer_address for host in members}) < 2:
+    if len({is_loopback(host.peer_address) or host.peer_address for host in members}) < 2:
         return []
-    return [host.name for host in members if not host.link_address or _is_loopback(host.link_address)]
-
-
-def _is_loopback(address: str) -> bool:
-    return address.startswith("127.") or address == "::1"
+    return [host.name for host in members if not host.link_address or is_loopback(host.link_address)]
 
 
 def _obstacle(

@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from inference.addresses import is_loopback
 from inference.environment import SettingError
 
 TEAM_NAME = r"^\w[\w .&@+-]*(?<! )\Z"
 TEAM_NAME_LENGTH = 100
 GOOGLE = "https://accounts.google.com"
 ANYONE = "*"
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class SsoSettings(Struct, frozen=True, kw_only=True):
@@ -76,7 +76,7 @@ class SsoSettings(Struct, frozen=True, kw_only=True):
         missing = [f"RUSSET_OIDC_{name}" for name, value in needed.items() if not value]
         if missing and (any(needed.values()) or not self.oidc_passwords):
             raise SettingError(f"Single sign-on also needs {' and '.join(missing)}.")
-        if self.issuer.startswith("http:") and urlsplit(self.issuer).hostname not in _LOOPBACK:
+        if self.issuer.startswith("http:") and not is_loopback(urlsplit(self.issuer).hostname):
             raise SettingError("RUSSET_OIDC_ISSUER must start with https://, unless it is on this machine.")
         if self.issuer and not (self.oidc_allowed_domains or _names(self.oidc_allowed_groups)):
             raise SettingError(

@@ -11,6 +11,7 @@ from redis.asyncio import ConnectionPool
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from inference import addresses
 from inference.environment import SettingError
 from inference.settings import FleetSettings
 
@@ -45,7 +46,7 @@ def location(settings: FleetSettings) -> str:
 
 
 def is_loopback(settings: FleetSettings) -> bool:
-    return urlsplit(settings.redis_url).hostname in ("localhost", "127.0.0.1", "::1")
+    return addresses.is_loopback(urlsplit(settings.redis_url).hostname)
 
 
 def is_exposed(settings: FleetSettings) -> bool:

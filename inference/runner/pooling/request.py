@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inference.jobs import Embed, Job, Rerank
+from inference.jobs import Embed, Rerank
 from inference.problems import JobError, Overflow
+from inference.runner.scheduling.fairness import JobWork
 
 
 class TokenRow(NamedTuple):
@@ -17,25 +18,12 @@ class TokenRow(NamedTuple):
 
 
 @dataclass(eq=False)
-class PoolingRequest:
-    job: Job
+class PoolingRequest(JobWork):
     rows: list[TokenRow]  # Those still waiting, by length, so that neighbours need little padding.
     tokens: int  # Of those rows.
     unanswered: int
     started: bool = False
     was_passed: bool = False  # It is its scope's oldest, and a smaller job had the last turn.
-
-    @property
-    def owner(self) -> str:
-        return self.job.owner
-
-    @property
-    def scope(self) -> str:
-        return self.job.cache_scope
-
-    @property
-    def ticket(self) -> str:
-        return self.job.ticket
 
     @property
     def dimensions(self) -> int | None:

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
+from inference.jobs import Job
+
 
 class Work(Protocol):
     @property
@@ -18,6 +20,16 @@ class Work(Protocol):
 
     @property
     def scope(self) -> str: ...
+
+
+@dataclass(eq=False)
+class JobWork:
+    """A job that waits for its turns as a whole, and not as one sequence for each choice."""
+
+    job: Job
+
+    def __post_init__(self) -> None:
+        self.owner, self.scope, self.ticket = self.job.owner, self.job.cache_scope, self.job.ticket
 
 
 WorkT = TypeVar("WorkT", bound=Work)

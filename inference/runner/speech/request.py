@@ -10,6 +10,7 @@ from inference.events import Content, Done, Event, Finish, Output, Outputs, Step
 from inference.jobs import Job, Transcribe
 from inference.problems import JobError
 from inference.runner import sandbox
+from inference.runner.scheduling.fairness import JobWork
 from inference.runner.speech.audio import MIN_SECONDS, BadAudio, Recording, Samples, measure
 from inference.runner.speech.tokens import WINDOW_SAMPLES, SpeechTokens
 from inference.speech import SAMPLE_RATE, TOKENS_PER_SECOND, Window, encode_window
@@ -27,8 +28,7 @@ class Heard(Struct):
 
 
 @dataclass(eq=False)
-class SpeechRequest:
-    job: Job
+class SpeechRequest(JobWork):
     tokens: SpeechTokens
     recording: Recording
     seconds: float
@@ -67,18 +67,6 @@ class SpeechRequest:
             else:
                 window.append(token)
         return request
-
-    @property
-    def owner(self) -> str:
-        return self.job.owner
-
-    @property
-    def scope(self) -> str:
-        return self.job.cache_scope
-
-    @property
-    def ticket(self) -> str:
-        return self.job.ticket
 
     @property
     def prompt_tokens(self) -> int:

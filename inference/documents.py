@@ -32,16 +32,14 @@ def documents_of(given: Input) -> list[Document]:
     return [each for message in messages for each in message.documents]
 
 
-def being_sent(chat: Chat) -> list[Document]:
+def being_sent(given: Input) -> list[Document]:
     """Those that the client can still take back: the user's, since the assistant's last whole turn."""
-    turn: list[Document] = []
-    for message in reversed(chat.messages[:-1] if chat.continue_last_message else chat.messages):
-        if message.role in ("assistant", "tool"):
-            break
-        if message.role == "user":
-            turn = [each for each in message.documents if not each.is_fixed]
-            break
-    return turn
+    if not isinstance(given, Chat):
+        return []
+    for message in reversed(given.messages[:-1] if given.continue_last_message else given.messages):
+        if message.role != "system":
+            return [each for each in message.documents if message.role == "user" and not each.is_fixed]
+    return []
 
 
 def label(document: Document) -> str:
@@ -59,7 +57,7 @@ def replace_each(chat: Chat, read: Callable[[Document], Sequence[Part]]) -> tupl
         except BadDocument as error:
             if id(document) in required:
                 message = f"The file at `{document.param}` cannot be used. {error}"
-                raise JobError("invalid_request", message, document.param) from error
+                raise JobError("invalid_request", message, document.param) from None
             parts[id(document)] = [f"[There is a {label(document)} here, which you cannot read. {error}]"]
             notes[f"A file was replaced by a placeholder. {error}"] = None
 

@@ -7,12 +7,16 @@ model, so a new field needs no change. No `save` method or signal runs. Everythi
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models import Field, Model
 
 RowT = TypeVar("RowT", bound=Model)
+
+# Drivers take these fields' values as they are.
+_PLAIN = (models.CharField, models.IntegerField, models.FloatField, models.BooleanField, models.ForeignKey)
 
 
 def fetch(statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -29,6 +33,9 @@ class Table(Generic[RowT]):
         self._fields: dict[str, Field[Any, Any]] = {
             each.attname: each for each in model._meta.concrete_fields
         }
+        names, marks = ", ".join(f'"{name}"' for name in self._fields), ", ".join(["%s"] * len(self._fields))
+        self._insertion = f"INSERT INTO {self._name} ({names}) VALUES ({marks})"
+        self._converted = {name for name, field in self._fields.items() if not isinstance(field, _PLAIN)}
         self.columns = ", ".join(f'{alias}."{name}"' for name in self._fields)
 
     def take(self, values: list[Any]) -> RowT | None:
@@ -42,12 +49,11 @@ class Table(Generic[RowT]):
                 own[index] = convert(own[index], column, connection)
         return self._model.from_db(DEFAULT_DB_ALIAS, self._fields, own)
 
-    def insert(self, row: RowT) -> None:
-        """The row must have its primary key already."""
-        names = ", ".join(f'"{name}"' for name in self._fields)
-        marks = ", ".join(["%s"] * len(self._fields))
-        self._write(f"INSERT INTO {self._name} ({names}) VALUES ({marks})", [row], [*self._fields])
-        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+    def insert(self, *rows: RowT) -> None:
+        """The rows must have their primary keys already."""
+        self._write(self._insertion, rows, [*self._fields])
+        for row in rows:
+            row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
 
     def update(self, rows: Iterable[RowT], names: Sequence[str]) -> None:
         changes = ", ".join(f'"{name}" = %s' for name in names)
@@ -65,10 +71,11 @@ class Table(Generic[RowT]):
 
     def _write(self, statement: str, rows: Iterable[RowT], names: Sequence[str]) -> None:
         connection = connections[DEFAULT_DB_ALIAS]
-        values = [
-            [self._fields[name].get_db_prep_save(getattr(row, name), connection) for name in names]
-            for row in rows
-        ]
+        values = [list(each) for each in map(attrgetter(*names), rows)]
+        for name in self._converted.intersection(names):
+            field, index = self._fields[name], names.index(name)
+            for each in values:
+                each[index] = field.get_db_prep_save(each[index], connection)
         with connection.cursor() as cursor:
             cursor.executemany(statement, values)
 

@@ -56,6 +56,9 @@ class Turns:
         the last user turn."""
         if message.role == "user":
             self._unreadable = None
+        if len(parts := list(parts)) == 1 and isinstance(parts[0], str):  # As most of a long history is.
+            self.add(replace(message, content=parts[0]))
+            return
         if not can_be_taken_back or self._follows_result:
             fixed = (Document,) if can_be_taken_back else (Document, Picture)
             parts = (replace(part, is_fixed=True) if isinstance(part, fixed) else part for part in parts)

@@ -5,11 +5,11 @@ the limits and saves the record in one transaction. The records are what the lim
 cannot both take the last place. A saved record says that it is running, so its job must be started.
 """
 
-import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 
 import msgspec
 from django.db import transaction
@@ -21,6 +21,7 @@ from hosting.core.database import confirm_awaited
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.core.sql import Table
+from hosting.gateway.conversations import Conversation, Turn
 from hosting.gateway.dialect import Dialect, Json, ValidRequest, Writer
 from hosting.gateway.documents import gather_documents, without_documents
 from hosting.gateway.fallback import Route
@@ -29,11 +30,10 @@ from hosting.gateway.lookup import Found, find_fallbacks
 from hosting.gateway.pictures import screen_pictures
 from hosting.gateway.reply import Choice, Reply
 from hosting.gateway.reservations import Reservation
-from hosting.gateway.turns import Place, place_in_conversation
 from hosting.records.budgets import Amount
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
-from inference.chains import Digests, with_chain
-from inference.jobs import Embed, Input, Job, RawPrompt
+from inference.chains import digests_of, with_chain
+from inference.jobs import Embed, Job, RawPrompt
 from inference.kinds import check_kind
 from inference.problems import JobError
 from inference.status import HostStatus
@@ -59,9 +59,7 @@ class Admitted:
     limited: bool  # The caller's next request is judged by this one's record.
     keeps_excerpts: bool = False  # Whether a parser failure may be recorded with the reply's text.
     reservation: Reservation | None = None  # If its tokens count against a budget.
-    # By these a cache miss is explained.
-    digests: Digests | None = None
-    previous_turn: int | None = None
+    previous_turn: int | None = None  # The digest of the turn that it follows.
     upload_bytes: int = 0
 
     @property
@@ -80,16 +78,18 @@ def prepare(
     *,
     gateway_id: str,
     websocket: bool,
-    find_model: Callable[[str, Caller, Input, bool], Found],
+    find_model: Callable[[str, Caller, Conversation, bool], Found],
     hosts: Hosts,
 ) -> Admitted:
     request = dialect.read(body, caller)
-    found = find_model(request.model, caller, request.input, _is_flex(request, caller))
+    conversation = Conversation(caller.scope, request.input)
+    found = find_model(request.model, caller, conversation, _is_flex(request, caller))
     model, request = found.model, gather_documents(request, caller)
-    first = _route(dialect.id_prefix + secrets.token_hex(12), request, model, caller, hosts)
-    job, turn, previous_turn = Place(first.job) if caller.in_batch else place_in_conversation(first.job)
-    routes = [first._replace(job=job), *_fallback_routes(job, request, model, caller, hosts)]
-    digests = _add_chains(routes, body.get("prompt_cache_key"))
+    stands_alone = caller.in_batch or request.count_only
+    turn = Turn(timezone.localdate()) if stands_alone else conversation.turn_on(model.name)
+    first = _route(dialect.id_prefix + secrets.token_hex(12), turn.date, request, model, caller, hosts)
+    job, others = first.job, _fallback_routes(first.job, request, model, caller, hosts)
+    routes = list(_with_chains([first, *others], body.get("prompt_cache_key")))
     transport = "websocket" if websocket else "sse" if request.stream else "json"
     record = Request(
         id=job.id,
@@ -99,14 +99,14 @@ def prepare(
         subject=caller.subject or _end_user(body),
         model=model.name,
         alias=found.alias,
-        conversation=found.conversation,
+        conversation=conversation.name_under(found.alias),
         revision=first.revision,
         api=dialect.name,
         transport=BATCH_TRANSPORT if caller.in_batch else transport,
         client=caller.client,
         gateway=gateway_id,
         notes=list(first.notes),
-        turn=turn,
+        turn=turn.digest,
         template_date=job.date,
     )
     limited = any(holder.has_limits for holder in caller.limit_holders)
@@ -125,9 +125,8 @@ def prepare(
         headers,
         limited,
         _keeps_excerpts(body),
-        _reservation(caller, routes, record, hosts()) if is_budgeted else None,
-        digests,
-        previous_turn,
+        Reservation(caller, record, first, _context_of(job, hosts())) if is_budgeted else None,
+        turn.previous,
         request.upload_bytes,
     )
 
@@ -146,7 +145,7 @@ def save_records(caller: Caller, *prepared: Admitted) -> None:
         for admitted in prepared:
             admitted.headers.update(headers)
             admitted.writer.store_at_admission()
-            _RECORDS.insert(admitted.record)
+        _RECORDS.insert(*(admitted.record for admitted in prepared))
         confirm_awaited()
 
 
@@ -166,13 +165,15 @@ def _end_user(body: Json) -> str:
     return ""
 
 
-def _route(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller, hosts: Hosts) -> Route:
+def _route(
+    job_id: str, day: date, request: ValidRequest, model: ServedModel, caller: Caller, hosts: Hosts
+) -> Route:
     """Raises ApiError if this model cannot take the request."""
     try:
         check_kind(request.model, model.kind, request.input)
         request = without_documents(request) if model.upstream else request
         request = screen_pictures(request, model.kind, list if model.upstream else hosts)
-        job = _job(job_id, request, model, caller)
+        job = _job(job_id, day, request, model, caller)
         if model.upstream:
             check_supported(job)
     except JobError as error:
@@ -197,18 +198,18 @@ def _fallback_routes(
         return
     for model in find_fallbacks(first, caller, flex=job.flex):
         with suppress(ApiError):  # It is of another kind, or cannot read the request's pictures.
-            route = _route(job.id, replace(request, model=model.name), model, caller, hosts)
-            yield route._replace(job=msgspec.structs.replace(route.job, date=job.date))
+            yield _route(job.id, job.date, replace(request, model=model.name), model, caller, hosts)
 
 
-def _add_chains(routes: list[Route], hint: object) -> Digests | None:
-    """To the jobs of those that run here."""
-    digests = None
-    for index, route in enumerate(routes):
+def _with_chains(routes: Sequence[Route], hint: object) -> Iterator[Route]:
+    """Those that run here get one. They share one prompt, unless some of them cannot read its pictures."""
+    given, digests = None, None
+    for route in routes:
         if not route.service:
-            job, own = with_chain(route.job, hint)
-            routes[index], digests = route._replace(job=job), digests or own
-    return digests
+            if route.job.input is not given:
+                given, digests = route.job.input, digests_of(route.job)
+            route = route._replace(job=with_chain(route.job, digests, hint), digests=digests)
+        yield route
 
 
 def _holds_token_ids(job: Job) -> bool:
@@ -219,15 +220,7 @@ def _holds_token_ids(job: Job) -> bool:
     return bool(job.sampling.logit_bias) or any(isinstance(text, tuple) for text in texts)
 
 
-def _reservation(
-    caller: Caller, routes: Sequence[Route], record: Request, hosts: Sequence[HostStatus]
-) -> Reservation:
-    """Models have different default limits, and the longest reply of any must fit."""
-    longest = max((route.job for route in routes), key=lambda job: job.max_tokens or math.inf)
-    return Reservation(caller, longest, record, _context_of(routes[0].job, hosts), routes[0].prices)
-
-
-def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller) -> Job:
+def _job(job_id: str, day: date, request: ValidRequest, model: ServedModel, caller: Caller) -> Job:
     unsaid = (
         name for name in ("temperature", "top_p", "top_k", "min_p") if getattr(request.sampling, name) is None
     )
@@ -239,7 +232,7 @@ def _job(job_id: str, request: ValidRequest, model: ServedModel, caller: Caller)
         model=model.spec,
         input=request.input,
         sampling=msgspec.structs.replace(request.sampling, **{name: getattr(model, name) for name in unsaid}),
-        date=timezone.localdate(),
+        date=day,
         max_tokens=_max_tokens(request, model),
         stop=request.stop,
         choices=request.choices,

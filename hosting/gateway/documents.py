@@ -46,9 +46,12 @@ def gather_documents(request: ValidRequest, caller: Caller) -> ValidRequest:
             try:
                 name, size, fetch = Uploads.open(document.file_id, caller)
             except ApiError as error:
+                if document in documents.being_sent(request.input):
+                    error.param = document.param
+                    raise
                 raise BadDocument(
                     "No upload of yours has its id. It may have expired: upload it again."
-                ) from error
+                ) from None
         if size > MAX_BYTES:
             raise BadDocument(f"It has {size:,} bytes, and the limit is {MAX_BYTES // 2**20} MiB. Split it.")
         if total + size > MAX_TOTAL_BYTES:
@@ -82,10 +85,7 @@ def _replace_each(request: ValidRequest, read: Callable[[Document], Sequence[Par
     try:
         chat, notes = documents.replace_each(chat, read)
     except JobError as error:
-        problem, missing = error.problem, error.__cause__ and error.__cause__.__cause__
-        if isinstance(missing, ApiError):
-            raise ApiError(missing.status, missing.code, missing.message, problem.param) from None
-        raise ApiError.from_problem(problem) from None
+        raise ApiError.from_problem(error.problem) from None
     return replace(request, input=chat, notes=(*request.notes, *notes))
 
 

@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from hosting.catalog.prices import Prices
 from hosting.core.errors import ApiError
+from hosting.gateway.reply import Reply
+from hosting.records.models import Request
+from inference.chains import Digests
 from inference.jobs import Job
 from inference.upstream.service import Service
 
@@ -37,6 +40,7 @@ class Route(NamedTuple):
     fallback_on: Set[str] = frozenset()
     fallback_wait: float = 0
     prices: Prices = Prices()
+    digests: Digests | None = None  # Of its prompt, by which a cache miss is explained.
 
     @property
     def name(self) -> str:
@@ -46,8 +50,8 @@ class Route(NamedTuple):
 class Fallbacks:
     def __init__(self, routes: Sequence[Route]) -> None:
         self.first = self.route = routes[0]
-        self.reason = ""  # Why the first model was left.
-        self.notes: list[str] = []  # For the record: why each was.
+        self._reason = ""  # Why the first model was left.
+        self._notes: list[str] = []  # For the record: why each was.
         self._untried = {route.name: route for route in routes[1:]}
         self._due: list[str] = []
         self._left_busy: Route | None = None
@@ -78,14 +82,26 @@ class Fallbacks:
             self.close()
         else:
             return False
-        self.reason = self.reason or causes[0]
+        self._reason = self._reason or causes[0]
         if error:
             self._errors.append(error)
         else:
             self._left_busy = self._left_busy or left
         why = f"could not answer ({error.code}). {error.message}" if error else "was busy for too long."
-        self.notes.append(f"The request went on to {self.route.name}, since {left.name} {why}")
+        self._notes.append(f"The request went on to {self.route.name}, since {left.name} {why}")
         return True
+
+    def start_afresh(self, record: Request, reply: Reply) -> None:
+        """Puts the present model in the place of all that they hold of the one before."""
+        route, is_first = self.route, self.route is self.first
+        record.model, record.revision, record.worker, record.queue_ms = route.name, route.revision, "", None
+        record.fallback_from, record.fallback_reason = (
+            ("", "") if is_first else (self.first.name, self._reason)
+        )
+        record.notes = list(route.notes)
+        record.add_notes(self._notes)
+        reply.fallback = "" if is_first else route.name
+        reply.accepted, reply.usage, reply.echo, reply.cached_tokens = None, None, None, 0
 
     def close(self) -> None:
         """The request stays with its present model from now on."""

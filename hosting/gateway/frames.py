@@ -36,7 +36,7 @@ async def stream_frames(generation: Generation) -> AsyncIterator[list[Struct]]:
     )
     started, ended, due = False, False, time.monotonic() + silence
     while not ended:
-        steps = await generation.read(patience=due - time.monotonic())
+        steps = await generation.unread.read(due - time.monotonic(), eagerly=True)
         ended, now = generation.ended, time.monotonic()
         if not (steps or ended or now >= due):
             continue
@@ -66,7 +66,7 @@ async def whole_reply(generation: Generation) -> Struct:
     """The fold of the same steps, or `{}` if it was cancelled. Raises its error, if it has one."""
     writer, ended = generation.admitted.writer, False
     while not ended:
-        writer.absorb(await generation.read(ABSORB_SECONDS, eagerly=False))
+        writer.absorb(await generation.unread.read(ABSORB_SECONDS, eagerly=False))
         ended = generation.ended
     if error := await _settle(generation, generation.error):
         raise error

@@ -12,6 +12,7 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -83,12 +84,12 @@ def may_reserve_more(caller: Caller, own_ids: Sequence[str], wanted: Amount) -> 
     has_room = True
     for holder, (unit, amount) in product(caller.limit_holders, zip(UNITS, wanted, strict=True)):
         if unit.limits(holder, amount):
-            others = consumption.running_against(holder, unit, besides=own_ids)
+            others = consumption.running(holder, with_batches=True, besides=own_ids)
             (budget,) = budgets_of([holder], unit)
             left = budget.left + (consumption.charged_for(own_ids, unit) if len(own_ids) > 1 else 0)
-            if others.used >= left:
+            if others.used.of(unit) >= left:
                 raise _Check(holder, {}, caller.in_batch).spent(budget)
-            has_room &= others.reserved < left
+            has_room &= others.reserved.of(unit) < left
     return has_room
 
 
@@ -119,6 +120,10 @@ class _Check:
         self.whose = _whose(holder)
         self.raiser = "a manager" if isinstance(holder, Membership) and not holder.is_manager else "an admin"
 
+    @cached_property
+    def running(self) -> consumption.Running:
+        return consumption.running(self.holder, with_batches=self.with_batches)
+
     def block(self) -> None:
         if unit := self.holder.zero_limit:
             message = f"{self.whose} is blocked: its limit of {unit} is 0. Ask {self.raiser} to raise it."
@@ -132,8 +137,8 @@ class _Check:
     def budget(self, unit: Unit, likely: float) -> float:
         """Returns what is left of it, beside running requests."""
         # In this order, a request that closes in between is counted twice, and never missed.
-        running, (budget,) = consumption.running_against(self.holder, unit), budgets_of([self.holder], unit)
-        left, reserved = budget.left, running.reserved
+        reserved, (budget,) = self.running.reserved.of(unit), budgets_of([self.holder], unit)
+        left = budget.left
         if unit is TOKENS:
             reset = (budget.renews_at - self.now).total_seconds()
             self._report("tokens", int(budget.limit or 0), int(left - reserved), reset)
@@ -172,7 +177,7 @@ class _Check:
     def concurrency(self, wanted: int) -> None:
         if (limit := self.holder.concurrent_requests) is None:
             return
-        running = consumption.running(self.holder, with_batches=self.with_batches)
+        running = self.running.requests
         if running + wanted > limit:
             self._report("requests", limit, limit - running, 1)
             raise self._refusal(f"{self.whose} may have {limit} requests at a time. Try again when one ends.")

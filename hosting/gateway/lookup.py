@@ -3,16 +3,12 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple, cast
 
-from django.utils.crypto import salted_hmac
-
 from hosting.accounts.callers import MAX_HOPS, Caller
 from hosting.catalog.aliases import Targets, may_use_alias, side_of
 from hosting.catalog.models import NAME_LENGTH, ServedModel
 from hosting.core.errors import ApiError, quoted
 from hosting.core.sql import Table, fetch
-from inference.jobs import Chat, Input, RawPrompt, Rerank
-
-OPENING_LENGTH = 1024  # Of a raw prompt, which has no messages to tell its opening by.
+from hosting.gateway.conversations import Conversation
 
 _MODELS = Table(ServedModel, "m")
 # There is a row for each drained worker. So a drain holds from the next request on, with no query of its own.
@@ -25,20 +21,20 @@ _QUERY = f"""
     WHERE m.name = %s OR a.name IS NOT NULL
 """
 _BY_NAMES = f"SELECT {_MODELS.columns} FROM catalog_servedmodel AS m WHERE m.name IN ({{}})"
-_LAST_SIDE = "SELECT model FROM records_request WHERE conversation = %s ORDER BY created_at DESC LIMIT 1"
 
 
 class Found(NamedTuple):
     model: ServedModel  # As it is served.
     drained_workers: frozenset[str]
     alias: str = ""  # The one that led to it.
-    conversation: str | None = None  # For the record of a chat that came through an alias.
 
 
-def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool = False) -> Found:
+def find_model(
+    name: str, caller: Caller, conversation: Conversation | None = None, flex: bool = False
+) -> Found:
     """By its name, or else by an alias, or else by the longest alias that ends in * and matches.
 
-    The request's input chooses among an alias's models. Without one, it is the model with the most weight.
+    The conversation chooses among an alias's models. Without one, it is the model with the most weight.
     A model that the caller may not use looks like one that does not exist. Flex work reaches an outside model
     only by that model's own name.
     """
@@ -67,8 +63,7 @@ def find_model(name: str, caller: Caller, given: Input | None = None, flex: bool
                     "its own name. Name that model, or a local one."
                 )
                 raise ApiError(403, "permission_denied", message, "model")
-            side, conversation = _choose(alias, targets, caller, given)
-            return Found(models[side].for_requests, drained, alias, conversation)
+            return Found(models[_choose(alias, targets, conversation)].for_requests, drained, alias)
         cause = _why_barred(caller, [models[each] for each in aliases[alias]], alias)
     message = (
         f"The model {quoted(name)} does not exist, or you may not use it. "
@@ -131,32 +126,13 @@ def _without(targets: Targets, outside: Set[str]) -> Targets:
     return {model: weight for model, weight in targets.items() if model not in outside}
 
 
-def _choose(alias: str, targets: Targets, caller: Caller, given: Input | None) -> tuple[str, str | None]:
-    """One of the alias's models, and the digest of the conversation if it is one.
+def _choose(alias: str, targets: Targets, conversation: Conversation | None) -> str:
+    """One of the alias's models.
 
     A later turn stays with the model of the turn before, whose cache holds it, for as long as that model has
     any weight. So a change of weights moves only new conversations, and taking all weight away moves all.
     """
-    if given is None:
-        return max(sorted(targets), key=targets.__getitem__), None
-    opening = _opening(caller, given)
-    if not isinstance(given, Chat):
-        return side_of(opening, targets), None
-    conversation = salted_hmac(f"russet.conversation.{alias}", opening, algorithm="sha256").hexdigest()[:32]
-    if len(targets) > 1 and any(each.role == "assistant" for each in given.messages):
-        for (model,) in fetch(_LAST_SIDE, [conversation]):
-            if targets.get(model):
-                return model, conversation
-    return side_of(opening, targets), conversation
-
-
-def _opening(caller: Caller, given: Input) -> bytes:
-    """The same for every turn of one conversation. A system prompt may tell the time, so it is left out."""
-    opening: object = None
-    if isinstance(given, Chat):
-        opening = next((each.content for each in given.messages if each.role == "user"), None)
-    elif isinstance(given, RawPrompt):
-        opening = given.prompt[:OPENING_LENGTH]
-    elif isinstance(given, Rerank):
-        opening = given.query
-    return ascii((caller.scope, opening)).encode()
+    if conversation is None or len(targets) == 1:
+        return max(sorted(targets), key=targets.__getitem__)
+    last = conversation.last_model_under(alias)
+    return last if last and targets.get(last) else side_of(conversation.opening, targets)

@@ -4,11 +4,11 @@ The record of a chat keeps an *outline*: a short keyed digest of each message. O
 turns keep theirs, so that the database does not grow with the square of its length. The comparing is done as
 records are saved, so no reply waits for it.
 
-The turn before is found as its date is (turns.py). If an edit or another model has hidden that link, it is
-the most similar among the user's latest conversations.
+The turn before is the one that conversations.py names. If an edit or another model has hidden that link, it
+is the most similar among the user's latest conversations.
 """
 
-import hashlib
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -17,14 +17,14 @@ import msgspec
 from django.utils.crypto import salted_hmac
 
 from hosting.core.sql import fetch
+from hosting.gateway.attempts import UNAVOIDABLE_TOKENS
 from hosting.gateway.generation import Generation
-from hosting.gateway.reading import UNAVOIDABLE_TOKENS
 from hosting.records.closing import Outcome
 from hosting.records.models import Miss, Request
-from inference.chains import Digests
+from inference.chains import Digests, keyed
 from inference.jobs import Chat, Message
 
-DIGEST_BYTES = 4
+DIGEST_BYTES = 4  # As in an array of the type "I".
 MAX_MESSAGES = 4096  # An outline leaves out any later ones.
 RECENT_OUTLINES = 48
 
@@ -37,15 +37,15 @@ _LATEST = """
 class Outline(msgspec.Struct, frozen=True, array_like=True):
     model: str
     worker: str
-    system: bytes  # With the template's variables, which it mostly prints there.
-    tools: bytes
+    system: int  # With the template's variables, which it mostly prints there.
+    tools: int
     history: bytes  # A digest for each further message.
     boundaries: tuple[int, ...]  # In tokens. The next step of its turn should find the last one cached.
     previous: str = ""  # The id of the request that it carries on.
 
     @property
-    def messages(self) -> list[bytes]:
-        return [self.history[at : at + DIGEST_BYTES] for at in range(0, len(self.history), DIGEST_BYTES)]
+    def messages(self) -> Sequence[int]:
+        return array("I", self.history)
 
 
 class _Turn(NamedTuple):
@@ -59,8 +59,8 @@ _decode = msgspec.msgpack.Decoder(Outline).decode
 def explain_misses(generations: Sequence[Generation], outcomes: Sequence[Outcome]) -> None:
     """For records that are about to be saved together, in the order of their endings."""
     for index, (generation, outcome) in enumerate(zip(generations, outcomes, strict=True)):
-        reading, record = generation.reading, generation.record
-        if reading.first_worker is None or not generation.fallbacks.route.job.chain:
+        reading, record = generation.attempts.reading, generation.record
+        if reading.first_worker is None or not generation.fallbacks.route.digests:
             continue
         cause, tokens = _first_miss(generation, outcome, outcomes[:index])
         if reading.repeated_tokens:
@@ -73,8 +73,12 @@ def explain_misses(generations: Sequence[Generation], outcomes: Sequence[Outcome
 
 def _first_miss(generation: Generation, outcome: Outcome, unsaved: Sequence[Outcome]) -> tuple[str, int]:
     """The cause, and the tokens that it cost the first attempt."""
-    record, digests, accepted = generation.record, generation.admitted.digests, generation.reply.accepted
-    chat, cached = generation.fallbacks.route.job.input, generation.reading.first_cached_tokens
+    record, digests, accepted = (
+        generation.record,
+        generation.fallbacks.route.digests,
+        generation.reply.accepted,
+    )
+    chat, cached = generation.fallbacks.route.job.input, generation.attempts.reading.first_cached_tokens
     assert accepted
     boundaries = accepted.boundaries or (max(accepted.prompt_tokens - UNAVOIDABLE_TOKENS, 1),)
     as_new = ("", 0) if cached >= boundaries[-1] else (Miss.NEW, accepted.prompt_tokens - cached)
@@ -119,17 +123,12 @@ def _cause(before: Outline, now: Outline, messages: Sequence[Message], first: in
 def _outline(generation: Generation, chat: Chat, digests: Digests, boundaries: tuple[int, ...]) -> Outline:
     job, record = generation.fallbacks.route.job, generation.record
     key = salted_hmac("russet.outline", job.cache_scope, algorithm="sha256").digest()
-    keyed = hashlib.blake2b(key=key, digest_size=DIGEST_BYTES)
-
-    def short(digest: bytes) -> bytes:
-        state = keyed.copy()
-        state.update(digest)
-        return state.digest()
-
-    system = short(b"".join([*digests.system, msgspec.json.encode(chat.template_variables, order="sorted")]))
-    history = b"".join(map(short, digests.history[:MAX_MESSAGES]))
+    opening = b"".join([*digests.system, msgspec.json.encode(chat.template_variables, order="sorted")])
+    system, tools, *history = keyed(
+        [opening, digests.tools, *digests.history[:MAX_MESSAGES]], key, size=DIGEST_BYTES
+    )
     model = f"{job.model.version} {record.revision[:12]}"
-    return Outline(model, record.worker, system, short(digests.tools), history, boundaries)
+    return Outline(model, record.worker, system, tools, array("I", history).tobytes(), boundaries)
 
 
 def _turn_before(
@@ -143,8 +142,9 @@ def _turn_before(
 
     def likeness(other: _Turn) -> tuple[int, int]:
         """Nothing, unless the two begin alike or most of the other's messages are still there."""
-        theirs = other.outline.messages
-        alike, shared = _common_length(messages, theirs), len(own.intersection(theirs))
+        if not (shared := len(own.intersection(theirs := other.outline.messages))):
+            return 0, 0
+        alike = _common_length(messages, theirs)
         if turn is None and shared == alike < min(len(messages), len(theirs)):
             return 0, 0  # Agents open every conversation with the same messages.
         return (shared, alike) if alike or 2 * shared > len(set(theirs)) else (0, 0)
@@ -162,6 +162,6 @@ def _latest(column: str, value: int | None, limit: int, unsaved: Sequence[Outcom
         yield _Turn(id, _decode(outline))
 
 
-def _common_length(one: list[bytes], other: list[bytes]) -> int:
+def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (mine, theirs) in pairs if mine != theirs), min(len(one), len(other)))

@@ -22,6 +22,7 @@ from hosting.core.database import record_thread
 from hosting.core.environment import fleet_settings, gateway_settings, host_settings
 from hosting.core.errors import DATABASE_AWAY, ApiError, as_api_error
 from hosting.gateway.admission import Admitted, prepare, save_records
+from hosting.gateway.conversations import Conversation
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation, Status
 from hosting.gateway.limits import open_limits
@@ -34,7 +35,7 @@ from hosting.workers import invitations
 from hosting.workers.models import Worker
 from inference.backend import Backend
 from inference.events import Event
-from inference.jobs import Input, job_id_of
+from inference.jobs import job_id_of
 from inference.status import HostStatus
 from inference.upstream.backend import Upstreams
 
@@ -198,8 +199,8 @@ class Gateway:
         own = [] if fleet_settings.redis_url else self.hosts()
         return any(2 * host.memory_used > host.memory_budget for host in own)
 
-    def _find_model(self, name: str, caller: Caller, given: Input, flex: bool) -> Found:
-        found = find_model(name, caller, given, flex)
+    def _find_model(self, name: str, caller: Caller, conversation: Conversation, flex: bool) -> Found:
+        found = find_model(name, caller, conversation, flex)
         if self.started:
             self._backend.set_drained(found.drained_workers)
         return found

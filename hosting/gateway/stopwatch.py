@@ -12,7 +12,7 @@ from inference.events import Accepted, Event, Outputs, Started, Step, Waiting
 
 class Stopwatch:
     def __init__(self, elapsed_ms: Callable[[], float], *, flex: bool) -> None:
-        self._elapsed_ms = elapsed_ms
+        self.elapsed_ms = elapsed_ms
         self._flex = flex
         self._totals: dict[str, float] = {}
         self._phase = self._stage = "preparing"
@@ -54,7 +54,7 @@ class Stopwatch:
 
     def _enter(self, phase: str) -> None:
         if phase != self._phase:
-            self._count(self._elapsed_ms())
+            self._count(self.elapsed_ms())
             self._phase = phase
 
     def _count(self, now_ms: float) -> None:

@@ -26,6 +26,7 @@ class UnreadSteps:
         self._news.set()
 
     async def read(self, patience: float, *, eagerly: bool) -> list[Step]:
+        """The steps since the last read. Waits for the end or `patience` seconds, or `eagerly` for a step."""
         if not (self._is_closed or (eagerly and self._steps)):
             self._is_eager = eagerly
             self._news.clear()

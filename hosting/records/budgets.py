@@ -42,6 +42,9 @@ class Amount(NamedTuple):
     tokens: float = 0
     cost: float = 0
 
+    def of(self, unit: Unit) -> float:
+        return self.tokens if unit is TOKENS else self.cost
+
 
 class Budget(NamedTuple):
     """One holder's current period."""

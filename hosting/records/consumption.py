@@ -11,26 +11,27 @@ from django.db import connection
 
 from hosting.accounts.models import Limited
 from hosting.core.sql import fetch
-from hosting.records.budgets import Unit
+from hosting.records.budgets import UNITS, Amount, Unit
 from hosting.records.models import BATCH_TRANSPORT
 
 _RUNNING = "status = 'running'"
+_TOTALS = f"COUNT(*), COUNT(CASE WHEN transport = '{BATCH_TRANSPORT}' THEN 1 END), " + ", ".join(
+    f"SUM({unit.reserved_column}), SUM({unit.amount_sql})" for unit in UNITS
+)
 
 
 class Running(NamedTuple):
-    reserved: float
-    used: float  # As last noted.
+    requests: int
+    reserved: Amount
+    used: Amount  # As last noted.
 
 
-def running(holder: Limited, *, with_batches: bool) -> int:
-    return int(fetch(f"SELECT COUNT(*) {_rows(holder, _RUNNING, with_batches)}")[0][0])
-
-
-def running_against(holder: Limited, unit: Unit, besides: Sequence[str] = ("",)) -> Running:
-    """Of all its running requests and lines, but for those with these ids."""
-    rows = _rows(holder, f"{_RUNNING} AND NOT {_is_among(besides)}", with_batches=True)
-    (sums,) = fetch(f"SELECT SUM({unit.reserved_column}), SUM({unit.amount_sql}) {rows}", besides)
-    return Running(*(float(each or 0) for each in sums))
+def running(holder: Limited, *, with_batches: bool, besides: Sequence[str] = ()) -> Running:
+    """Of its running requests, but for those with these ids. The amounts always include lines."""
+    condition = f"{_RUNNING} AND NOT {_is_among(besides)}" if besides else _RUNNING
+    ((count, lines, *sums),) = fetch(f"SELECT {_TOTALS} {_rows(holder, condition, True)}", besides)
+    reserved, used = (Amount(*(float(each or 0) for each in some)) for some in (sums[::2], sums[1::2]))
+    return Running(count - (0 if with_batches else lines), reserved, used)
 
 
 def charged_for(ids: Sequence[str], unit: Unit) -> float:

@@ -1,5 +1,7 @@
 """One row for each admitted request. Prompts and replies are not among its columns."""
 
+from collections.abc import Sequence
+
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
@@ -103,7 +105,7 @@ class Request(models.Model):
     reserved_cost = models.FloatField(default=0, db_default=0)
     cost = models.FloatField(default=0, db_default=0)  # At its model's prices when it was admitted.
 
-    # By these a conversation's next turn finds the date that its template was given. See gateway/turns.py.
+    # By these the next turn finds the date that this one's template had. See gateway/conversations.py.
     turn = models.BigIntegerField(null=True, blank=True, editable=False)
     template_date = models.DateField(null=True, blank=True, editable=False)
 
@@ -158,6 +160,10 @@ class Request(models.Model):
 
     def __str__(self) -> str:
         return self.id
+
+    def add_notes(self, notes: Sequence[str]) -> None:
+        if notes:
+            self.notes = list(dict.fromkeys([*self.notes, *map(storable, notes)]))
 
     @property
     def in_batch(self) -> bool:

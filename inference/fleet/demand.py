@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from inference.bases import holds_base
-from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import weights_of
+from inference.estimates import BYTES_PER_TOKEN
 from inference.jobs import Job, ModelSpec
 from inference.status import HostStatus
 
@@ -33,7 +33,7 @@ def demand_of(job: Job) -> Demand:
         return Demand(flex=job.flex)  # It keeps no KV.
     delivered = max((len(each.tokens) for each in job.delivered), default=0)
     reply_tokens = max((job.max_tokens or ASSUMED_REPLY_TOKENS) - delivered, 0)
-    prompt = job.chain.sizes[-1] // TEXT_BYTES_PER_TOKEN
+    prompt = job.chain.sizes[-1] // BYTES_PER_TOKEN
     return Demand(prompt + delivered, reply_tokens, job.flex)
 
 

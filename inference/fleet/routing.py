@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from inference.bases import holds_base
 from inference.capabilities import needed_for
-from inference.chains import TEXT_BYTES_PER_TOKEN
 from inference.eligibility import eligible_hosts, weights_of
+from inference.estimates import BYTES_PER_TOKEN
 from inference.fleet.demand import Demand, ModelSize, demand_of, room_at_most, room_now, size_of
 from inference.jobs import Chain, Chat, Job, ModelSpec
 from inference.lending import Speeds
@@ -178,7 +178,7 @@ def _may_lend(candidate: Candidate, job: Job) -> bool:
 
 def _tokens_held(chain: Chain, candidate: Candidate) -> float:
     pairs = zip(reversed(chain.marks), reversed(chain.sizes), strict=True)
-    return next((size for mark, size in pairs if mark in candidate.marks), 0) / TEXT_BYTES_PER_TOKEN
+    return next((size for mark, size in pairs if mark in candidate.marks), 0) / BYTES_PER_TOKEN
 
 
 def _fetching_share(job: Job, candidate: Candidate, token_bytes: int) -> float:

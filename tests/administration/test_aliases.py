@@ -10,6 +10,7 @@ from hosting.audit.models import Entry
 from hosting.catalog.aliases import all_aliases, set_targets
 from hosting.catalog.models import ServedModel
 from hosting.core.errors import ApiError
+from hosting.gateway.conversations import Conversation
 from hosting.gateway.lookup import find_model
 from hosting.records.models import Request
 from inference.jobs import Chat, Message
@@ -17,7 +18,10 @@ from inference.jobs import Chat, Message
 
 def sides(caller, *later_turns, system="Be brief."):
     openings = ((Message("system", system), Message("user", f"Question {n}")) for n in range(300))
-    return [find_model("chat", caller, Chat((*each, *later_turns))).model.name for each in openings]
+    return [
+        find_model("chat", caller, Conversation(caller.scope, Chat((*each, *later_turns)))).model.name
+        for each in openings
+    ]
 
 
 def test_conversations_are_shared_by_weight_and_stay_on_their_side(cast, russet):

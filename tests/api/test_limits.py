@@ -99,10 +99,15 @@ def test_replies_that_outgrow_their_reservations_pass_a_budget_by_one_request(pa
     records = [pair.record(response.headers["x-request-id"]) for response in responses]
     charged = [record["prompt_tokens"] + record["completion_tokens"] for record in records]
     assert 7400 <= sum(charged) < 7400 + max(charged)
-    assert {record["error_code"] for record in records} == {"", "insufficient_quota"}
-    texts = {each.json()["choices"][0]["message"]["content"] for each in responses if each.status_code == 200}
-    assert len(texts) == 1
-    assert {record["completion_tokens"] for record in records if not record["error_code"]} == {4000}
+    # Those that the budget has cut still get all that they are charged for, as at a token limit.
+    replies = sorted((each.json() for each in responses), key=lambda reply: reply["usage"]["total_tokens"])
+    assert [reply["usage"]["total_tokens"] for reply in replies] == sorted(charged)
+    cut, whole = replies[0], replies[-1]
+    assert cut["usage"]["completion_tokens"] < whole["usage"]["completion_tokens"] == 4000
+    alone = ask(pair, pair.key, prose(cut["usage"]["completion_tokens"])).json()
+    assert cut["choices"] == alone["choices"]
+    assert "has spent its budget" in pair.record(cut["id"])["notes"][-1]
+    assert ask(pair, key).json()["error"]["code"] == "insufficient_quota"
 
 
 def test_a_cancelled_request_counts_what_it_used(site):

@@ -4,10 +4,10 @@ import datetime
 
 from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.gateway.admission import Admitted
+from hosting.gateway.attempts import MAX_FAILED_ATTEMPTS
 from hosting.gateway.fallback import Route
 from hosting.gateway.generation import Generation
 from hosting.gateway.reply import Choice, Reply
-from hosting.gateway.setbacks import MAX_FAILED_ATTEMPTS
 from hosting.records.models import Request
 from inference.events import Accepted, Declined, Finish, Lost, Step
 from inference.jobs import Job, ModelSpec, RawPrompt, Sampling

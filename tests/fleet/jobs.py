@@ -2,7 +2,7 @@
 
 import datetime
 
-from inference.chains import with_chain
+from inference.chains import digests_of, with_chain
 from inference.desired import DesiredModel, DesiredState
 from inference.jobs import Chat, Job, Message, ModelSpec, PrefixScope, Sampling
 
@@ -11,7 +11,7 @@ DESIRED = DesiredState((DesiredModel(MODEL),))
 
 
 def chained(job, hint=None):
-    return job if job.chain else with_chain(job, hint)[0]
+    return job if job.chain else with_chain(job, digests_of(job), hint)
 
 
 def job(id="1", *turns, scope="ann", model=MODEL, system="Be brief.", tools=()):

@@ -60,6 +60,17 @@ def test_finished_choices_are_skipped(rig, two_choices):
     assert rest.tokens == [step.token for step in two_choices.choice(1)[2:]]
 
 
+def test_a_lowered_limit_ends_a_reply_with_one_more_token_and_all_that_was_held_back(hermes):
+    asked = {"stop": ("leaves at half past never",)}
+    whole = hermes.run("script:hermes-plain", **asked)
+    held = next(at for at, step in enumerate(whole.steps) if not (step.parts or whole.steps[at - 1].parts))
+    limited = hermes.run("script:hermes-plain", max_tokens=held + 1, **asked)
+    (last,) = hermes.run(msgspec.structs.replace(resumed(whole.job, whole.steps[:held]), max_tokens=1)).steps
+    assert (last.parts, last.finish) == (limited.steps[-1].parts, limited.steps[-1].finish)
+    assert last.finish.reason == "length"
+    assert last.parts != whole.steps[held].parts == ()
+
+
 def test_a_reply_that_lacked_only_its_end_is_done_at_once(rig, two_choices):
     rest = rig.submit(resumed(two_choices.job, two_choices.choice(0), two_choices.choice(1)))
     assert [type(event) for event in rest.events] == [Accepted, Done]

@@ -41,13 +41,16 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
             thoughts.append(part)
         else:
             parts.append(_part(part, f"{at}.content[{i}]"))
-    parts[:0] = [_image(image, f"{at}.images[{i}]") for i, image in enumerate(message.images or ())]
+    if message.images:
+        parts[:0] = [_image(image, f"{at}.images[{i}]") for i, image in enumerate(message.images)]
     if message.audio:
         parts.append(Unreadable(f"{at}.audio", "audio"))
     bare = Message(
         role=_ROLES[message.role],
         reasoning=_reasoning(message, thoughts),
-        tool_calls=tuple(_call(call, f"{at}.tool_calls[{i}]") for i, call in enumerate(calls)),
+        tool_calls=tuple(_call(call, f"{at}.tool_calls[{i}]") for i, call in enumerate(calls))
+        if calls
+        else (),
         tool_call_id=message.tool_call_id,
         name=message.name or message.tool_name,
     )
@@ -57,8 +60,8 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
 def _reasoning(message: ChatMessage, thoughts: list[ContentPart]) -> str:
     """Clients send it in several of these forms at once, so only the first counts."""
     others = (message.thinking, thoughts, message.thinking_blocks, message.reasoning_details)
-    forms = (message.reasoning_content, message.reasoning, *map(_thought, others))
-    return next(filter(None, forms), "")
+    plain = message.reasoning_content or message.reasoning
+    return plain or next(filter(None, map(_thought, filter(None, others))), "")
 
 
 def _thought(given: str | ContentPart | list[ContentPart] | None) -> str:

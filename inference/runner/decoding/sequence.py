@@ -29,6 +29,8 @@ class Sequence:
         self.generated = list(request.choices[choice])
         self.length = len(request.prompt.tokens) + len(self.generated)
         self.max_length = len(request.prompt.tokens) + request.max_tokens
+        if self.generated:  # A gateway ends a reply by lowering its limit, and one more token then closes it.
+            self.max_length = max(self.max_length, self.length + 1)
         self.kept_length = self.length  # Near which its KV was last offered to the prefix cache.
         self.limiting_bytes = 0  # The runner's ceiling, if that is what has set `max_length`.
         self._width = min(width, request.prompter.vocabulary_size)

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from inference import documents, pictures
 from inference.documents import BadDocument
+from inference.estimates import BYTES_PER_TOKEN
 from inference.jobs import Chat, Document, Job, Picture
 from inference.pictures import Part
 from inference.problems import JobError
@@ -29,7 +30,6 @@ JOB_CLOCK_SECONDS = 30  # After this long, a job's further files wait for its co
 REMEMBERED_BYTES = 128 * 2**20
 # A figure's picture is an extra, so it must not be what fills the context.
 MAX_FIGURES, CONTEXT_PER_FIGURE = 20, 4096
-BYTES_PER_TOKEN = 4
 
 _SCAN = (
     "It is a scan: its pages are pictures, with no text. The model {!r} reads text only. "

@@ -29,14 +29,15 @@ services:
   gateway:
     <<: *russet
     build: {context: ., target: gateway}
-    env_file: [{path: .env, required: false}]
+    env_file:
+      - {path: .env, required: false}
+      - {path: providers.env, required: false} # The keys of outside models, one VAR=KEY a line.
     environment:
       <<: *redis-url
       # Invitations carry this one, since a Mac does not know the host `redis`.
       RUSSET_WORKER_REDIS_URL: ${RUSSET_WORKER_REDIS_URL:-redis://:${REDIS_PASSWORD}@${REDIS_ADDRESS:-127.0.0.1}:${REDIS_PORT:-6379}/0}
       RUSSET_DATABASE_URL: postgres://russet:${POSTGRES_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}@postgres:5432/russet
       RUSSET_SECRET_KEY: ${RUSSET_SECRET_KEY:?set it in .env, as the top of docker-compose.yml shows}
-    env_file: [{path: providers.env, required: false}] # The keys of outside models, one VAR=KEY a line.
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1}:${GATEWAY_PORT:-8000}:8000"]
     volumes: ["gateway:/data"]
     healthcheck:

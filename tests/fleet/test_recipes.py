@@ -16,6 +16,15 @@ COMPOSE = (ROOT / "docker-compose.yml").read_text()
 SERVICES = yaml.safe_load(COMPOSE)["services"]
 
 
+def test_no_key_is_given_twice():
+    """Docker refuses such a file, where PyYAML takes the last."""
+    sections = {key.value: node for key, node in yaml.compose(COMPOSE).value}
+    for _, service in sections["services"].value:
+        keys = [key.value for key, _ in service.value]
+        assert len(keys) == len(set(keys))
+    assert [each["path"] for each in SERVICES["gateway"]["env_file"]] == [".env", "providers.env"]
+
+
 def test_no_secret_has_a_default():
     for secret in ("RUSSET_SECRET_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD"):
         assert set(re.findall(rf"\$\{{{secret}(:?[-?])", COMPOSE)) == {":?"}

@@ -1,6 +1,7 @@
 """A picture as people save it gives the pixels that they see."""
 
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -68,15 +69,38 @@ def test_faulty_metadata_costs_no_picture(format):
         assert decoded(saved(Image.new("RGB", (32, 16)), format, exif=b"Exif\0\0" + exif)).size == size
 
 
-def test_an_editors_long_history_is_read_up_to_a_limit():
-    def with_xmp(size):
-        text = PngImagePlugin.PngInfo()
-        text.add_itxt("XML:com.adobe.xmp", " " * size, zip=True)
-        return saved(Image.new("RGB", (16, 16), RED), pnginfo=text, icc_profile=bytes(2_000_000))
+@pytest.mark.parametrize("kind", [1, 2, 7], ids=["byte", "text", "undefined"])
+def test_a_jpeg_whose_resolution_is_mistyped_is_still_turned(kind):
+    tags = [(0x0112, 3, 1, 6), (0x011A, kind, 1, 72), (0x0128, 3, 1, 2)]
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x03\0" + b"".join(struct.pack("<HHII", *x) for x in tags) + bytes(4)
+    data = saved(Image.new("RGB", (32, 16), RED), "JPEG", exif=exif)
+    assert (images.count_pixels(data), decoded(data).size, colour_of(data)) == (512, (16, 32), RED)
 
-    assert colour_of(with_xmp(1_400_000)) == RED
-    with pytest.raises(images.BadPicture, match="metadata is larger than 64 MiB"):
-        decoded(with_xmp(65 * 2**20))
+
+@pytest.mark.parametrize(
+    ("marker", "body"),
+    [(0xE0, b"JFIF\0"), (0xE2, b"ICC_PROFILE\0"), (0xED, b"Photoshop 3.0\08BIM\x03\xed"), (0xEE, b"Adobe")],
+)
+def test_a_jpeg_with_a_segment_cut_short_keeps_its_colours(marker, body):
+    data = saved(Image.new("RGB", (16, 16), RED).convert("CMYK"), "JPEG")
+    assert colour_of(data[:2] + struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body + data[2:]) == RED
+
+
+@pytest.mark.parametrize("at", [33, -12], ids=["before the pixels", "after them"])
+@pytest.mark.parametrize(
+    ("chunk", "checksum"), [(b"tEXta\0b", 1), (b"pHYs\0", None), (b"sRGB", None), (b"zTXta\0\1x", None)]
+)
+def test_a_png_with_a_faulty_chunk_keeps_its_transparency(chunk, checksum, at):
+    data = saved(Image.new("P", (16, 16), 0), transparency=0)
+    faulty = (len(chunk) - 4).to_bytes(4) + chunk + (checksum or zlib.crc32(chunk)).to_bytes(4)
+    assert colour_of(data[:at] + faulty + data[at:]) == WHITE
+
+
+def test_an_editors_long_history_costs_no_picture():
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", " " * 1_400_000, zip=True)
+    data = saved(Image.new("RGB", (16, 16), RED), pnginfo=text, icc_profile=bytes(2_000_000))
+    assert colour_of(data) == RED
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])

@@ -1,14 +1,17 @@
 """From a picture's bytes to the pixels that a person would see. Pillow comes with the extra russet[full]."""
 
-import contextlib
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image
 
 from inference.pictures import MAX_PIXELS
+from inference.runner.prompts.pictures.metadata import without_metadata
+
+ResultT = TypeVar("ResultT")
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF")  # Pillow knows dozens more, and some start other programs.
 LOW_DETAIL_SIDE = 512
@@ -17,8 +20,6 @@ SHOWN_PIXELS = 2048 * 2048
 SHORTEST_SIDE = 4  # Processors take a side of 1 or 3 for the colour channels.
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit is lower.
-# Editors leave megabytes of history in one chunk. Pillow's bound on all of a picture's text still holds.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 # What turns a picture upright, by its EXIF orientation.
 _TURNS = {
@@ -38,28 +39,43 @@ class BadPicture(Exception):
 
 def count_pixels(data: bytes) -> int:
     """Reads only the header."""
-    return math.prod(_open(data).size)
+    return _read(data, lambda image: math.prod(image.size))
 
 
 def decoded_size(data: bytes, *, low_detail: bool) -> tuple[int, int]:
     """The size that `decode` gives. It raises the same errors, but spares the work of scaling."""
-    with _open(data) as image, _reading():
-        width, height = image.size
-        image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
-        _opaque(image)
-        is_on_its_side = _orientation(image) in (5, 6, 7, 8)
-    return _scaled(*((height, width) if is_on_its_side else (width, height)), low_detail)
+    return _scaled(*_read(data, _upright_size), low_detail)
 
 
 def decode(data: bytes, *, low_detail: bool) -> Image.Image:
     """Upright, in RGB, on white where it is transparent. Of an animation, the first frame."""
-    stored = _open(data)
-    with _reading():
-        image = _opaque(stored)
-    # Pillow's `exif_transpose` would also write the tags back, and fail on any that has the wrong type.
-    if (turn := _TURNS.get(_orientation(stored))) is not None:
-        image = image.transpose(turn)
+    image = _read(data, _upright)
     return image.resize(_scaled(*image.size, low_detail), Image.Resampling.LANCZOS, reducing_gap=3)
+
+
+def _read(data: bytes, reader: Callable[[Image.Image], ResultT]) -> ResultT:
+    try:
+        return reader(_open(data))
+    except Exception:  # Each of Pillow's decoders has errors of its own.
+        image = _open(without_metadata(data))
+    try:
+        return reader(image)
+    except Exception:
+        raise BadPicture("Its data is damaged or cut short. Send the whole file.") from None
+
+
+def _upright(stored: Image.Image) -> Image.Image:
+    image = _opaque(stored)
+    # Pillow's `exif_transpose` would also write the tags back, and fail on any that has the wrong type.
+    turn = _TURNS.get(_orientation(stored))
+    return image if turn is None else image.transpose(turn)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    width, height = image.size
+    image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
+    _opaque(image)
+    return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -76,30 +92,14 @@ def _scaled(width: int, height: int, low_detail: bool) -> tuple[int, int]:
     return width, height
 
 
-@contextlib.contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Each of Pillow's decoders has errors of its own.
-        raise _explained(error, "Its data is damaged or cut short. Send the whole file.") from None
-
-
-def _explained(error: Exception, usual: str) -> BadPicture:
-    if "MAX_TEXT" in str(error):  # Pillow's only sign of it.
-        limit = PngImagePlugin.MAX_TEXT_MEMORY // 2**20
-        return BadPicture(f"Its metadata is larger than {limit} MiB. Save it without metadata.")
-    return BadPicture(usual)
-
-
 def _open(data: bytes) -> Image.Image:
     limit = f"the limit is {MAX_PIXELS:,}. Scale it down."
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except Image.DecompressionBombError:
         raise BadPicture(f"It has too many pixels: {limit}") from None
-    except Exception as error:
-        usual = "Its data is no PNG, JPEG, WebP or GIF file. Send one of those, whole."
-        raise _explained(error, usual) from None
+    except Exception:
+        raise BadPicture("Its data is no PNG, JPEG, WebP or GIF file. Send one of those, whole.") from None
     if image.width * image.height > MAX_PIXELS:
         raise BadPicture(f"It has {image.width} by {image.height} pixels, and {limit}")
     return image

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import huggingface_hub as hub
 import msgspec
@@ -36,6 +36,8 @@ from inference import hub_cache
 from inference.damage import MAX_HEADER_BYTES
 
 logger = logging.getLogger(__name__)
+
+ResultT = TypeVar("ResultT")
 
 PARALLEL_FILES = 8
 TRIES = 3  # In a row that bring nothing new.
@@ -62,11 +64,20 @@ Header = dict[str, Tensor]  # What a file of weights holds, by name.
 
 
 def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqdm] | None) -> Path:
+    return _patiently(hub_id, lambda: _download(hub_id, revision, patterns, progress))
+
+
+def headers(hub_id: str, commit: str, pattern: str) -> dict[str, Header]:
+    """Of the files of weights that match, by their names. None of the weights is fetched."""
+    return _patiently(hub_id, lambda: _headers(hub_id, commit, pattern))
+
+
+def _patiently(hub_id: str, fetch: Callable[[], ResultT]) -> ResultT:
     """Waits whenever the hub says that it is busy, and then carries on."""
     waited, stored = 0.0, 0
     while True:
         try:
-            return _download(hub_id, revision, patterns, progress)
+            return fetch()
         except Exception as error:
             if stored < (stored := sum(path.stat().st_size for path in hub_cache.blobs(hub_id).glob("*"))):
                 waited = 0
@@ -77,9 +88,7 @@ def download(hub_id: str, revision: str, patterns: list[str], progress: type[tqd
         time.sleep(pause)
 
 
-def headers(hub_id: str, commit: str, pattern: str) -> dict[str, Header]:
-    """Of the files of weights that match, by their names. None of the weights is fetched."""
-
+def _headers(hub_id: str, commit: str, pattern: str) -> dict[str, Header]:
     def header_of(name: str) -> Header:
         url = hub.hf_hub_url(hub_id, name, revision=commit)
         length = int.from_bytes(_first_bytes(url, 8), "little")

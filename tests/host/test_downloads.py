@@ -7,7 +7,14 @@ import time
 import pytest
 from huggingface_hub.utils import WeakFileLock
 
-from inference.checkpoints import SourceError, cached_commit, fetch_model, newest_commit, normalise_source
+from inference.checkpoints import (
+    SourceError,
+    cached_commit,
+    fetch_headers,
+    fetch_model,
+    newest_commit,
+    normalise_source,
+)
 from inference.events import Done
 from inference.jobs import ModelSpec
 from tests.host.client import hosting
@@ -121,6 +128,14 @@ def test_a_download_outlasts_the_hubs_limit_wherever_it_meets_it(hub, pauses, wh
     assert hub.refusals_left == 0
     assert hub.weights_sent < 3 * SHARD_BYTES  # A refusal of one shard may cut the other short.
     assert max(pauses) >= 20
+
+
+def test_the_headers_for_a_split_outlast_the_hubs_limit(hub, pauses):
+    header = b'{"a": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}'
+    hub.files = {"config.json": b"{}", "model.safetensors": len(header).to_bytes(8, "little") + header}
+    hub.refusal, hub.refusals_left = (429, "", "model.safetensors"), 2
+    assert [*fetch_headers(REPO, False, None)[1]["model.safetensors"]] == ["a"]
+    assert pauses == [1, 1]
 
 
 @pytest.mark.parametrize(

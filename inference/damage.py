@@ -21,6 +21,7 @@ VOCABULARIES = (
     ("vocab.json", "merges.txt"),
     ("tokenization*.py",),  # The checkpoint's own code, which knows its own files.
 )
+UNMERGED_TOKENS = 2000  # At most so many of a vocabulary's tokens are single bytes, or special.
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
 
@@ -55,6 +56,29 @@ def missing_tokenizer(folder: Path) -> str | None:
     return "tokenizer.json, and no other vocabulary, such as tokenizer.model, vocab.txt or vocab.json"
 
 
+def cut_vocabulary(folder: Path) -> str | None:
+    """A list of words or merges that was cut short still loads, and then spells texts with other tokens."""
+    if (folder / "tokenizer.json").exists():
+        return None
+    if (path := folder / "merges.txt").exists() and (folder / "vocab.json").exists():
+        expected = len(json.loads((folder / "vocab.json").read_bytes())) - UNMERGED_TOKENS
+    elif (path := folder / "vocab.txt").exists():
+        expected = vocabulary_size(folder) or 0
+    else:
+        return None
+    if (lines := path.read_bytes().count(b"\n")) >= 0.9 * expected:  # Tables of embeddings are padded.
+        return None
+    return f"{path.name} is damaged: it ends after {lines:,} of about {expected:,} lines. {_hint(path)}"
+
+
+def vocabulary_size(folder: Path) -> int | None:
+    """The number of tokens that the weights know, if the config states it."""
+    with suppress(FileNotFoundError):
+        config = json.loads((folder / "config.json").read_bytes())
+        return (config.get("text_config") or config).get("vocab_size") or None
+    return None
+
+
 def tensor_sizes(path: Path) -> dict[str, tuple[str, int]]:
     """The type and bytes of each tensor, by name. Raises ValueError unless the file holds them all."""
     with path.open("rb") as file:
@@ -76,6 +100,10 @@ def _check_json(path: Path) -> None:
     read_by_russet = path.name in ("generation_config.json", "chat_template.json")
     if not isinstance(json.loads(path.read_bytes() if read_by_russet else path.read_text("utf-8")), dict):
         raise ValueError("it is not a JSON object")
+
+
+def _check_syntax(path: Path) -> None:
+    json.loads(path.read_bytes())
 
 
 def _check_template(path: Path) -> None:
@@ -109,6 +137,8 @@ CHECKS: dict[str, Callable[[Path], object]] = {
     "vocab.json": _check_json,
     "chat_template.json": _check_json,
     "chat_template.jinja": _check_template,
+    "modules.json": _check_syntax,
+    "*sentence*.json": _check_syntax,
     "tokenizer.model": _check_not_empty,
     "tiktoken.model": _check_not_empty,
 }
@@ -116,18 +146,19 @@ CHECKS: dict[str, Callable[[Path], object]] = {
 
 def damaged_files(folder: Path, pattern: str = "*") -> Iterator[str]:
     """A line for each, with a hint. Of the weights it reads only the headers."""
-    for path in sorted(folder.glob(pattern)):
+    for path in sorted([*folder.glob(pattern), *folder.glob(f"[0-9]_*/{pattern}")]):
         check = next((check for name, check in CHECKS.items() if fnmatch(path.name, name)), None)
+        name = path.relative_to(folder)
         try:
             if check:
                 check(path)
         except OSError as error:
-            yield f"{path.name} cannot be read ({error.strerror}). Check {path}."
+            yield f"{name} cannot be read ({error.strerror}). Check {path}."
         except ValueError as error:
-            yield f"{path.name} is damaged: {str(error).rstrip('.')}. {_hint(path)}"
+            yield f"{name} is damaged: {str(error).rstrip('.')}. {_hint(path)}"
 
 
 def _hint(path: Path) -> str:
-    if path.parent.parent.name == "snapshots":  # In the hub's cache, where the file is a link to its content.
+    if "snapshots" in path.parts[-4:-2]:  # In the hub's cache, where the file is a link to its content.
         return f"Delete {path.resolve()}, and the next load downloads it again."
     return f"Replace {path} with a good copy."

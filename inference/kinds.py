@@ -16,7 +16,7 @@ from pathlib import Path, PurePath
 from typing import Any, Literal, cast, get_args
 
 from inference.checkpoints import SourceError
-from inference.damage import missing_tokenizer, tensor_sizes
+from inference.damage import cut_vocabulary, missing_tokenizer, tensor_sizes
 from inference.jobs import Embed, Input, ModelSpec, Rerank, Transcribe
 from inference.problems import JobError
 from inference.traits import context_length
@@ -120,7 +120,9 @@ def modules_of(folder: Path) -> list[dict[str, Any]]:
     """The steps from text to output, as sentence-transformers lists them. Each has a `type` and a `path`."""
     if (path := folder / "modules.json").exists():
         return list(json.loads(path.read_bytes()))
-    return [{"type": "Pooling", "path": "1_Pooling"}] if (folder / "1_Pooling").is_dir() else []
+    # Without the list, its folders still name the steps, such as 1_Pooling and 2_Dense.
+    names = sorted(path.name for path in folder.glob("[0-9]_[A-Z]*") if path.is_dir())
+    return [{"type": name.partition("_")[2], "path": name} for name in names]
 
 
 def has_extra() -> bool:
@@ -145,6 +147,8 @@ def check_servable(folder: Path, spec: ModelSpec, *, here: bool = True) -> Kind:
     kind = kind_of(folder, spec)
     if missing := missing_tokenizer(folder) or _missing_settings(folder, kind):
         raise SourceError(f"{spec.source} has no {missing}. Copy the whole checkpoint.")
+    if damage := cut_vocabulary(folder):
+        raise SourceError(damage)
     if context_length(folder, spec) is None:
         raise SourceError(
             "Its files state no context length, and past the one that it was trained for, a model writes "

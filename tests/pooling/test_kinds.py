@@ -23,6 +23,7 @@ from hosting.catalog.registration import register
 from inference.checkpoints import SourceError
 from inference.jobs import Embed, Rerank
 from inference.kinds import detect_kind
+from inference.runner.models.checkpoint import naming_damage
 from tests.pooling.rig import Rig
 from tests.support.pooling import embedder, reranker
 
@@ -85,6 +86,21 @@ def test_an_unstated_pooling_is_refused_and_a_stated_one_gives_the_originals_vec
     np.testing.assert_array_equal(
         Rig(folder, pooling=model.spec.pooling).values(texts), Rig(original).values(texts)
     )
+
+
+def test_further_layers_still_run_without_the_list_of_steps(checkpoints, tmp_path):
+    original = embedder(checkpoints.root, "bert", name="with-a-dense-layer", dense=[(24, "activation.Tanh")])
+    folder = shutil.copytree(original, tmp_path / "copy", ignore=shutil.ignore_patterns("modules.json"))
+    texts = Embed(("the cat sat",))
+    np.testing.assert_array_equal(Rig(folder).values(texts), Rig(original).values(texts))
+
+
+@pytest.mark.parametrize("name", ["modules.json", "1_Pooling/config.json"])
+def test_a_damaged_step_is_named(checkpoints, tmp_path, name):
+    folder = shutil.copytree(embedder(checkpoints.root, "bert"), tmp_path / "copy")
+    (folder / name).write_text("")
+    with pytest.raises(SourceError, match=f"^{name} is damaged"), naming_damage(folder):
+        Rig(folder)
 
 
 @pytest.mark.django_db

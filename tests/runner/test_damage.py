@@ -32,6 +32,11 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:-9])
 
 
+def set_vocabulary_size(folder, size):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"vocab_size": size}))
+
+
 def load(folder):
     spec = ModelSpec("model", str(folder))
     Checkpoint.fetch(spec)
@@ -100,7 +105,12 @@ def test_a_folder_that_lacks_a_shard_is_refused(folder):
 
 @pytest.mark.parametrize(
     ("present", "missing"),
-    [([], "tokenizer.json"), (["vocab.json"], "merges.txt"), (["vocab.txt"], "no words")],
+    [
+        ([], "tokenizer.json"),
+        (["vocab.json"], "merges.txt"),
+        (["vocab.txt"], "vocab.txt is damaged"),
+        (["a.model"], "no words"),
+    ],
 )
 def test_a_folder_without_its_vocabulary_is_refused(folder, present, missing):
     for name in ("tokenizer.json", "tokenizer_config.json"):
@@ -108,6 +118,25 @@ def test_a_folder_without_its_vocabulary_is_refused(folder, present, missing):
     for name in present:
         (folder / name).write_text("{}")
     with pytest.raises(SourceError, match=missing):
+        load(folder)
+
+
+@pytest.mark.parametrize("name", ["vocab.txt", "merges.txt"])
+def test_a_list_of_words_that_was_cut_short_is_refused(folder, name):
+    (folder / "tokenizer.json").unlink()
+    set_vocabulary_size(folder, 30_000)
+    (folder / "vocab.json").write_text(json.dumps(dict.fromkeys(range(30_000), 0)))
+    (folder / name).write_text("a b\n" * 29_000)
+    Checkpoint.fetch(ModelSpec("model", str(folder)))
+    (folder / name).write_text("a b\n" * 15_000)
+    with pytest.raises(SourceError, match=f"^{name} is damaged: it ends after 15,000") as error:
+        load(folder)
+    assert findings(folder) == [("FAIL", "model model", str(error.value))]
+
+
+def test_a_tokenizer_with_more_words_than_the_weights_is_refused(folder):
+    set_vocabulary_size(folder, 100)
+    with pytest.raises(SourceError, match="is another model's"):
         load(folder)
 
 

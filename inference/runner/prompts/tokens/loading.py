@@ -9,7 +9,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from inference.checkpoints import SourceError
-from inference.damage import damaged_files
+from inference.damage import damaged_files, vocabulary_size
 
 # Where transformers finds none of the files that a tokenizer's class reads, it makes up a token or two.
 FEWEST_WORDS = 8
@@ -20,8 +20,14 @@ def load_tokenizer(folder: Path, *, trusted: bool) -> Any:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
     except Exception as error:
         raise SourceError(_explain(error, folder, trusted)) from error
-    if len(tokenizer) - len(tokenizer.added_tokens_decoder) < FEWEST_WORDS:
+    words = len(tokenizer) - len(tokenizer.added_tokens_decoder)
+    if words < FEWEST_WORDS:
         raise SourceError(f"The tokenizer in {folder} knows no words. Copy the checkpoint's tokenizer.json.")
+    if words > (size := vocabulary_size(folder) or words):  # MLX would read past its table, without a word.
+        raise SourceError(
+            f"The tokenizer in {folder} is another model's: it has {words:,} words, and the weights have "
+            f"{size:,}. Copy the checkpoint's own tokenizer files."
+        )
     # Vision models keep it with their processor, where transformers' tokenizers do not look.
     if not tokenizer.chat_template:
         tokenizer.chat_template = read_settings(folder / "chat_template.json").get("chat_template")

@@ -84,6 +84,36 @@ def test_a_manager_has_no_way_around_their_share(cast, api):
         assert cast.manager.memberships.get().token_budget == budget
 
 
+@pytest.mark.parametrize("holder", ["share", "key"])
+def test_a_manager_can_only_tighten_what_an_admin_has_set(cast, api, holder):
+    row = cast.keys["member"] if holder == "key" else cast.member.memberships.get()
+    address = f"keys/{row.pk}" if holder == "key" else LIMITED[1]
+    page = f"/teams/{cast.research.pk}/" + (address if holder == "key" else f"members/{cast.member.pk}") + "/"
+    limit(api, address, token_budget=1000, allowed_models=["small"])
+    form, manager = (
+        {"token_budget": 1000, "allowed_models": ["small"], "budget_period": "month"},
+        signed_in(cast.manager),
+    )
+
+    def is_allowed(**changes):
+        if (response := manager.post(page, form | changes)).status_code == 302:
+            form.update(changes)
+        else:
+            assert "An admin" in words(response)
+        return response.status_code == 302
+
+    assert not any(is_allowed(token_budget=wider) for wider in (1001, ""))
+    assert not any(is_allowed(allowed_models=wider) for wider in (["small", "large"], ["*"]))
+    assert not is_allowed(budget_period="day")
+    assert all(is_allowed(token_budget=budget) for budget in (10, 500, 1000, 700))
+    assert all(is_allowed(requests_per_minute=own) for own in (5, 50, ""))
+    assert not is_allowed(token_budget=1001)
+    limit(api, address, token_budget=20)
+    assert not is_allowed(token_budget=700)
+    row.refresh_from_db()
+    assert (row.token_budget, row.allowed_models, row.budget_period) == (20, ["small"], "month")
+
+
 @pytest.mark.parametrize("address", [*LIMITED, "users/member", "keys/{}"])
 def test_an_empty_list_allows_no_model_and_null_allows_all(cast, api, address):
     for models, expected in ((["small"], True), ([], False), (None, True), ([], False)):

@@ -13,8 +13,8 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from hosting.accounts.models.caches import CacheHolder
-from hosting.accounts.models.limits import Limited
 from hosting.accounts.models.local_only import MayBeLocalOnly
+from hosting.accounts.models.managed import Managed
 from hosting.accounts.models.teams import Membership, Team
 from hosting.accounts.models.users import User
 from hosting.core.rows import is_changed, lock_edits
@@ -37,7 +37,7 @@ def no_team_message(user: User) -> str:
     )
 
 
-class ApiKey(Limited, MayBeLocalOnly, CacheHolder):
+class ApiKey(Managed, MayBeLocalOnly, CacheHolder):
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
     team = models.ForeignKey(
         Team,

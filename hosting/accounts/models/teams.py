@@ -15,6 +15,7 @@ from django.db import models, transaction
 from hosting.accounts.models.caches import CacheHolder
 from hosting.accounts.models.limits import LIMIT_FIELDS, Limited
 from hosting.accounts.models.local_only import MayBeLocalOnly
+from hosting.accounts.models.managed import Managed
 from hosting.accounts.models.names import Named
 from hosting.accounts.models.users import User
 from hosting.core.editing import values_of
@@ -142,7 +143,7 @@ class Team(Limited, MayBeLocalOnly, Named, CacheHolder):
         return f"team:{self.name}"  # No person's name may hold a colon.
 
 
-class Membership(Limited):
+class Membership(Managed):
     """Its limits are the member's share of the team's, which managers set. The user's own are an admin's."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="memberships", db_index=False)

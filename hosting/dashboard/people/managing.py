@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -86,8 +86,15 @@ def _edit_limits(request: HttpRequest, team: Team, holder: Membership | ApiKey) 
     form_class: Any = forms.modelform_factory(type(holder), LimitsForm, fields=list(LIMIT_FIELDS))
     form = form_class(request.POST if request.method == "POST" else None, instance=holder)
     if form.is_valid():
-        holder.save(update_fields=form.changed_data)
-        messages.success(request, f"The limits of {holder} are saved.")
-        return redirect("team", team.pk)
+        try:
+            if is_admin(request):
+                holder.save(update_fields=form.changed_data)
+            else:
+                holder.save_as_manager(form.changed_data)
+        except ValidationError as error:
+            form.add_error(None, error)
+        else:
+            messages.success(request, f"The limits of {holder} are saved.")
+            return redirect("team", team.pk)
     title = f"Limits of {holder}"
     return page(request, "people/limits", title, form=form, team=team, ceiling=describe_limits(team))

@@ -75,6 +75,10 @@ class UnknownRevisionError(SourceError):
     """The hub has the repository, but no such branch, tag or commit."""
 
 
+class UnknownRepositoryError(SourceError):
+    """The hub has no such repository, or hides it from this machine."""
+
+
 def is_folder(source: str) -> bool:
     """Whether a normalised source names a folder, not a hub repository."""
     return source.startswith("/")
@@ -124,6 +128,11 @@ def newest_commit(source: str) -> str:
     except huggingface_hub.errors.RevisionNotFoundError:
         message = f"{hub_id} has no commit, branch or tag {wanted or 'main'!r}. Its page lists them."
         raise UnknownRevisionError(message) from None
+    except huggingface_hub.errors.RepositoryNotFoundError:
+        raise UnknownRepositoryError(
+            f"The hub has no {hub_id}, or it is private. Check the spelling. For a private one, set HF_TOKEN "
+            "here too, or name its commit, as SOURCE@COMMIT with all 40 digits."
+        ) from None
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         raise SourceError(f"Cannot find the commit of {source}. {downloads.explain(error)}") from None
     if not (commit and COMMIT.fullmatch(commit)):

@@ -31,10 +31,12 @@ def asked_ahead(sources: Iterable[object]) -> Iterator[None]:
         _answers.reset(token)
 
 
-def commit_of(source: str) -> str:
+def commit_of(source: str, *, must_exist: bool = False) -> str:
     """Empty if this machine cannot find out. Raises SourceError if the hub has no such revision."""
     answers = _answers.get() or {}
     answer = answers[source] if source in answers else _ask(source)
+    if isinstance(answer, checkpoints.UnknownRepositoryError) and not must_exist:
+        return ""
     if isinstance(answer, SourceError):
         raise answer
     return answer
@@ -49,5 +51,7 @@ def _ask(source: str) -> str | SourceError:
         return checkpoints.newest_commit(source)
     except checkpoints.UnknownRevisionError as error:
         return error
-    except SourceError:  # A worker may have the network or the token that this machine lacks.
+    except checkpoints.UnknownRepositoryError as error:
+        return checkpoints.cached_commit(source) or error
+    except SourceError:  # A worker may have the network that this machine lacks.
         return checkpoints.cached_commit(source)

@@ -17,6 +17,7 @@ from hosting.workers import steering
 from hosting.workers.models import Worker
 from inference.bases import base_of
 from inference.status import Files, HostStatus, ModelStatus
+from tests.support.hub import Hub
 
 GIB = 2**30
 WEIGHTS = 10 * GIB
@@ -285,6 +286,19 @@ def test_a_source_that_the_hub_did_not_resolve_takes_the_commit_that_most_worker
     files = {name: {model.spec.version: Files(commits={model.source: x})} for name, x in commits.items()}
     (model,) = replan([HostStatus(name=name, files=each) for name, each in files.items()])
     assert model.served.spec.source == f"owner/private@{'2' * 40}"
+
+
+@pytest.mark.parametrize("field", ["source", "adapter", "draft"])
+def test_a_change_to_a_repository_that_the_hub_lacks_is_refused(monkeypatch, tmp_path, field):
+    with Hub({}) as hub:
+        hub.stand_in(monkeypatch, tmp_path)
+        assert edit(source="team/private").commits == {}  # Its workers may have a token.
+        with pytest.raises(ValidationError, match=f"{field}.*has no team/modle.*HF_TOKEN"):
+            edit(**{field: "team/modle"})
+        assert [*edit(**{field: f"team/secret@{'d' * 40}"}).commits.values()] == ["d" * 40]
+        monkeypatch.setattr("hosting.catalog.models.sources.fleet_settings", fleet_settings)
+        with pytest.raises(ValidationError, match="has no team/modle"):
+            edit("new", source="team/modle")
 
 
 def test_a_worker_cannot_choose_the_commit_whose_code_is_trusted(monkeypatch):

@@ -32,6 +32,8 @@ def resolve_sources(model: "ServedModel") -> tuple[dict[str, str], dict[str, str
     errors = {}
     was_outside = bool(saved_value(model, "upstream"))
     commits = model.served.commits | model.commits  # A source keeps its commit until it is updated.
+    # A new model in a fleet may be a private one, for which only the workers have a token.
+    must_exist = bool(model.pk) or not fleet_settings.redis_url
     for field in SOURCE_FIELDS:
         fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
         try:
@@ -39,8 +41,8 @@ def resolve_sources(model: "ServedModel") -> tuple[dict[str, str], dict[str, str
             is_new = was_outside or is_changed(model, field)
             if source and is_new and (field, source) != ("draft", NO_DRAFT):
                 setattr(model, field, source := _checked_source(source, fetch))
-                if is_on_hub(source) and source not in commits and (commit := commit_of(source)):
-                    commits[source] = commit
+                if is_on_hub(source) and source not in commits:
+                    commits[source] = commit_of(source, must_exist=must_exist)
         except checkpoints.SourceError as error:
             errors[field] = str(error)
     return commits_in_use(model, commits), errors
@@ -48,7 +50,7 @@ def resolve_sources(model: "ServedModel") -> tuple[dict[str, str], dict[str, str
 
 def commits_in_use(model: "ServedModel", commits: dict[str, str]) -> dict[str, str]:
     sources = values_of(model, SOURCE_FIELDS).values()
-    return {source: commit for source, commit in commits.items() if source in sources}
+    return {source: commit for source, commit in commits.items() if commit and source in sources}
 
 
 def detect_kind(model: "ServedModel") -> None:

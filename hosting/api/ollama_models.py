@@ -1,8 +1,6 @@
 """How Ollama's API lists and describes models: `/api/version`, `tags`, `ps` and `show`."""
 
 import hashlib
-import json
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec import Struct, to_builtins
@@ -12,6 +10,7 @@ from rest_framework.response import Response
 
 from hosting.api.model_capabilities import capabilities_of
 from hosting.api.model_list import usable_models
+from hosting.catalog.files import local_files
 from hosting.catalog.models import ServedModel
 from hosting.dialects import fields
 from hosting.dialects.ollama.names import registered, tagged
@@ -21,7 +20,6 @@ from hosting.gateway.service import gateway
 from hosting.transport.bodies import validate
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
-from inference import checkpoints
 
 # Clients switch features on by Ollama's version, so this is one whose API is served here, and not Russet's.
 OLLAMA_VERSION = "0.15.0"
@@ -172,8 +170,4 @@ def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
 
 
 def _config(model: ServedModel) -> Json:
-    """Empty where the gateway lacks the files."""
-    with suppress(OSError, ValueError, TypeError):
-        if folder := checkpoints.find_local(model.spec.source):
-            return dict(json.loads((folder / "config.json").read_bytes()))
-    return {}
+    return {} if model.upstream else local_files(model.spec).config

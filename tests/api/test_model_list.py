@@ -1,14 +1,18 @@
+import os
+
 import openai
 import pytest
 from anthropic.types import ModelInfo
 
 from hosting.api.model_capabilities import capabilities_of, parameters_of
+from hosting.catalog import files
 from hosting.catalog.models import ServedModel
 from hosting.gateway.planning import replan
 from hosting.gateway.service import gateway
 from inference.status import HostStatus, ModelStatus
 from inference.traits import Traits
 from tests.support.asking import prose
+from tests.support.waiting import eventually
 
 
 def test_a_model_added_beside_the_server_is_listed_at_once_even_with_slashes(site, checkpoints):
@@ -84,3 +88,17 @@ def test_tools_are_not_listed_while_the_format_fails_its_proof():
         can = capabilities_of(model, model.traits)
         assert can.function_calling == ("tools" in parameters_of(can)) == (not warning)
         assert "response_format" in parameters_of(can)
+
+
+def test_a_volume_that_sleeps_does_not_hold_up_the_list(tmp_path, monkeypatch):
+    model, config = ServedModel(name="far", source=str(tmp_path)), tmp_path / "config.json"
+    config.write_text('{"max_position_embeddings": 99}')
+    eventually(lambda: model.traits.context_length == 99)
+    monkeypatch.setattr(files, "WAIT_SECONDS", 0.01)
+    os.mkfifo(asleep := tmp_path / "tokenizer.json")  # Opening it waits for a writer.
+    config.write_text('{"max_position_embeddings": 77}')
+    assert [model.traits.context_length for _ in range(3)] == [99] * 3
+    with asleep.open("wb"):
+        asleep.unlink()
+    monkeypatch.undo()
+    eventually(lambda: model.traits.context_length == 77)

@@ -1,8 +1,9 @@
 """Registered models, and their aliases."""
 
 from hosting.catalog.models.aliases import MAX_WEIGHT, Alias, FormerTarget
+from hosting.catalog.models.columns import tool_formats
 from hosting.catalog.models.names import NAME_LENGTH
-from hosting.catalog.models.served import ServedModel, tool_formats
+from hosting.catalog.models.served import ServedModel
 from hosting.catalog.models.sources import SOURCE_FIELDS
 
 __all__ = [

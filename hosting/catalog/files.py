@@ -1,0 +1,63 @@
+"""What a model's files on this machine say of it, for the lists of models.
+
+Those lists are made on the threads that admit every request, and a volume that sleeps takes seconds to
+answer. So the files are read on another thread, and if that is slow, its last answer stands.
+"""
+
+import json
+import threading
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from inference import checkpoints
+from inference.jobs import ModelSpec
+from inference.traits import Traits, read_traits
+
+WAIT_SECONDS = 1
+
+
+class LocalFiles(NamedTuple):
+    """Empty where this machine lacks them."""
+
+    traits: Traits = Traits()
+    config: dict[str, Any] = {}
+
+
+def local_files(spec: ModelSpec) -> LocalFiles:
+    return _reader_of(spec).answer()
+
+
+class _Reader:
+    """Has one read under way at most."""
+
+    # While this read is overdue nobody waits, or each model on its volume would add a wait of its own.
+    _last_awaited = threading.Thread()
+    _lock = threading.Lock()
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
+        self._last = LocalFiles()
+        self._thread = threading.Thread()
+
+    def answer(self) -> LocalFiles:
+        with self._lock:
+            if not self._thread.is_alive():
+                # A daemon, so that a disk that hangs cannot keep the process from exiting.
+                self._thread = threading.Thread(target=self._read, daemon=True)
+                self._thread.start()
+            if not _Reader._last_awaited.is_alive():
+                _Reader._last_awaited = self._thread
+                self._thread.join(WAIT_SECONDS)
+        return self._last
+
+    def _read(self) -> None:
+        found = LocalFiles()
+        with suppress(OSError, ValueError, TypeError):  # Its runner names the damaged file.
+            if folder := checkpoints.find_local(self._spec.source):
+                config = dict(json.loads((folder / "config.json").read_bytes()))
+                found = LocalFiles(read_traits(folder, self._spec), config)
+        self._last = found
+
+
+_reader_of = lru_cache(maxsize=1024)(_Reader)

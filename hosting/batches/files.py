@@ -19,7 +19,7 @@ from django.utils.http import content_disposition_header
 from hosting.accounts.callers import Caller
 from hosting.batches.models import UNFINISHED, Batch, Chunk, File
 from hosting.core.database import DatabaseThreads
-from hosting.core.database_space import deleting, has_room
+from hosting.core.database_space import deleting, has_room, reuse_space
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, quoted
 from hosting.records.retention import delete_in_batches
@@ -145,6 +145,7 @@ def download_headers(file: File) -> dict[str, str]:
 def delete(file_id: str) -> None:
     File.objects.filter(pk=file_id).update(expires_at=timezone.now())
     purge(File.objects.filter(pk=file_id))
+    reuse_space(Chunk._meta.db_table)
 
 
 def purge(files: QuerySet[File]) -> None:

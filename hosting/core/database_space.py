@@ -1,10 +1,11 @@
-"""Keeps SQLite's disk usable: files leave a reserve, deleting always works, and what is deleted comes back.
+"""Keeps the database's disk usable: files leave a reserve, deleting always works, and space comes back.
 
 - Deleting rows is a write, so it too needs room. A spare file holds that room, and is given up when the disk
   is full.
 - Deleted pages go back to the disk a few at a time, so that admission never waits long for the lock.
 
-A PostgreSQL server's disk cannot be seen from here, and it reuses deleted space by itself.
+A PostgreSQL server does not tell of its disk. The reserve is then kept on the data folder's, which is the
+same one if both are on one machine.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from django.conf import settings
 from django.db import OperationalError, connection
 
 from hosting.core.sql import fetch
@@ -33,7 +35,7 @@ def _folder() -> Path | None:
 
 def has_room(size: int = 0, *, share_of_reserve: float = 1) -> bool:
     """Whether that many more bytes would leave the reserve free, or that share of it."""
-    if not (folder := _folder()):
+    if not (folder := settings.HOME if connection.vendor == "postgresql" else _folder()):
         return True
     disk = shutil.disk_usage(folder)
     reserve = min(max(RESERVE_SHARE * disk.total, LEAST_RESERVE_BYTES), MOST_RESERVE_BYTES)
@@ -51,6 +53,14 @@ def keep_spare() -> None:
         elif not spare.exists() and has_room(SPARE_BYTES):
             spare.touch(0o600)
             spare.write_bytes(os.urandom(SPARE_BYTES))  # A disk may compress zeros.
+
+
+def reuse_space(table: str) -> None:
+    """After deleting. By itself PostgreSQL would wait until a fifth of the table had gone."""
+    is_short = connection.vendor == "postgresql" and not has_room(share_of_reserve=2)
+    if is_short and not connection.in_atomic_block:
+        with connection.cursor() as cursor:
+            cursor.execute(f"VACUUM (SKIP_LOCKED) {table}")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A gateway whose data folder is a file system of 64 MiB, which only it and this test can see."""
 
 import contextlib
+import random
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from tests.batches.support import CHAT, chats, outcome, until, upload
 from tests.support.asking import prose
 from tests.support.deployment import Deployment
+from tests.support.services import PostgresServer
 
 MIB = 2**20
 
@@ -32,11 +34,13 @@ def small_disk(tmp_path):
 class Confined(Deployment):
     """Its gateway enters the namespace. The test itself sees the disk at `self.disk`."""
 
-    def __init__(self, folder, models, holder, mount):
-        super().__init__(folder, models, disk_cache_gb=0)
+    def __init__(self, folder, models, holder, mount, **settings):
+        super().__init__(folder, models, disk_cache_gb=0, **settings)
         self.disk = Path(f"/proc/{holder}/root{mount}")
         self._enter = ["nsenter", f"--target={holder}", "--user", "--mount", "--preserve-credentials"]
         self._enter += [f"--wd={Path.cwd()}", "env", f"RUSSET_HOME={mount}/home"]
+        if "database_url" in settings:
+            self.run("manage", "migrate")
         self.client_key = self.migrated().new_key()
         shutil.copytree(self.settings["home"], self.disk / "home")
 
@@ -84,3 +88,19 @@ def test_uploads_leave_a_reserve_and_a_full_disk_can_be_freed(small_disk, checkp
         (site.disk / "filler").unlink()
         assert len(outcome(client, batch)[1]) == 2
         assert "Traceback" not in site.gateway.log
+
+
+@pytest.mark.long
+def test_with_postgresql_the_reserve_is_kept_on_the_data_folders_disk(small_disk, checkpoints, tmp_path):
+    models, size = {"firehose": checkpoints.firehose()}, "SELECT pg_table_size('batches_chunk') AS size"
+    with (
+        PostgresServer() as server,
+        Confined(tmp_path, models, *small_disk, database_url=server.new_database()) as site,
+    ):
+        client = site.start().client(site.client_key)
+        file = upload(client, random.Random(0).randbytes(4 * MIB))
+        site.fill()
+        with pytest.raises(openai.APIStatusError, match="no room"):
+            upload(client, bytes(MIB))
+        client.files.delete(file.id)
+        assert site.sql(size)[0]["size"] < MIB

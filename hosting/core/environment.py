@@ -150,9 +150,11 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
     log_level: Annotated[
         Literal["DEBUG", "INFO", "WARNING", "ERROR"], Meta(description="`INFO` logs one line a request.")
     ] = "INFO"
-    debug: Annotated[bool, Meta(description="Django's debug pages. Never on a shared service.")] = False
+    debug: Annotated[bool, Meta(description="Django's debug pages. Only on loopback, with no proxy.")] = False
 
     def __post_init__(self) -> None:
+        if self.debug and self.public_url:
+            raise SettingError("RUSSET_DEBUG would show Russet's internals to every visitor. Unset it.")
         for address in self.proxy_addresses:
             try:
                 if address != "*":

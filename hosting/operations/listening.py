@@ -5,8 +5,10 @@ connect meanwhile wait in the kernel's queue. So this module imports nothing tha
 """
 
 import argparse
+import ctypes
 import errno
 import socket
+import sys
 import time
 from contextlib import suppress
 from functools import cache
@@ -15,6 +17,8 @@ from inference.environment import SettingError
 
 # A gateway that was told to stop a moment ago may not have closed the port yet.
 PATIENCE_SECONDS = 3
+SYSTEMD_DESCRIPTOR = 3
+LAUNCHD_NAME = b"Listeners"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +52,28 @@ def listen(host: str, port: int) -> socket.socket:
                     f"Cannot listen on {host}:{port} ({error}). Change --host or --port."
                 ) from None
         time.sleep(0.01)
+
+
+def inherit() -> socket.socket:
+    """The port that systemd or launchd has opened, and keeps open while the gateway restarts."""
+    with suppress(OSError):
+        listener = socket.socket(fileno=_from_launchd() if sys.platform == "darwin" else SYSTEMD_DESCRIPTOR)
+        if listener.family in (socket.AF_INET, socket.AF_INET6) and listener.type == socket.SOCK_STREAM:
+            listener.set_inheritable(False)
+            return listener
+        listener.detach()
+    raise SettingError(
+        "--inherit-socket was given no TCP port. Start Russet through a systemd socket unit, or a launchd "
+        f"job whose Sockets has {LAUNCHD_NAME.decode()}."
+    )
+
+
+def _from_launchd() -> int:
+    descriptors, count = ctypes.POINTER(ctypes.c_int)(), ctypes.c_size_t()
+    activate = ctypes.CDLL(None).launch_activate_socket
+    if error := activate(LAUNCHD_NAME, ctypes.pointer(descriptors), ctypes.pointer(count)):
+        raise OSError(error, "launchd has no such socket")
+    return int(descriptors[0])
 
 
 def is_listened_on(address: str, port: int) -> bool:

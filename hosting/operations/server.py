@@ -30,7 +30,7 @@ def prepare_process() -> None:
     warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
 
-def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def serve(listener: socket.socket, on_ready: Callable[[], None], *, is_inherited: bool) -> None:
     """Until SIGTERM or Ctrl-C, and the drain that follows. A second Ctrl-C cuts the drain short."""
     prepare_process()
     config = uvicorn.Config(
@@ -48,13 +48,14 @@ def serve(listener: socket.socket, on_ready: Callable[[], None]) -> None:
         ws_max_size=MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
     )
-    _Server(config, on_ready).run([listener])
+    _Server(config, on_ready, is_inherited).run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None]) -> None:
+    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None], is_inherited: bool) -> None:
         super().__init__(config)
         self._on_ready = on_ready
+        self._is_inherited = is_inherited
         self._hurry = False
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -76,7 +77,10 @@ class _Server(uvicorn.Server):
         for connection in list(self.server_state.connections):
             if isinstance(connection, protocols.Http):
                 connection.shutdown()  # It closes now if it is idle, and otherwise after its reply.
-        await gateway.drain(lambda: self._hurry, lambda: listening.is_listened_on(*address))
+        # An inherited port stays open, but its owner starts no successor until this process has exited.
+        await gateway.drain(
+            lambda: self._hurry, lambda: not self._is_inherited and listening.is_listened_on(*address)
+        )
         await super().shutdown(sockets)
 
 

@@ -84,6 +84,12 @@ def test_a_wrong_setting_gives_one_line_that_names_it(new, name, value):
     assert f"RUSSET_{name.upper()}" in one_line(new.run("keys", "list", check=False))
 
 
+@pytest.mark.parametrize(("host", "proxy"), [("0.0.0.0", None), ("127.0.0.1", "https://llm.example.com")])
+def test_debug_pages_are_never_served_to_other_machines(new, host, proxy):
+    new.settings |= {"debug": "true", "public_url": proxy}
+    assert "RUSSET_DEBUG" in one_line(new.run("serve", "--host", host, "--port", "0", check=False))
+
+
 def test_the_deployment_check_is_clean_behind_tls(new):
     new.settings["public_url"] = "https://llm.example.com"
     assert "no issues" in new.run("manage", "check", "--deploy", "--fail-level=WARNING").stdout

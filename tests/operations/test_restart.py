@@ -1,14 +1,21 @@
 """A gateway that is stopping makes way for its successor."""
 
+import ctypes
+import socket
 import subprocess
+import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from websockets.exceptions import ConnectionClosedOK
 
+from hosting.operations import listening
+from inference.environment import SettingError
 from tests.benchmarks import restart
 from tests.support.asking import bearer, content, endless, sse_events
-from tests.support.deployment import Deployment
+from tests.support.deployment import LOOPBACK, RUSSET, Deployment, environment
 from tests.support.services import RedisServer
 from tests.support.sockets import ChatSocket
 from tests.support.waiting import eventually
@@ -45,3 +52,49 @@ def test_a_reply_outlasts_the_drain_for_as_long_as_a_successor_serves(checkpoint
             successor.stop()
             assert list(events)[-1]["error"]["code"] == "unavailable"
         assert old.popen.wait(30) == 0
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform == "darwin", reason="There the socket comes from launchd.")
+def test_a_port_that_systemd_keeps_open_holds_requests_through_a_restart(checkpoints, tmp_path):
+    site = Deployment(tmp_path, {}, drain_seconds=3).migrated()
+    command = ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "-", RUSSET, "serve", "--inherit-socket"]
+    command.append(f"--model=firehose={checkpoints.firehose()}")
+    with socket.create_server(("127.0.0.1", 0)) as port, ExitStack() as stack:
+
+        def start():
+            process = stack.enter_context(
+                subprocess.Popen(command, stdin=port, env=environment(**site.settings))
+            )
+            stack.callback(process.terminate)
+            return process
+
+        url, old = listening.url_of(*port.getsockname()), start()
+        options = {"json": endless(n=32), "headers": bearer(site.key), "timeout": 120}
+        with httpx.stream("POST", f"{url}/v1/chat/completions", **options, **LOOPBACK) as response:
+            old.terminate()
+            # It must not take the open port for a successor, and drain twenty times over.
+            assert list(sse_events(response))[-1]["error"]["code"] == "unavailable"
+        assert (old.wait(30), response.elapsed.total_seconds() < 60) == (0, True)
+        with socket.create_connection(port.getsockname(), timeout=120) as client:
+            client.sendall(b"GET /healthz HTTP/1.1\r\nHost: russet\r\n\r\n")
+            start()
+            assert client.recv(12) == b"HTTP/1.1 200"
+
+
+def test_launchd_is_asked_for_its_socket_by_name(monkeypatch):
+    sockets = {b"Listeners": socket.create_server(("127.0.0.1", 0))}
+    address = sockets[b"Listeners"].getsockname()
+
+    def activate(name, descriptors, count):
+        if name not in sockets:
+            return 2
+        descriptors[0], count[0] = ctypes.pointer(ctypes.c_int(sockets.pop(name).detach())), 1
+        return 0
+
+    monkeypatch.setattr(listening, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(launch_activate_socket=activate))
+    with listening.inherit() as listener:
+        assert listener.getsockname() == address
+    with pytest.raises(SettingError, match="Sockets has Listeners"):
+        listening.inherit()

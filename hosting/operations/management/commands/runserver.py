@@ -17,4 +17,4 @@ class Command(serve.Command):
         given_host, _, given_port = (options["address"] or str(port)).rpartition(":")
         if not given_port.isdecimal():
             raise CommandError(f"{given_port!r} is not a port. Write the address as 8000 or 0.0.0.0:8000.")
-        super().handle(models, given_host.strip("[]") or host, int(given_port))
+        super().handle(models, given_host.strip("[]") or host, int(given_port), **options)

@@ -1,3 +1,4 @@
+import ipaddress
 import socket
 from pathlib import Path
 from typing import Any
@@ -32,18 +33,26 @@ class Command(RussetCommand):
             f"(at the first start, if there is none: {first_start.default_model()})",
         )
         listening.add_arguments(parser)
+        parser.add_argument(
+            "--inherit-socket",
+            action="store_true",
+            help="serve the port that systemd or launchd has opened, in place of --host and --port",
+        )
 
     def handle(self, models: list[str], host: str, port: int, **options: Any) -> None:
         if not fleet_settings.redis_url and (reason := why_unsupported()):
             raise CommandError(reason)
+        is_inherited = options["inherit_socket"]
         try:
-            listener = listening.listen(host, port)
+            listener = listening.inherit() if is_inherited else listening.listen(host, port)
         except SettingError as error:
             raise CommandError(error) from None
+        if settings.DEBUG and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            raise CommandError("RUSSET_DEBUG would show Russet's internals to the network. Unset it.")
         with staying_awake():  # From before the download, which may take an hour.
-            self._serve(listener, models)
+            self._serve(listener, models, is_inherited)
 
-    def _serve(self, listener: socket.socket, models: list[str]) -> None:
+    def _serve(self, listener: socket.socket, models: list[str], is_inherited: bool) -> None:
         given = []
         for flag in models:
             try:
@@ -63,7 +72,7 @@ class Command(RussetCommand):
             self.stdout.flush()
             first_start.load_only_model(served)
 
-        server.serve(listener, announce)
+        server.serve(listener, announce, is_inherited=is_inherited)
 
 
 def _name_and_source(text: str) -> tuple[str | None, str]:

@@ -1,5 +1,6 @@
 """Many adapters in one pass: each row gets what mlx-lm computes for its adapter alone."""
 
+import gc
 import json
 import math
 
@@ -101,22 +102,28 @@ def test_a_pass_without_adapters_is_the_bases_own_and_a_mix_costs_the_same_as_tw
     before = cost(*[""] * 4)
     names = [add(model, adapters.lora(base, tmp_path / str(seed), seed=seed)) for seed in range(4)]
     assert cost(*[""] * 4) == before
-    assert cost(*names) == cost(names[0], "", "", "")
+    assert cost(*names) == cost(*names[:2] * 2)
     assert cost(*names)["GatherMM"] == 2 * 4 * 2  # Two for each of four joined products, in two layers.
     for name in names:
         model.adapters.remove(name)
     assert model.adapters.bytes == 0
 
 
-def test_the_memory_is_known_beforehand_and_a_high_rank_is_not_paid_by_the_others(checkpoints, tmp_path):
-    base = tiny.build(checkpoints, "attention")
+def test_adapters_of_any_ranks_and_targets_take_the_memory_of_their_tensors(checkpoints, tmp_path):
+    def held():
+        gc.collect()
+        return mx.get_active_memory()
+
+    base = tiny.build(checkpoints, "attention", hidden_size=256, intermediate_size=512)
+    shapes = [(1, None), (64, None), (8, ["self_attn.q_proj", "self_attn.v_proj"]), (24, ["mlp.up_proj"])]
+    folders = [adapters.lora(base, tmp_path / str(rank), rank=rank, keys=keys) for rank, keys in shapes]
+    sizes = [sum(x.nbytes for x in mx.load(str(each / "adapters.safetensors")).values()) for each in folders]
     model = Model(load_model(base)[0])
-    for seed, rank in enumerate([1] * 7 + [32]):
-        folder = adapters.lora(base, tmp_path / str(seed), seed=seed, rank=rank)
-        expected = model.adapters.bytes + model.adapters.growth(str(folder), model.adapters.read(folder))
-        add(model, folder)
-        assert model.adapters.bytes == expected
-    assert expected < 3 * sum(model.adapters.sizes.values())
+    before, names = held(), [add(model, each) for each in folders]
+    assert [model.adapters.sizes[name] for name in names] == sizes
+    assert held() - before == pytest.approx(sum(sizes), rel=0.02)
+    model.adapters.remove(names[1])
+    assert held() - before == pytest.approx(sum(sizes) - sizes[1], rel=0.1)
 
 
 PEFT_OPTIONS = {

@@ -1,69 +1,145 @@
-"""The weights that several adapters add to one product, stacked so that `mx.gather_mm` picks each token's.
+"""All that adapters add to one product, stored so that `mx.gather_mm` picks each token's part.
 
-- Any mix of adapters costs a bank two products and a sum, and reads only the weights of those in the mix.
-- A bank is the only copy of its adapters' weights. When they change, the next bank is built from its slices.
-- Ranks are padded to the highest in the bank. Adapters are put into separate banks before that would double
-  their memory.
+A *block* is what one adapter adds to one member of a joined product, such as Q. A bank holds its blocks end to
+end, in one array for A and one for B, with a row for each unit of rank. It has no padding, and is the only
+copy of its adapters' weights.
+
+- `gather_mm` needs matrices of one shape. It gets a view in which a *window* of rows starts at every row, and
+  a token takes the window that starts at its block. Windows are as high as the pass's highest rank. For a
+  lower rank, or none, the window also covers other blocks, whose part is set to zero between the two products.
+- Blocks are in order of rank, so no window runs past the end.
+- Members differ in width, so B is cut into *tiles* of a width that divides them all. The tiles' results lie
+  side by side as the joined product's do.
+- So any mix of adapters, ranks and targets costs two products and a sum, and at most one operation more.
+
+Metal reads such views in place. With rows along the rank, it uses its row kernel for the long sums of A and
+its column kernel for the short ones of B, and each keeps most of its lanes busy.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
 import mlx.core as mx
+import numpy as np
 
-from inference.runner.fusion.selection import Adapters
-from inference.runner.models.lora.deltas import Delta, with_rank
+from inference.runner.fusion.selection import Adapters, Form, Picks
+from inference.runner.models.lora.deltas import Delta
 
-MOST_PADDED = 2
+
+class Block(NamedTuple):
+    rank: int
+    adapter: str
+    member: int
+
+
+class Layout(NamedTuple):
+    """Banks with equal layouts, such as those of one product in every layer, share their `Picks`."""
+
+    blocks: tuple[Block, ...]
+    tiles: tuple[int, ...]  # The member that each belongs to.
+    experts: int
+
+    def height(self, highest: int) -> int:
+        """That of the windows, in a pass that has no higher rank. Zero if no token can have a block here."""
+        return max((block.rank for block in self.blocks if block.rank <= highest), default=0)
+
+    def find(self, adapters: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each adapter: its rank and its first row of A by member, and its first row of B by tile."""
+        rows, tiles = {adapter: row for row, adapter in enumerate(adapters)}, np.array(self.tiles)
+        ranks, a = np.zeros((2, len(rows), tiles[-1] + 1), np.uint32)
+        b, a_start, b_start = np.zeros((len(rows), len(tiles)), np.uint32), 0, 0
+        for rank, adapter, member in self.blocks:
+            height, count = rank * self.experts, self.tiles.count(member)
+            if (row := rows.get(adapter)) is not None:
+                ranks[row, member], a[row, member] = rank, a_start
+                b[row, tiles == member] = b_start + height * np.arange(count)
+            a_start, b_start = a_start + height, b_start + height * count
+        return ranks, a, b
+
+
+def pick(layouts: Sequence[Layout], adapters: Adapters) -> tuple[Form, list[Picks]]:
+    """Each array has a row for each of these adapters. A layout that the pass can skip gets none."""
+    distinct, order = np.unique(adapters, return_inverse=True)
+    found = [layout.find(distinct.tolist()) for layout in layouts]
+    highest = max((int(ranks.max()) for ranks, _, _ in found), default=0)
+    heights = [layout.height(highest) for layout in layouts]
+    is_masked = any(ranks.min() < height for (ranks, _, _), height in zip(found, heights, strict=True))
+    picks = []
+    for layout, (ranks, a, b), height in zip(layouts, found, heights, strict=True):
+        arrays = {"a": a, "b": b} | ({"ranks": ranks} if layout.experts > 1 else {})
+        if is_masked:
+            arrays["mask"] = np.arange(height) < ranks[..., None, None]
+        picks.append({name: mx.array(each[order]) for name, each in arrays.items() if height})
+    return Form(highest, len(adapters) > 1, is_masked), picks
 
 
 class Bank:
-    def __init__(self, deltas: Mapping[str, Delta], dtype: mx.Dtype) -> None:
-        """Its arrays are unevaluated."""
-        self.lineup: Adapters = tuple(deltas)
-        self.place = 0  # Of its rows in `Selection.rows`.
-        self._ranks = [delta.a.shape[-1] for delta in deltas.values()]
-        padded = [with_rank(delta, max(self._ranks)) for delta in deltas.values()]
-        self._experts = len(padded[0].a)
-        # One more matrix of zeros serves the tokens that have none of these adapters.
-        self.a, self.b = (
-            mx.pad(mx.concatenate([each.astype(dtype) for each in side]), [(0, 1), (0, 0), (0, 0)])
-            for side in ([each.a for each in padded], [each.b for each in padded])
+    def __init__(self, deltas: Mapping[tuple[str, int], Delta], widths: list[int], dtype: mx.Dtype) -> None:
+        """`deltas` are by adapter and member, and `widths` are the members' outputs."""
+        blocks = sorted(Block(delta.a.shape[-1], *key) for key, delta in deltas.items())
+        ordered = [deltas[block[1:]] for block in blocks]
+        (experts, self._inputs, _), self._tile = ordered[0].a.shape, math.gcd(*widths)
+        tiles = tuple(member for member, width in enumerate(widths) for _ in range(width // self._tile))
+        self.layout, self._widths = Layout(tuple(blocks), tiles, experts), widths
+        self._a = _end_to_end([each.a.swapaxes(1, 2) for each in ordered], dtype)
+        self._b = _end_to_end(
+            [mx.unflatten(each.b, -1, (-1, self._tile)).transpose(2, 0, 1, 3) for each in ordered], dtype
         )
+        self._windows = {
+            rank: (_windows(self._a, rank, self._inputs).swapaxes(1, 2), _windows(self._b, rank, self._tile))
+            for rank in {block.rank for block in blocks}
+        }
+        mx.eval(self._windows)
 
-    @property
-    def bytes(self) -> int:
-        return self.a.nbytes + self.b.nbytes
-
-    def deltas(self) -> dict[str, Delta]:
-        rows = (slice(row * self._experts, (row + 1) * self._experts) for row in range(len(self.lineup)))
+    def deltas(self) -> dict[tuple[str, int], Delta]:
+        blocks, _, experts = self.layout
+        a_ends = accumulate(experts * each.rank * self._inputs for each in blocks[:-1])
+        b_ends = accumulate(experts * each.rank * self._widths[each.member] for each in blocks[:-1])
+        parts = zip(blocks, mx.split(self._a, list(a_ends)), mx.split(self._b, list(b_ends)), strict=True)
         return {
-            adapter: Delta(self.a[row, :, :rank], self.b[row, :rank])
-            for adapter, row, rank in zip(self.lineup, rows, self._ranks, strict=True)
+            (adapter, member): Delta(
+                a.reshape(experts, rank, -1).swapaxes(1, 2),
+                b.reshape(-1, experts, rank, self._tile).transpose(1, 2, 0, 3).flatten(2),
+            )
+            for (rank, adapter, member), a, b in parts
         }
 
-    def for_product(self, x: mx.array, count: mx.array, rows: mx.array) -> mx.array:
-        """With a single row, all the tokens go through one matrix product."""
-        # With a -1 in the shape, MLX would not see that a step's reshape does nothing.
-        x = x.reshape(rows.size, x.size // rows.size // x.shape[-1], x.shape[-1]).astype(self.a.dtype)
-        return mx.gather_mm(mx.gather_mm(x, self.a, count, rows), self.b, count, rows)
+    def add(self, result: mx.array, x: mx.array, picks: Picks, highest: int) -> mx.array:
+        """Adds `x @ a @ b` to a product's result. The inputs divide evenly among the picks, in order.
 
-    def for_lookup(self, tokens: mx.array, count: mx.array, rows: mx.array) -> mx.array:
-        return mx.gather_mm(self.a[rows[:, None], tokens.reshape(rows.size, -1)], self.b, count, rows)
-
-    def for_experts(self, x: mx.array, experts: mx.array, rows: mx.array, *, is_sorted: bool) -> mx.array:
-        """`rows` broadcasts to `experts`."""
-        indices = mx.minimum(rows * self._experts + experts.astype(mx.uint32), len(self.a) - 1)
-        low = mx.gather_mm(x.astype(self.a.dtype), self.a, rhs_indices=indices, sorted_indices=is_sorted)
-        return mx.gather_mm(low, self.b, rhs_indices=indices, sorted_indices=is_sorted)
-
-
-def banks_for(deltas: Mapping[str, Delta], dtype: mx.Dtype) -> list[Bank]:
-    ranks = {adapter: delta.a.shape[-1] for adapter, delta in deltas.items()}
-    lineups: list[list[str]] = []
-    for adapter in sorted(ranks, key=lambda adapter: (-ranks[adapter], adapter)):
-        together = [ranks[each] for each in (*lineups[-1], adapter)] if lineups else []
-        if together and together[0] * len(together) <= MOST_PADDED * sum(together):
-            lineups[-1].append(adapter)
+        An `x` of integers is tokens to look up. With a single pick, all inputs go through one matrix product.
+        """
+        (count, members), (a, b) = picks["a"].shape, self._windows[self.layout.height(highest)]
+        if mx.issubdtype(x.dtype, mx.integer):
+            low = a[picks["a"][..., None], x.reshape(count, 1, -1)]
         else:
-            lineups.append([adapter])
-    return [Bank({adapter: deltas[adapter] for adapter in sorted(lineup)}, dtype) for lineup in lineups]
+            # An expert's input is given once for all the experts that its token has chosen.
+            given = min(count, x.size // self._inputs)
+            # With a -1 in the shape, MLX would not see that a step's reshape does nothing.
+            x = x.reshape(given, x.size // self._inputs // given, self._inputs).astype(a.dtype)
+            low = mx.gather_mm(x, a, _sources(count, given, (0,) * members), picks["a"])
+        if "mask" in picks:
+            low = mx.where(picks["mask"], low, 0)  # Not a product, since another block's part may be infinite.
+        more = mx.gather_mm(low, b, _sources(count, count, self.layout.tiles), picks["b"])
+        if min(more.shape[1:3]) > 1:
+            more = more.swapaxes(1, 2)
+        return result + more.reshape(result.shape).astype(result.dtype)
+
+
+def _end_to_end(arrays: list[mx.array], dtype: mx.Dtype) -> mx.array:
+    # A lone array could still be a view that keeps all of an earlier bank in memory.
+    return mx.contiguous(mx.concatenate([each.astype(dtype).flatten() for each in arrays]))
+
+
+def _windows(flat: mx.array, height: int, width: int) -> mx.array:
+    return mx.as_strided(flat, (flat.size // width - height + 1, height, width), (width, width, 1))
+
+
+@lru_cache(maxsize=64)
+def _sources(count: int, given: int, members: tuple[int, ...]) -> mx.array:
+    """The left matrix of each product. It depends on shapes alone, so compiled code may keep it."""
+    firsts = np.arange(count) // (count // given) * (members[-1] + 1)
+    return mx.array(firsts[:, None] + members, mx.uint32)

@@ -20,6 +20,7 @@ from mlx_lm.models.cache import ArraysCache
 from inference.runner.batching.groups import Grouping
 from inference.runner.cache import kv
 from inference.runner.fusion.products import Multiply, Products
+from inference.runner.fusion.selection import Form
 from inference.runner.fusion.stages import Stages
 from inference.runner.fusion.taps import intercept
 
@@ -35,7 +36,7 @@ class RecurrentLayer(ArraysCache):
         self._index = index
         self._stages = stages
         self._products = products
-        self._compiled: dict[tuple[int, bool], Callable[..., tuple[mx.array, State]]] = {}  # By form.
+        self._compiled: dict[Form, Callable[..., tuple[mx.array, State]]] = {}
         self.begin(Grouping([]))
 
     def begin(self, grouping: Grouping) -> None:
@@ -57,7 +58,7 @@ class RecurrentLayer(ArraysCache):
             )
 
     def forget_adapters(self) -> None:
-        self._compiled = {form: each for form, each in self._compiled.items() if not any(form)}
+        self._compiled = {form: each for form, each in self._compiled.items() if not form.rank}
 
     def mix(self, mixer: Mixer, inputs: mx.array) -> Any:
         return self._stages.outside(partial(self._mix, mixer), inputs)

@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
-from inference.runner.adapters.pool import Pool, Site
+from inference.runner.adapters.pool import Deltas, Pool
 from inference.runner.batching.grouped import GroupedBatch, can_group
 from inference.runner.batching.network import GroupedNetwork
 from inference.runner.batching.padded import PaddedBatch
@@ -19,7 +19,6 @@ from inference.runner.executor import trials
 from inference.runner.executor.drafts.network import DraftNetwork
 from inference.runner.fusion.products import Products
 from inference.runner.models.checkpoint import LoadError
-from inference.runner.models.lora.deltas import Delta
 from inference.runner.vision.encoder import Encoder
 
 logger = logging.getLogger(__name__)
@@ -94,7 +93,7 @@ class Model:
         self.can_always_trim = kv.can_always_trim(cache)
         self.footprint = kv.footprint(cache, self.read)
 
-    def add_adapter(self, adapter: str, deltas: dict[Site, Delta]) -> None:
+    def add_adapter(self, adapter: str, deltas: Deltas) -> None:
         """Takes what `adapters.read` gave. Raises LoadError or UnshareableError, and then changes nothing."""
 
         def rehearse() -> None:  # It only builds a graph, so running replies hardly wait for it.

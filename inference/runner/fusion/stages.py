@@ -24,6 +24,7 @@ import mlx.core as mx
 from mlx.utils import tree_map
 
 from inference.runner.fusion.products import Multiply, Products
+from inference.runner.fusion.selection import Form
 
 KEPT_SIZES = 32  # A deep model's graphs take a megabyte or two for each number of tokens.
 ARRAY = object()  # Marks an array's place among a layer's arguments.
@@ -32,7 +33,7 @@ ARRAY = object()  # Marks an array's place among a layer's arguments.
 Stage = Callable[..., tuple[Callable[..., Any] | None, Any, list[list[mx.array]]]]
 
 # A pass's number of tokens. One with adapters is compiled apart, for each form of their selection.
-Size = int | tuple[int, tuple[int, bool]]
+Size = int | tuple[int, Form]
 
 
 class Cut(BaseException):
@@ -73,7 +74,7 @@ class Stages:
         """Starts a pass. Compiling takes longer than running once, so it waits until a size comes again."""
         self.shared = shared
         selection = self._products.selection
-        size = (tokens, selection.form) if selection.rows else tokens
+        size = (tokens, selection.form) if selection.picks else tokens
         self._layers, self.is_warm = None, not self.is_on or size in self._sizes
         if self.is_on and (size in self._sizes or size in self._seen):
             self._layers = self._sizes.setdefault(size, {})

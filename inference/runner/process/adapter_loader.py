@@ -8,13 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from inference.runner.adapters.pool import Site
+from inference.runner.adapters.pool import Deltas, size_of
 from inference.runner.cache.footprint import amount
 from inference.runner.executor.model import Model
 from inference.runner.models.checkpoint import Checkpoint, LoadError
 from inference.runner.models.device import is_device_error
 from inference.runner.models.lora.config import UnshareableError
-from inference.runner.models.lora.deltas import Delta
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.seats import fail_seat
 from inference.runner.process.vitals import Vitals
@@ -24,7 +23,7 @@ from inference.runner.vision.network import VlmNetwork
 class Candidate(NamedTuple):
     seat: int
     adapter: str
-    deltas: dict[Site, Delta]
+    deltas: Deltas
 
 
 class AdapterLoader:
@@ -69,7 +68,7 @@ class AdapterLoader:
         if isinstance(self._model.network, VlmNetwork):
             raise UnshareableError("Its base is one that mlx-lm does not load.")
         deltas = self._model.adapters.read(checkpoint.adapter)
-        growth = self._model.adapters.growth(checkpoint.shared_adapter, deltas)
+        growth = size_of(deltas)
         if self._weights_bytes + growth >= ceiling:
             raise LoadError(
                 f"The adapter needs {amount(growth)}, and its base and the other weights leave "

@@ -72,7 +72,9 @@ def pick(layouts: Sequence[Layout], adapters: Adapters) -> tuple[Form, list[Pick
         arrays = {"a": a, "b": b} | ({"ranks": ranks} if layout.experts > 1 else {})
         if is_masked:
             arrays["mask"] = np.arange(height) < ranks[..., None, None]
-        picks.append({name: mx.array(each[order]) for name, each in arrays.items() if height})
+        # Without an axis for a lone member, a step's result has the product's shape already.
+        rows = (order, 0) if len(layout.tiles) == 1 else order
+        picks.append({name: mx.array(each[rows]) for name, each in arrays.items() if height})
     return Form(highest, len(adapters) > 1, is_masked), picks
 
 
@@ -112,19 +114,19 @@ class Bank:
 
         An `x` of integers is tokens to look up. With a single pick, all inputs go through one matrix product.
         """
-        (count, members), (a, b) = picks["a"].shape, self._windows[self.layout.height(highest)]
+        count, (a, b) = len(picks["a"]), self._windows[self.layout.height(highest)]
         if mx.issubdtype(x.dtype, mx.integer):
-            low = a[picks["a"][..., None], x.reshape(count, 1, -1)]
+            low = a[picks["a"][:, None], x.reshape(count, -1)]
         else:
             # An expert's input is given once for all the experts that its token has chosen.
             given = min(count, x.size // self._inputs)
             # With a -1 in the shape, MLX would not see that a step's reshape does nothing.
             x = x.reshape(given, x.size // self._inputs // given, self._inputs).astype(a.dtype)
-            low = mx.gather_mm(x, a, _sources(count, given, (0,) * members), picks["a"])
+            low = mx.gather_mm(x, a, _sources(count, given, (0,) * len(self._widths)), picks["a"])
         if "mask" in picks:
             low = mx.where(picks["mask"], low, 0)  # Not a product, since another block's part may be infinite.
         more = mx.gather_mm(low, b, _sources(count, count, self.layout.tiles), picks["b"])
-        if min(more.shape[1:3]) > 1:
+        if more.ndim == 4 and more.shape[2] > 1:
             more = more.swapaxes(1, 2)
         return result + more.reshape(result.shape).astype(result.dtype)
 
@@ -142,4 +144,4 @@ def _windows(flat: mx.array, height: int, width: int) -> mx.array:
 def _sources(count: int, given: int, members: tuple[int, ...]) -> mx.array:
     """The left matrix of each product. It depends on shapes alone, so compiled code may keep it."""
     firsts = np.arange(count) // (count // given) * (members[-1] + 1)
-    return mx.array(firsts[:, None] + members, mx.uint32)
+    return mx.array(firsts[:, None] + members if len(members) > 1 else firsts, mx.uint32)

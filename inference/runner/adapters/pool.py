@@ -95,7 +95,7 @@ class Site:
             order = mx.argsort(self.routing.flatten()) if is_sorted else mx.arange(experts.size)
             tokens = order // (experts.size // count)
             picks = {name: each[tokens] for name, each in picks.items()}
-        skipped = experts.reshape(-1, 1).astype(mx.uint32) * picks.get("ranks", 0)
+        skipped = experts.reshape(-1, *[1] * (picks["a"].ndim - 1)).astype(mx.uint32) * picks.get("ranks", 0)
         return picks | {"a": picks["a"] + skipped, "b": picks["b"] + skipped}
 
 

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from inference.jobs import ModelSpec
 from inference.status import HostStatus
 
+CHANGES_WEIGHTS = "It rescales or replaces the base's weights."
+
 
 @lru_cache(maxsize=1024)
 def base_of(spec: ModelSpec) -> str:

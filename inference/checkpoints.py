@@ -1,6 +1,7 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -189,6 +190,14 @@ def fetch_adapter(source: str, *, progress: "type[tqdm] | None" = None) -> Path:
 
 def adapter_weights(folder: Path) -> Path:
     return folder / (ADAPTER_WEIGHTS if (folder / ADAPTER_WEIGHTS).exists() else PEFT_WEIGHTS)
+
+
+def changes_weights(adapter: Path) -> bool:
+    """Whether it rescales or replaces its base's weights, as DoRA and full fine-tunes do."""
+    config = json.loads((adapter / "adapter_config.json").read_bytes())
+    return isinstance(config, dict) and (
+        config.get("use_dora") is True or config.get("fine_tune_type") in ("dora", "full")
+    )
 
 
 def adapter_digest(folder: Path) -> str:

@@ -56,9 +56,7 @@ def start(
 ) -> tuple["Engine | PoolingEngine | SpeechEngine | Follower", BlasThreads | None]:
     if reason := why_unsupported():
         raise LoadError(reason)
-    if (
-        launch.in_worker
-    ):  # Otherwise this is the gateway, which may choose the commit.
+    if launch.in_worker:  # Otherwise this is the gateway, which may choose the commit.
         refuse_unpinned_code(launch.model)
     openblas = load_openblas()
     if launch.member:

@@ -19,7 +19,7 @@ its column kernel for the short ones of B, and each keeps most of its lanes busy
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import pairwise
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -33,6 +33,7 @@ class Block(NamedTuple):
     rank: int
     adapter: str
     member: int
+    shares_a: bool  # With the block before it, as members do that were trained as one matrix.
 
 
 class Layout(NamedTuple):
@@ -51,8 +52,9 @@ class Layout(NamedTuple):
         rows, tiles = {adapter: row for row, adapter in enumerate(adapters)}, np.array(self.tiles)
         ranks, a = np.zeros((2, len(rows), tiles[-1] + 1), np.uint32)
         b, a_start, b_start = np.zeros((len(rows), len(tiles)), np.uint32), 0, 0
-        for rank, adapter, member in self.blocks:
+        for rank, adapter, member, shares_a in self.blocks:
             height, count = rank * self.experts, self.tiles.count(member)
+            a_start -= height * shares_a
             if (row := rows.get(adapter)) is not None:
                 ranks[row, member], a[row, member] = rank, a_start
                 b[row, tiles == member] = b_start + height * np.arange(count)
@@ -81,12 +83,18 @@ def pick(layouts: Sequence[Layout], adapters: Adapters) -> tuple[Form, list[Pick
 class Bank:
     def __init__(self, deltas: Mapping[tuple[str, int], Delta], widths: list[int], dtype: mx.Dtype) -> None:
         """`deltas` are by adapter and member, and `widths` are the members' outputs."""
-        blocks = sorted(Block(delta.a.shape[-1], *key) for key, delta in deltas.items())
-        ordered = [deltas[block[1:]] for block in blocks]
+        keys = sorted(deltas, key=lambda key: (deltas[key].a.shape[-1], key))
+        ordered = [deltas[key] for key in keys]
+        shares = [False, *(one.a is other.a for one, other in pairwise(ordered))]
+        blocks = [
+            Block(deltas[key].a.shape[-1], *key, shared) for key, shared in zip(keys, shares, strict=True)
+        ]
         (experts, self._inputs, _), self._tile = ordered[0].a.shape, math.gcd(*widths)
         tiles = tuple(member for member, width in enumerate(widths) for _ in range(width // self._tile))
         self.layout, self._widths = Layout(tuple(blocks), tiles, experts), widths
-        self._a = _end_to_end([each.a.swapaxes(1, 2) for each in ordered], dtype)
+        self._a = _end_to_end(
+            [each.a.swapaxes(1, 2) for each, shared in zip(ordered, shares, strict=True) if not shared], dtype
+        )
         self._b = _end_to_end(
             [mx.unflatten(each.b, -1, (-1, self._tile)).transpose(2, 0, 1, 3) for each in ordered], dtype
         )
@@ -97,17 +105,15 @@ class Bank:
         mx.eval(self._windows)
 
     def deltas(self) -> dict[tuple[str, int], Delta]:
-        blocks, _, experts = self.layout
-        a_ends = accumulate(experts * each.rank * self._inputs for each in blocks[:-1])
-        b_ends = accumulate(experts * each.rank * self._widths[each.member] for each in blocks[:-1])
-        parts = zip(blocks, mx.split(self._a, list(a_ends)), mx.split(self._b, list(b_ends)), strict=True)
-        return {
-            (adapter, member): Delta(
-                a.reshape(experts, rank, -1).swapaxes(1, 2),
-                b.reshape(-1, experts, rank, self._tile).transpose(1, 2, 0, 3).flatten(2),
-            )
-            for (rank, adapter, member), a, b in parts
-        }
+        (blocks, _, experts), deltas, a_start, b_start = self.layout, {}, 0, 0
+        for rank, adapter, member, shares_a in blocks:
+            if not shares_a:
+                a = self._a[a_start : a_start + experts * rank * self._inputs]
+                a, a_start = a.reshape(experts, rank, -1).swapaxes(1, 2), a_start + a.size
+            b = self._b[b_start : b_start + experts * rank * self._widths[member]]
+            b, b_start = b.reshape(-1, experts, rank, self._tile).transpose(1, 2, 0, 3), b_start + b.size
+            deltas[adapter, member] = Delta(a, b.flatten(2))
+        return deltas
 
     def add(self, result: mx.array, x: mx.array, picks: Picks, highest: int) -> mx.array:
         """Adds `x @ a @ b` to a product's result. The inputs divide evenly among the picks, in order.
@@ -124,7 +130,9 @@ class Bank:
             x = x.reshape(given, x.size // self._inputs // given, self._inputs).astype(a.dtype)
             low = mx.gather_mm(x, a, _sources(count, given, (0,) * len(self._widths)), picks["a"])
         if "mask" in picks:
-            low = mx.where(picks["mask"], low, 0)  # Not a product, since another block's part may be infinite.
+            low = mx.where(
+                picks["mask"], low, 0
+            )  # Not a product, since another block's part may be infinite.
         more = mx.gather_mm(low, b, _sources(count, count, self.layout.tiles), picks["b"])
         if more.ndim == 4 and more.shape[2] > 1:
             more = more.swapaxes(1, 2)

@@ -21,7 +21,8 @@ from inference.runner.fusion.selection import Picks, Selection
 from inference.runner.fusion.taps import intercept
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.lora.config import UnshareableError
-from inference.runner.models.lora.deltas import Delta, Target, Use, dimensions, read_deltas
+from inference.runner.models.lora.deltas import Delta, Target, Use, dimensions
+from inference.runner.models.lora.files import read_deltas
 from inference.runner.models.weights import on_cpu
 
 # These sort a long pass's tokens by expert, in a way that a site knows how to follow.
@@ -104,7 +105,8 @@ Deltas = dict[Site, dict[int, Delta]]  # One adapter's, by the members of each s
 
 def size_of(deltas: Deltas) -> int:
     """The bytes that they will take in their banks."""
-    return sum((a.size + b.size) * site.dtype.size for site in deltas for a, b, _ in deltas[site].values())
+    arrays = ((site, each) for site in deltas for delta in deltas[site].values() for each in delta[:2])
+    return sum({id(each): each.size * site.dtype.size for site, each in arrays}.values())
 
 
 class Pool:

@@ -9,10 +9,12 @@ import logging
 import threading
 from functools import partial
 
+from inference.bases import CHANGES_WEIGHTS
+from inference.checkpoints import changes_weights
 from inference.kinds import SINGLE_PURPOSE_KINDS
 from inference.pipe import Join, Leave
 from inference.runner.models.checkpoint import naming_damage, one_line
-from inference.runner.models.lora.config import UnshareableError, check_shareable, read_config
+from inference.runner.models.lora.config import UnshareableError
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
 from inference.runner.process.vitals import Vitals
@@ -45,8 +47,8 @@ class Seats:
             if base.kind in SINGLE_PURPOSE_KINDS:
                 raise UnshareableError("Its kind of model shares no runner.")
             checkpoint = base.for_registration(order.model, self._vitals.download_bar(order.seat))
-            if checkpoint.adapter:
-                check_shareable(read_config(checkpoint.adapter))
+            if checkpoint.adapter and changes_weights(checkpoint.adapter):
+                raise UnshareableError(CHANGES_WEIGHTS)
             with naming_damage(checkpoint.folder):
                 prompter = self._intake.prompter_for(checkpoint)
         except BaseException as error:

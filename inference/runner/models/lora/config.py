@@ -16,16 +16,16 @@ MERGE_IT = "Merge the adapter into its base, and register the result."
 UNSERVED_OPTIONS = (
     "alora_invocation_tokens",
     "arrow_config",
+    "kasa_config",
     "layer_replication",
     "lora_bias",
     "modules_to_save",
-    "target_parameters",
     "trainable_token_indices",
     "use_bdlora",
     "use_qalora",
 )
-# These starts change the base's own weights, so the adapter is right only on that changed base.
-BASE_CHANGING_STARTS = ("corda", "loftq", "lora_ga", "olora", "pissa")
+# Other starts, such as PiSSA's, change the base's own weights. The adapter is right only on that changed base.
+PLAIN_STARTS = ("true", "gaussian", "eva", "orthogonal", "mica", "nora")
 
 
 class UnshareableError(Exception):
@@ -49,6 +49,15 @@ class PeftConfig(Struct):
     rank_pattern: dict[str, int] | None = None
     alpha_pattern: dict[str, float] | None = None
     ensure_weight_tying: bool = False
+    target_parameters: list[str] | None = None
+    peft_version: str | None = None
+
+    def targets(self, parameter: str) -> bool:
+        return any(f".{parameter}".endswith(f".{each}") for each in self.target_parameters or ())
+
+    def is_older_than(self, *version: int) -> bool:
+        """PEFT has noted its version since 0.18."""
+        return tuple(map(int, re.findall(r"\d+", self.peft_version or "0"))) < version
 
     def rank(self, module: str) -> int:
         return int(_for_module(self.rank_pattern, module, self.r))
@@ -59,7 +68,7 @@ class PeftConfig(Struct):
 
 
 def read_config(folder: Path) -> MlxConfig | PeftConfig:
-    text = (folder / "adapter_config.json").read_bytes().decode("utf-8-sig")
+    text = (folder / "adapter_config.json").read_text("utf-8-sig")
     try:
         if adapter_weights(folder).name == PEFT_WEIGHTS:
             _refuse_unserved(msgspec.json.decode(text, type=dict[str, Any]))
@@ -75,18 +84,13 @@ def read_config(folder: Path) -> MlxConfig | PeftConfig:
     return config
 
 
-def check_shareable(config: MlxConfig | PeftConfig) -> None:
-    if config.use_dora if isinstance(config, PeftConfig) else config.fine_tune_type in ("dora", "full"):
-        raise UnshareableError("It rescales or replaces the base's weights.")
-
-
 def _refuse_unserved(config: dict[str, Any]) -> None:
     unserved = [name for name in UNSERVED_OPTIONS if config.get(name)]
     if str(config.get("peft_type") or "LORA").upper() != "LORA":
         unserved.insert(0, "peft_type")
     if config.get("bias") not in (None, "none"):
         unserved.append("bias")
-    if str(config.get("init_lora_weights")).lower().startswith(BASE_CHANGING_STARTS):
+    if str(config.get("init_lora_weights") or True).lower() not in PLAIN_STARTS:
         unserved.append("init_lora_weights")
     for name in unserved:
         value = msgspec.json.encode(config[name]).decode()[:100]

@@ -10,7 +10,8 @@ from mlx_lm.utils import load_adapters
 
 from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.lora.config import MERGE_IT, PeftConfig, UnshareableError, read_config
-from inference.runner.models.lora.deltas import Delta, Target, read_deltas
+from inference.runner.models.lora.deltas import Delta, Target, tied_table
+from inference.runner.models.lora.files import read_deltas
 
 
 def wrap(network: Any, folder: Path) -> None:
@@ -30,8 +31,7 @@ def wrap(network: Any, folder: Path) -> None:
 
 def _layer(modules: dict[str, Any], target: Target, delta: Delta, config: PeftConfig) -> Any:
     # mlx-lm's layer would adapt both uses of a tied table, and it has another DoRA for a table than PEFT.
-    is_tied = not any(name.endswith("lm_head") for name in modules)
-    if target.use != "product" and (config.use_dora or (is_tied and target.use != "experts")):
+    if target.use != "product" and (config.use_dora or target.module == tied_table(modules)):
         raise LoadError(f"PEFT's layout cannot adapt {target.module} in a runner of its own. {MERGE_IT}")
     kinds: dict[str, Any] = {"product": LoRALinear, "experts": LoRASwitchLinear, "lookup": LoRAEmbedding}
     kind = DoRALinear if config.use_dora else kinds[target.use]

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from inference import checkpoints
 from inference.jobs import ModelSpec
@@ -24,11 +25,16 @@ HUB_LOOK_SECONDS = 10  # Nobody but a download changes what the hub's cache hold
 PATIENCE_SECONDS = 2
 
 
+class BaseFiles(NamedTuple):
+    stamp: Hashable = ()  # Changes whenever a file of the base does, however slightly. A hub's never do.
+    are_changed_by_adapter: bool = False
+
+
 class Folders:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._found: dict[ModelSpec, Files] = {}
-        self._stamps: dict[ModelSpec, Hashable] = {}
+        self._bases: dict[ModelSpec, BaseFiles] = {}
         self._asked_at: dict[ModelSpec, float] = {}
         self._unanswered: set[ModelSpec] = set()
 
@@ -36,9 +42,8 @@ class Folders:
         """Safe to call from any thread."""
         return self._found.get(spec)
 
-    def stamp_of(self, spec: ModelSpec) -> Hashable:
-        """Changes whenever a file of its base does, however slightly. A hub's files never do."""
-        return self._stamps.get(spec, ())
+    def base_files(self, spec: ModelSpec) -> BaseFiles:
+        return self._bases.get(spec, BaseFiles())
 
     def is_missing(self, spec: ModelSpec) -> bool:
         """Safe to call from any thread."""
@@ -54,7 +59,7 @@ class Folders:
         """Looks again for those of the specs that are due, and forgets all others."""
         now, loop, wanted = time.monotonic(), asyncio.get_running_loop(), set(specs)
         for spec in self._asked_at.keys() - wanted - self._unanswered:
-            del self._asked_at[spec], self._found[spec], self._stamps[spec]
+            del self._asked_at[spec], self._found[spec], self._bases[spec]
         for spec in wanted - self._unanswered:
             pause = LOOK_SECONDS if spec.folders else HUB_LOOK_SECONDS
             if spec not in self._asked_at or now - self._asked_at[spec] >= pause:
@@ -64,16 +69,20 @@ class Folders:
                 threading.Thread(target=self._look, args=(spec, loop), daemon=True).start()
 
     def _look(self, spec: ModelSpec, loop: asyncio.AbstractEventLoop) -> None:
-        files, stamp = Files(), _changes([])
+        files, base = Files(), BaseFiles()
         with contextlib.suppress(OSError, ValueError):  # A runner would name the file that is at fault.
             files = _files_of(spec)
-            stamp = _changes(Path(each) for each in spec.folders if each in (spec.source, spec.draft))
+            base = BaseFiles(
+                _changes(Path(each) for each in spec.folders if each in (spec.source, spec.draft))
+            )
+            if spec.adapter and (adapter := checkpoints.find_local(spec.adapter)):
+                base = BaseFiles(base.stamp, checkpoints.changes_weights(adapter))
         with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
-            loop.call_soon_threadsafe(self._note, spec, files, stamp)
+            loop.call_soon_threadsafe(self._note, spec, files, base)
 
-    def _note(self, spec: ModelSpec, files: Files, stamp: Hashable) -> None:
+    def _note(self, spec: ModelSpec, files: Files, base: BaseFiles) -> None:
         self._unanswered.remove(spec)
-        self._stamps[spec] = stamp
+        self._bases[spec] = base
         if self._found.get(spec) != files:
             self._found[spec] = files
             self._on_change()

@@ -10,7 +10,7 @@ import logging
 import math
 import secrets
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from inference.desired import DesiredState, Placement
 from inference.disks import Disk, fullest_disk, host_folders
 from inference.eligibility import eligible_hosts
 from inference.events import Event, Lost
+from inference.host.adapters import NO_ROOM, plan_adapters
 from inference.host.allowances import plan_allowances
 from inference.host.budget import GIB, memory_budget
 from inference.host.folders import Folders
@@ -276,9 +277,10 @@ class Host:
         return residents_of(self._models.values(), self._other_versions)
 
     def _share_memory(self) -> None:
+        held_back = self._make_room_among_adapters()
         residents = {each.usage.name: each for each in self._residents()}
         plan = plan_residency(self._budget, [each.usage for each in residents.values()])
-        held_back = {model.spec.version for each in plan.hold_back for model in residents[each.name].models}
+        held_back |= {model.spec.version for each in plan.hold_back for model in residents[each.name].models}
         before, self._held_back = self._held_back, held_back
         if before - self._held_back:
             self._wake()
@@ -288,6 +290,23 @@ class Host:
             self._wake()
         else:
             self._send_allowances(list(residents.values()), plan.promised)
+
+    def _make_room_among_adapters(self) -> set[str]:
+        """Returns the versions that are to get no new jobs."""
+        held_back, seated = set(), defaultdict(list)
+        for model in self._models.values():
+            if model.runner and (usage := model.adapter_usage()):
+                seated[model.runner].append(usage)
+        for runner, adapters in seated.items():
+            plan = plan_adapters(runner.ceiling, adapters)
+            held_back |= {each.name for each in plan.hold_back}
+            for each in plan.evict:
+                self._models[each.name].stop("other adapters need its memory", "evicted")
+            for each in plan.fail:
+                self._models[each.name].fail(NO_ROOM)
+            if plan.evict or plan.fail:
+                self._wake()
+        return held_back
 
     def _send_allowances(self, residents: Sequence[Resident], promised: Sequence[RunnerUsage]) -> None:
         leaving = sum(model.leaving.usage().reserved for model in self._models.values() if model.leaving)

@@ -17,10 +17,11 @@ from collections.abc import Callable, Hashable, Sequence
 from msgspec.structs import replace
 
 from inference.backend import Deliver
-from inference.bases import base_of
+from inference.bases import CHANGES_WEIGHTS, base_of
 from inference.desired import DesiredModel, Residency
 from inference.eligibility import MISSING_FOLDER
 from inference.events import Declined, Event, LossCause
+from inference.host.adapters import AdapterUsage
 from inference.host.backoff import FailedLoad
 from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner
@@ -175,6 +176,24 @@ class HostedModel:
         pinned = self._residency == "pinned" and not is_in_the_way
         return self.runner.usage(pinned=pinned, expected=self.is_wanted and not self._seat.ready, flex=flex)
 
+    def adapter_usage(self) -> AdapterUsage | None:
+        """None unless it has an adapter in a shared runner, or one that waits for room there."""
+        seat = self._seat
+        status = seat.report(self.runner.heartbeat).status if self.runner else None
+        if not (status and status.weights_bytes):
+            return None
+        return AdapterUsage(
+            name=self.spec.version,
+            bytes=status.weights_bytes,
+            base_bytes=status.shared_bytes,
+            ready=status.state != "waiting",
+            pinned=self._residency == "pinned",
+            wanted=self.is_wanted,
+            running=bool(seat.owners),
+            ever_used=seat.ever_used,
+            used_at=seat.used_at,
+        )
+
     @property
     def has_loaded(self) -> bool:
         return self.runner is not None and self._seat.ready
@@ -245,7 +264,7 @@ class HostedModel:
         if self._ends_failed_load(self.runner):
             return
         if self._crashed and not (self._crashed.ready or seat.ready):
-            self._fail(reason)
+            self.fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
         relaunch = not self._is_dismissed and (seat.ever_used or not self._crashed)
@@ -264,16 +283,19 @@ class HostedModel:
         # A runner reads the template and the limit of the registration that it was launched with.
         theirs = replace(self.spec, name=runner.spec.name, adapter=None, edition=runner.spec.edition)
         if report.is_unshareable:
-            logger.info("%s gets a runner of its own. %s", self.name, status.error)
-            self._may_share = False
+            self._stop_sharing(status.error)
         elif report.status.state == "failed" or runner.spec in (self.spec, theirs):
-            self._fail(status.error)
+            self.fail(status.error)
             return True
         self._retire()
         self._on_change()
         return True
 
-    def _fail(self, error: str) -> None:
+    def _stop_sharing(self, why: str) -> None:
+        logger.info("%s gets a runner of its own. %s", self.name, why)
+        self._may_share = False
+
+    def fail(self, error: str) -> None:
         """The load has failed: tell those who wait for it, and pause before the next try."""
         self._retire()
         self._failure = FailedLoad.after(self._failure, self.name, error)
@@ -324,7 +346,10 @@ class HostedModel:
 
     def _launch(self, launch: Launch) -> None:
         """Or takes a seat in the runner that holds its base, unless those files have changed since."""
-        base = base_of(self.spec), self._folders.stamp_of(self.spec)
+        files = self._folders.base_files(self.spec)
+        if files.are_changed_by_adapter and self._may_share:
+            self._stop_sharing(CHANGES_WEIGHTS)
+        base = base_of(self.spec), files.stamp
         runner = self._shared.get(base) if self._may_share else None
         if not runner:
             spec = replace(self.spec, adapter=None) if self._may_share else self.spec
@@ -344,7 +369,7 @@ class HostedModel:
         if self._ends_failed_load(runner):
             return
         if self._trial and self._trial.error:
-            self._fail(self._trial.error)
+            self.fail(self._trial.error)
             return
         if self._seat.ready:
             self._failure = None

@@ -97,9 +97,9 @@ class Rank(HostedModel):
             self._tell(Ending("crashed", f"its runner {fault}"))
         super().handle_crash(fault)
 
-    def _fail(self, error: str) -> None:
+    def fail(self, error: str) -> None:
         self._tell(Ending("failed", error))
-        super()._fail(error)
+        super().fail(error)
 
     def _break_off(self, ending: Ending) -> None:
         logger.warning("The group of %s has ended: %s", self.name, ending.reason)
@@ -174,7 +174,7 @@ class Leader(Rank):
 
     def _break_off(self, ending: Ending) -> None:
         if ending.cause == "failed":
-            self._fail(ending.reason)
+            self.fail(ending.reason)
         elif ending.cause == "crashed":
             self.handle_crash(f"lost its group ({ending.reason})")
         else:

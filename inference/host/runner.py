@@ -68,6 +68,10 @@ class Runner:
     def owners(self) -> dict[str, JobOwner]:
         return {ticket: owner for seat in self.seats for ticket, owner in seat.owners.items()}
 
+    @property
+    def ceiling(self) -> int:
+        return self._allowance.ceiling
+
     def add(self, seat: Seat) -> None:
         seat.has_joined = seat.spec != self.spec
         seat.ready = self.ready and not seat.has_joined

@@ -83,7 +83,7 @@ def share_of(seat: Seat, seats: Sequence[Seat], heartbeat: RunnerHeartbeat, runn
     if len(seats) <= 1:
         return status
     status = replace(status, running=running, waiting=max(len(seat.owners) - running, 0))
-    own, *adapters = (each.report(heartbeat).status.weights_bytes for each in (seat, *seats))
+    own, *adapters = (each.report(heartbeat).status.weights_bytes * each.ready for each in (seat, *seats))
     base_bytes = max(status.weights_bytes - sum(adapters), 0)
     bearer = min(seats, key=lambda each: (not each.ready, bool(each.spec.adapter)))
     if seat is bearer:

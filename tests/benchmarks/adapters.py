@@ -1,6 +1,7 @@
 """Eight adapters beside their base: `python -m tests.benchmarks.adapters FOLDER`.
 
-They are random, and adapt Q and V in every layer, as PEFT does by default, unless --everything is given.
+They are random, and adapt Q and V in every layer, as PEFT does by default. mlx-lm's default is
+--everything --layers 16. With several ranks, the adapters take them in turn.
 Steps with and without them take turns, so that both meet the same noise. Fails if the adapters add over 10%
 to the base's memory, or a batch that mixes all eight keeps under 85% of the base's speed.
 """
@@ -11,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 
 from inference.runner.models.cpu import load_openblas, prefer_throughput
@@ -56,23 +58,25 @@ def compare(plain, adapted, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rank", type=int, default=8)
-    parser.add_argument("--everything", action="store_true", help="adapt every product of every layer")
+    parser.add_argument("--rank", type=int, nargs="+", default=[8])
+    parser.add_argument("--layers", type=int, default=0, help="adapt only the last so many")
+    parser.add_argument("--everything", action="store_true", help="adapt every product of a layer")
     parser.add_argument("--context", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     checkpoint = Checkpoint.fetch(ModelSpec("base", str(options.folder.resolve())))
     model = Model(load_network(checkpoint, plan_weights(checkpoint, BUDGET), BUDGET))
     names, loads, before = list(map(str, range(COUNT))), [], mx.get_active_memory()
-    shape = {"rank": options.rank, "keys": None if options.everything else Q_AND_V, "size": 0.01}
+    shape = {"layers": options.layers, "keys": None if options.everything else Q_AND_V, "size": 0.01}
     with tempfile.TemporaryDirectory() as root:
-        for name in names:
-            folder = adapters.lora(checkpoint.folder, Path(root, name), seed=int(name), layers=0, **shape)
+        for name, rank in zip(names, cycle(options.rank)):
+            folder = adapters.lora(checkpoint.folder, Path(root, name), seed=int(name), rank=rank, **shape)
             began = time.perf_counter()
             model.add_adapter(name, model.adapters.read(folder))
             loads.append(time.perf_counter() - began)
+        files = sum(each.stat().st_size for each in Path(root).glob("*/*.safetensors")) / model.weights_bytes
     added = (mx.get_active_memory() - before) / model.weights_bytes
-    print(f"Memory added: {added:.1%}, and {model.adapters.bytes / model.weights_bytes:.1%} is counted.")
+    print(f"Memory added: {added:.1%}, for files of {files:.1%}.")
     print(f"Adding one takes {statistics.median(loads):.2f} s, and at most {max(loads):.2f} s.\n")
     print("| Step | Base's operations | With adapters | Base's ms | Speed kept |\n" + "| --- " * 5 + "|")
     cases = {

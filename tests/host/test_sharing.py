@@ -6,12 +6,15 @@ import mlx.core as mx
 import pytest
 from msgspec.structs import replace
 
+from inference.desired import DesiredModel, DesiredState
 from inference.events import Accepted, Declined, Done, Lost, Step
+from inference.host.adapters import AdapterUsage, plan_adapters
 from inference.host.seat import Seat
 from inference.pipe import RunnerHeartbeat
 from inference.status import ModelStatus
 from tests.host.client import hosting, spec
 from tests.support import adapters, tiny
+from tests.support.hub import Hub
 from tests.support.waiting import eventually_async
 
 
@@ -77,6 +80,66 @@ async def test_what_cannot_share_gets_a_runner_of_its_own(base, tmp_path):
         assert isinstance(await client.ending(doomed), Declined)
         assert len(client.runners()) == 2
         assert not any(each.shared_with for each in client.host.status().models)
+
+
+async def test_dora_starts_one_runner(base, tmp_path, caplog):
+    caplog.set_level("INFO")
+    async with hosting() as client:
+        ticket = client.submit(adapted(base, tmp_path, "dora", 1, kind="dora"))
+        first = await client.runner()
+        assert (await client.ending(ticket), client.runners()) == (Done(ticket), {first})
+    assert "dora gets a runner of its own. It rescales" in caplog.text
+
+
+async def test_adapters_that_do_not_fit_together_take_turns(base, tmp_path, monkeypatch):
+    def loaded():
+        return sorted(each.name for each in client.host.status().models if each.state == "ready")
+
+    one, two, three = (
+        adapted(base, tmp_path, name, seed, rank=512, size=0.02) for seed, name in enumerate("abc")
+    )
+    size = (tmp_path / "a/adapters.safetensors").stat().st_size
+    budget = (base / "model.safetensors").stat().st_size + 1.9 * size
+    with Hub({each.name: each.read_bytes() for each in (tmp_path / "c").iterdir()}) as hub:
+        hub.stand_in(monkeypatch, tmp_path / "hub")
+        three = replace(three, adapter="team/model")
+        async with hosting(memory_gb=budget / 2**30) as client:
+            client.desire(one, two, three)
+            replies = await tokens_of(client, one, two, three)
+            runner = await client.runner()
+            assert (len(set(replies)), len(loaded())) == (3, 1)
+            for model, reply in zip((one, two), replies, strict=False):
+                assert (await tokens_of(client, model), loaded()) == ([reply], [model.name])
+            assert client.runners() == {runner}
+            client.host.set_desired(DesiredState((DesiredModel(one), DesiredModel(two, residency="pinned"))))
+            assert "than the pinned ones leave" in (await client.ending(client.submit(one))).problem.message
+            assert loaded() == ["b"]
+
+
+def adapter(name, size=10, **fields):
+    return AdapterUsage(name=name, bytes=size, base_bytes=1000, used_at=ord(name), **fields)
+
+
+@pytest.mark.parametrize(
+    ("adapters", "evicted", "held_back"),
+    [
+        ([adapter("a", 25), adapter("b", 25)], "", ""),
+        ([adapter("c", 25), adapter("a", 25), adapter("b")], "a", ""),
+        ([adapter("a", 90)], "", ""),
+        ([adapter("a", 30, pinned=True), adapter("b", 30, running=True), adapter("c")], "c", ""),
+        ([adapter("a", 45, running=True), adapter("b", 45, running=True)], "", ""),
+        (
+            [adapter("a", 45, running=True), adapter("b", 45, running=True), adapter("c", ready=False)],
+            "",
+            "a",
+        ),
+        ([adapter("a", 90, wanted=True), adapter("b", ready=False)], "a", ""),
+        ([adapter("a", 90, wanted=True, ever_used=False), adapter("b", ready=False)], "", ""),
+    ],
+)
+def test_idle_adapters_leave_half_the_room_and_busy_ones_only_to_one_that_waits(adapters, evicted, held_back):
+    plan = plan_adapters(1100, adapters)
+    assert ["".join(x.name for x in each) for each in (plan.evict, plan.hold_back)] == [evicted, held_back]
 
 
 async def test_a_base_whose_files_have_changed_is_not_joined(base, tmp_path):

@@ -109,6 +109,29 @@ def test_a_pass_without_adapters_is_the_bases_own_and_a_mix_costs_the_same_as_tw
     assert model.adapters.bytes == 0
 
 
+def test_on_a_gpu_banks_have_the_16_bits_of_the_activations(checkpoints, tmp_path, monkeypatch):
+    def gather_mm(x, weights, *indices):  # A CPU's takes only float32.
+        assert x.dtype == weights.dtype == mx.float16
+        return real(x.astype(mx.float32), weights.astype(mx.float32), *indices).astype(mx.float16)
+
+    real, base = mx.gather_mm, tiny.build(checkpoints, "attention", dtype=mx.float16, quantized=True)
+    monkeypatch.setattr(mx, "gather_mm", gather_mm)
+    monkeypatch.setattr("inference.runner.adapters.pool.on_cpu", lambda: False)
+    model, folder = Model(load_model(base)[0]), adapters.lora(base, tmp_path / "mild", size=0.1)
+    wild = adapters.as_peft(adapters.lora(base, tmp_path / "mlx", rank=4), tmp_path / "wild")
+    names = [add(model, folder), ""]
+    assert model.adapters.bytes * 2 == pytest.approx(
+        (folder / "adapters.safetensors").stat().st_size, rel=0.3
+    )
+    # Its products overflow, also in the windows of the rows that do not use it.
+    names.append(add(model, adapters.with_tensors(wild, {f"{Q}.lora_A.weight": [[6e4] * 32] * 4})))
+    rows = [Row(model.empty_cache(), 0, adapter=each) for each in names]
+    logits = model.new_batch().forward(dict.fromkeys(rows, Feed()), mx.array([5] * 3)).logits
+    assert (logits.dtype, bool(mx.isfinite(logits[2]).all())) == (mx.float16, False)
+    for ours, name in zip(logits[:2], names, strict=False):
+        assert mx.allclose(ours, alone(base, name)(mx.array([[5]]))[0, 0], atol=0.02)
+
+
 def test_adapters_of_any_ranks_and_targets_take_the_memory_of_their_tensors(checkpoints, tmp_path):
     def held():
         gc.collect()
@@ -154,6 +177,47 @@ def test_pefts_layout_gives_what_mlx_lms_does(checkpoints, tmp_path, options):
         assert_close(model.network(tokens, cache=make_prompt_cache(model.network)), expected)
 
 
+@pytest.mark.parametrize("version", ["0.22.0", "0.18.1"])
+def test_pefts_fused_experts_give_what_merged_weights_do(checkpoints, tmp_path, version):
+    """The change to each parameter is computed as PEFT's `ParamWrapper.get_delta_weight` does it."""
+    base, rank, count = tiny.build(checkpoints, "hybrid", **EXPERTS), 2, EXPERTS["num_experts"]
+    merged, tensors, is_old = load_model(base)[0], {}, version == "0.18.1"
+    experts = merged.layers[1].mlp.switch_mlp
+    for name, modules in {
+        ".base_layer": [experts.gate_proj, experts.up_proj],
+        "": [experts.down_proj],
+    }.items():
+        outputs, inputs = sum(each.weight.shape[1] for each in modules), modules[0].weight.shape[2]
+        a = mx.random.normal((count * rank, outputs if is_old else inputs)) * 0.3
+        b = mx.random.normal((inputs if is_old else outputs, rank * count)) * 0.3
+        prefix = f"base_model.model.model.layers.1.mlp.experts{name}"
+        tensors |= {f"{prefix}.lora_A.weight": a, f"{prefix}.lora_B.weight": b}
+        formula = "ore,eri->eio" if is_old else "ore,eri->eoi"
+        change = mx.einsum(formula, b.reshape(-1, rank, count), a.reshape(count, rank, -1))
+        for module, part in zip(modules, mx.split(change, len(modules), 1), strict=True):
+            module.weight += part * (3 if name else 1)
+    config = {"target_parameters": ["down_proj", "experts.gate_up_proj"], "peft_version": version}
+    plain = adapters.lora(base, tmp_path / "mlx", keys=["self_attn.o_proj"], size=0)
+    folder = adapters.as_peft(plain, tmp_path / "peft", alpha_pattern={r".*\.gate_up_proj": 6}, **config)
+    model, other = Model(load_model(base)[0]), adapters.lora(base, tmp_path / "other", rank=3)
+    name = add(model, adapters.with_tensors(folder, tensors))
+    saved = mx.load(str(folder / "adapter_model.safetensors"))
+    assert model.adapters.bytes == sum(each.nbytes for each in saved.values())
+    assert_each_as_alone(model, {name: merged, "": alone(base, ""), add(model, other): alone(base, other)})
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_table_that_peft_has_saved_must_be_the_bases(checkpoints, tmp_path, quantized):
+    plain = tiny.build(checkpoints, "attention")
+    model = Model(load_model(tiny.build(checkpoints, "attention", quantized=quantized))[0])
+    folder = adapters.as_peft(adapters.lora(plain, tmp_path / "mlx", keys=ENDS), tmp_path / "peft")
+    name, table = "base_model.model.lm_head.base_layer.weight", load_model(plain)[0].lm_head.weight
+    assert model.adapters.read(adapters.with_tensors(folder, {name: table.astype(mx.bfloat16)}))
+    table[7] = table.mean(0)  # As the row of a new token is started.
+    with pytest.raises(LoadError, match="trained with another lm_head than this base has"):
+        model.adapters.read(adapters.with_tensors(folder, {name: table}))
+
+
 def test_pefts_dora_is_built_in(checkpoints, tmp_path):
     base = tiny.build(checkpoints, "attention")
     ours, network = adapters.lora(base, tmp_path / "mlx", kind="dora"), load_model(base)[0]
@@ -178,6 +242,7 @@ FAULTS = {
     "bias": ({"bias": "all"}, {}),
     "peft_type": ({"peft_type": "IA3"}, {}),
     "init_lora_weights": ({"init_lora_weights": "pissa_niter_4"}, {}),
+    'init_lora_weights = "unheard of"': ({"init_lora_weights": "unheard of"}, {}),
     "alora_invocation_tokens": ({"alora_invocation_tokens": [1, 2]}, {}),
     r"\$\.lora_alpha": ({"lora_alpha": "much"}, {}),
     "has the rank 2, and its adapter_config.json says 8": ({"r": 8}, {}),
@@ -198,11 +263,8 @@ def test_what_would_be_wrong_is_refused_by_name(rig, tmp_path, message):
     folder = adapters.as_peft(
         adapters.lora(rig.checkpoint.folder, tmp_path / "mlx"), tmp_path / "peft", **config
     )
-    weights = mx.load(path := str(folder / "adapter_model.safetensors"))
-    mx.eval(weights)
-    mx.save_safetensors(path, weights | {name: mx.array(each) for name, each in tensors.items()})
     with pytest.raises(LoadError, match=message):
-        add(rig.model, folder)
+        add(rig.model, adapters.with_tensors(folder, tensors))
     assert (rig.model.adapters.sizes, rig.model.adapters.bytes) == ({}, 0)
 
 

@@ -42,8 +42,8 @@ class SharedRig(Rig):
         return self.submit(replace(self.job(prompt, sampling=self.endless, **DETAILED | fields), model=spec))
 
 
-def alone(base, adapter, prompt, **fields):
-    rig = Rig(base, {"adapter": str(adapter)} if adapter else {}, prefix_cache_gb=0)
+def alone(base, adapter, prompt, spec=(), **fields):
+    rig = Rig(base, dict(spec) | ({"adapter": str(adapter)} if adapter else {}), prefix_cache_gb=0)
     return rig.run(prompt, sampling=rig.endless, **DETAILED | fields)
 
 
@@ -63,6 +63,38 @@ def test_each_reply_is_its_adapters_alone_also_when_speculated(checkpoints, tmp_
                 assert reply.events[0].revision == own.events[0].revision
     assert max(map(len, passes)) == (3 if kind == "hybrid" else 1)
     assert any(step.drafted for reply in replies for step in reply.steps) == (kind == "hybrid")
+
+
+def test_adapters_share_quantized_kv_and_its_prefixes(checkpoints, tmp_path):
+    base, quantized = tiny.build(checkpoints, "attention", head_dim=64), {"kv_bits": 8}
+    folders = [adapters.lora(base, tmp_path / str(rank), seed=rank, rank=rank, size=0.1) for rank in (2, 4)]
+    expected = [alone(base, each, raw(70), quantized).tokens for each in folders]
+    with SharedRig(base, quantized) as rig:
+        specs = list(map(rig.join, folders))
+        for cached in (0, 69):
+            replies = rig.finish(*(rig.ask(spec, raw(70)) for spec in specs))
+            assert [(each.tokens, each.cached_tokens) for each in replies] == [(x, cached) for x in expected]
+
+
+def test_files_that_change_never_serve_under_their_old_digest(rig, tmp_path):
+    base = rig.checkpoint.folder
+    with SharedRig(base) as rig:
+        old = rig.join(adapters.lora(base, tmp_path, seed=1))
+        (before,) = rig.finish(rig.ask(old, raw(70)))
+        new = rig.join(adapters.lora(base, tmp_path, seed=2))
+        kept, changed = rig.finish(rig.ask(old, raw(70)), rig.ask(new, raw(70)))
+        assert_same_output(kept, before)
+        assert_same_output(changed, alone(base, tmp_path, raw(70)))
+        assert (kept.cached_tokens, changed.cached_tokens) == (69, 0)
+
+        rig.allow(100)
+        rig.settle()
+        late = rig.join(adapters.lora(base, tmp_path, seed=3))  # It waits for memory, with its files open.
+        adapters.lora(base, tmp_path, seed=4)
+        rig.allow(PLENTY)
+        rig.settle()
+        assert "changed while they were read" in rig.report(late).status.error
+        assert len(rig.model.adapters.sizes) == 2
 
 
 def test_a_trained_drafter_serves_adapters_too(checkpoints, tmp_path):

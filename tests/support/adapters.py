@@ -45,6 +45,14 @@ def as_peft(adapter, folder, divisor=lambda module: 1.0, **config):
     return _save(folder, "adapter_model.safetensors", weights, usual | config)
 
 
+def with_tensors(folder, tensors):
+    """Adds tensors to an adapter in PEFT's layout, or replaces them."""
+    weights = mx.load(path := str(folder / "adapter_model.safetensors"))
+    mx.eval(weights)
+    mx.save_safetensors(path, weights | {name: mx.array(each) for name, each in tensors.items()})
+    return folder
+
+
 def _save(folder, name, weights, config):
     folder.mkdir(parents=True, exist_ok=True)
     mx.save_safetensors(str(folder / name), weights)

@@ -1,12 +1,12 @@
 """All that adapters add to one product, stored so that `mx.gather_mm` picks each token's part.
 
-A *block* is what one adapter adds to one member of a joined product, such as Q. A bank holds its blocks end to
-end, in one array for A and one for B, with a row for each unit of rank. It has no padding, and is the only
+A *block* is what one adapter adds to one member of a joined product, such as Q. A bank holds its blocks end
+to end, in one array for A and one for B, with a row for each unit of rank. It has no padding, and is the only
 copy of its adapters' weights.
 
 - `gather_mm` needs matrices of one shape. It gets a view in which a *window* of rows starts at every row, and
   a token takes the window that starts at its block. Windows are as high as the pass's highest rank. For a
-  lower rank, or none, the window also covers other blocks, whose part is set to zero between the two products.
+  lower rank, or none, the window also covers other blocks, whose part is zeroed between the two products.
 - Blocks are in order of rank, so no window runs past the end.
 - Members differ in width, so B is cut into *tiles* of a width that divides them all. The tiles' results lie
   side by side as the joined product's do.

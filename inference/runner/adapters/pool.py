@@ -173,7 +173,7 @@ class Pool:
 
 
 def _check_finite(site: Site, deltas: dict[int, Delta]) -> None:
-    """Other adapters' windows cover these weights too, and only a finite one vanishes when multiplied by zero."""
+    """Other adapters' windows cover these weights too, and zero times infinity is not zero."""
     arrays = (each.astype(site.dtype).flatten() for delta in deltas.values() for each in delta[:2])
     if not mx.isfinite(mx.concatenate(list(arrays))).all():
         raise LoadError(f"The adapter's weights for {site.target.module} are not all finite. Train it again.")

@@ -2,12 +2,15 @@
 
 They load one at a time, in the order in which they came. The next one counts as weights from the moment that
 it is chosen. So the prefix cache and new requests make way for it, and the host is asked for what is lacking.
+One that could not fit beside the others is `waiting`, until the host has unloaded some (host/adapters.py).
 """
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
+from inference.checkpoints import adapter_digest
 from inference.runner.adapters.pool import Deltas, size_of
 from inference.runner.cache.footprint import amount
 from inference.runner.executor.model import Model
@@ -18,10 +21,12 @@ from inference.runner.process.inbox import Inbox
 from inference.runner.process.seats import fail_seat
 from inference.runner.process.vitals import Vitals
 from inference.runner.vision.network import VlmNetwork
+from inference.status import ModelState
 
 
 class Candidate(NamedTuple):
     seat: int
+    folder: Path
     adapter: str
     deltas: Deltas
 
@@ -46,20 +51,26 @@ class AdapterLoader:
             pool.remove(adapter)
         self._weights_bytes = self._model.weights_bytes + pool.bytes
         self._vitals.update(weights_bytes=self._weights_bytes)
+        is_choosing = True
         for seat, checkpoint in wanted.items():
             if size := pool.sizes.get(checkpoint.shared_adapter):
-                self._vitals.update_seat(seat, state="ready", weights_bytes=size)
-            elif not self.next:
+                self._report(seat, "ready", size)
+            elif is_choosing:
                 with self._failing_alone(seat):
                     self._choose(seat, checkpoint, ceiling)
+                    is_choosing = False
         return self._weights_bytes
 
     def load(self) -> None:
         """Call once there is room for the next. The review that follows says that its seat is ready."""
         assert self.next
-        (seat, adapter, deltas), self.next = self.next, None
+        (seat, folder, adapter, deltas), self.next = self.next, None
         with self._failing_alone(seat):
             self._model.add_adapter(adapter, deltas)
+            # A training run saves over its files, and the digest names the KV that these weights will make.
+            if adapter_digest(folder) != adapter:
+                self._model.adapters.remove(adapter)
+                raise LoadError("The adapter's files changed while they were read. Register a copy of them.")
         self._reviewed = None
         self._inbox.wake()
 
@@ -68,14 +79,23 @@ class AdapterLoader:
         if isinstance(self._model.network, VlmNetwork):
             raise UnshareableError("Its base is one that mlx-lm does not load.")
         deltas = self._model.adapters.read(checkpoint.adapter)
-        growth = size_of(deltas)
-        if self._weights_bytes + growth >= ceiling:
+        size, room = size_of(deltas), ceiling - self._model.weights_bytes
+        if size >= room:
             raise LoadError(
-                f"The adapter needs {amount(growth)}, and its base and the other weights leave "
-                f"{amount(max(ceiling - self._weights_bytes, 0))}. Unload some, or raise RUSSET_MEMORY_GB."
+                f"The adapter needs {amount(size)}, and its base and the pinned models leave "
+                f"{amount(max(room, 0))}. Unpin one, or raise RUSSET_MEMORY_GB."
             )
-        self.next = Candidate(seat, checkpoint.shared_adapter, deltas)
-        self._weights_bytes += growth
+        if self._weights_bytes + size >= ceiling:
+            self._report(seat, "waiting", size)
+        else:
+            self._report(seat, "loading", size)
+            self.next = Candidate(seat, checkpoint.adapter, checkpoint.shared_adapter, deltas)
+            self._weights_bytes += size
+
+    def _report(self, seat: int, state: ModelState, size: int) -> None:
+        self._vitals.update_seat(
+            seat, state=state, weights_bytes=size, shared_bytes=self._model.weights_bytes
+        )
 
     @contextmanager
     def _failing_alone(self, seat: int) -> Iterator[None]:

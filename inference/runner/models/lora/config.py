@@ -24,7 +24,7 @@ UNSERVED_OPTIONS = (
     "use_bdlora",
     "use_qalora",
 )
-# Other starts, such as PiSSA's, change the base's own weights. The adapter is right only on that changed base.
+# Other starts, such as PiSSA's, change the base's weights. The adapter is right only on that changed base.
 PLAIN_STARTS = ("true", "gaussian", "eva", "orthogonal", "mica", "nora")
 
 

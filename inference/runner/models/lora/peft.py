@@ -1,7 +1,8 @@
 """Translates PEFT's tensors, which are named and shaped for transformers' modules, to mlx-lm's.
 
-Experts come in two forms. With transformers 4 each is a module, adapted as any other. With transformers 5 they
-are one parameter for each layer, in which gate and up are fused, and the config names it in `target_parameters`.
+Experts come in two forms. With transformers 4 each is a module, adapted as any other. With transformers 5 a
+layer's are stacked in two parameters, of which one fuses gate and up. The config then names those in
+`target_parameters`.
 """
 
 import re
@@ -24,7 +25,7 @@ from inference.runner.models.lora.deltas import (
 
 TENSOR = re.compile(
     r"(?:base_model\.model\.)?(.+?)\.(?:lora_(?:embedding_)?(A|B|magnitude)(?:_vector)?(?:\.default)?"
-    r"(?:\.weight)?|(base_layer)\.weight)"
+    r"(?:\.weight)?|base_layer\.(weight|bias))"
 )
 # The two libraries, and their versions, call the same modules by different names.
 SPELLINGS = {
@@ -37,6 +38,7 @@ SPELLINGS = {
 }
 ONE_EXPERT = re.compile(r"(.+\.experts)\.(\d+)\.(\w+)")
 FUSED_EXPERTS = ("gate_up_proj", "down_proj")  # PEFT wraps them in this order, the second around the first.
+ROUNDING = 0.01  # Of a row's largest value, between 16 and 32 bits.
 COMPARED_ROWS = 4096  # At a time, so that no whole table is ever widened.
 
 
@@ -67,7 +69,7 @@ def from_peft(config: PeftConfig, tensors: dict[str, mx.array], network: Any) ->
         else:
             target = target_of(names.get(name, theirs), modules)
         deltas[target] = delta
-        if "base_layer" in found and _differs(found["base_layer"], modules[target.module]):
+        if _differs(found, modules[target.module]):
             raise LoadError(f"The adapter was trained with another {theirs} than this base has. {MERGE_IT}")
     for target, each in experts.items():
         deltas[target] = _stacked(target.module, each, dimensions(modules[target.module], target.use)[0])
@@ -132,24 +134,33 @@ def _stacked(name: str, deltas: dict[int, Delta], count: int) -> Delta:
     )
 
 
-def _differs(saved: mx.array, module: Any) -> bool:
+def _differs(found: dict[str, mx.array], module: Any) -> bool:
     """PEFT saves an adapted table itself too, and loads that over the base's. Usually the two are the same.
 
     They may differ by rounding, or by the base's quantization. A rank of a split model has NaN for a table
     that it does not hold, and leaves the verdict to the one that does.
     """
+    if "bias" in found and _is_off(found["bias"], module.get("bias", 0), ROUNDING):
+        return True
+    if (saved := found.get("weight")) is None:
+        return False
     if saved.shape != dimensions(module, "lookup")[1:]:
         return True
-    tolerance = max(2.0 ** (2 - module.bits), 0.125) if "scales" in module else 0.01
+    tolerance = max(2.0 ** (2 - module.bits), 0.125) if "scales" in module else ROUNDING
     for start in range(0, len(saved), COMPARED_ROWS):
         rows = slice(start, start + COMPARED_ROWS)
-        theirs, ours = saved[rows].astype(mx.float32), module.weight[rows]
+        ours = module.weight[rows]
         if "scales" in module:
             biases = None if module.get("biases") is None else module.biases[rows]
             ours = mx.dequantize(
                 ours, module.scales[rows], biases, module.group_size, module.bits, module.mode
             )
-        # The rows of unused tokens can be too small for 16 bits to hold.
-        if (mx.abs(theirs - ours).max(1) > tolerance * mx.abs(theirs).max(1) + 1e-5).any():
+        if _is_off(saved[rows], ours, tolerance):
             return True
     return False
+
+
+def _is_off(theirs: mx.array, ours: mx.array, tolerance: float) -> bool:
+    theirs = theirs.astype(mx.float32)
+    # The rows of unused tokens can be too small for 16 bits to hold.
+    return bool((mx.abs(theirs - ours).max(-1) > tolerance * mx.abs(theirs).max(-1) + 1e-5).any())

@@ -161,7 +161,9 @@ def main():
             with RedisServer() as redis, groups.GroupSite(folder, redis, checkpoint, "abcd"[:count]) as site:
                 site.start().split(options.split)
                 for name in options.checks:
-                    print(f"{layout} on {count}, {name}: {CHECKS[name](site)}", flush=True)
+                    began, outcome = time.monotonic(), CHECKS[name](site)
+                    seconds = time.monotonic() - began
+                    print(f"{layout} on {count}, {name} ({seconds:.0f} s): {outcome}", flush=True)
 
 
 if __name__ == "__main__":

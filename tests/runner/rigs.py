@@ -209,13 +209,17 @@ class Rig(Driver):
         self.intake.check(job.ticket)
 
 
+def spawn(connection):
+    command = [sys.executable, "-m", "inference.runner", str(connection.fileno())]
+    return subprocess.Popen(command, pass_fds=[connection.fileno()])
+
+
 class Process(Driver):
-    def __init__(self, folder, spec=None, budget=PLENTY, member=None, **settings):
+    def __init__(self, folder, spec=None, budget=PLENTY, member=None, start=spawn, **settings):
         super().__init__(folder, spec or {})
         self.socket, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-m", "inference.runner", str(theirs.fileno())]
-            self.child = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+            self.child = start(theirs)
         self._reader = self.socket.makefile("rb")
         self.send(Launch(self.spec, host_settings(**settings), budget, member))
 

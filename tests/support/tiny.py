@@ -119,6 +119,17 @@ ODDITIES = {
         "use_mixed_mlp_moe": False,
         "rope_scaling": {"alpha": 1.0, "factor": 1.0, "type": "dynamic"},
     },
+    # Gemma 4: its last layers attend to earlier ones' KV, and each layer has an embedding of its own.
+    "per-layer-inputs": {
+        "model_type": "gemma4_text",
+        "num_hidden_layers": 6,
+        "num_kv_shared_layers": 2,
+        "sliding_window": 24,
+        "layer_types": ["sliding_attention", "full_attention"] * 3,
+        "global_head_dim": 16,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": 1024,
+    },
     "window-last": {
         "model_type": "olmo3",
         "sliding_window": 24,

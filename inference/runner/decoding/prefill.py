@@ -141,7 +141,8 @@ class Prefill:
         """Reads a chunk apart or adds one to `chunks`, or leaves the prompt for the next step."""
         assert prompt.pace
         request, total = prompt.sequence.request, len(prompt.tokens)
-        size = prompt.pace.chunk(self._limits)
+        fitting = max(self._executor.longest_chunk(prompt.done), self._limits.fewest)
+        size = min(prompt.pace.chunk(self._limits), fitting)
         if request.is_scoring:
             size = min(size, scoring.longest_chunk(self._executor.model.width))
         is_short = total - 1 - prompt.done <= SHORT_PROMPT

@@ -9,6 +9,7 @@ fed sequence is then told how many of the step's tokens to accept. Accepting few
 whatever a later step has fed it.
 """
 
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -77,6 +78,10 @@ class Executor:
     def fit(self, room: int) -> None:
         """Holds the prefix cache to this many bytes."""
         self.prefixes.fit(room)
+
+    def longest_chunk(self, context: int) -> int:
+        """As far as memory goes. Only a split model limits that."""
+        return sys.maxsize
 
     def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
         """Protects the sequence's cached prefix, and has the disk searched for it."""

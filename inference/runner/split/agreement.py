@@ -1,6 +1,7 @@
 """What the ranks tell each other once they have loaded, so that the leader can plan for them all."""
 
 import math
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,20 +16,27 @@ SMALLEST_SHARE = 1 / 64
 
 class Facts(msgspec.Struct):
     identity: str  # Of the weights and the program.
+    share_bytes: int
     footprint: Footprint
     can_always_trim: bool
     can_feed_several: bool
     longest_shared_chunk: int
 
 
-def agree(link: Link, model: Model, identity: str) -> float:
-    """Makes the leader's model describe the group. Returns this rank's KV for each byte that it counts.
+class Agreed(NamedTuple):
+    ratio: float  # This rank's KV for each byte that the leader counts.
+    smallest_share: int
+
+
+def agree(link: Link, model: Model, identity: str) -> Agreed:
+    """Makes the leader's model describe the group.
 
     The leader schedules by one footprint. It is in the leader's own bytes, and large enough that no rank's
     KV, at any length, passes its ratio of it.
     """
     own = Facts(
         identity,
+        model.weights_bytes,
         model.footprint,
         model.can_always_trim,
         model.can_feed_several,
@@ -55,4 +63,4 @@ def agree(link: Link, model: Model, identity: str) -> float:
         model.can_always_trim = all(each.can_always_trim for each in everyone)
         model.can_feed_several = all(each.can_feed_several for each in everyone)
         model.longest_shared_chunk = min(each.longest_shared_chunk for each in everyone)
-    return ratios[link.rank]
+    return Agreed(ratios[link.rank], min(each.share_bytes for each in everyone))

@@ -12,8 +12,9 @@ from inference.runner.decoding.prefill import Chunk
 from inference.runner.engine import Engine
 from inference.runner.split.follower import REST_SECONDS
 from inference.runner.split.leader import LeadingExecutor
+from inference.runner.split.link import Arrival
 
-SHARE_MEMORY_SECONDS = 1.0  # While busy. Each time, the pipeline runs empty.
+SHARE_MEMORY_SECONDS = 1.0  # While busy, and if nothing has changed.
 
 
 class SplitBatch(Batch):
@@ -61,35 +62,51 @@ class SplitBatch(Batch):
 
 
 class SplitEngine(Engine):
-    """It may use only as much memory as every rank has room for, and each rank's host decides that."""
+    """It may use only as much memory as every rank has room for, and each rank's host decides that.
+
+    The question goes round the ring between two steps, and the answer is read once a later step is back. So
+    asking does not empty the pipeline. Only one question is out at a time.
+    """
 
     _executor: LeadingExecutor
     batch_class = SplitBatch
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._room = self._executor.share_memory(0, 0, 0, rests=False) or Allowance(0, 0)
-        self._shared: tuple[int, ...] = ()
+        self._room = Allowance(0, 0)
+        self._shared = 0, 0, 0
         self._shared_at = 0.0
+        self._answer: Arrival | None = None
+        self._hear(self._executor.share_memory(*self._shared, rests=False))
 
     def turn(self) -> None:
         rests = self.is_idle and not self._inbox.has_news
-        scheduler = self._scheduler
+        executor, scheduler, now = self._executor, self._scheduler, time.monotonic()
         wanted = max(scheduler.wanted_bytes - self._model.weights_bytes, 0)
         demand = self._vitals.load.running, scheduler.kv_bytes, wanted
-        if rests or demand != self._shared or time.monotonic() > self._shared_at + SHARE_MEMORY_SECONDS:
-            self._vitals.step_began = time.monotonic()
-            room = self._executor.share_memory(*demand, rests=rests)
-            self._vitals.step_began, self._shared, self._shared_at = None, demand, time.monotonic()
-            if room is None:
-                self._inbox.stop()
-            elif room != self._room:
-                self._room = room
-                self._inbox.allow(self._inbox.next_allowance(None))
+        self._vitals.step_began = now
+        if not self._answer and (
+            rests or demand != self._shared or now > self._shared_at + SHARE_MEMORY_SECONDS
+        ):
+            self._answer = executor.share_memory(*demand, rests=rests)
+            self._shared, self._shared_at = demand, now
+        # A tensor split's sums would take the answer for their own.
+        if self._answer and (rests or executor.stages == 1 or executor.link.has_come(self._answer)):
+            self._hear(self._answer)
+        self._vitals.step_began = None
         if rests:
             self._inbox.wait_for_news(REST_SECONDS)
         else:
             super().turn()
+
+    def _hear(self, answer: Arrival) -> None:
+        room, ceiling, all_go_on = self._executor.link.numbers(answer)
+        self._answer = None
+        if not all_go_on:
+            self._inbox.stop()
+        elif Allowance(room, ceiling) != self._room:
+            self._room = Allowance(room, ceiling)
+            self._inbox.allow(self._inbox.next_allowance(None))
 
     def _usable(self, allowance: Allowance) -> Allowance:
         weights = self._model.weights_bytes

@@ -96,6 +96,7 @@ class Follower:
         self._executor.end_caches(holders)
 
     def share_memory(self, running: int, used: int, wanted: int, rests: bool) -> None:
+        applied = self._allowance.bytes  # The leader asks again only once it has heard the last answer.
         if self._inbox.has_news:
             self._allowance = self._inbox.take().allowance
         allowed, ceiling = self._allowance.bytes, self._allowance.ceiling
@@ -106,7 +107,7 @@ class Follower:
         self._executor.fit(allowed - weights - used)
         self._vitals.load = Load(running, 0, used, self._executor.cached_bytes)
         self._vitals.report_memory(
-            allowed, min(weights + wanted, ceiling) if weights + wanted > allowed else 0
+            applied, min(weights + wanted, ceiling) if weights + wanted > allowed else 0
         )
         if rests and self._link.spins:
             time.sleep(REST_SECONDS)

@@ -14,7 +14,6 @@ import mlx.core as mx
 import msgspec
 
 from inference.jobs import PrefixScope
-from inference.pipe import Allowance
 from inference.runner.batching.rows import Feed
 from inference.runner.executor.executor import Step
 from inference.runner.models.device import is_device_error
@@ -22,13 +21,18 @@ from inference.runner.prefixes.tree import Key
 from inference.runner.prompts.pictures.marks import Shown
 from inference.runner.split.link import Arrival, LinkError
 from inference.runner.split.passes import RankExecutor
+from inference.runner.split.workspace import Workspace
 
 
 class LeadingExecutor(RankExecutor):
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, workspace: Workspace, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._workspace = workspace
         self._commands: list[tuple[str, tuple[object, ...]]] = []
         self._arrivals: dict[int, Arrival | None] = {}  # By the number of the step.
+
+    def longest_chunk(self, context: int) -> int:
+        return self._workspace.longest_chunk(context)
 
     def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
         self._tell("claim", id, _for_followers(scope), key.tobytes(), boundaries)
@@ -47,7 +51,9 @@ class LeadingExecutor(RankExecutor):
             return super().restore(id, length)
 
     def step(self, feeds: dict[int, Feed], tokens: mx.array, *_: mx.array) -> Step:
-        with self._together():
+        read = {self._rows[id]: feed.count for id, feed in feeds.items() if feed.is_prompt}
+        context = max((row.length for row in read), default=0)
+        with self._together(), self._workspace.measuring(sum(read.values()), context):
             self._tell("step", feeds, tokens.tolist())
             self._flush()
             step = super().step(feeds, tokens)
@@ -95,15 +101,14 @@ class LeadingExecutor(RankExecutor):
         super().close()
         self.link.part()
 
-    def share_memory(self, running: int, used: int, wanted: int, *, rests: bool) -> Allowance | None:
-        """Says how much KV is used and wanted. Returns the others' room for it, or None if one must stop."""
+    def share_memory(self, running: int, used: int, wanted: int, *, rests: bool) -> Arrival:
+        """Says how much KV is used and wanted. The answer is the others' room, ceiling and will to go on."""
         self._tell("share_memory", running, used, wanted, rests)
         self._flush()
-        room, ceiling, all_go_on = self.link.least(2**62, 2**62, True)
-        return Allowance(room, ceiling) if all_go_on else None
+        return self.link.ask_least(2**62, 2**62, True)
 
     def read_chunk(self, id: int, chunk: list[int], *_: mx.array, scored: bool) -> mx.array | None:
-        with self._together():
+        with self._together(), self._workspace.measuring(len(chunk), self._rows[id].length):
             self._tell("read", id, chunk, scored)
             self._flush()
             earlier = self.arrival

@@ -26,7 +26,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import mlx.core as mx
 import numpy as np
@@ -40,6 +40,7 @@ STAMP = struct.Struct("<QQ")
 LENGTH = struct.Struct("<I")
 FIRST_BYTES = 1024  # Of a message. Most fit, and so take one transfer.
 CONNECT_SECONDS = 30
+SMALL_SUM_BYTES = 2**17  # Over all ranks. So little takes less time to send than a hop's delay.
 
 
 class LinkError(RuntimeError):
@@ -74,37 +75,34 @@ class Link:
         self._overlaps = member.split == "pipeline"
         self._outward, self._inward = (mx.new_stream(mx.Device(mx.cpu)) for _ in range(2))
         self._sent = self._expected = 0
-        self._awaited: deque[tuple[int, mx.array, list[mx.array]]] = deque()
-        self._slow: list[mx.array] = []  # Sent since the latest `expect`.
+        self._awaited: deque[tuple[int, mx.array]] = deque()
 
-    def send(self, array: mx.array, *, is_slow: bool = False) -> None:
-        """Has the array computed and sent, while Python goes on.
-
-        If that `is_slow`, the time that it takes will not count as waiting for whatever is expected next.
-        """
-        self._slow += [array] * is_slow
+    def send(self, array: mx.array) -> None:
+        """Has the array computed and sent. In a pipeline, Python goes on meanwhile."""
         self._sent += 1
         stamp = _array(STAMP.pack(self._sent, array.nbytes))
         packet = mx.concatenate([stamp, array.flatten().view(mx.uint8)])
         sent = mx.distributed.send(
             packet, (self.rank + 1) % self.size, group=self.group, stream=self._outward
         )
-        (mx.async_eval if self._overlaps else mx.eval)(sent)
+        with self.waiting():
+            (mx.async_eval if self._overlaps else mx.eval)(sent)
 
     def expect(self, form: Form) -> Arrival:
         self._expected += 1
         size = STAMP.size + math.prod(form.shape) * form.dtype.size
         source = (self.rank - 1) % self.size
         packet = mx.distributed.recv((size,), mx.uint8, source, group=self.group, stream=self._inward)
-        self._awaited.append((self._expected, packet, self._slow))
-        self._slow = []
+        self._awaited.append((self._expected, packet))
         return Arrival(packet[STAMP.size :].view(form.dtype).reshape(form.shape), self._expected)
+
+    def has_come(self, arrival: Arrival) -> bool:
+        return not self._awaited or self._awaited[0][0] > arrival.number
 
     def wait(self, arrival: Arrival) -> mx.array:
         """Receives all that was expected up to this one, in order."""
-        while self._awaited and self._awaited[0][0] <= arrival.number:
-            number, packet, own_work = self._awaited.popleft()
-            mx.eval(own_work)
+        while not self.has_come(arrival):
+            number, packet = self._awaited.popleft()
             with self.waiting():
                 if self._incoming:
                     self._incoming.poll()
@@ -115,9 +113,13 @@ class Link:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        self._vitals.link_wait_began = time.monotonic()
+        self.note_progress()
         yield
         self._vitals.link_wait_began = None
+
+    def note_progress(self) -> None:
+        """The wait counts from now."""
+        self._vitals.link_wait_began = time.monotonic()
 
     def send_message(self, message: bytes) -> None:
         framed = (LENGTH.pack(len(message)) + message).ljust(FIRST_BYTES, b"\0")
@@ -133,12 +135,19 @@ class Link:
 
     def least(self, *values: int) -> list[int]:
         """Every rank calls this with as many values. The leader gets the least of each."""
-        form = Form((len(values),), mx.int64)
-        if self.rank:
-            theirs = cast(list[int], self.wait(self.expect(form)).tolist())
-            values = tuple(map(min, values, theirs))
+        if not self.rank:
+            return self.numbers(self.ask_least(*values))
+        values = tuple(map(min, values, self.numbers(self.expect(Form((len(values),), mx.int64)))))
         self.send(mx.array(values, mx.int64))
-        return list(values) if self.rank else cast(list[int], self.wait(self.expect(form)).tolist())
+        return list(values)
+
+    def ask_least(self, *values: int) -> Arrival:
+        """The leader's `least`, for an answer that can wait."""
+        self.send(mx.array(values, mx.int64))
+        return self.expect(Form((len(values),), mx.int64))
+
+    def numbers(self, arrival: Arrival) -> list[int]:
+        return cast(list[int], self.wait(arrival).tolist())
 
     def gather(self, message: bytes) -> list[bytes]:
         """Every rank calls this, and gets the messages of all, by rank."""
@@ -162,6 +171,21 @@ class Link:
 
     def _receive_bytes(self, count: int) -> bytes:
         return bytes(memoryview(self.wait(self.expect(Form((count,), mx.uint8)))))  # type: ignore[arg-type]
+
+
+def shorten_sums(group: mx.distributed.Group) -> None:
+    """MLX's sum goes round a ring twice, which sends the fewest bytes. A small one is quicker in one round.
+
+    mlx-lm's layers call it by name, and a rank's process has no other use for it.
+    """
+    in_two_rounds = mx.distributed.all_sum
+
+    def all_sum(x: mx.array, **options: Any) -> mx.array:
+        if x.nbytes * group.size() > SMALL_SUM_BYTES:
+            return in_two_rounds(x, **options)
+        return mx.distributed.all_gather(x[None], **options).sum(0)
+
+    mx.distributed.all_sum = all_sum  # type: ignore[assignment]
 
 
 def _array(data: bytes) -> mx.array:

@@ -14,7 +14,7 @@ from inference.runner.models.checkpoint import LoadError
 from inference.runner.models.cpu import returning_memory
 from inference.runner.models.weights import limit_buffer_pool, plan_weights, widen
 from inference.runner.split.files import SplitCheckpoint, inputs_of, open_lazily, shards_behind
-from inference.runner.split.link import Link
+from inference.runner.split.link import Link, shorten_sums
 from inference.runner.split.stage import Stage, made_up, possible_cuts, watch
 
 FULLEST = 0.9
@@ -47,7 +47,7 @@ def take_share(checkpoint: SplitCheckpoint, link: Link) -> tuple[Share, set[str]
     except LoadError:
         raise
     except Exception as error:
-        raise _refusal(member, error) from error
+        raise _refusal(member, error, has_shard=hasattr(network, "shard")) from error
     return share, shards_behind(share.weights, tensors)
 
 
@@ -73,7 +73,7 @@ def load_share(share: Share, link: Link, kv_bits: int | None) -> Model:
     if isinstance(stage := share.network, Stage):
         model.width = stage.logits(made_up(mx.array([0]), stage.returns)).shape[-1]
     model.weights_bytes = share_bytes
-    limit_buffer_pool(share_bytes)
+    limit_buffer_pool(share_bytes // 2)  # Where a whole model's pool follows its host's budget.
     return model
 
 
@@ -132,6 +132,8 @@ def _shard(network: Any, link: Link) -> None:
     if not hasattr(network, "shard"):
         raise LoadError("mlx-lm cannot split this architecture's tensors. Use --split pipeline.")
     network.shard(link.group)
+    if not link.member.rdma_devices:
+        shorten_sums(link.group)
 
 
 def _check_stage(stage: Stage, *, is_leader: bool) -> None:
@@ -142,12 +144,10 @@ def _check_stage(stage: Stage, *, is_leader: bool) -> None:
         raise NotImplementedError("Its layers pass more than a hidden state from one to the next.")
 
 
-def _refusal(member: Membership, error: Exception) -> LoadError:
-    hint = (
-        "Its heads must divide evenly between them; or use --split pipeline."
-        if member.split == "tensor"
-        else ""
-    )
+def _refusal(member: Membership, error: Exception, *, has_shard: bool = False) -> LoadError:
+    hint = "Use --split tensor." if has_shard else ""
+    if member.split == "tensor":
+        hint = "Its heads must divide evenly between them; or use --split pipeline."
     return LoadError(
         f"This model cannot have a {member.split} split over {len(member.rooms)} workers ({error}). {hint}"
     )

@@ -3,10 +3,14 @@
 No model's code is copied. The whole network is still called, but the layers of other ranks are skipped, so
 their weights are never read. The skipped layer just before ours returns what the earlier rank sent. The
 others return NaN, so if the network uses their outputs in any other way, the check at load sees it.
+
+A layer may hand the next one further arrays for each token, as RWKV does. They travel with the hidden state.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -29,8 +33,30 @@ class Seen(NamedTuple):
 
     caches: list[int]  # Its places in the network's cache.
     hidden: Form  # Of one token.
-    extras: tuple[object, ...] | None  # What it returns after that, if it returns a tuple.
+    # What it returns after that, if it returns a tuple. A `Form` stands for an array that travels.
+    extras: tuple[object, ...] | None
     earliest: int  # The first layer whose cache or extras it is given. No cut may come between the two.
+    needs_position: bool  # It is told that by a later layer's cache, since its own does not count tokens.
+
+    @property
+    def forms(self) -> list[Form]:
+        return [self.hidden, *(each for each in self.extras or () if isinstance(each, Form))]
+
+    @property
+    def sent(self) -> Form:
+        """What crosses a cut after this layer."""
+        width = sum(math.prod(each.shape) for each in self.forms)
+        return Form((width,), self.hidden.dtype) if self.forms[1:] else self.hidden
+
+    def pack(self, hidden: mx.array, *rest: Any) -> mx.array:
+        others = [x for x, extra in zip(rest, self.extras or (), strict=True) if isinstance(extra, Form)]
+        return mx.concatenate([each.flatten(2) for each in (hidden, *others)], -1) if others else hidden
+
+    def unpack(self, sent: mx.array) -> list[mx.array]:
+        if not self.forms[1:]:
+            return [sent]
+        parts = mx.split(sent, list(accumulate(math.prod(each.shape) for each in self.forms[:-1])), -1)
+        return [mx.unflatten(part, -1, form.shape) for part, form in zip(parts, self.forms, strict=True)]
 
 
 class OwnLayer(Module):
@@ -53,7 +79,7 @@ class Stage(Module):
         self._walk = Walk(network, seen, span)
         self.layers = self._walk.own
         self.gives_every_token = span.stop < len(network.layers)  # The next stage needs them all.
-        self.takes = seen[span.start - 1].hidden
+        self.takes = seen[span.start - 1].sent
         self.returns = seen[-1].hidden  # What the last stage sends the first.
 
     @property
@@ -92,7 +118,10 @@ class Walk:
         self.span = span
         self._blank = make_prompt_cache(network)
         self.seen = seen
-        self.places = sorted({place for index in span for place in self.seen[index].caches})
+        # A cache that no layer is given is the embedding's, whose output only the first stage uses.
+        self._outer = set(range(len(self._blank))).difference(*(each.caches for each in seen))
+        places = {place for index in span for place in seen[index].caches}
+        self.places = sorted(places if span.start else places | self._outer)
         self.own = [OwnLayer(network.layers[index]) for index in span]
         kinds = [_kind(self._blank[place]) for place in self.places]
         # The network makes its masks from the first cache of each kind, which may be another rank's.
@@ -121,6 +150,9 @@ class Walk:
 
     def _call(self, running: range, tokens: mx.array, hidden: mx.array | None, cache: kv.Cache) -> mx.array:
         self._running, self._given = running, hidden
+        if running.start and self._outer:
+            unused = make_prompt_cache(self.network)
+            cache = [unused[place] if place in self._outer else each for place, each in enumerate(cache)]
         try:
             logits: mx.array = self.network(tokens, cache=cache)
             return logits
@@ -131,13 +163,18 @@ class Walk:
         if index in self._running:
             output = self.own[index - self.span.start](*arguments, **options)
             if index == self._running[-1]:
-                raise Done(output[0] if isinstance(output, tuple) else output)
+                hidden, *rest = output if isinstance(output, tuple) else (output,)
+                raise Done(self.seen[index].pack(hidden, *rest) if index < len(self.seen) - 1 else hidden)
             return output
         if self._unknown is None:
             self._unknown = kv.arrays_in([arguments, options])[0] * mx.nan
-        hidden = self._given if index == self._running.start - 1 else self._unknown
-        extras = self.seen[index].extras
-        return hidden if extras is None else (hidden, *extras)
+        seen, known = self.seen[index], [self._unknown]
+        if self._given is not None and index == self._running.start - 1:
+            known = seen.unpack(self._given) if self._running else [self._given]
+        if seen.extras is None:
+            return known[0]
+        others = iter(known[1:])
+        return known[0], *(next(others, ELSEWHERE) if isinstance(x, Form) else x for x in seen.extras)
 
 
 class Foreign:
@@ -171,12 +208,18 @@ def watch(network: Any) -> list[Seen]:
         hidden, *rest = output if isinstance(output, tuple) else (output,)
         given = {id(each) for each in _leaves([*arguments, *options.values()])}
         earliest = min((sources[each][0] for each in given & sources.keys()), default=index)
-        extras = tuple(None if each is None else ELSEWHERE for each in rest)
+        extras = tuple(_stand_in(each, hidden) for each in rest)
+        staying = [each for each, extra in zip(rest, extras, strict=True) if extra is ELSEWHERE]
         places = [place for place, layer in enumerate(cache) if id(layer) in given]
-        for each in [*kv.arrays_in(rest), *(cache[place] for place in places)]:
+        own = [cache[place] for place in places]
+        for each in [*kv.arrays_in(staying), *own]:
             sources.setdefault(id(each), (index, each))
+        is_counted = any(hasattr(layer, "offset") for layer in kv.layers(own))
+        needs_position = isinstance(options.get("offset"), int) and not is_counted
         form = Form(hidden.shape[2:], hidden.dtype)
-        seen.append(Seen(places, form, extras if isinstance(output, tuple) else None, earliest))
+        seen.append(
+            Seen(places, form, extras if isinstance(output, tuple) else None, earliest, needs_position)
+        )
         return output
 
     with tapped((layer, partial(note, index)) for index, layer in enumerate(network.layers)):
@@ -187,8 +230,15 @@ def watch(network: Any) -> list[Seen]:
 
 
 def possible_cuts(seen: list[Seen]) -> list[int]:
-    """The counts of layers after which only a hidden state is passed on, with none and all."""
-    return [cut for cut in range(len(seen) + 1) if all(each.earliest >= cut for each in seen[cut:])]
+    """The counts of layers after which nothing is needed but what can be sent, with none and all."""
+    inner = (cut for cut in range(1, len(seen)) if not seen[cut - 1].needs_position)
+    return [0, *(cut for cut in inner if all(each.earliest >= cut for each in seen[cut:])), len(seen)]
+
+
+def _stand_in(extra: Any, hidden: mx.array) -> object:
+    if isinstance(extra, mx.array) and (extra.shape[:2], extra.dtype) == (hidden.shape[:2], hidden.dtype):
+        return Form(extra.shape[2:], extra.dtype)
+    return None if extra is None else ELSEWHERE
 
 
 def _leaves(item: Any) -> list[Any]:

@@ -31,6 +31,7 @@ from inference.runner.split.leader import LeadingExecutor
 from inference.runner.split.link import Link
 from inference.runner.split.passes import RankExecutor
 from inference.runner.split.shares import load_share, take_share
+from inference.runner.split.workspace import Workspace
 
 MEETING_SECONDS = 0.05
 
@@ -57,12 +58,13 @@ def start_rank(
     if not link.rank:
         open_intake(checkpoint, intake, vitals)
     model, disk = _load(checkpoint, launch, link, inbox, vitals)
-    ratio = agree(link, model, checkpoint.revision)
+    ratio, smallest_share = agree(link, model, checkpoint.revision)
     rank: SplitEngine | Follower
     if link.rank:
         rank = Follower(RankExecutor(model, settings, disk, link), ratio, inbox, vitals)
     else:
-        rank = SplitEngine(LeadingExecutor(model, settings, disk, link), settings, inbox, vitals, send)
+        executor = LeadingExecutor(Workspace(smallest_share), model, settings, disk, link)
+        rank = SplitEngine(executor, settings, inbox, vitals, send)
     announce(model.weights_bytes, vitals)
     return rank, blas
 

@@ -24,7 +24,8 @@ from inference.runner.prefixes.sealing import Sealer
 from inference.settings import HostSettings, WorkerSettings
 from tests.fleet.jobs import chained
 from tests.runner.rigs import Rig, assert_same_output, raw
-from tests.support import tiny
+from tests.runner.test_adapters import SharedRig
+from tests.support import adapters, tiny
 from tests.support.waiting import eventually
 
 PROMPT = raw(600).prompt
@@ -63,9 +64,9 @@ class Mac:
         peer.obey(replace(grant, peer=self.name))
         asyncio.get_running_loop().call_soon(self.channels.obey, Introductions(ask.number, (grant,)))
 
-    def load(self, **spec):
+    def load(self, rig=Rig, **spec):
         self._be_the_worker()
-        self.rig = Rig(self.macs.checkpoint, spec, home=str(self.home))
+        self.rig = rig(self.macs.checkpoint, spec, home=str(self.home))
         return self
 
     def ask(self, tokens, lender="", **fields):
@@ -151,6 +152,22 @@ def test_a_reply_from_moved_kv_equals_one_that_was_read_cold(macs, checkpoints, 
     second = borrower.ask((*PROMPT, *first.tokens, 5, 6, 7), "a")
     assert second.cached_tokens >= len(PROMPT) + 2
     assert_as_cold(second, borrower, kv_bits=bits)
+
+
+def test_kv_moves_only_to_the_adapter_that_made_it(macs, checkpoints, tmp_path):
+    lender, borrower = macs(base := tiny.build(checkpoints, "attention"), rig=SharedRig)
+    one, other = (adapters.lora(base, tmp_path / f"lora-{seed}", seed=seed) for seed in (1, 2))
+
+    def ask(mac, adapter, *lender):
+        mac.rig.spec = mac.rig.join(adapter, name="model")
+        return mac.ask(PROMPT, *lender)
+
+    with lender.rig, borrower.rig:
+        first = ask(lender, one)
+        assert ask(borrower, other, "a").cached_tokens == 0
+        moved = ask(borrower, one, "a")
+    assert moved.cached_tokens > 500
+    assert_same_output(moved, first)
 
 
 def test_the_snapshots_that_later_prompts_go_back_to_move_too(macs, checkpoints):

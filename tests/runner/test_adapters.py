@@ -28,7 +28,9 @@ class SharedRig(Rig):
             self.model.adapters.remove(adapter)
 
     def join(self, adapter=None, **fields):
-        spec = replace(self.spec, name=f"seat-{next(_numbers)}", adapter=adapter and str(adapter), **fields)
+        spec = replace(
+            self.spec, adapter=adapter and str(adapter), **{"name": f"seat-{next(_numbers)}"} | fields
+        )
         self.numbers[spec] = next(_numbers)
         self.seats.obey(Join(self.numbers[spec], spec))
         eventually(lambda: self.report(spec) and (self.inbox.has_news or self.report(spec).status.error))

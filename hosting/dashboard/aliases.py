@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 from hosting.catalog.aliases import all_aliases, parse_targets, remove_alias, set_targets, targets_in_words
 from hosting.catalog.models import NAME_LENGTH
 from hosting.dashboard.access.stale_forms import button_view
-from hosting.dashboard.overview.periods import DEFAULT_PERIOD, PERIODS
+from hosting.dashboard.overview.periods import chosen_period
 from hosting.dashboard.pages import page
 from hosting.records.sides import sides_of
 
@@ -44,20 +44,17 @@ def aliases(request: HttpRequest) -> HttpResponse:
         return redirect(request.get_full_path())
     if form.errors:  # The form is at the foot of the page, and the one that was sent may be any alias's.
         messages.error(request, " ".join(str(texts[0]) for texts in form.errors.values()))
-    period = request.GET.get("period", "")
-    period = period if period in PERIODS else DEFAULT_PERIOD
+    period, choice = chosen_period(request)
     listed: list[dict[str, Any]] = [
         {
             "name": name,
             "weights": " ".join(f"{model}={weight}" for model, weight in targets.items()),
-            "sides": (sides := sides_of(name, targets, PERIODS[period].length)),
+            "sides": (sides := sides_of(name, targets, period.length)),
             "has_former": any(side.is_former for side in sides),
         }
         for name, targets in all_aliases().items()
     ]
-    return page(
-        request, "catalog/aliases", "Aliases", aliases=listed, form=form, periods=PERIODS, period=period
-    )
+    return page(request, "catalog/aliases", "Aliases", aliases=listed, form=form, **choice)
 
 
 @button_view

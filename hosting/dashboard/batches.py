@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.core.paginator import Paginator
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import path
-from django.views.decorators.cache import never_cache
 
 from hosting.accounts.callers import identify_without_key
 from hosting.accounts.models import Team, User
@@ -17,25 +15,23 @@ from hosting.batches import files, lifecycle, oversight
 from hosting.batches.endpoints import endpoint_of
 from hosting.batches.lines import MAX_REQUESTS
 from hosting.batches.models import Batch, File
-from hosting.core.errors import ApiError, invalid
+from hosting.core.errors import invalid
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.access.stale_forms import button_view
-from hosting.dashboard.pages import page
+from hosting.dashboard.pages import members_page, page, showing_refusal
 
 BATCHES_A_PAGE = 20
 FILES_A_PAGE = 20
 
 
-@never_cache
-@login_required
+@members_page
 def batches(request: HttpRequest) -> HttpResponse:
     limits = {"max_requests": MAX_REQUESTS, "max_bytes": files.MAX_FILE_BYTES}
     teams = _teams_of(signed_in_user(request))
     return page(request, "batches/batches", "Batches", teams=teams, **limits, **_listing(request))
 
 
-@never_cache
-@login_required
+@members_page
 def progress(request: HttpRequest) -> HttpResponse:
     return render(request, "dashboard/batches/progress.html", _listing(request))
 
@@ -44,12 +40,10 @@ def progress(request: HttpRequest) -> HttpResponse:
 @button_view
 def start(request: HttpRequest) -> HttpResponse:
     """With a file that the page's script has uploaded, or one from before."""
-    try:
+    with showing_refusal(request):
         caller = identify_without_key(signed_in_user(request), _chosen_team(request))
         file = files.find(request.POST.get("file", ""), caller)
         lifecycle.create(caller, file, endpoint_of(file))
-    except ApiError as error:
-        messages.error(request, error.message)
     return redirect("batches")
 
 
@@ -64,8 +58,7 @@ def cancel(request: HttpRequest, batch_id: str) -> HttpResponse:
     return redirect("batches")
 
 
-@never_cache
-@login_required
+@members_page
 def download(request: HttpRequest, file_id: str) -> StreamingHttpResponse:
     file = _own_file(request, file_id)
     return StreamingHttpResponse(files.content(file), headers=files.download_headers(file))

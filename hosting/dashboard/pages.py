@@ -1,25 +1,44 @@
 """What the pages share: the site's frame, and an admin class with buttons."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
+from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import urlencode
+from django.views.decorators.cache import never_cache
 from django.views.generic.base import ContextMixin
 from unfold.admin import ModelAdmin
 
 from hosting.audit.models import kind_of
+from hosting.core.errors import ApiError
 from hosting.dashboard.access.stale_forms import button_view
 
 
 def page(request: HttpRequest, template: str, title: str, **context: Any) -> TemplateResponse:
     context = admin.site.each_context(request) | {"title": title} | context
     return TemplateResponse(request, f"dashboard/{template}.html", context)
+
+
+def members_page(view: Callable[..., Any]) -> Callable[..., Any]:
+    """For anybody who is signed in. What it shows is theirs alone, so no cache may keep it."""
+    return never_cache(login_required(view))
+
+
+@contextmanager
+def showing_refusal(request: HttpRequest) -> Iterator[None]:
+    """For a button: the next page says why it did nothing."""
+    try:
+        yield
+    except ApiError as error:
+        messages.error(request, error.message)
 
 
 def public_url(request: HttpRequest, location: str) -> str:

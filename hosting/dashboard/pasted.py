@@ -5,6 +5,7 @@ cuts it to its prefix in the box, and `middleware.mask_searched_keys` does so fo
 """
 
 import re
+from itertools import accumulate
 
 from hosting.accounts.callers import TOKEN_PREFIX
 from hosting.accounts.models import DISPLAY_LENGTH, KEY_PREFIX
@@ -16,6 +17,7 @@ LONGEST_TEXT = 4000
 SEARCHED_LENGTH = 300
 MOST_WORDS = 6
 MOST_IDS = 50
+MOST_QUOTINGS = 3
 
 _KEY = re.compile(rf"{KEY_PREFIX}([0-9a-f]*)", re.IGNORECASE)
 _OTHER_SECRET = re.compile(rf"\b({TOKEN_PREFIX}|sk-)[\w:.-]{{20,}}")
@@ -23,7 +25,7 @@ _ID = re.compile(r"[a-z]+[-_][0-9a-f]{24}(?![0-9a-f])")
 _MESSAGE = re.compile(r"""message['"]?\s*[:=]\s*(['"`])((?:\\.|(?!\1)[^\\])+)""")
 # As the SDKs and their wrappers begin, where they print a message with no quotes around it.
 _HEADING = re.compile(r"^.*(?:Error|Exception|Error code): (?:[45]\d\d(?::| -)? )?(?!Error code)(?=[A-Z`p])")
-_ESCAPE = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+(.)")
+_ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\(.)")
 _QUOTES = "\"'`“”‘’"
 
 
@@ -35,9 +37,12 @@ def mask_secrets(text: str) -> str:
 class Pasted:
     def __init__(self, text: str) -> None:
         text = " ".join(storable(text[:LONGEST_TEXT]).replace("\N{BYTE ORDER MARK}", "").split())
-        self.text = mask_secrets(_unescaped(text))
+        # A message may hold backslashes of its own, and nobody knows how often it has been quoted.
+        readings = [*accumulate(range(MOST_QUOTINGS), lambda text, _: _unescaped(text), initial=text)]
+        self.readings = mask_secrets(" ".join(dict.fromkeys(readings)))
+        self.text = mask_secrets(readings[-1])
         quoted = _MESSAGE.search(text)
-        said = _unescaped(quoted[2]) if quoted else _HEADING.sub("", self.text)
+        said = _unescaped(_unescaped(quoted[2])) if quoted else _HEADING.sub("", self.text)
         # An error's message, or else all of the text. It may have been cut short.
         self.phrase = mask_secrets(said).strip(_QUOTES).rstrip("….")[:SEARCHED_LENGTH] or self.text
         self.is_error = bool(quoted) or said != self.text
@@ -56,12 +61,12 @@ class Pasted:
 
 
 def _unescaped(text: str) -> str:
-    """JSON's and Python's escapes, however often the text has been quoted."""
+    """Undoes one round of JSON's or Python's escapes."""
 
     def plain(escape: re.Match[str]) -> str:
         if escape[1] is None:
             units = bytes.fromhex(re.sub(r"[\\u]", "", escape[0]))
             return storable(units.decode("utf-16-be", errors="replace"))
-        return " " if escape[1] in "nrt" else escape[1] if escape[1] in "\"'/" else escape[0]
+        return " " if escape[1] in "nrt" else escape[1] if escape[1] in "\"'/\\" else escape[0]
 
     return _ESCAPE.sub(plain, text)

@@ -1,18 +1,15 @@
 """The playground's page. Its script talks to the websocket, as the signed-in user."""
 
-from django.contrib.auth.decorators import login_required
 from django.http import HttpRequest, HttpResponse
-from django.views.decorators.cache import never_cache
 
 from hosting.accounts.callers import Caller
 from hosting.catalog.models import Alias, ServedModel
 from hosting.dashboard.access.roles import signed_in_user
-from hosting.dashboard.pages import page
+from hosting.dashboard.pages import members_page, page
 from hosting.gateway.lookup import text_models
 
 
-@never_cache
-@login_required
+@members_page
 def playground(request: HttpRequest) -> HttpResponse:
     models = text_models(Caller(signed_in_user(request)))
     asked = request.GET.get("model", "").strip()

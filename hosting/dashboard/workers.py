@@ -19,7 +19,7 @@ from hosting.catalog.models import ServedModel
 from hosting.core.environment import fleet_settings
 from hosting.core.errors import ApiError
 from hosting.dashboard.access.stale_forms import button_view
-from hosting.dashboard.pages import page
+from hosting.dashboard.pages import page, showing_refusal
 from hosting.dashboard.people.limits import EVERY_MODEL
 from hosting.gateway.service import gateway
 from hosting.workers import disks, invitations
@@ -95,12 +95,10 @@ def workers(request: HttpRequest) -> HttpResponse:
 @button_view
 def renew_token(request: HttpRequest) -> HttpResponse:
     worker = invitations.named(request.POST.get("target", ""))
-    try:
+    with showing_refusal(request):
         if worker.pk:
             return _show_token(request, invitations.invite(worker.name, {}))
         messages.error(request, "That worker has been forgotten. Invite it anew.")
-    except ApiError as error:
-        messages.error(request, error.message)
     return redirect("admin:workers")
 
 
@@ -115,11 +113,9 @@ def show_disks(request: HttpRequest) -> HttpResponse:
 
 @button_view
 def prune(request: HttpRequest) -> HttpResponse:
-    try:
+    with showing_refusal(request):
         freed = sum(each.pruned_bytes for each in disks.prune(dry_run=False))
         messages.success(request, f"Freed {filesizeformat(freed)}.")
-    except ApiError as error:
-        messages.error(request, error.message)
     return redirect("admin:disks")
 
 

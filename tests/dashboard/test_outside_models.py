@@ -15,9 +15,12 @@ def test_an_outside_model_is_added_shown_and_kept_from_a_local_only_member(as_ad
     assert as_admin.post(add, outside | fallbacks | {"source": "a:b", "name": "m"}).status_code == 302
     model = ServedModel.objects.get(name="m")
     assert (model.source, model.fallbacks, model.fallback_on) == ("a:b", ["gpt-far"], ["busy"])
-    assert (
-        'value="gpt-far"' in as_admin.get(reverse("admin:catalog_servedmodel_change", args=[model.pk])).text
-    )
+    change = reverse("admin:catalog_servedmodel_change", args=[model.pk])
+    form = as_admin.get(change).text
+    assert 'value="gpt-far"' in form
+    assert ('name="pinned"' in form, 'name="kv_bits"' in form) == (False, False)
+    as_admin.post(change, outside | fallbacks | {"source": "a:b", "name": "m", "prompt_price": 3})
+    assert ServedModel.objects.get(name="m").prompt_price == 3
     listing = as_admin.get(reverse("admin:catalog_servedmodel_changelist")).text
     assert "NOT_SET_ANYWHERE is not set" in listing
     assert "Falls back to gpt-far (busy)" in listing

@@ -7,8 +7,9 @@ import httpx
 import openai
 import pytest
 
-from hosting.accounts.models import ApiKey, Team
-from tests.dashboard.pages import KEYS, REQUESTS, USERS
+from hosting.accounts.models import ApiKey, Team, User
+from hosting.catalog.models import ServedModel
+from tests.dashboard.pages import KEYS, REQUESTS, USERS, words
 from tests.dashboard.test_finding import REFUSALS, refuse
 
 AUDIT = "/admin/audit/entry/"
@@ -51,6 +52,24 @@ def test_an_error_is_found_however_a_client_printed_it(as_admin, record):
     with_id = f"HTTP/1.1 404 Not Found\r\nx-request-id: {REFUSAL_ID}\r\n\r\n{json.dumps(body)}"
     assert (found(as_admin, REQUESTS, with_id), found(as_admin, REFUSALS, with_id)) == ([], [refusal])
     assert found(as_admin, REFUSALS, '{"error": {"message": "Another gateway said 404."}}') == []
+
+
+def test_a_message_with_backslashes_is_found_however_often_it_was_quoted(as_admin, record):
+    message = r"The pattern '^\d+\n' of C:\new is not valid."
+    request = record(status="failed", error_code="invalid_request", error_message=message)
+    for text in (message, once := json.dumps({"error": message}), repr(once)):
+        assert found(as_admin, REQUESTS, text) == [request], text
+
+
+def test_an_alias_a_fallback_and_a_mark_are_found(as_admin, record, member, outsider):
+    ServedModel.objects.create(name="small", source="vendor/small").aliases.create(name="gpt-4o")
+    record()
+    moved = record(alias="gpt-4o", fallback_from="large", fallback_reason="busy")
+    assert found(as_admin, REQUESTS, "GPT-4o") == [moved]
+    page = as_admin.get(REQUESTS, {"fallback_reason": "busy"})
+    assert (list(page.context["cl"].result_list), "small for large" in words(page)) == ([moved], True)
+    User.objects.filter(pk=member.pk).update(local_only=True)
+    assert found(as_admin, USERS, "Local only") == [member]
 
 
 def test_records_are_found_by_a_status_or_a_name(as_admin, record, key, outsider):

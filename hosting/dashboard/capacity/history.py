@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db.models import F, Max, Q, Sum
-from django.utils import dateformat, timezone
+from django.utils import timezone
 
 from hosting.dashboard.capacity.sampling import BYTES, PEAKS, SAMPLE_SECONDS, SUMS, WAITS
 from hosting.dashboard.charts import Series, bar_chart
@@ -72,14 +72,10 @@ class History:
             step.amounts["free_bytes"] = max(
                 0, step.amounts["budget_bytes"] - sum(step.amounts[x] for x in BYTES)
             )
-        zone = timezone.get_default_timezone() if self.period.grain == Grain.DAY else None
-        labels = [
-            dateformat.format(timezone.localtime(x, zone), self.period.step_format) for x in self.starts
-        ]
 
         def chart(mean: Callable[[Figures, str], float], unit: float, *series: Any) -> dict[str, Any]:
             return bar_chart(
-                labels,
+                self.period.labels(self.starts),
                 [
                     Series(label, colour, [round(mean(step, column) / unit, 1) for step in steps])
                     for label, colour, column in series

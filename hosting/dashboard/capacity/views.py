@@ -4,16 +4,13 @@ from django.http import HttpRequest, HttpResponse
 
 from hosting.dashboard.capacity.history import History
 from hosting.dashboard.models import Load
-from hosting.dashboard.overview.periods import PERIODS
+from hosting.dashboard.overview.periods import chosen_period
 from hosting.dashboard.pages import page
-
-USUAL_PERIOD = "7d"
 
 
 def capacity(request: HttpRequest) -> HttpResponse:
-    if (period := request.GET.get("period", "")) not in PERIODS:
-        period = USUAL_PERIOD
-    history = History(PERIODS[period])
+    period, choice = chosen_period(request, usual="7d")
+    history = History(period)
     kind = next(
         (kind for kind in (Load.Kind.WORKER, Load.Kind.MODEL) if request.GET.get(kind)), Load.Kind.FLEET
     )
@@ -22,8 +19,7 @@ def capacity(request: HttpRequest) -> HttpResponse:
         request,
         "capacity/capacity",
         "Capacity",
-        periods=PERIODS,
-        period=period,
+        **choice,
         since=history.starts[0],
         kind=kind,
         name=name,

@@ -13,8 +13,10 @@ from django.urls import URLPattern, path
 from hosting.catalog.commits import asked_ahead
 from hosting.catalog.editing import new_sources
 from hosting.catalog.models import SOURCE_FIELDS, Alias, ServedModel
+from hosting.catalog.models.outside import LOCAL_FIELDS
 from hosting.catalog.placement import request_load
 from hosting.catalog.prices import PRICE_FIELDS
+from hosting.core.editing import defaults_of
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.dashboard.catalog.copies import placement, placements
@@ -82,9 +84,11 @@ class ServedModelAdmin(Admin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         """A field that does not apply stays while it has a value, so that it can be emptied."""
-        unused = {
-            name for name in REPLY_FIELDS if obj and not obj.generates and getattr(obj, name) in (None, "")
-        }
+        unused: set[str] = set()
+        if obj:
+            names = (*(LOCAL_FIELDS if obj.upstream else ()), *(() if obj.generates else REPLY_FIELDS))
+            blanks = defaults_of(ServedModel, names)
+            unused = {name for name in names if getattr(obj, name) == blanks[name]}
         fieldsets: Any = super().get_fieldsets(request, obj)
         return [
             (title, options | {"fields": fields})
@@ -129,7 +133,7 @@ class ServedModelAdmin(Admin):
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.save()
-        if form.cleaned_data["trust_remote_code"] and not obj.trust_remote_code:
+        if form.cleaned_data.get("trust_remote_code") and not obj.trust_remote_code:
             messages.warning(request, "Trust remote code is switched off, since the source has changed.")
         # So that a download starts, and a wrong source shows, at once.
         if obj.plan.change:

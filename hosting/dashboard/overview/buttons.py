@@ -6,8 +6,8 @@ from django.shortcuts import redirect
 
 from hosting.alerts import outbox
 from hosting.alerts.receivers import receivers
-from hosting.core.errors import ApiError
 from hosting.dashboard.access.stale_forms import button_view
+from hosting.dashboard.pages import showing_refusal
 from hosting.gateway.service import gateway
 from hosting.workers import maintenance
 
@@ -15,11 +15,8 @@ from hosting.workers import maintenance
 @button_view
 def maintain(request: HttpRequest, action: str) -> HttpResponse:
     live = gateway.live_hosts()
-    try:
+    with showing_refusal(request):
         worker = maintenance.ACTIONS[action](request.POST.get("target", ""), live)
-    except ApiError as error:
-        messages.error(request, error.message)
-    else:
         messages.success(request, maintenance.outcome(action, worker, live))
     return redirect("admin:index")
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
 
-from django.utils import timezone
+from django.http import HttpRequest
+from django.utils import dateformat, timezone
 
 from hosting.dashboard.models import Tally
 
@@ -39,6 +41,11 @@ class Period:
             starts.append(max(first, step_start(starts[-1] - timedelta(seconds=1), self.grain, zone)))
         return starts[::-1]
 
+    def labels(self, starts: list[datetime]) -> list[str]:
+        """Days are the service's, and hours the viewer's."""
+        zone = timezone.get_default_timezone() if self.grain == Grain.DAY else None
+        return [dateformat.format(timezone.localtime(start, zone), self.step_format) for start in starts]
+
 
 PERIODS = {
     "1h": Period("1 hour", timedelta(hours=1), Grain.MINUTE, Grain.MINUTE, "H:i"),
@@ -47,4 +54,9 @@ PERIODS = {
     "30d": Period("30 days", timedelta(days=30), Grain.DAY, Grain.DAY, "j M"),
     "90d": Period("90 days", timedelta(days=90), Grain.DAY, Grain.DAY, "j M"),
 }
-DEFAULT_PERIOD = "24h"
+
+
+def chosen_period(request: HttpRequest, usual: str = "24h") -> tuple[Period, dict[str, Any]]:
+    """The one that the address names, and what a template needs to offer the others."""
+    name = asked if (asked := request.GET.get("period", "")) in PERIODS else usual
+    return PERIODS[name], {"periods": PERIODS, "period": name}

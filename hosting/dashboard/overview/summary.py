@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db.models import Sum
-from django.utils import dateformat, timezone
+from django.utils import timezone
 
 from hosting.accounts.models import User
 from hosting.dashboard.charts import Series, bar_chart
@@ -127,11 +127,7 @@ class Summary:
         )
 
     def _chart(self, *series: Series) -> dict[str, Any]:
-        zone = self.day_zone  # Otherwise the viewer's.
-        labels = [
-            dateformat.format(timezone.localtime(x, zone), self.period.step_format) for x in self.starts
-        ]
-        return bar_chart(labels, series)
+        return bar_chart(self.period.labels(self.starts), series)
 
     def _steps(self, measure: Measure) -> list[Counter[str]]:
         steps: list[Counter[str]] = [Counter() for _ in self.starts]

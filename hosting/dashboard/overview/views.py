@@ -12,7 +12,7 @@ from hosting.alerts import ledger, outbox
 from hosting.alerts.models import Alert
 from hosting.alerts.receivers import receivers
 from hosting.catalog.models import ServedModel
-from hosting.dashboard.overview.periods import DEFAULT_PERIOD, PERIODS
+from hosting.dashboard.overview.periods import chosen_period
 from hosting.dashboard.overview.summary import Summary
 from hosting.dashboard.pages import page, public_url
 from hosting.gateway.service import gateway
@@ -24,21 +24,20 @@ SHOWN_ALERTS = 5  # Of those that have cleared.
 
 
 def overview(request: HttpRequest) -> HttpResponse:
-    chosen = request.GET.get("period", "")
-    if chosen not in PERIODS:
-        chosen = DEFAULT_PERIOD
-    summary = Summary(PERIODS[chosen])
-    if not (summary.total.requests or Usage.objects.exists()):
-        return _first_steps(request, summary)
+    period, choice = chosen_period(request)
+    summary = Summary(period)
+    context = {"summary": summary} | _hosts() | _alerts()
+    if summary.total.requests or Usage.objects.exists():
+        return page(request, "overview/overview", "Overview", **context, **choice)
     return page(
         request,
-        "overview/overview",
+        "overview/first_steps",
         "Overview",
-        summary=summary,
-        periods=PERIODS,
-        period=chosen,
-        **_hosts(),
-        **_alerts(),
+        model=min(ServedModel.objects.all(), key=lambda model: not model.generates, default=None),
+        has_key=ApiKey.objects.exists(),
+        has_members=User.objects.count() > 1,
+        api_url=public_url(request, "/v1"),
+        **context,
     )
 
 
@@ -48,21 +47,6 @@ def hosts(request: HttpRequest) -> HttpResponse:
 
 def alerts(request: HttpRequest) -> HttpResponse:
     return render(request, "dashboard/overview/alerts.html", _alerts())
-
-
-def _first_steps(request: HttpRequest, summary: Summary) -> HttpResponse:
-    return page(
-        request,
-        "overview/first_steps",
-        "Overview",
-        summary=summary,
-        model=min(ServedModel.objects.all(), key=lambda model: not model.generates, default=None),
-        has_key=ApiKey.objects.exists(),
-        has_members=User.objects.count() > 1,
-        api_url=public_url(request, "/v1"),
-        **_hosts(),
-        **_alerts(),
-    )
 
 
 def _hosts() -> dict[str, Any]:

@@ -9,17 +9,16 @@ from django.contrib.auth.decorators import login_required
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
-from django.views.decorators.cache import never_cache
 
 from hosting.accounts.callers import Caller
 from hosting.accounts.models import ApiKey, Team, User
 from hosting.dashboard.access.roles import signed_in_user
 from hosting.dashboard.access.stale_forms import button_view
-from hosting.dashboard.pages import page, public_url
-from hosting.dashboard.people.keys import show_new_key
+from hosting.dashboard.pages import members_page, page, public_url
+from hosting.dashboard.people.keys import revoke, show_new_key
 from hosting.dashboard.people.usage import UserUsage, standing
 
 
@@ -52,8 +51,7 @@ class NewKeyForm(forms.Form):
         return ApiKey.issue(user, self.cleaned_data["name"], expires_at, team=team, local_only=local_only)
 
 
-@never_cache
-@login_required
+@members_page
 def account(request: HttpRequest) -> HttpResponse:
     user = signed_in_user(request)
     form = NewKeyForm(request.POST if request.method == "POST" else None, Team.objects.filter(members=user))
@@ -79,6 +77,4 @@ def account(request: HttpRequest) -> HttpResponse:
 @button_view
 def revoke_key(request: HttpRequest, key_id: int) -> HttpResponse:
     key = get_object_or_404(ApiKey, user=signed_in_user(request), pk=key_id)
-    key.revoke()
-    messages.success(request, f"The key {key} is revoked.")
-    return redirect("account")
+    return revoke(request, key, "account")

@@ -40,6 +40,12 @@ def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> H
     )
 
 
+def revoke(request: HttpRequest, key: ApiKey, *back: Any) -> HttpResponse:
+    key.revoke()
+    messages.success(request, f"The key {key} is revoked.")
+    return redirect(*back)
+
+
 class ExpiryField(forms.Field):
     widget = UnfoldAdminSplitDateTimeWidget
 
@@ -102,9 +108,7 @@ class ApiKeyAdmin(LimitedAdmin):
         }
 
     def revoke(self, request: HttpRequest, key: ApiKey) -> HttpResponse:
-        key.revoke()
-        messages.success(request, f"The key {key} is revoked.")
-        return redirect("admin:accounts_apikey_changelist")
+        return revoke(request, key, "admin:accounts_apikey_changelist")
 
     @display(ordering="prefix")
     def key(self, key: ApiKey) -> str:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from django.contrib.auth.decorators import login_required
 from django.core.exceptions import ValidationError
 from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils import timezone
-from django.views.decorators.cache import never_cache
 
 from hosting.accounts.models import Team
 from hosting.dashboard.access.roles import signed_in_user
-from hosting.dashboard.pages import page
+from hosting.dashboard.pages import members_page, page
 from hosting.dashboard.records.export import csv_file
 from hosting.records.models import Usage
 from hosting.records.reports import GROUPS, SUMS, columns_of, monthly_usage, parse_groups, parse_month
@@ -20,8 +18,7 @@ SHOWN_ROWS = 500
 GROUPINGS = {"": "By team, user, key and model"} | {group: f"By {group}" for group in GROUPS}
 
 
-@never_cache
-@login_required
+@members_page
 def report(request: HttpRequest) -> HttpResponse:
     user, asked = signed_in_user(request), request.GET
     teams = Team.managed_by(user)

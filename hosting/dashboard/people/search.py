@@ -1,5 +1,6 @@
 """Finds users, teams and keys by name, by state, or by a key or a request that is theirs."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from hosting.dashboard.records.search import search as search_records
 from hosting.records.models import Refusal, Request
 
 NEWEST_ERRORS = 50  # Of those with a pasted message.
-STATES = {state for states in TONES.values() for state in states}
+STATES = {state for states in TONES.values() for state in states} | {"no password"}
 _COLUMNS: dict[type, Sequence[str]] = {
     ApiKey: ("prefix", "name", "user__username", "user__email", "team__name"),
     User: ("username", "email", "first_name", "last_name", "teams__name", "keys__name"),
@@ -33,6 +34,8 @@ def search(rows: QuerySet[Any], text: str, state_of: Callable[[Any], str]) -> Qu
         named = Q(*((f"{column}__icontains", word) for column in _COLUMNS[model]), _connector=Q.OR)
         if model is User and word.lower() in ("admin", "member"):
             named |= Q(is_superuser=word.lower() == "admin")
+        if re.fullmatch("local.only", word.lower()):
+            named |= Q(local_only=True)
         found = set(model.objects.filter(named).values_list("pk", flat=True))
         if word.lower() in STATES:  # A state is worked out for each row, and no column holds it.
             found |= {row.pk for row in rows if state_of(row) == word.lower()}

@@ -11,7 +11,6 @@ from django.utils.text import Truncator
 from hosting.audit.models import Entry, history_of
 from hosting.audit.origins import Channel
 from hosting.dashboard import formats
-from hosting.dashboard.pages import page
 from hosting.dashboard.pasted import Pasted
 from hosting.dashboard.records.base import RecordAdmin
 from hosting.dashboard.records.filters import TIME_FILTERS, as_options, dropdown
@@ -50,7 +49,7 @@ class EntryAdmin(RecordAdmin):
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         entry = self.object_or_404(request, object_id)
-        return page(request, "records/audit_entry", str(entry), opts=self.opts, original=entry, entry=entry)
+        return self.row_page(request, "audit_entry", entry, entry=entry)
 
     def who(self, entry: Entry) -> str:
         return entry.actor or formats.NOTHING

@@ -13,7 +13,7 @@ from django.urls import URLPattern, path
 from unfold.paginator import InfinitePaginator
 
 from hosting.dashboard import formats
-from hosting.dashboard.pages import Admin
+from hosting.dashboard.pages import Admin, page
 from hosting.dashboard.records.export import csv_response
 from hosting.dashboard.records.search import search
 
@@ -30,14 +30,10 @@ class RecordAdmin(Admin):
     list_filter: ClassVar[list[Any]]  # Of those in filters.py.
     export_columns: ClassVar[Sequence[str]] = ()  # The first two are `id` and `created_at`.
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
+    def _never(self, request: HttpRequest, obj: object = None) -> bool:
         return False
 
-    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
+    has_add_permission = has_change_permission = has_delete_permission = _never
 
     def get_urls(self) -> list[URLPattern]:
         name = f"{self.opts.app_label}_{self.opts.model_name}_export"
@@ -65,6 +61,9 @@ class RecordAdmin(Admin):
     def above_list(self, request: HttpRequest, changelist: ChangeList) -> dict[str, Any]:
         """What the template shows between the filters and the list."""
         return {}
+
+    def row_page(self, request: HttpRequest, template: str, row: Any, **context: Any) -> TemplateResponse:
+        return page(request, f"records/{template}", str(row), opts=self.opts, original=row, **context)
 
     def export(self, request: HttpRequest) -> StreamingHttpResponse:
         try:

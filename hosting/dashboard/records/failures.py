@@ -10,7 +10,6 @@ from django.utils.http import content_disposition_header
 
 from hosting.core.environment import gateway_settings
 from hosting.dashboard.overview.tallies import Measure, labels
-from hosting.dashboard.pages import page
 from hosting.dashboard.records.base import RecordAdmin
 from hosting.dashboard.records.conformance import Case
 from hosting.dashboard.records.filters import TIME_FILTERS, as_options, dropdown
@@ -62,12 +61,10 @@ class ParserFailureAdmin(RecordAdmin):
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         failure = self.object_or_404(request, object_id)
         excerpt = _excerpt_of(failure)
-        return page(
+        return self.row_page(
             request,
-            "records/failure",
-            str(failure),
-            opts=self.opts,
-            original=failure,
+            "failure",
+            failure,
             failure=failure,
             excerpt=excerpt,
             marked=excerpt and _marked(excerpt),

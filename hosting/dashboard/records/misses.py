@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from hosting.accounts.models import User
-from hosting.dashboard.overview.periods import DEFAULT_PERIOD, PERIODS
+from hosting.dashboard.overview.periods import chosen_period
 from hosting.dashboard.pages import page
 from hosting.records.models import MISSED, Miss, Request
 
@@ -33,9 +33,8 @@ class Loss:
 
 
 def misses(request: HttpRequest) -> HttpResponse:
-    chosen = request.GET.get("period", "")
-    chosen = chosen if chosen in PERIODS else DEFAULT_PERIOD
-    since = PERIODS[chosen].starts(timezone.get_default_timezone())[0]
+    period, choice = chosen_period(request)
+    since = period.starts(timezone.get_default_timezone())[0]
     records = Request.objects.filter(MISSED, created_at__gte=since).annotate(cause=_CAUSE).order_by()
     rows = records.values_list("cause", "client", "user").annotate(
         Count("pk"), Sum("missed_tokens"), Sum("missed_ms")
@@ -52,8 +51,7 @@ def misses(request: HttpRequest) -> HttpResponse:
         request,
         "records/misses",
         "Cache misses",
-        periods=PERIODS,
-        period=chosen,
+        **choice,
         since=since,
         causes=[(cause, Miss(cause).label, loss) for cause, loss in total.causes],
         tables={

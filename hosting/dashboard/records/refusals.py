@@ -14,7 +14,6 @@ from django.utils.http import urlencode
 from django.utils.text import Truncator
 
 from hosting.dashboard.overview.tallies import Measure, labels
-from hosting.dashboard.pages import page
 from hosting.dashboard.records.base import RecordAdmin
 from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown
 from hosting.dashboard.records.search import search
@@ -57,7 +56,7 @@ class RefusalAdmin(RecordAdmin):
         if (refusal := self.get_object(request, unquote(object_id))) is None:
             messages.warning(request, "There is no such refusal. Only the newest are kept.")
             return redirect(LIST)
-        return page(request, "records/refusal", refusal.id, opts=self.opts, original=refusal, refusal=refusal)
+        return self.row_page(request, "refusal", refusal, refusal=refusal)
 
     def caller(self, refusal: Refusal) -> object:
         return refusal.user or refusal.key_prefix or refusal.address

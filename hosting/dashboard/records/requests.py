@@ -2,15 +2,16 @@
 
 from typing import Any, get_args
 
+from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
 from hosting.accounts.models import ApiKey, Team
+from hosting.catalog.models.fallbacks import FALLBACK_CAUSES
 from hosting.dashboard import formats
 from hosting.dashboard.overview.tallies import Measure, labels
-from hosting.dashboard.pages import page
 from hosting.dashboard.records.base import RecordAdmin
 from hosting.dashboard.records.filters import TIME_FILTERS, UserFilter, as_options, dropdown, relation
 from hosting.dashboard.records.refusals import refusals_like
@@ -32,7 +33,7 @@ class RequestAdmin(RecordAdmin):
     list_display = [
         "time",
         "user",
-        "model",
+        "answered_by",
         "worker",
         "outcome",
         "prompt",
@@ -56,6 +57,7 @@ class RequestAdmin(RecordAdmin):
         dropdown(
             "cache_miss", lambda: as_options(Miss.values), lambda cause: Q(cache_miss__startswith=cause)
         ),
+        dropdown("fallback_reason", lambda: as_options(FALLBACK_CAUSES)),
         dropdown("client", tuple),
         dropdown("parser_failure", lambda: as_options(HAS_FAILURE), HAS_FAILURE.__getitem__),
     ]
@@ -104,16 +106,14 @@ class RequestAdmin(RecordAdmin):
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         record = self.object_or_404(request, object_id)
-        return page(
-            request,
-            "records/request",
-            record.id,
-            opts=self.opts,
-            original=record,
-            record=record,
-            phases=phases(record),
-            milestones=milestones(record),
-        )
+        timeline = {"phases": phases(record), "milestones": milestones(record)}
+        return self.row_page(request, "request", record, record=record, **timeline)
+
+    @admin.display(description="Model")
+    def answered_by(self, record: Request) -> str:
+        if not record.fallback_from:
+            return record.model
+        return format_html('{} <span class="rs-subtle">for {}</span>', record.model, record.fallback_from)
 
     def outcome(self, record: Request) -> str:
         return format_html(

@@ -16,7 +16,7 @@ from django.db.models.functions import Replace, StrIndex
 from django.db.models.lookups import GreaterThan
 
 from hosting.accounts.models import ApiKey, Team, User
-from hosting.catalog.models import ServedModel
+from hosting.catalog.models import Alias, ServedModel
 from hosting.core.errors import STATUS_OF_PROBLEM
 from hosting.dashboard.overview.tallies import Measure, labels
 from hosting.dashboard.pasted import Pasted
@@ -64,7 +64,7 @@ def search(rows: QuerySet[Any], text: str) -> QuerySet[Any]:
 def _has_message(table: Searched, pasted: Pasted) -> Q:
     """The message is somewhere in the text, whatever a client has printed around it, or was cut short."""
     on_one_line = Replace(F(table.message), Value("\n"), Value(" "))
-    is_quoted = GreaterThan(StrIndex(Value(pasted.text, TextField()), on_one_line), 0)
+    is_quoted = GreaterThan(StrIndex(Value(pasted.readings, TextField()), on_one_line), 0)
     found = Q(is_quoted) & ~Q((table.message, ""))
     return found | Q((f"{table.message}__icontains", pasted.phrase)) if pasted.is_error else found
 
@@ -83,6 +83,7 @@ def _requests_by_text(text: str) -> Q | None:
         "key": ApiKey.objects.filter(_is_key(text)).values_list("pk", flat=True),
         "team": Team.objects.filter(name__icontains=text).values_list("pk", flat=True),
         "model": _holding(text, models),
+        "alias": Alias.objects.filter(name__iexact=text).values_list("name", flat=True),
         "worker": _holding(text, labels(Measure.WORKER)),
         "status": [each for each in Request.Status.values if each == _as_code(text)],
         "finish_reason": [each for each in get_args(FinishReason) if each == _as_code(text)],

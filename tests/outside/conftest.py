@@ -7,6 +7,7 @@ from hosting.accounts.models import ApiKey
 from tests.outside.service import MockService
 from tests.support.asking import bearer
 from tests.support.deployment import Deployment
+from tests.support.hub import Hub
 from tests.support.waiting import eventually
 
 PROVIDER_KEY = "sk-proj-7f3a9c1e5b2d8f4a6c0e"
@@ -77,14 +78,16 @@ def front(site_in, checkpoints, tmp_path_factory):
     settings = {"secret_key": SECRET_KEY, "upstream_seconds": 4, "keep_alive_seconds": 0.3, "batch_size": 1}
     with (
         MockService() as service,
+        Hub({}) as hub,
         Front(tmp_path_factory.mktemp("front"), {"firehose": checkpoints.firehose()}, **settings) as front,
     ):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PROVIDER_KEY", PROVIDER_KEY)
             patch.setenv("COPY_OF_SECRET", SECRET_KEY)
             patch.setenv("SECOND_RUSSET_KEY", second_key := f"rsk_{secrets.token_hex(32)}")
+            hub.stand_in(patch, front.folder / "hub")
             front.start()
-        front.service, front.second_key = service, second_key
+        front.service, front.hub, front.second_key = service, hub, second_key
         front.admin_key = front.new_key(user_is_superuser=True, key_admin=True)
         yield front
         service.shutdown()

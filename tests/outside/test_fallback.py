@@ -1,9 +1,12 @@
 """Where a request goes when its model cannot answer, and where it never goes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.outside.service import CUT, HANG, HELLO, delta, refusal
 from tests.support.asking import bearer, endless, sse_events
+from tests.support.hub import REPO
 from tests.support.waiting import eventually
 
 DOWN = refusal(503, "Down.")
@@ -62,14 +65,38 @@ def test_a_model_that_cannot_load(front, checkpoints):
     assert told(front, front.chat("damaged")) == (spare, "damaged", "unavailable")
 
 
+def test_a_download_is_left_or_waited_for_and_the_record_says_how_long(front, checkpoints):
+    hub, leaving = front.hub, {"fallbacks": [front.outside(HELLO)], "fallback_on": ["busy"]}
+    hub.files = {path.name: path.read_bytes() for path in checkpoints.firehose().iterdir()}
+    hub.weights_quota, hub.stalls = 0, True
+    front.admin("POST", "models", name="far", source=REPO, **leaving, fallback_wait=0.2)
+    eventually(lambda: "download" in front.record_of(front.chat("far"))["phases_ms"])
+
+    front.admin("PATCH", "models/far", fallbacks=[])
+    asked = {"model": "far", "max_tokens": 2, "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+    with front.http.stream("POST", "/chat/completions", json=asked) as response:  # It opens at a keep-alive.
+        hub.weights_quota = float("inf")
+        hub.closing.set()
+        response.read()
+    record = front.record_of(response)
+    front.admin("DELETE", "models/far")
+    assert (record["model"], record["status"]) == ("far", "completed")
+    assert {"download", "loading", "reading", "writing"} <= record["phases_ms"].keys()
+
+
 def test_a_busy_model_is_left_and_waited_for_again_if_its_fallback_fails(front, backed_up):
-    with front.http.stream("POST", "/chat/completions", json=endless(n=1, ignore_eos=True)) as hog:
+    with (
+        ThreadPoolExecutor() as pool,
+        front.http.stream("POST", "/chat/completions", json=endless(n=1, ignore_eos=True)) as hog,
+    ):
         events = sse_events(hog)
         next(chunk for chunk in events if chunk["choices"][0]["delta"].get("content"))
         spare = backed_up("busy", fallback_wait=0.05)
         assert told(front, front.chat("firehose", max_tokens=1)) == (spare, "firehose", "busy")
-        backed_up("busy", answer=DOWN, fallback_wait=0.05)
-        response = front.chat("firehose", max_tokens=1)
+        spare = backed_up("busy", answer=DOWN, fallback_wait=0.05)
+        waiting = pool.submit(front.chat, "firehose", max_tokens=1)
+        eventually(lambda: front.service.bodies(spare))
+    response = waiting.result()
     assert told(front, response) == ("firehose", "", "")
     assert len(front.record_of(response)["attempts"]) == 3
 

@@ -18,9 +18,10 @@ SET_THEME = """async (theme) => {
   await new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
 }"""
 RUN_AXE = """async ([exclude, options]) => {
-  const { violations } = await axe.run({ exclude }, { resultTypes: ["violations"], ...options });
+  const lesser = axe._audit.rules.filter(({ impact }) => ["minor", "moderate"].includes(impact));
+  const rules = Object.fromEntries(lesser.map(({ id }) => [id, { enabled: false }]));
+  const { violations } = await axe.run({ exclude }, { resultTypes: ["violations"], rules, ...options });
   return violations
-    .filter(({ impact }) => ["serious", "critical"].includes(impact))
     .flatMap(({ id, nodes }) => nodes.map(({ html, any }) => [id, html.slice(0, 200), any[0]?.message]))
     .map((parts) => parts.join(" "));
 }"""

@@ -3,9 +3,12 @@
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import httpx
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conformance import load
+from tests.dashboard.pages import LOGIN
+from tests.support.deployment import LOOPBACK
 from tests.support.services import require_program
 
 SCRIPT = "<script>window.ran = true</script>"
@@ -37,8 +40,22 @@ CASES = [
 LAPTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 844}
 PATIENCE_MS = 90_000
 MAC_FOLDER = "/Applications/Google Chrome.app/Contents/MacOS"
-# No name resolves, so nothing can leave this machine.
-ARGUMENTS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# Chromium's own address bar is drawn by pages too, which cost more for each tab than Russet's do.
+UNUSED_FEATURES = (
+    *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup"),
+    *("WebUIReloadButton", "SpareRendererForSitePerProcess", "RenderDocument"),
+    # This list takes the place of Playwright's, of which these matter here.
+    *("PaintHolding", "HttpsUpgrades", "AvoidUnnecessaryBeforeUnloadCheckSync", "MediaRouter"),
+)
+ARGUMENTS = [
+    *("--disable-gpu", "--disable-quic", f"--disable-features={','.join(UNUSED_FEATURES)}"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # So nothing can leave this machine.
+]
+# For a test that waits for a page's live parts, which are otherwise fetched every two seconds.
+HURRY = """{
+  const later = setTimeout;
+  window.setTimeout = (task, ms, ...rest) => later(task, ms === 2000 ? 400 : ms, ...rest);
+}"""
 
 
 @contextmanager
@@ -60,6 +77,17 @@ def sign_in(page, url, username, password):
     page.wait_for_url(lambda address: "/login/" not in address)
 
 
+def session_of(url, username, password):
+    """The cookies of a sign-in, which any number of profiles may start from."""
+    with httpx.Client(base_url=url, timeout=60, **LOOPBACK) as client:
+        client.get(LOGIN)
+        token = client.cookies["russet_csrf"]
+        client.post(LOGIN, data={"username": username, "password": password, "csrfmiddlewaretoken": token})
+        return [
+            {"name": x, "value": client.cookies[x], "url": url} for x in ("russet_session", "russet_csrf")
+        ]
+
+
 @contextmanager
 def watched(context):
     """A page that fails the test on a script error, a missing file or a request to another host."""
@@ -76,8 +104,12 @@ def watched(context):
     assert [url for status, url in responses if status >= 400 and "/static/" in url] == []
 
 
-def new_profile(browser, **options):
-    return browser.new_context(viewport=LAPTOP, reduced_motion="reduce", **options)
+def new_profile(browser, cookies=(), timezone_id="UTC", **options):
+    profile = browser.new_context(
+        viewport=LAPTOP, reduced_motion="reduce", timezone_id=timezone_id, **options
+    )
+    profile.add_cookies(list(cookies))
+    return profile
 
 
 def go(page, section):

@@ -8,7 +8,7 @@ from hosting.accounts.models import ApiKey, User
 from hosting.gateway.service import gateway
 from hosting.records.closing import Outcome, close_records
 from hosting.records.models import Excerpt, ParserFailure, Request
-from tests.dashboard.browser import CASES, PATIENCE_MS, chromium, new_profile, sign_in, watched
+from tests.dashboard.browser import CASES, PATIENCE_MS, chromium, new_profile, session_of, watched
 from tests.dashboard.pages import PASSWORD, signed_in
 from tests.support.deployment import Deployment
 
@@ -88,6 +88,7 @@ def server(checkpoints, tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("dashboard"), models, max_body_mb=1) as deployment:
         deployment.start()
         deployment.password = deployment.run("password", "admin").stdout.strip()
+        deployment.cookies = session_of(deployment.url, "admin", deployment.password)
         yield deployment
 
 
@@ -100,16 +101,13 @@ def browser():
 
 @pytest.fixture(scope="module")
 def admins_profile(browser, server):
-    profile = new_profile(browser)
-    with watched(profile) as page:
-        sign_in(page, server.url, "admin", server.password)
-    return profile
+    return new_profile(browser, server.cookies, base_url=server.url)
 
 
 @pytest.fixture
-def page(admins_profile, server):
+def page(admins_profile):
+    """A blank tab, which opens addresses such as "/account/" as the admin."""
     with watched(admins_profile) as page:
-        page.goto(server.url)
         yield page
 
 

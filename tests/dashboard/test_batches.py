@@ -13,7 +13,7 @@ from hosting.batches.lines import Line
 from hosting.batches.models import Batch, File
 from hosting.core.errors import ApiError
 from tests.batches.support import jsonl
-from tests.dashboard.browser import SCRIPT, go
+from tests.dashboard.browser import HURRY, SCRIPT, go
 from tests.support.deployment import LOOPBACK
 
 
@@ -38,6 +38,8 @@ def test_uploading_watching_and_downloading(page, server):
         page.get_by_role("button", name="Upload and start").click()
         return page.locator("tr[id^=batch_]", has_text=name)
 
+    page.add_init_script(HURRY)
+    page.goto("/account/")
     go(page, "Batches")
     upload("empty.jsonl", b"")
     expect(page.get_by_role("alert")).to_contain_text("is empty")

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import sign_in, watched
+from tests.dashboard.browser import new_profile, session_of, watched
 from tests.dashboard.pages import FAILURES, KEYS, REQUESTS
 from tests.support.asking import prose
 from tests.support.waiting import eventually
@@ -18,8 +18,9 @@ def site(site_in):
 
 @pytest.fixture(scope="module")
 def page(browser, site):
-    with watched(browser.new_context(timezone_id="Asia/Tokyo", reduced_motion="reduce")) as page:
-        sign_in(page, site.url, "admin", site.run("password", "admin").stdout.strip())
+    cookies = session_of(site.url, "admin", site.run("password", "admin").stdout.strip())
+    with watched(new_profile(browser, cookies, timezone_id="Asia/Tokyo")) as page:
+        page.goto(f"{site.url}/playground/")  # The first page tells the server the zone.
         yield page
 
 
@@ -46,7 +47,7 @@ def test_the_message_that_a_client_saw_finds_its_refusal_or_its_record(page, sit
 
 
 def test_a_pasted_key_reaches_no_address(page, site):
-    secret = site.run("keys", "create", "paster", "--name", "pasted").stdout.strip()
+    secret = site.new_key("paster", key_name="pasted")
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     for address in (REQUESTS, KEYS):

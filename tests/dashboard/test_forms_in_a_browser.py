@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import go, sign_in
+from tests.dashboard.browser import sign_in
 from tests.dashboard.pages import KEYS, MODELS, USERS
 
 
@@ -19,7 +19,7 @@ def save(page):
 
 @pytest.mark.parametrize("how", ["click", "enter"])
 def test_pressing_twice_makes_one_key_and_shows_it(page, server, how):
-    go(page, "Keys and usage")
+    page.goto("/account/")
     page.get_by_label("Name").fill(f"twice by {how}")
     if how == "click":
         page.get_by_role("button", name="Create key").dblclick(delay=40)
@@ -35,7 +35,7 @@ def test_pressing_twice_makes_one_key_and_shows_it(page, server, how):
 
 
 def test_a_new_keys_setup_follows_the_chosen_model(page):
-    go(page, "Keys and usage")
+    page.goto("/account/")
     page.get_by_label("Name").fill("for an agent")
     page.get_by_role("button", name="Create key").click()
     choice = page.get_by_label("Model")
@@ -47,8 +47,7 @@ def test_a_new_keys_setup_follows_the_chosen_model(page):
 
 def test_a_double_click_shows_an_invitation_that_works_in_a_signed_in_browser(strangers_page, server):
     page = strangers_page
-    sign_in(page, server.url, "admin", server.password)
-    page.goto(f"{server.url}{USERS}add/")
+    sign_in(page, f"{server.url}{USERS}add/", "admin", server.password)
     page.get_by_label("Username").fill("doubled")
     page.get_by_role("button", name="Save").dblclick(delay=40)
     page.goto(page.locator("#secret").inner_text())
@@ -59,7 +58,7 @@ def test_a_double_click_shows_an_invitation_that_works_in_a_signed_in_browser(st
 
 
 def test_a_double_click_sends_a_message_and_does_not_stop_it(page):
-    go(page, "Playground")
+    page.goto("/playground/")
     page.get_by_label("Message").fill("script:short")
     page.get_by_role("button", name="Send").dblclick()
     expect(page.locator(".rs-assistant footer")).to_contain_text("stop ·")

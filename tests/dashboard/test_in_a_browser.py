@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.conformance import load, scripted
-from tests.dashboard.browser import CASES, SCRIPT, go, say
+from tests.dashboard.browser import CASES, HURRY, SCRIPT, go, say
 from tests.support.asking import bearer
 from tests.support.deployment import environment
 from tests.support.waiting import eventually
@@ -23,7 +23,7 @@ def record_id(reply):
 
 
 def test_an_admin_makes_a_key_that_works(page, server):
-    go(page, "Keys and usage")
+    page.goto("/account/")
     page.get_by_label("Name").fill("walk")
     page.get_by_role("button", name="Create key").click()
     secret = page.locator("#secret").inner_text()
@@ -39,7 +39,7 @@ def test_an_admin_makes_a_key_that_works(page, server):
 
 
 def test_an_admin_chats_stops_and_finds_the_request(page, server):
-    go(page, "Playground")
+    page.goto("/playground/")
     whole = re.compile(r"The ferry leaves at nine\.\s*stop")
     expect(say(page, "script:short")).to_contain_text(whole, use_inner_text=True)
     reply = say(page, "script:long")
@@ -64,7 +64,7 @@ def test_an_admin_chats_stops_and_finds_the_request(page, server):
 
 
 def test_the_playground_shows_reasoning_and_answers_a_call(page):
-    go(page, "Playground")
+    page.goto("/playground/")
     page.get_by_role("button", name="Use an example").click()
     reply = say(page, "script:call")
     expect(reply.locator(".rs-reasoning")).to_contain_text("Ask the tool.")
@@ -74,7 +74,7 @@ def test_the_playground_shows_reasoning_and_answers_a_call(page):
 
 
 def test_the_playground_shows_an_error_and_carries_on(page):
-    go(page, "Playground")
+    page.goto("/playground/")
     page.get_by_label("Tools").fill('[{"type": "function"}]')
     expect(say(page, "script:short").get_by_role("alert")).to_contain_text("tools")
     page.get_by_label("Tools").fill("")
@@ -83,7 +83,8 @@ def test_the_playground_shows_an_error_and_carries_on(page):
 
 
 def test_a_parser_failure_is_shown_as_text_and_downloads_as_a_case_that_runs(page, server, tmp_path):
-    go(page, "Playground")
+    page.add_init_script(HURRY)
+    page.goto("/playground/")
     page.get_by_role("button", name="Use an example").click()
     reply = say(page, "script:slip")
     server.record(record_id(reply))
@@ -120,6 +121,7 @@ def test_a_parser_failure_is_shown_as_text_and_downloads_as_a_case_that_runs(pag
 
 
 def test_an_invited_member_sets_a_password_and_chats(page, strangers_page):
+    page.goto("/")
     go(page, "Users")
     page.get_by_role("link", name="Add user").click()
     page.get_by_label("Username").fill("newcomer")
@@ -182,7 +184,7 @@ def test_a_web_app_streams_side_by_side_on_one_socket(web_app, server):
 
 
 def test_a_web_app_gets_a_new_token_when_its_own_lapses(web_app, server):
-    doomed = server.run("keys", "create", "tester").stdout.strip()
+    doomed = server.new_key("tester")
     tokens = [mint(server, server.key), mint(server, doomed)]
     web_app.expose_function("mintToken", tokens.pop)
     assert web_app.evaluate("ask('script:short')") == "The ferry leaves at nine."

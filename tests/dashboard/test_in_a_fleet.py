@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.audit import VIEWS, findings, install_axe
-from tests.dashboard.browser import CASES, go, new_profile, say, sign_in, watched
+from tests.dashboard.browser import CASES, HURRY, LAPTOP, PHONE, go, new_profile, say, sign_in, watched
 from tests.dashboard.pages import MODELS
 from tests.dashboard.specimens import LONG_MODEL, PASSWORD
 from tests.fleet.cluster import heartbeats, is_serving
@@ -78,17 +78,10 @@ def fleet(checkpoints, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def admins_profile(browser, fleet):
-    profile = new_profile(browser, ignore_https_errors=True)
+    profile = new_profile(browser, ignore_https_errors=True, base_url=fleet.public_url)
     with watched(profile) as page:
         sign_in(page, fleet.public_url, "owner", PASSWORD)
     return profile
-
-
-@pytest.fixture
-def page(admins_profile, fleet):
-    with watched(admins_profile) as page:
-        page.goto(fleet.public_url)
-        yield page
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +135,8 @@ def slow_reply(profile, fleet):
 @pytest.mark.parametrize("on_a_phone", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe, on_a_phone):
     found, seen = [], set()
+    light, phone, dark = VIEWS
+    page.set_viewport_size(PHONE if on_a_phone else LAPTOP)
     for name, address in fleet.routes.items():
         response = page.request.get(fleet.public_url + address)
         if name in NO_PAGES or response.status == 405:
@@ -158,7 +153,6 @@ def test_every_page_can_be_used_in_both_themes_and_on_a_phone(page, fleet, axe, 
             expect(page.get_by_text("Continue a chat").first).to_be_visible()
         # The sidebar is the same on each, and the next test audits it.
         # A phone hides only it and tables' headings, so only a page with a table needs the wide dark view.
-        light, phone, dark = VIEWS
         views = [phone] if on_a_phone else [light, dark] if "<thead" in response.text() else [light]
         found += [f"{name}: {finding}" for finding in findings(page, axe, ["#nav-sidebar"], views)]
     assert len(seen) > 25
@@ -193,6 +187,7 @@ def test_so_can_the_pages_that_no_address_leads_to(page, browser, fleet, axe):
 
 
 def test_one_sign_in_serves_both_gateways_and_their_records_are_one_list(page, fleet):
+    page.goto("/")
     assert all(cookie["secure"] for cookie in page.context.cookies() if cookie["name"] != "russet_zone")
     expect(page.locator(".rs-host h2")).to_have_text(WORKERS)
     records = {}
@@ -215,13 +210,14 @@ def test_one_sign_in_serves_both_gateways_and_their_records_are_one_list(page, f
 def test_revoking_names_the_key(page):
     questions = []
     page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
-    go(page, "Keys and usage")
+    page.goto("/account/")
     row = page.get_by_role("row", name="meeting room")
     row.get_by_role("button", name="Revoke").click()
     assert f"{row.locator('code').inner_text()} The laptop in the meeting room upstairs?" in questions[0]
 
 
 def test_during_a_reply_an_edit_a_deletion_and_an_unload_say_what_they_wait_for(page, fleet, tmp_path):
+    page.add_init_script(HURRY)
     with slow_reply(page.context, fleet) as worker:
         copy = page.locator(".rs-copy", has_text=worker).first
         open_model(page, fleet, "change")
@@ -239,7 +235,8 @@ def test_during_a_reply_an_edit_a_deletion_and_an_unload_say_what_they_wait_for(
 
 
 def test_refreshing_keeps_the_selection_and_the_focus(page, fleet):
-    go(page, "Models")
+    page.add_init_script(HURRY)
+    page.goto(MODELS)
     button = row_of(page, LONG_MODEL).get_by_role("button", name="Load")
     button.focus()
     page.get_by_text("Also called gpt").evaluate("element => getSelection().selectAllChildren(element)")
@@ -252,6 +249,8 @@ def test_refreshing_keeps_the_selection_and_the_focus(page, fleet):
 
 
 def test_states_are_unknown_while_the_sign_in_or_the_server_is_gone(page, fleet):
+    page.add_init_script(HURRY)
+    page.goto("/")
     hosts, cookies = page.locator("#hosts"), page.context.cookies()
     page.context.clear_cookies(name="russet_session")
     expect(page.get_by_role("alert").first).to_contain_text("Your sign-in has lapsed")

@@ -56,6 +56,7 @@ def test_on_a_phone_the_sidebar_and_the_user_menu_lead_to_signing_out(strangers_
 
 
 def test_a_collapsed_sidebar_opens_again(page):
+    page.goto("/")
     press(page, page.get_by_role("button", name="Sidebar", exact=True))
     expect(page.locator("#nav-sidebar")).to_be_hidden()
     page.keyboard.press("Enter")
@@ -111,6 +112,7 @@ def test_sign_in_starts_at_the_name_and_after_a_mistake_at_the_password(stranger
 
 
 def test_the_focus_stays_with_a_worker_that_is_drained_and_resumed(page):
+    page.goto("/")
     page.on("dialog", lambda dialog: dialog.accept())
     name = page.locator(".rs-host h2").inner_text()
     drain, resume = (page.get_by_role("button", name=f"{verb} {name}") for verb in ("Drain", "Resume"))

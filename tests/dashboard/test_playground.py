@@ -9,6 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.dashboard.browser import MARKDOWN, SCRIPT, say
+from tests.support.asking import bearer
 
 FERRY = "The ferry leaves at nine."
 
@@ -193,7 +194,9 @@ def test_a_reply_is_copied_and_shown_as_it_was_written(page, sent):
 
 
 def test_a_reload_keeps_the_model_and_the_settings_and_vision_is_marked(page, server):
-    server.run("models", "add", "viewer", str(server.models["scripted"]))
+    admin = bearer(server.new_key(user_is_superuser=True, key_admin=True))
+    viewer = {"name": "viewer", "source": str(server.models["scripted"])}
+    server.http.post("admin/models", json=viewer, headers=admin).raise_for_status()
     try:
         server.sql("UPDATE catalog_servedmodel SET kind = 'vision' WHERE name = 'viewer'")
         page.goto(f"{server.url}/playground/")
@@ -204,4 +207,4 @@ def test_a_reload_keeps_the_model_and_the_settings_and_vision_is_marked(page, se
         expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
         expect(page.get_by_label("Message")).to_be_focused()
     finally:
-        server.run("models", "remove", "viewer")
+        server.http.delete("admin/models/viewer", headers=admin).raise_for_status()

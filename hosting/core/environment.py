@@ -107,6 +107,9 @@ class GatewaySettings(Struct, frozen=True, kw_only=True):
             "deletes those that are stored.",
         ),
     ] = 30
+    response_quota_mb: Annotated[
+        int, Meta(ge=1, description="MiB of stored responses that one user may keep.")
+    ] = 4096
     file_days: Annotated[
         float, Meta(gt=0, le=36_500, description="Days for which batches, their input and results are kept.")
     ] = 30

@@ -14,7 +14,12 @@ def tuned(checkpoints, tmp_path_factory):
     models = {"firehose": checkpoints.firehose(), "hermes": checkpoints.family("hermes")}
     settings = {"batch_size": 1, "keep_alive_seconds": 0.05, "max_requests_per_user": 2, "excerpt_days": 0}
     with Deployment(
-        tmp_path_factory.mktemp("tuned"), models, cors_origins=APP, drain_seconds=0, **settings
+        tmp_path_factory.mktemp("tuned"),
+        models,
+        cors_origins=APP,
+        drain_seconds=0,
+        response_quota_mb=1,
+        **settings,
     ) as site:
         yield site.start()
 
@@ -86,3 +91,27 @@ def test_one_subject_cannot_take_all_of_its_apps_requests(tuned):
             "POST", "chat/completions", json=endless(), headers=as_subject("two")
         ) as other:
             assert other.status_code == 200
+
+
+def test_stored_responses_are_bounded_for_each_user_and_each_visitor_of_an_app(tuned):
+    unused = {"type": "web_search", "note": "a" * 300_000}  # A response repeats it, and no prompt holds it.
+    body = {
+        "model": "firehose",
+        "input": "Hi",
+        "max_output_tokens": 1,
+        "tools": [unused],
+        "tool_choice": "none",
+    }
+
+    def post(key, **fields):
+        return tuned.http.post("responses", json=body | fields, headers=bearer(key))
+
+    key = tuned.new_key()
+    token = tuned.http.post("tokens", json={"subject": "visitor"}, headers=bearer(key)).json()["token"]
+    assert [post(token).status_code for _ in range(2)] == [200, 413]
+    *kept, refused = (post(key) for _ in range(4))
+    assert [each.status_code for each in (*kept, refused)] == [200, 200, 200, 413]
+    assert "RUSSET_RESPONSE_QUOTA_MB" in refused.json()["error"]["message"]
+    assert post(key, store=False).status_code == post(tuned.new_key()).status_code == 200
+    tuned.http.delete(f"responses/{kept[0].json()['id']}", headers=bearer(key))
+    assert post(key).status_code == 200

@@ -12,7 +12,7 @@ from hosting.accounts.models import User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError
 from hosting.dialects.responses import conversation, inputs, journal, reader, store
-from hosting.dialects.responses.models import EventBatch, StoredInput, StoredResponse
+from hosting.dialects.responses.models import EventBatch, Space, StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
 from hosting.records import leases, retention
 from hosting.records.models import Request
@@ -122,3 +122,10 @@ def test_the_off_switch_stores_nothing_and_says_so(caller, monkeypatch):
     assert not StoredResponse.objects.exists()
     with pytest.raises(ApiError, match="RUSSET_RESPONSE_DAYS"):
         reader.ResponsesDialect().read(BACKGROUND, caller)
+
+
+def test_events_count_against_the_quota_once(writer):
+    journal.cancel(writer.reply.id)
+    columns = {EventBatch: "events", StoredInput: "items", StoredResponse: "body"}
+    kept = [data for model, name in columns.items() for data in model.objects.values_list(name, flat=True)]
+    assert Space.objects.get().size == sum(map(len, kept))

@@ -13,7 +13,7 @@ from hosting.accounts.models import User
 from hosting.dialects.responses import inputs, store
 from hosting.dialects.responses.conversation import stored_items
 from hosting.dialects.responses.ids import response_id_of
-from hosting.dialects.responses.models import StoredInput, StoredResponse
+from hosting.dialects.responses.models import Space, StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
 
 
@@ -93,7 +93,7 @@ def test_a_deleted_user_leaves_nothing(turn, caller):
     first, _, last = converse(turn, 3)
     store.delete(first)
     turn(last, meanwhile=User.objects.all().delete)
-    assert not any(model.objects.exists() for model in (StoredInput, StoredResponse))
+    assert not any(model.objects.exists() for model in (Space, StoredInput, StoredResponse))
 
 
 def test_a_history_that_is_sent_each_time_is_stored_once_and_named_after_each_response(turn):
@@ -113,3 +113,12 @@ def test_the_same_words_from_another_scope_are_not_shared(turn, caller):
     first = turn(history=(history := []))
     parents = [inputs.pack(history, "resp_new", scope).row.parent_id for scope in (caller.scope, "another")]
     assert parents == [first, None]
+
+
+def test_the_quota_counts_what_is_kept_for_a_continuation_and_is_freed_by_deleting(turn, caller):
+    *earlier, last = converse(turn, 5)
+    store.delete(*earlier)
+    store.update({"id": last, "status": "completed", "output": ["Longer than it was." * 9]})
+    assert Space.objects.get().size == stored_bytes() + len(StoredResponse.objects.get().body)
+    store.delete(last)
+    assert not Space.objects.exists()

@@ -13,17 +13,17 @@ whose request held it. That is why an item that is sent again can be shared.
 
 import hashlib
 import zlib
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 from django.db.models import QuerySet
 
-from hosting.core.sql import fetch
+from hosting.core.sql import Table, fetch
 from hosting.dialects.responses.ids import item_id
 from hosting.dialects.responses.models import StoredInput, StoredResponse
 from hosting.dialects.responses.shapes import Item
 
+_INPUTS = Table(StoredInput)
 # One statement, so that it sees a whole chain or none, whatever is deleted meanwhile.
 _CHAIN = """
     WITH RECURSIVE chain (parent_id, is_resent, items, depth) AS (
@@ -65,7 +65,8 @@ def save(packed: PackedInput) -> None:
     row = packed.row
     if row.parent_id and not _locked(row.parent_id).values_list("pk"):  # Dropped since it was found.
         row.parent_id, row.items = None, _compress(packed.items)
-    row.save(force_insert=True)
+    row.size = len(row.items)
+    _INPUTS.insert(row)
 
 
 def read(response_id: str) -> list[Item] | None:
@@ -83,12 +84,17 @@ def read(response_id: str) -> list[Item] | None:
     return named if chain else None
 
 
-def release(response_ids: Iterable[str]) -> None:
-    """In the transaction that deleted these responses: drops the inputs that only they needed."""
-    for input_id in response_ids:
-        while (parents := _locked(input_id).values_list("parent", flat=True)) and not _is_needed(input_id):
-            StoredInput.objects.filter(pk=input_id).delete()
-            input_id = parents[0]
+def release(input_id: str) -> int:
+    """In the transaction that deleted its response: drops the inputs that only it needed.
+
+    Returns the bytes that they counted for.
+    """
+    freed = 0
+    while (found := _locked(input_id).values_list("parent", "size")) and not _is_needed(input_id):
+        StoredInput.objects.filter(pk=input_id).delete()
+        input_id, size = found[0]
+        freed += size
+    return freed
 
 
 def _is_needed(input_id: str) -> bool:

@@ -18,6 +18,9 @@ class StoredResponse(models.Model):
     background = models.BooleanField()
     status = models.CharField(max_length=12)
     body = models.BinaryField()  # The response as last announced.
+    size = models.PositiveBigIntegerField(default=0, db_default=0)  # With its events, as its Space counts it.
+
+    user_id: int
 
     def __str__(self) -> str:
         return self.id
@@ -36,14 +39,25 @@ class StoredInput(models.Model):
     is_resent = models.BooleanField(default=False, db_default=False)  # Its parent's items were sent again.
     items = models.BinaryField()  # Compressed.
     digest = models.CharField(max_length=64, blank=True, default="", db_default="", db_index=True)
-    length = models.PositiveIntegerField(
-        null=True
-    )  # In items, inherited ones too. None in rows that were migrated.
+    # In items, inherited ones too. None in rows that were migrated.
+    length = models.PositiveIntegerField(null=True)
+    size = models.PositiveIntegerField(default=0, db_default=0)  # As its Space counts it.
 
     parent_id: str | None
 
     def __str__(self) -> str:
         return f"Input of {self.pk}"
+
+
+class Space(models.Model):
+    """The bytes that one scope has stored. See quota.py."""
+
+    scope = models.CharField(primary_key=True, max_length=240)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    size = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.size} bytes"
 
 
 class EventBatch(models.Model):

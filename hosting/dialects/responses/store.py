@@ -1,9 +1,10 @@
 """Keeps responses for their owners, until they delete them or the retention time ends."""
 
+from collections import Counter
 from datetime import datetime, timedelta
 
 import msgspec
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -12,7 +13,7 @@ from hosting.accounts.models import User
 from hosting.core.environment import gateway_settings
 from hosting.core.errors import ApiError, quoted
 from hosting.core.sql import Table, fetch
-from hosting.dialects.responses import inputs
+from hosting.dialects.responses import inputs, quota
 from hosting.dialects.responses.ids import RESPONSE_ID
 from hosting.dialects.responses.models import StoredResponse
 from hosting.gateway.dialect import Json
@@ -24,6 +25,10 @@ _RESPONSES = Table(StoredResponse)
 _EXISTING = """
     SELECT EXISTS (SELECT 1 FROM responses_storedresponse WHERE id = %s),
            EXISTS (SELECT 1 FROM accounts_user WHERE id = %s)
+"""
+_COUNTED = """
+    SELECT scope, user_id, size, (SELECT SUM(LENGTH(events)) FROM responses_eventbatch WHERE response_id = %s)
+    FROM responses_storedresponse WHERE id = %s
 """
 
 
@@ -40,25 +45,37 @@ def create(caller: Caller, response: Json, packed: inputs.PackedInput) -> None:
             scope=caller.scope,
             background=response["background"],
             status=response["status"],
-            body=msgspec.json.encode(response),
+            body=(body := msgspec.json.encode(response)),
+            size=len(body),
         )
         _RESPONSES.insert(row)
         inputs.save(packed)
+        quota.add(row.scope, row.user_id, row.size + packed.row.size)
 
 
+@transaction.atomic(savepoint=False)
 def update(response: Json) -> None:
     """Does nothing to a response that has been deleted meanwhile."""
-    row = StoredResponse(id=response["id"], status=response["status"], body=msgspec.json.encode(response))
-    _RESPONSES.update([row], ["status", "body"])
+    lock = "FOR UPDATE" if connection.features.has_select_for_update else ""
+    for scope, user_id, counted, events in fetch(_COUNTED + lock, [response["id"]] * 2):
+        row = StoredResponse(id=response["id"], status=response["status"], body=msgspec.json.encode(response))
+        row.size = len(row.body) + (events or 0)
+        _RESPONSES.update([row], ["status", "body", "size"])
+        quota.add(scope, user_id, row.size - counted)
 
 
 @transaction.atomic
 def delete(*response_ids: str) -> None:
     # Locked first, so that no event is added between the deletion of its events and its own.
     rows = StoredResponse.objects.filter(pk__in=response_ids)
-    if locked := list(rows.select_for_update().order_by("-created_at").values_list("pk", flat=True)):
+    if locked := list(
+        rows.select_for_update().order_by("-created_at").values_list("pk", "scope", "user", "size")
+    ):
         rows.only("pk").delete()
-        inputs.release(locked)
+        freed: Counter[tuple[str, int]] = Counter()
+        for response_id, scope, user_id, size in locked:
+            freed[scope, user_id] += size + inputs.release(response_id)
+        quota.give_back(freed)
 
 
 def find(response_id: str, caller: Caller) -> StoredResponse | None:

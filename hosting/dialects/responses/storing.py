@@ -10,7 +10,7 @@ from hosting.accounts.callers import Caller
 from hosting.core.database import request_threads
 from hosting.core.database_space import has_room
 from hosting.core.errors import DATABASE_AWAY, ApiError
-from hosting.dialects.responses import inputs, journal, store
+from hosting.dialects.responses import inputs, journal, quota, store
 from hosting.dialects.responses.replies import ResponseObject
 from hosting.dialects.responses.writer import Exchange, ResponsesWriter
 from hosting.gateway.reply import Reply
@@ -25,6 +25,7 @@ class _KeptWriter(ResponsesWriter):
                 "The service's disk has no room for stored responses. Send `store: false`, or ask an admin."
             )
             raise ApiError(507, "insufficient_storage", message, "store", headers={"x-should-retry": "false"})
+        quota.check(caller)
         self._caller = caller
         previous_id = exchange.settings["previous_response_id"]
         self._input = inputs.pack(exchange.items, reply.id, caller.scope, previous_id)

@@ -272,9 +272,10 @@ def job_id_of(ticket: str) -> str:
     return ticket.rpartition("#")[0]
 
 
-def encode_job(job: Job) -> msgspec.Raw:
-    """The JSON that goes to a worker or a runner."""
+def encode_job(job: Job, room: int = 0) -> bytearray:
+    """The JSON that goes to a worker or a runner, after `room` bytes for a header, which spares it a copy."""
     try:
-        return msgspec.Raw(msgspec.json.encode(job))
+        msgspec.json.Encoder().encode_into(job, encoded := bytearray(room), room)
     except (UnicodeError, RecursionError, msgspec.EncodeError) as error:
         raise JobError("invalid_request", f"The request cannot be passed to the model: {error}.") from None
+    return encoded

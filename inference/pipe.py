@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from inference.events import Event
-from inference.jobs import Job, ModelSpec, Split
+from inference.jobs import Job, ModelSpec, Split, encode_job
 from inference.settings import HostSettings
 from inference.status import ModelStatus
 
@@ -113,6 +113,13 @@ decode_order = msgspec.json.Decoder(Order).decode
 decode_report = msgspec.json.Decoder(Report).decode
 
 
-def frame(message: Order | Report | msgspec.Raw) -> bytes:
+def frame(message: Order | Report) -> bytes:
     body = msgspec.json.encode(message)
     return LENGTH.pack(len(body)) + body
+
+
+def frame_job(job: Job) -> bytearray:
+    """As `frame`, without a copy, since a job may be hundreds of megabytes. Raises JobError."""
+    framed = encode_job(job, LENGTH.size)
+    LENGTH.pack_into(framed, 0, len(framed) - LENGTH.size)
+    return framed

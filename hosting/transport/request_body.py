@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
+from io import BytesIO
 from typing import Any, NamedTuple
 
 from asgiref.typing import ASGIReceiveCallable
@@ -37,16 +38,11 @@ async def read_body(
 ) -> bytes:
     pieces = stream_body(scope, receive, bound)
     hold.grow_to(_declared_size(scope))
-    body: list[bytes] = []
-    size = 0
+    body = BytesIO()  # It grows in place and gives up its bytes uncopied, so a large body is held once.
     async for piece in pieces:
-        hold.grow_to(size := size + len(piece))
-        # A piece costs more than its bytes, so tiny ones are not kept apart.
-        if body and len(body[-1]) < 1024:
-            body[-1] += piece
-        else:
-            body.append(piece)
-    return b"".join(body)
+        hold.grow_to(body.tell() + len(piece))
+        body.write(piece)
+    return body.getvalue()
 
 
 def stream_body(

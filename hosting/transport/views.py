@@ -87,6 +87,11 @@ class ApiView(APIView):
             raise invalid(None, f"The query has more than {limit} parameters. Send fewer.") from None
         return validate(parameters, shape, strict=False)
 
+    def dispatch(self, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        response = super().dispatch(*args, **kwargs)
+        del self.response  # A view refers to itself, so all that it holds would wait for the collector.
+        return response
+
     def perform_authentication(self, request: Request) -> None:
         if (
             "identified_at" in self.scope

@@ -19,7 +19,6 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from inference.backend import Deliver
@@ -160,7 +159,7 @@ class Fleet:
             for each in candidates
         ]
 
-    def _publish(self, worker: str, ticket: str, job: msgspec.Raw) -> None:
+    def _publish(self, worker: str, ticket: str, job: bytearray) -> None:
         """Runs on the publisher's thread."""
         try:
             if sealed := self._link.seal("task", worker, job):

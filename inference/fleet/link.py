@@ -111,7 +111,7 @@ class Link:
                     logger.warning("Dropped a message from Redis that was forged, altered or replayed.")
         return None
 
-    def seal(self, kind: Kind, address: str, message: bytes | msgspec.Raw) -> bytes | None:
+    def seal(self, kind: Kind, address: str, message: bytes | bytearray) -> bytes | None:
         key = self._key_for(address)
         return key and labelled(self.address, self.sealer.seal(key, kind, address, message))
 

@@ -48,7 +48,7 @@ class Sealer:
         # It keeps an entry for each sender that has ever been genuine, since forgetting would allow a replay.
         self._latest: dict[tuple[bytes, Kind, str], bytes] = {}
 
-    def seal(self, key: bytes, kind: Kind, receiver: str, message: bytes | msgspec.Raw) -> bytes:
+    def seal(self, key: bytes, kind: Kind, receiver: str, message: bytes | bytearray) -> bytes:
         nonce = next(self._numbers).to_bytes(NONCE_BYTES)
         return nonce + _cipher(key, kind, self.address, receiver).encrypt(nonce, memoryview(message), None)
 

@@ -30,8 +30,8 @@ from inference.host.seat import Seat
 from inference.host.trial import Trial
 from inference.host.usage import RunnerUsage
 from inference.host.waits import Waits
-from inference.jobs import Job, ModelSpec, encode_job
-from inference.pipe import Launch, frame
+from inference.jobs import Job, ModelSpec
+from inference.pipe import Launch, frame_job
 from inference.problems import Problem
 from inference.settings import HostSettings
 from inference.status import CRASH_MEMORY_SECONDS, Files, ModelState, ModelStatus
@@ -59,7 +59,7 @@ class HostedModel:
         self.runner: Runner | None = None
         self._seat = Seat(spec, self._sift, self.handle_crash)  # In that runner, or in the last one.
         self.leaving: Runner | None = None  # Stopped, but its memory is not free yet.
-        self.held: dict[str, tuple[Job, bytes]] = {}
+        self.held: dict[str, tuple[Job, bytearray]] = {}
         self._waits = Waits()
         self._settings = settings
         self._in_worker = in_worker
@@ -218,7 +218,7 @@ class HostedModel:
             self._trial, self._failure = Trial(), None
 
     def hold(self, job: Job) -> None:
-        self.held[job.ticket] = job, frame(encode_job(job))
+        self.held[job.ticket] = job, frame_job(job)
 
     def cancel(self, ticket: str) -> None:
         if not self.held.pop(ticket, None) and self.runner and ticket in self._seat.owners:

@@ -46,7 +46,7 @@ class RunnerProcess(asyncio.Protocol):
         self._on_reports = on_reports
         self._on_death = on_death
         self._transport: asyncio.Transport | None = None
-        self._unsent: list[bytes] = []
+        self._unsent: list[bytes | bytearray] = []
         self._unread = bytearray()
         self._reads = 0
         self._stopped = False
@@ -57,7 +57,7 @@ class RunnerProcess(asyncio.Protocol):
     def listening(self) -> bool:
         return not self._hung_up.is_set()
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | bytearray) -> None:
         if self._transport is None:
             self._unsent.append(data)
         elif not self._transport.is_closing():
@@ -75,7 +75,8 @@ class RunnerProcess(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self.send(b"".join(self._unsent))
+        for data in self._unsent:
+            self.send(data)
         self._unsent.clear()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -100,7 +100,7 @@ class Runner:
         for seat in self.seats:
             seat.on_death(fault)
 
-    def submit(self, seat: Seat, job: Job, encoded: bytes) -> None:
+    def submit(self, seat: Seat, job: Job, encoded: bytearray) -> None:
         if self.ever_used and not self.jobs:
             self.waiting_since = time.monotonic()
         self.jobs[job.ticket] = Stage.PREPARING

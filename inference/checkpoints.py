@@ -109,6 +109,10 @@ def split_revision(source: str) -> tuple[str, str | None]:
     return hub_id, wanted or None
 
 
+def at_commit(source: str, commit: str | None) -> str:
+    return f"{split_revision(source)[0]}@{commit}" if commit else source
+
+
 def hub_ids(spec: ModelSpec) -> list[str]:
     return [split_revision(source)[0] for source in spec.sources if not is_folder(source)]
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.core.management import CommandError
 from django.db import transaction
 from django.db.models import Prefetch, QuerySet
 
@@ -23,6 +24,16 @@ def new_user(name: str = "") -> User:
     user = User(username=User.normalize_username(name.strip()))
     user.set_unusable_password()
     return user
+
+
+def user_for_command(name: str) -> User:
+    if (user := User.named(name)) is None:
+        raise no_such_user(name)
+    return user
+
+
+def no_such_user(name: str) -> CommandError:
+    return CommandError(f"There is no user {name!r}. `russet users list` shows them.")
 
 
 @transaction.atomic

@@ -53,8 +53,7 @@ def _at_commit(source: str, old: ServedModel | None) -> str:
     """As the model will have it. A source that it has already is not looked up again."""
     if old and source in (old.source, old.draft):
         return old.spec.source if source == old.source else str(old.spec.draft)
-    commit = commit_of(source) if is_on_hub(source) else ""
-    return f"{checkpoints.split_revision(source)[0]}@{commit}" if commit else source
+    return checkpoints.at_commit(source, commit_of(source) if is_on_hub(source) else None)
 
 
 def register_flag(name: str | None, source: str) -> tuple[ServedModel, str]:

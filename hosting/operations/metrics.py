@@ -1,8 +1,9 @@
 """Prometheus metrics: this gateway's requests since it started, and the hosts as they are now."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -58,6 +59,14 @@ MODEL_GAUGES = [
 ]
 
 
+def _gauge(name: str, description: str, labels: str, values: Mapping[Any, float]) -> GaugeMetricFamily:
+    """`labels` has their names. A key of `values` is one label's value, or a tuple of several."""
+    gauge = GaugeMetricFamily(f"russet_{name}", description, labels=labels.split())
+    for key, value in values.items():
+        gauge.add_metric(key if isinstance(key, tuple) else [key], value)
+    return gauge
+
+
 class LiveState(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         hosts = gateway.hosts()
@@ -65,57 +74,38 @@ class LiveState(Collector):
         yield GaugeMetricFamily("russet_open_requests", "Open on this gateway.", gateway.open_requests)
         yield GaugeMetricFamily("russet_hosts", "Hosts that take work.", sum(x.takes_work for x in hosts))
         for name, description, attribute in HOST_GAUGES:
-            gauge = GaugeMetricFamily(f"russet_{name}", description, labels=["host"])
-            for host in hosts:
-                gauge.add_metric([host.name], getattr(host, attribute))
-            yield gauge
+            yield _gauge(name, description, "host", {host.name: getattr(host, attribute) for host in hosts})
         for name, description, attribute in MODEL_GAUGES:
-            gauge = GaugeMetricFamily(f"russet_{name}", description, labels=["host", "model"])
             totals: dict[tuple[str, str], int] = defaultdict(int)  # A host may hold two versions of a model.
             for host_name, model in models:
                 totals[host_name, model.name] += getattr(model, attribute)
-            for labels, total in totals.items():
-                gauge.add_metric(labels, total)
-            yield gauge
-        states = GaugeMetricFamily(
-            "russet_model_state", "1 for each model's state.", labels=["host", "model", "state"]
-        )
-        for state in dict.fromkeys((host_name, model.name, model.state) for host_name, model in models):
-            states.add_metric(state, 1)
-        yield states
-        crashes = GaugeMetricFamily(
-            "russet_model_recent_crashes", "Deaths of its runner in ten minutes.", labels=["host", "model"]
-        )
-        for host in hosts:
-            for model_name, count in host.crashes.items():
-                crashes.add_metric([host.name, model_name], count)
-        yield crashes
+            yield _gauge(name, description, "host model", totals)
+        states = {(host_name, model.name, model.state): 1 for host_name, model in models}
+        yield _gauge("model_state", "1 for each model's state.", "host model state", states)
+        crashes = {(host.name, name): count for host in hosts for name, count in host.crashes.items()}
+        yield _gauge("model_recent_crashes", "Deaths of its runner in ten minutes.", "host model", crashes)
 
 
 class Remembered(Collector):
     """From what the gateway last read, so that a scrape needs no database."""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        def by_host(name: str, description: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"russet_host_{name}", description, labels=["host"])
-
-        up = by_host("up", "0 for a remembered worker that is not connected.")
-        takes_work = by_host("takes_work", "0 while a host is down, drained, stopping or incompatible.")
-        drained = by_host("drained", "1 from a drain until the resume.")
-        last_seen = by_host("last_seen_timestamp_seconds", "When a gateway last heard from it.")
-        info = GaugeMetricFamily("russet_host_info", "1 for its release.", labels=["host", "version"])
-        for worker in roster(gateway.live_hosts(), gateway.remembered_workers()):
-            info.add_metric([worker.name, worker.version], 1)
-            if worker.status or worker.state == "down":
-                up.add_metric([worker.name], worker.status is not None)
-            takes_work.add_metric([worker.name], worker.state == "serving")
-            drained.add_metric([worker.name], worker.drained_at is not None)
-            if worker.last_seen_at:
-                last_seen.add_metric([worker.name], worker.last_seen_at.timestamp())
-        alerts = GaugeMetricFamily("russet_alerts", "Russet's own alerts that are open.", labels=["kind"])
-        for kind in Alert.Kind.values:
-            alerts.add_metric([kind], watch.open_kinds[kind])
-        yield from (up, takes_work, drained, last_seen, info, alerts)
+        workers = roster(gateway.live_hosts(), gateway.remembered_workers())
+        up = {x.name: x.status is not None for x in workers if x.status or x.state == "down"}
+        yield _gauge("host_up", "0 for a remembered worker that is not connected.", "host", up)
+        serving = {x.name: x.state == "serving" for x in workers}
+        yield _gauge(
+            "host_takes_work", "0 while it is down, drained, stopping or incompatible.", "host", serving
+        )
+        drained = {x.name: x.drained_at is not None for x in workers}
+        yield _gauge("host_drained", "1 from a drain until the resume.", "host", drained)
+        seen = {x.name: x.last_seen_at.timestamp() for x in workers if x.last_seen_at}
+        yield _gauge("host_last_seen_timestamp_seconds", "When a gateway last heard from it.", "host", seen)
+        yield _gauge(
+            "host_info", "1 for its release.", "host version", {(x.name, x.version): 1 for x in workers}
+        )
+        alerts = {kind: watch.open_kinds[kind] for kind in Alert.Kind.values}
+        yield _gauge("alerts", "Russet's own alerts that are open.", "kind", alerts)
 
 
 class RefusalTotals(Collector):

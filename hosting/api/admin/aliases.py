@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.api.admin.base import AdminView, Limit, Page, found, page_of, reply
+from hosting.api.admin.base import AdminView, Deleted, NamedPageQuery, Page, found, page_of, reply
 from hosting.catalog.aliases import Targets, all_aliases, edit_alias, remove_alias
 from hosting.records.sides import USUAL_HOURS, Side, sides_of
 from hosting.transport.operations import Operation
@@ -27,25 +27,15 @@ class AliasFields(Struct, forbid_unknown_fields=True):
     forget: Annotated[bool, Meta(description="Its former models no longer give access to it.")] = False
 
 
-class RemovedAlias(Struct):
-    id: str
-    deleted: bool = True
-
-
-class AliasesQuery(Struct, forbid_unknown_fields=True):
-    limit: Limit = 100
-    after: Annotated[str, Meta(description="The `last_id` of the page before.")] = ""
-
-
 class SidesQuery(Struct, forbid_unknown_fields=True):
     hours: Annotated[int, Meta(ge=1, le=24 * 90, description="How far back to compare.")] = USUAL_HOURS
 
 
 class AliasesView(AdminView):
-    operations = {"get": Operation("listAliases", "List aliases", Page[AdminAlias], query=AliasesQuery)}
+    operations = {"get": Operation("listAliases", "List aliases", Page[AdminAlias], query=NamedPageQuery)}
 
     def get(self, request: Request) -> Response:
-        query = self.query(AliasesQuery)
+        query = self.query(NamedPageQuery)
         aliases = [AdminAlias(*each) for each in sorted(all_aliases().items()) if each[0] > query.after]
         return page_of(aliases, query.limit)
 
@@ -54,7 +44,7 @@ class AliasView(AdminView):
     operations = {
         "get": Operation("getAlias", "Compare an alias's models", ComparedAlias, query=SidesQuery),
         "put": Operation("setAlias", "Make, move or share an alias", AdminAlias, AliasFields),
-        "delete": Operation("removeAlias", "Remove an alias", RemovedAlias),
+        "delete": Operation("removeAlias", "Remove an alias", Deleted),
     }
 
     def get(self, request: Request, name: str) -> Response:
@@ -68,7 +58,7 @@ class AliasView(AdminView):
     def delete(self, request: Request, name: str) -> Response:
         _find(name)
         remove_alias(name)
-        return reply(RemovedAlias(name))
+        return reply(Deleted(name))
 
 
 def _find(name: str) -> Targets:

@@ -15,6 +15,7 @@ from hosting.core.editing import errors_under, values_of
 from hosting.transport.operations import Operation
 
 SHOWN = [field.name for field in Entry._meta.concrete_fields if field.name not in ("id", "changes", "owners")]
+Moment = Annotated[Name, Meta(description="A day or a time, which is included.")]
 
 
 class Change(Struct):
@@ -33,8 +34,8 @@ class AuditQuery(PageQuery):
     target: Name = ""
     target_id: Id | None = None
     q: Annotated[Name, Meta(description="Part of any name or note, or a field that was changed.")] = ""
-    since: Annotated[Name, Meta(description="A day or a time, which is included.")] = ""
-    until: Annotated[Name, Meta(description="A day or a time, which is included.")] = ""
+    since: Moment = ""
+    until: Moment = ""
 
 
 class AuditView(AdminView):

@@ -31,6 +31,13 @@ class PageQuery(Struct, forbid_unknown_fields=True):
     after: Annotated[Id, Meta(description="The `last_id` of the page before.")] = 0
 
 
+class NamedPageQuery(Struct, forbid_unknown_fields=True):
+    """For items whose id is text."""
+
+    limit: Limit = 100
+    after: Annotated[Name, Meta(description="The `last_id` of the page before.")] = ""
+
+
 class Page(Struct, Generic[ItemT]):
     data: list[ItemT]
     first_id: int | str | None
@@ -40,7 +47,7 @@ class Page(Struct, Generic[ItemT]):
 
 
 class Deleted(Struct):
-    id: int
+    id: int | str
     deleted: bool = True
 
 
@@ -96,7 +103,7 @@ def reply(value: Any) -> Response:
 
 def found(row: ItemT | None, kind: str, name: object) -> ItemT:
     if row is None:
-        plural = f"{kind}es" if kind.endswith("s") else f"{kind}s"
+        plural = f"{kind}es" if kind.endswith(("s", "ch")) else f"{kind}s"
         message = f"There is no {kind} {quoted(str(name))}. `GET /v1/admin/{plural}` lists them."
         raise ApiError(404, "not_found", message)
     return row

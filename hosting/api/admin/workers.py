@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, structs
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from hosting.api.admin.base import AdminView, Limit, Name, Page, body_shape, page_of, reply
+from hosting.api.admin.base import AdminView, Deleted, Name, NamedPageQuery, Page, body_shape, page_of, reply
 from hosting.core.editing import check_names
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import validate
@@ -48,26 +48,16 @@ class Disks(Struct):
     data: list[disks.MachineDisk]
 
 
-class Forgotten(Struct):
-    id: str
-    deleted: bool = True
-
-
-class WorkerQuery(Struct, forbid_unknown_fields=True):
-    limit: Limit = 100
-    after: Annotated[str, Meta(description="The `last_id` of the page before.")] = ""
-
-
 class WorkersView(AdminView):
     operations = {
-        "get": Operation("listWorkers", "List workers", Page[AdminWorker], query=WorkerQuery),
+        "get": Operation("listWorkers", "List workers", Page[AdminWorker], query=NamedPageQuery),
         "post": Operation(
             "inviteWorker", "Invite a worker, in place of any earlier token", InvitedWorker, Invitee
         ),
     }
 
     def get(self, request: Request) -> Response:
-        query = self.query(WorkerQuery)
+        query = self.query(NamedPageQuery)
         workers = [_described(each) for each in roster(gateway.live_hosts()) if each.name > query.after]
         return page_of(workers, query.limit)
 
@@ -85,7 +75,7 @@ class WorkerView(AdminView):
     operations = {
         "get": Operation("getWorker", "Get a worker", AdminWorker),
         "patch": Operation("updateWorker", "Change what a worker may serve", AdminWorker, WorkerFields),
-        "delete": Operation("forgetWorker", "Forget a worker that is down", Forgotten),
+        "delete": Operation("forgetWorker", "Forget a worker that is down", Deleted),
     }
 
     def get(self, request: Request, name: str) -> Response:
@@ -97,7 +87,7 @@ class WorkerView(AdminView):
         return self.get(request, name)
 
     def delete(self, request: Request, name: str) -> Response:
-        return reply(Forgotten(maintenance.forget(name, gateway.live_hosts()).name))
+        return reply(Deleted(maintenance.forget(name, gateway.live_hosts()).name))
 
 
 class DrainView(AdminView):

@@ -202,5 +202,4 @@ class ModelColumns(models.Model):
         return not self.workers or host in self.workers
 
     def _at_commit(self, source: str) -> str:
-        commit = self.commits.get(source)
-        return f"{checkpoints.split_revision(source)[0]}@{commit}" if commit else source
+        return checkpoints.at_commit(source, self.commits.get(source))

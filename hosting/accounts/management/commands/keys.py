@@ -5,7 +5,7 @@ from django.core.management import CommandError, CommandParser
 from django.db import transaction
 from django.utils import timezone
 
-from hosting.accounts.editing import find_or_create_user
+from hosting.accounts.editing import find_or_create_user, user_for_command
 from hosting.accounts.models import DISPLAY_LENGTH, ApiKey, Team, User
 from hosting.core.commands import RussetCommand, add_actions, positive_number
 
@@ -65,7 +65,7 @@ class Command(RussetCommand):
     def _list(self, username: str | None) -> None:
         keys = ApiKey.objects.select_related("user", "team")
         if username:
-            keys = keys.filter(user=User.named(username))
+            keys = keys.filter(user=user_for_command(username))
         rows = [
             (
                 k.prefix,

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
+from hosting.accounts.editing import user_for_command
 from hosting.accounts.models import RefreshToken, User
 from hosting.core.commands import RussetCommand, add_actions
 from hosting.core.environment import sso_settings
@@ -23,8 +24,7 @@ class Command(RussetCommand):
         if action == "list":
             self._show(list(User.objects.exclude(oidc_subject="")))
             return
-        if (user := User.named(options["user"])) is None:
-            raise CommandError(f"There is no user {options['user']!r}. `russet users list` shows them.")
+        user = user_for_command(options["user"])
         if action == "unlink":
             user.link_identity("")
         elif not sso_settings.issuer:

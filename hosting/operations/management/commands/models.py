@@ -7,6 +7,7 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 
 from hosting.catalog.commits import is_on_hub
+from hosting.catalog.editing import MODEL_FIELDS
 from hosting.catalog.models import ServedModel, tool_formats
 from hosting.catalog.prices import PRICE_FIELDS
 from hosting.catalog.problems import problems_of
@@ -24,25 +25,6 @@ from inference.eligibility import split_hint
 from inference.kinds import KINDS, POOLINGS
 from inference.status import HostStatus
 
-OPTIONAL_FIELDS = (
-    "kind",
-    "pooling",
-    "adapter",
-    "draft",
-    "chat_template",
-    "tool_format",
-    "context_limit",
-    "trust_remote_code",
-    "pinned",
-    "workers",
-    "replicas",
-    "split",
-    "upstream",
-    "key_env",
-    "fallbacks",
-    "fallback_on",
-    "fallback_wait",
-)
 KV_BITS = {"8": 8, "4": 4, "off": None}
 HELP = {
     "update": "move it to its source's newest commit, or to the files now in its folder",
@@ -136,11 +118,11 @@ class Command(RussetCommand):
             raise CommandError(f"There is no model {name!r}. `russet models list` shows them.")
 
     def _add(self, name: str, options: dict[str, Any]) -> None:
-        fields = {field: options[field] for field in OPTIONAL_FIELDS if options[field] is not None}
+        fields = {field: options[field] for field in MODEL_FIELDS if options.get(field) is not None}
         fields |= {field: options[field] for field in PRICE_FIELDS if field in options}
         if bits := options["kv_bits"]:
             fields["kv_bits"] = KV_BITS[bits]
-        model = register(name, options["source"], download=not options["no_download"], **fields)
+        model = register(name, download=not options["no_download"], **fields)
         if model.upstream:
             self.stdout.write(f"Registered {model}, an outside model: {model.source} at {model.upstream}.")
             if model.key_env and model.key_env not in os.environ:

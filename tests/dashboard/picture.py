@@ -62,7 +62,7 @@ def draw():
     password = os.urandom(16).hex()
     User.objects.create_superuser("admin", password=password)
     with serving_pages(HOSTS) as url, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1500, "height": 1110}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1500, "height": 1066}, device_scale_factor=1.5)
         sign_in(page, url, "admin", password)
         page.goto(f"{url}/admin/?period=7d", wait_until="networkidle")
         page.screenshot(path=PICTURE)

@@ -14,6 +14,10 @@ COVER = """() => {
   const isCovered = !bar.contains(control) && bottom > bar.getBoundingClientRect().top;
   return { covered: isCovered && control.outerHTML, isLast: bar.contains(control) };
 }"""
+IS_ON_TOP = """() => {
+  const { x, y, width, height } = document.activeElement.getBoundingClientRect();
+  return document.activeElement.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+}"""
 
 
 def tab_to(page, target):
@@ -99,6 +103,16 @@ def test_a_form_starts_at_its_first_field_and_save_covers_none(page, server, sec
     while not (focus := page.evaluate(COVER))["isLast"]:
         assert not focus["covered"]
         page.keyboard.press("Tab")
+
+
+def test_the_bar_of_pages_covers_no_row_of_a_list(page, server):
+    for number in range(20):
+        server.new_key(f"listed-{number}")
+    page.goto(f"{USERS}?q=listed")
+    page.locator("#result_list tbody a").first.focus()
+    for _ in range(19):
+        page.keyboard.press("Tab")
+        assert page.evaluate(IS_ON_TOP)
 
 
 def test_sign_in_starts_at_the_name_and_after_a_mistake_at_the_password(strangers_page, server):

@@ -40,10 +40,10 @@ def show_new_key(request: HttpRequest, key: ApiKey, secret: str, back: str) -> H
     )
 
 
-def revoke(request: HttpRequest, key: ApiKey, *back: Any) -> HttpResponse:
+def revoke(request: HttpRequest, key: ApiKey, route: str, *arguments: int) -> HttpResponse:
     key.revoke()
     messages.success(request, f"The key {key} is revoked.")
-    return redirect(*back)
+    return redirect(reverse(route, args=arguments))
 
 
 class ExpiryField(forms.Field):

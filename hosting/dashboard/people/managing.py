@@ -10,20 +10,18 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.views.decorators.cache import never_cache
 
 from hosting.accounts.models import LIMIT_FIELDS, ApiKey, Membership, Team
 from hosting.dashboard.access.roles import is_admin, signed_in_user
 from hosting.dashboard.access.stale_forms import button_view
-from hosting.dashboard.pages import page
+from hosting.dashboard.pages import members_page, page
 from hosting.dashboard.people.account import NewKeyForm
-from hosting.dashboard.people.keys import show_new_key
+from hosting.dashboard.people.keys import revoke, show_new_key
 from hosting.dashboard.people.limits import LimitsForm, describe_limits
 from hosting.dashboard.people.usage import key_rows, standing
 
 
-@never_cache
-@login_required
+@members_page
 def team(request: HttpRequest, team_id: int) -> HttpResponse:
     team = _managed(request, team_id)
     form = NewKeyForm(request.POST if request.method == "POST" else None)
@@ -47,8 +45,7 @@ def team(request: HttpRequest, team_id: int) -> HttpResponse:
     )
 
 
-@never_cache
-@login_required
+@members_page
 def member_limits(request: HttpRequest, team_id: int, member_id: int) -> HttpResponse:
     team = _managed(request, team_id)
     place = get_object_or_404(team.memberships, user=member_id)
@@ -57,8 +54,7 @@ def member_limits(request: HttpRequest, team_id: int, member_id: int) -> HttpRes
     return _edit_limits(request, team, place)
 
 
-@never_cache
-@login_required
+@members_page
 def key_limits(request: HttpRequest, team_id: int, key_id: int) -> HttpResponse:
     team = _managed(request, team_id)
     return _edit_limits(request, team, get_object_or_404(_keys(team), pk=key_id))
@@ -68,9 +64,7 @@ def key_limits(request: HttpRequest, team_id: int, key_id: int) -> HttpResponse:
 @button_view
 def revoke_key(request: HttpRequest, team_id: int, key_id: int) -> HttpResponse:
     key = get_object_or_404(_keys(_managed(request, team_id)), pk=key_id)
-    key.revoke()
-    messages.success(request, f"The key {key} is revoked.")
-    return redirect("team", team_id)
+    return revoke(request, key, "team", team_id)
 
 
 def _managed(request: HttpRequest, team_id: int) -> Team:

@@ -170,6 +170,8 @@ def fetch(source: str, *, with_code: bool = False, progress: "type[tqdm] | None"
 
 def fetch_model(source: str, *, with_code: bool = False, progress: "type[tqdm] | None" = None) -> Path:
     folder = fetch(source, with_code=with_code, progress=progress)
+    if (folder / "adapter_config.json").exists() and not any(folder.glob(WEIGHTS)):
+        raise SourceError(f"{source} is an adapter. Give its base as the source, and this as --adapter.")
     for pattern in ("config.json", WEIGHTS):
         if not any(folder.glob(pattern)):
             raise SourceError(f"{source} has no {pattern}. Choose an MLX or safetensors checkpoint.")

@@ -55,6 +55,12 @@ def test_a_folder_that_is_no_adapter_is_named(rig, tmp_path):
         Checkpoint.fetch(ModelSpec("model", str(rig.checkpoint.folder), adapter=str(tmp_path)))
 
 
+def test_an_adapter_that_is_given_as_the_model_is_named(tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(SourceError, match=r"is an adapter\. Give its base"):
+        Checkpoint.fetch(ModelSpec("model", str(tmp_path)))
+
+
 def test_a_git_lfs_pointer_in_place_of_weights_is_named(rig, tmp_path):
     folder = shutil.copytree(rig.checkpoint.folder, tmp_path / "clone")
     (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")

@@ -194,9 +194,10 @@ def _too_large(model: ServedModel, workers: Sequence[HostStatus]) -> str:
 
 def _row(model: ServedModel) -> tuple[object, ...]:
     copies = ",".join(model.plan.copies)
+    source = f"{model.source} + {model.adapter}" if model.adapter else model.source
     return (
         model.name,
-        f"{model.source} at {model.upstream}" if model.upstream else model.source,
+        f"{model.source} at {model.upstream}" if model.upstream else source,
         ", ".join(map(str, model.aliases.all())),
         "yes" * model.pinned,
         model.served.commit,

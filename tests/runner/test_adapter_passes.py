@@ -134,6 +134,7 @@ def test_on_a_gpu_banks_have_the_16_bits_of_the_activations(checkpoints, tmp_pat
 
 def test_adapters_of_any_ranks_and_targets_take_the_memory_of_their_tensors(checkpoints, tmp_path):
     def held():
+        mx.synchronize()
         gc.collect()
         return mx.get_active_memory()
 
@@ -183,6 +184,7 @@ def test_pefts_fused_experts_give_what_merged_weights_do(checkpoints, tmp_path, 
     base, rank, count = tiny.build(checkpoints, "hybrid", **EXPERTS), 2, EXPERTS["num_experts"]
     merged, tensors, is_old = load_model(base)[0], {}, version == "0.18.1"
     experts = merged.layers[1].mlp.switch_mlp
+    mx.random.seed(0)
     for name, modules in {
         ".base_layer": [experts.gate_proj, experts.up_proj],
         "": [experts.down_proj],

@@ -54,6 +54,7 @@ from inference.status import HostStatus
 
 logger = logging.getLogger(__name__)
 
+SLOWEST_TASK_BYTES_A_SECOND = 2**20  # Of a job on its way, through Redis and the encoding at both ends.
 GREETING_BEATS = 3  # How long a gateway that starts waits for the workers to notice it, and to answer.
 
 
@@ -81,6 +82,7 @@ class Fleet:
         self._present: dict[str, Peer] = {}  # By name. Replaced, never changed, since other threads read it.
         self._attempts: dict[str, Attempt] = {}
         self._placement: Placement | None = None
+        self._tasks_due_at = 0.0  # A large job, and all that wait behind it, may be on their way until then.
 
     async def start(self, deliver: Deliver) -> None:
         self._deliver = deliver
@@ -104,7 +106,8 @@ class Fleet:
             raise JobError("unavailable", trouble)
         name, lender = self._choose(job, avoid)
         encoded = encode_job(replace(job, lender=lender))
-        peer = self._present[name]
+        due_at = time.monotonic() + len(encoded) / SLOWEST_TASK_BYTES_A_SECOND
+        peer, self._tasks_due_at = self._present[name], max(self._tasks_due_at, due_at)
         publication = self._publishing.submit(self._publish, peer.member.address, job.ticket, encoded)
         self._attempts[job.ticket] = Attempt(peer, job, publication, demand_of(job))
         return name
@@ -163,6 +166,7 @@ class Fleet:
         """Runs on the publisher's thread."""
         try:
             if sealed := self._link.seal("task", worker, job):
+                job.clear()  # It may be large, and Celery is about to make several copies.
                 self._publisher.publish(worker, ticket, sealed)
         except Exception as error:  # kombu passes on redis-py's errors and adds its own.
             self._loop.call_soon_threadsafe(self._fail_to_publish, ticket, error)
@@ -324,7 +328,7 @@ class Fleet:
 
     def _expire_attempts(self) -> Iterator[Lost]:
         for ticket, attempt in list(self._attempts.items()):
-            if self._link.is_silent(attempt.last_sign_of_life()):
+            if self._link.is_silent(attempt.last_sign_of_life(self._tasks_due_at)):
                 peer = attempt.peer
                 # One that still beats has only missed a task, and must not cost other requests a 503.
                 peer.silent = peer.heard_at < time.monotonic() - self._overdue_seconds

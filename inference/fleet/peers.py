@@ -82,10 +82,10 @@ class Attempt:
         if self.place > self.peer.tasks_taken:
             self.peer.tasks_taken, self.peer.took_task_at = self.place, now
 
-    def last_sign_of_life(self) -> float:
-        """A task that waits behind others is not lost while they are being taken."""
+    def last_sign_of_life(self, tasks_due_at: float) -> float:
+        """A task that waits behind others is not lost while they are being taken, nor before it is due."""
         is_queued = self.place > self.peer.tasks_taken
-        return max(self.heard_at, self.peer.took_task_at) if is_queued else self.heard_at
+        return max(self.heard_at, self.peer.took_task_at, tasks_due_at) if is_queued else self.heard_at
 
     def close(self) -> None:
         self.publication.cancel()

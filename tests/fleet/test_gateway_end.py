@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from inference.desired import DesiredModel, DesiredState
 from inference.events import Lost
@@ -45,6 +46,13 @@ async def test_an_attempt_ends_although_a_live_worker_lost(fleet, puppet, events
 async def test_a_job_may_wait_at_its_worker_for_longer_than_the_silence(fleet, puppet, events):
     fleet.submit(job())
     puppet.held = {TICKET: 0}
+    await asyncio.sleep(2.5 * SILENCE)
+    assert events == []
+
+
+async def test_a_large_job_and_those_behind_it_get_time_to_arrive(fleet, puppet, events):
+    fleet.submit(replace(job(), prediction="a" * 8 * 2**20))
+    fleet.submit(job("2"))
     await asyncio.sleep(2.5 * SILENCE)
     assert events == []
 

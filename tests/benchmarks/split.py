@@ -6,6 +6,7 @@ On a CPU each process gets one BLAS thread, so that a rank stands for a machine 
 """
 
 import argparse
+import itertools
 import json
 import os
 import sys
@@ -38,6 +39,24 @@ LAYOUTS = {
     "deep": DENSE | standin.sizes(48, 768, 2048, 24, 2),  # For memory: the weights outweigh the program.
     "empty": DENSE | standin.sizes(2, 64, 64, 2, 2),  # Shows what a rank takes without weights.
 }
+# As `sitecustomize`, it has every process that uses MLX write down its peak, which a leader also resets.
+NOTE_PEAK = """
+import os, sys, threading, time
+
+def note():
+    while not hasattr(mx := sys.modules.get("mlx.core"), "reset_peak_memory"):
+        time.sleep(0.2)
+    reset, path = mx.reset_peak_memory, os.path.join(os.path.dirname(__file__), str(os.getpid()))
+    def write():
+        with open(path, "a") as file:
+            print(mx.get_peak_memory(), file=file)
+    mx.reset_peak_memory = lambda: (write(), reset())
+    while True:
+        write()
+        time.sleep(0.2)
+
+threading.Thread(target=note, daemon=True).start()
+"""
 
 
 def build(layout, folder, bits):
@@ -115,12 +134,12 @@ def peaks_of(processes):
         stop.set()
 
 
-def turn(start, words, tokens, prompt):
+def turn(start, notes, words, clients, tokens, prompt):
     """Each reply counts on from a word of its own, so nothing can be drafted or cached."""
     with start() as (server, processes, shares), peaks_of(processes) as peaks:
 
         def ask(number, length, count):
-            first = 400 * number + length
+            first = 70 * number + length
             stream = Stream(
                 server, user("".join(reversed(words[first - length : first + 1]))), max_tokens=count
             )
@@ -134,12 +153,18 @@ def turn(start, words, tokens, prompt):
             return len(numbers) * count / (time.perf_counter() - began)
 
         ask(0, 1, 4)
+        numbers = itertools.count(1)
         figures = {
-            "1 client, tokens/s": at_once([1], tokens),
-            "8 clients, tokens/s": at_once(range(2, 10), tokens),
+            f"{count} at once, tokens/s": at_once([next(numbers) for _ in range(count)], tokens)
+            for count in clients
         }
-        figures["long prompt, tokens/s"] = prompt / ask(10, prompt, 1).first_token_seconds
-        figures |= {f"rank {at}, peak MiB": peaks[each] / MIB for at, each in enumerate(processes())}
+        figures["long prompt, tokens/s"] = prompt / ask(next(numbers), prompt, 1).first_token_seconds
+        time.sleep(0.3)  # For the last note.
+        for at, each in enumerate(processes()):
+            figures[f"rank {at}, peak RSS MiB"] = peaks[each] / MIB
+            figures[f"rank {at}, MLX's peak MiB"] = (
+                max(map(int, (notes / str(each.pid)).read_text().split())) / MIB
+            )
         return figures | {f"rank {at}, share MiB": share / MIB for at, share in enumerate(shares())}
 
 
@@ -152,14 +177,23 @@ def main():
     parser.add_argument("--servers", nargs="+", choices=servers, default=servers)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--memory-gb", type=float, help="each rank's budget, whose spare part caches fill")
-    parser.add_argument("--tokens", type=int, default=32, help="of each reply")
-    parser.add_argument("--prompt", type=int, default=2000, help="tokens of the long one, up to 4000")
+    parser.add_argument("--tokens", type=int, default=24, help="of each reply, up to 64")
+    parser.add_argument("--clients", type=int, nargs="+", default=[1, 8], help="up to 50 in all")
+    parser.add_argument("--prompt", type=int, default=1000, help="tokens of the long one, up to 4000")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
-        folder = build(options.layout, Path(scratch), 4 if sys.platform == "darwin" else 32)
-        work = standin.words_of(LAYOUTS[options.layout]), options.tokens, options.prompt
+        folder = build(options.layout, Path(scratch, "model"), 4 if sys.platform == "darwin" else 32)
+        Path(scratch, "sitecustomize.py").write_text(NOTE_PEAK)
+        os.environ["PYTHONPATH"] = os.pathsep.join([scratch, *filter(None, [os.environ.get("PYTHONPATH")])])
+        work = (
+            Path(scratch),
+            standin.words_of(LAYOUTS[options.layout]),
+            options.clients,
+            options.tokens,
+            options.prompt,
+        )
         starts = {
             name: partial(servers[name][0], folder, servers[name][1], options.ranks, options.memory_gb)
             for name in options.servers

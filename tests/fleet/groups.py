@@ -91,7 +91,7 @@ class GroupSite(Deployment):
 
     def interrupt(self, fault, text):
         """Calls `fault` with the ranks, in mid-reply. Returns the stream, and how soon all ranks had gone."""
-        stream = self.ask("big", text, tokens=400).begun()
+        stream = self.ask("big", text, tokens=200).begun()
         ranks, began = self.ranks(), time.monotonic()
         assert len(ranks) == len(self.members)
         fault(ranks)

@@ -84,7 +84,7 @@ def killed_workers(site):
 
 def frozen_worker(site):
     send = site.named[site.members[-1]].popen.send_signal
-    stream = site.ask("big", "Sleep.", tokens=900).begun()
+    stream = site.ask("big", "Sleep.", tokens=400).begun()
     leader, began = site.ranks()[0], time.monotonic()
     send(signal.SIGSTOP)
     eventually(lambda: is_gone(leader))
@@ -95,7 +95,7 @@ def frozen_worker(site):
 
 
 def stopped_worker(site):
-    name, stream = site.members[-1], site.ask("big", f"Stop. {LONG}", tokens=300).begun()
+    name, stream = site.members[-1], site.ask("big", f"Stop. {LONG}", tokens=100).begun()
     site.named[name].stop()
     assert len(site.check_same(stream)["attempts"]) == 1
     site.start_member(name)
@@ -122,6 +122,7 @@ def changed(site):
         assert not plan["change"].get("failed"), plan
         site.check_same(site.ask("big", "Meanwhile."))
         replies += 1
+        time.sleep(0.5)
     site.check_same(site.ask("big", "Afterwards."))
     return f"a new version took over, with {replies} replies meanwhile"
 

@@ -57,13 +57,11 @@ class Follower:
         self._executor.claim(id, scope, _key(key), boundaries)
         self._ready.update(self._executor.ready())
 
-    def shorten_claim(self, id: int, most: int) -> None:
-        while id not in self._ready:
-            time.sleep(DISK_POLL_SECONDS)
-            self._ready.update(self._executor.ready())
-        self._link.least(self._executor.shorten_claim(id, most))
+    def offer(self, id: int, most: int) -> None:
+        self._link.least(self._shorten_claim(id, most))
 
     def restore(self, id: int, length: int, cached: int) -> None:
+        self._shorten_claim(id, cached)
         if self._executor.restore(id, length) != cached:
             raise LinkError("A rank has lost a prefix that it offered.")
 
@@ -117,6 +115,12 @@ class Follower:
         self._link.part()
         self._has_finished = True
         self._inbox.stop()
+
+    def _shorten_claim(self, id: int, most: int) -> int:
+        while id not in self._ready:
+            time.sleep(DISK_POLL_SECONDS)
+            self._ready.update(self._executor.ready())
+        return self._executor.shorten_claim(id, most)
 
 
 @cache

@@ -23,6 +23,9 @@ from inference.runner.split.link import Arrival, LinkError
 from inference.runner.split.passes import RankExecutor
 from inference.runner.split.workspace import Workspace
 
+# Asking the others for a prefix waits for the steps in flight. Fewer tokens than this are sooner read again.
+WORTH_ASKING = 32
+
 
 class LeadingExecutor(RankExecutor):
     def __init__(self, workspace: Workspace, *arguments: Any) -> None:
@@ -41,10 +44,12 @@ class LeadingExecutor(RankExecutor):
 
     def restore(self, id: int, length: int, pictures: tuple[Shown, ...] = ()) -> int:
         with self._together():
-            agreed, offered = length, -1
+            agreed, offered = self.shorten_claim(id, length), 0
+            if self._arrivals and agreed < WORTH_ASKING:
+                agreed = self.shorten_claim(id, 0)
             while agreed != offered:  # A rank that needs snapshots may have none where another's prefix ends.
                 offered = self.shorten_claim(id, agreed)
-                self._tell("shorten_claim", id, offered)
+                self._tell("offer", id, offered)
                 self._flush()
                 (agreed,) = self.link.least(offered)
             self._tell("restore", id, length, agreed)

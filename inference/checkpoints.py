@@ -306,5 +306,7 @@ def _explaining(hub_id: str) -> Iterator[None]:
 
     try:
         yield
+    except SourceError:
+        raise
     except Exception as error:  # The hub's client raises those of its HTTP library too.
         raise SourceError(f"Cannot download {hub_id}. {downloads.explain(error)}") from None

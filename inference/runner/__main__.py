@@ -25,7 +25,7 @@ from inference.runner.models.device import is_device_error, is_link_error
 from inference.runner.process.channel import Channel
 from inference.runner.process.inbox import Inbox
 from inference.runner.process.intake import Intake
-from inference.runner.process.room import wait_for_room
+from inference.runner.process.room import download_bar_within_budget, wait_for_room
 from inference.runner.process.seats import Seats
 from inference.runner.process.vitals import Vitals
 
@@ -67,7 +67,7 @@ def start(
 
         return start_rank(link, launch, openblas, channel.send, inbox, intake, vitals)
 
-    checkpoint = Checkpoint.fetch(launch.model, vitals.download_bar())
+    checkpoint = Checkpoint.fetch(launch.model, download_bar_within_budget(launch, vitals))
     vitals.update(kind=checkpoint.kind, source=launch.model.source, revision=checkpoint.revision)
     blas = BlasThreads(openblas, checkpoint.weights_bytes(widened=True)) if openblas else None
     if checkpoint.kind in SINGLE_PURPOSE_KINDS:

@@ -1,6 +1,7 @@
 """Split models on two and three workers, under every fault: `python -m tests.fleet.split_soak`.
 
-Each worker's budget is smaller than the weights. Every reply must equal that of one process.
+Each worker's budget is smaller than the weights. Every reply must equal that of one process. Checks that
+no layout can affect are run only on the first.
 """
 
 import argparse
@@ -137,18 +138,14 @@ def revoked(site):
     return "every rank has gone, and requests are refused"
 
 
-CHECKS = {
-    each.__name__: each
-    for each in (
-        *(together, cached, speculated, killed_ranks, frozen_ranks, killed_workers, frozen_worker),
-        *(stopped_worker, rival, changed, revoked),
-    )
-}
+OF_A_LAYOUT = (together, cached, speculated, killed_ranks)
+OF_THE_FLEET = (frozen_ranks, killed_workers, frozen_worker, stopped_worker, rival, changed, revoked)
+CHECKS = {each.__name__: each for each in (*OF_A_LAYOUT, *OF_THE_FLEET)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layouts", nargs="+", choices=groups.LAYOUTS, default=groups.LAYOUTS)
+    parser.add_argument("--layouts", nargs="+", choices=groups.LAYOUTS, default=list(groups.LAYOUTS))
     parser.add_argument("--workers", nargs="+", type=int, default=[2, 3])
     parser.add_argument("--split", choices=["pipeline", "tensor"], default="pipeline")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
@@ -162,6 +159,8 @@ def main():
             with RedisServer() as redis, groups.GroupSite(folder, redis, checkpoint, "abcd"[:count]) as site:
                 site.start().split(options.split)
                 for name in options.checks:
+                    if CHECKS[name] in OF_THE_FLEET and layout != options.layouts[0]:
+                        continue
                     began, outcome = time.monotonic(), CHECKS[name](site)
                     seconds = time.monotonic() - began
                     print(f"{layout} on {count}, {name} ({seconds:.0f} s): {outcome}", flush=True)

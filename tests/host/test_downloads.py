@@ -154,6 +154,14 @@ def test_a_hub_that_stays_busy_is_given_up_on(hub, pauses, status, headers, firs
     assert (pauses[:4], sum(pauses)) == (first, total)
 
 
+async def test_a_model_that_cannot_fit_is_refused_before_any_of_its_weights_are_downloaded(hub):
+    async with hosting(memory_gb=SHARD_BYTES / 2**30) as client:
+        message = (await client.ending(client.submit(ModelSpec("model", REPO)))).problem.message
+    assert "failed to load. The weights need 0.19 MiB" in message
+    assert "--split pipeline" in message
+    assert hub.weights_sent == 0
+
+
 async def test_a_model_shows_the_hubs_refusal_and_then_survives_a_kill_in_its_download(hub, checkpoints):
     hub.files = {path.name: path.read_bytes() for path in checkpoints.firehose().iterdir()}
     model = ModelSpec("model", REPO)

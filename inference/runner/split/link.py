@@ -185,7 +185,7 @@ def shorten_sums(group: mx.distributed.Group) -> None:
             return in_two_rounds(x, **options)
         return mx.distributed.all_gather(x[None], **options).sum(0)
 
-    mx.distributed.all_sum = all_sum  # type: ignore[assignment]
+    mx.distributed.all_sum = all_sum
 
 
 def _array(data: bytes) -> mx.array:

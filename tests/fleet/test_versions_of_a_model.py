@@ -71,8 +71,10 @@ def test_one_commit_is_served_until_an_update_and_no_change_costs_a_request(site
     assert site.admin.patch("/models/m", json={"replicas": site.copies}).json()["commit"] == COMMIT
     eventually(is_settled, 180)
     with traffic(site) as replies:
-        assert site.admin.patch("/models/m", json={"source": f"{REPO}@v9"}).status_code == 400
-        assert site.admin.patch("/models/m", json={"source": "team/typo"}).is_success
+        for typo in (f"{REPO}@v9", "team/typo"):
+            assert site.admin.patch("/models/m", json={"source": typo}).status_code == 400
+        # With its commit it could be a private one, so only a host can tell.
+        assert site.admin.patch("/models/m", json={"source": f"team/typo@{COMMIT}"}).is_success
         assert "Cannot download team/typo" in eventually(lambda: model()["change"]["error"])
         assert site.admin.post("/models/m/revert").json()["source"] == REPO
         assert site.admin.post("/models/m/update").json()["change"]["state"] == "loading"

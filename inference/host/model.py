@@ -18,13 +18,14 @@ from msgspec.structs import replace
 
 from inference.backend import Deliver
 from inference.bases import CHANGES_WEIGHTS, base_of
-from inference.desired import DesiredModel, Residency
+from inference.desired import DesiredModel
 from inference.eligibility import MISSING_FOLDER
 from inference.events import Declined, Event, LossCause
 from inference.host.adapters import AdapterUsage
 from inference.host.backoff import FailedLoad
 from inference.host.folders import Folders
 from inference.host.job_limits import JobOwner
+from inference.host.orders import Orders
 from inference.host.runner import Runner
 from inference.host.seat import Seat
 from inference.host.trial import Trial
@@ -68,11 +69,7 @@ class HostedModel:
         self._may_share = not spec.group
         self._listener = deliver
         self._on_change = on_change
-        self._desired: DesiredModel | None = None  # None: not registered, as far as this host has heard.
-        self._launched_in = 0  # The generation in which the runner was started.
-        self._warmed_in: int | None = None  # The latest generation in which a load succeeded or failed.
-        self._outdated = False  # A desired state has come that does not list it.
-        self._was_listed = False
+        self._orders = Orders()
         self._trial: Trial | None = None
         self._relaunch = False  # A runner has crashed, and the next is not ready yet.
         self._failure: FailedLoad | None = None
@@ -97,40 +94,21 @@ class HostedModel:
             self.runner
             or self.leaving
             or self._failure
-            or self._desired
+            or self._orders.desired
             or self.is_wanted
             or self.recent_crashes
         )
 
     @property
-    def _generation(self) -> int:
-        desired = self._desired
-        return desired.generation if desired else 0
-
-    @property
-    def _residency(self) -> Residency | None:
-        return self._desired.residency if self._desired else None
-
-    @property
     def is_wanted(self) -> bool:
         """Whether a runner should be started, if there is none."""
-        return self._is_awaited or self._residency == "pinned" or bool(self._trial and not self._failure)
+        is_on_trial = bool(self._trial and not self._failure)
+        return self._is_awaited or self._orders.residency == "pinned" or is_on_trial
 
     @property
     def _is_awaited(self) -> bool:
         """Whether a job or an admin is waiting for it."""
-        is_warming = self._residency == "warm" and self._warmed_in != self._generation
-        return bool(self.held) or is_warming or self._relaunch
-
-    @property
-    def _is_unloading(self) -> bool:
-        desired = self._desired
-        return desired is not None and desired.unload_older and self._launched_in < desired.generation
-
-    @property
-    def _is_dismissed(self) -> bool:
-        """Whether the desired state wants its runner gone, so that one that dies is not replaced."""
-        return self._outdated or self._is_unloading
+        return bool(self.held) or self._orders.is_warming or self._relaunch
 
     @property
     def _state(self) -> ModelState:
@@ -159,9 +137,9 @@ class HostedModel:
             base=base_of(self.spec) if runner and self._may_share else "",
             error=status.error or (failure.error if failure else ""),
             waiting=status.waiting + len(self.held),
-            unloading=bool(runner) and self._is_unloading,
-            outdated=self._outdated,
-            spare=self._residency == "spare",
+            unloading=bool(runner) and self._orders.is_unloading,
+            outdated=self._orders.is_outdated,
+            spare=self._orders.residency == "spare",
             on_trial=bool(trial),
             answered=bool(trial and trial.passed),
         )
@@ -173,7 +151,7 @@ class HostedModel:
         flex = {owner.flex for owner in self.owners} == {True}
         rivals = (each.runner for each in others if each.runner and each.runner is not self.runner)
         is_in_the_way = any(each.heartbeat.wanted_bytes for each in rivals)
-        pinned = self._residency == "pinned" and not is_in_the_way
+        pinned = self._orders.residency == "pinned" and not is_in_the_way
         return self.runner.usage(pinned=pinned, expected=self.is_wanted and not self._seat.ready, flex=flex)
 
     def adapter_usage(self) -> AdapterUsage | None:
@@ -187,7 +165,7 @@ class HostedModel:
             bytes=status.weights_bytes,
             base_bytes=status.shared_bytes,
             ready=status.state != "waiting",
-            pinned=self._residency == "pinned",
+            pinned=self._orders.residency == "pinned",
             wanted=self.is_wanted,
             running=bool(seat.owners),
             ever_used=seat.ever_used,
@@ -204,17 +182,14 @@ class HostedModel:
         return failure if failure and failure.is_pausing else None
 
     def set_desired(self, desired: DesiredModel | None) -> None:
-        generation, self._desired = self._generation, desired
-        # A job can bring a new spec before any desired state does, so this is judged only when one comes.
-        self._outdated = desired is None
-        self._was_listed |= desired is not None
-        if self._is_dismissed:
+        is_asked_anew = self._orders.take(desired)
+        if self._orders.is_dismissed:
             self._relaunch = False
-        if self._outdated or self._generation > generation:
+        if self._orders.is_outdated or is_asked_anew:
             self._failure = None
-        if self._residency != "trial":
+        if self._orders.residency != "trial":
             self._trial = None  # If its job is under way, no gateway knows the ticket, so that does no harm.
-        elif not self._trial or (self._trial.error and self._generation > generation):
+        elif not self._trial or (self._trial.error and is_asked_anew):
             self._trial, self._failure = Trial(), None
 
     def hold(self, job: Job) -> None:
@@ -231,17 +206,18 @@ class HostedModel:
         if self.leaving and self.leaving.process.lifetime.done():
             self.leaving = None
         is_giving_way = (held_back or not self.runner) and any(each._is_displacing for each in others)
-        if self.held and is_giving_way and self._desired and self._desired.is_elsewhere:
+        desired = self._orders.desired
+        if self.held and is_giving_way and desired and desired.is_elsewhere:
             self._decline(f"The host is loading a new version of {self.name}.", temporary=True)
         if self.runner:
-            self._review(self.runner, is_stray=not self._desired and any(each._desired for each in others))
+            self._review(self.runner, is_stray=not desired and any(each._orders.desired for each in others))
         elif not any(map(self._leave_to, others)) and self.is_wanted:
             if self._folders.is_missing(self.spec):
                 self._decline(f"The host {MISSING_FOLDER.reason}. {MISSING_FOLDER.hint}")
             elif self._may_launch(draining):
                 self._launch(Launch(self.spec, self._settings, budget, in_worker=self._in_worker))
                 # A job may bring a version before its desired state, and earlier unloads are not for it.
-                self._launched_in = max(each._generation for each in (self, *others))
+                self._orders.launched_in = max(each._orders.generation for each in (self, *others))
         if self.runner and not held_back:
             self._feed(self.runner)
         fed = self._seat.owners if self.runner else {}
@@ -267,7 +243,7 @@ class HostedModel:
             self.fail(reason)
             return
         # One that dies again without having been used is left for the next job to start.
-        relaunch = not self._is_dismissed and (seat.ever_used or not self._crashed)
+        relaunch = not self._orders.is_dismissed and (seat.ever_used or not self._crashed)
         self._retire()
         logger.warning("%s Jobs lost: %d.", reason, len(lost))
         self._relaunch |= relaunch
@@ -319,15 +295,14 @@ class HostedModel:
 
     def _note_load_ended(self) -> None:
         self._relaunch = False
-        if self._desired:
-            self._warmed_in = self._desired.generation
+        self._orders.note_load_ended()
 
     def _leave_to(self, other: "HostedModel") -> bool:
         """Passes jobs on if the other version is this one's successor. True if no runner should start now.
 
         A reply that has begun needs the weights that began it, so it stays.
         """
-        is_replaced = self._was_listed and not self._desired and other._desired is not None
+        is_replaced = self._orders.was_listed and not self._orders.desired and other._orders.desired
         if not (is_replaced or other._is_displacing):
             return False
         new = [job for job, _ in self.held.values() if not (job.delivered or job.answered or job.scored)]
@@ -360,7 +335,7 @@ class HostedModel:
         self._seat = Seat(self.spec, self._sift, self.handle_crash)
         runner.add(self._seat)
         self.runner, self._place_in_line = runner, None
-        self._launched_in, self._outdated = self._generation, False
+        self._orders.note_launch()
         if self._seat.ready:
             self._on_change()  # No heartbeat will say so.
 
@@ -382,12 +357,12 @@ class HostedModel:
     def _reason_to_unload(self, is_stray: bool) -> str | None:
         if self._is_awaited:
             return None
-        if self._is_unloading:
+        if self._orders.is_unloading:
             return "on request"
-        if self._outdated:
+        if self._orders.is_outdated:
             return "its registration changed or was removed"
         limit = self._settings.idle_unload_seconds
-        if is_stray or self._residency == "spare":
+        if is_stray or self._orders.residency == "spare":
             limit = min(limit or SPARE_SECONDS, SPARE_SECONDS)
         settled = self._state in ("waiting", "ready")
         if limit and settled and not self.is_wanted and time.monotonic() - self._seat.used_at >= limit:

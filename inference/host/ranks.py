@@ -178,7 +178,7 @@ class Leader(Rank):
         elif ending.cause == "crashed":
             self.handle_crash(f"lost its group ({ending.reason})")
         else:
-            self._relaunch |= not self._is_dismissed
+            self._relaunch |= not self._orders.is_dismissed
             super()._break_off(ending)
 
 
@@ -228,4 +228,5 @@ class Follower(Rank):
         super().advance(budget, others, draining=draining, held_back=held_back)
 
     def _reason_to_unload(self, is_stray: bool) -> str | None:
-        return "its registration changed or was removed" if self._outdated and not self.owners else None
+        is_over = self._orders.is_outdated and not self.owners
+        return "its registration changed or was removed" if is_over else None

@@ -21,7 +21,7 @@ class Wanted(NamedTuple):
     """What a reply must be. With no schema it is free."""
 
     schema: JsonSchema | None = None
-    strict: bool = True
+    strict: bool | None = None
 
 
 class NamedSchema(Struct, omit_defaults=True):
@@ -37,7 +37,7 @@ class NamedSchema(Struct, omit_defaults=True):
         if said := self.description:
             own = schema.get("description")
             schema = schema | {"description": f"{said}\n{own}" if own and own != said else said}
-        return Wanted(fields.bounded_schema(schema, param), self.strict is not False)
+        return Wanted(fields.bounded_schema(schema, param), self.strict)
 
 
 class ResponseFormat(NamedSchema, kw_only=True, omit_defaults=True):

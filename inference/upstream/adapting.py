@@ -99,10 +99,6 @@ def _keep_one_system_message(body: Json) -> None:
         turn["role"] = "system" if turn is body["messages"][0] else "user"
 
 
-def _loosen_schema(body: Json) -> None:
-    body.get("response_format", {}).get("json_schema", {})["strict"] = False
-
-
 # The first whose wording is in the refusal applies.
 _CHANGES: tuple[tuple[str, Callable[[Json], None], str], ...] = (
     (
@@ -117,10 +113,5 @@ _CHANGES: tuple[tuple[str, Callable[[Json], None], str], ...] = (
         r"System message must be at the beginning|Unexpected role 'system'",
         _keep_one_system_message,
         "takes one system message, so the others were sent as the user's",
-    ),
-    (
-        "Invalid schema for response_format",
-        _loosen_schema,
-        "refused to enforce the schema, so it was sent as a guide",
     ),
 )

@@ -118,7 +118,7 @@ def _completion(job: Job, raw: RawPrompt) -> Json:
         "prompt": prompt,
         "suffix": raw.suffix,
         "logprobs": job.top_logprobs,
-        "response_format": _response_format(raw.response_schema, strict=True),
+        "response_format": _response_format(raw.response_schema),
     }
 
 
@@ -145,12 +145,13 @@ def _ranking(rerank: Rerank) -> Json:
     }
 
 
-def _response_format(schema: JsonSchema | None, *, strict: bool) -> Json | None:
+def _response_format(schema: JsonSchema | None, *, strict: bool | None = None) -> Json | None:
     if schema is None:
         return None
     if schema == {"type": "object"}:
         return {"type": "json_object"}
-    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, "strict": strict}}
+    named = {"name": "reply", "schema": schema, "strict": strict}
+    return {"type": "json_schema", "json_schema": _stated(named)}
 
 
 def _tool(tool: Tool) -> Json:

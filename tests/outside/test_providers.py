@@ -40,7 +40,7 @@ def openai(body):
         return "Unsupported value: 'temperature' does not support 0.7 with this model."
     if len(body["messages"][-1]["tool_call_id"]) > 40:
         return "Invalid 'messages[5].tool_calls[0].id': string too long."
-    if body["response_format"]["json_schema"]["strict"]:
+    if body["response_format"]["json_schema"].get("strict"):
         return "Invalid schema for response_format 'reply': 'additionalProperties' is required."
     return None
 
@@ -87,6 +87,13 @@ def test_an_agents_history_is_adapted_to_the_service_and_the_record_says_how(fro
     *_, called, result = front.service.bodies(model)[-1]["messages"]
     assert called["tool_calls"][0]["id"] == result["tool_call_id"]
     assert front.record_of(response)["notes"]
+
+
+def test_a_strict_schema_that_the_service_cannot_enforce_is_refused_and_not_loosened(front):
+    model = front.outside(lambda body: refusal(400, said) if (said := openai(body)) else HELLO)
+    strict = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA, "strict": True}}
+    response = front.chat(model, **AGENTS_TURN | {"response_format": strict})
+    assert (response.status_code, "'additionalProperties' is required" in response.text) == (400, True)
 
 
 @pytest.mark.parametrize(

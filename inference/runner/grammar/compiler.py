@@ -154,7 +154,7 @@ def _answer(chat: Chat, has_tools: bool, budget: CpuBudget) -> Schema | Literal[
     if chat.response_schema is None:
         return "text"
     try:
-        return budget.run(_checked_answer, chat.response_schema, chat.strict_response)
+        return budget.run(_checked_answer, chat.response_schema, chat.strict_response is not False)
     except Exhausted as need:
         raise _TooCostly("The schema of response_format", need, "response_format") from None
     except Unenforceable as error:

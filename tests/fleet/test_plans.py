@@ -292,13 +292,11 @@ def test_a_source_that_the_hub_did_not_resolve_takes_the_commit_that_most_worker
 def test_a_change_to_a_repository_that_the_hub_lacks_is_refused(monkeypatch, tmp_path, field):
     with Hub({}) as hub:
         hub.stand_in(monkeypatch, tmp_path)
-        assert edit(source="team/private").commits == {}  # Its workers may have a token.
+        assert edit(source="team/private", replicas=1).commits == {}  # Its workers may have a token.
+        Macs(pro=32).settle()
         with pytest.raises(ValidationError, match=f"{field}.*has no team/modle.*HF_TOKEN"):
             edit(**{field: "team/modle"})
         assert [*edit(**{field: f"team/secret@{'d' * 40}"}).commits.values()] == ["d" * 40]
-        monkeypatch.setattr("hosting.catalog.models.sources.fleet_settings", fleet_settings)
-        with pytest.raises(ValidationError, match="has no team/modle"):
-            edit("new", source="team/modle")
 
 
 def test_a_worker_cannot_choose_the_commit_whose_code_is_trusted(monkeypatch):

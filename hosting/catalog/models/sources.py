@@ -32,8 +32,8 @@ def resolve_sources(model: "ServedModel") -> tuple[dict[str, str], dict[str, str
     errors = {}
     was_outside = bool(saved_value(model, "upstream"))
     commits = model.served.commits | model.commits  # A source keeps its commit until it is updated.
-    # A new model in a fleet may be a private one, for which only the workers have a token.
-    must_exist = bool(model.pk) or not fleet_settings.redis_url
+    # Any other may be a private one, for which only the machines that run it have a token.
+    must_exist = model.plan.has_loaded
     for field in SOURCE_FIELDS:
         fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
         try:

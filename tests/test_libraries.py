@@ -35,6 +35,7 @@ UNDOCUMENTED = {
         "uvicorn.protocols.http.httptools_impl:HttpToolsProtocol.pause_writing",
         "uvicorn.protocols.websockets.websockets_sansio_impl:WebSocketsSansIOProtocol.pause_writing",
     ],
+    "hosting/core/sql.py": ["django.db.models.base:ModelState"],
     "hosting/transport/sockets.py": ["channels.consumer:get_handler_name"],
     "hosting/api/openapi.py": ["drf_spectacular.plumbing:ComponentRegistry.register_on_missing"],
     "inference/fleet/connections.py": ["redis.asyncio:ConnectionPool.make_connection"],

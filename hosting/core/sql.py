@@ -2,7 +2,8 @@
 
 The ORM builds a query's text anew each time, which takes about ten times as long as the database takes to
 answer it. Here the caller writes the text once. The columns and the conversions of values still come from the
-model, so a new field needs no change. No `save` method or signal runs. Everything else should use the ORM.
+model, so a new field needs no change. No method of the model and no signal runs. Everything else should use
+the ORM.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models import Field, Model
+from django.db.models.base import ModelState
 
 RowT = TypeVar("RowT", bound=Model)
 
@@ -41,13 +43,17 @@ class Table(Generic[RowT]):
     def take(self, values: list[Any]) -> RowT | None:
         """Removes this table's `columns` from the front of a result. None if an outer join found no row."""
         own, values[: len(self._fields)] = values[: len(self._fields)], []
-        if all(value is None for value in own):
+        if own.count(None) == len(own):
             return None
         connection = connections[DEFAULT_DB_ALIAS]
         for index, column, convert in self._converters:
             if own[index] is not None:
                 own[index] = convert(own[index], column, connection)
-        return self._model.from_db(DEFAULT_DB_ALIAS, self._fields, own)
+        # As unpickling does. A model's `__init__` would take longer than the query did.
+        row = self._model.__new__(self._model)
+        vars(row).update(zip(self._fields, own, strict=True), _state=ModelState())
+        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+        return row
 
     def insert(self, *rows: RowT) -> None:
         """The rows must have their primary keys already."""

@@ -21,6 +21,8 @@ class Unreadable(NamedTuple):
 
 Part = str | Picture | Document | Unreadable
 
+as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
 
 @dataclass
 class _Assistant:
@@ -68,8 +70,11 @@ class Turns:
             self._unreadable = None
 
     def add_answer(self, *parts: Part) -> None:
-        readable = (self._readable(part, "assistant") for part in parts)
-        turn, text = self._assistant(), "\n".join(part for part in readable if part and isinstance(part, str))
+        readable = [part if isinstance(part, str) else self._readable(part, "assistant") for part in parts]
+        turn, text = (
+            self._assistant(),
+            "\n".join([part for part in readable if part and isinstance(part, str)]),
+        )
         # Text on both sides of a call was one text, with its own spacing.
         if text and turn.content and not turn.after_call:
             turn.content.append("\n")
@@ -123,7 +128,7 @@ class Turns:
 def call_of(call_id: str | None, name: str, arguments: Any) -> ToolCall:
     """The arguments are JSON text, or the value itself."""
     if not isinstance(arguments := arguments or "{}", str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
+        arguments = as_json(arguments)
     return ToolCall(call_id or "", name, arguments)
 
 

@@ -33,7 +33,7 @@ from hosting.gateway.reservations import Reservation
 from hosting.records.budgets import Amount
 from hosting.records.models import BATCH_TRANSPORT, SUBJECT_LENGTH, Request, storable
 from inference.chains import digests_of, with_chain
-from inference.jobs import Embed, Job, RawPrompt
+from inference.jobs import Chat, Embed, Job, RawPrompt
 from inference.kinds import check_kind
 from inference.problems import JobError
 from inference.status import HostStatus
@@ -75,17 +75,17 @@ def prepare(
     dialect: Dialect,
     body: Json,
     caller: Caller,
-    *,
     gateway_id: str,
-    websocket: bool,
     find_model: Callable[[str, Caller, Conversation, bool], Found],
     hosts: Hosts,
+    *,
+    websocket: bool = False,
 ) -> Admitted:
     request = dialect.read(body, caller)
     conversation = Conversation(caller.scope, request.input)
     found = find_model(request.model, caller, conversation, _is_flex(request, caller))
     model, request = found.model, gather_documents(request, caller)
-    stands_alone = caller.in_batch or request.count_only
+    stands_alone = caller.in_batch or request.count_only or not isinstance(request.input, Chat)
     turn = Turn(timezone.localdate()) if stands_alone else conversation.turn_on(model.name)
     first = _route(dialect.id_prefix + secrets.token_hex(12), turn.date, request, model, caller, hosts)
     job, others = first.job, _fallback_routes(first.job, request, model, caller, hosts)
@@ -133,8 +133,6 @@ def prepare(
 
 def save_records(caller: Caller, *prepared: Admitted) -> None:
     """Saves all or none. Each counts as a request against the caller's limits."""
-    for admitted in prepared if len(prepared) > 1 else ():
-        del admitted.routes[1:]  # Their replies are merged into one, which can name only one model.
     reservations = [admitted.reservation for admitted in prepared if admitted.reservation]
     ids = [admitted.record.pk for admitted in prepared]
     likely = Amount(*map(sum, zip(*(each.likely for each in reservations), strict=True)))

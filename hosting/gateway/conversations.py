@@ -69,10 +69,10 @@ class Conversation:
         return rows[0][0] if rows else None
 
     def turn_on(self, model: str) -> Turn:
-        """Only a later turn costs a query."""
+        """Of a chat. Only a later turn costs a query."""
         today, replies = timezone.localdate(), self._replies
         if not replies:
-            return Turn(today, self._turn_after([], model) if isinstance(self._given, Chat) else None)
+            return Turn(today, self._turn_after([], model))
         previous = self._turn_after(replies[:-1], model)
         since = connection.ops.adapt_datetimefield_value(timezone.now() - LONGEST_PAUSE)
         kept = [day for (day,) in fetch(_DATE_OF_TURN, [previous, since]) if day >= today - OLDEST_DATE]

@@ -166,7 +166,7 @@ class _Check:
         if (limit := self.holder.requests_per_minute) is None:
             return
         recent = consumption.Recent(self.holder, self.now - MINUTE, with_batches=self.with_batches)
-        count = recent.count()
+        count = recent.count
         excess = count + wanted - limit  # That many must leave the minute first.
         reset = ((recent.time_of(max(excess, 1)) or self.now) + MINUTE - self.now).total_seconds()
         self._report("requests", limit, limit - count - (0 if excess > 0 else wanted), reset)

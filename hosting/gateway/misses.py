@@ -10,7 +10,8 @@ is the most similar among the user's latest conversations.
 
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import compress, count, islice
+from operator import ne
 from typing import NamedTuple
 
 import msgspec
@@ -163,5 +164,4 @@ def _latest(column: str, value: int | None, limit: int, unsaved: Sequence[Outcom
 
 
 def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (mine, theirs) in pairs if mine != theirs), min(len(one), len(other)))
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))

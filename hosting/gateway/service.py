@@ -122,15 +122,21 @@ class Gateway:
 
     def prepare(self, dialect: Dialect, body: Json, caller: Caller, *, websocket: bool = False) -> Admitted:
         """The first half of `admit`, which validates the request and writes nothing."""
-        return prepare(
-            dialect,
-            body,
-            caller,
-            gateway_id=self.id,
-            websocket=websocket,
-            find_model=self._find_model,
-            hosts=self.hosts,
-        )
+        return prepare(dialect, body, caller, self.id, self._find_model, self.hosts, websocket=websocket)
+
+    def prepare_together(self, dialect: Dialect, bodies: Sequence[Json], caller: Caller) -> list[Admitted]:
+        """Their replies are merged into one, which names one model. So that is found once, and stays."""
+        if len(bodies) == 1:
+            return [self.prepare(dialect, bodies[0], caller)]
+        found: Found | None = None
+
+        def find_once(*asked: Any) -> Found:
+            nonlocal found
+            found = found or self._find_model(*asked)
+            found.model.fallbacks = []
+            return found
+
+        return [prepare(dialect, body, caller, self.id, find_once, self.hosts) for body in bodies]
 
     def confirm(self, caller: Caller, *prepared: Admitted) -> None:
         """The second half of `admit`, which holds the caller to their limits and saves the records."""

@@ -46,17 +46,17 @@ class Recent:
     def __init__(self, holder: Limited, since: datetime, *, with_batches: bool) -> None:
         self._rows = _rows(holder, "created_at > %s", with_batches)
         self._since = connection.ops.adapt_datetimefield_value(since)
-
-    def count(self) -> int:
-        return int(fetch(f"SELECT COUNT(*) {self._rows}", [self._since])[0][0])
+        ((count, self._first),) = fetch(f"SELECT COUNT(*), MIN(created_at) {self._rows}", [self._since])
+        self.count = int(count)
 
     def time_of(self, n: int) -> datetime | None:
         """When the `n`th was made, counting from 1."""
         query = f"SELECT created_at {self._rows} ORDER BY created_at LIMIT 1 OFFSET %s"
-        if not (rows := fetch(query, [self._since, n - 1])):
+        found = self._first if n == 1 else next((at for (at,) in fetch(query, [self._since, n - 1])), None)
+        if found is None:
             return None
-        made_at: datetime = rows[0][0]
-        return made_at.replace(tzinfo=made_at.tzinfo or UTC)  # SQLite keeps UTC, and does not say so.
+        made_at = datetime.fromisoformat(str(found))  # SQLite may give text. It is UTC, and does not say so.
+        return made_at.replace(tzinfo=made_at.tzinfo or UTC)
 
 
 def _is_among(ids: Sequence[str]) -> str:

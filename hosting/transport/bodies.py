@@ -4,6 +4,7 @@ There are two stages. `parse_body` bounds the size and depth of any JSON and men
 code may walk, encode and store it without care. `validate` then converts it to one route's shape.
 """
 
+import gc
 import json
 import math
 import re
@@ -104,12 +105,9 @@ def _decode(data: bytes | str) -> Any:
 def _check_depth(body: Json) -> None:
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
-        level = [
-            item
-            for parent in level
-            for item in (parent.values() if type(parent) is dict else parent)
-            if type(item) is dict or type(item) is list
-        ]
-        if not level:
+        if not (
+            level := gc.get_referents(*level)
+        ):  # The members of its lists and objects, with no loop here.
             return
-    raise invalid(None, _TOO_DEEP)
+    if any(isinstance(item, dict | list) for item in level):
+        raise invalid(None, _TOO_DEEP)

@@ -25,7 +25,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 from django.urls import ResolverMatch, resolve
 
-from hosting.accounts.authentication import BearerAuthentication
+from hosting.accounts.authentication import client_of, headers_of, presented_secret
+from hosting.accounts.callers import identify
+from hosting.core.database import request_threads
 from hosting.core.errors import ApiError, as_api_error, quoted
 from hosting.gateway.refusals import new_request_id, without_names
 from hosting.gateway.service import gateway
@@ -104,8 +106,8 @@ def _readable(scope: dict[str, Any]) -> dict[str, Any]:
 async def _take_body(
     view: type[ApiView], scope: dict[str, Any], receive: ASGIReceiveCallable, hold: HeldBytes
 ) -> None:
-    request: Any = ASGIRequest(scope, BytesIO())
-    _, hold.caller = await run_by_size(scope, 0, partial(BearerAuthentication().authenticate, request))
+    headers = headers_of(scope)
+    hold.caller = await request_threads.run(identify, presented_secret(headers), client_of(headers))
     scope |= {"caller": hold.caller, "identified_at": time.monotonic()}
     if view.body_bound.streamed:
         scope["upload"] = stream_body(scope, receive, view.body_bound)

@@ -10,8 +10,10 @@ from hosting.audit.models import Entry
 from hosting.catalog.aliases import all_aliases, set_targets
 from hosting.catalog.models import ServedModel
 from hosting.core.errors import ApiError
+from hosting.dialects.completions.reader import CompletionsDialect
 from hosting.gateway.conversations import Conversation
 from hosting.gateway.lookup import find_model
+from hosting.gateway.service import gateway
 from hosting.records.models import Request
 from inference.jobs import Chat, Message
 
@@ -48,6 +50,13 @@ def test_a_conversation_that_has_begun_moves_only_when_its_model_loses_all_weigh
     assert (model_of("Hi", "Hello.", "Why?"), model_of("Another")) == ("small", "large")
     set_targets("chat", {"small": 0, "large": 1})
     assert model_of("Hi", "Hello.", "Why?", "Because.", "Oh.") == "large"
+
+
+def test_a_list_of_prompts_goes_to_one_of_an_aliass_models(cast):
+    set_targets("chat", {"small": 1, "large": 1})
+    bodies = [{"model": "chat", "prompt": f"Prompt {n}"} for n in range(30)]
+    prepared = gateway.prepare_together(CompletionsDialect(), bodies, Caller(cast.member))
+    assert len({each.record.model for each in prepared}) == 1
 
 
 @pytest.mark.parametrize("way", ["command", "two edits", "file", "removing the model"])

@@ -60,8 +60,9 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
 def _reasoning(message: ChatMessage, thoughts: list[ContentPart]) -> str:
     """Clients send it in several of these forms at once, so only the first counts."""
     others = (message.thinking, thoughts, message.thinking_blocks, message.reasoning_details)
-    plain = message.reasoning_content or message.reasoning
-    return plain or next(filter(None, map(_thought, filter(None, others))), "")
+    if (plain := message.reasoning_content or message.reasoning) or not any(others):
+        return plain or ""
+    return next(filter(None, map(_thought, filter(None, others))), "")
 
 
 def _thought(given: str | ContentPart | list[ContentPart] | None) -> str:

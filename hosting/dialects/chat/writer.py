@@ -84,8 +84,13 @@ class ChatWriter(ChunkWriter[ChunkChoice]):
         return [self.chunk([ChunkChoice(i, opening, None)]) for i in range(len(self.reply.choices))]
 
     def write(self, step: Step) -> list[Struct]:
-        index, deltas = step.choice, self._deltas[step.choice]
-        choices = [ChunkChoice(index, delta, None) for part in step.parts for delta in deltas.of(part)]
+        index, parts = step.choice, step.parts
+        if (
+            len(parts) == 1 and isinstance(parts[0], Content) and not (step.logprob or step.finish)
+        ):  # Most are.
+            return [self.chunk([ChunkChoice(index, ChatDelta(content=parts[0].text), None)])]
+        deltas = self._deltas[index]
+        choices = [ChunkChoice(index, delta, None) for part in parts for delta in deltas.of(part)]
         if step.logprob and (entries := deltas.logprobs.add(step)):
             first = next(choice for choice in choices if choice.delta.content is not UNSET)
             first.logprobs = ChatLogprobs(entries, refusal=None)

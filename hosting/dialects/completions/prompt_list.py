@@ -33,7 +33,7 @@ DIALECT = CompletionsDialect()
 
 def admit_prompts(body: Json, caller: Caller) -> list[Admitted]:
     """On a database thread."""
-    prepared = [gateway.prepare(DIALECT, each, caller) for each in split_prompts(body, caller)]
+    prepared = gateway.prepare_together(DIALECT, split_prompts(body, caller), caller)
     gateway.confirm(caller, *prepared)
     return prepared
 

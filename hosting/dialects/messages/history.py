@@ -1,13 +1,12 @@
 """Translates the system prompt and the messages of a Messages request."""
 
-import json
 from typing import Any
 
 from hosting.core.errors import invalid
 from hosting.dialects import documents, pictures
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
 from hosting.dialects.messages.tools import LOADING_BLOCKS, Toolbox
-from hosting.dialects.turns import Part, Turns, Unreadable, call_of
+from hosting.dialects.turns import Part, Turns, Unreadable, as_json, call_of
 from hosting.transport.bodies import required, validate
 from inference.jobs import Message, Role
 
@@ -60,7 +59,7 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
         if block.type == "thinking":
             turns.add_reasoning(required(block.thinking, f"{at}.thinking"))
         elif block.type == "tool_use":
-            arguments = json.dumps(block.input or {}, ensure_ascii=False)
+            arguments = as_json(block.input or {})
             turns.add_call(call_of(block.id, required(block.name, f"{at}.name"), arguments))
         elif block.type in _READ_BLOCKS:
             turns.add_answer(*_parts(block, at))
@@ -86,8 +85,11 @@ def _add_other(turns: Turns, toolbox: Toolbox, role: Role, blocks: dict[str, Con
 
 
 def _result(toolbox: Toolbox, result: ContentBlock, at: str) -> list[Part]:
-    blocks = _placed(result.content or "", f"{at}.content")
-    parts = [part for place, block in blocks.items() for part in _parts_or_tool(toolbox, block, place)]
+    if isinstance(content := result.content or "", str):
+        parts: list[Part] = [content]
+    else:
+        blocks = _placed(content, f"{at}.content")
+        parts = [part for place, block in blocks.items() for part in _parts_or_tool(toolbox, block, place)]
     if not result.is_error:
         return parts
     return [f"Error: {parts[0]}", *parts[1:]] if parts and isinstance(parts[0], str) else ["Error: ", *parts]

@@ -86,9 +86,13 @@ def _with_unread_items_bare(body: Json) -> Json:
     """Nothing else of them is read, and they have shapes of their own under the names of our fields."""
 
     def bare(item: object) -> object:
-        match item:
-            case {"type": str(kind), **rest} if kind and kind not in READ_KINDS:
-                return {"type": kind, "id": rest.get("id")}
+        if (
+            isinstance(item, dict)
+            and isinstance(kind := item.get("type"), str)
+            and kind
+            and kind not in READ_KINDS
+        ):
+            return {"type": kind, "id": item.get("id")}
         return item
 
     return body | {"input": list(map(bare, items))} if isinstance(items := body.get("input"), list) else body

@@ -100,6 +100,12 @@ class Message(Struct, frozen=True, omit_defaults=True):
     pictures: tuple[Picture, ...] = ()
     documents: tuple[Document, ...] = ()
 
+    @property
+    def is_reminder(self) -> bool:
+        """Whether it holds only what an agent's own program says, with nothing of the user's around that."""
+        *blocks, rest = (part.lstrip() for part in self.content.split("</system-reminder>"))
+        return bool(blocks) and not rest and all(each.startswith("<system-reminder>") for each in blocks)
+
 
 class TextGrammar(Struct, frozen=True):
     syntax: Literal["lark", "regex"]
@@ -238,7 +244,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, tag="job"):
     top_logprobs: int | None = None  # None: no log probabilities; 0: the chosen token's alone.
     prefix_scope: PrefixScope | None = None  # None: the same as `cache_scope`, and in memory only.
     chain: Chain | None = None
-    lender: str = ""  # A worker that holds more of the prompt than the one to which this is sent.
+    lender: str = ""  # A worker that may hold more of the prompt than the one to which this is sent.
     count_only: bool = False  # Report the prompt's length and generate nothing.
     echo: bool = False  # Report the prompt's tokens too and, with `top_logprobs`, their log probabilities.
     prediction: str = ""  # Text that the reply is likely to resemble. It changes only the speed.

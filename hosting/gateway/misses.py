@@ -112,8 +112,9 @@ def _cause(before: Outline, now: Outline, messages: Sequence[Message], first: in
     changed = first + (alike := _common_length(old, new))
     if alike == min(len(old), len(new)):
         # Only the template can have changed the history: at a new question, many drop earlier reasoning.
-        asks_anew = any(message.role == "user" for message in messages[changed:])
-        question = max((at for at in range(changed) if messages[at].role == "user"), default=0)
+        questions = [at for at, each in enumerate(messages) if each.role == "user" and not each.is_reminder]
+        asks_anew = max(questions, default=-1) >= changed
+        question = max((at for at in questions if at < changed), default=0)
         reasoned = [at for at in range(question, changed) if messages[at].role == "assistant"]
         if not (asks_anew and reasoned and len(before.boundaries) > 1 and cached >= before.boundaries[-2]):
             return Miss.EVICTED if before.worker == now.worker else Miss.ELSEWHERE

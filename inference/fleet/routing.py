@@ -33,6 +33,7 @@ TOO_SMALL = 10_000
 PREFIX_WORTH = 4  # In jobs: a conversation stays with its prefix unless that worker is busier by more.
 PREFIX_TOKENS_PER_JOB = 1000  # A long one is worth more, since reading it again takes minutes.
 LEAST_SHARED_TOKENS = 256  # Fewer are not fetched, and do not draw a new conversation.
+LONG_HISTORY_TOKENS = 1024  # Half the interval between snapshots, as tokens are only estimated here.
 
 
 class Candidate(NamedTuple):
@@ -49,7 +50,7 @@ class Candidate(NamedTuple):
 
 class Route(NamedTuple):
     worker: str
-    lender: str = ""  # A peer that holds more of the prompt. The worker fetches it if that is the sooner.
+    lender: str = ""  # A peer that may hold more of the prompt. The worker fetches it if that is sooner.
 
 
 def route(job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()) -> Route:
@@ -76,9 +77,7 @@ def route(job: Job, candidates: Sequence[Candidate], avoid: Collection[str] = ()
         if costs[hinted] <= best + stickiness:
             costs[hinted] = best
     worker = min(costs, key=lambda name: (costs[name], name not in holders, affinity(name)))
-    lender = max(held, key=held.__getitem__, default=worker)
-    is_worth_asking = held.get(lender, 0) >= held.get(worker, 0) + LEAST_SHARED_TOKENS
-    return Route(worker, lender if is_worth_asking and lender != worker else "")
+    return Route(worker, _lender(job, held, worker))
 
 
 def costs_for(
@@ -164,6 +163,20 @@ def _loading_cost(candidate: Candidate, model: ModelSpec, weights: int) -> int:
         return LOADING
     caches = sum(each.cache_bytes for each in status.models)
     return FITS if weights <= status.memory_budget - status.memory_used + caches else MUST_EVICT
+
+
+def _lender(job: Job, held: Mapping[str, float], worker: str) -> str:
+    """A peer that holds more, or one that holds as much of a long history.
+
+    The second is an edit of turns that were read on that peer. Their snapshots at intervals stay there,
+    since they can be larger than all the rest, and most are never needed.
+    """
+    assert job.chain
+    own = held.get(worker, 0)
+    is_long = own >= job.chain.opening / BYTES_PER_TOKEN + LONG_HISTORY_TOKENS
+    least = own if is_long and _has_history(job) else own + LEAST_SHARED_TOKENS
+    peers = (name for name, tokens in held.items() if name != worker and tokens >= least)
+    return max(peers, key=held.__getitem__, default="")
 
 
 def _may_lend(candidate: Candidate, job: Job) -> bool:

@@ -169,8 +169,8 @@ class Engine:
 
     def _claim(self, sequence: Sequence) -> None:
         self._claiming[sequence.id], job = sequence, sequence.request.job
-        key, boundaries = sequence.key()[: sequence.reusable], sequence.request.prompt.boundaries
-        self._executor.claim(sequence.id, sequence.prefix_scope, key, boundaries)
+        key, prompt = sequence.key()[: sequence.reusable], sequence.request.prompt
+        self._executor.claim(sequence.id, sequence.prefix_scope, key, prompt.boundaries, prompt.last_line)
         if self._worker and job.chain:
             self._model_names |= {job.model.name}
             seconds = self._prefill.rate.likely_seconds(len(key) // 2)

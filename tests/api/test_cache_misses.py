@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from hosting.gateway.misses import Outline, _cause
+from inference.jobs import Message
 from tests.support.asking import bearer
 
 SYSTEM = "Mind the rules. " * 12
@@ -89,3 +91,12 @@ def test_the_command_shows_the_cause_and_the_client(site, ask):
     assert (shown["cache_miss"], shown["client"]) == (record["cache_miss"], "apple-agent")
     assert "outline" not in shown
     assert "history changed at message 4" in site.run("requests", "--last", "1").stdout
+
+
+def test_reasoning_that_a_new_question_drops_is_a_change_of_history_despite_reminders():
+    reminder = Message("user", "<system-reminder>Mind.</system-reminder>")
+    step = Message("assistant", reasoning="Hm."), Message("tool", "Text."), reminder
+    messages = Message("user", "Go."), *step, Message("assistant", "Done."), Message("user", "Next.")
+    before, now = (Outline("m", "mac", 1, 2, bytes(4 * count), (10, 90)) for count in (4, 6))
+    assert _cause(before, now, messages, 0, 10) == "history changed at message 2"
+    assert _cause(before, now, (*messages[:4], *step), 0, 10) == "evicted"

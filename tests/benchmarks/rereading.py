@@ -35,11 +35,6 @@ from tests.support.waiting import eventually
 # As small as can be, since only tokens are counted.
 SHAPES = {"attention": {"num_hidden_layers": 1}, "hybrid": {"linear_num_value_heads": 1}}
 PEERS = {"mlx_lm.server": contenders.peer, "mlx_vlm.server": contenders.vlm_peer}
-SYSTEM_FIRST = """\
-{%- if messages[0].role == 'system' %}
-{{- '<|im_start|>system\\n' + messages[0].content + '<|im_end|>\\n' }}{% set messages = messages[1:] %}
-{%- endif %}
-"""
 DRAIN_BEFORE = 16  # Of the 28 or 29 requests.
 
 _post = partial(httpx.post, timeout=1800, **LOOPBACK)
@@ -53,7 +48,7 @@ def build(folder, kind):
     template = (Path(scripted.__file__).with_name("families") / "hermes.jinja").read_text()
     later = "messages[loop.index:] | selectattr('role', 'eq', 'user') | list"
     template = template.replace("if m.reasoning_content %}", f"if m.reasoning_content and not {later} %}}")
-    (checkpoint / "chat_template.jinja").write_text(SYSTEM_FIRST * (kind == "attention") + template)
+    (checkpoint / "chat_template.jinja").write_text(tiny.SYSTEM_FIRST * (kind == "attention") + template)
     return checkpoint
 
 

@@ -182,6 +182,16 @@ def test_the_snapshots_that_later_prompts_go_back_to_move_too(macs, checkpoints)
     assert_as_cold(another, borrower)
 
 
+def test_an_edit_after_a_move_fetches_the_snapshot_before_it(macs, checkpoints, monkeypatch):
+    monkeypatch.setattr("inference.runner.prefixes.snapshots.INTERVAL", 128)
+    lender, borrower = macs(tiny.build(checkpoints, "hybrid"))
+    lender.ask((*PROMPT, 5))
+    borrower.ask((*PROMPT, 5, 6), "a")
+    edited = borrower.ask((*PROMPT[:450], 250, *PROMPT[451:]), "a")
+    assert edited.cached_tokens == 384
+    assert_as_cold(edited, borrower)
+
+
 def test_only_what_the_borrower_lacks_moves(pair, monkeypatch):
     (_, borrower), send, sent = pair, prefixes._send_file, []
     monkeypatch.setattr(prefixes, "_send_file", lambda *each: sent.append(each[1].name) or send(*each))

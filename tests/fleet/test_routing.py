@@ -169,6 +169,14 @@ def test_the_worker_that_a_conversation_leaves_lends_it_if_it_still_answers(stat
     )
 
 
+def test_an_edit_of_turns_that_were_read_elsewhere_may_borrow_their_snapshots():
+    before, moved = job("1", RULES, "So.", "And?"), job("2", RULES, "So.", "And?", "Yes.", "More.")
+    workers = [holding(worker("a", "ready", drained=True), before), holding(worker("b", "ready"), moved)]
+    assert route(chained(job("3", RULES, "Pruned.", "And?")), workers) == Route("b", "a")
+    assert route(chained(moved), workers) == Route("b", "")
+    assert route(chained(job("4", "Another.", "So.", "And?")), workers) == Route("b", "")
+
+
 def test_a_worker_from_which_a_model_was_taken_is_not_shown_its_prompts_as_a_lender():
     laptop = holding(worker("laptop", "ready"), job("1", RULES))
     later = replace(chained(job("2", RULES, "Yes?", "More.")), workers=("b",))

@@ -21,6 +21,7 @@ from tests.prompts.support import (
     text_of,
     user,
 )
+from tests.support.tiny import SYSTEM_FIRST
 
 OSLO, LIMA = '{"city": "Oslo"}', '{"city": "Lima"}'
 TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
@@ -175,6 +176,17 @@ def test_a_users_own_words_beside_a_reminder_stay_a_turn(prompters, said):
     assert f"<user>{said}" in render(
         prompters("hermes", chat_template=FORGETFUL), *messages, tools=(WEATHER,)
     )
+
+
+@pytest.mark.parametrize("tools_come_second", [False, True])
+def test_a_second_system_message_is_joined_to_the_first_unless_the_tools_part_them(
+    prompters, tools_come_second
+):
+    template = SYSTEM_FIRST * tools_come_second + (HERE / "families" / "hermes.jinja").read_text()
+    messages = Message("system", "Rules."), Message("system", "Rights."), user("Weather?")
+    text = render(prompters("hermes", chat_template=template), *messages, tools=(WEATHER,))
+    assert text.index(WEATHER.name) < text.index("Rights.")
+    assert ("Rules.\n\nRights." in text) != tools_come_second
 
 
 def test_schemas_are_completed_for_a_template_that_needs_types(prompters):

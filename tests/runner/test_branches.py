@@ -1,5 +1,7 @@
 """A prompt that branches from earlier ones reads little more than it must, and says what it would cold."""
 
+import shutil
+
 import pytest
 
 from inference.jobs import Chat, Message, RawPrompt, Tool, ToolCall
@@ -59,6 +61,20 @@ def test_a_system_prompt_whose_last_line_changes(folder, tmp_path, restart):
         rig = Rig(folder, home=str(tmp_path))
     assert checked(rig, session("a/3")).cached_tokens == common
     assert checked(rig, session("b")).cached_tokens >= common - 32
+
+
+@pytest.mark.parametrize("line", ["Folder: /{}", "Folder: /{}" + " and so on" * 20], ids=["short", "long"])
+def test_a_last_line_that_changes_ahead_of_the_tools(folder, tmp_path, line):
+    copy = shutil.copytree(folder, tmp_path / "model")
+    template = copy / "chat_template.jinja"
+    template.write_text(tiny.SYSTEM_FIRST + template.read_text())
+    rig, tools = Rig(copy), (Tool("read", "Reads. " * 90),)
+    first, second = (
+        Chat((Message("system", INSTRUCTIONS + line.format(where)), Message("user", "Hello")), tools)
+        for where in "ab"
+    )
+    ask(rig, first)
+    assert checked(rig, second).cached_tokens >= 0.85 * shared(rig, first, second)
 
 
 def test_an_edit_anywhere_in_a_grown_history_costs_one_interval_more_at_most(folder, short_intervals):

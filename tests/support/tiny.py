@@ -137,6 +137,12 @@ ODDITIES = {
     },
     "wide-window": ARCHITECTURES["sliding"] | {"sliding_window": 2048},
 }
+# Put before the template, it moves the tools behind the system prompt.
+SYSTEM_FIRST = """\
+{%- if messages[0].role == 'system' %}
+{{- '<|im_start|>system\\n' + messages[0].content + '<|im_end|>\\n' }}{% set messages = messages[1:] %}
+{%- endif %}
+"""
 
 
 def build(checkpoints, kind, *, dtype=mx.float32, quantized=False, **changes):

@@ -83,11 +83,13 @@ class Executor:
         """As far as memory goes. Only a split model limits that."""
         return sys.maxsize
 
-    def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
+    def claim(
+        self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int], last_line: Sequence[int]
+    ) -> None:
         """Protects the sequence's cached prefix, and has the disk searched for it."""
         if isinstance(scope, AdaptedScope):
             self._adapters[id] = scope.adapter
-        self.prefixes.claim(id, scope, key, boundaries)
+        self.prefixes.claim(id, scope, key, boundaries, last_line)
 
     def ready(self) -> list[int]:
         """The claims that can now be restored. Each is named once."""

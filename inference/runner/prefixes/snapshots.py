@@ -5,10 +5,11 @@ that grows. The extra ones serve a prompt that branches off anywhere else:
 
 - One at every interval, of a prompt or of a reply, bounds what an edit in mid-history costs beyond
   what it has to.
-- One lies nine tenths through the opening, which is the system prompt and the tools. Agents end that with
-  what differs between their sessions, such as the working folder.
+- One lies nine tenths of the way to the system prompt's end, and another before its last line if that is
+  earlier. Agents end it with what differs between their sessions, such as the working folder.
 - One lies where this prompt branches from those before it, since the next is likely to branch there too. In
-  the opening, another lies a little earlier, in case the first two folders merely began alike.
+  the opening, which is the system prompt and the tools, another lies a little earlier, in case the first two
+  folders merely began alike.
 """
 
 import math
@@ -27,9 +28,13 @@ def opening(boundaries: Sequence[int]) -> int:
     return boundaries[0] if len(boundaries) > 1 else 0
 
 
-def extra_stops(key: Key, boundaries: Sequence[int], cached: int, shared: int) -> set[int]:
+def extra_stops(
+    key: Key, boundaries: Sequence[int], last_line: Sequence[int], cached: int, shared: int
+) -> set[int]:
     """For a prompt that starts from `cached` tokens, though it has `shared` in common with earlier ones."""
-    stops = {*range(INTERVAL, len(key), INTERVAL), int(OPENING_SHARE * opening(boundaries))}
+    start, end = last_line or (opening(boundaries),) * 2
+    near_the_end = int(OPENING_SHARE * end)
+    stops = {*range(INTERVAL, len(key), INTERVAL), near_the_end, min(start, near_the_end)}
     if shared < opening(boundaries):
         stops |= {shared, shared - LINE_TOKENS} if shared >= cached + MIN_GAIN else {shared}
     elif shared >= cached + MIN_GAIN:

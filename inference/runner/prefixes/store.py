@@ -39,6 +39,7 @@ class Claim:
     scope: PrefixScope
     key: Key
     boundaries: Sequence[int]
+    last_line: Sequence[int]
     give_up_at: float  # On the search.
     search: Future[list[Loaded]] | None = None
     has_copy: bool = False
@@ -91,8 +92,10 @@ class PrefixCache:
         self._limit = self._room if self._max_bytes is None else min(self._room, self._max_bytes)
         self._shed()
 
-    def claim(self, holder: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
-        claim = Claim(scope, key, boundaries, time.monotonic() + DISK_PATIENCE_SECONDS)
+    def claim(
+        self, holder: int, scope: PrefixScope, key: Key, boundaries: Sequence[int], last_line: Sequence[int]
+    ) -> None:
+        claim = Claim(scope, key, boundaries, last_line, time.monotonic() + DISK_PATIENCE_SECONDS)
         self._claims[holder] = self._new[holder] = claim
 
     def describe(self, holder: int, chain: Chain, lender: Lender | None) -> None:
@@ -136,7 +139,9 @@ class PrefixCache:
         hit, source = self._best(claim.scope, claim.key[: claim.most])
         if self._wants_stops and self._max_bytes != 0:
             shared = self._tree.match(claim.scope, claim.key).length
-            claim.extra_stops = snapshots.extra_stops(claim.key, claim.boundaries, hit.length, shared)
+            claim.extra_stops = snapshots.extra_stops(
+                claim.key, claim.boundaries, claim.last_line, hit.length, shared
+            )
         if not hit.length:
             return None
         self._tree.touch(source.path() if source else hit.path)

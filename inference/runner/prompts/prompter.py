@@ -48,6 +48,7 @@ class Prompt:
     parser: Callable[[], Parser]  # Gives a fresh one, for each choice.
     constraint: Callable[[], Constraint | None] = lambda: None  # So does this.
     boundaries: tuple[int, ...] = ()  # Ascending lengths of the prefixes that later prompts may share.
+    last_line: tuple[int, ...] = ()  # Where that of the system prompt starts and ends.
     thinking: tuple[int, tuple[list[int], list[int]]] | None = None  # A budget, and the ways to close.
     notes: tuple[str, ...] = ()  # For the record.
     pictures: tuple[Shown, ...] = ()
@@ -166,7 +167,7 @@ class Prompter:
             rendered = cut_before_schema(renderer.render(with_schema(chat), job.date))
         else:
             rendered = renderer.render(chat, job.date)
-        tokens, boundaries = self._tokens(job, rendered, limit)
+        tokens, boundaries, last_line = self._tokens(job, rendered, limit)
         if shown:
             tokens, boundaries, shown = self.pictures.expand(tokens, boundaries, shown)
             _check_room(job, len(tokens), limit)
@@ -184,6 +185,7 @@ class Prompter:
             parser,
             constraint=constraint.copy if constraint else lambda: None,
             boundaries=boundaries,
+            last_line=last_line,
             thinking=None if budget is None else (budget, self._closings(format, bool(tools))),
             notes=(*notes, *pdf_notes, *left_out, *(constraint.notes if constraint else ())),
             pictures=tuple(shown),
@@ -199,17 +201,23 @@ class Prompter:
         answering = encode(closer + format.headers.author + format.headers.answer)
         return encode(closer + format.headers.author) if has_tools else answering, answering
 
-    def _tokens(self, job: Job, rendered: Rendered, limit: int) -> tuple[list[int], tuple[int, ...]]:
+    def _tokens(
+        self, job: Job, rendered: Rendered, limit: int
+    ) -> tuple[list[int], tuple[int, ...], tuple[int, ...]]:
+        """With the prompt's `boundaries` and `last_line`."""
         text = rendered.opening + rendered.prefill
         if job.count_only and not job.echo and is_huge(len(text), limit):
-            return self._encoder.encode_in_chunks(text), ()
+            return self._encoder.encode_in_chunks(text), (), ()
         self._encoder.refuse_if_huge([text], limit)
-        tokens, counts = self._encoder.encode_with_cuts(text, rendered.cuts, job.cache_scope)
+        cuts = sorted({*rendered.cuts, *rendered.last_line} - {0})
+        tokens, counts = self._encoder.encode_with_cuts(text, cuts, job.cache_scope)
         if not tokens:
             raise JobError("invalid_request", "The model's chat template made an empty prompt.", "messages")
         _check_room(job, len(tokens), limit)
         # The last token is never cached: the model must read it to begin its reply.
-        return tokens, tuple(sorted({min(count, len(tokens) - 1) for count in counts} - {0}))
+        before = {0: 0} | {cut: min(count, len(tokens) - 1) for cut, count in zip(cuts, counts, strict=True)}
+        boundaries = sorted({before[cut] for cut in rendered.cuts} - {0})
+        return tokens, tuple(boundaries), tuple(before[cut] for cut in rendered.last_line)
 
     def _constraint(self, job: Job, chat: Chat, framing: Framing, rendered: Rendered) -> Constraint | None:
         constraint = self._compiler.constraint(chat, framing, rendered.opening[-_TAIL:], job.cache_scope)

@@ -53,8 +53,10 @@ class Follower:
         while not self._has_finished:
             self.turn()
 
-    def claim(self, id: int, scope: PrefixScope, key: bytes, boundaries: list[int]) -> None:
-        self._executor.claim(id, scope, _key(key), boundaries)
+    def claim(
+        self, id: int, scope: PrefixScope, key: bytes, boundaries: list[int], last_line: list[int]
+    ) -> None:
+        self._executor.claim(id, scope, _key(key), boundaries, last_line)
         self._ready.update(self._executor.ready())
 
     def offer(self, id: int, most: int) -> None:

@@ -37,10 +37,12 @@ class LeadingExecutor(RankExecutor):
     def longest_chunk(self, context: int) -> int:
         return self._workspace.longest_chunk(context)
 
-    def claim(self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int]) -> None:
-        self._tell("claim", id, _for_followers(scope), key.tobytes(), boundaries)
+    def claim(
+        self, id: int, scope: PrefixScope, key: Key, boundaries: Sequence[int], last_line: Sequence[int]
+    ) -> None:
+        self._tell("claim", id, _for_followers(scope), key.tobytes(), boundaries, last_line)
         self._flush()  # So that all disks are searched at once.
-        super().claim(id, scope, key, boundaries)
+        super().claim(id, scope, key, boundaries, last_line)
 
     def restore(self, id: int, length: int, pictures: tuple[Shown, ...] = ()) -> int:
         with self._together():

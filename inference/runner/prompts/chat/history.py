@@ -20,8 +20,6 @@ from toolcalls.names import MAX_NAME
 # What stands in for a turn that a template demands and that nobody took.
 FILLERS = {"user": Message("user", "Continue."), "assistant": Message("assistant", "OK.")}
 
-REMINDER_OPENER, REMINDER_CLOSER = "<system-reminder>", "</system-reminder>"
-
 # A message, and the results that answer its calls.
 Exchange = tuple[Message, list[Message]]
 
@@ -33,6 +31,10 @@ def adapt(messages: Sequence[Message], features: TemplateFeatures, layout: CallL
     return _in_turns(
         placed if features.user_after_results else list(_with_results_answered(placed)), features
     )
+
+
+def leading_systems(messages: Sequence[Message]) -> int:
+    return next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
 
 
 def _with_reminders_folded(messages: Sequence[Message], features: TemplateFeatures) -> list[Message]:
@@ -54,18 +56,12 @@ def _with_reminders_folded(messages: Sequence[Message], features: TemplateFeatur
 
 def _is_reminder(message: Message, features: TemplateFeatures) -> bool:
     is_system = message.role == "system"
-    return _is_tagged(message.content) or (is_system and not features.late_system)
+    return message.is_reminder or (is_system and not features.late_system)
 
 
 def _reminder_text(message: Message) -> str:
     text = message.content
-    return text if not text or _is_tagged(text) else f"System message:\n{text}"
-
-
-def _is_tagged(text: str) -> bool:
-    """Whether it is one reminder or several, with nothing of the user's around them."""
-    *blocks, rest = text.split(REMINDER_CLOSER)
-    return bool(blocks) and not rest.strip() and all(x.lstrip().startswith(REMINDER_OPENER) for x in blocks)
+    return text if not text or message.is_reminder else f"System message:\n{text}"
 
 
 def _exchanges(messages: Sequence[Message]) -> list[Exchange]:
@@ -164,7 +160,10 @@ def _results_as_text(results: list[Message]) -> Message:
 
 def _with_system_placed(messages: list[Message], features: TemplateFeatures) -> list[Message]:
     """A system message that the template will not take where it stands becomes the user's, in that place."""
-    leading = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
+    leading = leading_systems(messages)
+    if features.several_systems and leading < len(messages):
+        # Joined, they would all stand before the tools, and a change in the last would have those read again.
+        return messages
     rest = [
         replace(message, role="user") if message.role == "system" and not features.late_system else message
         for message in messages[leading:]

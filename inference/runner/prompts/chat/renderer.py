@@ -39,6 +39,7 @@ class Rendered:
     prefill: str  # What the client has already written of the reply.
     parsers_prompt: str  # Ends with the reasoning's opener if the model will go on in its reasoning.
     cuts: list[int]  # Offsets up to which later prompts are likely to be the same.
+    last_line: tuple[int, ...]  # Where that of the system prompt starts and ends, if the text shows it.
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class ChatRenderer:
         # Clients list the same tools in different orders, and the prefix cache should not notice.
         tools = [self._guarded_tool(tool) for tool in sorted(listed, key=lambda tool: tool.name)]
         messages = self._guarded(chat.messages)
+        system = messages[: history.leading_systems(messages)]
         prefill = _take_prefill(messages) if chat.continue_last_message else None
         if tools and not self.features.tools:
             messages, tools = self._instructed(messages, tools), []
@@ -98,7 +100,8 @@ class ChatRenderer:
                 if text.rstrip().endswith(opener):
                     opening = text.rstrip().removesuffix(opener)
                 parsers_prompt = "" if closer in prefill else opener
-            return Rendered(opening, prefill or "", parsers_prompt, [min(cut, len(opening)) for cut in cuts])
+            cuts, last_line = [min(cut, len(opening)) for cut in cuts], _last_line(system, opening)
+            return Rendered(opening, prefill or "", parsers_prompt, cuts, last_line)
 
         try:
             return render(declarations.declare(tools) or None)
@@ -109,7 +112,7 @@ class ChatRenderer:
         self, messages: list[Message], add_generation_prompt: bool, has_tools: bool
     ) -> Conversation:
         *mappings, answer, question = map(self._mapping, [*messages, _SOMEONE_ANSWERS, _SOMEONE_ASKS])
-        system = mappings[:1] if messages[0].role == "system" else []
+        system = mappings[: history.leading_systems(messages)]
         kept = _excerpt(messages, self.framing.reasoning_tags[1])
         is_long = len(messages) - len(kept) > _SHORT_HISTORY
         return Conversation(
@@ -130,7 +133,7 @@ class ChatRenderer:
         return bool(opener) and text.lstrip().startswith(opener)
 
     def _instructed(self, messages: list[Message], tools: list[Tool]) -> list[Message]:
-        leading = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
+        leading = history.leading_systems(messages)
         instruction = Message("system", declarations.instruction(tools, self.framing.layout))
         return [*messages[:leading], instruction, *messages[leading:]]
 
@@ -174,6 +177,17 @@ class ChatRenderer:
     def _guarded_tool(self, tool: Tool) -> Tool:
         guard: Callable[[Any], Any] = self.guard.data
         return Tool(guard(tool.name), guard(tool.description), guard(tool.parameters))
+
+
+def _last_line(system: list[Message], text: str) -> tuple[int, ...]:
+    """Many templates put the tools after the system prompt, so its end is not the end of the opening.
+
+    A system prompt of one line gives its end twice.
+    """
+    last = system[-1].content.strip() if system else ""
+    if not last or (start := text.find(last)) < 0:
+        return ()
+    return start + (last.rfind("\n") + 1 or len(last)), start + len(last)
 
 
 def _take_prefill(messages: list[Message]) -> str:

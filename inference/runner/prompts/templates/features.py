@@ -4,6 +4,7 @@ A template that raises and one that silently drops or moves a word get the same 
 """
 
 import itertools
+import re
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -27,6 +28,7 @@ class TemplateFeatures:
     reasoning: bool = False
     first_system: bool = False
     late_system: bool = False
+    several_systems: bool = False  # It takes them anywhere, and puts the tools after the first.
     no_user: bool = False
     assistant_first: bool = False
     empty_assistant: bool = False
@@ -37,12 +39,14 @@ class TemplateFeatures:
     user_after_results: bool = False
 
     def without_tools(self) -> Self:
-        return replace(self, tools=False, calls=False, results=False, results_without_calls=False)
+        return replace(
+            self, tools=False, calls=False, results=False, results_without_calls=False, several_systems=False
+        )
 
 
 _SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
 _TOOLS = [Tool(name, "A tool.", _SCHEMA) for name in ("Qtool1", "Qtool2", "Qunused")]
-_SYSTEM = Message("system", "Qsystem")
+_SYSTEM, _SYSTEM_AGAIN = Message("system", "Qsystem"), Message("system", "Qmore")
 _ASK, _ASK_AGAIN = Message("user", "Qask1"), Message("user", "Qask2")
 _ANSWER, _ANSWER_AGAIN = Message("assistant", "Qanswer1"), Message("assistant", "Qanswer2")
 _CALLS = tuple(ToolCall(f"Qcallid0{n}", f"Qtool{n}", f'{{"key": "Qvalue{n}"}}') for n in (1, 2))
@@ -99,6 +103,9 @@ def probe(template: Template) -> TemplateFeatures:
     step = (call, _RESULT) if results else (_ANSWER, _ASK_AGAIN)
     answers = (_RESULT, _RESULT_AGAIN) if results else ()
     talking = [Message("assistant", f"Qtext{n}", "Qthought", _CALLS[n : n + 1]) for n in (0, 1)]
+    first_system = asked.keeps(_SYSTEM, _ASK, _ANSWER, _ASK_AGAIN) and asked.keeps(_SYSTEM, _ASK, *step)
+    late_system = asked.keeps(_ASK, _ANSWER, _SYSTEM, _ASK_AGAIN) and asked.keeps(_ASK, _SYSTEM)
+    in_order = re.search("(?s)Qsystem.*Qunused.*Qmore.*Qask1", asked.render(_SYSTEM, _SYSTEM_AGAIN, _ASK))
     return TemplateFeatures(
         style=asked.style,
         call_ids=_call_ids(asked) if style else "any",
@@ -106,8 +113,9 @@ def probe(template: Template) -> TemplateFeatures:
         calls=style is not None,
         results=results,
         reasoning=reasoning is not None,
-        first_system=asked.keeps(_SYSTEM, _ASK, _ANSWER, _ASK_AGAIN) and asked.keeps(_SYSTEM, _ASK, *step),
-        late_system=asked.keeps(_ASK, _ANSWER, _SYSTEM, _ASK_AGAIN) and asked.keeps(_ASK, _SYSTEM),
+        first_system=first_system,
+        late_system=late_system,
+        several_systems=first_system and late_system and bool(in_order),
         no_user=asked.keeps(_SYSTEM),
         assistant_first=asked.keeps_role(_ANSWER, _ASK, of=_ANSWER),
         empty_assistant=asked.keeps(_ASK, Message("assistant"), _ASK_AGAIN),

@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from toolcalls.events import FailureKind
-from toolcalls.format import Tools
+from toolcalls.names import Declared
 from toolcalls.output import Output
 from toolcalls.reader import Sink, TextReader, discard
 from toolcalls.schema import Schema
@@ -31,8 +31,8 @@ class Target(NamedTuple):
 class Call:
     """Making one announces it to the client."""
 
-    def __init__(self, name: str, position: int, tools: Tools, reader: TextReader, output: Output) -> None:
-        self.schema = Schema(tools.get(name))
+    def __init__(self, name: str, position: int, tools: Declared, reader: TextReader, output: Output) -> None:
+        self.schema = tools.schema(name)
         self.target = Target(self.write, self.repair, self.schema, self.doubt)
         self.wrappers = WRAPPERS - self.schema.keys if name in tools else frozenset()
         self._reader = reader

@@ -1,8 +1,11 @@
 """Tools' names, and how models misspell them."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
+
+from toolcalls.schema import Schema
 
 NAME = re.compile(r"[\w.-]+")
 MAX_NAME = 256
@@ -12,6 +15,16 @@ _NO_PUNCTUATION = str.maketrans("", "", "._-")
 
 class Declared(dict[str, Any]):
     """A request's tools: their schemas, by name."""
+
+    def __init__(self, tools: Mapping[str, Any]) -> None:
+        super().__init__(tools)
+        self._schemas: dict[str, Schema] = {}
+
+    def schema(self, name: str) -> Schema:
+        """A tool's calls share one, since it remembers what it has worked out."""
+        if name not in self._schemas:
+            self._schemas[name] = Schema(self.get(name))
+        return self._schemas[name]
 
     @cached_property
     def by_letters(self) -> dict[str, str]:

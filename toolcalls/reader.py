@@ -51,6 +51,11 @@ class TextReader:
         return self._offset + self._index
 
     @property
+    def next(self) -> str:
+        """The next character, or "" if it has not come. It is cheaper than `peek`, which waits."""
+        return self._window[self._index : self._index + 1]
+
+    @property
     def may_speculate(self) -> bool:
         """False while rewinding has cost too much, which keeps the time linear whatever the text."""
         return self._reread <= _REREADS_PER_CHARACTER * max(self._furthest, self.position)
@@ -60,8 +65,10 @@ class TextReader:
         self._index += len(text)
 
     def rewind(self, position: int) -> None:
-        self._furthest = max(self._furthest, self.position)
-        self._reread += self.position - position
+        if (here := self._offset + self._index) == position:
+            return
+        self._furthest = max(self._furthest, here)
+        self._reread += here - position
         if position < self._offset:
             self._all.seek(position)
             self._window, self._offset = self._all.read(), position
@@ -118,8 +125,9 @@ class TextReader:
 
     def accept_after_space(self, *options: str) -> Step[str]:
         """Like `accept`, after any whitespace. If no option is there, reads nothing."""
-        start = self.position
-        yield from self.space()
+        start = self._offset + self._index
+        if not (char := self.next) or char in WHITESPACE:
+            yield from self.space()
         if not (option := (yield from self.accept(*options))):
             self.rewind(start)
         return option
@@ -133,8 +141,8 @@ class TextReader:
 
     def followed_by(self, *options: str) -> Step[bool]:
         """Whether one of the options comes next, after any whitespace. Reads nothing."""
-        if (char := self._window[self._index : self._index + 1]).strip() and char in options:
-            return True
+        if (char := self.next) and char not in WHITESPACE:
+            return char in options or bool((yield from self.at(*options)))
         start = self.position
         yield from self.space()
         found = bool((yield from self.at(*options))) if (yield from self.peek()) else END in options

@@ -24,6 +24,8 @@ _TYPE_NAMES = {
 }
 # Schemas that were generated from Python signatures often keep Python's names.
 _TYPE_ALIASES = {python.__name__: name for python, name in _TYPE_NAMES.items()} | {t: t for t in ANY_TYPE}
+_PLAIN = {"type", "description", "title", "default"}  # With no other keyword, only the type can be wrong.
+_COMBINERS = {"anyOf", "oneOf", "allOf", "$ref"}
 _MAX_BRANCHES = 1000
 _MAX_REFERENCE = 1000
 _MAX_DEPTH = 64
@@ -38,6 +40,7 @@ class Schema:
         self._root = root
         self._nodes = [root] if nodes is None else nodes
         self._steps = 0
+        self._members: dict[str | None, Schema] = {}  # All undeclared keys share one, under None.
 
     def declares(self, key: str) -> bool:
         return key in self.keys
@@ -51,8 +54,14 @@ class Schema:
         return key in self._all_keys
 
     def member(self, key: str) -> "Schema":
+        declared = key if key in self.keys else None
+        if declared not in self._members:
+            self._members[declared] = self._member(declared)
+        return self._members[declared]
+
+    def _member(self, key: str | None) -> "Schema":
         branches = self._own_branches
-        if self.declares(key):
+        if key is not None:
             nodes = [_mapping(branch, "properties").get(key) for branch in branches]
         else:
             nodes = [branch.get("additionalProperties") for branch in branches]
@@ -62,7 +71,7 @@ class Schema:
     def item(self, index: int) -> "Schema":
         return Schema(self._root, [_item(branch, index) for branch in self._own_branches])
 
-    @property
+    @cached_property
     def allowed(self) -> frozenset[str]:
         """The types that the value may have: all of them, if the schema does not say."""
         return frozenset(name for node in self._own_branches for name in _implied_types(node)) or ANY_TYPE
@@ -126,13 +135,17 @@ class Schema:
             return None
         if not isinstance(node, Mapping) or (value is None and node.get("nullable")):
             return f"{path} is not allowed" if node is False else None
+        if node.keys() <= _PLAIN and node.get("type") == _TYPE_NAMES.get(type(value), ""):
+            return None  # Most values end here.
         self._steps -= len(_choices(node)) + len(_list(node, "required")) + len(_list(node, "type"))
         if fault := _own_fault(value, node):
             return f"{path} {fault}"
-        for options in (_list(node, "anyOf"), _list(node, "oneOf")):
-            if options and all(self._check(value, option, path, depth + 1) for option in options):
-                return f"{path} fits none of its alternatives"
-        also = [(value, other, path) for other in (self._referent(node), *_list(node, "allOf")) if other]
+        also = []
+        if node.keys() & _COMBINERS:
+            for options in (_list(node, "anyOf"), _list(node, "oneOf")):
+                if options and all(self._check(value, option, path, depth + 1) for option in options):
+                    return f"{path} fits none of its alternatives"
+            also = [(value, other, path) for other in (self._referent(node), *_list(node, "allOf")) if other]
         for part, part_node, part_path in (*also, *_children(value, node, path)):
             if fault := self._check(part, part_node, part_path, depth + 1):
                 return fault

@@ -22,7 +22,7 @@ def resembles(text: str, proper: str) -> bool:
 
 
 def holds_marker(text: str, markers: Iterable[str]) -> bool:
-    return any(marker in text for marker in markers)
+    return any(map(text.__contains__, markers))
 
 
 def starts_like_marker(text: str, markers: Iterable[str]) -> bool:

@@ -57,7 +57,7 @@ class Literal:
     def read(self) -> Step[Outcome]:
         reader = self._reader
         while self._open or self._due is not _Due.COMMA:
-            char = yield from reader.peek()
+            char = reader.next or (yield from reader.peek())
             if char in WHITESPACE:
                 self._held += yield from reader.space()
                 continue

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import lru_cache
+from json.encoder import encode_basestring
 
 from toolcalls.call import Target
 from toolcalls.needles import Needles
@@ -27,12 +28,11 @@ _JSON_ESCAPES = frozenset('"\\/bfnrt')
 _HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
 _JSON_CODE_LENGTHS = {"u": 4}
 _PYTHON_CODE_LENGTHS = {"x": 2, "u": 4, "U": 8}
-_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def escape(text: str) -> str:
     """The text as it stands inside a JSON string."""
-    return _encode(text)[1:-1]
+    return encode_basestring(text)[1:-1]
 
 
 def read_string(
@@ -42,7 +42,7 @@ def read_string(
     code_lengths = _PYTHON_CODE_LENGTHS if python or quote == "'" else _JSON_CODE_LENGTHS
     start, is_path, inner_quotes = reader.position, False, 0
     while special := (yield from reader.until(_SPECIALS[quote], target.write)):
-        after_drive = reader.position == start + 2 and _DRIVE.fullmatch(reader.since(start))
+        after_drive = special == "\\" and reader.position == start + 2 and _DRIVE.match(reader.since(start))
         reader.skip(special)
         if special == quote:
             if not closes or (yield from closes(inner_quotes)):

@@ -36,9 +36,10 @@ class TypedValue:
         self._slips: dict[str, None] = {}
         self._held: list[str] | None = []  # None once the container is believed.
         self._held_length = 0
-        self._pipe = Pipe(self._read)
         if types == {"string"}:
             self._start_string()
+        else:
+            self._pipe = Pipe(self._read)
 
     def write(self, text: str) -> None:
         if self._is_string:

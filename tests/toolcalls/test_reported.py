@@ -1,6 +1,7 @@
 """The kinds of fault in tests/conformance/reported, each in every format where it can occur."""
 
 import json
+import re
 
 import pytest
 
@@ -146,7 +147,8 @@ def test_a_muse_message_needs_no_closer_before_a_call(first):
 def test_the_next_key_ends_a_value_on_its_line(family):
     writer = WRITERS[family]
     start = writer.arguments({"city": "Oslo"}).partition("Oslo")[0]
-    city = "Oslo " if family == "minimax_m3" else "Oslo"
+    # These write nothing between two arguments, so the space is the value's own.
+    city = "Oslo " if family in ("minimax_m3", "minicpm5", "kimi_k3", "glm") else "Oslo"
     text = writer.call("forecast", f"{start}Oslo {writer.arguments({'days': 2})}")
     assert_calls(family, text, ("forecast", {"city": city, "days": 2}))
 
@@ -234,3 +236,17 @@ def test_such_prose_may_follow_other_text_or_start_in_lower_case(text, content):
 def test_a_call_is_closed_without_waiting_for_the_text_after_it(family):
     events = Parser(FORMATS[family], TOOLS).feed(WRITERS[family].call(*OSLO) + "That is")
     assert is_json("".join(event.text for event in events if isinstance(event, CallArguments)))
+
+
+@pytest.mark.parametrize("family", sorted({*TAGS, "minimax_m3"} - {"kimi_k3"}))
+@pytest.mark.parametrize("end", ["/>", " />"])
+@pytest.mark.parametrize("arguments", [{"path": "@", "text": "a"}, {"text": "a", "path": "@"}])
+def test_a_values_tag_that_closes_itself_is_empty(family, end, arguments):
+    text = re.sub(r">\n?@.*?</[^>]*>", end, WRITERS[family].call("save_note", arguments), flags=re.DOTALL)
+    assert_calls(family, text, ("save_note", arguments | {"path": ""}))
+
+
+@pytest.mark.parametrize("family", ["qwen3_coder", "minimax_m2", "deepseek_v4", "minimax_m3"])
+def test_a_value_may_follow_a_tag_that_seems_to_close_itself(family):
+    text = re.sub(r">(\n?Oslo)", r"/>\1", WRITERS[family].call(*OSLO))
+    assert_calls(family, text, OSLO)

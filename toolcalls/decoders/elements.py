@@ -23,11 +23,13 @@ from toolcalls.reader import END, Step, TextReader, discard
 from toolcalls.schema import ANY_TYPE, Schema
 
 _NAME = re.compile(r'[^<>\n"]+')
+_EMPTY = {"string": '""', "array": "[]", "object": "{}"}  # The first that the schema allows is meant.
 
 
 class _Tag(NamedTuple):
     name: str
     closes: bool
+    is_empty: bool = False  # It closes itself.
 
 
 class ElementsDecoder:
@@ -94,6 +96,11 @@ class ElementsDecoder:
         if is_array and tag.name != self._item:
             self._call.doubt("an array holds an element that is no item")
             self._call.stray(tag.name)
+        if tag.is_empty and (yield from reader.followed_by(self._prefix)):
+            self._audit.slip("a tag that closes itself")
+            empties = (text for kind, text in _EMPTY.items() if kind in schema.allowed)
+            members.add(tag.name, schema).write(next(empties, '""'))
+            return True
         opener = f"{self._prefix}<{tag.name}>"
         if (
             tag.name != self._item
@@ -180,7 +187,8 @@ class ElementsDecoder:
             closes = yield from reader.accept("/")
             name = yield from reader.span(_NAME)
             if name and (yield from reader.accept(">")) and reader.since(start) not in self._format.markers:
-                return _Tag(name, bool(closes))
+                is_empty = not closes and name.endswith("/")
+                return _Tag(name.rstrip("/ ") if is_empty else name, bool(closes), is_empty)
         reader.rewind(start)
         return None
 

@@ -20,6 +20,7 @@ class Key(NamedTuple):
     types: frozenset[str]  # Those that its value may have.
     slip: str = ""
     is_odd: bool = False  # It is not declared, and holds what may be the remains of markup.
+    closes_itself: bool = False  # Its tag ends with `/>`.
 
 
 class Keys:
@@ -120,14 +121,18 @@ class Keys:
 
     def _key(self, written: str) -> Key:
         label, stated = self._tags.label, ""
+        if written.endswith("/") and self._tags.key_closer == ">" and not self._schema.declares(written):
+            return self._key(written.rstrip("/ "))._replace(closes_itself=True)
         if label and (found := re.search(rf"[\s\"']{label.attribute}=[\"']?(\w*)[\"']?$", written)):
             written, stated = written[: found.start()], found[1]
         name = written.strip().strip(_QUOTES)
         types = self._schema.types(name)
         # The model's word settles what the schema leaves open. Where they disagree, the schema is right.
-        agreed = frozenset(each for each in types if label and label.of(each) == stated)
+        agreed = label and frozenset(each for each in types if label.of(each) == stated)
+        if self._schema.declares(name):
+            return Key(name, agreed or types)
         is_quoted = written.strip() in (f'"{name}"', f"'{name}'") and '"' not in name
-        is_odd = not (is_quoted or self._schema.declares(name)) and bool(
+        is_odd = not is_quoted and bool(
             _MARKUP.search(name) or (" " in name and name.startswith(tuple(self._schema.keys)))
         )
         return Key(name, agreed or types, is_odd=is_odd)

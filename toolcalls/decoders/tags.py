@@ -4,6 +4,8 @@ Nothing in such a value is escaped, so any marker may be data. `value_ends` deci
 marker, and `audit` keeps the call from running where that leaves a doubt.
 """
 
+from functools import cache
+
 from toolcalls.call import Call, Outcome
 from toolcalls.decoders.audit import Audit
 from toolcalls.decoders.damage import without_markers
@@ -13,7 +15,7 @@ from toolcalls.decoders.typed import TypedValue
 from toolcalls.decoders.value_ends import ANY_CLOSER, ValueEnds
 from toolcalls.format import Format, Tags
 from toolcalls.framing import read_repeat
-from toolcalls.needles import constant_needles
+from toolcalls.needles import Needles, constant_needles
 from toolcalls.reader import END, LINE_BREAKS, Step, TextReader, discard
 
 
@@ -89,6 +91,10 @@ class TagsDecoder:
     def _value(self, key: Key) -> Step[Outcome]:
         reader, tags = self._reader, self._tags
         opened = not tags.value_opener or bool((yield from reader.accept_after_space(tags.value_opener)))
+        if (key.closes_itself or not opened) and (yield from self._is_empty(key)):
+            self._audit.slip("a tag that closes itself")
+            self._check(key, "", opened=True, closed=True)
+            return self._typed(key, key.types).close(delimited=True, cut=False)
         if not opened:
             if (yield from reader.followed_by(END)):
                 yield from reader.space()
@@ -102,6 +108,17 @@ class TagsDecoder:
         if tags.verbatim and (yield from reader.accept_after_space(tags.verbatim[0])):
             return (yield from self._verbatim(key, *tags.verbatim))
         return (yield from self._text(key, padding, opened))
+
+    def _is_empty(self, key: Key) -> Step[bool]:
+        """Reads a value's tag that closes itself, unless a value follows it all the same."""
+        reader, tags, start = self._reader, self._tags, self._reader.position
+        stem = tags.value_opener[:-1]
+        if (key.closes_itself or (yield from reader.accept_after_space(stem + "/>", stem + " />"))) and (
+            yield from reader.followed_by(tags.key_opener, *self._format.closers)
+        ):
+            return True
+        reader.rewind(start)
+        return False
 
     def _text(self, key: Key, padding: str, opened: bool) -> Step[Outcome]:
         reader, tags = self._reader, self._tags
@@ -118,9 +135,8 @@ class TagsDecoder:
                 text, space = space + text, ""
             value.write(text)
 
-        markers = (tags.value_closer, tags.key_opener, *self._format.closers, ANY_CLOSER)
         breaks = LINE_BREAKS if padding == "\r\n" else ("\n",)
-        needles = constant_needles(*markers, *(each + marker for each in breaks for marker in markers))
+        needles = _on_any_line(breaks, tags.value_closer, tags.key_opener, *self._format.closers, ANY_CLOSER)
         closed = False
         while needle := (yield from reader.until(needles, write)):
             start = reader.position
@@ -188,3 +204,8 @@ class TagsDecoder:
         if opener in (text := reader.since(start).replace(closer + opener, "")) and tags.key_opener in text:
             self._call.doubt(f"a string lacks its closing {closer}")
         return value.close(delimited=bool(found), cut=reader.cut)
+
+
+@cache
+def _on_any_line(breaks: tuple[str, ...], *markers: str) -> Needles:
+    return Needles((*markers, *(each + marker for each in breaks for marker in markers)))

@@ -165,8 +165,9 @@ class ValueEnds:
     def last_whitespace(self, key: Key, marker: str, space: str, newline: str) -> Step[str]:
         """How much of the whitespace before the marker belongs to a value that lacks its closer."""
         tags = self._tags
-        if not newline:
-            return "" if marker == tags.key_opener else space
+        is_framed = tags.padding or self.is_spaced or (tags.spacing and not tags.value_opener)
+        if not newline:  # Where nothing is written between arguments, a space can only be the value's own.
+            return "" if marker == tags.key_opener and is_framed else space
         if tags.padding and space == "\n":
             # The blank line may be where the closer stood, or the line break with which a file ends.
             if "string" in key.types and self._reader.since(self.value_start).count("\n") > 1:
@@ -177,10 +178,7 @@ class ValueEnds:
         reader.skip(newline + marker)
         is_spare = yield from reader.followed_by(self._format.call_closer, tags.key_opener)
         reader.rewind(start)
-        is_framing = tags.padding or (
-            not is_spare and (self.is_spaced or (tags.spacing and not tags.value_opener))
-        )
-        return space if is_framing else space + newline
+        return space if tags.padding or (is_framed and not is_spare) else space + newline
 
 
 def _resembles(name: str, closer: str) -> bool:

@@ -68,13 +68,15 @@ def test_a_last_line_that_changes_ahead_of_the_tools(folder, tmp_path, line):
     copy = shutil.copytree(folder, tmp_path / "model")
     template = copy / "chat_template.jinja"
     template.write_text(tiny.SYSTEM_FIRST + template.read_text())
-    rig, tools = Rig(copy), (Tool("read", "Reads. " * 90),)
+    rig, tools = Rig(copy), (Tool("read", "Reads. " * 250),)
     first, second = (
         Chat((Message("system", INSTRUCTIONS + line.format(where)), Message("user", "Hello")), tools)
         for where in "ab"
     )
     ask(rig, first)
     assert checked(rig, second).cached_tokens >= 0.85 * shared(rig, first, second)
+    subagent = Chat(first.messages, (Tool("read", "Reads. " * 250 + "Only that."),))
+    assert checked(rig, subagent).cached_tokens >= 0.85 * shared(rig, first, subagent)
 
 
 def test_an_edit_anywhere_in_a_grown_history_costs_one_interval_more_at_most(folder, short_intervals):

@@ -6,7 +6,8 @@ that grows. The extra ones serve a prompt that branches off anywhere else:
 - One at every interval, of a prompt or of a reply, bounds what an edit in mid-history costs beyond
   what it has to.
 - One lies nine tenths of the way to the system prompt's end, and another before its last line if that is
-  earlier. Agents end it with what differs between their sessions, such as the working folder.
+  earlier. Agents end it with what differs between their sessions, such as the working folder. If many tools
+  follow it, one lies nine tenths of the way to their end too, for a subagent that lacks the last.
 - One lies where this prompt branches from those before it, since the next is likely to branch there too. In
   the opening, which is the system prompt and the tools, another lies a little earlier, in case the first two
   folders merely began alike.
@@ -35,6 +36,8 @@ def extra_stops(
     start, end = last_line or (opening(boundaries),) * 2
     near_the_end = int(OPENING_SHARE * end)
     stops = {*range(INTERVAL, len(key), INTERVAL), near_the_end, min(start, near_the_end)}
+    if (in_the_tools := int(OPENING_SHARE * opening(boundaries))) > end:
+        stops.add(in_the_tools)
     if shared < opening(boundaries):
         stops |= {shared, shared - LINE_TOKENS} if shared >= cached + MIN_GAIN else {shared}
     elif shared >= cached + MIN_GAIN:

@@ -32,7 +32,7 @@ class _Reader:
     """Has one read under way at most."""
 
     # While this read is overdue nobody waits, or each model on its volume would add a wait of its own.
-    _last_awaited = threading.Thread()
+    last_awaited = threading.Thread()
     _lock = threading.Lock()
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -46,8 +46,8 @@ class _Reader:
                 # A daemon, so that a disk that hangs cannot keep the process from exiting.
                 self._thread = threading.Thread(target=self._read, daemon=True)
                 self._thread.start()
-            if not _Reader._last_awaited.is_alive():
-                _Reader._last_awaited = self._thread
+            if not _Reader.last_awaited.is_alive():
+                _Reader.last_awaited = self._thread
                 self._thread.join(WAIT_SECONDS)
         return self._last
 

@@ -46,6 +46,7 @@ UNUSUAL = {
 def outputs_of(networks):
     """A chunk in a pass of its own, and then steps of one row and of two."""
     models = [Model(each) for each in networks]
+    assert len({model.can_feed_several for model in models}) == 1
     rows = [(Row(model.empty_cache(), 3), Row(model.empty_cache(), 3)) for model in models]
     batches, outputs = [model.new_batch() for model in models], []
     for place, prompt in enumerate(([5, 6, 7], [9, 8, 7])):

@@ -17,6 +17,7 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import KVCache, make_prompt_cache
 
+from inference.runner.batching import recurrent
 from inference.runner.cache import kv
 from inference.runner.fusion.taps import intercept, tapped
 from inference.runner.split.link import Form
@@ -132,6 +133,8 @@ class Walk:
         self._running = span
         self._given: mx.array | None = None
         self._unknown: mx.array | None = None
+        if self._outer:
+            recurrent.install(network)  # A batch taps only what is in the stage's layers.
         for index, layer in enumerate(network.layers):
             intercept(layer, partial(self._call_layer, index))
 

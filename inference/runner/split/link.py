@@ -85,8 +85,11 @@ class Link:
         sent = mx.distributed.send(
             packet, (self.rank + 1) % self.size, group=self.group, stream=self._outward
         )
-        with self.waiting():
-            (mx.async_eval if self._overlaps else mx.eval)(sent)
+        if self._overlaps:
+            mx.async_eval(sent)
+        else:
+            with self.waiting():
+                mx.eval(sent)
 
     def expect(self, form: Form) -> Arrival:
         self._expected += 1

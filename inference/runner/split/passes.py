@@ -11,6 +11,7 @@ from inference.runner.cache import kv
 from inference.runner.executor.executor import Executor, Step
 from inference.runner.executor.model import Model
 from inference.runner.fusion.taps import intercept
+from inference.runner.models.weights import on_cpu
 from inference.runner.prefixes.disk import DiskTier
 from inference.runner.split.link import Arrival, Form, Link
 from inference.runner.split.stage import Stage
@@ -33,7 +34,7 @@ class RankExecutor(Executor):
         self.stages = link.size if self._stage else 1
         # A later stage builds its pass before it has the input.
         self._starts_early = not (self._stage and link.rank)
-        self._reads_prompt = False
+        self._reads_prompt, self._on_cpu = False, on_cpu()
         self._earlier_input: mx.array | None = None  # Of the layer before, in a tensor split's slow pass.
         for layer in () if self._stage else model.network.layers:
             intercept(layer, self._show_progress)
@@ -77,7 +78,7 @@ class RankExecutor(Executor):
 
     def _show_progress(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Waits for the layer before the last, so that the device always has one to work on."""
-        if self._is_slow:
+        if self._is_slow or self._on_cpu:  # There even an ordinary step may last for seconds.
             earlier, self._earlier_input = self._earlier_input, kv.arrays_in([arguments, options])[0]
             mx.async_eval(self._earlier_input)
             mx.eval(earlier)

@@ -6,6 +6,7 @@ given for this, and without one only on loopback, which no other machine can rea
 
 import asyncio
 import contextlib
+import errno
 import ipaddress
 import secrets
 import socket
@@ -17,6 +18,8 @@ from inference.fleet.messages import LinkReport, ProbeLink
 from inference.settings import WorkerSettings
 
 LOOPBACK = "127.0.0.1"
+# A runner binds its port seconds after it was offered. Linux and macOS hand out none of these meanwhile.
+PORTS = range(20_000, 32_768)
 PROBE_SECONDS = 5
 PASSWORD_BYTES = 16
 ROUND_TRIPS = 20
@@ -33,8 +36,16 @@ class LinkEnd:
 
     def free_address(self) -> str:
         """As IP:PORT, for a runner to listen on. Raises OSError if this machine lacks the address now."""
-        with socket.create_server((self._address, 0)) as listener:
+        with self._listen() as listener:
             return f"{self._address}:{listener.getsockname()[1]}"
+
+    def _listen(self) -> socket.socket:
+        while True:
+            try:
+                return socket.create_server((self._address, secrets.choice(PORTS)))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
 
     def explain(self, error: OSError) -> str:
         return f"cannot listen on {self._address} (errno {error.errno}), which is its RUSSET_LINK_ADDRESS"
@@ -43,7 +54,7 @@ class LinkEnd:
         """Opens a test for another worker, or runs the one that another has opened."""
         if not order.target:
             try:
-                listener = socket.create_server((self._address, 0))
+                listener = self._listen()
             except OSError as error:
                 return LinkReport(order.number, error=self.explain(error))
             self._probes.add(

@@ -125,3 +125,8 @@ async def test_a_links_test_answers_only_the_worker_that_was_told_of_it():
         assert opened.endpoint[0] == "127.0.0.1"
         report = await ours.probe(ProbeLink(2, password, opened.endpoint))
         assert (report.bytes_per_second > 0, not report.error) == (has_speed, has_speed)
+
+
+def test_a_link_is_offered_on_a_port_that_no_outgoing_connection_will_take():
+    end = LinkEnd(WorkerSettings())
+    assert all(int(end.free_address().rpartition(":")[2]) < 32_768 for _ in range(50))

@@ -1,10 +1,13 @@
 """Private Redis and PostgreSQL servers on loopback, which a test may stop and start."""
 
+import itertools
 import os
+import secrets
 import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -14,10 +17,20 @@ import redis
 from tests.support.waiting import eventually
 
 
+def _own_ports():
+    """Below those that the system hands out, and apart from other pytest workers', so none is taken first."""
+    first = 10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10 * 1000
+    return (first + number % 1000 for number in itertools.count(secrets.randbelow(1000)))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 def require_program(*names, folders=()):

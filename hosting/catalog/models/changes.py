@@ -6,7 +6,6 @@ hosting/catalog/rollout.py.
 
 from typing import TYPE_CHECKING, Any
 
-from django.apps import apps
 from msgspec.structs import replace
 
 from hosting.catalog.models.sources import SOURCE_FIELDS
@@ -36,8 +35,7 @@ def begin_change(model: "ServedModel", before: "ServedModel", after: "ServedMode
         return
     # A version that has never worked is not worth keeping, and nor is one that the edit returns to.
     served = before.served
-    has_worked = before.plan.change or before.plan.has_loaded or _is_busy(before) or before.has_answered
-    keeps_old = has_worked and after.name == before.name and after.spec != served.spec
+    keeps_old = before.has_worked and after.name == before.name and after.spec != served.spec
     _store_change(model, Change(version_values(served)) if keeps_old else None)
 
 
@@ -51,12 +49,6 @@ def switch_now(model: "ServedModel") -> None:
     """Serves its latest edit without a trial."""
     model.refresh_from_db(fields=["stored_plan"])
     _store_change(model, None)
-
-
-def _is_busy(model: "ServedModel") -> bool:
-    """Its plan and its usage both learn of its first reply a moment after the client does."""
-    requests = apps.get_model("records", "Request").objects
-    return bool(requests.filter(status="running", model=model.name).exists())
 
 
 def _store_change(model: "ServedModel", change: Change | None) -> None:

@@ -121,6 +121,12 @@ class ServedModel(ModelColumns):
         return bool(self.pk and usage.filter(model=saved_value(self, "name"), prompt_tokens__gt=0).exists())
 
     @property
+    def has_worked(self) -> bool:
+        """Its plan and its usage both learn of its first reply a moment after the client does."""
+        running = apps.get_model("records", "Request").objects.filter(status="running", model=self.name)
+        return bool(self.plan.change or self.plan.has_loaded or running.exists() or self.has_answered)
+
+    @property
     def traits(self) -> Traits:
         reported = Traits(**self.reported or {})
         # An encoder's limit is not in its config alone.

@@ -32,8 +32,6 @@ def resolve_sources(model: "ServedModel") -> tuple[dict[str, str], dict[str, str
     errors = {}
     was_outside = bool(saved_value(model, "upstream"))
     commits = model.served.commits | model.commits  # A source keeps its commit until it is updated.
-    # Any other may be a private one, for which only the machines that run it have a token.
-    must_exist = model.plan.has_loaded
     for field in SOURCE_FIELDS:
         fetch = checkpoints.fetch_adapter if field == "adapter" else checkpoints.fetch_model
         try:
@@ -42,7 +40,8 @@ def resolve_sources(model: "ServedModel") -> tuple[dict[str, str], dict[str, str
             if source and is_new and (field, source) != ("draft", NO_DRAFT):
                 setattr(model, field, source := _checked_source(source, fetch))
                 if is_on_hub(source) and source not in commits:
-                    commits[source] = commit_of(source, must_exist=must_exist)
+                    # A new model may be a private one, for which only the machines that run it have a token.
+                    commits[source] = commit_of(source, must_exist=model.has_worked)
         except checkpoints.SourceError as error:
             errors[field] = str(error)
     return commits_in_use(model, commits), errors

@@ -105,9 +105,8 @@ def _decode(data: bytes | str) -> Any:
 def _check_depth(body: Json) -> None:
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
-        if not (
-            level := gc.get_referents(*level)
-        ):  # The members of its lists and objects, with no loop here.
+        level = gc.get_referents(*level)  # The members of its lists and objects, with no loop here.
+        if not level:
             return
     if any(isinstance(item, dict | list) for item in level):
         raise invalid(None, _TOO_DEEP)

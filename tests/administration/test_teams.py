@@ -136,7 +136,7 @@ def test_a_request_takes_three_queries_with_a_team_or_without(cast, admit):
     assert len(tables_read("member")) == 3
     change(cast.admin, requests_per_minute=9)
     change(cast.research, requests_per_minute=9)
-    assert len(tables_read("admin")) == len(tables_read("member")) == 5  # Also a count, and the oldest.
+    assert len(tables_read("admin")) == len(tables_read("member")) == 4  # Also the limit's count.
     change(cast.research, token_budget=10**6)
     with connection.cursor() as cursor:
         reads = [query for query in tables_read("member") if query.startswith("SELECT")]

@@ -29,8 +29,16 @@ async def answer(method, path, body=b"", query=b"", urls="hosting.api.urls"):
     return start["status"], dict(start["headers"])
 
 
+@pytest.fixture
+def any_key(monkeypatch):
+    for module in (http, authentication):
+        monkeypatch.setattr(module, "identify", lambda *_: Caller(User(pk=1)))
+
+
 @pytest.mark.parametrize(("error", "status"), [(OperationalError, 503), (KeyError, 500)])
-async def test_a_failure_outside_the_view_has_the_usual_headers(monkeypatch, settings, error, status):
+async def test_a_failure_outside_the_view_has_the_usual_headers(
+    any_key, monkeypatch, settings, error, status
+):
     async def fail(*_):
         raise error
 
@@ -49,9 +57,10 @@ async def test_a_failure_outside_the_view_has_the_usual_headers(monkeypatch, set
         ("GET", "/v1/responses/resp_1/input_items", b""),
     ],
 )
-async def test_stored_conversations_are_read_off_the_admission_thread(monkeypatch, method, path, body):
+async def test_stored_conversations_are_read_off_the_admission_thread(
+    any_key, monkeypatch, method, path, body
+):
     threads = []
-    monkeypatch.setattr(authentication, "identify", lambda *_: Caller(User(pk=1)))
     monkeypatch.setattr(store, "find", lambda *_: threads.append(threading.current_thread().name))
     status, _ = await answer(method, path, body)
     assert status in (400, 404)
@@ -82,8 +91,7 @@ class UploadView(ApiView):
 urlpatterns = [route("v1/upload", UploadView.as_view())]
 
 
-async def test_a_route_may_stream_a_body_within_a_bound_of_its_own(monkeypatch):
-    monkeypatch.setattr(authentication, "identify", lambda *_: Caller(User(pk=1)))
+async def test_a_route_may_stream_a_body_within_a_bound_of_its_own(any_key):
     status, headers = await answer("POST", "/v1/upload", bytes(40 * 2**20), urls=__name__)
     assert (status, int(headers[b"size"])) == (200, 40 * 2**20)
     status, _ = await answer("POST", "/v1/upload", bytes(40 * 2**20 + 1), urls=__name__)

@@ -5,7 +5,6 @@ no layout can affect are run only on the first.
 """
 
 import argparse
-import signal
 import tempfile
 import time
 from pathlib import Path
@@ -84,13 +83,15 @@ def killed_workers(site):
 
 
 def frozen_worker(site):
-    send = site.named[site.members[-1]].popen.send_signal
+    """With its runner, as when a Mac sleeps."""
     stream = site.ask("big", "Sleep.", tokens=400).begun()
-    leader, began = site.ranks()[0], time.monotonic()
-    send(signal.SIGSTOP)
+    (leader, *_, follower), began = site.ranks(), time.monotonic()
+    for process in (asleep := [follower, follower.parent()]):
+        process.suspend()
     eventually(lambda: is_gone(leader))
     seconds = time.monotonic() - began
-    send(signal.SIGCONT)
+    for process in asleep:
+        process.resume()
     assert len(site.check_same(stream)["attempts"]) > 1
     return f"the leader was gone after {seconds:.1f} s"
 

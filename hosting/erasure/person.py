@@ -30,9 +30,11 @@ class Person:
         self.names, self.addresses, subjects = (_folded(had[field]) - taken for field in IDENTIFYING_FIELDS)
         terms = self.names | self.addresses | _folded(full_names)
         terms |= {subject for subject in subjects if len(subject) >= SHORTEST_SUBJECT}
-        self._mention = _whole_words(terms)
+        self._mention, self._address = _whole_words(terms), _whole_words(self.addresses)
         things = (kind.objects.values_list("name", flat=True) for kind in (Team, ServedModel))
-        self._sure_mention = _whole_words(terms - _folded(name for names in things for name in names))
+        terms -= _folded(name for names in things for name in names)
+        self._sure_mention = _whole_words(terms)
+        self._part_of_path = re.compile(rf"(?<![^\W_]){_any_of(terms)}(?![^\W_])", re.IGNORECASE)
 
     @classmethod
     def named(cls, name: str) -> Self | None:
@@ -49,6 +51,10 @@ class Person:
     def is_mentioned_in(self, text: str) -> bool:
         return bool(self._mention.search(text))
 
+    def is_called(self, label: str) -> bool:
+        """More than a mention: "Ada Smith" mentions the user `ada`, and may well be somebody else."""
+        return bool(self._mention.fullmatch(label) or self._address.search(label))
+
     def removed_from(self, value: Any) -> Any:
         """Of a text, or of any JSON. A name that a team or a model has too is left to those."""
         if isinstance(value, dict):
@@ -57,12 +63,20 @@ class Person:
             return [*map(self.removed_from, value)]
         return self._sure_mention.sub(ERASED, value) if isinstance(value, str) else value
 
+    def removed_from_path(self, text: str) -> str:
+        """Of a file or a field, as in `before-ada.gz` or `member_limits.ada`, where any sign ends a word."""
+        return self._part_of_path.sub(ERASED, text)
+
 
 def _folded(texts: Iterable[str | None]) -> set[str]:
     return {text.lower() for text in texts if text}
 
 
+def _any_of(terms: set[str]) -> str:
+    choices = "|".join(map(re.escape, sorted(terms, key=len, reverse=True))) or "(?!)"
+    return f"(?:{choices})"
+
+
 def _whole_words(terms: set[str]) -> re.Pattern[str]:
     """So that erasing `ada` leaves `adam`, `ada.b` and `ada@other.example`, but finds "It is ada's."."""
-    choices = "|".join(map(re.escape, sorted(terms, key=len, reverse=True))) or "(?!)"
-    return re.compile(rf"(?<![\w.@+-])(?:{choices})(?![\w@+-]|\.\w)", re.IGNORECASE)
+    return re.compile(rf"(?<![\w.@+-]){_any_of(terms)}(?![\w@+-]|\.\w)", re.IGNORECASE)

@@ -1,5 +1,6 @@
 """Takes a person out of the tables. What cascades from a user's row needs no mention here."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib.admin.models import LogEntry
@@ -32,28 +33,44 @@ def remove(person: Person) -> None:
     if person.user:
         person.user.delete()  # First, since that adds to the audit log.
     prefixes |= _clean_audit_log(person, key_ids)
-    _clean_records(person, prefixes)
+    _delete_conversations(person)  # While the records still say whose they are.
+    _clean_records(person)
+    _clean_refusals(person, prefixes)
     _clean_alerts(person)
-    _clean_columns(person, ApiKey.objects.all(), "name")
-    for address in person.addresses:  # A web app may know them by it, and keep their conversations so.
-        store.delete(
-            *StoredResponse.objects.filter(scope__iendswith=f"/{address}").values_list("pk", flat=True)
-        )
+    _clean_columns(person.removed_from, ApiKey.objects.all(), "name")
+    _clean_columns(person.removed_from_path, Entry.objects.filter(kind="backup"), "target")
     LogEntry.objects.all().delete()  # Django's own history, which a migration has copied to the audit log.
 
 
-def _clean_records(person: Person, key_prefixes: set[str]) -> None:
+def _delete_conversations(person: Person) -> None:
+    """Those that a front end has stored for them, with a browser token or with its own key."""
+    scopes = _matching(StoredResponse.objects.all(), "scope", lambda x: person.is_called(x.partition("/")[2]))
+    records = _matching(Request.objects.all(), "subject", person.is_called)
+    store.delete_all(scopes | StoredResponse.objects.filter(pk__in=records.values("pk")))
+
+
+def _clean_records(person: Person) -> None:
     """The records of deleted users cannot be told apart, so all of them lose their text."""
     Excerpt.objects.filter(failure__request__user=None).delete()
     Request.objects.filter(user=None).update(**WITHOUT_TEXT)
-    Refusal.objects.filter(Q(key_prefix__in=key_prefixes) | ~Q(subject=""), user=None).delete()
     # A shared front end asks with a key of its own, and names them in the request's `user`.
-    subjects = Request.objects.order_by().values_list("subject", flat=True).distinct()
-    theirs = Request.objects.filter(subject__in=[*filter(person.is_mentioned_in, subjects)])
+    theirs = _matching(Request.objects.all(), "subject", person.is_mentioned_in)
     Excerpt.objects.filter(failure__request__in=theirs).delete()
     _end_caches(theirs)
     theirs.update(**WITHOUT_TEXT)
-    _clean_columns(person, Refusal.objects.all(), "subject", "route", "model", "message")
+
+
+def _clean_refusals(person: Person, key_prefixes: set[str]) -> None:
+    """A refusal has its caller's address, and may quote the request."""
+    Refusal.objects.filter(Q(key_prefix__in=key_prefixes) | ~Q(subject=""), user=None).delete()
+    _matching(Refusal.objects.all(), "subject", person.is_mentioned_in).delete()
+    _clean_columns(person.removed_from, Refusal.objects.all(), "route", "model", "message")
+    _clean_columns(person.removed_from_path, Refusal.objects.filter(route__contains="/admin/"), "message")
+
+
+def _matching(rows: QuerySet[Any], column: str, test: Callable[[str], bool]) -> QuerySet[Any]:
+    values = rows.order_by().values_list(column, flat=True).distinct()
+    return rows.filter(**{f"{column}__in": [*filter(test, values)]})
 
 
 def _end_caches(records: QuerySet[Request]) -> None:
@@ -112,9 +129,9 @@ def _nameless_target(entry: Entry, person: Person, key_ids: set[int]) -> str | N
     return None
 
 
-def _clean_columns(person: Person, rows: QuerySet[Any], *columns: str) -> None:
+def _clean_columns(cleaned: Callable[[str], str], rows: QuerySet[Any], *columns: str) -> None:
     for column in columns:
         length = rows.model._meta.get_field(column).max_length
         for text in list(rows.order_by().values_list(column, flat=True).distinct()):
-            if (clean := person.removed_from(text)) != text:
+            if (clean := cleaned(text)) != text:
                 rows.filter(**{column: text}).update(**{column: clean[:length]})

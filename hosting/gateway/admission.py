@@ -96,7 +96,7 @@ def prepare(
         user=caller.user,
         key=caller.key,
         team=caller.team,
-        subject=caller.subject or _end_user(body),
+        subject=caller.subject or end_user(body),
         model=model.name,
         alias=found.alias,
         conversation=conversation.name_under(found.alias),
@@ -153,7 +153,7 @@ def _keeps_excerpts(body: Json) -> bool:
     return is_allowed and gateway_settings.excerpt_days > 0
 
 
-def _end_user(body: Json) -> str:
+def end_user(body: Json) -> str:
     """Whom a shared front end says that it asks for, in any dialect. It labels the record, and no more."""
     metadata = body.get("metadata")
     anthropics = metadata.get("user_id") if isinstance(metadata, dict) else None

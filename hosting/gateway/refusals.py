@@ -13,7 +13,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from hosting.accounts.authentication import headers_of, presented_secret
 from hosting.accounts.callers import Caller
@@ -21,6 +21,8 @@ from hosting.accounts.models import DISPLAY_LENGTH, KEY_PREFIX, ApiKey
 from hosting.accounts.models.keys import mask_keys
 from hosting.core.database import record_thread
 from hosting.core.errors import ApiError, quoted
+from hosting.gateway.admission import end_user
+from hosting.gateway.dialect import Json
 from hosting.records.models import Refusal, storable
 from hosting.records.refusals import Unsaved, save_refusals
 
@@ -30,6 +32,18 @@ GATHER_SECONDS = 0.1
 MAX_UNSAVED = 1000
 LOG_LINES = 1000
 LOG_WINDOW_SECONDS = 600
+
+
+class Asked(NamedTuple):
+    """What a refusal keeps of the request's body."""
+
+    model: str
+    subject: str  # By which erasing a person finds it.
+
+    @classmethod
+    def by(cls, body: Json) -> Self:
+        model = body.get("model")
+        return cls(model if isinstance(model, str) else "", end_user(body))
 
 
 def new_request_id() -> str:
@@ -61,19 +75,21 @@ class Refusals:
         return not (self._counts or self._saving)
 
     def note(
-        self, scope: Mapping[str, Any], error: ApiError, caller: Caller | None = None, model: object = None
+        self,
+        scope: Mapping[str, Any],
+        error: ApiError,
+        caller: Caller | None = None,
+        asked: Asked | None = None,
     ) -> None:
-        """Gives the error an `x-request-id`, unless it has one, which means that it is on record already.
-
-        `model` is whatever the client sent under that name.
-        """
+        """Gives the error an `x-request-id`, unless it has one, which means that it is on record already."""
         if "x-request-id" in error.headers:
             return
+        model, subject = asked or ("", "")
         refusal = Refusal(
             id=new_request_id(),
             address=_kept("address", (scope.get("client") or [""])[0]),
             route=_kept("route", f"{scope.get('method', 'WEBSOCKET')} {without_names(scope['path'])}"),
-            model=_kept("model", model) if isinstance(model, str) else "",
+            model=_kept("model", model),
             status=error.status,
             code=error.code,
             message=_kept("message", error.message),
@@ -82,7 +98,7 @@ class Refusals:
         error.headers["x-request-id"] = refusal.id
         digest = ""
         if caller:
-            refusal.user_id, refusal.subject = caller.user.pk, caller.subject
+            refusal.user_id, refusal.subject = caller.user.pk, caller.subject or subject
             refusal.key_prefix = caller.key.prefix if caller.key else ""
         elif key := _presented_key(scope):
             refusal.key_prefix, digest = storable(key[:DISPLAY_LENGTH]), ApiKey.digest_of(key)

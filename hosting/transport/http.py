@@ -148,7 +148,7 @@ def _name(scope: Mapping[str, Any], response: HttpResponse) -> None:
 
 
 def _note_refusal(scope: Mapping[str, Any], error: ApiError) -> None:
-    gateway.refusals.note(scope, error, scope.get("caller"), scope.get("model"))
+    gateway.refusals.note(scope, error, scope.get("caller"), scope.get("asked"))
 
 
 def _dispatch(match: ResolverMatch, request: HttpRequest) -> HttpResponseBase:

@@ -23,6 +23,7 @@ from hosting.core.errors import ApiError, as_api_error, quoted
 from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.generation import Generation
+from hosting.gateway.refusals import Asked
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import parse_body
 from hosting.transport.bounds import MAX_BODY_BYTES, MAX_SOCKET_STREAMS
@@ -176,7 +177,7 @@ class StreamsConsumer(AsyncWebsocketConsumer, ABC):  # type: ignore[misc]
                 error.headers["x-request-id"] = stream.generation.record.pk
                 stream.generation.fail(error)
             else:
-                gateway.refusals.note(self.scope, error, self._caller, create.body.get("model"))
+                gateway.refusals.note(self.scope, error, self._caller, Asked.by(create.body))
             last_frame = self.error_frame(stream_id, error)
         create.hold.release()
         following = stream.waiting.popleft() if stream.waiting else None

@@ -20,6 +20,7 @@ from hosting.core.errors import ApiError, as_api_error, invalid
 from hosting.gateway.admission import Admitted
 from hosting.gateway.dialect import Dialect, Json
 from hosting.gateway.frames import stream_frames, whole_reply
+from hosting.gateway.refusals import Asked
 from hosting.gateway.service import gateway
 from hosting.transport.bodies import ShapeT, parse_body, validate
 from hosting.transport.connection import Connection, Handoff
@@ -61,7 +62,7 @@ class ApiView(APIView):
 
     @property
     def scope(self) -> dict[str, Any]:
-        """A view adds the `caller` and the `model` as it learns them, for the record of a refusal."""
+        """A view adds the `caller` and what was `asked` as it learns them, for the record of a refusal."""
         return cast(
             dict[str, Any], cast(ASGIRequest, self.request).scope
         )  # DRF passes on what its own request lacks.
@@ -71,7 +72,7 @@ class ApiView(APIView):
         if self.request.headers.get("content-encoding", "identity") != "identity":
             raise ApiError(415, "unsupported_encoding", "The body is compressed. Send it as plain JSON.")
         body = parse_body(self.scope["body"])
-        self.scope["model"] = body.get("model")
+        self.scope["asked"] = Asked.by(body)
         return body
 
     def upload(self) -> AsyncIterator[bytes]:

@@ -61,7 +61,16 @@ def live_a_life(site, admin):
     batches.ended(client, batches.start(client, lines, metadata={"about": TEXT}))
     batches.upload(client, lines * 3000, name=f"{TEXT}.jsonl")
     site.http.post("chat/completions", json=prose(user=TEXT, tool_choice=TEXT), headers=bearer(key["secret"]))
-    site.client().chat.completions.create(**prose(user=ADDRESS))  # Through somebody else's front end.
+    site.http.patch(
+        "admin/teams/pickers", json={"member_limits": {NAME: {"token_budget": -1}}}, headers=admin
+    )
+    # Through somebody else's front end.
+    token = site.http.post("tokens", json={"subject": NAME}).json()["token"]
+    for secret, naming in ((site.key, {"user": ADDRESS}), (token, {})):
+        site.client(secret).responses.create(
+            model="firehose", input="Hi", instructions=TEXT, max_output_tokens=2, **naming
+        )
+        site.http.post("chat/completions", json=prose(tool_choice=TEXT, **naming), headers=bearer(secret))
     spare = manage("POST", "keys", user=NAME, name=TEXT, token_budget=1)
     site.client(spare["secret"]).chat.completions.create(**prose())
     eventually(lambda: site.sql("SELECT id FROM alerts_alert WHERE kind = 'budget_spent'"))
@@ -82,7 +91,9 @@ def test_no_byte_of_them_is_left_and_totals_stay(database, checkpoints, tmp_path
         stack.enter_context(site).start()
         admin = bearer(site.run("keys", "create", "admin", "--admin").stdout.strip())
         key = live_a_life(site, admin)
-        kept = site.client().responses.create(model="firehose", input="Mine.", max_output_tokens=2)
+        kept = site.client().responses.create(
+            model="firehose", input="Mine.", max_output_tokens=2, user=f"{NAME} Smith"
+        )
         site.record(kept.id)
         if redis:
             site.sql("ANALYZE")
@@ -130,6 +141,7 @@ def test_somebody_who_was_deleted_earlier_is_erased_by_name(cast, admit, russet)
     Membership.objects.create(team=cast.research, user=user)
     admit(ApiKey.issue(user, TEXT)[1], 7, user=TEXT)
     user.delete()
+    Entry.objects.record("backup", "backup", f"/backups/before_{NAME}-left.gz")
     with pytest.raises(CommandError, match="add --yes"):
         russet("users", "erase", NAME)
     assert all(trace in everything() for trace in TRACES[:4])

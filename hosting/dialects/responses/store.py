@@ -101,14 +101,14 @@ def why_missing() -> str:
 
 
 def expire(**_: object) -> None:
-    _delete_all(StoredResponse.objects.filter(created_at__lte=_kept_since()))
+    delete_all(StoredResponse.objects.filter(created_at__lte=_kept_since()))
 
 
 def forget_user(instance: User, **_: object) -> None:
-    _delete_all(StoredResponse.objects.filter(user=instance))
+    delete_all(StoredResponse.objects.filter(user=instance))
 
 
-def _delete_all(rows: QuerySet[StoredResponse]) -> None:
+def delete_all(rows: QuerySet[StoredResponse]) -> None:
     # Newest first, so that a chain of inputs is dropped a batch at a time.
     while batch := list(rows.order_by("-created_at").values_list("pk", flat=True)[:DELETION_BATCH]):
         delete(*batch)

@@ -3,6 +3,7 @@
 from hosting.dialects.transcriptions import shapes
 from hosting.dialects.transcriptions.reader import TranscriptionsDialect, body_of
 from hosting.gateway.dialect import Json
+from hosting.gateway.refusals import Asked
 from hosting.transport.forms import Form
 from hosting.transport.in_flight import MAX_USER_BYTES
 from hosting.transport.operations import Operation
@@ -35,5 +36,5 @@ class TranscriptionsView(GenerationView):
         self.scope["body"] = b""  # A recording is large, and is about to be copied.
         form.close()
         body = body_of(form)
-        self.scope["model"] = body.get("model")
+        self.scope["asked"] = Asked.by(body)
         return body

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 import msgspec
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from hosting.accounts.callers import Caller
@@ -133,6 +133,16 @@ def prepare(
 
 def save_records(caller: Caller, *prepared: Admitted) -> None:
     """Saves all or none. Each counts as a request against the caller's limits."""
+    try:
+        _save_records(caller, prepared)
+    except IntegrityError:
+        if all(type(each)._default_manager.filter(pk=each.pk).exists() for each in caller.limit_holders):
+            raise
+        # The next try learns what that means for the caller, whose key may simply have moved on.
+        raise ApiError(503, "unavailable", "Your team, key or account was just deleted. Try again.") from None
+
+
+def _save_records(caller: Caller, prepared: Sequence[Admitted]) -> None:
     reservations = [admitted.reservation for admitted in prepared if admitted.reservation]
     ids = [admitted.record.pk for admitted in prepared]
     likely = Amount(*map(sum, zip(*(each.likely for each in reservations), strict=True)))

@@ -6,6 +6,7 @@ from django.core.exceptions import ValidationError
 from hosting.accounts.callers import Spender, identify, identify_for_batch, refusals_of
 from hosting.accounts.models import ApiKey, Membership, Team, User
 from hosting.audit.models import Entry
+from hosting.batches.pace import can_wait_out
 from hosting.catalog.models import ServedModel
 from hosting.core.errors import ApiError
 from tests.dashboard.pages import signed_in, words
@@ -144,3 +145,12 @@ def test_a_demoted_admins_key_comes_under_their_teams_limits(cast, api):
     assert identify(secret).team is None
     api("PATCH", "users/member", {"is_superuser": False})
     assert identify(secret).team == cast.research
+
+
+def test_a_request_whose_team_is_deleted_as_it_is_admitted_can_be_tried_again(transactional_db, cast, admit):
+    caller = identify(cast.secrets["member"])
+    cast.research.delete()
+    with pytest.raises(ApiError, match="just deleted") as refusal:
+        admit(caller)
+    assert can_wait_out(refusal.value)
+    assert admit(cast.secrets["member"]).team is None

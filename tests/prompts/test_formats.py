@@ -5,7 +5,6 @@ import pytest
 from mlx_lm import tool_parsers
 
 from inference.jobs import Message
-from inference.problems import JobError
 from tests.prompts.support import WEATHER, calling, parse, prepare, render, result, user
 from tests.toolcalls.replies import CONFORMANCE
 from toolcalls import FORMATS
@@ -29,17 +28,12 @@ def test_a_model_without_a_format_is_instructed(prompters):
 
 
 def test_a_model_without_a_template_gets_a_transcript_and_stops_at_the_next_turn(small):
-    prompter = small(chat_template=None, eos_token="</s>")
+    prompter = small(chat_template=None)
     assert (
         render(prompter, Message("system", "Be brief."), user("Hi"))
         == " System: Be brief.\n\nUser: Hi\n\nAssistant:"
     )
     assert parse(prepare(prompter), " Hello.\nUser: Hi").content == " Hello."
-
-
-def test_a_chat_model_that_has_lost_its_template_is_not_taken_for_a_base_model(small):
-    with pytest.raises(JobError, match=r"end with <\|im_end\|>.*chat_template\.jinja.*--chat-template"):
-        prepare(small(chat_template=None))
 
 
 @pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(tool_parsers.__path__)])

@@ -31,22 +31,15 @@ from inference.runner.prompts.pdfs import Pdfs
 from inference.runner.prompts.pictures.marks import Pictures, Shown
 from inference.runner.prompts.templates.efforts import Efforts
 from inference.runner.prompts.templates.features import probe
-from inference.runner.prompts.templates.template import TRANSCRIPT, Template
+from inference.runner.prompts.templates.template import Template
 from inference.runner.prompts.tokens import raw
 from inference.runner.prompts.tokens.encoder import CHARACTERS_PER_TOKEN, TextEncoder, is_huge
 from inference.runner.prompts.tokens.guard import Guard
 from inference.runner.prompts.tokens.loading import load_tokenizer
-from inference.runner.prompts.tokens.vocabulary import (
-    TEMPLATE_TURN_ENDS,
-    Detokenizer,
-    Vocabulary,
-    find_eos_ids,
-)
+from inference.runner.prompts.tokens.vocabulary import Detokenizer, Vocabulary, find_eos_ids
 from toolcalls import Format, Parser
 
 _TAIL = 200  # More than any parser needs to see of a prompt.
-# A checkpoint that stops at one of these was tuned on a template, and a transcript would not be that.
-_CHAT_ENDS = {*TEMPLATE_TURN_ENDS, "<|end|>", "<|END_OF_TURN_TOKEN|>"}
 
 
 @dataclass(frozen=True)
@@ -159,12 +152,6 @@ class Prompter:
         return Prompt(tokens, parser, constraint=constraint.copy)
 
     def _prepare_chat(self, job: Job, limit: int, chat: Chat, pdf_notes: tuple[str, ...]) -> Prompt:
-        if self._template.source == TRANSCRIPT and (ends := self._turn_ends & _CHAT_ENDS):
-            message = (
-                f"This is a chat model, whose turns end with {min(ends)}, but it has no chat template. "
-                "An admin must restore its chat_template.jinja, or register it with --chat-template."
-            )
-            raise JobError("invalid_request", message, "model")
         if self.tool_warning and chat.tools and chat.tool_choice != "none":
             raise JobError("invalid_request", f"{self.tool_warning} Only an admin can do so.", "tools")
         if not job.count_only:

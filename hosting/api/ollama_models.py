@@ -20,6 +20,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.bodies import validate
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
+from inference.builds import Build
 
 # Clients switch features on by Ollama's version, so this is one whose API is served here, and not Russet's.
 OLLAMA_VERSION = "0.15.0"
@@ -42,7 +43,7 @@ class OllamaDetails(Struct):
     family: str
     families: list[str]
     quantization_level: str
-    parameter_size: str = ""
+    parameter_size: str
     parent_model: str = ""
     format: str = "safetensors"
 
@@ -123,22 +124,23 @@ class OllamaShowView(ApiView):
         body = self.body()
         name = validate({"model": body.get("model") or body.get("name")}, OllamaShowRequest).model
         model = find_model(registered(name), self.caller).model
-        (listed,), context = _listed(model, name), model.traits.context_length
+        (listed,), context, build = _listed(model, name), model.traits.context_length, _build(model)
         family = listed.details.family
         values = {"num_ctx": context} | {own: getattr(model, field) for own, field in _DEFAULTS.items()}
         parameters = [f"{own} {value}" for own, value in values.items() if value is not None]
         info = {
             "general.architecture": family,
             "general.basename": name.removesuffix(":latest"),
+            "general.parameter_count": build.parameters,
             f"{family}.context_length": context,
-            f"{family}.embedding_length": _config(model).get("hidden_size"),
+            f"{family}.embedding_length": build.width,
         }
         shown = OllamaShown(
             modelfile="".join((f"FROM {listed.name}\n", *(f"PARAMETER {line}\n" for line in parameters))),
             parameters="\n".join(parameters),
             template="".join(_VARIABLES.get(each, "") for each in listed.capabilities),
             details=listed.details,
-            model_info={key: value for key, value in info.items() if isinstance(value, str | int)},
+            model_info={key: value for key, value in info.items() if value and isinstance(value, str | int)},
             capabilities=listed.capabilities,
             modified_at=listed.modified_at,
         )
@@ -146,7 +148,7 @@ class OllamaShowView(ApiView):
 
 
 def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
-    traits, config, spec = model.traits, _config(model), model.spec
+    traits, build, spec = model.traits, _build(model), model.spec
     can = capabilities_of(model, traits)
     flags = {
         "completion": can.completion_chat,
@@ -156,9 +158,8 @@ def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
         "thinking": can.reasoning,
         "embedding": can.embeddings,
     }
-    family = str(config.get("model_type") or "unknown")
-    bits = quantization.get("bits") if isinstance(quantization := config.get("quantization"), dict) else None
-    details = OllamaDetails(family, [family], f"Q{bits}" if bits else "")
+    family, bits = build.family or "unknown", build.bits
+    details = OllamaDetails(family, [family], f"Q{bits}" if bits else "", _in_short(build.parameters))
     on_disk = (files.weights_bytes for host in gateway.hosts() if (files := host.files.get(spec.version)))
     size = max(on_disk, default=0) or model.plan.weights_bytes
     digest = hashlib.sha256(f"{spec.version}{model.served_revision or ''}".encode()).hexdigest()
@@ -169,5 +170,14 @@ def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
     ]
 
 
-def _config(model: ServedModel) -> Json:
-    return {} if model.upstream else local_files(model.spec).config
+def _build(model: ServedModel) -> Build:
+    return Build() if model.upstream else local_files(model.spec).build
+
+
+def _in_short(parameters: int) -> str:
+    """As Ollama writes it: 8.2B, 134.52M."""
+    if parameters >= 10**9:
+        return f"{parameters / 10**9:.1f}B"
+    if parameters >= 10**6:
+        return f"{parameters / 10**6:.2f}M"
+    return f"{parameters / 10**3:.0f}K" if parameters else ""

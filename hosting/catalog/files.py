@@ -4,13 +4,13 @@ Those lists are made on the threads that admit every request, and a volume that 
 answer. So the files are read on another thread, and if that is slow, its last answer stands.
 """
 
-import json
 import threading
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from inference import checkpoints
+from inference.builds import Build, read_build
 from inference.jobs import ModelSpec
 from inference.traits import Traits, read_traits
 
@@ -21,7 +21,7 @@ class LocalFiles(NamedTuple):
     """Empty where this machine lacks them."""
 
     traits: Traits = Traits()
-    config: dict[str, Any] = {}
+    build: Build = Build()
 
 
 def local_files(spec: ModelSpec) -> LocalFiles:
@@ -53,10 +53,9 @@ class _Reader:
 
     def _read(self) -> None:
         found = LocalFiles()
-        with suppress(OSError, ValueError, TypeError):  # Its runner names the damaged file.
+        with suppress(OSError, ValueError, TypeError, AttributeError):  # Its runner names the damaged file.
             if folder := checkpoints.find_local(self._spec.source):
-                config = dict(json.loads((folder / "config.json").read_bytes()))
-                found = LocalFiles(read_traits(folder, self._spec), config)
+                found = LocalFiles(read_traits(folder, self._spec), read_build(folder))
         self._last = found
 
 

@@ -25,11 +25,16 @@ def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = 
                 served.spec, _residency(served, host), model.generation, model.warm_on is None
             )
             change = plan.change if plan.change and not plan.change.failed else None
-            if served.may_be_on(host.name):  # The two versions of a split model may have different workers.
+            if served.may_be_on(host.name):
                 desired.append(replace(each, is_elsewhere=bool(change and {*change.old_hosts} - {host.name})))
-            if change and model.may_be_on(host.name):
-                residency: Residency = "trial" if host.name in change.hosts else "on_demand"
-                desired.append(replace(each, spec=model.spec, residency=residency))
+            if change and host.name in change.hosts:
+                desired.append(replace(each, spec=model.spec, residency="trial"))
+            elif (
+                change
+                and model.may_be_on(host.name)
+                and not (model.is_moving and served.may_be_on(host.name))
+            ):
+                desired.append(replace(each, spec=model.spec, residency="on_demand"))
         return DesiredState(tuple(desired), ended_caches)
 
     return desired_state
@@ -37,10 +42,10 @@ def placement_of(models: Iterable[ServedModel], ended_caches: tuple[str, ...] = 
 
 def request_load(model: ServedModel, hosts: Sequence[HostStatus]) -> None:
     """On the host that its first job would go to. Raises JobError if none can serve it."""
-    spec = model.served.spec
-    able = eligible_hosts(spec, hosts, workers=model.workers, revision=model.served_revision)
-    keepers = [host for host in able if model.is_kept_on(host.name)]
-    _begin_generation(model, warm_on=host_to_load_on(spec, keepers or able).instance)
+    served = model.served
+    able = eligible_hosts(served.spec, hosts, workers=served.workers, revision=served.served_revision)
+    keepers = [host for host in able if served.is_kept_on(host.name)]
+    _begin_generation(model, warm_on=host_to_load_on(served.spec, keepers or able).instance)
 
 
 def request_unload(model: ServedModel) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
-    """An edit that needs another load. The row holds the new version, and this the one that still serves."""
+    """An edit that needs another load. The row holds what is to be, and this what still serves."""
 
     old: dict[str, Any]  # The model's VERSION_FIELDS before the edit.
     hosts: tuple[str, ...] = ()  # Those that have been told to try the new version.

@@ -18,11 +18,12 @@ from inference.status import Files, HostStatus
 
 
 def place_copies(model: ServedModel, hosts: Sequence[HostStatus], catalog: Sequence[ServedModel]) -> Plan:
-    plan, spec = model.plan, model.served.spec
-    if not model.replicas:
+    plan, served = model.plan, model.served
+    spec = served.spec
+    if not served.replicas:
         return replace(plan, copies=(), complete=False, shortfall=_missing_from_group(model, hosts))
-    allowed = [host for host in hosts if model.may_be_on(host.name)]
-    reasons = {name: "is not connected" for name in model.workers if all(h.name != name for h in allowed)}
+    allowed = [host for host in hosts if served.may_be_on(host.name)]
+    reasons = {name: "is not connected" for name in served.workers if all(h.name != name for h in allowed)}
     obstacles = obstacles_for(spec, allowed, revision=model.served_revision)
     reasons |= {name: obstacle.reason for name, obstacle in obstacles.items()}
     ranks = {}
@@ -43,14 +44,14 @@ def place_copies(model: ServedModel, hosts: Sequence[HostStatus], catalog: Seque
             not holds_base(host, spec),
             visitors - room,
         )
-    copies = sorted(ranks, key=lambda name: (ranks[name], name))[: model.replicas]
+    copies = sorted(ranks, key=lambda name: (ranks[name], name))[: served.replicas]
     working = [name for name in copies if name not in reasons]
     ready = [h for h in allowed if h.name in working and (copy := h.copy_of(spec)) and copy.state == "ready"]
     return replace(
         plan,
         copies=tuple(sorted(copies)),
-        complete=len(ready) == model.replicas,
-        shortfall=_shortfall(len(working), model.replicas, reasons),
+        complete=len(ready) == served.replicas,
+        shortfall=_shortfall(len(working), served.replicas, reasons),
     )
 
 
@@ -70,7 +71,7 @@ def _kept_on(host: HostStatus, catalog: Sequence[ServedModel], besides: ServedMo
     """
     kept, bases = {}, {base_of(besides.served.spec)}
     for other in catalog:
-        if other is not besides and other.is_kept_on(host.name):
+        if other is not besides and other.served.is_kept_on(host.name):
             spec = other.served.spec
             copy, files = host.copy_of(spec), host.files.get(spec.version, Files())
             if host.is_invited_for(other.name) and not files.missing and not (copy and copy.error):

@@ -5,6 +5,7 @@
   version stays.
 - Then it loads on the other hosts that hold the model: at once where both versions fit, and otherwise on one
   host at a time. The last of those keeps the old version until the switch, so that one always serves it.
+- A move to other workers keeps the version and its files. It is done once any of them has the model loaded.
 """
 
 from collections import Counter
@@ -23,10 +24,13 @@ def advance_change(model: ServedModel, hosts: Sequence[HostStatus]) -> Plan:
     plan, change, new = model.plan, model.plan.change, model.spec
     if change is None or change.failed:
         return plan
+    revision = model.served_revision if model.is_moving else None
     try:
-        able = eligible_hosts(new, hosts, workers=model.workers)
+        able = eligible_hosts(new, hosts, workers=model.workers, revision=revision)
     except JobError as error:
         return replace(plan, change=Change(change.old, error=str(error)))
+    if model.is_moving and any(_serves(model, host) for host in able):
+        return replace(plan, change=None)
     trials = {host.name: host.copy_of(new) for host in able if host.name in change.hosts}
     answered = [copy for copy in trials.values() if copy and copy.answered]
     errors = [f"On {name}: {copy.error}" for name, copy in trials.items() if copy and copy.error]
@@ -43,10 +47,15 @@ def advance_change(model: ServedModel, hosts: Sequence[HostStatus]) -> Plan:
     elif not trials and all(new.version in host.files for host in able):  # Each has looked at its disk.
         further = [_first_host(model, able)]
     names = sorted([*trials, *(host.name for host in further)])
-    old = model.served.spec
-    ready = (host for host in able if (copy := host.copy_of(old)) and copy.state == "ready")
-    old_hosts = (host.name for host in ready if model.served_revision in (None, host.revision_of(old)))
+    old_hosts = (host.name for host in hosts if _serves(model.served, host))
     return replace(plan, change=Change(change.old, tuple(names), tuple(old_hosts)))
+
+
+def _serves(model: ServedModel, host: HostStatus) -> bool:
+    copy = host.copy_of(model.spec)
+    is_allowed = host.takes_work and model.may_be_on(host.name) and host.is_invited_for(model.name)
+    has_files = model.served_revision in (None, host.revision_of(model.spec))
+    return bool(copy and copy.state == "ready" and is_allowed and has_files)
 
 
 def _first_host(model: ServedModel, able: Sequence[HostStatus]) -> HostStatus:

@@ -37,7 +37,7 @@ def return_to_served(model: ServedModel) -> bool:
     model.refresh_from_db()
     if not (change := model.plan.change):
         return False
-    for field, value in change.old.items():
+    for field, value in (change.old | {"replicas": model.served.replicas}).items():
         setattr(model, field, value)
     model.save()
     return True

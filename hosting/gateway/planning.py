@@ -73,7 +73,8 @@ def _plan_all(
     for model in sorted(catalog, key=lambda model: -model.plan.weights_bytes):
         plan, facts = model.plan, _facts(model)
         # What a worker says counts only for the models that it may serve.
-        heard = [host for host in hosts if model.may_be_on(host.name) and host.is_invited_for(model.name)]
+        named = (host for host in hosts if model.may_be_on(host.name) or model.served.may_be_on(host.name))
+        heard = [host for host in named if host.is_invited_for(model.name)]
         _pin_commits(model, heard)
         _note_traits(model, heard)
         model.plan = advance_change(model, hosts)
@@ -132,10 +133,9 @@ def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collectio
         return replace(plan, revision="", revisions={})
     # A worker that is away still counts, so that its absence does not change a model's weights.
     unheard = {*away, *(host.name for host in hosts if spec.version not in host.files)}
-    revisions = {
-        name: each for name, each in plan.revisions.items() if name in unheard and model.may_be_on(name)
-    }
+    revisions = {name: each for name, each in plan.revisions.items() if name in unheard}
     revisions |= {host.name: revision for host in hosts if (revision := host.revision_of(spec))}
+    revisions = {name: each for name, each in revisions.items() if model.served.may_be_on(name)}
     if plan.revision not in revisions.values():
         loaded = [copy.revision for copy in ready if copy.revision]
         candidates = Counter(loaded or sorted(revisions.values()))
@@ -146,7 +146,7 @@ def _with_facts(model: ServedModel, hosts: Sequence[HostStatus], away: Collectio
 def _cannot_be_served(model: ServedModel, hosts: Sequence[HostStatus]) -> bool:
     spec = model.served.spec
     try:
-        able = eligible_hosts(spec, hosts, revision=model.served_revision)
+        able = eligible_hosts(spec, hosts, workers=model.served.workers, revision=model.served_revision)
     except JobError:
         return any(host.takes_work for host in hosts)
     return all((copy := host.copy_of(spec)) and copy.error and copy.state != "ready" for host in able)
@@ -155,6 +155,6 @@ def _cannot_be_served(model: ServedModel, hosts: Sequence[HostStatus]) -> bool:
 def _record_outcome(model: ServedModel, before: Plan) -> None:
     change = model.plan.change
     if before.change and not change:
-        Entry.objects.record("switch", "model", model, note=f"It is now served from {model.spec.source}.")
+        Entry.objects.record("switch", "model", model, note=f"It is now served {model.origin}.")
     elif before.change and change and change.failed and not before.change.failed:
         Entry.objects.record("switch_failed", "model", model, note=change.error)

@@ -45,7 +45,7 @@ class IgnoreAccept(DefaultContentNegotiation):
 
 class ApiView(APIView):
     content_negotiation_class = IgnoreAccept
-    http_method_names = ["get", "post", "delete"]
+    http_method_names = ["get", "head", "post", "delete"]
     takes_browser_tokens = False
     body_bound = USUAL_BOUND
     operations: Mapping[str, Operation]  # By method.

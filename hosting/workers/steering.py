@@ -62,7 +62,7 @@ def revert(model: ServedModel) -> str:
     if not return_to_served(model):
         message = f"{model} has no change under way, and none that has failed."
         raise ApiError(409, "nothing_to_revert", message, headers=NO_RETRY)
-    return f"{model} stays as it is served, from {model.spec.source}."
+    return f"{model} stays as it is served, {model.origin}."
 
 
 def _refuse_outside(model: ServedModel) -> None:

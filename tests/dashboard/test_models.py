@@ -178,7 +178,7 @@ def test_an_edit_of_a_model_in_use_shows_what_still_serves_and_can_be_reverted(a
     assert "has loaded and answered. It is served from owner/old." in page
     assert "1 replica Only on studio" in page
     assert "stays as it is served" in words(as_admin.post(f"{MODELS}{model.pk}/revert/", follow=True))
-    assert list(ServedModel.objects.values_list("source", "workers")) == [("owner/old", ["studio"])]
+    assert list(ServedModel.objects.values_list("source", "workers")) == [("owner/old", [])]
 
 
 def test_an_alias_is_shared_compared_and_sent_back_in_one_step(as_admin, record):

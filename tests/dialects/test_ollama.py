@@ -5,19 +5,23 @@ import re
 
 import ollama
 import pytest
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from hosting.catalog.models import ServedModel
 from hosting.dialects.ollama.names import registered
 from hosting.dialects.ollama.reader import OllamaChatDialect
+from inference.builds import Build, read_build
 from inference.events import CallArguments, CallStart
 from tests.api.servers import both_backends, both_servers
 from tests.conformance.load import TEXT
 from tests.dialects.support import PLAIN, TOO_LONG, WEATHER, as_sent, cue, events_of, written
+from tests.support import tiny
 from tests.support.asking import bearer
 from tests.support.checkpoints import CASES
 from tests.support.deployment import LOOPBACK
 from tests.support.vision import noise, saved
+from tests.support.waiting import eventually
 
 TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": WEATHER}}]
 GAP = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
@@ -216,6 +220,20 @@ def test_the_list_and_a_description_have_what_editors_read(coder):
     assert (".Suffix" in shown["template"], ".Suffix" in show("hermes")["template"]) == (True, False)
     assert show("hermes")["capabilities"] == ["completion", "tools", "thinking"]
     assert "vision" in show("eyes")["capabilities"]
+    assert re.fullmatch(r"[\d.]+[KM]", eventually(lambda: show("coder")["details"]["parameter_size"]))
+
+
+@pytest.mark.parametrize("route", ["tags", "ps", "version"])
+def test_head_tells_whether_the_server_is_up(site, route):
+    response = site.http.head(f"{site.url}/api/{route}")
+    assert (response.status_code, response.content) == (200, b"")
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_parameters_are_counted_alike_however_they_are_packed(checkpoints, quantized):
+    weights = load_file(tiny.build(checkpoints, "attention") / "model.safetensors")
+    build = read_build(tiny.build(checkpoints, "attention", quantized=quantized))
+    assert build == Build("llama", sum(each.size for each in weights.values()), 4 * quantized, 32)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from hosting.catalog.problems import problems_of
 from hosting.core.environment import fleet_settings
 from hosting.gateway.planning import replan
 from hosting.operations.configuration.applying import apply
+from hosting.operations.configuration.document import exported, parse
 from hosting.records.models import Request
 from hosting.workers import steering
 from hosting.workers.models import Worker
@@ -48,8 +49,9 @@ class Macs:
             self.step()
 
     def serving(self, name="m"):
-        spec = ServedModel.objects.get(name=name).served.spec
-        return {x.name for x in self.hosts.values() if (copy := x.copy_of(spec)) and copy.state == "ready"}
+        model = ServedModel.objects.get(name=name).served
+        allowed = (host for host in self.hosts.values() if model.may_be_on(host.name))
+        return {x.name for x in allowed if (copy := x.copy_of(model.spec)) and copy.state == "ready"}
 
     def _obey(self, host, desired):
         files = Files(revision=self.disks.get(host.name, "one"), weights_bytes=WEIGHTS, kind=self.kind)
@@ -70,7 +72,7 @@ class Macs:
                 copy = replace(copy, state="ready", weights_bytes=WEIGHTS, answered=each.residency == "trial")
                 copy = replace(copy, base=base_of(spec))
             if each.residency == "trial" and not copy.error and host.memory_budget < 2 * WEIGHTS:
-                copies.pop()  # The old version gives way.
+                copies = [x for x in copies if x.name != spec.name]  # The old version gives way.
             copies.append(copy)
         return replace(
             host,
@@ -241,15 +243,87 @@ def test_requests_go_to_an_edit_at_once_only_while_the_old_version_cannot_be_ser
     assert asked_of() == "/m"
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "serving"),
+    [
+        ({"workers": ["a"], "pinned": True}, {"workers": ["b", "c"]}, {"b", "c"}),
+        ({"replicas": 1}, {"workers": ["b", "c"], "replicas": 2}, {"b", "c"}),
+        ({"pinned": True}, {"workers": ["b"]}, {"b"}),
+        ({"workers": ["a"], "replicas": 1}, {"workers": ["c"], "source": "/new"}, {"c"}),
+    ],
+)
+def test_a_model_is_served_throughout_a_move(before, after, serving):
+    macs = Macs(a=64, b=16, c=16)
+    edit(**before)
+    macs.settle()
+    edit(**after)
+    for _ in range(15):
+        assert macs.serving()
+        macs.step()
+    assert macs.serving() == {host.name for host in macs.hosts.values() if host.models} == serving
+    assert not ServedModel.objects.get().plan.change
+
+
+@pytest.mark.parametrize(
+    ("target", "why"), [("bad", "It is damaged"), ("gone", "not connected"), ("odd", "another revision")]
+)
+def test_a_model_that_cannot_move_stays_where_it_is(target, why):
+    macs = Macs(a=64, bad=64, gone=64, odd=64)
+    macs.broken.add("bad")
+    macs.disks["odd"] = "two"
+    del macs.hosts["gone"]
+    edit(workers=["a"], replicas=1)
+    macs.settle()
+    model = edit(workers=[target])
+    macs.settle()
+    assert (macs.serving(), [*problems()]) == ({"a"}, ["change_failed"])
+    assert f"It cannot move to {target}" in problems()["change_failed"]
+    assert why in problems()["change_failed"]
+    steering.revert(model)
+    assert (model.workers, problems()) == (["a"], {})
+
+
+def test_the_replicas_of_a_move_are_not_asked_of_the_workers_that_it_leaves():
+    macs = Macs(a=64, b=64, c=64)
+    edit(workers=["a"], replicas=1)
+    macs.settle()
+    model = edit(workers=["b", "c"], replicas=2)
+    macs.step()
+    assert problems() == {}
+    steering.revert(model)
+    assert (model.workers, model.replicas) == (["a"], 1)
+
+
+def test_a_move_waits_neither_for_a_dead_mac_nor_to_add_one():
+    macs = Macs(a=64, b=64)
+    edit(workers=["a"], replicas=1)
+    macs.settle()
+    assert edit(workers=["a", "b"]).served.workers == ["a", "b"]
+    edit(workers=["a"])
+    macs.settle()
+    del macs.hosts["a"]
+    edit(workers=["b"])
+    macs.step()
+    assert ServedModel.objects.get().for_requests.workers == ["b"]
+
+
 def test_a_model_is_not_placed_only_on_workers_that_are_invited_for_others():
     Macs(laptop=16, studio=64)
     Worker.objects.filter(name="laptop").update(allowed_models=["small"])
     edit(workers=["laptop", "studio"])
     with pytest.raises(ValidationError, match="`russet workers set laptop --models small,m`"):
         edit(workers=["laptop"])
-    both = {"models": {"m": {"workers": ["laptop"]}}, "workers": {"laptop": {"allowed_models": ["m"]}}}
-    apply({"aliases": {}, "teams": {}, "users": {}} | both, prune=False, dry_run=False)
+    placing = "[models.m]\nworkers = ['laptop']\n"
+    for table in ("", "[workers.studio]", "[workers.laptop]\nallowed_models = ['small']"):
+        with pytest.raises(ValidationError, match=r"add m to workers\.laptop\.allowed_models"):
+            apply(parse(placing + table), prune=False, dry_run=False)
+    apply(parse(placing + "[workers.laptop]\nallowed_models = ['m']"), prune=False, dry_run=False)
     assert ServedModel.objects.get().workers == ["laptop"]
+
+    Worker.objects.filter(name="laptop").update(allowed_models=["small"])
+    document = exported()
+    ServedModel.objects.all().delete()
+    assert "+ models.m" in apply(document, prune=False, dry_run=False).changes
 
 
 def test_a_version_is_kept_from_its_first_request_on():

@@ -35,6 +35,7 @@ class ModelChange(Struct):
     state: Literal["loading", "failed"]
     error: str | None
     served_source: str
+    served_workers: list[str]
 
 
 class ModelCopy(Struct):
@@ -150,7 +151,9 @@ def _described(model: ServedModel, hosts: list[HostStatus]) -> Any:
         **model_values(model) | values_of(model, _FACTS),
         commit=served.commit or None,
         change=change
-        and ModelChange("failed" if change.error else "loading", change.error or None, served.spec.source),
+        and ModelChange(
+            "failed" if change.error else "loading", change.error or None, served.spec.source, served.workers
+        ),
         copies=[
             ModelCopy(
                 host.name,

@@ -15,27 +15,30 @@ from hosting.core.editing import values_of
 if TYPE_CHECKING:
     from hosting.catalog.models.served import ServedModel
 
-# All that a model's `spec` is made from, and what is known of those files. An edit of these is a new version.
+# All that a model's `spec` is made from, what is known of those files, and where they may run.
 VERSION_FIELDS = (
     *SOURCE_FIELDS,
     *("commits", "edition", "stated_kind", "pooling", "chat_template", "tool_format", "context_limit"),
-    *("kv_bits", "trust_remote_code", "kind", "reported", "split"),
+    *("kv_bits", "trust_remote_code", "kind", "reported", "split", "workers"),
 )
 
 
 def version_values(model: "ServedModel") -> dict[str, Any]:
-    return values_of(model, (*VERSION_FIELDS, "workers") if model.split else VERSION_FIELDS)
+    return values_of(model, VERSION_FIELDS)
 
 
 def begin_change(model: "ServedModel", before: "ServedModel", after: "ServedModel") -> None:
-    """For a model that has just been saved as a new version. The other two are its row before and after."""
+    """For a model just saved with a new version or other workers. The others are its old and new rows."""
     if before.upstream or after.upstream:  # No host could try the edit out, so it holds at once.
         model.plan = Plan()
         _store_change(model, None)
         return
     # A version that has never worked is not worth keeping, and nor is one that the edit returns to.
     served = before.served
-    keeps_old = before.has_worked and after.name == before.name and after.spec != served.spec
+    loses_workers = after.workers and not (served.workers and all(map(after.may_be_on, served.workers)))
+    keeps_old = (
+        before.has_worked and after.name == before.name and (after.spec != served.spec or loses_workers)
+    )
     _store_change(model, Change(version_values(served)) if keeps_old else None)
 
 

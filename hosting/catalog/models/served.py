@@ -22,7 +22,6 @@ from hosting.catalog.models.fallbacks import FALLBACK_WAIT, fallback_errors, rep
 from hosting.catalog.models.outside import LOCAL_FIELDS, leaves_host, outside_errors
 from hosting.catalog.models.sources import detect_kind, leaves_repository, resolve_sources
 from hosting.catalog.models.workers import check_split, placement_errors
-from hosting.catalog.plan import Plan
 from hosting.core.editing import defaults_of
 from hosting.core.environment import fleet_settings
 from hosting.core.rows import is_changed, lock_edits, saved_value
@@ -51,7 +50,7 @@ class ServedModel(ModelColumns):
             if not before:
                 return
             after = ServedModel.objects.get(pk=self.pk)
-            if (after.spec, after.upstream) == (before.spec, before.upstream):
+            if (after.spec, after.upstream, after.workers) == (before.spec, before.upstream, before.workers):
                 return
             if after.name != before.name:
                 rename_allowed_model(before.name, after.name)
@@ -144,6 +143,7 @@ class ServedModel(ModelColumns):
             return self
         old = copy.copy(self)
         vars(old).update(change.old)
+        old.replicas = min(self.replicas, len(old.workers) or self.replicas)
         old.plan = replace(self.plan, change=None)
         return old
 
@@ -159,7 +159,7 @@ class ServedModel(ModelColumns):
         if plan.change.error or not plan.cannot_be_served:
             return self.served
         new = copy.copy(self)
-        new.plan = Plan()
+        new.plan = replace(plan, change=None)
         return new
 
     @property
@@ -169,10 +169,24 @@ class ServedModel(ModelColumns):
         return plan.revision if plan.revision and plan.version == self.served.spec.version else None
 
     @property
+    def is_moving(self) -> bool:
+        """Whether the edit that is not served yet changes nothing but its workers."""
+        return bool(self.plan.change) and self.spec == self.served.spec
+
+    @property
+    def origin(self) -> str:
+        """Follows "served"."""
+        return f"from {self.spec.source}" + (f", on {', '.join(self.workers)}" if self.workers else "")
+
+    @property
     def change_note(self) -> str:
         """How its latest edit stands, unless that is being served."""
         if not (change := self.plan.change):
             return ""
+        if self.is_moving:
+            if change.error:
+                return f"It cannot move to {', '.join(self.workers)}, so it stays where it is. {change.error}"
+            return f"It stays where it is until {' or '.join(self.workers)} has loaded it."
         if change.error:
             return f"The new version cannot be served, so the old one stays. {change.error}"
         if self.plan.cannot_be_served:

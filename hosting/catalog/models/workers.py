@@ -1,6 +1,6 @@
 """The rules for a model's `workers`, `replicas` and `split`: a placement that can never hold is refused."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
@@ -59,8 +59,19 @@ def check_split(model: "ServedModel") -> None:
     raise ValidationError({field: error})
 
 
+def barred_worker(model: "ServedModel") -> Any:
+    """One of its workers that may not serve it, if that leaves the model nowhere to run."""
+    rows = _invited()
+    barred = [name for name in model.workers if name in rows and not rows[name].invitation.allows(model.name)]
+    return rows[barred[0]] if barred and (model.split or barred == model.workers) else None
+
+
+def _invited() -> dict[str, Any]:
+    return {row.name: row for row in apps.get_model("workers", "Worker").objects.filter(revoked_at=None)}
+
+
 def _workers_error(model: "ServedModel") -> str | None:
-    rows = {row.name: row for row in apps.get_model("workers", "Worker").objects.filter(revoked_at=None)}
+    rows = _invited()
     spellings = {name.casefold(): name for name in rows}
     typed = (name.strip() for name in model.workers)
     model.workers = [*dict.fromkeys(x if x in rows else spellings.get(x.casefold(), x) for x in typed)]
@@ -68,13 +79,12 @@ def _workers_error(model: "ServedModel") -> str | None:
     if unknown and "workers" not in model.unchecked:
         hint = f"The workers are {', '.join([*rows][:20])}." if rows else "Invite it first."
         return f"There is no worker {quoted(min(unknown))}. {hint}"
-    barred = [name for name in model.workers if name in rows and not rows[name].invitation.allows(model.name)]
-    if barred and (model.split or barred == model.workers) and "invitations" not in model.unchecked:
-        allowed = ",".join([*rows[barred[0]].allowed_models, model.name])
+    if not {"workers", "invitations"} & {*model.unchecked} and (barred := barred_worker(model)):
+        allowed = ",".join([*barred.allowed_models, model.name])
         return (
-            f"{barred[0]} is invited only for other models. Name another worker, or first "
+            f"{barred.name} is invited only for other models. Name another worker, or first "
             f"{'' if model.pk else 'add the model without workers and '}"
-            f"run `russet workers set {barred[0]} --models {allowed}`."
+            f"run `russet workers set {barred.name} --models {allowed}`."
         )
     budgets = [rows[name].status.memory_budget if name in rows else 0 for name in model.workers]
     weights = 0 if is_changed(model, "source") or model.plan.change else model.plan.weights_bytes

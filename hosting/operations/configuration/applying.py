@@ -19,6 +19,7 @@ from hosting.accounts.models import ApiKey, Team, User
 from hosting.catalog.aliases import edit_alias, remove_alias
 from hosting.catalog.editing import MODEL_FIELDS, edit_model, stated_aliases
 from hosting.catalog.models import Alias, ServedModel
+from hosting.catalog.models.workers import barred_worker
 from hosting.core.editing import check_names, edit, errors_under, typed
 from hosting.core.rows import lock_edits
 from hosting.operations.configuration.document import Document, Table, current, differences, place
@@ -80,6 +81,7 @@ class _Run:
         self._document = document
         self._prune = prune
         self._errors: dict[str, list[str]] = {}
+        self._placed: list[ServedModel] = []  # Those whose workers the file changes.
         self.renamed: dict[str, str] = {}  # Teams' new names, by their old ones.
 
     def run(self) -> None:
@@ -96,6 +98,8 @@ class _Run:
         self._each(
             "workers", self._document["workers"], find=invitations.named, change=invitations.edit_worker
         )
+        if not self._errors:
+            self._refuse_barred_workers()
         if self._prune and not self._errors:
             self._refuse_unstated_renames(teams, older_teams)
         if self._errors:  # Without those that only follow from a faulty model.
@@ -114,6 +118,14 @@ class _Run:
         for pk, entry in zip(users, self._user_entries.values(), strict=True):
             if entry.get("needs_team") is False:
                 edit(User.objects.get(pk=pk), {"needs_team": False}, USER_FIELDS)
+
+    def _refuse_barred_workers(self) -> None:
+        for model in self._placed:
+            if worker := barred_worker(model):
+                self._errors[place("models", model.name, "workers")] = [
+                    f"{worker.name} is invited only for other models. Name another worker, or add "
+                    f"{model} to {place('workers', worker.name, 'allowed_models')}."
+                ]
 
     def _refuse_unstated_renames(self, listed: list[int], older: set[int]) -> None:
         """A team that goes while its likeness comes would lose its service keys and its spending."""
@@ -139,11 +151,13 @@ class _Run:
         for name, entry in entries.items():
             with self._entry("models", name):
                 model = ServedModel.objects.filter(name=name).first() or ServedModel(name=name)
-                model.unchecked = _unchecked("models", entry)
-                if self._document["workers"]:  # What they may serve is set later, since it names models.
-                    model.unchecked = [*model.unchecked, "invitations"]
+                # What workers may serve is set later, since it names models.
+                model.unchecked = [*_unchecked("models", entry), "invitations"]
+                placement = model.workers, model.split
                 values = self._whole("models", {k: v for k, v in entry.items() if k != "unchecked"})
                 edit_model(model, {k: v for k, v in values.items() if k != "fallbacks"}, remove=False)
+                if (model.workers, model.split) != placement and "workers" not in model.unchecked:
+                    self._placed.append(model)
                 if "fallbacks" in values:
                     fallbacks[model] = values["fallbacks"]
         for model, names in fallbacks.items() if not self._errors else ():  # They may name later entries.

@@ -14,6 +14,7 @@ from hosting.accounts.models import LIMIT_FIELDS, Membership, Team, User
 from hosting.catalog.aliases import all_aliases
 from hosting.catalog.editing import MODEL_FIELDS, model_values
 from hosting.catalog.models import ServedModel
+from hosting.catalog.models.workers import barred_worker
 from hosting.core.editing import check_names, defaults_of, typed, values_of
 from hosting.workers.invitations import WORKER_FIELDS
 from hosting.workers.models import Worker
@@ -65,8 +66,9 @@ def exported() -> Document:
             entry["unchecked"] = fields
 
     workers = set(Worker.objects.filter(revoked_at=None).values_list("name", flat=True))
-    for entry in document["models"].values():
-        mark(entry, workers=not workers >= set(entry.get("workers", ())))
+    for model in ServedModel.objects.all():
+        is_unplaceable = not workers >= set(model.workers) or bool(barred_worker(model))
+        mark(document["models"].get(model.name, {}), workers=is_unplaceable)
     for name, entry in document["users"].items():
         mark(entry, username=spellings[name.casefold()] > 1, allowed_models=names_removed_model(entry))
     for entry in document["workers"].values():

@@ -57,6 +57,12 @@ def test_a_stream_gives_the_text_and_counts_against_a_budget(gateway):
         client.audio.transcriptions.create(**asked)
 
 
+def test_words_that_were_said_again_and_again_are_kept(gateway):
+    # A warm start leaves two searches of the six.
+    answer = post(gateway, recording(spoken("Good morning everyone. " * 7)), temperature="0.8", language="en")
+    assert words(answer.json()["text"]).count("morning") >= 5
+
+
 def test_subtitles_have_clock_times(gateway):
     answer = post(gateway, recording(silence(90), spoken(MEETING), ending="mp3"), response_format=" SRT")
     assert re.fullmatch(rf"1\n00:01:30,\d{{3}} --> 00:01:3[2-4],\d{{3}}\n{MEETING}\n\n", answer.text)

@@ -42,10 +42,23 @@ class Search(NamedTuple):
     temperature: float
     avg_logprob: float
     compression_ratio: float
+    has_ended: bool  # By itself, and not for want of room.
 
     @property
     def is_sound(self) -> bool:
         return self.compression_ratio <= MAX_COMPRESSION and self.avg_logprob >= MIN_LOGPROB
+
+    @property
+    def is_credible(self) -> bool:
+        """People repeat themselves too. Unlike a model that is caught in a loop, they come to an end."""
+        return self.is_sound or (self.has_ended and self.avg_logprob >= MIN_LOGPROB)
+
+
+def _best(searches: list[Search]) -> Search:
+    """A repetition that only a warmer search finds is made up."""
+    if searches[0].is_credible and not searches[-1].is_sound:
+        return searches[0]
+    return max(searches, key=lambda each: (each.compression_ratio <= MAX_COMPRESSION, each.avg_logprob))
 
 
 def dimensions_of(checkpoint: Checkpoint) -> Any:
@@ -85,12 +98,12 @@ class SpeechModel:
         for temperature in np.arange(request.job.sampling.temperature or 0, 1.01, WARMER):
             opening = tokens.opening(request.prompt, language)
             search = yield from self._search(opening, features, heard, round(float(temperature), 2), draws)
-            if no_speech > NO_SPEECH and not search.is_sound:
-                return nothing
             searches.append(search)
+            if no_speech > NO_SPEECH and not searches[0].is_credible:
+                return nothing
             if search.is_sound:
                 break
-        best = max(searches, key=lambda each: (each.compression_ratio <= MAX_COMPRESSION, each.avg_logprob))
+        best = _best(searches)
         kept = tokens.finished(best.tokens)
         spans = [
             {"seek": request.start // HOP_LENGTH, "tokens": own}
@@ -152,7 +165,8 @@ class SpeechModel:
             if written[-2] < self._tokens.first_time <= written[-1]:
                 written.append(written[-1])  # It was stopped between phrases, so more may have been said.
         text = self._tokens.text(written).encode()
-        return Search(written, temperature, total / (len(written) + 1), len(text) / len(zlib.compress(text)))
+        ratio = len(text) / len(zlib.compress(text))
+        return Search(written, temperature, total / (len(written) + 1), ratio, token == self._tokens.end)
 
     def _words(
         self, spans: list[dict[str, Any]], language: int, features: mx.array, samples: int
@@ -184,7 +198,8 @@ class SpeechModel:
     def _segment(self, span: dict[str, Any], end: float, search: Search, no_speech: float) -> Segment:
         times = _time(span["start"], end), _time(span["end"], end)
         own = tuple(span["tokens"])
-        return Segment(span["seek"], *times, self._tokens.text(own), own, *search[1:], no_speech)
+        scores = search.temperature, search.avg_logprob, search.compression_ratio, no_speech
+        return Segment(span["seek"], *times, self._tokens.text(own), own, *scores)
 
 
 def _open(checkpoint: Checkpoint, plan: WeightsPlan) -> Any:

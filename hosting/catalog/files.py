@@ -55,7 +55,9 @@ class _Reader:
         found = LocalFiles()
         with suppress(OSError, ValueError, TypeError, AttributeError):  # Its runner names the damaged file.
             if folder := checkpoints.find_local(self._spec.source):
-                found = LocalFiles(read_traits(folder, self._spec), read_build(folder))
+                # Once, since a large model has a hundred headers.
+                build = self._last.build if self._last.build.parameters else read_build(folder)
+                found = LocalFiles(read_traits(folder, self._spec), build)
         self._last = found
 
 

@@ -13,10 +13,10 @@ from tests.support.deployment import Deployment
 from tests.support.waiting import eventually
 
 SILENCE = 3
-SIZES = {"hidden_size": 64, "intermediate_size": 1024, "num_hidden_layers": 6}
+SIZES = {"hidden_size": 64, "intermediate_size": 1024, "num_hidden_layers": 6, "num_key_value_heads": 2}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True, "moe_intermediate_size": 256}
 LAYOUTS = {
-    "dense": ("attention", {"num_key_value_heads": 2}),
+    "dense": ("attention", {}),
     "expert": ("hybrid", EXPERTS | {"model_type": "qwen3_moe"}),
     "hybrid": ("hybrid", EXPERTS),
 }

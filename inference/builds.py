@@ -1,4 +1,4 @@
-"""How a checkpoint is built, for clients that show it."""
+"""How a checkpoint is built, for clients that show it. Hosts tell it, as a gateway may lack the files."""
 
 import json
 import re

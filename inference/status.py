@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from inference.builds import Build
 from inference.jobs import ModelSpec
 from inference.version import PROTOCOL_VERSION
 
@@ -62,6 +63,7 @@ class Files(Struct, frozen=True, omit_defaults=True):
     weights_bytes: int = 0  # On disk, which is roughly what they take in memory.
     kind: str = ""  # One of `kinds.Kind`, if an admin has stated it or the files say it.
     commits: dict[str, str] = {}  # For each hub source that names no commit: the one that is downloaded.
+    build: Build = Build()
 
 
 class HostStatus(Struct, frozen=True, kw_only=True):

@@ -10,7 +10,6 @@ from rest_framework.response import Response
 
 from hosting.api.model_capabilities import capabilities_of
 from hosting.api.model_list import usable_models
-from hosting.catalog.files import local_files
 from hosting.catalog.models import ServedModel
 from hosting.dialects import fields
 from hosting.dialects.ollama.names import registered, tagged
@@ -20,7 +19,7 @@ from hosting.gateway.service import gateway
 from hosting.transport.bodies import validate
 from hosting.transport.operations import Operation
 from hosting.transport.views import ApiView
-from inference.builds import Build
+from inference.status import Files
 
 # Clients switch features on by Ollama's version, so this is one whose API is served here, and not Russet's.
 OLLAMA_VERSION = "0.15.0"
@@ -124,7 +123,7 @@ class OllamaShowView(ApiView):
         body = self.body()
         name = validate({"model": body.get("model") or body.get("name")}, OllamaShowRequest).model
         model = find_model(registered(name), self.caller).model
-        (listed,), context, build = _listed(model, name), model.traits.context_length, _build(model)
+        (listed,), context, build = _listed(model, name), model.traits.context_length, _files(model).build
         family = listed.details.family
         values = {"num_ctx": context} | {own: getattr(model, field) for own, field in _DEFAULTS.items()}
         parameters = [f"{own} {value}" for own, value in values.items() if value is not None]
@@ -148,7 +147,7 @@ class OllamaShowView(ApiView):
 
 
 def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
-    traits, build, spec = model.traits, _build(model), model.spec
+    traits, files, spec = model.traits, _files(model), model.spec
     can = capabilities_of(model, traits)
     flags = {
         "completion": can.completion_chat,
@@ -158,10 +157,9 @@ def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
         "thinking": can.reasoning,
         "embedding": can.embeddings,
     }
-    family, bits = build.family or "unknown", build.bits
-    details = OllamaDetails(family, [family], f"Q{bits}" if bits else "", _in_short(build.parameters))
-    on_disk = (files.weights_bytes for host in gateway.hosts() if (files := host.files.get(spec.version)))
-    size = max(on_disk, default=0) or model.plan.weights_bytes
+    family, bits = files.build.family or "unknown", files.build.bits
+    details = OllamaDetails(family, [family], f"Q{bits}" if bits else "", _in_short(files.build.parameters))
+    size = files.weights_bytes or model.plan.weights_bytes
     digest = hashlib.sha256(f"{spec.version}{model.served_revision or ''}".encode()).hexdigest()
     capabilities = [name for name, is_able in flags.items() if is_able]
     return [
@@ -170,8 +168,11 @@ def _listed(model: ServedModel, *names: str) -> list[OllamaModel]:
     ]
 
 
-def _build(model: ServedModel) -> Build:
-    return Build() if model.upstream else local_files(model.spec).build
+def _files(model: ServedModel) -> Files:
+    """As the host that has most of them says."""
+    version = model.spec.version
+    found = (host.files[version] for host in gateway.hosts() if version in host.files)
+    return max(found, key=lambda files: files.weights_bytes, default=Files())
 
 
 def _in_short(parameters: int) -> str:

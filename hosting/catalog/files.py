@@ -7,24 +7,16 @@ answer. So the files are read on another thread, and if that is slow, its last a
 import threading
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
 
 from inference import checkpoints
-from inference.builds import Build, read_build
 from inference.jobs import ModelSpec
 from inference.traits import Traits, read_traits
 
 WAIT_SECONDS = 1
 
 
-class LocalFiles(NamedTuple):
-    """Empty where this machine lacks them."""
-
-    traits: Traits = Traits()
-    build: Build = Build()
-
-
-def local_files(spec: ModelSpec) -> LocalFiles:
+def local_traits(spec: ModelSpec) -> Traits:
+    """Empty where this machine lacks the files."""
     return _reader_of(spec).answer()
 
 
@@ -37,10 +29,10 @@ class _Reader:
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
-        self._last = LocalFiles()
+        self._last = Traits()
         self._thread = threading.Thread()
 
-    def answer(self) -> LocalFiles:
+    def answer(self) -> Traits:
         with self._lock:
             if not self._thread.is_alive():
                 # A daemon, so that a disk that hangs cannot keep the process from exiting.
@@ -52,12 +44,10 @@ class _Reader:
         return self._last
 
     def _read(self) -> None:
-        found = LocalFiles()
+        found = Traits()
         with suppress(OSError, ValueError, TypeError, AttributeError):  # Its runner names the damaged file.
             if folder := checkpoints.find_local(self._spec.source):
-                # Once, since a large model has a hundred headers.
-                build = self._last.build if self._last.build.parameters else read_build(folder)
-                found = LocalFiles(read_traits(folder, self._spec), build)
+                found = read_traits(folder, self._spec)
         self._last = found
 
 

@@ -126,7 +126,12 @@ def storable_status(status: HostStatus) -> HostStatus:
     replace = msgspec.structs.replace
     texts = ("error", "tool_warning", "revision", "share")
     models = (replace(m, **{name: storable(getattr(m, name)) for name in texts}) for m in status.models)
-    files = {version: replace(x, revision=storable(x.revision)) for version, x in status.files.items()}
+    files = {
+        version: replace(
+            x, revision=storable(x.revision), build=replace(x.build, family=storable(x.build.family))
+        )
+        for version, x in status.files.items()
+    }
     addresses = {name: storable(getattr(status, name)) for name in ("peer_address", "link_address")}
     rdma_workers = tuple(map(storable, status.rdma_workers))
     return replace(status, models=tuple(models), files=files, rdma_workers=rdma_workers, **addresses)

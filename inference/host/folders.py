@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inference import checkpoints
+from inference.builds import Build, read_build
 from inference.jobs import ModelSpec
 from inference.kinds import kind_of
 from inference.status import Files
@@ -100,7 +101,8 @@ def _files_of(spec: ModelSpec) -> Files:
     changes = _changes(filter(None, (folder, adapter)))
     weights = sum(size for path, size, _ in changes if path.suffix == ".safetensors")
     revision = _revision(spec.source, folder, adapter, changes) if weights and spec.folders else ""
-    return Files(revision=revision, weights_bytes=weights, kind=_kind(spec, folder, changes), commits=commits)
+    kind, build = _kind(spec, folder, changes), _build(folder, changes)
+    return Files(revision=revision, weights_bytes=weights, kind=kind, commits=commits, build=build)
 
 
 def _changes(folders: Iterable[Path]) -> tuple[tuple[Path, int, int], ...]:
@@ -113,6 +115,11 @@ def _changes(folders: Iterable[Path]) -> tuple[tuple[Path, int, int], ...]:
 def _revision(source: str, folder: Path, adapter: Path | None, _state: object) -> str:
     """The files are read again only when one of them has changed."""
     return checkpoints.revision(source, folder, adapter)
+
+
+@lru_cache(maxsize=1024)
+def _build(folder: Path, _state: object) -> Build:
+    return read_build(folder)
 
 
 @lru_cache(maxsize=1024)

@@ -92,4 +92,4 @@ def test_the_messages_are_those_of_this_protocol():
     }
     fields = sorted((each.__name__, each.__struct_encode_fields__) for each in structs)
     advice = "Raise PROTOCOL_VERSION, unless this release already has. Then put both numbers here."
-    assert (PROTOCOL_VERSION, zlib.crc32(repr(fields).encode())) == (3, 823832121), advice
+    assert (PROTOCOL_VERSION, zlib.crc32(repr(fields).encode())) == (3, 1931647098), advice

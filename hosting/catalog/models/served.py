@@ -14,7 +14,7 @@ from django.db import models, transaction
 from msgspec.structs import replace
 
 from hosting.accounts.models import rename_allowed_model
-from hosting.catalog.files import local_files
+from hosting.catalog.files import local_traits
 from hosting.catalog.models.aliases import Alias, FormerTarget
 from hosting.catalog.models.changes import begin_change
 from hosting.catalog.models.columns import ModelColumns
@@ -129,7 +129,7 @@ class ServedModel(ModelColumns):
     def traits(self) -> Traits:
         reported = Traits(**self.reported or {})
         # An encoder's limit is not in its config alone.
-        local = local_files(self.spec).traits if self.generates and not self.upstream else Traits()
+        local = local_traits(self.spec) if self.generates and not self.upstream else Traits()
         context = local.context_length or reported.context_length
         reasons = local.reasons if reported.reasons is None else reported.reasons
         fills_gaps = local.fills_gaps if reported.fills_gaps is None else reported.fills_gaps

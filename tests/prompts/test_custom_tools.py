@@ -49,6 +49,14 @@ def test_only_an_input_that_follows_the_grammar_is_allowed(prompters, family):
     assert allows(prompter, prompt, LAYOUTS[family].write([(WEATHER.name, {"city": "Oslo"})]))
 
 
+@pytest.mark.parametrize("family", ["hermes", "qwen3_coder"])
+@pytest.mark.parametrize("members", ['[^"]', '[^]"]', "[[:cntrl:]a]", r'[\x{0}-\x{7f}--["]]'])
+def test_a_class_that_lacks_the_quote_keeps_it_out(prompters, family, members):
+    prompter = prompters(family)
+    prompt = prepare(prompter, tools=tools(f"{members}+", "regex"))
+    assert [allows(prompter, prompt, call(family, text)) for text in ("a\ta", 'a"a')] == [True, False]
+
+
 @pytest.mark.parametrize("family", ["hermes", "qwen3_coder", "gemma4", "pythonic", "llama3", "harmony"])
 def test_whatever_is_allowed_comes_back_as_a_match(prompters, family):
     prompter, regex = prompters(family), r'^[a-c]{2}\n"\\[0-9]$|x'

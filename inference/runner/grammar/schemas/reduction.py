@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from inference.jobs import JsonSchema
 from inference.runner.grammar.schemas.ecmascript import in_rust_syntax
+from inference.runner.grammar.schemas.quoting import safe_to_quote
 from inference.runner.grammar.schemas.rewrites import rewritten
 
 MAX_PARTS = 10_000
@@ -96,10 +97,10 @@ class _Reducer:
         if keyword in NAMED_SCHEMAS:
             _expect(keyword, value, dict)
             if keyword == "patternProperties":
-                value = {in_rust_syntax(name): part for name, part in value.items()}
+                value = {safe_to_quote(in_rust_syntax(name)): part for name, part in value.items()}
             return {keyword: {name: self.reduce(part, depth, joined=crowded) for name, part in value.items()}}
         if keyword == "pattern" and isinstance(value, str):
-            return {keyword: in_rust_syntax(value)}
+            return {keyword: safe_to_quote(in_rust_syntax(value))}
         if keyword in ONE_SCHEMA:
             return {keyword: self.reduce(value, depth)}
         return {keyword: value} if keyword in _ASSERTIONS else {}

@@ -135,7 +135,7 @@ class Chat(Struct, frozen=True, omit_defaults=True, tag="chat"):
     continue_last_message: bool = False  # The reply carries on the final assistant message.
     strict_response: bool | None = None  # As the client said. If False, what cannot be enforced is noted.
     thinking_budget: int | None = None  # Tokens of reasoning, after which it is closed for the model.
-    generation_prompt: bool = True  # False, when tokenizing: without the opening of the assistant's turn.
+    generation_prompt: bool = True  # False: without the opening of the assistant's turn.
 
 
 class RawPrompt(Struct, frozen=True, omit_defaults=True, tag="raw"):

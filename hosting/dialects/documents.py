@@ -23,6 +23,15 @@ class FilePart(Struct, omit_defaults=True):
     filename: str | None = None
 
 
+class SourcedPart(Struct, omit_defaults=True, kw_only=True):
+    """What Anthropic's `search_result` and `document` hold. Frameworks pass them on to any API."""
+
+    title: Any = None
+    context: Any = None
+    source: Any = None
+    content: Any = None
+
+
 def from_fields(
     data: str | None, file_id: str | None, name: str | None, at: str, media_type: str = ""
 ) -> Document:

@@ -82,6 +82,7 @@ class Thinking(Struct):
     effort: fields.Effort | None = None
     budget_tokens: fields.ThinkingBudget | None = None
     max_tokens: fields.ThinkingBudget | None = None
+    clear_thinking: bool | None = None
 
 
 Switch = bool | fields.Effort | Thinking | None
@@ -98,6 +99,8 @@ class ReplyFields(SchemaFields, kw_only=True):
     thinking: Switch = None
     think: Switch = None
     enable_thinking: bool | None = None
+    disable_reasoning: bool | None = None
+    preserve_thinking: bool | None = None
     reasoning_effort: fields.Effort | None = None
     thinking_budget: fields.ThinkingBudget | None = None
     chat_template_kwargs: dict[str, Any] | None = None
@@ -120,10 +123,19 @@ class ReplyFields(SchemaFields, kw_only=True):
         if stated or effort == "none":
             # Qwen, GLM and Gemma read the first name; DeepSeek and Kimi the second.
             variables |= dict.fromkeys(("enable_thinking", "thinking"), all(stated) and effort != "none")
+        for each in self._switches():
+            variables |= {} if each.clear_thinking is None else {"clear_thinking": each.clear_thinking}
+        variables |= {} if self.preserve_thinking is None else {"preserve_thinking": self.preserve_thinking}
         return variables | (self.chat_template_kwargs or {})
 
     def _switches(self) -> list[Thinking]:
-        given = (self.reasoning, self.thinking, self.think, self.enable_thinking)
+        given = (
+            self.reasoning,
+            self.thinking,
+            self.think,
+            self.enable_thinking,
+            False if self.disable_reasoning else None,
+        )
         return [_spelled_out(switch) for switch in given if switch is not None]
 
 
@@ -135,7 +147,10 @@ def _spelled_out(switch: bool | str | Thinking) -> Thinking:
         return Thinking(
             enabled=_WORDS.get(word, True if word else None), effort=None if word in _WORDS else word
         )
-    return replace(switch, enabled=_WORDS.get(switch.type.strip().lower(), True)) if switch.type else switch
+    if not switch.type or switch.enabled is False:
+        return switch
+    word = switch.type.strip().lower()
+    return replace(switch, enabled=_WORDS.get(word, word != "none"))
 
 
 def _named(given: Json, at: str) -> Wanted:

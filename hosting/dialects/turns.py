@@ -21,6 +21,8 @@ class Unreadable(NamedTuple):
 
 Part = str | Picture | Document | Unreadable
 
+REASONING_PARTS = ("thinking", "think", "reasoning", "reasoning_text", "redacted_thinking")
+
 as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 

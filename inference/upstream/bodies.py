@@ -117,6 +117,7 @@ def _completion(job: Job, raw: RawPrompt) -> Json:
     return {
         "prompt": prompt,
         "suffix": raw.suffix,
+        "add_special_tokens": None if raw.special_tokens else False,
         "logprobs": job.top_logprobs,
         "response_format": _response_format(raw.response_schema),
     }

@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 
 from hosting.core.errors import ApiError
 from hosting.dialects.completions.reader import CompletionsDialect
+from hosting.dialects.embeddings.reader import EmbeddingsDialect
+from hosting.dialects.infill.reader import InfillDialect
 from hosting.dialects.logprobs import ContentLogprobs
+from hosting.dialects.rerank.reader import RerankDialect
 from hosting.gateway.documents import gather_documents
 from inference import pictures
 from inference.events import NO_TOKEN, CallArguments, CallStart, Content, Finish, Logprob, Reasoning, Step
@@ -41,6 +44,8 @@ def test_a_schema_is_enforced_in_every_spelling(ask):
         {"response_format": {"type": "json_schema", "schema": WEATHER}},
         {"response_format": {"type": "json_schema", "json_schema": {"name": "w", "schema": WEATHER}}},
         {"json_schema": WEATHER},
+        {"text": {"format": {"type": "json_schema", "name": "w", "schema": WEATHER}}},
+        {"output_config": {"format": {"type": "json_schema", "schema": WEATHER}}},
         {"json_schema": {"name": "w", "schema": WEATHER}},
         {"json_schema": WEATHER, "response_format": {"type": "json_object"}},
     ):
@@ -61,6 +66,9 @@ def test_reasoning_is_steered_in_every_spelling(ask):
         {"thinking": {"type": "disabled"}},
         {"thinking": False},
         {"think": False},
+        {"thinking": {"type": "none"}},
+        {"disable_reasoning": True},
+        {"output_config": {"effort": "none"}},
         {"reasoning": {"enabled": False}},
         {"reasoning": "Off"},
         {"reasoning": {"effort": "none"}},
@@ -84,6 +92,9 @@ def test_a_field_that_would_change_the_reply_is_read_refused_or_noted(ask):
         "typical_p": 0.5,
         "stop_token_ids": [1],
         "grammar": "root ::= x",
+        "custom_logit_processor": "x",
+        "return_token_ids": True,
+        "enable_search": True,
     }.items():
         with pytest.raises(ApiError) as refusal:
             ask(USER, **{name: value})
@@ -100,6 +111,7 @@ def test_a_field_that_would_change_the_reply_is_read_refused_or_noted(ask):
         {"content": [{"type": "redacted_thinking"}, {"type": "reasoning", "text": "Hm."}, {"text": "Yes."}]},
         {"content": [{"type": "thinking", "thinking": "Hm."}, {"text": "Yes."}], "reasoning_content": "Hm."},
         {"content": "Yes.", "reasoning_details": [{"type": "reasoning.text", "text": "Hm."}]},
+        {"content": "Yes.", "reasoning_details": [{"type": "reasoning.summary", "summary": "Hm."}]},
     ],
 )
 def test_an_assistants_thinking_is_that_turns_reasoning(fields):
@@ -107,11 +119,70 @@ def test_an_assistants_thinking_is_that_turns_reasoning(fields):
     assert (request.input.messages[0], request.notes) == (Message("assistant", "Yes.", "Hm."), ())
 
 
-def test_documents_and_search_results_keep_their_titles_and_sources():
+@every_chat
+@pytest.mark.parametrize(
+    "thought", [{"type": "thinking", "thinking": "Hm."}, {"type": "reasoning_text", "text": "Hm."}]
+)
+def test_so_it_is_in_every_dialect(ask, thought):
+    request = ask(USER, {"role": "assistant", "content": [thought, {"type": "text", "text": "Yes."}]}, USER)
+    assert (request.input.messages[1], request.notes) == (Message("assistant", "Yes.", "Hm."), ())
+
+
+@every_chat
+def test_what_keeps_earlier_reasoning_reaches_the_template(ask):
+    variables = ask(USER, preserve_thinking=True, thinking={"clear_thinking": False}).input.template_variables
+    assert variables == {"preserve_thinking": True, "clear_thinking": False}
+
+
+@pytest.mark.parametrize("flag", ["prefix", "partial"])
+def test_a_last_message_may_ask_to_be_continued(flag):
+    begun = {"role": "assistant", "content": "Once", flag: True}
+    assert chat(USER, begun).input.continue_last_message
+    assert not chat(USER, begun, USER).input.continue_last_message
+
+
+def test_tools_within_a_system_message_are_refused():
+    with pytest.raises(ApiError, match=r"messages\[0\].tools"):
+        chat({"role": "system", "tools": [PATCH]}, USER)
+
+
+def test_logprobs_are_refused_where_a_reply_has_no_place_for_them():
+    with pytest.raises(ApiError, match="logprobs"):
+        messages(USER, logprobs=True)
+    assert not messages(USER, logprobs=False, top_logprobs=0).notes
+
+
+def test_a_completion_may_go_without_special_tokens():
+    assert completions(USER).input.special_tokens
+    assert not completions(USER, add_special_tokens=False).input.special_tokens
+
+
+def test_an_editor_that_asks_for_several_fillings_gets_one():
+    body = {"model": "m", "input_prefix": "a", "input_suffix": "", "n_cmpl": 3}
+    assert InfillDialect().read(body, None).notes == ("These fields had no effect: `n_cmpl`.",)
+
+
+def test_other_servers_fields_are_read_or_refused_in_embedding_and_ranking():
+    embed, rank = {"model": "m", "input": "a"}, {"model": "m", "query": "q", "texts": ["a"]}
+    given = EmbeddingsDialect().read(embed | {"output_dimension": 8, "prompt_name": "query"}, None).input
+    assert (given.dimensions, given.input_type) == (8, "query")
+    assert RerankDialect().read(rank | {"truncation": False}, None).input.truncate == "none"
+    for dialect, body, name, value in (
+        (EmbeddingsDialect(), embed, "normalize", False),
+        (EmbeddingsDialect(), embed, "output_dtype", "int8"),
+        (RerankDialect(), rank, "raw_scores", True),
+    ):
+        with pytest.raises(ApiError) as refusal:
+            dialect.read(body | {name: value}, None)
+        assert (refusal.value.code, refusal.value.param) == ("unsupported_parameter", name)
+
+
+@every_chat
+def test_documents_and_search_results_keep_their_titles_and_sources(ask):
     texts = [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]
     found = {"type": "search_result", "title": "Tides", "source": "kb://7", "content": texts}
     document = {"type": "document", "context": "Old.", "source": {"type": "content", "content": texts}}
-    (turn,) = messages({"role": "user", "content": [found, document]}).input.messages
+    (turn,) = ask({"role": "user", "content": [found, document]}).input.messages
     assert turn.content == "Tides\nSource: kb://7\nOne.\nTwo.\nOld.\nOne.\nTwo."
 
 

@@ -1,9 +1,10 @@
 """Translates the messages of a chat request."""
 
-from hosting.core.errors import invalid
+from hosting.core.errors import invalid, unsupported
 from hosting.dialects import documents, pictures
 from hosting.dialects.chat.shapes import ChatMessage, ChatToolCall, ContentPart
-from hosting.dialects.turns import Part, Turns, Unreadable, call_of
+from hosting.dialects.messages.history import borrowed_parts
+from hosting.dialects.turns import REASONING_PARTS, Part, Turns, Unreadable, call_of
 from hosting.transport.bodies import required
 from inference.jobs import Message, Role, ToolCall
 
@@ -16,7 +17,6 @@ _ROLES: dict[str, Role] = {
     "function": "tool",
 }
 _TEXT_PARTS = ("text", "refusal", "input_text", "output_text")
-_REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
 
 
 def read_history(messages: list[ChatMessage]) -> Turns:
@@ -27,6 +27,8 @@ def read_history(messages: list[ChatMessage]) -> Turns:
 
 
 def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
+    if message.tools and _ROLES[message.role] == "system":
+        raise unsupported(f"{at}.tools", "Send them in the request's `tools`.")
     if message.content is None and message.role in ("user", "system", "developer"):
         raise invalid(f"{at}.content", f"`{at}.content` is required. Send text, or a list of text parts.")
     calls = message.tool_calls or []
@@ -37,10 +39,11 @@ def _add_message(turns: Turns, message: ChatMessage, at: str) -> None:
     thoughts: list[ContentPart] = []
     parts: list[Part] = [message.content] if isinstance(message.content, str) else []
     for i, part in enumerate(message.content if isinstance(message.content, list) else ()):
-        if part.type in _REASONING_PARTS and message.role == "assistant":
+        if part.type in REASONING_PARTS and message.role == "assistant":
             thoughts.append(part)
         else:
-            parts.append(_part(part, f"{at}.content[{i}]"))
+            place = f"{at}.content[{i}]"
+            parts += borrowed_parts(part.type, part, place) or [_part(part, place)]
     if message.images:
         parts[:0] = [_image(image, f"{at}.images[{i}]") for i, image in enumerate(message.images)]
     if message.audio:
@@ -67,7 +70,8 @@ def _reasoning(message: ChatMessage, thoughts: list[ContentPart]) -> str:
 
 def _thought(given: str | ContentPart | list[ContentPart] | None) -> str:
     if isinstance(given, ContentPart):
-        return _thought(given.thinking or given.reasoning or given.text)
+        summary = given.summary if isinstance(given.summary, str) else None
+        return _thought(given.thinking or given.think or given.reasoning or given.text or summary)
     return "\n".join(filter(None, map(_thought, given))) if isinstance(given, list) else given or ""
 
 

@@ -19,10 +19,12 @@ class ChatDialect(Dialect):
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
         request = foreign.read_request(body, shapes.ChatRequest)
-        if request.continue_final_message and request.messages[-1].role != "assistant":
+        last = request.messages[-1]
+        continues = bool(request.continue_final_message or last.prefix or last.partial)
+        if continues and last.role != "assistant":
             message = "To be continued, the last message must be the assistant's."
             raise invalid("continue_final_message", message)
-        if body.get("add_generation_prompt") is False and not request.continue_final_message:
+        if body.get("add_generation_prompt") is False and not continues:
             raise unsupported("add_generation_prompt", "Use `continue_final_message`.")
         turns, toolbox = read_history(request.messages), Toolbox(request.tools or [])
         offer, wanted = toolbox.choose(request.tool_choice or "auto"), request.wanted()
@@ -34,7 +36,7 @@ class ChatDialect(Dialect):
             parallel_tool_calls=request.parallel_tool_calls is not False,
             response_schema=wanted.schema,
             template_variables=request.template_variables(),
-            continue_last_message=bool(request.continue_final_message),
+            continue_last_message=continues,
             strict_response=wanted.strict,
             thinking_budget=request.reasoning_budget,
         )

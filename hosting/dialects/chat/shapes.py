@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hosting.dialects import fields
-from hosting.dialects.documents import FilePart
+from hosting.dialects.documents import FilePart, SourcedPart
 from hosting.dialects.pictures import ImageUrl
 from hosting.dialects.steering import ReplyFields
 from hosting.transport import bounds
 
 
-class ContentPart(Struct):
+class ContentPart(SourcedPart):
     type: Annotated[str, Meta(description="`text`, `refusal`, `thinking`, `image_url` or `file`.")] = "text"
     text: str | None = None
     refusal: str | None = None
@@ -19,6 +19,8 @@ class ContentPart(Struct):
     file: FilePart | None = None
     thinking: "str | list[ContentPart] | None" = None
     reasoning: str | None = None
+    think: str | None = None
+    summary: Any = None
 
 
 class CalledFunction(Struct):
@@ -57,6 +59,11 @@ class ChatMessage(Struct):
         | None
     ) = None
     tool_name: str | None = None
+    tools: Annotated[Any, Meta(description="Refused in a system message.")] = None
+    prefix: Annotated[bool, Meta(description="On the last message, as `continue_final_message`.")] | None = (
+        None
+    )
+    partial: Annotated[bool, Meta(description="Another name for `prefix`.")] | None = None
 
 
 class Function(Struct):

@@ -36,7 +36,12 @@ class CompletionsDialect(Dialect):
         echo = prompt if request.echo else None
         return ValidRequest(
             model=request.model,
-            input=RawPrompt(prompt, request.suffix or None, response_schema=request.wanted().schema),
+            input=RawPrompt(
+                prompt,
+                request.suffix or None,
+                request.add_special_tokens is not False,
+                response_schema=request.wanted().schema,
+            ),
             sampling=request.sampling(),
             writer=partial(CompletionWriter, include_usage=include_usage, echo=echo),
             stream=bool(request.stream),

@@ -17,6 +17,7 @@ class CompletionRequest(SchemaFields, kw_only=True):
         Meta(description="Text or token ids, or a list of such prompts."),
     ]
     suffix: Annotated[str, Meta(description="What follows the gap, for a code model to fill.")] | None = None
+    add_special_tokens: Annotated[bool, Meta(description="False leaves out BOS and the like.")] | None = None
     stream: bool | None = None
     stream_options: fields.StreamOptions | None = None
     max_tokens: fields.TokenLimit | None = None

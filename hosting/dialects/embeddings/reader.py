@@ -6,9 +6,9 @@ from hosting.accounts.callers import Caller
 from hosting.core.errors import invalid
 from hosting.dialects.embeddings.shapes import EmbeddingRequest
 from hosting.dialects.embeddings.writer import EmbeddingWriter
-from hosting.dialects.pooled import NO_SAMPLING, truncation
+from hosting.dialects.foreign import read_request
+from hosting.dialects.pooled import NO_SAMPLING, REFUSED, truncation
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
-from hosting.transport.bodies import validate
 from hosting.transport.bounds import MAX_TEXTS
 from inference.jobs import Embed
 
@@ -18,7 +18,7 @@ class EmbeddingsDialect(Dialect):
     id_prefix = "embd-"
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = validate(body, EmbeddingRequest)
+        request = read_request(body, EmbeddingRequest, REFUSED)
         if (most := request.truncate_prompt_tokens) == 0:
             raise invalid("truncate_prompt_tokens", "`truncate_prompt_tokens` must be at least 1, or -1.")
         given = Embed(

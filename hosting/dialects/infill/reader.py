@@ -21,7 +21,9 @@ class InfillDialect(Dialect):
     params = {"messages": "input_prefix", "prompt": "input_prefix", "suffix": "input_suffix"}
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        body = foreign.without_unset_seed(body | {"model": body.get("model") or None})
+        body = foreign.without_unset_seed(
+            body | ({} if str(body.get("model") or "").strip() else {"model": None})
+        )
         request = foreign.read_request(body, InfillRequest)
         gap = RawPrompt(
             request.input_prefix + (request.prompt or ""),

@@ -6,7 +6,7 @@ from hosting.core.errors import invalid
 from hosting.dialects import documents, pictures
 from hosting.dialects.messages.shapes import ContentBlock, CountTokensRequest
 from hosting.dialects.messages.tools import LOADING_BLOCKS, Toolbox
-from hosting.dialects.turns import Part, Turns, Unreadable, as_json, call_of
+from hosting.dialects.turns import REASONING_PARTS, Part, Turns, Unreadable, as_json, call_of
 from hosting.transport.bodies import required, validate
 from inference.jobs import Message, Role
 
@@ -58,6 +58,8 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
     for at, block in blocks.items():
         if block.type == "thinking":
             turns.add_reasoning(required(block.thinking, f"{at}.thinking"))
+        elif block.type in REASONING_PARTS:  # Only Anthropic can read a redacted one.
+            turns.add_reasoning(block.text or "")
         elif block.type == "tool_use":
             arguments = as_json(block.input or {})
             turns.add_call(call_of(block.id, required(block.name, f"{at}.name"), arguments))
@@ -65,7 +67,7 @@ def _add_assistant(turns: Turns, blocks: dict[str, ContentBlock]) -> None:
             turns.add_answer(*_parts(block, at))
         elif block.type == "compaction" and isinstance(block.content, str | None):  # Null, if it failed.
             turns.add_answer(block.content or "")
-        elif block.type != "redacted_thinking":  # Only Anthropic can read that.
+        else:
             turns.add_answer(turns.hosted(block.type))
 
 
@@ -118,6 +120,14 @@ def _parts(block: ContentBlock, at: str) -> list[Part]:
         case "document", _:
             return [*filter(None, [block.context]), documents.from_source(block.source, block.title, at)]
     return [Unreadable(at, block.type)]
+
+
+def borrowed_parts(kind: str, part: documents.SourcedPart, at: str) -> list[Part]:
+    """For another API's part. Empty unless it is a search result or a document as this API has them."""
+    if not ((kind == "search_result" and part.content) or (kind == "document" and part.source)):
+        return []
+    given = {name: getattr(part, name) for name in documents.SourcedPart.__struct_fields__}
+    return _parts(validate({"type": kind, **given}, ContentBlock, at=at), at)
 
 
 def _nested(block: ContentBlock, at: str) -> list[Part]:

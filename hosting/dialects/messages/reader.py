@@ -13,7 +13,7 @@ from hosting.dialects.steering import Wanted
 from hosting.dialects.turns import is_prefill
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
 from hosting.transport.anthropic_errors import anthropic_error
-from hosting.transport.bodies import required, validate
+from hosting.transport.bodies import required
 from inference.jobs import Chat, Message
 
 _MODES: dict[str, fields.Mode] = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
@@ -49,7 +49,7 @@ class CountTokensDialect(Dialect):
     id_prefix = "count_"
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        request = validate(body, shapes.CountTokensRequest)
+        request = foreign.read_request(body, shapes.CountTokensRequest)
         chat, notes = _chat(request)
         return ValidRequest(
             model=request.model,

@@ -3,12 +3,11 @@
 from functools import partial
 
 from hosting.accounts.callers import Caller
-from hosting.core.errors import unsupported
-from hosting.dialects.pooled import NO_SAMPLING, truncation
+from hosting.dialects.foreign import read_request
+from hosting.dialects.pooled import NO_SAMPLING, REFUSED, truncation
 from hosting.dialects.rerank.shapes import RerankRequest
 from hosting.dialects.rerank.writer import RankingWriter
 from hosting.gateway.dialect import Dialect, Json, ValidRequest
-from hosting.transport.bodies import validate
 from inference.jobs import Rerank
 
 
@@ -17,11 +16,7 @@ class RerankDialect(Dialect):
     id_prefix = "rerank-"
 
     def read(self, body: Json, caller: Caller) -> ValidRequest:
-        if body.get("rank_fields") not in (None, [], ["text"]):
-            raise unsupported("rank_fields", "Join the fields of each document into one text.")
-        if body.get("max_chunks_per_doc") not in (None, 1):
-            raise unsupported("max_chunks_per_doc", "Split long documents before you send them.")
-        request = validate(body, RerankRequest)
+        request = read_request(body, RerankRequest, REFUSED)
         texts = tuple(each if isinstance(each, str) else each.text for each in request.documents)
         given = Rerank(
             request.query,

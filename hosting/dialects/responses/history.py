@@ -4,10 +4,11 @@ import re
 
 from hosting.core.errors import invalid, quoted, unsupported
 from hosting.dialects import documents, pictures
+from hosting.dialects.messages.history import borrowed_parts
 from hosting.dialects.responses import encrypted_content
 from hosting.dialects.responses.shapes import READ_KINDS, Item, ItemPart, ResponsesTool, ToolUpdate
 from hosting.dialects.responses.tools import SEARCH, Toolbox, flat_name
-from hosting.dialects.turns import Part, Turns, Unreadable, call_of
+from hosting.dialects.turns import REASONING_PARTS, Part, Turns, Unreadable, call_of
 from hosting.transport.bodies import required
 from inference.jobs import Message
 
@@ -95,15 +96,18 @@ def _add_message(turns: Turns, item: Item, at: str) -> None:
     role = required(item.role, f"{at}.role")
     content, at = required(item.content, f"{at}.content"), f"{at}.content"
     if role == "assistant":
-        turns.add_answer(*_parts(content, at))
+        if isinstance(content, list):
+            turns.add_reasoning(_thought([part for part in content if part.type in REASONING_PARTS]))
+        turns.add_answer(*_parts(content, at, but=REASONING_PARTS))
     else:
         turns.add_parts(Message("user" if role == "user" else "system"), filter(None, _parts(content, at)))
 
 
-def _parts(content: str | list[ItemPart], at: str) -> list[Part]:
+def _parts(content: str | list[ItemPart], at: str, but: tuple[str, ...] = ()) -> list[Part]:
     if isinstance(content, str):
         return [content]
-    return [_part(part, f"{at}[{i}]") for i, part in enumerate(content)]
+    placed = ((part, f"{at}[{i}]") for i, part in enumerate(content) if part.type not in but)
+    return [each for part, at in placed for each in borrowed_parts(part.type, part, at) or [_part(part, at)]]
 
 
 def _part(part: ItemPart, at: str) -> Part:
@@ -123,4 +127,5 @@ def _thought(content: str | list[ItemPart] | None) -> str:
     """Other servers' reasoning has parts of their own types, which a client can only send back."""
     if isinstance(content, str):
         return content
-    return "\n".join(part.text for part in content or () if part.text)
+    texts = (part.text or part.thinking for part in content or ())
+    return "\n".join(text for text in texts if text and isinstance(text, str))

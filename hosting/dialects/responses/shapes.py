@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hosting.dialects import fields
-from hosting.dialects.documents import FileData, FileId
+from hosting.dialects.documents import FileData, FileId, SourcedPart
 from hosting.dialects.pictures import ImageUrl
 from hosting.dialects.steering import ReplyFields, ResponseFormat
 from hosting.transport import bounds
@@ -13,10 +13,11 @@ from hosting.transport import bounds
 Metadata = Annotated[dict[str, Annotated[str, Meta(max_length=512)]], Meta(max_length=16)]
 
 
-class ItemPart(Struct, omit_defaults=True):
+class ItemPart(SourcedPart, omit_defaults=True):
     type: Annotated[str, Meta(description="`input_text`, `input_image`, `output_text` and the like.")]
     text: str | None = None
     refusal: str | None = None
+    thinking: Any = None
     image_url: str | ImageUrl | None = None
     file_id: FileId | None = None
     file_data: FileData | None = None

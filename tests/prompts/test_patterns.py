@@ -74,3 +74,12 @@ def test_what_only_rust_understands_keeps_its_meaning(prompters):
 def test_a_pattern_that_is_wrong_or_not_regular_is_refused(prompters, pattern):
     with pytest.raises(JobError, match="cannot be enforced"):
         prompt_for(prompters("hermes"), {"type": "string", "pattern": pattern})
+
+
+@pytest.mark.parametrize("family", ["qwen3_coder", "minimax_m2", "muse", "seed_oss"])
+@pytest.mark.parametrize("bound", [{"maxLength": 120}, {"pattern": "^.{1,120}$"}])
+def test_a_long_bounded_string_may_end_with_a_marker_that_is_plain_text(prompters, family, bound):
+    prompter = prompters(family)
+    prompt = prompt_for(prompter, {"type": "string", **bound})
+    calls = (LAYOUTS[family].write([("f", {"text": "</p é" * 24 + more})]) for more in ("", "ab"))
+    assert [allows(prompter, prompt, call) for call in calls] == [True, False]

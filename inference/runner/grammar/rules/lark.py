@@ -24,6 +24,9 @@ class Regular(str):
 
 
 ANYTHING = Regular("/(?s:.*)/")
+# llguidance sees at once that nothing lies outside this. For `ANYTHING`, which is only UTF-8, it would try
+# each length that a string may have, and run out of fuel.
+_ANY_BYTES = r"(~/[^\s\S]/)"
 SPACE = Regular(f"/({WHITESPACE})?/")
 
 
@@ -37,7 +40,7 @@ def one_of(options: Iterable[Regular]) -> Regular:
 
 def text_without(markers: Iterable[Regular], *conditions: Regular) -> Regular:
     forbidden = list(markers)
-    absent = [f"~({ANYTHING} {one_of(forbidden)} {ANYTHING})"] if forbidden else []
+    absent = [f"~({_ANY_BYTES} {one_of(forbidden)} {_ANY_BYTES})"] if forbidden else []
     return Regular(f"({' & '.join([ANYTHING, *conditions, *absent])})")
 
 

@@ -44,6 +44,7 @@ class Chaos:
         site.sql("UPDATE catalog_servedmodel SET pinned = true")
         self.workers = {name: site.start_worker(name) for name in WORKERS}
         self.done = Counter()
+        self.has_tried_all = False
         self.processes = set()
         self.await_health()
 
@@ -63,6 +64,7 @@ class Chaos:
                 return
             fault()
             self.done[fault.__name__] += 1
+            self.has_tried_all = len(self.done) == len(faults)
             self.await_health()
 
     def kill_worker(self):
@@ -205,16 +207,23 @@ def soak(folder, options):
     with RedisServer() as redis, PostgresServer() as postgres:
         with Deployment(folder, models, redis_url=redis.url, database_url=postgres.new_database()) as site:
             chaos, key, stop = Chaos(site, redis, options.seed), site.key, threading.Event()
-            began = time.monotonic()
+            began, numbers, requests = time.monotonic(), itertools.count(), []
             with ThreadPoolExecutor(options.clients + 1) as threads:
                 faults = threads.submit(chaos.run, stop)
-                seeds = (f"{options.seed}:{number}" for number in range(options.requests))
+
+                def keep_asking(_):
+                    while (number := next(numbers)) < options.requests or not chaos.has_tried_all:
+                        if faults.done():
+                            return
+                        requests.append(ask(chaos, key, f"{options.seed}:{number}"))
+
                 try:
-                    tries = list(itertools.chain(*threads.map(lambda seed: ask(chaos, key, seed), seeds)))
+                    list(threads.map(keep_asking, range(options.clients)))
                 finally:
                     stop.set()
                 faults.result()
-            figures = {"seconds": round(time.monotonic() - began), "faults": chaos.done}
+            tries, seconds = list(itertools.chain(*requests)), round(time.monotonic() - began)
+            figures = {"requests": len(requests), "seconds": seconds, "faults": chaos.done}
             figures |= {"tries": Counter(verdict for verdict, _ in tries)} | audit(site, tries)
             figures["whole, by API"] = Counter(stream.api for verdict, stream in tries if verdict == "whole")
             figures["errors"] = Counter(str(stream.error) for verdict, stream in tries if verdict == "broken")
@@ -227,7 +236,7 @@ def soak(folder, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--requests", type=int, default=2000)
+    parser.add_argument("--requests", type=int, default=2000, help="and more, until every fault has come")
     parser.add_argument("--clients", type=int, default=24)
     parser.add_argument("--folder", type=Path, help="a new folder in which to keep the logs")
     options = parser.parse_args()
@@ -235,7 +244,7 @@ def main():
         figures = soak(options.folder or Path(scratch), options)
     print(json.dumps(figures, indent=2))
     faults = ("wrong records", "leftover keys", "leftover processes")
-    return int(figures["tries"]["whole"] != options.requests or any(figures[name] for name in faults))
+    return int(figures["tries"]["whole"] != figures["requests"] or any(figures[name] for name in faults))
 
 
 if __name__ == "__main__":

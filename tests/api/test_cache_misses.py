@@ -44,7 +44,7 @@ def ask(site):
 def test_a_conversation_misses_only_when_it_is_new_and_keeps_two_outlines(site, ask):
     first, *later = records = [*ask.turns, ask(history(3)), ask(history(3)), ask(history(1))]
     assert (first["cache_miss"], first["missed_tokens"]) == ("new", first["prompt_tokens"])
-    assert 0 < first["missed_ms"] <= first["first_token_ms"]
+    assert first["missed_ms"] == first["phases_ms"]["reading"]
     assert {(each["cache_miss"], each["missed_tokens"], each["missed_ms"]) for each in later} == {("", 0, 0)}
     assert [bool(site.record(each["id"])["outline"]) for each in records[:4]] == [False, False, True, True]
     assert ask([*history(0)[:1], {"role": "user", "content": "Another matter."}])["cache_miss"] == "new"

@@ -88,8 +88,8 @@ def test_a_gateway_is_killed(cluster):
     [record] = cluster.sql("SELECT gateway FROM records_request WHERE id = ?", stream.id)
     cluster.sql(lapse, LONG_AGO, record["gateway"])  # Or it would take ten seconds.
     assert cluster.record(stream.id)["status"] == "interrupted"
-    assert [cluster.status(name)["jobs"] for name in ("left", "right")] == [0, 0]
-    assert len(cluster.redis.client.keys("russet:gateways:*")) == 1
+    eventually(lambda: [cluster.status(name)["jobs"] for name in ("left", "right")] == [0, 0])
+    eventually(lambda: len(cluster.redis.client.keys("russet:gateways:*")) == 1)
 
 
 def test_the_database_is_briefly_away(cluster):

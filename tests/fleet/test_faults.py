@@ -88,7 +88,7 @@ def test_a_gateway_is_killed(cluster):
     [record] = cluster.sql("SELECT gateway FROM records_request WHERE id = ?", stream.id)
     cluster.sql(lapse, LONG_AGO, record["gateway"])  # Or it would take ten seconds.
     assert cluster.record(stream.id)["status"] == "interrupted"
-    eventually(lambda: [cluster.status(name)["jobs"] for name in ("left", "right")] == [0, 0])
+    eventually(lambda: [cluster.status(name).get("jobs") for name in ("left", "right")] == [0, 0])
     eventually(lambda: len(cluster.redis.client.keys("russet:gateways:*")) == 1)
 
 
@@ -165,7 +165,7 @@ def test_a_worker_speaks_another_protocol_version(cluster):
 def test_a_terminated_worker_takes_nothing_new_and_finishes_its_replies(cluster):
     with cluster.midway("right", LONG) as [stream]:
         cluster.named["right"].popen.terminate()
-        eventually(lambda: cluster.status("right")["draining"])
+        eventually(lambda: cluster.status("right").get("draining"))
         next_turn = cluster.stream(SHORT).whole()
     assert cluster.record(next_turn.id)["worker"] == "left"
     assert stream.whole().text == scripts.PROSE

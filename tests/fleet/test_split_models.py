@@ -13,7 +13,7 @@ def site(checkpoints, tmp_path_factory):
     folder, checkpoint = tmp_path_factory.mktemp("group"), groups.build(checkpoints, "dense")
     with (
         RedisServer() as redis,
-        groups.GroupSite(folder, redis, checkpoint, "ba", failover_seconds=2) as site,
+        groups.GroupSite(folder, redis, checkpoint, "ba", failover_seconds=5) as site,
     ):
         yield site.start()
 
